@@ -1,0 +1,30 @@
+"""Retire and replace Kubernetes nodes safely. The names in `__all__` are the public Python interface."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.api.command import Command
+    from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
+    from orchestrator.api.status import Claim, Phase, Status
+    from orchestrator.client import Client
+
+__all__ = [
+    "Claim",
+    "Client",
+    "Command",
+    "InvalidInput",
+    "OrchestratorError",
+    "Phase",
+    "Refused",
+    "Status",
+    "Unavailable",
+    "UnknownCommand",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on first use, so that importing a lower layer does not import the client above it.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("orchestrator.client"), name)

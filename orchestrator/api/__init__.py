@@ -1,0 +1,1 @@
+"""Models of commands and their status. Imports nothing else of ours."""

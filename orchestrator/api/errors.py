@@ -1,0 +1,27 @@
+"""Failures a caller can act on. Each reads as one line and carries the command line's exit code."""
+
+
+class OrchestratorError(Exception):
+    exit_code = 1
+
+
+class InvalidInput(OrchestratorError):
+    """A document, flag or setting is malformed."""
+
+    exit_code = 2
+
+
+class Refused(OrchestratorError):
+    """The request is well formed, and will not be carried out."""
+
+    exit_code = 3
+
+
+class UnknownCommand(Refused):
+    """No command has this id."""
+
+
+class Unavailable(OrchestratorError):
+    """Redis, the cluster or a worker cannot be reached."""
+
+    exit_code = 4

@@ -1,0 +1,69 @@
+"""Celery's settings, and publishing steps by name."""
+
+from collections.abc import Sequence
+
+import structlog
+from celery import Celery
+
+from orchestrator.engine.ledger import Message, Queue
+
+MESSAGE_VERSION = 1
+
+log = structlog.get_logger()
+
+
+def celery_app(redis_url: str) -> Celery:
+    app = Celery("orchestrator", set_as_current=False)
+    app.conf.update(
+        # Unlike broker_url, these two are not overridden by a CELERY_BROKER_URL meant for the caller's own app.
+        broker_url=redis_url,
+        broker_read_url=redis_url,
+        broker_write_url=redis_url,
+        accept_content=["json"],
+        worker_pool="threads",
+        worker_prefetch_multiplier=1,
+        worker_send_task_events=True,
+        task_acks_late=True,
+        task_reject_on_worker_lost=True,
+        task_ignore_result=True,
+        task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+        # Without the first, a Redis that turns read-only in a failover ends the worker.
+        broker_channel_error_retry=True,
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        broker_transport_options={
+            # Room for the longest countdown plus a step; past it, Celery delivers a message again.
+            "visibility_timeout": 30,
+            "unacked_restore_interval": 2,
+            "unacked_restore_throttle": 1,
+            "unacked_mutex_expire": 10,
+            "socket_timeout": 5,
+            "socket_connect_timeout": 2,
+            "socket_keepalive": True,
+            "health_check_interval": 5,
+        },
+    )
+    return app
+
+
+def task_name(queue: Queue, step: str) -> str:
+    return f"{queue.name}.{step}"
+
+
+def arguments(message: Message) -> tuple[str, int, int]:
+    return message.name, message.generation, MESSAGE_VERSION
+
+
+def publish(app: Celery, queue: Queue, messages: Sequence[Message]) -> None:
+    """Never fails: the ledger already holds these, so the sweeper sends whatever does not get through."""
+    try:
+        for message in messages:
+            app.send_task(
+                task_name(queue, message.step),
+                arguments(message),
+                queue=queue.name,
+                countdown=message.countdown or None,
+                ignore_result=True,
+            )
+    except Exception as error:
+        log.warning("left wake-ups to the sweeper", controller=queue.name, error=str(error))

@@ -1,0 +1,137 @@
+-- Every transition of one controller's ledger.
+--
+-- KEYS[1] entries   hash: key name -> JSON with
+--                     generation  only a message that carries it may start a pass
+--                     step        the task that runs next
+--                     due         when it should run
+--                     sent        when its message was published; absent if none is under way
+--                     waits       healthy waits since anything changed
+--                     failures    failed passes in a row
+--                     token       the lock, while a pass runs
+--                     woken       a wake-up arrived during that pass
+--                     unsure      the last pass may have made writes that it did not note
+-- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
+-- KEYS[3] state     hash: generation, frontier, and the fields of term.lua
+-- KEYS[4] queue     Celery's list of this controller's messages
+-- KEYS[5] notes     string: what one pass leaves for the next (begin and finish only)
+
+local entries, schedule, state, queue, notes = unpack(KEYS)
+local now = now_ms()
+
+local OVERDUE_MS = 5000    -- a message this late is presumed lost
+local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers what a worker holds for long
+local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
+local NOTES_MS = 600000
+local CROWD_WINDOW_MS = 3600000
+
+local function load(name)
+  local entry = redis.call('HGET', entries, name)
+  return entry and cjson.decode(entry) or nil
+end
+
+local function store(name, entry, look_at)
+  redis.call('HSET', entries, name, cjson.encode(entry))
+  redis.call('ZADD', schedule, look_at, name)
+end
+
+-- Returns the message that the caller must now publish.
+local function send(name, entry)
+  entry.sent = now
+  store(name, entry, math.max(entry.due, now) + OVERDUE_MS)
+  return {name, entry.step, entry.generation, math.max(0, entry.due - now)}
+end
+
+local function plan(name, entry, delay)
+  entry.generation = redis.call('HINCRBY', state, 'generation', 1)
+  entry.due, entry.sent = now + delay, nil
+  if delay <= COUNTDOWN_MS then return send(name, entry) end
+  store(name, entry, entry.due - COUNTDOWN_MS / 2)
+  return false
+end
+
+local operations = {}
+
+function operations.wake(first_step, ...)
+  local messages = {}
+  for _, name in ipairs({...}) do
+    local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
+    entry.waits = 0
+    if entry.token then
+      entry.woken = true
+      redis.call('HSET', entries, name, cjson.encode(entry))
+    elseif entry.due > now then
+      table.insert(messages, plan(name, entry, 0))
+    end
+  end
+  return messages
+end
+
+function operations.begin(name, generation, token, lease)
+  local entry = load(name)
+  if not entry then return false end
+  if entry.token ~= token then
+    if entry.token or entry.generation ~= tonumber(generation) then return false end
+    if entry.due > now + EARLY_MS or not is_rebuilt(state) then
+      entry.sent = nil
+      store(name, entry, entry.due)
+      return false
+    end
+    if (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
+      redis.call('HSET', state, 'frontier', entry.sent)
+    end
+    entry.token, entry.sent = token, nil
+    store(name, entry, now + lease)
+  end
+  return {
+    now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
+    redis.call('ZCOUNT', schedule, '-inf', now + CROWD_WINDOW_MS), redis.call('GET', notes) or '',
+  }
+end
+
+function operations.renew(name, token, lease)
+  local entry = load(name)
+  if not entry or entry.token ~= token then return 0 end
+  redis.call('ZADD', schedule, now + lease, name)
+  return 1
+end
+
+-- `delay` is negative when the key has nothing more to do.
+function operations.finish(name, token, step, delay, waits, failures, new_notes)
+  local entry = load(name)
+  if not entry or entry.token ~= token then return false end
+  if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
+  local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
+  next_entry.unsure = next_entry.failures > 0 or nil
+  if entry.woken then
+    next_entry.waits = 0
+    return plan(name, next_entry, 0)
+  end
+  if tonumber(delay) >= 0 then return plan(name, next_entry, tonumber(delay)) end
+  redis.call('HDEL', entries, name)
+  redis.call('ZREM', schedule, name)
+  return false
+end
+
+function operations.sweep(limit)
+  if not is_rebuilt(state) then return {} end
+  -- The queue is first in, first out. While it has a backlog, a message is lost only if one sent after it
+  -- has already run; republishing the others would multiply the backlog.
+  local frontier = redis.call('LLEN', queue) == 0 and now or tonumber(redis.call('HGET', state, 'frontier')) or 0
+  local messages = {}
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', schedule, '-inf', now, 'LIMIT', 0, limit)) do
+    local entry = load(name)
+    if not entry then
+      redis.call('ZREM', schedule, name)
+    elseif entry.token then
+      entry.token, entry.woken, entry.unsure = nil, nil, true
+      table.insert(messages, plan(name, entry, 0))
+    elseif not entry.sent or entry.sent <= frontier then
+      table.insert(messages, send(name, entry))
+    else
+      redis.call('ZADD', schedule, now + OVERDUE_MS, name)
+    end
+  end
+  return messages
+end
+
+return operations[ARGV[1]](unpack(ARGV, 2))

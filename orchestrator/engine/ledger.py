@@ -1,0 +1,121 @@
+"""The record of what must run and when. Celery messages only announce its entries."""
+
+import math
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from redis import Redis
+from redis.client import Pipeline
+
+from orchestrator.engine import store
+from orchestrator.engine.outcomes import Backoff, Position
+
+LEASE_SECONDS = 10
+SWEEP_BATCH = 500
+
+
+class Fenced(Exception):
+    """This process may no longer write: another took over, or Redis is being rebuilt."""
+
+
+@dataclass(frozen=True)
+class Queue:
+    """A controller as the engine sees it. A key that is new to the ledger starts at the first step."""
+
+    name: str
+    steps: tuple[str, ...]
+    backoff: Backoff
+
+
+@dataclass(frozen=True)
+class Message:
+    """A wake-up that the ledger expects its caller to publish."""
+
+    name: str
+    step: str
+    generation: int
+    countdown: float
+
+    @classmethod
+    def from_reply(cls, reply: list[Any]) -> "Message":
+        name, step, generation, milliseconds = reply
+        return cls(name, step, generation, milliseconds / 1000)
+
+
+@dataclass
+class Turn:
+    """One pass's hold on its key."""
+
+    ledger: "Ledger"
+    name: str
+    token: str
+    position: Position
+    began_at: datetime
+    # The previous pass failed or died, so its notes may not mention all that it wrote.
+    unsure: bool
+    watched: bool
+    crowd: int
+    notes: str
+    renewed: float
+    began: float = field(default_factory=time.monotonic)
+
+    def now(self) -> datetime:
+        """Redis's time, which a worker's wall clock cannot shift."""
+        return self.began_at + timedelta(milliseconds=int((time.monotonic() - self.began) * 1000))
+
+    def ensure_held(self) -> None:
+        """Stops a worker that was stalled, before a write to something that cannot check the token."""
+        if time.monotonic() - self.renewed > LEASE_SECONDS and not self.ledger.renew(self):
+            raise Fenced(f"the lock on {self.name} has passed to another worker")
+
+
+class Ledger:
+    def __init__(self, redis: Redis, queue: Queue) -> None:
+        self.redis = redis
+        self.queue = queue
+        self.entries_key = store.key(queue.name, "ledger")
+        self.state_key = store.key(queue.name, "state")
+        self._schedule_key = store.key(queue.name, "schedule")
+        self._keys = [self.entries_key, self._schedule_key, self.state_key, queue.name]
+        self._script = store.script(redis, __package__, "ledger.lua")
+
+    def wake(self, names: Iterable[str], transaction: Pipeline | None = None) -> tuple[list[Any], list[Message]]:
+        """Makes keys due now, atomically with the commands in `transaction`, whose replies come first."""
+        transaction = self.redis.pipeline() if transaction is None else transaction
+        self._script(self._keys, ["wake", self.queue.steps[0], *names], transaction)
+        *replies, messages = transaction.execute()
+        return replies, [Message.from_reply(each) for each in messages]
+
+    def begin(self, name: str, generation: int) -> Turn | None:
+        """Takes the key's lock, unless the message is stale or the controller is paused."""
+        token, asked = uuid.uuid4().hex, time.monotonic()
+        reply = self._script(self._keys_with_notes(name), ["begin", name, generation, token, LEASE_SECONDS * 1000])
+        if not reply:
+            return None
+        now, step, waits, failures, unsure, watched, crowd, notes = reply
+        position, began_at = Position(step, waits, failures), store.from_milliseconds(now)
+        return Turn(self, name, token, position, began_at, bool(unsure), bool(watched), crowd, notes, asked)
+
+    def renew(self, turn: Turn) -> bool:
+        asked = time.monotonic()
+        held = bool(self._script(self._keys, ["renew", turn.name, turn.token, LEASE_SECONDS * 1000]))
+        turn.renewed = asked if held else -math.inf
+        return held
+
+    def finish(self, turn: Turn, position: Position, delay: float | None) -> Message | None:
+        """Releases the lock and plans the next pass. Does nothing if the lock was lost."""
+        milliseconds = -1 if delay is None else math.ceil(delay * 1000)
+        plan = (position.step, milliseconds, position.waits, position.failures, turn.notes)
+        reply = self._script(self._keys_with_notes(turn.name), ["finish", turn.name, turn.token, *plan])
+        return Message.from_reply(reply) if reply else None
+
+    def sweep(self) -> list[Message]:
+        """Messages that were lost, whose worker died, or whose long wait is nearly over."""
+        return [Message.from_reply(each) for each in self._script(self._keys, ["sweep", SWEEP_BATCH])]
+
+    def _keys_with_notes(self, name: str) -> list[str]:
+        return [*self._keys, store.key(self.queue.name, "notes", name)]

@@ -1,0 +1,48 @@
+"""Counters and histograms kept in Redis, so that they add up across workers and outlive them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from orchestrator.engine import store
+
+KEY = store.key("metrics")
+
+# A field of the hash at KEY, and the amount to add to it.
+Increment = tuple[str, float]
+
+
+def _field(name: str, suffix: str, labels: Mapping[str, str]) -> str:
+    return json.dumps([name, suffix, labels], sort_keys=True)
+
+
+def parse_field(field: str) -> tuple[str, str, dict[str, str]]:
+    name, suffix, labels = json.loads(field)
+    return name, suffix, labels
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    help: str
+    buckets: tuple[float, ...] = ()
+
+    def count(self, amount: float = 1, **labels: str) -> list[Increment]:
+        return [(_field(self.name, "_total", labels), amount)]
+
+    def observe(self, value: float, **labels: str) -> list[Increment]:
+        """Counts the value in one bucket only; the exporter accumulates them."""
+        bound = next((str(float(bound)) for bound in self.buckets if value <= bound), "+Inf")
+        return [
+            (_field(self.name, "_bucket", {**labels, "le": bound}), 1),
+            (_field(self.name, "_sum", labels), value),
+        ]
+
+
+PASSES = Metric("orchestrator_passes", "counter", "Passes, by controller, step and outcome.")
+PASS_SECONDS = Metric(
+    "orchestrator_pass_seconds", "histogram", "How long a pass took.", (0.005, 0.025, 0.1, 0.5, 2.5, 10)
+)
+WORKERS = Metric("orchestrator_workers", "gauge", "Live worker processes, by controller.")

@@ -1,0 +1,88 @@
+"""How a pass can end, and when the next one follows."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+CROWD = 300
+
+
+@dataclass(frozen=True)
+class Done:
+    """Nothing to do until something wakes the key."""
+
+
+@dataclass(frozen=True)
+class Next:
+    """Run a step: now, or at the given time."""
+
+    step: str
+    at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Wait:
+    """All is well but not ready. Look again after the backoff, and no later than `until`."""
+
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Retry:
+    """The pass failed. Repeat it after the backoff, and no later than `until`. Raising does the same."""
+
+    error: Exception
+    until: datetime | None = None
+
+
+Outcome = Done | Next | Wait | Retry
+
+
+class Throttled(Exception):
+    """A server asked for a pause, which no backoff or deadline shortens."""
+
+    retry_after: float = 1
+
+
+@dataclass(frozen=True)
+class Backoff:
+    """Doubles from `first` up to `cap`, in seconds."""
+
+    first: float
+    cap: float
+
+    def delay(self, attempts: int, crowd: int = 0) -> float:
+        """Past CROWD waiting keys the cap grows with them, so that polling keeps to a constant rate."""
+        return min(self.first * 2.0 ** min(attempts, 40), self.cap * max(1, crowd / CROWD))
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a key stands between passes."""
+
+    step: str
+    waits: int = 0
+    failures: int = 0
+
+
+def follow(
+    outcome: Outcome, position: Position, backoff: Backoff, crowd: int, now: datetime
+) -> tuple[Position, float | None]:
+    """The key's next position, and the seconds until its next pass, if it has one."""
+    match outcome:
+        case Done():
+            return Position(position.step), None
+        case Next(step, at):
+            return Position(step), max(0, (at - now).total_seconds()) if at else 0
+        case Wait(until):
+            delay = backoff.delay(position.waits, crowd)
+            # A deadline that passed during this pass has not been judged yet, so look again at once.
+            if until:
+                delay = min(delay, max(0, (until - now).total_seconds()))
+            return Position(position.step, waits=position.waits + 1), delay
+        case Retry(error, until):
+            delay = backoff.delay(position.failures)
+            if until and until > now:
+                delay = min(delay, (until - now).total_seconds())
+            if isinstance(error, Throttled):
+                delay = max(delay, error.retry_after)
+            return Position(position.step, position.waits, position.failures + 1), delay

@@ -1,0 +1,31 @@
+-- In scope in every script. `state` and `entries` are the keys that ledger.lua describes.
+
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Changes whenever Redis restarts or a replica is promoted: the two ways to lose the last writes.
+local function instance()
+  return string.match(redis.call('INFO', 'replication'), 'master_replid:(%w+)')
+end
+
+local function is_rebuilt(state)
+  return redis.call('HGET', state, 'rebuilt') == instance()
+end
+
+local function is_watched(state)
+  return (tonumber(redis.call('HGET', state, 'watched_until')) or 0) > now_ms()
+end
+
+-- The fence for the active watcher's writes.
+local function in_term(state, token)
+  return redis.call('HGET', state, 'term') == token .. instance()
+end
+
+-- The fence for a pass's writes.
+local function holds_lock(entries, state, name, token)
+  local entry = redis.call('HGET', entries, name)
+  return entry and cjson.decode(entry).token == token and is_rebuilt(state)
+end
+

@@ -1,0 +1,49 @@
+"""Each worker's background thread: it renews leases, says the worker is alive, and republishes lost messages."""
+
+import threading
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+from celery import Celery
+from redis import RedisError
+
+from orchestrator.engine import broker, presence
+from orchestrator.engine.runner import Runner
+
+INTERVAL_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class Sweeper(threading.Thread):
+    def __init__(self, app: Celery, runners: Sequence[Runner]) -> None:
+        super().__init__(name="sweeper", daemon=True)
+        self._app = app
+        self._runners = runners
+        self._worker = uuid.uuid4().hex
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        failing = False
+        while not self._stopping.is_set():
+            try:
+                for runner in self._runners:
+                    ledger = runner.ledger
+                    runner.renew_leases()
+                    presence.announce(ledger.redis, ledger.queue.name, self._worker)
+                    broker.publish(self._app, ledger.queue, ledger.sweep())
+                failing = False
+            except RedisError as error:
+                if not failing:
+                    log.warning("cannot sweep until Redis is back", error=str(error))
+                failing = True
+            self._stopping.wait(INTERVAL_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.join()
+        with suppress(RedisError):
+            for runner in self._runners:
+                presence.withdraw(runner.ledger.redis, runner.ledger.queue.name, self._worker)
