@@ -1,0 +1,140 @@
+"""Requests to the API server: raw JSON, always with a timeout, and never retried behind the caller's back."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+import urllib3
+from urllib3 import BaseHTTPResponse
+
+from orchestrator.kube.credentials import Connection, Credentials
+from orchestrator.kube.errors import KubeError, NotFound, error_for
+from orchestrator.kube.objects import Kind, Object, uid_of, version_of
+
+PAGE_SIZE = 500
+_CONNECT_SECONDS = 3
+_JSON = "application/json"
+
+
+class KubeApi:
+    def __init__(self, credentials: Credentials, timeout: float = 10) -> None:
+        self._credentials = credentials
+        self._timeout = timeout
+
+    @property
+    def host(self) -> str:
+        return self._credentials.current().host
+
+    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        try:
+            return self.request("GET", kind.path(name, namespace))
+        except NotFound:
+            return None
+
+    def pages(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Object]:
+        """One consistent listing. `selectors` are query parameters, such as `fieldSelector`."""
+        query = {"limit": str(PAGE_SIZE), **selectors}
+        while True:
+            page = self.request("GET", kind.path(namespace=namespace), query=query)
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
+        """A kind that the cluster does not serve has none."""
+        try:
+            return [item for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
+        except NotFound:
+            return []
+
+    def create(self, kind: Kind, obj: Object) -> Object:
+        return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)
+
+    def merge(self, kind: Kind, obj: Object, patch: Object, subresource: str | None = None) -> Object:
+        """A merge patch. Raises Conflict if the object has changed since `obj` was read."""
+        guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}}
+        path = kind.path_of(obj, subresource)
+        return self.request("PATCH", path, guarded, content_type="application/merge-patch+json")
+
+    def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+        """Replaces the whole status. Raises Conflict if the object has changed since `obj` was read."""
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version_of(obj)},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        return self.request("PATCH", kind.path_of(obj, "status"), patch, content_type="application/json-patch+json")
+
+    def delete(self, kind: Kind, obj: Object, **options: Any) -> Object:
+        """Raises Conflict if the name now belongs to another object."""
+        return self.request("DELETE", kind.path_of(obj), {"preconditions": {"uid": uid_of(obj)}, **options})
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = _JSON,
+    ) -> Object:
+        response = self.open(method, path, body, query, content_type)
+        answer: Object = orjson.loads(self._read(response, method, path))
+        return answer
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = _JSON,
+        timeout: float | None = None,
+    ) -> BaseHTTPResponse:
+        """A successful response whose body is still unread."""
+
+        def send(connection: Connection) -> BaseHTTPResponse:
+            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "orchestrator"}
+            if connection.authorization:
+                headers["Authorization"] = connection.authorization
+            try:
+                return connection.pool.urlopen(
+                    method,
+                    connection.host + path + (f"?{urlencode(query)}" if query else ""),
+                    body=None if body is None else orjson.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout or self._timeout),
+                    redirect=False,
+                    preload_content=False,
+                )
+            except urllib3.exceptions.HTTPError as error:
+                raise self._no_answer(method, path, error) from error
+
+        connection = self._credentials.current()
+        response = send(connection)
+        if response.status == 401 and self._credentials.rejected(connection):
+            response.drain_conn()
+            response = send(self._credentials.current())
+        if response.status >= 300:
+            cause = _cause(self._read(response, method, path))
+            message = f"{method} {path} answered {response.status}: {cause}"
+            raise error_for(response.status, message, response.headers.get("Retry-After", ""))
+        return response
+
+    def _read(self, response: BaseHTTPResponse, method: str, path: str) -> bytes:
+        try:
+            return response.read()
+        except urllib3.exceptions.HTTPError as error:
+            raise self._no_answer(method, path, error) from error
+
+    def _no_answer(self, method: str, path: str, error: Exception) -> KubeError:
+        return KubeError(f"no answer from the cluster at {self.host} to {method} {path}: {error.__cause__ or error}")
+
+
+def _cause(body: bytes) -> str:
+    """The server's Status message, or whatever a proxy in front of it said."""
+    try:
+        text = str(orjson.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        text = body.decode(errors="replace")
+    return " ".join(text.split())[:500]

@@ -1,0 +1,107 @@
+"""The cluster as one pass sees it: read from the mirror where that is safe, and written under the key's lock."""
+
+from collections.abc import Callable, Mapping
+
+import orjson
+
+from orchestrator.engine.ledger import Turn
+from orchestrator.kube import events
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.errors import Conflict, NotFound
+from orchestrator.kube.mirror import Mirror
+from orchestrator.kube.objects import Kind, Object, full_name, name_of, uid_of
+
+_EDIT_ATTEMPTS = 3
+
+
+class Cluster:
+    """Notes the newest version of each kind that the key has seen, and bypasses a mirror that is behind it."""
+
+    def __init__(self, api: KubeApi, mirrors: Mapping[Kind, Mirror], turn: Turn) -> None:
+        self.writes = 0
+        self._api = api
+        self._mirrors = mirrors
+        self._turn = turn
+        self._floors: dict[str, int] = orjson.loads(turn.notes or "{}")
+
+    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        """Perhaps trimmed and slightly old. Confirm with `live` before acting on it for good."""
+        if not self._turn.unsure:
+            found = self._mirrors[kind].get(full_name(name, namespace), self._floors.get(kind.plural, 0))
+            if found is not None:
+                return found[0] if found else None
+        return self.live(kind, name, namespace)
+
+    def find(self, kind: Kind, index: str, value: str) -> list[Object]:
+        """Like `get`, by one of the watch's indexes."""
+        if not self._turn.unsure:
+            found = self._mirrors[kind].find(index, value, self._floors.get(kind.plural, 0))
+            if found is not None:
+                return found
+        return self.find_live(kind, index, value)
+
+    def find_live(self, kind: Kind, index: str, value: str) -> list[Object]:
+        watch = self._mirrors[kind].watch
+        return [obj for obj in self.live_items(kind) if value in watch.index_values(index, obj)]
+
+    def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        obj = self._api.get(kind, name, namespace)
+        return obj and self._seen(kind, obj)
+
+    def live_items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
+        return [self._seen(kind, obj) for obj in self._api.items(kind, namespace, **selectors)]
+
+    def create(self, kind: Kind, obj: Object) -> Object:
+        return self._write(kind, lambda: self._api.create(kind, obj))
+
+    def merge(self, kind: Kind, obj: Object, patch: Object) -> Object:
+        return self._write(kind, lambda: self._api.merge(kind, obj, patch))
+
+    def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+        return self._write(kind, lambda: self._api.set_status(kind, obj, status))
+
+    def delete(self, kind: Kind, obj: Object) -> bool:
+        """Returns False if this very object was already gone. A namesake is left alone."""
+        try:
+            self._write(kind, lambda: self._api.delete(kind, obj))
+        except (NotFound, Conflict):
+            return False
+        return True
+
+    def edit(self, kind: Kind, obj: Object, change: Callable[[Object], Object | None]) -> Object | None:
+        """Applies the merge patch that `change` asks for, if any, on an object that others write too.
+
+        Returns the object as it now is, or None if it is gone.
+        """
+        attempts = 0
+        while patch := change(obj):
+            try:
+                return self.merge(kind, obj, patch)
+            except NotFound:
+                return None
+            except Conflict:
+                attempts += 1
+                if attempts == _EDIT_ATTEMPTS:
+                    raise
+            current = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
+            if current is None or uid_of(current) != uid_of(obj):
+                return None
+            obj = current
+        return obj
+
+    def announce(self, kind: Kind, obj: Object, reason: str, message: str, warning: bool = False) -> None:
+        event = events.Event(kind, obj, reason, message, warning)
+        events.emit(self._api, self._turn.ledger.redis, event, self._turn.now())
+
+    def _write(self, kind: Kind, request: Callable[[], Object]) -> Object:
+        self._turn.ensure_held()
+        obj = self._seen(kind, request())
+        self.writes += 1
+        return obj
+
+    def _seen(self, kind: Kind, obj: Object) -> Object:
+        version = int(obj["metadata"].get("resourceVersion") or 0)  # a delete can answer with a bare Status
+        if kind in self._mirrors and version > self._floors.get(kind.plural, 0):
+            self._floors[kind.plural] = version
+            self._turn.notes = orjson.dumps(self._floors).decode()
+        return obj

@@ -1,0 +1,157 @@
+"""One installation per cluster and controller, and one active watcher in it.
+
+Two installations would each hand out the same node, since each has its own Redis. A Lease per controller
+names the installation that owns it and elects that installation's watcher. Redis, in turn, remembers which
+cluster and installation it serves.
+"""
+
+import hashlib
+import re
+import socket
+import time
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from redis import Redis
+
+from orchestrator.api.errors import Refused
+from orchestrator.engine import store
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.errors import Conflict
+from orchestrator.kube.objects import LEASE, NAMESPACE, Object, annotations_of, uid_of, version_of
+from orchestrator.settings import Settings
+
+# Fixed, because rivals must look in the same place to find each other.
+LEASE_NAMESPACE = "kube-system"
+LEASE_SECONDS = 12
+OWNER = "orchestrator.dev/installation"
+
+
+def cluster_id(api: KubeApi) -> str:
+    return uid_of(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE)))
+
+
+def default_name(settings: Settings) -> str:
+    """A name that comes out the same after Redis is emptied, and differs for another Redis."""
+    if settings.redis_url:
+        place = store.location(store.connect(settings.find_redis_url()))
+    else:
+        place = str(settings.home.resolve())
+    is_local = place.startswith(("/", "127.", "localhost:", "::1:"))
+    host = socket.gethostname() if is_local else place.partition(":")[0]
+    digest = hashlib.sha256(f"{host} {place}".encode()).hexdigest()[:8]
+    return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest}"
+
+
+def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Object:
+    """Returns the controller's Lease, claiming it if nobody has. Raises Refused if a rival owns it."""
+    name = f"orchestrator-{controller}"
+    while True:
+        lease = api.get(LEASE, name, LEASE_NAMESPACE)
+        owner = annotations_of(lease).get(OWNER) if lease else None
+        if lease and owner == installation:
+            return lease
+        if owner and not take_over:
+            raise Refused(
+                f"{controller} on this cluster belongs to installation {owner!r}, and this is {installation!r}; "
+                "to replace it, run `orchestrator up` or `orchestrator install` with --take-over"
+            )
+        metadata = {"name": name, "namespace": LEASE_NAMESPACE, "annotations": {OWNER: installation}}
+        with suppress(Conflict):
+            if lease:
+                return api.merge(LEASE, lease, {"metadata": metadata})
+            return api.create(LEASE, LEASE.new(metadata, spec={}))
+
+
+class Installation:
+    """A cluster and a Redis that belong together."""
+
+    def __init__(self, api: KubeApi, redis: Redis, name: str) -> None:
+        self.api = api
+        self.redis = redis
+        self.name = name
+        self._cluster = cluster_id(api)
+
+    @classmethod
+    def join(
+        cls,
+        settings: Settings,
+        controllers: Iterable[str],
+        api: KubeApi | None = None,
+        take_over: bool = False,
+    ) -> "Installation":
+        """How every process starts. Raises Refused if the cluster or the Redis belongs to another."""
+        redis = store.connect(settings.find_redis_url())
+        with store.reachable(redis):
+            name = settings.installation or redis.hget(store.BINDING, "installation") or default_name(settings)
+            installation = cls(api or KubeApi(Credentials.discover(settings.context)), redis, str(name))
+            # Checked before and bound after, so that a refusal by either side leaves the other unclaimed.
+            installation._check_redis(redis.hgetall(store.BINDING))
+            for controller in controllers:
+                own_lease(installation.api, installation.name, controller, take_over)
+            installation.bind_redis()
+        return installation
+
+    def bind_redis(self) -> None:
+        transaction = self.redis.pipeline()
+        for field, value in {
+            "cluster": self._cluster,
+            "installation": self.name,
+            "address": self.api.host,
+        }.items():
+            transaction.hsetnx(store.BINDING, field, value)
+        transaction.hgetall(store.BINDING)
+        self._check_redis(transaction.execute()[-1])
+
+    def own(self, controller: str) -> Object:
+        return own_lease(self.api, self.name, controller)
+
+    def _check_redis(self, bound: Any) -> None:
+        where = f"the Redis at {store.location(self.redis)}"
+        if bound and bound["cluster"] != self._cluster:
+            raise Refused(f"{where} serves another cluster ({bound['address']}); give each cluster its own Redis")
+        if bound and bound["installation"] != self.name:
+            raise Refused(f"{where} belongs to installation {bound['installation']!r}, not to {self.name!r}")
+
+
+class Election:
+    """One watcher's bid for a controller's Lease."""
+
+    def __init__(self, installation: Installation, controller: str) -> None:
+        self._installation = installation
+        self._controller = controller
+        self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
+        self._held: Object | None = None
+        self._observed = ("", 0.0)
+
+    def hold(self) -> bool:
+        """Acquires or renews the Lease. Raises Refused once a rival installation owns it."""
+        held, self._held = self._held, None
+        lease = held or self._installation.own(self._controller)
+        if lease["spec"].get("holderIdentity") not in (None, "", self._identity) and not self._has_lapsed(lease):
+            return False
+        spec = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": LEASE_SECONDS,
+            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+        }
+        try:
+            self._held = self._installation.api.merge(LEASE, lease, {"spec": spec})
+        except Conflict:
+            return held is not None and self.hold()
+        return True
+
+    def resign(self) -> None:
+        if self._held:
+            self._installation.api.merge(LEASE, self._held, {"spec": {"holderIdentity": None}})
+            self._held = None
+
+    def _has_lapsed(self, lease: Object) -> bool:
+        """Judged by how long we have seen it unchanged, since the holder's clock is not ours."""
+        if self._observed[0] != version_of(lease):
+            self._observed = (version_of(lease), time.monotonic())
+        return time.monotonic() - self._observed[1] > LEASE_SECONDS

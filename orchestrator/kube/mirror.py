@@ -1,0 +1,147 @@
+"""A trimmed copy in Redis of the objects that a controller reads. Only the active watcher writes it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+import structlog
+from redis import Redis
+
+from orchestrator.engine import store
+from orchestrator.engine.ledger import Fenced, Ledger, Message
+from orchestrator.engine.term import Term
+from orchestrator.kube.api import PAGE_SIZE
+from orchestrator.kube.objects import Kind, Object, full_name_of, pick
+from orchestrator.kube.watch import Change
+
+OWNER = "owner"
+_METADATA = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What a controller wants of one kind."""
+
+    kind: Kind
+    # The parts that decisions read. Identity and owners are always kept. A change to the rest wakes nothing.
+    trim: Callable[[Object], Object]
+    # The keys to wake when any of these trimmed objects changes.
+    keys: Callable[[Sequence[Object], Redis], Iterable[str]]
+    indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
+
+    def trimmed(self, obj: Object) -> Object:
+        parts = self.trim(obj)
+        identity = pick(obj["metadata"], *_METADATA, "ownerReferences")
+        return {**parts, "metadata": {**parts.get("metadata", {}), **identity}}
+
+    def index_values(self, index: str, obj: Object) -> Iterable[str]:
+        if index == OWNER:
+            return [owner["uid"] for owner in obj["metadata"].get("ownerReferences", [])]
+        return self.indexes[index](obj)
+
+
+class Mirror:
+    """Reads return None when the mirror cannot vouch for being at `floor` or later."""
+
+    def __init__(self, ledger: Ledger, watch: Watch) -> None:
+        self.watch = watch
+        self.objects_key = store.key(ledger.queue.name, "mirror", watch.kind.plural)
+        self.keys = [
+            ledger.state_key,
+            self.objects_key,
+            f"{self.objects_key}:index",
+            f"{self.objects_key}:position",
+        ]
+        self.script = store.script(ledger.redis, __package__, "mirror.lua")
+
+    def get(self, full_name: str, floor: int) -> list[Object] | None:
+        return self._read("get", floor, full_name)
+
+    def find(self, index: str, value: str, floor: int) -> list[Object] | None:
+        return self._read("find", floor, _index_member(index, value, ""))
+
+    def _read(self, operation: str, floor: int, argument: str) -> list[Object] | None:
+        reply = self.script(self.keys, [operation, floor, argument])
+        return None if reply is None else [orjson.loads(each) for each in reply]
+
+
+class MirrorWriter:
+    """A sink for a watch. A change and the wake-ups that it causes are stored in one transaction."""
+
+    def __init__(self, term: Term, watch: Watch, publish: Callable[[list[Message]], None]) -> None:
+        self._term = term
+        self._watch = watch
+        self._publish = publish
+        self._redis = term.ledger.redis
+        self._mirror = Mirror(term.ledger, watch)
+        self._listed = False
+
+    def replace(self, pages: Iterable[Object]) -> None:
+        self.fall_behind()
+        vanished = {name for name, _ in self._redis.hscan_iter(self._mirror.objects_key, count=PAGE_SIZE)}
+        for page in pages:
+            vanished -= {full_name_of(obj) for obj in page["items"]}
+            # A term's first listing wakes every key: the ledger may have lost some that the mirror kept.
+            self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed)
+        names = sorted(vanished)
+        for start in range(0, len(names), PAGE_SIZE):
+            self._write(dict.fromkeys(names[start : start + PAGE_SIZE]), "")
+        self._listed = True
+
+    def apply(self, changes: Sequence[Change], version: str) -> None:
+        self._write(self._trimmed(changes), version)
+
+    def fall_behind(self) -> None:
+        self._write({}, "")
+
+    def _trimmed(self, changes: Iterable[Change]) -> dict[str, Object | None]:
+        latest: dict[str, Object | None] = {}
+        for obj, deleted in changes:
+            try:
+                latest[full_name_of(obj)] = None if deleted else self._watch.trimmed(obj)
+            except Exception:
+                log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
+                latest[full_name_of(obj)] = None
+        return latest
+
+    def _write(self, latest: Mapping[str, Object | None], version: str, wake_all: bool = False) -> None:
+        stored: Any = self._redis.hmget(self._mirror.objects_key, list(latest)) if latest else []
+        commands: list[list[str]] = []
+        changed: list[Object] = []
+        for (name, new), text in zip(latest.items(), stored, strict=True):
+            old = orjson.loads(text) if text else None
+            commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
+            before, after = self._index_members(name, old), self._index_members(name, new)
+            commands += [["ZREM", member] for member in before - after]
+            commands += [["ZADD", "0", member] for member in after - before]
+            if wake_all or _without_version(old) != _without_version(new):
+                changed += [obj for obj in (old, new) if obj]
+        keys = set(self._watch.keys(changed, self._redis)) if changed else set()
+        transaction = self._redis.pipeline()
+        arguments = ["write", self._term.token, version, orjson.dumps(commands).decode()]
+        self._mirror.script(self._mirror.keys, arguments, transaction)
+        (written,), messages = self._term.ledger.wake(keys, transaction)
+        self._publish(messages)
+        if not written:
+            raise Fenced("this watcher's term is over")
+
+    def _index_members(self, name: str, obj: Object | None) -> set[str]:
+        if obj is None:
+            return set()
+        return {
+            _index_member(index, value, name)
+            for index in (OWNER, *self._watch.indexes)
+            for value in self._watch.index_values(index, obj)
+        }
+
+
+def _index_member(index: str, value: str, name: str) -> str:
+    # JSON escapes a NUL in the value, so that no value can pose as a prefix of another.
+    return f"{index}\0{orjson.dumps(value).decode()}\0{name}"
+
+
+def _without_version(obj: Object | None) -> Object | None:
+    return obj and {**obj, "metadata": {**obj["metadata"], "resourceVersion": ""}}

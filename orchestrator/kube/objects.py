@@ -1,0 +1,97 @@
+"""Kubernetes objects as plain JSON, and the kinds that more than one part of the project uses."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Kind:
+    api_version: str
+    name: str
+    plural: str
+
+    def path(self, name: str | None = None, namespace: str | None = None, subresource: str | None = None) -> str:
+        parts = ["namespaces", namespace] if namespace else []
+        parts += [part for part in (self.plural, name, subresource) if part is not None]
+        root = "apis" if "/" in self.api_version else "api"
+        return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
+
+    def path_of(self, obj: Object, subresource: str | None = None) -> str:
+        return self.path(name_of(obj), obj["metadata"].get("namespace"), subresource)
+
+    def new(self, metadata: Object, **fields: Any) -> Object:
+        return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
+
+    def reference(self, obj: Object) -> Object:
+        return {"apiVersion": self.api_version, "kind": self.name, "name": name_of(obj), "uid": uid_of(obj)}
+
+
+NODE = Kind("v1", "Node", "nodes")
+POD = Kind("v1", "Pod", "pods")
+EVENT = Kind("v1", "Event", "events")
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+
+
+def name_of(obj: Object) -> str:
+    return str(obj["metadata"]["name"])
+
+
+def uid_of(obj: Object) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def version_of(obj: Object) -> str:
+    return str(obj["metadata"]["resourceVersion"])
+
+
+def full_name(name: str, namespace: str | None) -> str:
+    return f"{namespace}/{name}" if namespace else name
+
+
+def full_name_of(obj: Object) -> str:
+    return full_name(name_of(obj), obj["metadata"].get("namespace"))
+
+
+def labels_of(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Object) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def taints_of(node: Object) -> list[Object]:
+    return node.get("spec", {}).get("taints") or []
+
+
+def is_deleting(obj: Object) -> bool:
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def created_at(obj: Object) -> datetime:
+    return datetime.fromisoformat(obj["metadata"]["creationTimestamp"])
+
+
+def condition(obj: Object, name: str) -> Object:
+    """The named condition, or an empty one."""
+    conditions = obj.get("status", {}).get("conditions") or []
+    return next((each for each in conditions if each["type"] == name), {})
+
+
+def is_true(obj: Object, name: str) -> bool:
+    return condition(obj, name).get("status") == "True"
+
+
+def pick(fields: Object, *names: str) -> Object:
+    return {name: fields[name] for name in names if name in fields}
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
