@@ -1,0 +1,171 @@
+"""The Python client. It talks only to Redis, so a caller needs no cluster credentials."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Self
+
+from orchestrator.api.command import Command, node_reference
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
+from orchestrator.api.status import Claim, Phase, Status
+from orchestrator.controllers.disruption.store import QUEUE, CommandStore, lookup_claims
+from orchestrator.engine import presence, store, term
+from orchestrator.engine.ledger import Ledger, Message
+
+__all__ = [
+    "Claim",
+    "Client",
+    "Command",
+    "InvalidInput",
+    "OrchestratorError",
+    "Phase",
+    "Refused",
+    "Status",
+    "Unavailable",
+    "UnknownCommand",
+]
+
+_POLL_SECONDS = 0.1
+# Long enough for Redis to restart, or to be emptied and rebuilt, in the middle of a wait.
+_OUTAGE_SECONDS = 45
+
+
+class Client:
+    """Safe to share between threads. Every method raises Unavailable when Redis cannot be reached."""
+
+    def __init__(self, redis_url: str | None = None) -> None:
+        """Without a URL: `ORCHESTRATOR_REDIS_URL`, or else the embedded Redis of `orchestrator up`."""
+        if redis_url is None:
+            from orchestrator.settings import Settings
+
+            redis_url = Settings.load().find_redis_url()
+        self._url = redis_url
+        self._redis = store.connect(redis_url)
+        self._ledger = Ledger(self._redis, QUEUE)
+        self._commands = CommandStore(self._ledger)
+
+    def submit(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
+        """Stores a command, given as a model, a document or keywords, and returns without waiting.
+
+        Raises InvalidInput if it is malformed, and Refused if its id belongs to a different command.
+        """
+        document = command.document() if isinstance(command, Command) else command or {}
+        parsed = Command.parse({**document, **fields} if fields else document)
+        with store.reachable(self._redis):
+            status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis))
+            stored, messages = self._commands.submit(status)
+        self._publish(messages)
+        if stored.request() != status.request():
+            raise Refused(f"the id {status.id} already belongs to a different command; choose another")
+        return stored
+
+    def get(self, command_id: str) -> Status:
+        """Raises UnknownCommand."""
+        with store.reachable(self._redis):
+            stored = self._commands.read(command_id)
+        if stored is None:
+            raise UnknownCommand(f"no command has the id {command_id!r}")
+        return stored.status
+
+    def wait(self, command_id: str, timeout: float | None = None) -> Status:
+        """Returns the finished command, however it ended. Raises TimeoutError after `timeout` seconds."""
+        *_, last = self.follow(command_id, timeout)
+        return last
+
+    def follow(self, command_id: str, timeout: float | None = None) -> Iterator[Status]:
+        """Like `wait`, but yields the status whenever it has changed."""
+        started = seen = time.monotonic()
+        status = self.get(command_id)
+        yield status
+        while not status.phase.is_final:
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise TimeoutError(f"command {command_id} is still {status.phase}: {status.message}")
+            time.sleep(_POLL_SECONDS)
+            try:
+                current = self.get(command_id)
+            except (Unavailable, UnknownCommand):
+                if time.monotonic() - seen > _OUTAGE_SECONDS:
+                    raise
+                continue
+            seen = time.monotonic()
+            if current != status:
+                status = current
+                yield status
+
+    def cancel(self, command_id: str, timeout: float = 10) -> Status:
+        """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
+
+        Raises Refused if the command has passed its commit point. A request that no worker has seen yet stands.
+        """
+        self.get(command_id)
+        with store.reachable(self._redis):
+            self._publish(self._commands.request_cancel(command_id))
+        status = self._until(command_id, lambda each: each.phase not in (Phase.PENDING, Phase.WAITING), timeout)
+        if status.committed_at:
+            raise Refused(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
+        return status
+
+    def verdict(self, command_id: str, timeout: float = 10) -> Status:
+        """Waits up to `timeout` seconds for the command to be admitted or refused. It may still be Pending."""
+        return self._until(command_id, lambda each: each.phase is not Phase.PENDING, timeout)
+
+    def disrupting(self, node: str) -> Claim | None:
+        """The open command that holds a Node name, NodeClaim name or provider ID, if any does."""
+        try:
+            name = node_reference(node)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+        with store.reachable(self._redis):
+            claims = lookup_claims(self._redis, [name, f"node/{name}", f"nodeclaim/{name}"])
+            if not claims and not term.standing(self._ledger).rebuilt:
+                raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
+        return claims[0] if claims else None
+
+    def workers(self) -> int:
+        """How many worker processes are alive to take commands."""
+        with store.reachable(self._redis):
+            return presence.live_workers(self._redis, QUEUE.name)
+
+    def cluster(self) -> str | None:
+        """The address of the cluster that commands sent to this Redis act on, once a worker has said so."""
+        with store.reachable(self._redis):
+            address = self._redis.hget(store.BINDING, "address")
+        return str(address) if address else None
+
+    def list(self, limit: int = 100, only_open: bool = False) -> list[Status]:
+        """The newest commands first."""
+        if limit < 1:
+            raise InvalidInput("the limit must be at least 1")
+        with store.reachable(self._redis):
+            return self._commands.newest(limit, only_open)
+
+    def close(self) -> None:
+        if "_celery" in vars(self):
+            self._celery.close()
+        self._redis.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _until(self, command_id: str, reached: Callable[[Status], bool], timeout: float) -> Status:
+        with suppress(TimeoutError):
+            for status in self.follow(command_id, timeout):
+                if reached(status):
+                    break
+        return status
+
+    @cached_property
+    def _celery(self) -> Any:
+        from orchestrator.engine import broker
+
+        return broker.celery_app(self._url)
+
+    def _publish(self, messages: Sequence[Message]) -> None:
+        from orchestrator.engine import broker
+
+        broker.publish(self._celery, QUEUE, messages)

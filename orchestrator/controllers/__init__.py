@@ -1,0 +1,20 @@
+"""The controllers. Each is a package whose `controller` module defines `CONTROLLER`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from orchestrator.api.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from orchestrator.kube.controller import Controller
+
+NAMES = ("disruption",)
+
+
+def load(names: str) -> list["Controller"]:
+    """Imports only the controllers in the comma-separated list."""
+    wanted = dict.fromkeys(name.strip() for name in names.split(","))
+    for name in wanted:
+        if name not in NAMES:
+            raise InvalidInput(f"unknown controller {name!r}; choose from: {', '.join(NAMES)}")
+    return [import_module(f"{__name__}.{name}.controller").CONTROLLER for name in wanted]

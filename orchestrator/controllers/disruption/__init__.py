@@ -1,0 +1,1 @@
+"""Retires nodes: new capacity first, rolled back on failure."""

@@ -1,0 +1,143 @@
+"""One command during one pass: where its state comes from, and the order in which it is saved."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import structlog
+
+from orchestrator.api.command import is_command_id
+from orchestrator.api.status import Claim, NodeResult, Phase, Reason, Status
+from orchestrator.controllers.disruption import markers, metrics
+from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.decisions import step_for
+from orchestrator.controllers.disruption.machines import Halt, Machine
+from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.store import CommandStore, Stored
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Next
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import KubeError, TooManyRequests
+from orchestrator.kube.objects import Object, is_deleting, uid_of, version_of
+
+WRITES_PER_PASS = 40
+
+Item = TypeVar("Item")
+log = structlog.get_logger()
+
+
+class SliceEnded(Exception):
+    """This pass has written its share. The next one carries on."""
+
+
+class Case:
+    """The record is written first, guarded by its resourceVersion, and Redis follows."""
+
+    def __init__(
+        self, turn: Turn, cluster: Cluster, copy: Stored | None, status: Status, record: Object | None
+    ) -> None:
+        self.turn = turn
+        self.cluster = cluster
+        self.id = turn.name
+        self.status = status.model_copy(deep=True, update={"last_error": None})
+        self.record = record
+        self.commands = CommandStore(turn.ledger)
+        self._copy = copy
+        self._recorded = record.get("status") if record else None
+        self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
+
+    @classmethod
+    def load(cls, turn: Turn, cluster: Cluster) -> "Case | None":
+        """Returns None if neither Redis nor the cluster knows the id."""
+        copy = CommandStore(turn.ledger).read(turn.name)
+        if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(turn.name):
+            seen = cluster.get(DISRUPTION, turn.name)
+            if seen is None and copy.status.phase.is_final:
+                return cls(turn, cluster, copy, copy.status, None)
+            if seen and version_of(seen) == copy.record_version and copy.status.admitted_at:
+                return cls(turn, cluster, copy, copy.status, {**seen, "status": records.progress_of(copy.status)})
+
+        record = cluster.live(DISRUPTION, turn.name) if is_command_id(turn.name) else None
+        if copy and record and copy.record_uid not in ("", uid_of(record)) and not copy.status.phase.is_final:
+            record = None  # a namesake, which must wait until this command has been wound up
+        if record is None:
+            return cls(turn, cluster, copy, copy.status, None) if copy else None
+        if copy and "status" not in record and records.submitted_at(record) == copy.status.submitted_at:
+            # Were this record taken for a new submission, one created late would revive a cancelled command.
+            return cls(turn, cluster, copy, copy.status, record)
+        return cls(turn, cluster, copy, records.status_of(record), record)
+
+    def check_not_cancelled(self, fresh: bool = False) -> None:
+        copy = self.commands.read(self.id) if fresh else self._copy
+        if copy and copy.cancel:
+            raise Halt(Reason.CANCELLED, "cancelled on request")
+        if is_deleting(self.record) if self.record else self._record_uid:
+            raise Halt(Reason.CANCELLED, "cancelled because its Disruption object was deleted")
+
+    def claim(self, nodes: list[NodeResult]) -> None:
+        """Raises Halt, having claimed none of them, if any is taken."""
+        if conflict := self.commands.claim(self.turn, nodes):
+            raise self.conflict(*conflict)
+
+    def conflict(self, node: NodeResult, holder: Claim) -> Halt:
+        if holder.command == self.id:
+            return Halt(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
+        return Halt(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
+
+    def save(self) -> None:
+        self._save(self.status)
+
+    def enter(self, phase: Phase, reason: str, message: str) -> Next:
+        """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
+        status = self.status.model_copy(deep=True)
+        status.enter(phase, reason, message, self.turn.now())
+        self._save(status)
+        log.info(phase, reason=str(reason), message=message)
+        if phase.is_final and self.record:
+            warning = phase in (Phase.FAILED, Phase.REFUSED)
+            self.cluster.announce(DISRUPTION, self.record, f"Disruption{phase}", message, warning)
+        return Next(step_for(status))
+
+    def clear_error(self) -> None:
+        if self._copy and self._copy.status.last_error:
+            self.commands.note_error(self.turn, "")
+
+    def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:
+        """One item's failure does not keep the others waiting, unless the whole API server is in trouble."""
+        first_error = None
+        for item in items:
+            if self.cluster.writes >= WRITES_PER_PASS:
+                raise SliceEnded
+            try:
+                act(item)
+            except KubeError as error:
+                if not error.status or isinstance(error, TooManyRequests):
+                    raise
+                first_error = first_error or error
+        if first_error:
+            raise first_error
+
+    def guard(self, machine: Machine) -> None:
+        for kind, obj in machine.parts:
+            self.cluster.edit(kind, obj, lambda current: markers.guard(current, self.id))
+
+    def unmark(self, machine: Machine) -> None:
+        for kind, obj in machine.parts:
+            self.cluster.edit(kind, obj, lambda current: markers.unmark(current, self.id))
+
+    def _save(self, status: Status) -> None:
+        progress = records.progress_of(status)
+        if self.record and status.phase is not Phase.PENDING and progress != self._recorded:
+            self.record = self.cluster.set_status(DISRUPTION, self.record, progress)
+            self._recorded = progress
+        self.status = status
+        if self.record:
+            self._record_uid = uid_of(self.record)
+        before = self._copy
+        stored = status.model_copy(deep=True, update={"last_error": before and before.status.last_error})
+        version = version_of(self.record) if self.record else ""
+        after = Stored(stored, self._record_uid, version, cancel=bool(before and before.cancel))
+        if after != before:
+            same_command = before and before.status.submitted_at == status.submitted_at
+            counts = metrics.increments(before.status, status) if before and same_command else []
+            self.commands.save(self.turn, after, counts)
+            self._copy = after

@@ -1,0 +1,58 @@
+"""The cleanup step, for a finished or unknown id: sweep what still points to it, and in time forget it."""
+
+from orchestrator.api.command import is_command_id
+from orchestrator.api.status import NodeResult, NodeState
+from orchestrator.controllers.disruption import markers
+from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.decisions import RETENTION
+from orchestrator.controllers.disruption.launch import remove_if_empty
+from orchestrator.controllers.disruption.machines import read_machine
+from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.store import CommandStore
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Done, Next, Outcome
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.karpenter import NODE_CLAIM
+from orchestrator.kube.objects import NODE, Object, name_of, uid_of
+
+BY_COMMAND = "command"
+
+
+def cleanup(turn: Turn, cluster: Cluster, case: Case | None) -> Outcome:
+    _sweep(turn.name, cluster, case)
+    if case and case.record:
+        case.record = cluster.edit(DISRUPTION, case.record, records.let_go)
+        case.save()
+    if case and case.status.finished_at and turn.now() < case.status.finished_at + RETENTION:
+        return Next("cleanup", at=case.status.finished_at + RETENTION)
+    if case and case.record:
+        cluster.delete(DISRUPTION, case.record)
+    CommandStore(turn.ledger).forget(turn)
+    return Done()
+
+
+def _sweep(command_id: str, cluster: Cluster, case: Case | None) -> None:
+    marked = [(kind, obj) for kind in (NODE_CLAIM, NODE) for obj in cluster.find(kind, BY_COMMAND, command_id)]
+    if not marked:
+        return
+    record = cluster.live(DISRUPTION, command_id) if is_command_id(command_id) else None
+    if record and not records.status_of(record).phase.is_final:
+        return
+    for kind, obj in marked:
+        if case and kind is NODE_CLAIM and _was_created_late(case, obj):
+            late = NodeResult(
+                role="replacement", name=name_of(obj), node_claim=name_of(obj), node_claim_uid=uid_of(obj)
+            )
+            remove_if_empty(case, read_machine(late, cluster.live))
+        cluster.edit(kind, obj, lambda current: markers.unmark(current, command_id))
+
+
+def _was_created_late(case: Case, claim: Object) -> bool:
+    """By a stalled worker, after the command ended. The record names it; the marker only led us there."""
+    return any(
+        node.replaces
+        and node.name == name_of(claim)
+        and (node.node_claim_uid != uid_of(claim) or node.state == NodeState.REMOVED)
+        for node in case.status.nodes
+    )

@@ -1,0 +1,67 @@
+"""Registers the disruption controller."""
+
+from collections.abc import Mapping
+
+import structlog
+
+from orchestrator.api.command import Command
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.status import Status
+from orchestrator.controllers.disruption import metrics
+from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.reconcile import reconcile
+from orchestrator.controllers.disruption.store import QUEUE, CommandStore, UnreadableCommand, open_count
+from orchestrator.controllers.disruption.watches import WATCHES
+from orchestrator.engine import store
+from orchestrator.engine.ledger import Ledger, Message
+from orchestrator.engine.term import Term
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import Controller
+
+log = structlog.get_logger()
+
+
+def submit(ledger: Ledger, task_id: str, document: object) -> list[Message]:
+    """The `orchestrator.submit` task. Its sender hears nothing back, so a refusal is stored to be read by id."""
+    now = store.now(ledger.redis)
+    given = document.get("id") if isinstance(document, Mapping) else None
+    command_id = given if isinstance(given, str) and 0 < len(given) <= 253 else task_id
+    try:
+        if isinstance(document, Mapping) and given is None:
+            document = {**document, "id": task_id}
+        status = Status.submitted(command_id, Command.parse(document), now)
+    except InvalidInput as error:
+        status = Status.malformed(command_id, str(error), now)
+    stored, messages = CommandStore(ledger).submit(status)
+    if stored.request() != status.request():
+        taken = f"the id {command_id} already belongs to a different command"
+        log.warning("refused a submission", task=task_id, message=taken)
+        messages += CommandStore(ledger).submit(Status.malformed(task_id, taken, now))[1]
+    return messages
+
+
+def rebuild_claims(api: KubeApi, term: Term) -> None:
+    """Should two records name one node, the committed or else the older keeps it, and the other rolls back."""
+    unfinished = []
+    for record in api.items(records.DISRUPTION):
+        try:
+            status = records.status_of(record)
+        except UnreadableCommand as error:
+            log.warning("skipped a record", error=str(error))
+            continue
+        if status.admitted_at and not status.phase.is_final:
+            unfinished.append(status)
+    unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
+    CommandStore(term.ledger).replace_claims(term.token, unfinished)
+
+
+CONTROLLER = Controller(
+    queue=QUEUE,
+    watches=WATCHES,
+    reconcile=reconcile,
+    crds=records.definition,
+    rebuild=rebuild_claims,
+    entry_tasks={"orchestrator.submit": submit},
+    metrics=metrics.ALL,
+    gauges={metrics.QUEUE_DEPTH: open_count},
+)

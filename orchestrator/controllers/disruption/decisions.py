@@ -1,0 +1,126 @@
+"""The command's rules, as pure functions of state and time."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from orchestrator.api.durations import format_duration
+from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.controllers.disruption.machines import Halt, Machine
+from orchestrator.kube.karpenter import has_disrupted_taint
+from orchestrator.kube.objects import Object, condition, created_at, is_true
+
+GRACE = timedelta(seconds=5)
+RETENTION = timedelta(days=7)
+# Whoever queued a deletion while no worker ran would not expect it to start days later.
+LONGEST_PENDING = timedelta(hours=1)
+
+
+def step_for(status: Status) -> str:
+    match status.phase:
+        case Phase.PENDING:
+            return "admit"
+        case Phase.WAITING:
+            return "prepare" if status.reason == Reason.ADMITTED else "wait"
+        case Phase.TERMINATING:
+            return "terminate"
+        case Phase.ROLLING_BACK:
+            return "rollback"
+    return "cleanup"
+
+
+def deadline(status: Status) -> datetime | None:
+    """When the present phase has lasted too long. A rollback never has."""
+    if status.phase is Phase.PENDING:
+        return status.submitted_at + LONGEST_PENDING
+    if status.phase is Phase.WAITING and status.admitted_at:
+        return status.admitted_at + status.timeout
+    if status.phase is Phase.TERMINATING and status.committed_at:
+        deletes = [node.deleted_at for node in status.nodes if node.deleted_at]
+        return max([status.committed_at, *deletes]) + status.drain_timeout
+    return None
+
+
+def is_overdue(status: Status, now: datetime) -> bool:
+    due = deadline(status)
+    return due is not None and now > due
+
+
+def grace_ends(status: Status, replacement: NodeResult) -> datetime:
+    return (replacement.launched_at or status.admitted_at or status.submitted_at) + GRACE
+
+
+def check_candidate(candidate: NodeResult, machine: Machine) -> None:
+    """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
+    if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
+        raise Halt(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
+
+
+def assess(machine: Machine, in_grace: bool) -> tuple[NodeState, str]:
+    """How a replacement stands now. Having been ready earlier counts for nothing."""
+    claim, node = machine.claim, machine.node
+    if claim is None:
+        return (NodeState.PENDING, "is not visible yet") if in_grace else (NodeState.LOST, "does not exist")
+    if machine.is_deleting:
+        return NodeState.LOST, "is being deleted"
+    if not is_true(claim, "Initialized"):
+        return NodeState.LAUNCHING, _launch_progress(claim)
+    if node is None or not is_true(node, "Ready"):
+        return NodeState.LAUNCHING, "has no Ready Node"
+    if has_disrupted_taint(node):
+        return NodeState.LAUNCHING, "is being disrupted by Karpenter"
+    if node["spec"].get("unschedulable"):
+        return NodeState.LAUNCHING, "is cordoned"
+    return NodeState.READY, "is ready"
+
+
+def _launch_progress(claim: Object) -> str:
+    stage = next(name for name in ("Launched", "Registered", "Initialized") if not is_true(claim, name))
+    pending = condition(claim, stage)
+    detail = ": ".join(dict.fromkeys(pending[field] for field in ("reason", "message") if pending.get(field)))
+    return f"is not {stage}" + (f" ({detail[:200]})" if detail else "")
+
+
+def startup_seconds(claim: Object) -> float | None:
+    if not is_true(claim, "Initialized"):
+        return None
+    initialized = datetime.fromisoformat(condition(claim, "Initialized")["lastTransitionTime"])
+    return max(0, (initialized - created_at(claim)).total_seconds())
+
+
+@dataclass(frozen=True)
+class Ready:
+    pass
+
+
+@dataclass(frozen=True)
+class NotYet:
+    message: str
+    look_by: datetime | None
+
+
+def judge(status: Status, now: datetime) -> Ready | NotYet | Halt:
+    """Readiness is judged before the timeout, so that a late worker does not discard a ready command."""
+    replacements = status.with_role("replacement")
+    if lost := [each for each in replacements if each.state == NodeState.LOST]:
+        return Halt(Reason.REPLACEMENT_LOST, f"replacement {describe(lost)}")
+    waiting = [each for each in replacements if each.state != NodeState.READY]
+    if not waiting:
+        return Ready()
+    if is_overdue(status, now):
+        return timed_out(status, f"replacement {describe(waiting)}")
+    graces = [grace_ends(status, each) for each in waiting if each.state == NodeState.PENDING]
+    look_by = min(filter(None, [deadline(status), *graces]), default=None)
+    return NotYet(f"replacement {describe(waiting)}", look_by)
+
+
+def timed_out(status: Status, cause: str) -> Halt:
+    return Halt(Reason.TIMEOUT, f"not ready within {format_duration(status.timeout)}: {cause}")
+
+
+def describe(nodes: list[NodeResult]) -> str:
+    others = f" (and {len(nodes) - 1} more)" if len(nodes) > 1 else ""
+    return f"{nodes[0].name} {nodes[0].message or 'is ' + nodes[0].state}{others}"
+
+
+def disruption_reason(status: Status) -> str:
+    return f"{status.method}/{'replace' if status.with_role('replacement') else 'delete'}"

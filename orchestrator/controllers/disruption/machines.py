@@ -1,0 +1,101 @@
+"""A machine is a Node, a NodeClaim, or both. This finds one by what a person calls it, and again by UID."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.api.command import is_object_name
+from orchestrator.api.status import NodeResult, Reason
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.karpenter import CAPACITY_TYPE, NODE_CLAIM, POOL_LABEL, provider_id_of
+from orchestrator.kube.objects import NODE, POD, Kind, Object, is_deleting, labels_of, name_of, uid_of
+
+BY_PROVIDER_ID = "providerID"
+
+# Either `Cluster.get` or `Cluster.live`.
+Read = Callable[[Kind, str], Object | None]
+
+
+class Halt(Exception):
+    """The command cannot go ahead. Before admission that is a refusal; after it, a rollback."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Machine:
+    node: Object | None = None
+    claim: Object | None = None
+
+    @property
+    def parts(self) -> list[tuple[Kind, Object]]:
+        """The NodeClaim comes first: a Node that registers meanwhile copies its annotations."""
+        return [(kind, obj) for kind, obj in ((NODE_CLAIM, self.claim), (NODE, self.node)) if obj]
+
+    @property
+    def is_deleting(self) -> bool:
+        return any(is_deleting(obj) for _, obj in self.parts)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The NodeClaim's win, because a kubelet can edit its Node's."""
+        return {key: value for _, obj in reversed(self.parts) for key, value in labels_of(obj).items()}
+
+    def identify(self, result: NodeResult) -> NodeResult:
+        """Fills in the names and UIDs that are known by now."""
+        if self.claim:
+            result.node_claim, result.node_claim_uid = name_of(self.claim), uid_of(self.claim)
+        if self.node:
+            result.node, result.node_uid = name_of(self.node), uid_of(self.node)
+        for _, obj in self.parts:
+            result.provider_id = result.provider_id or provider_id_of(obj)
+        result.node_pool = result.node_pool or self.labels.get(POOL_LABEL)
+        result.capacity_type = result.capacity_type or self.labels.get(CAPACITY_TYPE)
+        return result
+
+
+def resolve(cluster: Cluster, reference: str) -> Machine:
+    """By live reads. Raises Halt unless the name or provider ID means exactly one machine."""
+    node = claim = None
+    if is_object_name(reference):
+        node, claim = cluster.live(NODE, reference), cluster.live(NODE_CLAIM, reference)
+    provider_ids = {provider_id_of(obj) for obj in (node, claim) if obj} or {reference}
+    if len(provider_ids) > 1:
+        raise Halt(Reason.AMBIGUOUS_NODE, f"{reference} names a Node and an unrelated NodeClaim; use the provider ID")
+    if provider_id := provider_ids.pop():
+        node = node or _with_provider_id(cluster, NODE, provider_id)
+        claim = claim or _with_provider_id(cluster, NODE_CLAIM, provider_id)
+    if not node and not claim:
+        raise Halt(Reason.UNKNOWN_NODE, f"unknown node {reference}: no Node, NodeClaim or provider ID matches")
+    return Machine(node, claim)
+
+
+def _with_provider_id(cluster: Cluster, kind: Kind, provider_id: str) -> Object | None:
+    hinted = (cluster.live(kind, name_of(obj)) for obj in cluster.find(kind, BY_PROVIDER_ID, provider_id))
+    found = [obj for obj in hinted if obj and provider_id_of(obj) == provider_id]
+    found = found or cluster.find_live(kind, BY_PROVIDER_ID, provider_id)
+    if len(found) > 1:
+        names = " and ".join(sorted(map(name_of, found)))
+        raise Halt(Reason.AMBIGUOUS_NODE, f"the {kind.name}s {names} share the provider ID {provider_id}")
+    return found[0] if found else None
+
+
+def read_machine(result: NodeResult, read: Read) -> Machine:
+    """The very objects that the command knows. A namesake with another UID counts as absent."""
+
+    def same(kind: Kind, name: str | None, uid: str | None) -> Object | None:
+        obj = read(kind, name) if name else None
+        return obj if obj and uid in (None, uid_of(obj)) else None
+
+    claim = same(NODE_CLAIM, result.node_claim, result.node_claim_uid)
+    if result.node or not claim:
+        return Machine(same(NODE, result.node, result.node_uid), claim)
+    node = same(NODE, claim.get("status", {}).get("nodeName"), None)
+    return Machine(node if node and provider_id_of(node) == provider_id_of(claim) else None, claim)
+
+
+def pods_on(cluster: Cluster, machine: Machine) -> list[Object]:
+    if machine.node is None:
+        return []
+    return cluster.live_items(POD, fieldSelector=f"spec.nodeName={name_of(machine.node)}")

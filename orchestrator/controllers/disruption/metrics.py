@@ -1,0 +1,41 @@
+"""Disruption metrics. They are derived from a change of status and saved with it, so each counts once."""
+
+from orchestrator.api.status import Phase, Status
+from orchestrator.engine.metrics import Increment, Metric
+
+QUEUE_DEPTH = Metric("orchestrator_disruption_queue_depth", "gauge", "Unfinished commands.")
+COMMANDS = Metric("orchestrator_disruption_commands", "counter", "Finished commands, by outcome.")
+STARTUP = Metric(
+    "orchestrator_disruption_replacement_nodeclaim_initialized_seconds",
+    "histogram",
+    "Time from a replacement's creation to Initialized.",
+    (1, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 450, 600),
+)
+REPLACEMENT_FAILURES = Metric(
+    "orchestrator_disruption_replacement_nodeclaim_failures",
+    "counter",
+    "Replacements that had not initialized when their command failed.",
+)
+TERMINATED = Metric("orchestrator_nodeclaims_terminated", "counter", "NodeClaims whose delete was accepted.")
+ALL = (COMMANDS, STARTUP, REPLACEMENT_FAILURES, TERMINATED)
+
+
+def increments(before: Status, after: Status) -> list[Increment]:
+    earlier = {(node.role, node.name): node for node in before.nodes}
+    result = []
+    for node in after.nodes:
+        was = earlier.get((node.role, node.name))
+        if node.startup_seconds is not None and (was is None or was.startup_seconds is None):
+            result += STARTUP.observe(node.startup_seconds)
+        if node.deleted_at and node.node_claim and not (was and was.deleted_at):
+            result += TERMINATED.count(
+                reason=after.method, nodepool=node.node_pool or "", capacity_type=node.capacity_type or ""
+            )
+    if after.phase.is_final and not before.phase.is_final:
+        result += COMMANDS.count(phase=after.phase, reason=after.reason, method=after.method)
+        unlatched = sum(node.startup_seconds is None for node in after.with_role("replacement"))
+        if after.phase is Phase.FAILED and unlatched:
+            result += REPLACEMENT_FAILURES.count(
+                unlatched, method=after.method, consolidation_type=after.consolidation_type or ""
+            )
+    return result

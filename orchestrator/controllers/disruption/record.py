@@ -1,0 +1,84 @@
+"""The Disruption object: a command's durable record in the cluster, and another way to submit one."""
+
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from orchestrator.api.command import Command
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.status import Progress, Status
+from orchestrator.controllers.disruption.store import FORMAT_VERSION, UnreadableCommand
+from orchestrator.kube import crds
+from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
+
+DISRUPTION = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
+# Holds a record that someone deletes until its command has rolled back or finished.
+FINALIZER = "orchestrator.dev/disruption"
+# Tells the record of one submission from that of another with the same id.
+SUBMITTED_AT = "orchestrator.dev/submitted-at"
+
+
+def definition() -> list[Object]:
+    # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
+    # misspelt `replacements`, the candidates would be deleted with nothing waited for.
+    immutable = [{"rule": "self == oldSelf", "message": "a command cannot be changed; cancel it and submit another"}]
+    spec = crds.schema_of(Command) | {"required": ["candidates"], "x-kubernetes-validations": immutable}
+    columns = {
+        "Phase": ".status.phase",
+        "Reason": ".status.reason",
+        "Candidates": ".spec.candidates",
+        "Message": ".status.message",
+    }
+    crd = crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["metadata"] = {
+        "type": "object",
+        "properties": {"name": {"type": "string", "maxLength": 63}},
+    }
+    return [crd]
+
+
+def new_record(status: Status) -> Object:
+    annotations = {SUBMITTED_AT: status.submitted_at.isoformat()}
+    metadata = {"name": status.id, "annotations": annotations, "finalizers": [FINALIZER]}
+    return DISRUPTION.new(metadata, spec=status.request())
+
+
+def progress_of(status: Status) -> Object:
+    progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
+    return {"version": FORMAT_VERSION, **progress}
+
+
+def submitted_at(record: Object) -> datetime:
+    try:
+        return datetime.fromisoformat(annotations_of(record)[SUBMITTED_AT]).astimezone()
+    except (KeyError, ValueError):
+        return created_at(record)
+
+
+def status_of(record: Object) -> Status:
+    """A record without a status is a new submission, and may be malformed."""
+    name, progress = name_of(record), record.get("status")
+    if progress and progress.get("version") != FORMAT_VERSION:
+        raise UnreadableCommand(f"the status of Disruption {name} was written by a newer release, or by hand")
+    try:
+        command = Command.parse(record["spec"])
+        if command.id not in (None, name):
+            raise InvalidInput(f"id: {command.id} differs from the Disruption's name")
+        status = Status.submitted(name, command, submitted_at(record))
+    except InvalidInput as error:
+        status = Status.malformed(name, str(error), submitted_at(record))
+    try:
+        return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
+    except ValidationError as error:
+        raise UnreadableCommand(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def hold(record: Object) -> Object | None:
+    finalizers = record["metadata"].get("finalizers", [])
+    return None if FINALIZER in finalizers else {"metadata": {"finalizers": [*finalizers, FINALIZER]}}
+
+
+def let_go(record: Object) -> Object | None:
+    finalizers = record["metadata"].get("finalizers", [])
+    others = [each for each in finalizers if each != FINALIZER]
+    return None if others == finalizers else {"metadata": {"finalizers": others}}

@@ -1,0 +1,156 @@
+"""Commands and claims in Redis. The client imports this module, so it stays light."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redis import Redis
+from redis.client import Pipeline
+
+from orchestrator.api.errors import OrchestratorError
+from orchestrator.api.status import Claim, NodeResult, Status
+from orchestrator.engine import metrics, store
+from orchestrator.engine.ledger import Fenced, Ledger, Message, Queue, Turn
+from orchestrator.engine.outcomes import Backoff
+
+QUEUE = Queue("disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup"), Backoff(first=1, cap=10))
+FORMAT_VERSION = 1
+
+_CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
+
+
+class UnreadableCommand(OrchestratorError):
+    """Stored by a newer release, or damaged. It is left as it is."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Redis's copy of a command. Once there is a record, that is the truth and this may lag behind it."""
+
+    status: Status
+    record_uid: str = ""
+    record_version: str = ""
+    cancel: bool = False
+
+    @classmethod
+    def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
+        if fields.get("version") != str(FORMAT_VERSION):
+            raise UnreadableCommand(f"command {command_id} was stored by a newer release; upgrade to read it")
+        status = Status.model_validate_json(fields["status"])
+        status.last_error = fields.get("error") or None
+        return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), "cancel" in fields)
+
+
+def identities(node: NodeResult) -> list[str]:
+    """Every key under which the map holds a machine. A NodeClaim has a name before it has a provider ID."""
+    keys = [
+        node.provider_id or (node.node_uid and f"uid/{node.node_uid}"),
+        node.node and f"node/{node.node}",
+        node.node_claim and f"nodeclaim/{node.node_claim}",
+    ]
+    return [key for key in keys if key]
+
+
+def lookup_claims(redis: Redis, keys: Sequence[str]) -> list[Claim]:
+    found: Any = redis.hmget(_CLAIMS, keys) if keys else []
+    return [_parse_claim(claim) for claim in found if claim]
+
+
+def open_count(redis: Redis) -> int:
+    return redis.scard(_OPEN)
+
+
+class CommandStore:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._redis = ledger.redis
+        self._script = store.script(ledger.redis, __package__, "store.lua")
+
+    def read(self, command_id: str) -> Stored | None:
+        fields: Any = self._redis.hgetall(_command_key(command_id))
+        return Stored.parse(command_id, fields) if fields else None
+
+    def newest(self, limit: int, only_open: bool = False) -> list[Status]:
+        ids: Any
+        if only_open:
+            ids = self._redis.zinter({_ALL: 1, _OPEN: 0})
+            ids = ids[::-1][:limit]
+        else:
+            ids = self._redis.zrevrange(_ALL, 0, limit - 1)
+        pipeline = self._redis.pipeline(transaction=False)
+        for command_id in ids:
+            pipeline.hgetall(_command_key(command_id))
+        return [
+            Stored.parse(command_id, fields).status
+            for command_id, fields in zip(ids, pipeline.execute(), strict=True)
+            if fields.get("version") == str(FORMAT_VERSION)
+        ]
+
+    def submit(self, status: Status) -> tuple[Status, list[Message]]:
+        """Stores the command unless its id is taken. Returns the one that has the id."""
+        transaction = self._redis.pipeline()
+        self._run("submit", status.id, *_columns(status), transaction=transaction)
+        (reply,), messages = self._ledger.wake([status.id], transaction)
+        return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
+
+    def request_cancel(self, command_id: str) -> list[Message]:
+        transaction = self._redis.pipeline()
+        self._run("cancel", command_id, transaction=transaction)
+        return self._ledger.wake([command_id], transaction)[1]
+
+    def claim(self, turn: Turn, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
+        """Claims all the nodes or none. Returns one that is taken, and by whom."""
+        conflict = self._fenced("claim", turn.name, turn.token, json.dumps(_claims(turn.name, nodes)))
+        if not conflict:
+            return None
+        identity, holder = conflict
+        return next(node for node in nodes if identity in identities(node)), _parse_claim(holder)
+
+    def save(self, turn: Turn, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
+        """Saving a finished command releases its claims."""
+        record = (copy.record_uid, copy.record_version)
+        self._fenced("save", turn.name, turn.token, *record, json.dumps(increments), *_columns(copy.status))
+
+    def note_error(self, turn: Turn, error: str) -> None:
+        """Kept out of the record, since the usual error is that the cluster cannot be reached."""
+        self._fenced("error", turn.name, turn.token, error)
+
+    def forget(self, turn: Turn) -> None:
+        self._fenced("forget", turn.name, turn.token)
+
+    def replace_claims(self, term_token: str, commands: Iterable[Status]) -> None:
+        """Where two commands name one node, the first gets it."""
+        claims = [pair for status in commands for pair in _claims(status.id, status.nodes)]
+        self._fenced("rebuild", "", term_token, json.dumps(claims))
+
+    def _fenced(self, operation: str, command_id: str, *arguments: str | float) -> Any:
+        reply = self._run(operation, command_id, *arguments)
+        if reply is None:
+            raise Fenced("another process took over, or Redis is being rebuilt")
+        return reply
+
+    def _run(
+        self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
+    ) -> Any:
+        ledger = self._ledger
+        keys = [ledger.entries_key, ledger.state_key, _CLAIMS, _HELD, _ALL, _OPEN, metrics.KEY]
+        return self._script([*keys, _command_key(command_id)], [operation, command_id, *arguments], transaction)
+
+
+def _command_key(command_id: str) -> str:
+    return store.key(QUEUE.name, "command", command_id)
+
+
+def _columns(status: Status) -> tuple[int, str, float, int]:
+    text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
+    return FORMAT_VERSION, text, status.submitted_at.timestamp(), int(status.phase.is_final)
+
+
+def _claims(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
+    return [(identity, f"{node.role}:{command_id}") for node in nodes for identity in identities(node)]
+
+
+def _parse_claim(text: str) -> Claim:
+    role, _, command = text.partition(":")
+    return Claim.model_validate({"command": command, "role": role})
