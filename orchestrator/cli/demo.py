@@ -1,0 +1,102 @@
+"""The demo: one node replaced and one command rolled back, each checked against the cluster."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from orchestrator import processes
+from orchestrator.api.errors import OrchestratorError, Unavailable
+from orchestrator.api.status import Phase
+from orchestrator.cli.commands import follow
+from orchestrator.cli.options import Format
+from orchestrator.cli.output import print_table
+from orchestrator.client import Client
+from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import NODE, POD, is_deleting, is_true, name_of, taints_of
+from orchestrator.sandbox import binaries, sandbox
+from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.settings import PREFIX
+
+_COMMAND_SECONDS = 120
+
+
+def run() -> None:
+    processes.interrupt_on_stop()
+    started = time.monotonic()
+    _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
+    with sandbox.running() as plane:
+        sandbox.furnish(plane, nodes=1)
+        _show_nodes(plane)
+        _heading("Starting Redis, a watcher and two workers")
+        with _orchestrator(plane) as client:
+            _heading("$ orchestrator replace node-1 --wait")
+            _replace(client, Phase.SUCCEEDED, id="replace-node-1", candidates=["node-1"])
+            (survivor,) = _show_nodes(plane)
+
+            _heading("Now the cloud has trouble, and new machines never start")
+            pool = plane.api.request("GET", NODE_POOL.path(sandbox.POOL))
+            plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"metadata": {"annotations": {LAUNCH: "stall"}}}}})
+            _heading(f"$ orchestrator replace {survivor} --timeout 8s --wait")
+            _replace(client, Phase.FAILED, id="never-starts", candidates=[survivor], timeout="8s")
+            plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the stalled NodeClaim to go")
+            if _show_nodes(plane) != [survivor] or taints_of(plane.api.request("GET", NODE.path(survivor))):
+                raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
+    _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
+
+
+@contextmanager
+def _orchestrator(plane: ControlPlane) -> Iterator[Client]:
+    home, log = plane.folder / "home", plane.folder / "up.log"
+    http_port, flower_port = processes.free_ports(2)
+    # None of the user's settings: one of them could name the Redis of a real cluster.
+    env = {name: value for name, value in os.environ.items() if not name.startswith((PREFIX, "CELERY_", "FLOWER_"))}
+    env |= {
+        "KUBECONFIG": str(plane.kubeconfig),
+        f"{PREFIX}HOME": str(home),
+        f"{PREFIX}HTTP_PORT": str(http_port),
+        f"{PREFIX}FLOWER_PORT": str(flower_port),
+        f"{PREFIX}REDIS_SERVER": str(binaries.locate(binaries.REDIS)["redis-server"]),
+    }
+    up = processes.spawn(processes.role_command("up"), env, log)
+
+    def is_ready() -> bool:
+        if up.poll() is not None:
+            raise Unavailable(f"`orchestrator up` exited: {log.read_text()[-500:]}")
+        return "Ready." in log.read_text()
+
+    try:
+        plane.wait_until(is_ready, "the workers")
+        with Client((home / "redis-url").read_text().strip()) as client:
+            yield client
+    finally:
+        processes.stop([up], grace=30)
+
+
+def _replace(client: Client, expected: Phase, **fields: object) -> None:
+    status = follow(client, client.submit(launch=True, **fields).id, Format.TEXT, _COMMAND_SECONDS)
+    if status.phase is not expected:
+        raise OrchestratorError(f"command {status.id} ended as {status.phase}, not {expected}")
+
+
+def _show_nodes(plane: ControlPlane) -> list[str]:
+    def pods_have_settled() -> bool:
+        pods = plane.api.items(POD, "default")
+        return len(pods) == 2 and all(is_true(pod, "Ready") and not is_deleting(pod) for pod in pods)
+
+    plane.wait_until(pods_have_settled, "the Deployment's pods")
+    nodes, pods = plane.api.items(NODE), plane.api.items(POD, "default")
+    rows = [("NODE", "TAINTS", "READY PODS")]
+    for node in nodes:
+        carried = [name_of(pod) for pod in pods if pod["spec"]["nodeName"] == name_of(node)]
+        rows.append((name_of(node), ",".join(each["key"] for each in taints_of(node)) or "none", ", ".join(carried)))
+    typer.echo()
+    print_table(rows, indent="  ")
+    return [name_of(node) for node in nodes]
+
+
+def _heading(text: str) -> None:
+    typer.secho(f"\n{text}", bold=True)

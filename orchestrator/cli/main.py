@@ -1,0 +1,32 @@
+"""Assembles the command line, and turns errors into one line and an exit code."""
+
+import sys
+
+import typer
+
+from orchestrator.api.errors import OrchestratorError
+from orchestrator.cli import commands, local, roles
+from orchestrator.cli.output import note
+
+app = typer.Typer(
+    help="Retire and replace Kubernetes nodes safely: new capacity first, rolled back on failure.",
+    epilog="Exit codes: 0 done; 1 failed or cancelled; 2 malformed input; 3 refused; 4 unreachable.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for _command in (commands.replace, commands.submit, commands.get, commands.wait, commands.cancel):
+    app.command()(_command)
+app.command("list")(commands.list_commands)
+for _role in (roles.up, roles.install, roles.worker, roles.watcher, roles.serve, local.sandbox, local.demo):
+    app.command()(_role)
+
+
+def main() -> None:
+    try:
+        app(prog_name="orchestrator")
+    except OrchestratorError as error:
+        note(f"error: {error}")
+        sys.exit(error.exit_code)

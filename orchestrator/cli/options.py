@@ -1,0 +1,38 @@
+"""Flags that several commands share."""
+
+import os
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+CommandId = Annotated[str, Argument(metavar="ID", help="The command's id.")]
+Output = Annotated[Format, Option("--output", "-o", help="With json, print the status and nothing else.")]
+Wait = Annotated[bool, Option("--wait", "-w", help="Show progress until the command ends.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
+RedisUrl = Annotated[
+    str | None,
+    Option(metavar="URL", help="Overrides ORCHESTRATOR_REDIS_URL, where a password belongs instead."),
+]
+Controllers = Annotated[str | None, Option(metavar="A,B", help="The controllers to serve.  [default: disruption]")]
+Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context.")]
+InstallationName = Annotated[
+    str | None,
+    Option("--installation", metavar="NAME", help="Names this installation, to tell it from a rival."),
+]
+TakeOver = Annotated[bool, Option("--take-over", help="Shut out the installation that owns the cluster now.")]
+Bind = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.  [default: 127.0.0.1]")]
+HttpPort = Annotated[int | None, Option(metavar="PORT", help="For health and metrics.  [default: 8080]")]
+
+
+def export(**flags: object) -> None:
+    """Flags that were given become settings, which is also how they reach other processes."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            os.environ[f"ORCHESTRATOR_{name.upper()}"] = str(value)

@@ -1,0 +1,97 @@
+"""How a status is shown. Text from users and clusters is printed as it is, never as markup or escapes."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import typer
+
+from orchestrator.api.durations import format_duration
+from orchestrator.api.status import Phase, Status
+
+_COLOURS = {
+    Phase.SUCCEEDED: "green",
+    Phase.FAILED: "red",
+    Phase.REFUSED: "red",
+    Phase.ROLLING_BACK: "yellow",
+    Phase.CANCELLED: "yellow",
+}
+
+
+def one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def note(text: str) -> None:
+    typer.echo(one_line(text), err=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        typer.echo(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def print_list(statuses: Iterable[Status]) -> None:
+    rows = [("ID", "PHASE", "REASON", "AGE", "CANDIDATES")]
+    for status in statuses:
+        names = ",".join(status.candidates[:3]) + (",..." if len(status.candidates) > 3 else "")
+        rows.append((status.id, status.phase, status.reason, _age(status.submitted_at), names))
+    print_table(rows)
+
+
+def print_status(status: Status) -> None:
+    facts = [
+        ("Command:", status.id),
+        ("Phase:", f"{status.phase} ({status.reason})"),
+        ("Message:", status.message),
+        ("Last error:", status.last_error or ""),
+        ("Candidates:", ", ".join(status.candidates)),
+        (
+            "Timeouts:",
+            f"{format_duration(status.timeout)} to be ready, {format_duration(status.drain_timeout)} to drain",
+        ),
+    ]
+    print_table([fact for fact in facts if fact[1]])
+    if status.nodes:
+        nodes = [(n.role, n.node or "-", n.node_claim or "-", n.state, n.message or "") for n in status.nodes]
+        typer.echo()
+        print_table([("ROLE", "NODE", "NODECLAIM", "STATE", "DETAIL"), *nodes])
+    typer.echo()
+    history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
+    print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
+
+
+class Narrator:
+    """Prints each phase of a command once, including those that came and went between two looks."""
+
+    def __init__(self) -> None:
+        self._entries = 0
+        self._last = ""
+        self._error: str | None = None
+
+    def tell(self, status: Status) -> None:
+        for entry in status.history[self._entries :]:
+            self._line(entry.at, entry.phase, entry.message)
+        self._entries = len(status.history)
+        if status.message != self._last:
+            self._line(datetime.now(UTC), status.phase, status.message)
+        if status.last_error and status.last_error != self._error:
+            note(f"retrying: {status.last_error}")
+        self._error = status.last_error
+
+    def _line(self, at: datetime, phase: Phase, message: str) -> None:
+        label = typer.style(f"{phase:<11}", fg=_COLOURS.get(phase, "cyan"))
+        typer.echo(f"{at.astimezone():%H:%M:%S}  {label}  {one_line(message)}")
+        self._last = message
+
+
+def _age(since: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
+    size, unit = next(each for each in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= each[0])
+    return f"{seconds // size}{unit}"

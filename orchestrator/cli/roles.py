@@ -1,0 +1,119 @@
+"""Commands that become one of the long-running processes, and `install`."""
+
+import os
+from typing import Annotated, NoReturn
+
+import typer
+from typer import Option
+
+from orchestrator import processes
+from orchestrator.cli.options import (
+    Bind,
+    Context,
+    Controllers,
+    HttpPort,
+    InstallationName,
+    RedisUrl,
+    TakeOver,
+    export,
+)
+
+
+def up(
+    controllers: Controllers = None,
+    workers: Annotated[int | None, Option(metavar="N", help="Worker processes.  [default: 2]")] = None,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    bind: Bind = None,
+    http_port: HttpPort = None,
+    flower_port: Annotated[int | None, Option(metavar="PORT", help="For Flower.  [default: 5555]")] = None,
+    installation: InstallationName = None,
+    take_over: TakeOver = False,
+) -> None:
+    """Run every process in the foreground, with an embedded Redis unless a URL is set."""
+    from orchestrator.sandbox import binaries
+    from orchestrator.settings import Settings
+
+    export(controllers=controllers, workers=workers, context=context, redis_url=redis_url, bind=bind)
+    export(http_port=http_port, flower_port=flower_port, installation=installation, take_over=take_over)
+    settings = Settings.load()
+    if not settings.redis_url and "redis_server" not in settings.model_fields_set:
+        export(redis_server=binaries.locate(binaries.REDIS)["redis-server"])
+    _become("up")
+
+
+def worker(
+    controllers: Controllers = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Passes at a time.  [default: 8]")] = None,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    installation: InstallationName = None,
+) -> None:
+    """Run one Celery worker."""
+    export(controllers=controllers, concurrency=concurrency, context=context)
+    export(redis_url=redis_url, installation=installation)
+    _become("worker")
+
+
+def watcher(
+    controllers: Controllers = None,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    installation: InstallationName = None,
+) -> None:
+    """Run a watcher. One is active and any others stand by."""
+    export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
+    _become("watcher")
+
+
+def serve(
+    controllers: Controllers = None, redis_url: RedisUrl = None, bind: Bind = None, http_port: HttpPort = None
+) -> None:
+    """Serve /healthz, /readyz and /metrics."""
+    export(controllers=controllers, redis_url=redis_url, bind=bind, http_port=http_port)
+    _become("serve")
+
+
+def install(
+    controllers: Controllers = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the CRDs, without contacting the cluster.")] = False,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    installation: InstallationName = None,
+    take_over: TakeOver = False,
+) -> None:
+    """Apply the CRDs that the cluster lacks."""
+    import json
+
+    import yaml
+
+    from orchestrator.controllers import load
+    from orchestrator.kube import crds
+    from orchestrator.kube.api import KubeApi
+    from orchestrator.kube.credentials import Credentials
+    from orchestrator.kube.installation import default_name, own_lease
+    from orchestrator.kube.objects import name_of
+    from orchestrator.settings import Settings
+
+    export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
+    settings = Settings.load()
+    enabled = load(settings.controllers)
+    wanted = [crd for controller in enabled for crd in controller.crds()]
+    if dry_run:
+        # The round trip keeps shared parts from coming out as YAML aliases.
+        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False), nl=False)
+        return
+    api = KubeApi(Credentials.discover(settings.context))
+    created = crds.install(api, wanted)
+    for name in map(name_of, wanted):
+        typer.echo(f"{name} {'created' if name in created else 'is already there'}")
+    if take_over:
+        owner = settings.installation or default_name(settings)
+        for controller in enabled:
+            own_lease(api, owner, controller.name, take_over=True)
+            typer.echo(f"{controller.name} now belongs to installation {owner}")
+
+
+def _become(role: str) -> NoReturn:
+    command = processes.role_command(role)
+    os.execv(command[0], command)

@@ -1,0 +1,141 @@
+"""The real etcd, API server, controller manager and scheduler, on loopback."""
+
+import json
+import time
+from base64 import b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from orchestrator import processes
+from orchestrator.api.errors import Unavailable
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.objects import Kind
+from orchestrator.sandbox import binaries, pki
+
+CONTEXT = "orchestrator-sandbox"
+_SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+_START_SECONDS = 120
+
+
+class ControlPlane:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.kubeconfig = folder / "kubeconfig"
+        self._programs = binaries.locate(binaries.KUBERNETES)
+        self._running: dict[str, processes.Process] = {}
+        self._port, self._etcd_port, self._peer_port = processes.free_ports(3)
+        self._write_credentials()
+        self.api = KubeApi(Credentials.discover(kubeconfig=self.kubeconfig))
+
+    def start(self) -> None:
+        """Returns once the API server is ready. `await_controllers` waits for the rest."""
+        etcd, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
+        self._run(
+            "etcd",
+            f"--data-dir={self.folder / 'etcd'}",
+            f"--listen-client-urls={etcd}",
+            f"--advertise-client-urls={etcd}",
+            f"--listen-peer-urls={peer}",
+            f"--initial-advertise-peer-urls={peer}",
+            f"--initial-cluster=default={peer}",
+            "--unsafe-no-fsync",
+        )
+        self._run(
+            "kube-apiserver",
+            f"--etcd-servers={etcd}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            f"--secure-port={self._port}",
+            f"--tls-cert-file={self.folder / 'server.crt'}",
+            f"--tls-private-key-file={self.folder / 'server.key'}",
+            f"--client-ca-file={self.folder / 'ca.crt'}",
+            "--authorization-mode=Node,RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={self.folder / 'accounts.key'}",
+            f"--service-account-signing-key-file={self.folder / 'accounts.key'}",
+            "--service-cluster-ip-range=192.0.2.0/24",
+        )
+        self.wait_until(lambda: self.api.open("GET", "/readyz").read() == b"ok", "the API server")
+        shared = (
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+        self._run("kube-scheduler", *shared)
+        self._run(
+            "kube-controller-manager",
+            *shared,
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+            f"--root-ca-file={self.folder / 'ca.crt'}",
+            f"--service-account-private-key-file={self.folder / 'accounts.key'}",
+            f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}",
+            # Simulated machines send no heartbeats; one is unhealthy only when its status says so.
+            "--node-monitor-grace-period=8760h",
+            "--node-startup-grace-period=8760h",
+            "--node-monitor-period=1s",
+        )
+
+    def await_controllers(self) -> None:
+        self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
+
+    def stop(self) -> None:
+        # Nothing here outlives the sandbox, so a graceful end would only take longer.
+        processes.stop(self._running.values(), grace=0)
+
+    def check_alive(self) -> None:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                last_words = (self.folder / f"{name}.log").read_text(errors="replace").strip().splitlines()[-1:]
+                raise Unavailable(f"the sandbox's {name} exited with code {process.returncode}: {''.join(last_words)}")
+
+    def wait_until(self, ready: Callable[[], object], what: str) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while time.monotonic() < deadline:
+            self.check_alive()
+            with suppress(KubeError):
+                if ready():
+                    return
+            time.sleep(0.1)
+        raise Unavailable(f"the sandbox gave up waiting for {what} after {_START_SECONDS} s")
+
+    def _run(self, name: str, *flags: str) -> None:
+        # An empty environment keeps the user's KUBECONFIG, proxies and ETCD_* variables out.
+        self._running[name] = processes.spawn([self._programs[name], *flags], {}, self.folder / f"{name}.log")
+
+    def _write_credentials(self) -> None:
+        authority = pki.issue("CN=sandbox-ca")
+        server = pki.issue("CN=kube-apiserver", authority)
+        admin = pki.issue("CN=sandbox-admin,O=system:masters", authority)
+        cluster = {
+            "server": f"https://127.0.0.1:{self._port}",
+            "certificate-authority-data": _encode(authority.certificate_pem),
+        }
+        user = {
+            "client-certificate-data": _encode(admin.certificate_pem),
+            "client-key-data": _encode(admin.key_pem),
+        }
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": CONTEXT,
+            "clusters": [{"name": CONTEXT, "cluster": cluster}],
+            "users": [{"name": CONTEXT, "user": user}],
+            "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
+        }
+        for name, text in {
+            "ca.crt": authority.certificate_pem,
+            "server.crt": server.certificate_pem,
+            "server.key": server.key_pem,
+            "accounts.key": pki.issue("CN=service-accounts").key_pem,
+            "kubeconfig": json.dumps(kubeconfig, indent=2),
+        }.items():
+            processes.write_private(self.folder / name, text)
+
+
+def _encode(text: str) -> str:
+    return b64encode(text.encode()).decode()

@@ -1,0 +1,81 @@
+"""A kubelet that runs no container. Annotations on a pod say how it behaves."""
+
+from datetime import UTC, datetime
+
+from orchestrator.kube.objects import (
+    NODE,
+    POD,
+    Object,
+    annotations_of,
+    condition,
+    is_deleting,
+    is_true,
+    labels_of,
+    timestamp,
+)
+from orchestrator.kube.pods import is_finished
+from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
+
+# Only Nodes with this label have a kubelet.
+MACHINE_LABEL = PREFIX + "machine"
+CAPACITY = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+_SIGTERM_EXIT_CODE = 143
+
+
+class Kubelet:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._api = simulation.api
+
+    def boot(self, node: Object) -> None:
+        """Only once, so that setting a Node NotReady by hand lasts."""
+        if MACHINE_LABEL in labels_of(node) and not condition(node, "Ready"):
+            capacity = CAPACITY | node["status"].get("capacity", {})
+            ready = new_condition("Ready", "True", "KubeletReady")
+            status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready]}
+            self._api.merge(NODE, node, {"status": status}, "status")
+
+    def run_pod(self, pod: Object) -> None:
+        node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))
+        if not node or MACHINE_LABEL not in labels_of(node) or not is_true(node, "Ready"):
+            return
+        lasted, phase = self._simulation.has_lasted, pod["status"].get("phase")
+        if is_deleting(pod):
+            if phase != "Running":
+                if pod["metadata"].get("deletionGracePeriodSeconds"):
+                    self._api.delete(POD, pod, gracePeriodSeconds=0)
+            elif lasted(pod, "stopping", seconds(pod, "stop-delay")):
+                self._report(pod, _SIGTERM_EXIT_CODE)
+        elif phase == "Pending":
+            if lasted(pod, "starting", seconds(pod, "start-delay")):
+                self._report(pod, None)
+        elif not is_finished(pod) and self._ends(pod) and lasted(pod, "running", seconds(pod, "duration")):
+            self._report(pod, int(annotations_of(pod).get(PREFIX + "exit-code", 0)))
+
+    def _ends(self, pod: Object) -> bool:
+        return any(PREFIX + knob in annotations_of(pod) for knob in ("duration", "exit-code"))
+
+    def _report(self, pod: Object, exit_code: int | None) -> None:
+        """Running when there is no exit code yet."""
+        now = timestamp(datetime.now(UTC))
+        started = pod["status"].get("startTime", now)
+
+        def container(spec: Object, code: int | None) -> Object:
+            state: Object = {"running": {"startedAt": started}}
+            if code is not None:
+                ending = {"exitCode": code, "reason": "Error" if code else "Completed"}
+                output = annotations_of(pod).get(PREFIX + "output", "")
+                state = {"terminated": {**ending, "message": output, "startedAt": started, "finishedAt": now}}
+            identity = {"name": spec["name"], "image": spec["image"], "imageID": ""}
+            return {**identity, "ready": code is None, "restartCount": 0, "state": state}
+
+        ready = "True" if exit_code is None else "False"
+        conditions = [new_condition(name, ready) for name in ("ContainersReady", "Ready")]
+        status = {
+            "phase": "Running" if exit_code is None else "Failed" if exit_code else "Succeeded",
+            "startTime": started,
+            "conditions": with_conditions(pod, new_condition("Initialized", "True"), *conditions),
+            "initContainerStatuses": [container(each, 0) for each in pod["spec"].get("initContainers", [])],
+            "containerStatuses": [container(each, exit_code) for each in pod["spec"]["containers"]],
+        }
+        self._api.merge(POD, pod, {"status": status}, "status")

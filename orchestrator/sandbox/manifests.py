@@ -1,0 +1,58 @@
+"""The objects that a sandbox is furnished with."""
+
+from orchestrator.kube import crds, karpenter
+from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import DEPLOYMENT, Object, annotations_of, name_of
+from orchestrator.sandbox.simulation import PREFIX
+
+
+def karpenter_crds() -> list[Object]:
+    """They accept Karpenter's manifests, and validate nothing."""
+    anything = {"type": "object", **crds.KEEP_UNKNOWN}
+    ready = {"Ready": '.status.conditions[?(@.type=="Ready")].status'}
+    return [
+        crds.cluster_scoped(NODE_POOL, anything, anything, ready),
+        crds.cluster_scoped(NODE_CLAIM, anything, anything, {"Node": ".status.nodeName", **ready}),
+    ]
+
+
+def node_pool(name: str, consolidate_after: str = "Never", annotations: dict[str, str] | None = None) -> Object:
+    template = {
+        "metadata": {"annotations": annotations or {}},
+        "spec": {
+            "nodeClassRef": {"group": PREFIX.rstrip("/"), "kind": "SandboxNodeClass", "name": "default"},
+            "requirements": [{"key": INSTANCE_TYPE, "operator": "In", "values": ["medium", "large"]}],
+        },
+    }
+    return NODE_POOL.new(
+        {"name": name}, spec={"template": template, "disruption": {"consolidateAfter": consolidate_after}}
+    )
+
+
+def node_claim(pool: Object, node_name: str) -> Object:
+    """A claim named `<node_name>-claim`, as Karpenter would make it from the pool."""
+    template = pool["spec"]["template"]
+    metadata = {
+        "name": f"{node_name}-claim",
+        "labels": {karpenter.POOL_LABEL: name_of(pool), **template["metadata"].get("labels", {})},
+        "annotations": {**annotations_of(pool), PREFIX + "node-name": node_name},
+    }
+    return NODE_CLAIM.new(metadata, spec=template["spec"])
+
+
+def deployment(name: str, replicas: int, pool: str, annotations: dict[str, str] | None = None) -> Object:
+    labels = {"app": name}
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": labels},
+    }
+    pod = {
+        "nodeSelector": {karpenter.POOL_LABEL: pool},
+        "topologySpreadConstraints": [spread],
+        "containers": [{"name": name, "image": "simulated", "resources": {"requests": {"cpu": "250m"}}}],
+    }
+    template = {"metadata": {"labels": labels, "annotations": annotations or {}}, "spec": pod}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    return DEPLOYMENT.new({"name": name, "namespace": "default"}, spec=spec)

@@ -1,0 +1,63 @@
+"""Starts and stops the whole sandbox."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from orchestrator.kube import crds
+from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, Kind, Object, is_true, name_of
+from orchestrator.sandbox import manifests
+from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.karpenter_launch import Launcher
+from orchestrator.sandbox.karpenter_removal import Remover
+from orchestrator.sandbox.kubelet import Kubelet
+from orchestrator.sandbox.simulation import PREFIX, Simulation
+
+POOL = "default"
+WORKLOAD = "web"
+
+
+@contextmanager
+def running(karpenter_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
+    """A new, empty cluster. Nothing of it is left afterwards."""
+    with ExitStack() as stack:
+        plane = ControlPlane(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orchestrator-sandbox-"))))
+        stack.callback(plane.stop)
+        plane.start()
+        crds.install(plane.api, karpenter_crds or manifests.karpenter_crds())
+        simulation = Simulation(plane.api, (NODE, POD, NODE_POOL, NODE_CLAIM))
+        kubelet, launcher, remover = Kubelet(simulation), Launcher(simulation), Remover(simulation)
+        stack.callback(simulation.stop)
+        simulation.start(
+            [
+                (NODE_POOL, launcher.tend_pool),
+                (NODE_CLAIM, launcher.tend_claim),
+                (NODE_CLAIM, remover.tend_claim),
+                (NODE, kubelet.boot),
+                (NODE, remover.tend_node),
+                (POD, kubelet.run_pod),
+            ]
+        )
+        plane.await_controllers()
+        yield plane
+
+
+def furnish(plane: ControlPlane, nodes: int) -> None:
+    """A NodePool, the Nodes `node-1` and up, and a Deployment with two pods for each."""
+
+    def settled(kind: Kind, obj: Object, condition: str) -> Object:
+        path = kind.path_of(obj)
+        plane.wait_until(lambda: is_true(plane.api.request("GET", path), condition), f"{kind.name} {name_of(obj)}")
+        return plane.api.request("GET", path)
+
+    # Replacements boot slowly enough for a person to see the command wait for them.
+    pool = manifests.node_pool(POOL, consolidate_after="5m", annotations={PREFIX + "boot-delay": "3s"})
+    pool = settled(NODE_POOL, plane.api.create(NODE_POOL, pool), "Ready")
+    claims = [plane.api.create(NODE_CLAIM, manifests.node_claim(pool, f"node-{n + 1}")) for n in range(nodes)]
+    for claim in claims:
+        settled(NODE_CLAIM, claim, "Initialized")
+    if nodes:
+        workload = manifests.deployment(WORKLOAD, 2 * nodes, POOL, {PREFIX + "stop-delay": "1s"})
+        settled(DEPLOYMENT, plane.api.create(DEPLOYMENT, workload), "Available")

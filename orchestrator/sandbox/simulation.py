@@ -1,0 +1,129 @@
+"""The loop that the simulated kubelets and Karpenter run in, and its view of the cluster."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+import structlog
+
+from orchestrator.api.durations import parse_duration
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.errors import Conflict, KubeError, NotFound
+from orchestrator.kube.objects import Kind, Object, annotations_of, full_name_of, timestamp, uid_of
+from orchestrator.kube.watch import Change, ListWatch
+
+PREFIX = "sandbox.orchestrator.dev/"
+_TICK_SECONDS = 0.2
+
+log = structlog.get_logger()
+
+
+class Cache:
+    """A watch's sink. Each change swaps the whole dictionary, so that readers need no lock."""
+
+    def __init__(self, changed: threading.Event) -> None:
+        self.objects: dict[str, Object] = {}
+        self._changed = changed
+
+    def replace(self, pages: Iterable[Object]) -> None:
+        self.objects = {full_name_of(obj): obj for page in pages for obj in page["items"]}
+
+    def apply(self, changes: Sequence[Change], version: str) -> None:
+        objects = dict(self.objects)
+        for obj, deleted in changes:
+            if deleted:
+                objects.pop(full_name_of(obj), None)
+            else:
+                objects[full_name_of(obj)] = obj
+        self.objects = objects
+        self._changed.set()
+
+    def fall_behind(self) -> None:
+        """Real controllers, too, carry on with what they have."""
+
+
+class Simulation:
+    """Shows every object to its rules whenever anything changes, and a few times a second besides."""
+
+    def __init__(self, api: KubeApi, kinds: Iterable[Kind]) -> None:
+        self.api = api
+        self._changed = threading.Event()
+        self._stopping = threading.Event()
+        self._caches = {kind: Cache(self._changed) for kind in kinds}
+        self._watches = [ListWatch(api, kind, cache) for kind, cache in self._caches.items()]
+        self._since: dict[tuple[str, str], datetime] = {}
+        self._asked: set[tuple[str, str]] = set()
+        self._complaints: set[str] = set()
+        self._thread: threading.Thread | None = None
+
+    def start(self, rules: Sequence[tuple[Kind, Callable[[Object], None]]]) -> None:
+        for watch in self._watches:
+            threading.Thread(target=watch.run, daemon=True).start()
+        self._thread = threading.Thread(target=self._run, args=[rules], daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for watch in self._watches:
+            watch.stop()
+        if self._thread:
+            self._thread.join()
+
+    def objects(self, kind: Kind) -> Mapping[str, Object]:
+        return self._caches[kind].objects
+
+    def has_lasted(self, obj: Object, state: str, seconds: float) -> bool:
+        """A stopwatch for a state of an object. It resets in any round that does not ask."""
+        key, now = (uid_of(obj), state), datetime.now(UTC)
+        self._asked.add(key)
+        return (now - self._since.setdefault(key, now)).total_seconds() >= seconds
+
+    def _run(self, rules: Sequence[tuple[Kind, Callable[[Object], None]]]) -> None:
+        if not all(watch.await_sync() for watch in self._watches):
+            return
+        while not self._stopping.is_set():
+            self._changed.clear()
+            for kind, rule in rules:
+                for obj in self.objects(kind).values():
+                    self._apply(rule, obj)
+            self._since = {key: self._since[key] for key in self._asked}
+            self._asked = set()
+            self._changed.wait(_TICK_SECONDS)
+
+    def _apply(self, rule: Callable[[Object], None], obj: Object) -> None:
+        try:
+            rule(obj)
+        except (Conflict, NotFound):
+            pass  # the cache was behind, and the next round sees why
+        except Exception as error:
+            complaint = f"{full_name_of(obj)}: {error}"
+            if complaint not in self._complaints and not self._stopping.is_set():
+                self._complaints.add(complaint)
+                log.warning("cannot simulate", error=complaint, exc_info=not isinstance(error, KubeError | ValueError))
+
+
+def seconds(obj: Object, knob: str) -> float:
+    """The duration in one of the sandbox's annotations, or zero."""
+    value = annotations_of(obj).get(PREFIX + knob)
+    return parse_duration(value).total_seconds() if value else 0
+
+
+def new_condition(name: str, status: str, reason: str = "", message: str = "") -> Object:
+    now = timestamp(datetime.now(UTC))
+    return {
+        "type": name,
+        "status": status,
+        "reason": reason or name,
+        "message": message,
+        "lastTransitionTime": now,
+    }
+
+
+def with_conditions(obj: Object, *wanted: Object) -> list[Object]:
+    """The object's conditions with these set. One that has not changed keeps its time."""
+    conditions = {each["type"]: each for each in obj.get("status", {}).get("conditions") or []}
+    for new in wanted:
+        old = conditions.get(new["type"], {})
+        if (old.get("status"), old.get("reason")) != (new["status"], new["reason"]):
+            conditions[new["type"]] = new
+    return list(conditions.values())

@@ -1,0 +1,62 @@
+"""Presents the metrics in Redis to Prometheus."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from prometheus_client import Metric as Family
+from prometheus_client.registry import Collector
+from redis import Redis
+
+from orchestrator.engine import metrics, presence
+from orchestrator.kube.controller import Controller
+
+Labels = tuple[tuple[str, str], ...]
+# A label set's values, by suffix and, for a bucket, its upper bound.
+Series = dict[Labels, dict[tuple[str, str], float]]
+
+
+class Exporter(Collector):
+    def __init__(self, redis: Redis, controllers: Sequence[Controller]) -> None:
+        self._redis = redis
+        self._controllers = controllers
+
+    def collect(self) -> Iterator[Family]:
+        stored: dict[str, Series] = defaultdict(lambda: defaultdict(dict))
+        fields: Any = self._redis.hgetall(metrics.KEY)
+        for field, value in sorted(fields.items()):
+            name, suffix, labels = metrics.parse_field(field)
+            bound = labels.pop("le", "")
+            stored[name][tuple(labels.items())][suffix, bound] = float(value)
+
+        workers = _family(metrics.WORKERS)
+        for controller in self._controllers:
+            live = presence.live_workers(self._redis, controller.name)
+            workers.add_sample(workers.name, {"controller": controller.name}, live)
+            for gauge, measure in controller.gauges.items():
+                family = _family(gauge)
+                family.add_sample(gauge.name, {}, measure(self._redis))
+                yield family
+        yield workers
+        own = [metric for controller in self._controllers for metric in controller.metrics]
+        for metric in (metrics.PASSES, metrics.PASS_SECONDS, *own):
+            yield _filled(metric, stored[metric.name])
+
+
+def _family(metric: metrics.Metric) -> Family:
+    return Family(metric.name, metric.help, metric.kind)
+
+
+def _filled(metric: metrics.Metric, series: Series) -> Family:
+    family = _family(metric)
+    for labels, values in series.items():
+        if metric.kind == "counter":
+            family.add_sample(f"{metric.name}_total", dict(labels), values["_total", ""])
+            continue
+        count = 0.0
+        for bound in (*(str(float(each)) for each in metric.buckets), "+Inf"):
+            count += values.get(("_bucket", bound), 0)
+            family.add_sample(f"{metric.name}_bucket", {**dict(labels), "le": bound}, count)
+        family.add_sample(f"{metric.name}_count", dict(labels), count)
+        family.add_sample(f"{metric.name}_sum", dict(labels), values.get(("_sum", ""), 0))
+    return family

@@ -1,0 +1,22 @@
+"""Whether a command submitted now would be carried out."""
+
+from collections.abc import Iterable
+
+from redis import Redis, RedisError
+
+from orchestrator.engine import presence, term
+from orchestrator.engine.ledger import Ledger
+from orchestrator.kube.controller import Controller
+
+
+def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
+    found = []
+    try:
+        for controller in controllers:
+            if not all(term.standing(Ledger(redis, controller.queue))):
+                found.append(f"{controller.name}: no watcher has synced")
+            if not presence.live_workers(redis, controller.name):
+                found.append(f"{controller.name}: no worker is running")
+    except RedisError:
+        return ["Redis cannot be reached"]
+    return found

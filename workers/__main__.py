@@ -1,0 +1,32 @@
+"""Runs one role, with its settings taken from the environment."""
+
+import sys
+from importlib import import_module
+
+from orchestrator.api.errors import OrchestratorError
+from orchestrator.settings import Settings
+from workers import logs
+
+_ROLES = {
+    "up": "supervisor",
+    "worker": "worker",
+    "watcher": "watcher",
+    "serve": "server",
+    "flower": "monitor",
+}
+
+
+def main(role: str) -> None:
+    try:
+        settings = Settings.load()
+        logs.configure(settings, role)
+        import_module(f"workers.{_ROLES[role]}").run(settings)
+    except OrchestratorError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or sys.argv[1] not in _ROLES:
+        sys.exit(f"usage: python -m workers {'|'.join(_ROLES)}")
+    main(sys.argv[1])

@@ -1,0 +1,134 @@
+"""`orchestrator up`: every process in the foreground, each restarted if it dies."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from pydantic import SecretStr
+from redis import Redis, RedisError
+
+from orchestrator import controllers, processes
+from orchestrator.api.errors import InvalidInput, Refused, Unavailable
+from orchestrator.engine import store
+from orchestrator.engine.outcomes import Backoff
+from orchestrator.kube import crds
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.installation import Installation, cluster_id, default_name
+from orchestrator.settings import PREFIX, Settings
+from orchestrator.web.readiness import problems
+from workers import embedded_redis, monitor, server
+
+_RESTART = Backoff(first=0.5, cap=10)
+_HEALTHY_AFTER_SECONDS = 30
+_REDIS_START_SECONDS = 60
+_TICK_SECONDS = 0.2
+
+log = structlog.get_logger()
+
+
+@dataclass
+class Child:
+    name: str
+    command: Sequence[str | Path]
+    env: Mapping[str, str] | None = None
+    process: processes.Process | None = None
+    started: float = 0
+    restart_at: float = 0
+    crashes: int = 0
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        if self.process and (code := self.process.poll()) is not None:
+            if code == Refused.exit_code:
+                raise Refused(f"stopping, because the {self.name} was shut out")
+            self.crashes = 0 if now - self.started > _HEALTHY_AFTER_SECONDS else self.crashes + 1
+            self.process, self.restart_at = None, now + _RESTART.delay(self.crashes)
+            log.warning("restarting", process=self.name, exit_code=code)
+        if self.process is None and now >= self.restart_at:
+            self.process, self.started = processes.spawn(self.command, self.env), now
+            log.info("started", process=self.name, pid=self.process.pid)
+
+
+def _stop(children: Sequence[Child]) -> None:
+    processes.stop(child.process for child in children if child.process)
+
+
+def run(settings: Settings) -> None:
+    stopping = processes.stop_requested()
+    enabled = controllers.load(settings.controllers)
+    api = KubeApi(Credentials.discover(settings.context))
+    with ExitStack() as stack:
+        stack.enter_context(processes.exclusive(settings.home, "`orchestrator up`"))
+        server.listen(settings.bind, settings.http_port, f"{PREFIX}HTTP_PORT").close()
+        server.listen(settings.bind, settings.flower_port, f"{PREFIX}FLOWER_PORT").close()
+
+        storage = []
+        if not settings.redis_url:
+            name = settings.installation or default_name(settings)
+            child, url = _start_redis(settings, api, stack, stopping)
+            storage.append(child)
+            settings = settings.model_copy(update={"redis_url": SecretStr(url), "installation": name})
+        installation = Installation.join(settings, [each.name for each in enabled], api, settings.take_over)
+        for name in crds.install(api, (crd for each in enabled for crd in each.crds())):
+            log.info("installed", crd=name)
+
+        env = {
+            **os.environ,
+            f"{PREFIX}REDIS_URL": settings.find_redis_url(),
+            f"{PREFIX}INSTALLATION": installation.name,
+        }
+        roles = ["watcher", *["worker"] * settings.workers, "serve", "flower"]
+        children = [Child(role, processes.role_command(role), env) for role in roles]
+        stack.callback(_stop, children)
+        ready = False
+        while not stopping.is_set():
+            for child in (*storage, *children):
+                child.tend()
+            if not ready and not problems(installation.redis, enabled):
+                ready = True
+                _announce(settings, installation)
+            stopping.wait(_TICK_SECONDS)
+        log.info("stopping")
+
+
+def _start_redis(settings: Settings, api: KubeApi, stack: ExitStack, stopping: threading.Event) -> tuple[Child, str]:
+    # A folder per cluster, because a Redis that has served one cluster refuses another.
+    config, url = embedded_redis.configure(settings.home / "redis" / cluster_id(api))
+    child = Child("redis", [settings.redis_server, config])
+    stack.callback(_stop, [child])
+    try:
+        child.tend()
+    except OSError as error:
+        raise InvalidInput(f"cannot run {settings.redis_server}: {error.strerror}") from None
+    deadline = time.monotonic() + _REDIS_START_SECONDS
+    while not _answers(store.connect(url)):
+        died = child.process is None or child.process.poll() is not None
+        if died or time.monotonic() > deadline or stopping.wait(_TICK_SECONDS / 4):
+            raise Unavailable(f"the embedded Redis did not start; see {config.with_name('redis.log')}")
+    stack.callback(settings.embedded_redis_url_file.unlink, missing_ok=True)
+    processes.write_private(settings.embedded_redis_url_file, url + "\n")
+    return child, url
+
+
+def _answers(redis: Redis) -> bool:
+    try:
+        return bool(redis.ping())
+    except RedisError:
+        return False
+
+
+def _announce(settings: Settings, installation: Installation) -> None:
+    given = os.environ.get(monitor.LOGIN_VARIABLE)
+    print(
+        f"Ready. Serving {settings.controllers} on {installation.api.host} as {installation.name}.\n"
+        f"  Health and metrics  http://{settings.bind}:{settings.http_port}/readyz, /metrics\n"
+        f"  Flower              http://{settings.bind}:{settings.flower_port}"
+        f" (login in {monitor.LOGIN_VARIABLE if given else monitor.login_file(settings)})",
+        flush=True,
+    )

@@ -1,0 +1,105 @@
+"""The watcher: the one process per controller that mirrors the cluster into Redis and wakes keys."""
+
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+
+import structlog
+from celery import Celery
+from redis import RedisError
+
+from orchestrator import controllers, processes
+from orchestrator.engine import broker
+from orchestrator.engine.ledger import Fenced, Ledger
+from orchestrator.engine.term import Term
+from orchestrator.kube.controller import Controller
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.installation import LEASE_SECONDS, Election, Installation
+from orchestrator.kube.mirror import MirrorWriter
+from orchestrator.kube.watch import ListWatch
+from orchestrator.settings import Settings
+
+_RENEW_SECONDS = LEASE_SECONDS / 4
+_TICK_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class Watcher:
+    def __init__(
+        self, controller: Controller, installation: Installation, app: Celery, stopping: threading.Event
+    ) -> None:
+        self._controller = controller
+        self._installation = installation
+        self._app = app
+        self._stopping = stopping
+        self._election = Election(installation, controller.name)
+        self._log = log.bind(controller=controller.name)
+
+    def run(self) -> None:
+        """Returns when asked to stop. Raises Refused if a rival takes the cluster or this Redis."""
+        try:
+            while not self._stopping.is_set():
+                try:
+                    self._installation.bind_redis()
+                    if self._election.hold():
+                        self._serve_term()
+                except (RedisError, KubeError, Fenced) as error:
+                    self._log.warning("starting over", error=str(error))
+                self._stopping.wait(_TICK_SECONDS)
+        finally:
+            self._stopping.set()
+            with suppress(KubeError):
+                self._election.resign()
+
+    def _serve_term(self) -> None:
+        api, queue = self._installation.api, self._controller.queue
+        term = Term(Ledger(self._installation.redis, queue))
+        publish = partial(broker.publish, self._app, queue)
+        watches = [ListWatch(api, each.kind, MirrorWriter(term, each, publish)) for each in self._controller.watches]
+        pool = ThreadPoolExecutor(len(watches) + 1, f"watch-{queue.name}")
+        try:
+            jobs = [pool.submit(watch.run) for watch in watches]
+            self._keep(term, [*jobs, pool.submit(self._rebuild, term, watches)])
+        finally:
+            for watch in watches:
+                watch.stop()
+            pool.shutdown(wait=False)
+            with suppress(RedisError, Fenced):
+                term.end()
+
+    def _rebuild(self, term: Term, watches: list[ListWatch]) -> None:
+        if self._controller.rebuild:
+            self._controller.rebuild(self._installation.api, term)
+        if all(watch.await_sync() for watch in watches):
+            term.resume()
+            self._log.info("synced")
+            broker.publish(self._app, self._controller.queue, term.ledger.sweep())
+
+    def _keep(self, term: Term, jobs: list[Future[None]]) -> None:
+        renewed = time.monotonic()
+        while not self._stopping.wait(_TICK_SECONDS):
+            for job in jobs:
+                if job.done():
+                    job.result()
+            if time.monotonic() - renewed > _RENEW_SECONDS:
+                try:
+                    if not self._election.hold():
+                        return
+                    renewed = time.monotonic()
+                except KubeError:
+                    if time.monotonic() - renewed > LEASE_SECONDS:
+                        raise
+            term.renew()
+
+
+def run(settings: Settings) -> None:
+    stopping = processes.stop_requested()
+    enabled = controllers.load(settings.controllers)
+    installation = Installation.join(settings, [each.name for each in enabled])
+    app = broker.celery_app(settings.find_redis_url())
+    with ThreadPoolExecutor(len(enabled), "watcher") as pool:
+        for job in [pool.submit(Watcher(each, installation, app, stopping).run) for each in enabled]:
+            job.result()

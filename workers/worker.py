@@ -1,0 +1,125 @@
+"""The worker: a Celery task for each step of each enabled controller."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import structlog
+from celery import Celery, signals
+from celery.exceptions import Reject
+from kombu import Queue
+from redis import RedisError
+
+from orchestrator import controllers
+from orchestrator.api.errors import OrchestratorError
+from orchestrator.engine import broker
+from orchestrator.engine.ledger import Ledger, Message
+from orchestrator.engine.outcomes import Next, Retry, Wait
+from orchestrator.engine.runner import Runner
+from orchestrator.engine.sweeper import Sweeper
+from orchestrator.kube.controller import Controller
+from orchestrator.kube.installation import Installation
+from orchestrator.kube.passes import runner_for
+from orchestrator.settings import Settings
+from workers import kombu_guard
+
+log = structlog.get_logger()
+
+
+class Worker:
+    """Connects only once Celery starts a worker, so that Flower can load the app without credentials."""
+
+    def __init__(self, app: Celery, settings: Settings, enabled: Sequence[Controller]) -> None:
+        self._app = app
+        self._settings = settings
+        self._enabled = enabled
+        self._runners: dict[str, Runner] = {}
+        self._sweeper: Sweeper | None = None
+
+    def connect(self, **_: Any) -> None:
+        try:
+            installation = Installation.join(self._settings, [each.name for each in self._enabled])
+        except OrchestratorError as error:
+            # Celery would log an exception from a signal handler and carry on.
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(error.exit_code)
+        self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
+
+    def start_sweeping(self, **_: Any) -> None:
+        self._sweeper = Sweeper(self._app, list(self._runners.values()))
+        self._sweeper.start()
+        log.info("consuming", controllers=",".join(self._runners))
+
+    def stop_sweeping(self, **_: Any) -> None:
+        if self._sweeper:
+            self._sweeper.stop()
+
+    def step(self, controller: Controller) -> Callable[..., str]:
+        def run(task: Any, name: str, generation: int, version: int) -> str:
+            if version > broker.MESSAGE_VERSION:
+                return "left to a newer worker"
+            try:
+                result = self._runners[controller.name].run(name, generation)
+            except RedisError as error:
+                log.warning("left a pass to the sweeper", key=name, error=str(error))
+                return "interrupted"
+            if result is None:
+                return "superseded"
+            outcome, message = result.outcome, result.message
+            repeats = message and broker.task_name(controller.queue, message.step) == task.name
+            if message and repeats and isinstance(outcome, Wait | Retry):
+                error_shown = OrchestratorError(str(outcome.error)) if isinstance(outcome, Retry) else None
+                try:
+                    task.retry(args=broker.arguments(message), countdown=message.countdown, exc=error_shown)
+                except Reject:
+                    return "interrupted"
+            broker.publish(self._app, controller.queue, [message] if message else [])
+            return f"next: {outcome.step}" if isinstance(outcome, Next) else type(outcome).__name__.lower()
+
+        return run
+
+    def entry(
+        self, controller: Controller, handle: Callable[[Ledger, str, object], list[Message]]
+    ) -> Callable[..., None]:
+        def run(task: Any, document: object) -> None:
+            try:
+                messages = handle(self._runners[controller.name].ledger, task.request.id, document)
+            except RedisError as error:
+                # Until it is in the ledger, this message is the only copy.
+                raise Reject(str(error), requeue=True) from error
+            broker.publish(self._app, controller.queue, messages)
+
+        return run
+
+
+def build_app(settings: Settings) -> Celery:
+    kombu_guard.install()
+    enabled = controllers.load(settings.controllers)
+    app = broker.celery_app(settings.find_redis_url())
+    app.conf.update(
+        task_queues=[Queue(each.name, routing_key=each.name) for each in enabled],
+        task_default_queue=enabled[0].name,
+        worker_concurrency=settings.concurrency,
+    )
+    worker = Worker(app, settings, enabled)
+    options = {"bind": True, "max_retries": None, "shared": False}
+    for controller in enabled:
+        for step in controller.queue.steps:
+            app.task(name=broker.task_name(controller.queue, step), **options)(worker.step(controller))
+        for name, handle in controller.entry_tasks.items():
+            app.task(name=name, queue=controller.name, **options)(worker.entry(controller, handle))
+    signals.worker_init.connect(worker.connect, weak=False)
+    signals.worker_ready.connect(worker.start_sweeping, weak=False)
+    signals.worker_shutdown.connect(worker.stop_sweeping, weak=False)
+    return app
+
+
+def run(settings: Settings) -> None:
+    # Celery warns about running as root because of pickle, which this app does not accept.
+    os.environ.setdefault("C_FORCE_ROOT", "1")
+    name = f"worker-{os.getpid()}@{socket.gethostname()}"
+    app = build_app(settings)
+    app.set_default()
+    app.start(["--quiet", "worker", "--hostname", name, "--without-mingle", "--without-gossip"])
