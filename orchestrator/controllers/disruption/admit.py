@@ -44,6 +44,9 @@ def admit(case: Case) -> Outcome:
         for index, (candidate, _) in enumerate(candidates):
             name = replacement_name(case.id, uid_of(case.record), index)
             nodes.append(NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate.name))
+    # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
+    # that out; from here on, the record's resourceVersion does.
+    case.claim(nodes)
     status.nodes = nodes
     return case.enter(Phase.WAITING, Reason.ADMITTED, "its nodes are claimed")
 

@@ -1,0 +1,90 @@
+"""Real Redis and a real control plane. Nothing here is faked except machines."""
+
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import settings
+
+from orchestrator.sandbox import sandbox
+from tests.support.fleet import Fleet
+from tests.support.proxy import Proxy
+from tests.support.redis_server import RedisServer
+from tests.support.stack import Stack
+from tests.support.stepper import Stepper
+
+UPSTREAM = Path(os.environ.get("UPSTREAM_MANIFESTS", Path(__file__).parents[2] / "shared/upstream"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_crds"):
+        metafunc.parametrize("plane", ["sandbox_crds", "karpenter_crds"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def no_user_settings(monkeypatch, tmp_path):
+    """Whoever runs the tests may have a real cluster and a real Redis configured."""
+    for name in list(os.environ):
+        if name.startswith(("ORCHESTRATOR_", "CELERY_", "FLOWER_", "KUBERNETES_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def sandbox_crds():
+    with sandbox.running() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def karpenter_crds():
+    files = sorted((UPSTREAM / "karpenter/v1").glob("*.yaml"))
+    if not files:
+        pytest.skip("Karpenter's CRDs are not part of this repository; see docs/development.md")
+    with sandbox.running([yaml.safe_load(file.read_text()) for file in files]) as running:
+        yield running
+
+
+@pytest.fixture
+def plane(request):
+    return request.getfixturevalue(getattr(request, "param", "sandbox_crds"))
+
+
+@pytest.fixture
+def fleet(plane):
+    fleet = Fleet(plane)
+    yield fleet
+    fleet.wipe()
+
+
+@pytest.fixture
+def proxy(plane, tmp_path):
+    proxy = Proxy(plane, tmp_path)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    server = RedisServer(tmp_path / "redis")
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def stepper(fleet, proxy, redis_server):
+    stepper = Stepper(fleet, proxy, redis_server)
+    yield stepper
+    stepper.client.close()
+
+
+@pytest.fixture
+def stack(fleet, proxy, redis_server, tmp_path):
+    stack = Stack(proxy.kubeconfig, redis_server, tmp_path)
+    yield stack
+    stack.close()

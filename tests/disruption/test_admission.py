@@ -1,0 +1,222 @@
+"""Which commands get in, and by which ways."""
+
+import pytest
+
+from orchestrator import Phase, Refused, Unavailable
+from orchestrator.controllers.disruption import controller
+from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.engine import store
+from orchestrator.engine.outcomes import Next, Retry
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import NODE
+from orchestrator.sandbox.karpenter_removal import QUEUED
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def refusal(proxy, stepper):
+    def submit(**fields):
+        before = proxy.writes(), stepper.claims()
+        status = stepper.start("refused", **fields)
+        assert status.phase is Phase.REFUSED
+        assert (proxy.writes(), stepper.claims()) == before
+        return status.reason, status.message
+
+    return submit
+
+
+def test_machine_named_in_three_ways_is_one_candidate(fleet, stepper):
+    fleet.nodes("a")
+    names = ["node/a", "nodeclaim.karpenter.sh/a-claim", fleet.node("a")["spec"]["providerID"]]
+
+    status = stepper.start(candidates=names, launch=True)
+
+    assert [(node.role, node.replaces) for node in status.nodes] == [("candidate", None), ("replacement", "a")]
+
+
+@pytest.mark.parametrize("name", ["nope", "aws:///zone/i-123", "../namespaces/default", "A?b#c"])
+def test_one_unknown_node_refuses_the_whole_command(fleet, refusal, name):
+    fleet.nodes("a")
+
+    reason, message = refusal(candidates=["a", name])
+
+    assert reason == "UnknownNode"
+    assert name in message
+
+
+def test_name_shared_by_two_machines_is_refused(fleet, refusal):
+    fleet.nodes("a", "a-claim")
+
+    assert refusal(candidates=["a-claim"])[0] == "AmbiguousNode"
+
+
+def test_replacement_that_is_a_candidate_under_another_name_is_refused(fleet, refusal):
+    fleet.nodes("a")
+
+    assert refusal(candidates=["a"], replacements=["a-claim"]) == (
+        "Conflict",
+        "a is both a candidate and a replacement",
+    )
+
+
+def test_node_has_one_role_in_one_command(fleet, stepper, refusal):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    ours = stepper.start(candidates=["a"], launch=True).nodes[1].name
+    fleet.await_stage(ours, "Registered")
+    node = fleet.api.get(NODE_CLAIM, ours)["status"]["nodeName"]
+
+    assert refusal(candidates=[node]) == ("Conflict", f"{node} is already a replacement in command c")
+
+
+def test_node_that_karpenter_is_disrupting_is_refused(fleet, refusal):
+    fleet.nodes("a")
+    fleet.annotate(NODE, "a", {QUEUED: "true"})
+    eventually(lambda: fleet.taints("a"))
+
+    assert refusal(candidates=["a"])[0] == "CandidateBusy"
+
+
+def test_node_that_is_being_deleted_is_refused(fleet, refusal):
+    fleet.nodes("a")
+    fleet.block_drain("a")
+    fleet.api.delete(NODE_CLAIM, fleet.claim("a"))
+
+    assert refusal(candidates=["a"]) == ("CandidateBusy", "a is already being deleted")
+
+
+def test_replace_is_refused_when_the_pool_no_longer_allows_the_candidates_type(fleet, refusal):
+    fleet.nodes("a")
+    requirement = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["large"]}
+    fleet.patch(NODE_POOL, "default", {"spec": {"template": {"spec": {"requirements": [requirement]}}}})
+
+    reason, message = refusal(candidates=["a"], launch=True)
+
+    assert reason == "CannotLaunch"
+    assert "instance-type=medium" in message
+
+
+@pytest.mark.parametrize("fields", [{"action": "drain"}, {"surge": True}, {"candidates": ["plain"]}])
+def test_what_cannot_be_done_is_refused_and_never_done_another_way(fleet, refusal, fields):
+    fleet.nodes("a")
+    fleet.api.create(NODE, NODE.new({"name": "plain"}))
+
+    assert refusal(**{"candidates": ["a"], **fields})[0] == "Unsupported"
+
+
+def test_same_id_and_body_is_the_same_command_and_another_body_is_refused(fleet, stepper):
+    fleet.pool(launch="stall")
+    fleet.nodes("a")
+    first = stepper.start(candidates=["a"], launch=True)
+
+    assert stepper.client.submit(id="c", candidates=["a"], launch=True, timeout="600s") == first
+    with pytest.raises(Refused, match="different command"):
+        stepper.client.submit(id="c", candidates=["a"])
+
+
+def test_command_cancelled_before_admission_never_touches_the_cluster(fleet, proxy, stepper):
+    fleet.nodes("a")
+    stepper.client.submit(id="c", candidates=["a"])
+    stepper.client.cancel("c", timeout=0)
+
+    assert stepper.settle("c").phase is Phase.CANCELLED
+    assert proxy.writes() == []
+
+
+def test_command_that_no_worker_saw_for_an_hour_is_not_run(fleet, stepper):
+    fleet.nodes("a")
+    status = stepper.client.submit(id="c", candidates=["a"])
+    stale = status.model_copy(update={"submitted_at": status.submitted_at.replace(year=2020, day=1)})
+    stepper.redis.hset(store.key("disruption", "command", "c"), "status", stale.model_dump_json())
+
+    assert stepper.settle("c").reason == "Expired"
+
+
+def test_creating_a_disruption_submits_it(fleet, stepper):
+    fleet.nodes("a")
+    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "launch": True}))
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    assert fleet.record("c")["status"]["phase"] == "Succeeded"
+    assert "finalizers" not in fleet.record("c")["metadata"]
+
+
+def test_misspelt_field_in_a_disruption_is_refused_rather_than_pruned(fleet, stepper):
+    fleet.nodes("a")
+    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "replacments": ["b"]}))
+
+    assert stepper.settle("c").reason == "Malformed"
+    assert "did you mean 'replacements'" in fleet.record("c")["status"]["message"]
+    assert fleet.is_alive("a")
+
+
+def test_spec_of_a_disruption_cannot_be_changed(fleet):
+    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"]}))
+
+    with pytest.raises(KubeError, match="cannot be changed"):
+        fleet.patch(DISRUPTION, "c", {"spec": {"candidates": ["b"]}})
+
+
+def test_record_from_a_newer_release_is_left_untouched(fleet, proxy, stepper):
+    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"]}))
+    fleet.api.set_status(DISRUPTION, fleet.record("c"), {"version": 2, "submittedAt": "2030-01-01T00:00:00Z"})
+    stepper.rebuild()
+
+    assert isinstance(stepper.step("c").outcome, Retry)
+    assert proxy.writes() == []
+
+
+def test_submit_task_stores_a_refusal_that_can_be_read_by_id(stepper):
+    controller.submit(stepper.ledger, "task-1", {"candidates": "a"})
+    controller.submit(stepper.ledger, "task-2", ["a"])
+    controller.submit(stepper.ledger, "task-3", {"id": "c", "candidates": ["a"]})
+    controller.submit(stepper.ledger, "task-4", {"id": "c", "candidates": ["b"]})
+
+    assert stepper.settle("task-1").message == "candidates: Input should be a valid list"
+    assert stepper.settle("task-2").phase is Phase.REFUSED
+    assert stepper.client.get("c").candidates == ["a"]
+    assert "already belongs to a different command" in stepper.client.get("task-4").message
+
+
+def test_nothing_is_admitted_after_redis_is_emptied_until_the_claims_are_rebuilt(fleet, stepper):
+    fleet.pool(launch="stall")
+    fleet.nodes("a")
+    stepper.start(candidates=["a"], launch=True)
+    stepper.redis.flushall()
+    stepper.client.submit(id="rival", candidates=["a"])
+
+    assert stepper.step("rival") is None
+    with pytest.raises(Unavailable):
+        stepper.client.disrupting("a")
+
+    stepper.rebuild()
+    assert stepper.settle("rival").message == "a is already a candidate in command c"
+
+
+def test_of_two_records_that_name_one_node_only_the_older_goes_on(fleet, stepper):
+    fleet.pool(launch="stall")
+    fleet.nodes("a")
+    stepper.start("older", candidates=["a"], launch=True)
+    stepper.redis.delete(store.key("disruption", "claims"))
+    stepper.client.submit(id="newer", candidates=["a"])
+    stepper.step("newer")
+    stepper.rebuild()
+
+    assert stepper.settle("newer").reason == "Conflict"
+    assert stepper.settle("older").phase is Phase.WAITING
+    assert fleet.is_alive("a")
+    assert list(fleet.taints("a").values()) == ["older"]
+
+
+def test_large_command_is_done_in_slices(fleet, proxy, stepper):
+    fleet.pool(launch="stall")
+    names = [f"n{index}" for index in range(25)]
+    fleet.nodes(*names)
+    stepper.client.submit(id="c", candidates=names, launch=True)
+    stepper.step("c")
+
+    assert stepper.step("c").outcome == Next("prepare")
+    assert len(proxy.seen("POST .*/nodeclaims")) < 25
+    stepper.settle("c")
+    assert len(proxy.seen("POST .*/nodeclaims")) == 25

@@ -1,0 +1,62 @@
+"""The replacements we build, as the API server and the Karpenter stand-in judge them."""
+
+import pytest
+
+from orchestrator import Phase
+from orchestrator.kube import karpenter
+from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import annotations_of, condition, is_true, labels_of
+from tests.support.proxy import WRITE
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.both_crds
+
+
+def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet, stepper):
+    requirements = [
+        {"key": "example.com/team", "operator": "In", "values": ["red", "blue"]},
+        {"key": karpenter.INSTANCE_TYPE, "operator": "Exists", "minValues": 2},
+    ]
+    fleet.pool(requirements=requirements)
+    fleet.nodes(
+        "a",
+        labels={"example.com/team": "blue", "karpenter.k8s.aws/instance-cpu": "4", karpenter.ZONE: "zone-c"},
+        annotations={"karpenter.k8s.aws/tagged": "true"},
+    )
+    fleet.pod("trainer", "a", requests={"cpu": "1500m", "example.com/gpu": "2"})
+    fleet.patch(NODE_POOL, "default", {"spec": {"template": {"metadata": {"labels": {"example.com/os": "new"}}}}})
+    eventually(lambda: is_true(fleet.claim("a"), "Drifted"))
+
+    name = stepper.start(candidates=["a"], launch=True).nodes[1].name
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    assert eventually(lambda: condition(fleet.api.get(NODE_CLAIM, name), "Drifted"))["status"] == "False"
+    claim, pool = fleet.api.get(NODE_CLAIM, name), fleet.api.get(NODE_POOL, "default")
+    assert annotations_of(claim) == annotations_of(pool)
+    assert labels_of(claim)["example.com/team"] == "blue"
+    assert labels_of(claim)[karpenter.ZONE] == "zone-c"
+    assert "karpenter.k8s.aws/instance-cpu" not in labels_of(claim)
+    assert claim["spec"]["resources"]["requests"] == {"cpu": "1500m", "example.com/gpu": "2", "pods": "1"}
+
+
+@pytest.mark.parametrize("launch", [None, "stall"])
+def test_command_ends_the_same_way_when_every_write_first_loses_its_answer(fleet, proxy, stepper, launch):
+    fleet.pool(launch=launch)
+    fleet.nodes("a")
+    stepper.client.submit(id="c", candidates=["a"], launch=True, timeout="2s" if launch else "10m")
+    lost = []
+
+    def advance():
+        proxy.heal()
+        proxy.on(f"^({WRITE}) (?!.*(events|leases))", times=1, lose_answer=True, after=lost.append)
+        return stepper.settle("c").phase.is_final
+
+    eventually(advance)
+
+    status = stepper.client.get("c")
+    assert status.phase is (Phase.FAILED if launch else Phase.SUCCEEDED)
+    assert len(lost) >= 5
+    assert len(proxy.seen("POST .*/nodeclaims")) <= 1
+    assert fleet.claim_names() == (["a-claim"] if launch else [status.nodes[1].name])
+    assert (fleet.marked(), stepper.claims()) == ([], {})
+    assert stepper.metric("disruption_commands") == 1

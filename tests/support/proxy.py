@@ -1,0 +1,166 @@
+"""A loopback proxy in front of the real API server, which records requests and injects faults."""
+
+import json
+import re
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import urllib3
+
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials
+
+WRITE = "POST|PATCH|PUT|DELETE"
+
+
+@dataclass
+class Rule:
+    pattern: str
+    times: float = float("inf")
+    status: int | None = None
+    retry_after: int | None = None
+    # Each is called with the request line. `after` runs once the server has acted, before the answer is sent.
+    before: Callable | None = None
+    after: Callable | None = None
+    lose_answer: bool = False
+    hits: int = 0
+
+
+class Proxy:
+    def __init__(self, plane, folder):
+        self.upstream = Credentials.discover(kubeconfig=plane.kubeconfig).current()
+        self.requests = []
+        self.authorizations = []
+        self.rules = []
+        self._watches = {}
+        self._lock = threading.Lock()
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.proxy = self
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self.kubeconfig = write_kubeconfig(folder / "proxy-kubeconfig", {"server": self.url}, {})
+
+    def api(self, **options):
+        return KubeApi(Credentials.discover(kubeconfig=self.kubeconfig), **options)
+
+    def on(self, pattern, **behaviour):
+        """`pattern` is searched for in lines such as `DELETE /api/v1/nodes/a`."""
+        self.rules.append(Rule(pattern, **behaviour))
+        return self.rules[-1]
+
+    def heal(self):
+        self.rules = []
+
+    def seen(self, pattern):
+        return [line for line in self.requests if re.search(pattern, line)]
+
+    def writes(self):
+        return [line for line in self.seen(f"^({WRITE})") if "/leases" not in line]
+
+    def drop_watches(self):
+        for response in list(self._watches):
+            with suppress(ValueError, RuntimeError, OSError):
+                response.shutdown()
+
+    def silence_watches(self):
+        """The open ones stay open for ever, and say nothing more."""
+        for state in list(self._watches.values()):
+            state["silent"] = True
+
+    def close(self):
+        self._server.shutdown()
+        self._server.server_close()
+        self.drop_watches()
+
+    def _match(self, line, authorization):
+        with self._lock:
+            self.requests.append(line)
+            self.authorizations.append(authorization)
+            for rule in self.rules:
+                if rule.hits < rule.times and re.search(rule.pattern, line):
+                    rule.hits += 1
+                    return rule
+        return Rule("")
+
+
+def write_kubeconfig(path, cluster, user):
+    document = {
+        "current-context": "test",
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+    }
+    path.write_text(json.dumps(document))
+    return path
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with suppress(OSError, urllib3.exceptions.HTTPError):
+            super().handle()
+
+    def forward(self):
+        proxy, line = self.server.proxy, f"{self.command} {self.path}"
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        rule = proxy._match(line, self.headers.get("Authorization"))
+        if rule.before:
+            rule.before(line)
+        if rule.status:
+            self.answer(rule.status, json.dumps({"message": "injected fault"}).encode(), rule.retry_after)
+            return
+        response = proxy.upstream.pool.urlopen(
+            self.command,
+            proxy.upstream.host + self.path,
+            body=body or None,
+            headers={"Content-Type": self.headers["Content-Type"]},
+            preload_content=False,
+        )
+        if "watch=true" in self.path and response.status == 200:
+            self.stream(response)
+            return
+        data = response.read()
+        if rule.after:
+            rule.after(line)
+        if rule.lose_answer:
+            self.close_connection = True
+        else:
+            self.answer(response.status, data, response.headers.get("Retry-After"))
+
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = forward
+
+    def answer(self, status, data, retry_after):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(data)))
+        if retry_after:
+            self.send_header("Retry-After", str(retry_after))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def stream(self, response):
+        watches = self.server.proxy._watches
+        state = watches[response] = {"silent": False}
+        try:
+            self.send_response(200)
+            self.send_header("Transfer-Encoding", "chunked")
+            self.end_headers()
+            for chunk in response.stream():
+                if not state["silent"]:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+            if not state["silent"]:
+                self.wfile.write(b"0\r\n\r\n")
+        finally:
+            del watches[response]
+            response.close()

@@ -1,0 +1,74 @@
+"""The product's real processes, started through its command line."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from orchestrator import Client, Unavailable, UnknownCommand, processes
+from orchestrator.controllers.disruption.controller import CONTROLLER
+from orchestrator.engine import term
+from orchestrator.engine.ledger import Ledger
+from tests.support.waiting import eventually
+
+BIN = Path(sys.executable).parent
+
+
+def cli(*arguments, env=None, stdin=""):
+    command = [BIN / "orchestrator", *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, timeout=200)
+
+
+class Stack:
+    def __init__(self, kubeconfig, redis_server, folder):
+        self.env = {"KUBECONFIG": str(kubeconfig), "ORCHESTRATOR_REDIS_URL": redis_server.url}
+        self.redis = redis_server.redis
+        self.client = Client(redis_server.url)
+        self.ledger = Ledger(self.redis, CONTROLLER.queue)
+        self.workers = []
+        self._folder = folder
+        self._logs = {}
+
+    def start(self, workers=2):
+        self.watcher = self.spawn("watcher")
+        self.workers = [self.spawn("worker") for _ in range(workers)]
+        self.await_synced()
+        eventually(lambda: self.client.workers() == workers)
+
+    def spawn(self, *arguments, env=None, program="orchestrator"):
+        log = self._folder / f"{len(self._logs)}-{arguments[0].strip('-')}.log"
+        process = processes.spawn([BIN / program, *arguments], os.environ | self.env | (env or {}), log)
+        self._logs[process] = log
+        return process
+
+    def log(self, process=None):
+        return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))
+
+    def await_synced(self):
+        eventually(lambda: all(term.standing(self.ledger)))
+
+    def cli(self, *arguments, env=None, stdin=""):
+        return cli(*arguments, env=self.env | (env or {}), stdin=stdin)
+
+    def until(self, command_id, reached, timeout=60):
+        def check():
+            try:
+                status = self.client.get(command_id)
+            except (UnknownCommand, Unavailable):
+                return None
+            return status if reached(status) else None
+
+        return eventually(check, timeout)
+
+    def waiting(self, command_id, **fields):
+        """Submits a command, and returns once it has looked at its replacements."""
+        self.client.submit(id=command_id, **fields)
+        return self.until(command_id, lambda status: status.message.startswith("replacement"))
+
+    def finished(self, command_id, timeout=60):
+        return self.until(command_id, lambda status: status.phase.is_final, timeout)
+
+    def close(self):
+        processes.stop(self._logs, grace=0)
+        self.client.close()
+        print(self.log())
