@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint format setup
+.PHONY: demo test bench lint format setup
 
 demo: setup
 	@$(BIN)/orchestrator demo
 
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal
+
+bench: setup
+	$(BIN)/python -m benchmarks.recovery
 
 lint: setup
 	$(BIN)/ruff check .

@@ -29,7 +29,7 @@ def run(settings: Settings) -> None:
         f"--port={settings.flower_port}",
         "--read_only",
         "--purge_offline_workers=60",
-        "--logging=warning",
+        "--logging=error",
         # Flower would otherwise run a flowerconfig.py that it finds in the working directory.
         f"--conf={os.devnull}",
     ]

@@ -3,12 +3,13 @@
 import os
 import socket
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import structlog
 from celery import Celery, signals
-from celery.exceptions import Reject
+from celery.exceptions import Reject, SecurityWarning
 from kombu import Queue
 from redis import RedisError
 
@@ -118,7 +119,7 @@ def build_app(settings: Settings) -> Celery:
 
 def run(settings: Settings) -> None:
     # Celery warns about running as root because of pickle, which this app does not accept.
-    os.environ.setdefault("C_FORCE_ROOT", "1")
+    warnings.simplefilter("ignore", SecurityWarning)
     name = f"worker-{os.getpid()}@{socket.gethostname()}"
     app = build_app(settings)
     app.set_default()

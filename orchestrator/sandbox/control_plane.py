@@ -30,8 +30,7 @@ class ControlPlane:
         self._write_credentials()
         self.api = KubeApi(Credentials.discover(kubeconfig=self.kubeconfig))
 
-    def start(self) -> None:
-        """Returns once the API server is ready. `await_controllers` waits for the rest."""
+    def start_api_server(self) -> None:
         etcd, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
         self._run(
             "etcd",
@@ -60,6 +59,8 @@ class ControlPlane:
             "--service-cluster-ip-range=192.0.2.0/24",
         )
         self.wait_until(lambda: self.api.open("GET", "/readyz").read() == b"ok", "the API server")
+
+    def start_controllers(self) -> None:
         shared = (
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
@@ -79,8 +80,6 @@ class ControlPlane:
             "--node-startup-grace-period=8760h",
             "--node-monitor-period=1s",
         )
-
-    def await_controllers(self) -> None:
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
 
     def stop(self) -> None:

@@ -101,7 +101,9 @@ class Remover:
 
     def _workloads(self, node: Object) -> list[Object]:
         pods = self._simulation.objects(POD).values()
-        return [pod for pod in pods if pod["spec"].get("nodeName") == name_of(node) and is_workload(pod)]
+        here = (pod for pod in pods if pod["spec"].get("nodeName") == name_of(node))
+        # A pod that has stopped still needs its kubelet to finish its deletion.
+        return [pod for pod in here if is_workload(pod) or is_deleting(pod)]
 
     def _release(self, kind: Kind, obj: Object) -> None:
         finalizers = obj["metadata"].get("finalizers", [])

@@ -25,7 +25,8 @@ def running(karpenter_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
     with ExitStack() as stack:
         plane = ControlPlane(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orchestrator-sandbox-"))))
         stack.callback(plane.stop)
-        plane.start()
+        plane.start_api_server()
+        # Before the controller manager starts, or its garbage collector learns of them half a minute late.
         crds.install(plane.api, karpenter_crds or manifests.karpenter_crds())
         simulation = Simulation(plane.api, (NODE, POD, NODE_POOL, NODE_CLAIM))
         kubelet, launcher, remover = Kubelet(simulation), Launcher(simulation), Remover(simulation)
@@ -40,7 +41,7 @@ def running(karpenter_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
                 (POD, kubelet.run_pod),
             ]
         )
-        plane.await_controllers()
+        plane.start_controllers()
         yield plane
 
 

@@ -102,10 +102,11 @@ class Fleet:
         container = {"name": "main", "image": "simulated", "resources": {"requests": requests, "limits": requests}}
         metadata = {"name": name, "namespace": "default", "annotations": annotations}
         self.api.create(POD, POD.new(metadata, spec={"nodeName": node, "containers": [container]}))
-        eventually(lambda: self.api.get(POD, name, "default")["status"]["phase"] != "Pending")
 
-    def block_drain(self, node):
+    def block_drain(self, node, wait=True):
         self.pod(f"blocker-{node}", node, {DO_NOT_DISRUPT: "true"})
+        # Karpenter has seen the pod once the kubelet, which shares its cache, has started it.
+        eventually(lambda: not wait or is_true(self.api.get(POD, f"blocker-{node}", "default"), "Ready"))
 
     def unblock_drain(self, node):
         self.annotate(POD, f"blocker-{node}", {DO_NOT_DISRUPT: None}, "default")

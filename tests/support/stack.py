@@ -16,7 +16,9 @@ BIN = Path(sys.executable).parent
 
 def cli(*arguments, env=None, stdin=""):
     command = [BIN / "orchestrator", *map(str, arguments)]
-    return subprocess.run(command, env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, timeout=200)
+    return subprocess.run(
+        command, env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, timeout=200
+    )
 
 
 class Stack:

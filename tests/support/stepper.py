@@ -24,7 +24,9 @@ def lapse_lease(ledger, name):
 
 def metric(redis, name, suffix="_total", **labels):
     fields = ((metrics.parse_field(field), value) for field, value in redis.hgetall(metrics.KEY).items())
-    return sum(float(value) for (n, s, have), value in fields if (n, s) == (name, suffix) and labels.items() <= have.items())
+    return sum(
+        float(value) for (n, s, have), value in fields if (n, s) == (name, suffix) and labels.items() <= have.items()
+    )
 
 
 class Stepper:

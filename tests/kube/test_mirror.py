@@ -1,0 +1,186 @@
+"""Watches and the mirror, against the real API server and Redis."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.engine.ledger import Fenced, Ledger, Queue
+from orchestrator.engine.outcomes import Backoff, Position
+from orchestrator.engine.term import Term
+from orchestrator.kube import crds
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.mirror import OWNER, Mirror, MirrorWriter, Watch
+from orchestrator.kube.objects import CRD, NODE, Kind, labels_of, name_of, uid_of, version_of
+from orchestrator.kube.watch import Change, ListWatch
+from tests.support.waiting import eventually
+
+WATCH = Watch(
+    NODE,
+    trim=lambda obj: {"metadata": {"labels": labels_of(obj)}},
+    keys=lambda objects, _: map(name_of, objects),
+    indexes={"rack": lambda obj: filter(None, [labels_of(obj).get("rack")])},
+)
+
+
+class Rig:
+    def __init__(self, redis, api, watch=WATCH):
+        self.api = api
+        self.ledger = Ledger(redis, Queue("sample", ("sync",), Backoff(1, 10)))
+        self.term = Term(self.ledger)
+        self.term.resume()
+        self.mirror = Mirror(self.ledger, watch)
+        self.writer = MirrorWriter(self.term, watch, lambda messages: None)
+        self.watch = None
+
+    def follow(self, span=30):
+        self.watch = ListWatch(self.api, self.mirror.watch.kind, self.writer, span)
+        threading.Thread(target=self.watch.run, daemon=True).start()
+        self.watch.await_sync()
+
+    def names(self):
+        return sorted(self.ledger.redis.hkeys(self.mirror.objects_key))
+
+    def woken(self):
+        names = sorted(self.ledger.redis.hkeys(self.ledger.entries_key))
+        self.ledger.redis.delete(self.ledger.entries_key)
+        return names
+
+    def new_pass(self):
+        self.term.renew()
+        turn = self.ledger.begin("key", self.ledger.wake(["key"])[1][0].generation)
+        return turn, Cluster(self.api, {NODE: self.mirror}, turn)
+
+
+@pytest.fixture
+def rig(fleet, proxy, redis_server):
+    rig = Rig(redis_server.redis, proxy.api())
+    yield rig
+    if rig.watch:
+        rig.watch.stop()
+
+
+def add(fleet, name, **metadata):
+    return fleet.api.create(NODE, NODE.new({"name": name, **metadata}))
+
+
+def test_watch_resumes_after_a_drop_without_listing_again(fleet, proxy, rig):
+    rig.follow()
+
+    proxy.on("watch=true", status=500, times=1)
+    proxy.drop_watches()
+    add(fleet, "a")
+
+    eventually(lambda: rig.names() == ["a"])
+    assert len(proxy.seen("limit=")) == 1
+
+
+def test_watch_that_goes_silent_is_replaced(fleet, proxy, rig):
+    rig.follow(span=2)
+
+    proxy.silence_watches()
+    add(fleet, "a")
+
+    eventually(lambda: rig.names() == ["a"])
+
+
+def test_what_was_deleted_while_the_watch_expired_is_noticed(fleet, proxy, rig):
+    add(fleet, "stays")
+    doomed = add(fleet, "goes")
+    rig.follow()
+    rig.woken()
+
+    proxy.on("watch=true", status=410, times=1, before=lambda _: fleet.api.delete(NODE, doomed))
+    proxy.drop_watches()
+
+    eventually(lambda: rig.names() == ["stays"])
+    assert rig.woken() == ["goes"]
+
+
+def test_kind_is_picked_up_when_its_crd_arrives_and_its_410_in_the_stream_leads_to_a_new_list(
+    fleet, proxy, redis_server
+):
+    kind = Kind("example.com/v1", "Widget", "widgets")
+    definition = crds.cluster_scoped(kind, {"type": "object"}, {"type": "object"}, {})
+    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, kind=kind))
+    rig.follow()
+    try:
+        crds.install(fleet.api, [definition])
+        fleet.api.create(kind, kind.new({"name": "w"}, spec={}))
+        eventually(lambda: rig.names() == ["w"])
+        rig.watch.stop()
+
+        # Version 1 predates this kind, so the server itself ends the watch with a 410 event.
+        rig.ledger.redis.delete(rig.mirror.objects_key)
+        rig.watch = ListWatch(rig.api, kind, rig.writer)
+        rig.watch._version = "1"
+        lists = len(proxy.seen("limit="))
+        threading.Thread(target=rig.watch.run, daemon=True).start()
+        eventually(lambda: rig.names() == ["w"] and len(proxy.seen("limit=")) > lists)
+    finally:
+        rig.watch.stop()
+        fleet.api.request("DELETE", CRD.path_of(definition))
+
+
+def test_only_a_change_to_what_is_mirrored_wakes_a_key_and_indexes_follow_it(fleet, rig):
+    owner = add(fleet, "owner")
+    node = add(fleet, "a", labels={"rack": "r1"}, ownerReferences=[NODE.reference(owner)])
+    rig.writer.apply([Change(node)], "1")
+    assert rig.woken() == ["a"]
+
+    rig.writer.apply([Change(fleet.patch(NODE, "a", {"metadata": {"annotations": {"noise": "1"}}}))], "2")
+    assert rig.woken() == []
+
+    rig.writer.apply([Change(fleet.patch(NODE, "a", {"metadata": {"labels": {"rack": "r10"}}}))], "3")
+    rig.term.renew()
+    assert rig.woken() == ["a"]
+    assert rig.mirror.find("rack", "r1", 0) == []
+    assert rig.mirror.find("rack", "r10", 0) == rig.mirror.find(OWNER, uid_of(owner), 0) == rig.mirror.get("a", 0)
+    assert "annotations" not in rig.mirror.get("a", 0)[0]["metadata"]
+
+
+def test_object_that_cannot_be_trimmed_holds_up_no_other(fleet, proxy, redis_server):
+    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, trim=lambda obj: {"rack": labels_of(obj)["rack"]}))
+
+    rig.writer.apply([Change(add(fleet, "bad")), Change(add(fleet, "good", labels={"rack": "r1"}))], "1")
+
+    assert rig.names() == ["good"]
+
+
+def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
+    node = add(fleet, "a")
+    rig.writer.apply([Change(node)], version_of(node))
+    turn, cluster = rig.new_pass()
+    written = cluster.edit(NODE, cluster.get(NODE, "a"), lambda _: {"metadata": {"labels": {"rack": "r1"}}})
+    rig.ledger.finish(turn, Position("sync"), None)
+
+    _, cluster = rig.new_pass()
+    assert [name_of(each) for each in cluster.find(NODE, "rack", "r1")] == ["a"]
+    assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+
+    rig.writer.apply([Change(written)], str(2**40))
+    rig.term.renew()
+    proxy.requests.clear()
+    assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+    assert proxy.requests == []
+
+
+def test_mirror_is_not_trusted_while_its_watch_is_down_or_its_watcher_gone(rig):
+    rig.writer.apply([], "5")
+    rig.term.renew()
+    assert rig.mirror.get("a", 0) == []
+
+    rig.writer.fall_behind()
+    assert rig.mirror.get("a", 0) is None
+
+    rig.writer.apply([], "5")
+    rig.term.end()
+    assert rig.mirror.get("a", 0) is None
+
+
+def test_deposed_watcher_cannot_write(fleet, rig):
+    Term(rig.ledger)
+
+    with pytest.raises(Fenced):
+        rig.writer.apply([Change(add(fleet, "a"))], "1")
+    assert rig.names() == []

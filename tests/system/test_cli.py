@@ -1,0 +1,123 @@
+"""The command line as a user meets it."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.stack import BIN, cli
+
+
+def assert_one_line(result, code, text):
+    assert (result.returncode, result.stdout) == (code, "")
+    assert len(result.stderr.splitlines()) == 1
+    assert text in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("document", "text"),
+    [
+        ("candidates: []", "name at least one node"),
+        ("{candidates: [a], replacements: [a]}", "a is both a candidate and a replacement"),
+        ("candidate: [a]", "unknown field 'candidate' (did you mean 'candidates'?)"),
+        ("{candidates: [a], timeout: soon}", "timeout: 'soon' is not a duration"),
+    ],
+)
+def test_malformed_command_exits_2_and_stores_nothing(redis_server, document, text):
+    assert_one_line(cli("submit", "-f", "-", "--redis-url", redis_server.url, stdin=document), 2, text)
+    assert redis_server.redis.dbsize() == 0
+
+
+@pytest.mark.parametrize("arguments", [["replace", "a"], ["get", "c"], ["list"], ["wait", "c"], ["cancel", "c"]])
+def test_redis_being_down_exits_4_without_showing_its_password(redis_server, arguments):
+    redis_server.kill()
+
+    result = cli(*arguments, env={"ORCHESTRATOR_REDIS_URL": redis_server.url})
+
+    assert_one_line(result, 4, "cannot use Redis at 127.0.0.1")
+    assert redis_server.redis.get_connection_kwargs()["password"] not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "text"),
+    [
+        (["list"], 4, "start `orchestrator up`"),
+        (["list", "--redis-url", "localhost:6379"], 2, "must look like redis://"),
+        (["install"], 4, "no kubeconfig"),
+        (["install", "--controllers", "disrupt"], 2, "unknown controller 'disrupt'"),
+        (["serve", "--http-port", "99999"], 2, "ORCHESTRATOR_HTTP_PORT"),
+        (["submit", "-f", "missing.yaml"], 2, "cannot read missing.yaml"),
+    ],
+)
+def test_missing_setup_is_explained(arguments, code, text):
+    assert_one_line(cli(*arguments), code, text)
+
+
+def test_submit_says_so_when_no_worker_is_running(redis_server):
+    env = {"ORCHESTRATOR_REDIS_URL": redis_server.url}
+
+    queued = cli("replace", "a", "-o", "json", env=env)
+    assert (queued.returncode, json.loads(queued.stdout)["phase"]) == (0, "Pending")
+    assert "no worker is running" in queued.stderr
+
+    assert_one_line(cli("replace", "a", "--wait", env=env), 4, "no worker is running")
+
+
+def test_life_of_a_command_from_the_shell(fleet, proxy, stack):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    stack.start()
+
+    assert_one_line(stack.cli("replace", "nope"), 3, "unknown node nope")
+    assert_one_line(stack.cli("get", "nope"), 3, "no command has the id")
+    assert proxy.writes() == []
+
+    assert stack.cli("replace", "node/a", "--id", "first").stdout.startswith("first  Waiting")
+    assert_one_line(stack.cli("replace", "a"), 3, "a is already a candidate in command first")
+    assert [each["id"] for each in json.loads(stack.cli("list", "--node", "a", "-o", "json").stdout)] == ["first"]
+    assert len(stack.cli("list", "--open").stdout.splitlines()) == 2
+    assert stack.cli("wait", "first", "--timeout", "1ms").returncode == 1
+    assert stack.cli("cancel", "first").returncode == 0
+    assert stack.cli("wait", "first").returncode == 1
+    assert "Cancelled (Cancelled)" in stack.cli("get", "first").stdout
+
+    done = stack.cli("submit", "-f", "-", "--wait", "-o", "json", stdin="id: second\ncandidates: [a]\n")
+    assert (done.returncode, json.loads(done.stdout)["phase"]) == (0, "Succeeded")
+    assert_one_line(stack.cli("cancel", "second"), 3, "too late")
+
+
+@pytest.mark.parametrize(("answer", "stored"), [("n", 0), ("y", 1)])
+def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stack, answer, stored):
+    stack.start(workers=1)
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+
+    command = [BIN / "orchestrator", "replace", "node-7"]
+    result = subprocess.run(command, stdin=terminal, env=os.environ | stack.env, capture_output=True, text=True)
+
+    os.close(keyboard)
+    os.close(terminal)
+    assert proxy.url in result.stderr
+    assert "Delete:    node-7" in result.stderr
+    assert len(stack.client.list()) == stored
+
+
+def test_install_prints_crds_without_a_cluster():
+    (crd,) = yaml.safe_load_all(cli("install", "--dry-run").stdout)
+
+    assert crd["metadata"]["name"] == "disruptions.orchestrator.dev"
+
+
+def test_service_that_only_enqueues_imports_nothing_heavy():
+    def loaded_by(program):
+        command = [sys.executable, "-c", f"import sys; {program}; print(*sys.modules)"]
+        return set(subprocess.check_output(command, text=True).split())
+
+    added = loaded_by("from orchestrator import Client") - loaded_by("import redis")
+
+    assert "orchestrator.client" in added
+    assert not added & {"kubernetes", "fastapi", "flower", "rattler", "cryptography", "typer", "celery"}

@@ -1,0 +1,60 @@
+"""Only one installation acts on a cluster, and only one cluster is served by a Redis."""
+
+import pytest
+
+from orchestrator import Phase
+from orchestrator.engine import store
+from tests.support.redis_server import RedisServer
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def rival(tmp_path):
+    server = RedisServer(tmp_path / "rival")
+    yield {"ORCHESTRATOR_REDIS_URL": server.url}
+    server.kill()
+
+
+def test_rival_is_shut_out_until_it_takes_over_and_then_inherits_the_commands(fleet, stack, rival):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    stack.start(workers=1)
+    replacement = stack.waiting("c", candidates=["a"], launch=True).nodes[1].name
+
+    for role in ("worker", "watcher"):
+        refused = stack.cli(role, env=rival)
+        assert refused.returncode == 3
+        assert "--take-over" in refused.stderr
+
+    assert stack.cli("install", "--take-over", env=rival).returncode == 0
+    assert stack.watcher.wait(60) == 3
+    fleet.initialize(replacement)
+    stack.until("c", lambda status: "belongs to installation" in stack.log(stack.workers[0]))
+    assert fleet.is_alive("a")
+
+    stack.spawn("watcher", env=rival)
+    stack.spawn("worker", env=rival)
+    eventually(lambda: fleet.record("c")["status"]["phase"] == Phase.SUCCEEDED)
+
+
+def test_redis_that_served_another_cluster_is_refused_before_this_one_is_touched(proxy, stack):
+    stack.redis.hset(store.BINDING, mapping={"cluster": "another", "installation": "x", "address": "elsewhere"})
+
+    refused = stack.cli("worker")
+
+    assert refused.returncode == 3
+    assert "serves another cluster (elsewhere)" in refused.stderr
+    assert proxy.seen("^(?!GET)") == []
+
+
+def test_second_watcher_stands_by_until_the_first_stops(proxy, stack):
+    stack.start(workers=0)
+    standby = stack.spawn("watcher")
+    looks = len(proxy.seen("GET .*/leases/"))
+    eventually(lambda: len(proxy.seen("GET .*/leases/")) > looks + 3)
+    assert "synced" not in stack.log(standby)
+
+    stack.watcher.terminate()
+
+    assert stack.watcher.wait(60) == 0
+    eventually(lambda: "synced" in stack.log(standby))

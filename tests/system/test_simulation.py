@@ -1,0 +1,37 @@
+"""The other tests prove little unless the simulated Karpenter really is hostile."""
+
+from orchestrator.kube.karpenter import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects import NODE, POD
+from orchestrator.sandbox.simulation import PREFIX
+from tests.support.waiting import eventually
+
+
+def test_karpenter_strips_its_own_taint_and_no_other(fleet):
+    fleet.nodes("a")
+    fleet.add_taint("a", "example.com/other")
+
+    fleet.add_taint("a", DISRUPTED_TAINT)
+
+    eventually(lambda: fleet.taints("a") == {"example.com/other": None})
+
+
+def test_karpenter_removes_an_empty_node_unless_the_node_itself_is_guarded(fleet):
+    fleet.nodes("guarded", "busy", "claim-only")
+    fleet.annotate(NODE, "guarded", {DO_NOT_DISRUPT: "true"})
+    fleet.annotate(NODE_CLAIM, "claim-only-claim", {DO_NOT_DISRUPT: "true"})
+    fleet.pod("work", "busy")
+
+    fleet.patch(NODE_POOL, "default", {"spec": {"disruption": {"consolidateAfter": "0s"}}})
+
+    eventually(lambda: fleet.claim("claim-only") is None)
+    assert fleet.claim_names() == ["busy-claim", "guarded-claim"]
+
+
+def test_pod_ends_as_its_annotations_say(fleet):
+    fleet.nodes("a")
+    fleet.pod("job", "a", {PREFIX + "duration": "100ms", PREFIX + "exit-code": "3", PREFIX + "output": "bye"})
+
+    eventually(lambda: fleet.api.get(POD, "job", "default")["status"]["phase"] == "Failed")
+
+    ending = fleet.api.get(POD, "job", "default")["status"]["containerStatuses"][0]["state"]["terminated"]
+    assert (ending["exitCode"], ending["message"]) == (3, "bye")
