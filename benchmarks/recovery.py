@@ -23,6 +23,7 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 ROUNDS = 3
+LONGEST_DELAY_SECONDS = 30
 OUTAGE_SECONDS = 5
 
 
@@ -87,6 +88,7 @@ def main():
             seconds = [measure(plane, fault, count) for _ in range(ROUNDS)]
             label = fault.__name__.replace("_", " ")
             print(f"{label:<28}{count:>9}{statistics.median(seconds):>10.2f}{max(seconds):>9.2f}", flush=True)
+            assert max(seconds) < LONGEST_DELAY_SECONDS, f"{label}: over {LONGEST_DELAY_SECONDS} s"
 
 
 if __name__ == "__main__":

@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
+from pydantic.alias_generators import to_camel
+
 from orchestrator.api.command import Command, node_reference
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
 from orchestrator.api.status import Claim, Phase, Status
@@ -28,8 +30,20 @@ __all__ = [
 ]
 
 _POLL_SECONDS = 0.1
+_REMEMBERED = 1000
 # Long enough for Redis to restart, or to be emptied and rebuilt, in the middle of a wait.
 _OUTAGE_SECONDS = 45
+
+
+def _parse(command: Command | Mapping[str, Any] | None, fields: Mapping[str, Any]) -> Command:
+    document = command.document() if isinstance(command, Command) else command or {}
+    if fields and isinstance(document, Mapping):
+        document = {**document, **{to_camel(name) if "_" in name else name: value for name, value in fields.items()}}
+    return Command.parse(document)
+
+
+def _has_left_waiting(status: Status) -> bool:
+    return status.phase not in (Phase.PENDING, Phase.WAITING)
 
 
 class Client:
@@ -45,21 +59,36 @@ class Client:
         self._redis = store.connect(redis_url)
         self._ledger = Ledger(self._redis, QUEUE)
         self._commands = CommandStore(self._ledger)
+        self._unconfirmed: dict[str, dict[str, object]] = {}
 
     def submit(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
         """Stores a command, given as a model, a document or keywords, and returns without waiting.
 
         Raises InvalidInput if it is malformed, and Refused if its id belongs to a different command.
         """
-        document = command.document() if isinstance(command, Command) else command or {}
-        parsed = Command.parse({**document, **fields} if fields else document)
+        parsed = _parse(command, fields)
         with store.reachable(self._redis):
             status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis))
             stored, messages = self._commands.submit(status)
         self._publish(messages)
-        if stored.request() != status.request():
-            raise Refused(f"the id {status.id} already belongs to a different command; choose another")
-        return stored
+        self._unconfirmed[status.id] = status.request()
+        for oldest in [*self._unconfirmed][:-_REMEMBERED]:
+            self._unconfirmed.pop(oldest, None)
+        return self._as_submitted(stored)
+
+    def plan(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
+        """A dry run, which changes nothing. The status has a `plan`, and is Refused if the command would be."""
+        parsed = _parse(command, fields)
+        with store.reachable(self._redis):
+            status = Status.submitted(f"dry-run-{uuid.uuid4()}", parsed, store.now(self._redis))
+            status.dry_run = True
+            self._publish(self._commands.submit(status)[1])
+        status = self.verdict(status.id, 3)
+        if status.phase is Phase.PENDING and self.workers():
+            status = self.verdict(status.id, _OUTAGE_SECONDS)
+        if status.phase is Phase.PENDING:
+            raise Unavailable("no worker made the plan; `orchestrator doctor` says why")
+        return status
 
     def get(self, command_id: str) -> Status:
         """Raises UnknownCommand."""
@@ -67,7 +96,7 @@ class Client:
             stored = self._commands.read(command_id)
         if stored is None:
             raise UnknownCommand(f"no command has the id {command_id!r}")
-        return stored.status
+        return self._as_submitted(stored.status)
 
     def wait(self, command_id: str, timeout: float | None = None) -> Status:
         """Returns the finished command, however it ended. Raises TimeoutError after `timeout` seconds."""
@@ -97,12 +126,19 @@ class Client:
     def cancel(self, command_id: str, timeout: float = 10) -> Status:
         """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
 
-        Raises Refused if the command has passed its commit point. A request that no worker has seen yet stands.
+        Raises Refused if the command has passed its commit point. If the status returned is still Waiting, the
+        request is in Redis but not confirmed.
         """
-        self.get(command_id)
-        with store.reachable(self._redis):
-            self._publish(self._commands.request_cancel(command_id))
-        status = self._until(command_id, lambda each: each.phase not in (Phase.PENDING, Phase.WAITING), timeout)
+        status, deadline = self.get(command_id), time.monotonic() + timeout
+        while True:
+            # Asked anew each time, since Redis may lose the request before a worker sees it.
+            with store.reachable(self._redis), suppress(UnknownCommand):
+                if self._commands.read(command_id):
+                    self._publish(self._commands.request_cancel(command_id))
+                status = self._until(command_id, _has_left_waiting, min(1, deadline - time.monotonic()))
+            if _has_left_waiting(status) or time.monotonic() >= deadline:
+                break
+            time.sleep(_POLL_SECONDS)
         if status.committed_at:
             raise Refused(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
         return status
@@ -151,6 +187,16 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _as_submitted(self, status: Status) -> Status:
+        """An emptied Redis takes any id, and the cluster's record of an earlier command may then claim it back."""
+        request = self._unconfirmed.get(status.id)
+        differs = request is not None and request != status.request()
+        if differs or status.phase is not Phase.PENDING:
+            self._unconfirmed.pop(status.id, None)
+        if differs:
+            raise Refused(f"the id {status.id} already belongs to a different command; choose another")
+        return status
 
     def _until(self, command_id: str, reached: Callable[[Status], bool], timeout: float) -> Status:
         with suppress(TimeoutError):

@@ -35,7 +35,7 @@ class Settings(BaseSettings):
             return cls()
         except ValidationError as error:
             problem = error.errors()[0]
-            raise InvalidInput(f"{PREFIX}{str(problem['loc'][0]).upper()}: {problem['msg']}") from None
+            raise InvalidInput(f"{PREFIX}{str(problem['loc'][0]).upper()}, or its flag: {problem['msg']}") from None
 
     @property
     def embedded_redis_url_file(self) -> Path:

@@ -4,8 +4,6 @@ import sys
 from importlib import import_module
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.settings import Settings
-from workers import logs
 
 _ROLES = {
     "up": "supervisor",
@@ -18,12 +16,18 @@ _ROLES = {
 
 def main(role: str) -> None:
     try:
+        # Imported here so that an early Ctrl-C, too, ends without a traceback.
+        from orchestrator.settings import Settings
+        from workers import logs
+
         settings = Settings.load()
         logs.configure(settings, role)
         import_module(f"workers.{_ROLES[role]}").run(settings)
     except OrchestratorError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 if __name__ == "__main__":

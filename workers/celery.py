@@ -18,3 +18,4 @@ except OrchestratorError as error:
 
 # Left alone, Flower listens on every interface.
 os.environ.setdefault("FLOWER_ADDRESS", _settings.bind)
+os.environ.setdefault("FLOWER_PORT", str(_settings.flower_port))

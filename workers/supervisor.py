@@ -1,6 +1,8 @@
 """`orchestrator up`: every process in the foreground, each restarted if it dies."""
 
 import os
+import shutil
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -62,9 +64,10 @@ def _stop(children: Sequence[Child]) -> None:
 def run(settings: Settings) -> None:
     stopping = processes.stop_requested()
     enabled = controllers.load(settings.controllers)
-    api = KubeApi(Credentials.discover(settings.context))
     with ExitStack() as stack:
         stack.enter_context(processes.exclusive(settings.home, "`orchestrator up`"))
+        _use_scratch(settings.home / "tmp")
+        api = KubeApi(Credentials.discover(settings.context))
         server.listen(settings.bind, settings.http_port, f"{PREFIX}HTTP_PORT").close()
         server.listen(settings.bind, settings.flower_port, f"{PREFIX}FLOWER_PORT").close()
 
@@ -83,7 +86,7 @@ def run(settings: Settings) -> None:
             f"{PREFIX}REDIS_URL": settings.find_redis_url(),
             f"{PREFIX}INSTALLATION": installation.name,
         }
-        roles = ["watcher", *["worker"] * settings.workers, "serve", "flower"]
+        roles = ["watcher", *["worker"] * settings.workers, "serve"]
         children = [Child(role, processes.role_command(role), env) for role in roles]
         stack.callback(_stop, children)
         ready = False
@@ -92,9 +95,18 @@ def run(settings: Settings) -> None:
                 child.tend()
             if not ready and not problems(installation.redis, enabled):
                 ready = True
+                # Flower asks the workers about themselves only when it starts.
+                children.append(Child("flower", processes.role_command("flower"), env))
                 _announce(settings, installation)
             stopping.wait(_TICK_SECONDS)
         log.info("stopping")
+
+
+def _use_scratch(folder: Path) -> None:
+    """The Kubernetes client copies a kubeconfig's keys to temporary files, which a killed process leaves behind."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(folder.absolute())
 
 
 def _start_redis(settings: Settings, api: KubeApi, stack: ExitStack, stopping: threading.Event) -> tuple[Child, str]:

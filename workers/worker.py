@@ -68,6 +68,7 @@ class Worker:
                 return "interrupted"
             if result is None:
                 return "superseded"
+            broker.publish(self._app, controller.queue, result.others)
             outcome, message = result.outcome, result.message
             repeats = message and broker.task_name(controller.queue, message.step) == task.name
             if message and repeats and isinstance(outcome, Wait | Retry):
@@ -84,7 +85,7 @@ class Worker:
     def entry(
         self, controller: Controller, handle: Callable[[Ledger, str, object], list[Message]]
     ) -> Callable[..., None]:
-        def run(task: Any, document: object) -> None:
+        def run(task: Any, document: object = None) -> None:
             try:
                 messages = handle(self._runners[controller.name].ledger, task.request.id, document)
             except RedisError as error:

@@ -1,20 +1,16 @@
 """The command document: which nodes to retire, and what must be ready first."""
 
 import re
-from collections.abc import Mapping
-from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from orchestrator.api.durations import Duration
-from orchestrator.api.errors import InvalidInput
-from orchestrator.api.model import Model, explain
+from orchestrator.api.options import Options
 
 MAX_NODES = 100
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_KUBECTL_PREFIX = re.compile(r"^(?:nodes?|nodeclaims?(?:\.karpenter\.sh)?)/")
+_KUBECTL_PREFIX = re.compile(r"^(?:(?:nodes?|nodeclaims?(?:\.karpenter\.sh)?)/)+")
 
 
 def is_object_name(text: str) -> bool:
@@ -39,26 +35,21 @@ def node_reference(value: object) -> str:
 NodeReference = Annotated[str, BeforeValidator(node_reference)]
 
 
-class CommandFields(Model):
+class CommandFields(Options):
     """The fields of a command. Its status repeats them, even when they were refused as malformed."""
 
     candidates: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="Node names, NodeClaim names or provider IDs to retire."
     )
-    action: Literal["delete", "drain"] = Field(default="delete", description="What happens to a candidate.")
+    action: Literal["delete", "drain", "release"] = Field(default="delete", description="What is done to them.")
     replacements: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="NodeClaims that the caller made, to wait for."
     )
     launch: bool = Field(default=False, description="Build one replacement per candidate from its NodePool.")
-    surge: bool = Field(default=False, description="Move single-replica Deployments, new pod first.")
-    method: str = Field(default="manual", description="Why the nodes go; a label on events and metrics.")
-    consolidation_type: str | None = Field(default=None, description="A second label on metrics.")
-    timeout: Duration = Field(
-        default=timedelta(minutes=10), description="How long replacements may take to become ready."
+    wait_for_nodes: list[NodeReference] | None = Field(
+        default=None, max_length=MAX_NODES, description="Nodes that must be Ready first, whoever makes them."
     )
-    drain_timeout: Duration = Field(
-        default=timedelta(hours=1), description="How long candidates may take to go after the commit."
-    )
+    rollout: str | None = Field(default=None, max_length=63, description="The NodeRollout that this is a part of.")
 
     def request(self) -> dict[str, object]:
         """These fields alone, by which two submissions under one id are compared."""
@@ -72,16 +63,6 @@ class Command(CommandFields):
 
     id: str | None = Field(default=None, description="Makes a repeated submission return the same command.")
 
-    @classmethod
-    def parse(cls, document: object) -> Self:
-        """Raises InvalidInput, naming the faulty field."""
-        if not isinstance(document, Mapping):
-            raise InvalidInput("a command is a mapping of fields, such as 'candidates: [node-a]'")
-        try:
-            return cls.model_validate(document)
-        except ValidationError as error:
-            raise InvalidInput(explain(error, cls)) from None
-
     @field_validator("id")
     @classmethod
     def _id_can_name_a_record(cls, value: str | None) -> str | None:
@@ -92,25 +73,44 @@ class Command(CommandFields):
             )
         return value
 
-    @field_validator("method", "consolidation_type")
+    @field_validator("candidates", "replacements", "wait_for_nodes")
     @classmethod
-    def _label_is_one_word(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,62}", value):
-            raise ValueError(f"{value!r:.70} must be one word of at most 63 letters, digits, '-', '_' and '.'")
-        return value
-
-    @field_validator("candidates", "replacements")
-    @classmethod
-    def _each_node_once(cls, value: list[str]) -> list[str]:
-        return list(dict.fromkeys(value))
+    def _each_node_once(cls, value: list[str] | None) -> list[str] | None:
+        return value and list(dict.fromkeys(value))
 
     @model_validator(mode="after")
     def _roles_are_sound(self) -> Self:
         if not self.candidates:
             raise ValueError("candidates: name at least one node")
-        for name in self.replacements:
-            if name in self.candidates:
-                raise ValueError(f"{name} is both a candidate and a replacement")
-            if not is_object_name(name):
-                raise ValueError(f"replacements: {name!r:.70} is not a NodeClaim name")
+        for field, kind, names in (
+            ("replacements", "NodeClaim", self.replacements),
+            ("waitForNodes", "Node", self.wait_for_nodes or []),
+        ):
+            for name in names:
+                if name in self.candidates:
+                    raise ValueError(f"{name} is both a candidate and a replacement")
+                if not is_object_name(name):
+                    raise ValueError(f"{field}: {name!r:.70} is not a {kind} name")
+        return self
+
+    @model_validator(mode="after")
+    def _every_field_has_an_effect(self) -> Self:
+        """A safeguard that was asked for must not be ignored in silence."""
+        arrives = self.launch or self.wait_for_nodes or self.wait_for_new_nodes
+        if (
+            self.action == "release"
+            and self.request()
+            != CommandFields(candidates=self.candidates, action="release", method=self.method).request()
+        ):
+            raise ValueError("`action: release` takes only candidates")
+        if self.expect and not (arrives or self.replacements):
+            raise ValueError("expect: there is no replacement to hold to it")
+        if self.fallback_instance_types and not self.launch:
+            raise ValueError("fallbackInstanceTypes needs `launch`")
+        if self.terminate_first and (not arrives or self.replacements or self.action != "delete"):
+            raise ValueError("terminateFirst needs `action: delete` and launch, waitForNodes or waitForNewNodes")
+        if self.pod_selector and self.action != "drain":
+            raise ValueError("podSelector needs `action: drain`, since a deleted node takes all its pods with it")
+        if self.wait_for_pods_timeout and not self.wait_for_pods:
+            raise ValueError("waitForPodsTimeout needs waitForPods")
         return self

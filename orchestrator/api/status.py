@@ -8,6 +8,7 @@ from pydantic import Field
 
 from orchestrator.api.command import CommandFields
 from orchestrator.api.model import Model
+from orchestrator.api.plan import Plan
 
 Role = Literal["candidate", "replacement"]
 
@@ -33,6 +34,11 @@ class Reason(StrEnum):
     SUBMITTED = "Submitted"
     ADMITTED = "Admitted"
     WAITING_FOR_REPLACEMENTS = "WaitingForReplacements"
+    WAITING_FOR_PODS = "WaitingForPods"
+    SURGING = "Surging"
+    OVERRIDDEN = "Overridden"
+    WAITING_FOR_CAPACITY = "WaitingForCapacity"
+    DRY_RUN = "DryRun"
     COMMITTED = "Committed"
     COMPLETED = "Completed"
     CANCELLED = "Cancelled"
@@ -43,7 +49,14 @@ class Reason(StrEnum):
     CONFLICT = "Conflict"
     CANDIDATE_BUSY = "CandidateBusy"
     CANNOT_LAUNCH = "CannotLaunch"
-    UNSUPPORTED = "Unsupported"
+    NOT_DRAINED = "NotDrained"
+    BUDGET_EXCEEDED = "BudgetExceeded"
+    LIMIT_EXCEEDED = "LimitExceeded"
+    TOO_MANY_UNHEALTHY = "TooManyUnhealthy"
+    BLOCKED = "Blocked"
+    CANNOT_SURGE = "CannotSurge"
+    EXPECTATION_NOT_MET = "ExpectationNotMet"
+    CAPACITY_NOT_RESTORED = "CapacityNotRestored"
     REPLACEMENT_LOST = "ReplacementLost"
     TIMEOUT = "Timeout"
     STUCK_AFTER_COMMIT = "StuckAfterCommit"
@@ -52,14 +65,33 @@ class Reason(StrEnum):
 class NodeState(StrEnum):
     PENDING = "Pending"
     TAINTED = "Tainted"
+    DRAINING = "Draining"
+    DRAINED = "Drained"
     DELETING = "Deleting"
     GONE = "Gone"
     RESTORED = "Restored"
     LAUNCHING = "Launching"
     READY = "Ready"
     LOST = "Lost"
+    SUPERSEDED = "Superseded"
     REMOVED = "Removed"
     KEPT = "Kept"
+
+
+class Shape(Model):
+    """What a replacement takes from its candidate."""
+
+    labels: dict[str, str]
+    requests: dict[str, str]
+
+
+class Workload(Model):
+    """A ReplicaSet or StatefulSet that had pods on a candidate, and how many it had Ready in all."""
+
+    kind: str
+    namespace: str
+    name: str
+    ready: int
 
 
 class NodeResult(Model):
@@ -78,9 +110,16 @@ class NodeResult(Model):
     capacity_type: str | None = None
     # Set only on a replacement that this command builds: the name of the candidate it stands in for.
     replaces: str | None = None
+    # The types to try, in order, and how many tries have failed.
+    instance_types: list[str] | None = None
+    attempt: int | None = None
+    # Kept only when the candidate is deleted first.
+    shape: Shape | None = None
     launched_at: datetime | None = None
     startup_seconds: float | None = None
     deleted_at: datetime | None = None
+    evicted: list[str] | None = None
+    boot_id: str | None = None
 
 
 class HistoryEntry(Model):
@@ -102,9 +141,17 @@ class Progress(Model):
     admitted_at: datetime | None = None
     committed_at: datetime | None = None
     finished_at: datetime | None = None
+    # When `timeout` began to run, if that was later than admission.
+    clock_started_at: datetime | None = None
+    # The shares of budgets and limits that the command holds: scope, then item, then amount.
+    reservations: dict[str, dict[str, float]] | None = None
+    # UIDs of Nodes that are as young as the command, but were there before it.
+    not_new: list[str] | None = None
+    surged: list[str] | None = None
+    workloads: list[Workload] | None = None
 
     def with_role(self, role: Role) -> list[NodeResult]:
-        return [node for node in self.nodes if node.role == role]
+        return [node for node in self.nodes if node.role == role and node.state != NodeState.SUPERSEDED]
 
     def enter(self, phase: Phase, reason: str, message: str, now: datetime) -> None:
         self.phase, self.reason, self.message = phase, reason, message
@@ -125,6 +172,8 @@ class Status(Progress, CommandFields, _Identified):
     """A command and its progress."""
 
     last_error: str | None = None
+    dry_run: bool | None = None
+    plan: Plan | None = None
 
     @classmethod
     def submitted(cls, command_id: str, command: CommandFields, now: datetime) -> "Status":
@@ -134,9 +183,8 @@ class Status(Progress, CommandFields, _Identified):
 
     @classmethod
     def malformed(cls, command_id: str, problem: str, now: datetime) -> "Status":
-        status = cls(id=command_id, submitted_at=now)
-        status.enter(Phase.REFUSED, Reason.MALFORMED, problem, now)
-        return status
+        """Admission refuses it like any other command, so that it is counted and announced."""
+        return cls(id=command_id, submitted_at=now, reason=Reason.MALFORMED, message=problem)
 
 
 class Claim(Model):

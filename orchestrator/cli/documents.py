@@ -72,4 +72,6 @@ def _parse(data: bytes) -> Command:
         raise InvalidInput(f"not YAML or JSON in UTF-8: {str(error).splitlines()[0]}") from None
     if len(documents) != 1:
         raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
+    if isinstance(documents[0], dict) and "apiVersion" in documents[0]:
+        raise InvalidInput("this is a Kubernetes manifest; give it to `kubectl apply`, or submit only its spec")
     return Command.parse(documents[0])

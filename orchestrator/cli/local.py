@@ -8,7 +8,8 @@ from typer import Option
 
 
 def sandbox(
-    nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Nodes to start with.")] = 3,
+    nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Karpenter nodes to start with.")] = 3,
+    plain_nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Nodes without a NodeClaim.")] = 0,
     karpenter_crds: Annotated[
         Path | None,
         Option(metavar="FOLDER", exists=True, file_okay=False, help="Use Karpenter's own CRDs, from YAML files."),
@@ -32,10 +33,12 @@ def sandbox(
         [yaml.safe_load(path.read_bytes()) for path in sorted(karpenter_crds.glob("*.yaml"))] if karpenter_crds else []
     )
     with processes.exclusive(folder, "a sandbox"), local_cluster.running(own_crds) as plane:
-        local_cluster.furnish(plane, nodes)
+        local_cluster.furnish(plane, nodes, plain_nodes)
         kubeconfig = processes.write_private(folder / "kubeconfig", plane.kubeconfig.read_text())
         try:
-            typer.echo(f"The sandbox is ready at {plane.api.host}, with {nodes} nodes. In another terminal:\n")
+            typer.echo(
+                f"The sandbox is ready at {plane.api.host}, with {nodes + plain_nodes} nodes. In another terminal:\n"
+            )
             typer.echo(f"  export KUBECONFIG={shlex.quote(str(kubeconfig.absolute()))}")
             fetched = binaries.cache_folder() / binaries.KUBERNETES.folder / "bin/kubectl"
             if not shutil.which("kubectl") and fetched.exists():

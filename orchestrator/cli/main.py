@@ -1,11 +1,12 @@
 """Assembles the command line, and turns errors into one line and an exit code."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.cli import commands, local, roles
+from orchestrator.cli import commands, doctor, local, retire, roles, rollout
 from orchestrator.cli.output import note
 
 app = typer.Typer(
@@ -17,11 +18,44 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _command in (commands.replace, commands.submit, commands.get, commands.wait, commands.cancel):
+for _command in (
+    retire.replace,
+    retire.drain,
+    retire.release,
+    retire.submit,
+    commands.get,
+    commands.wait,
+    commands.cancel,
+):
     app.command()(_command)
 app.command("list")(commands.list_commands)
-for _role in (roles.up, roles.install, roles.worker, roles.watcher, roles.serve, local.sandbox, local.demo):
+app.add_typer(rollout.app, name="rollout")
+for _role in (
+    doctor.doctor,
+    roles.up,
+    roles.install,
+    roles.worker,
+    roles.watcher,
+    roles.serve,
+    local.sandbox,
+    local.demo,
+):
     app.command()(_role)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(version("orchestrator"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import typer
 
 from orchestrator.api.durations import format_duration
+from orchestrator.api.plan import Plan
 from orchestrator.api.status import Phase, Status
 
 _COLOURS = {
@@ -62,9 +63,40 @@ def print_status(status: Status) -> None:
         nodes = [(n.role, n.node or "-", n.node_claim or "-", n.state, n.message or "") for n in status.nodes]
         typer.echo()
         print_table([("ROLE", "NODE", "NODECLAIM", "STATE", "DETAIL"), *nodes])
+    if evicted := [pod for node in status.nodes for pod in node.evicted or []]:
+        typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
     typer.echo()
     history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
     print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
+
+
+def print_plan(plan: Plan) -> None:
+    claims = [
+        (
+            each.replaces,
+            each.node_pool,
+            ", then ".join(each.instance_types) or "any",
+            each.zone or "any",
+            each.capacity_type or "any",
+            " ".join(f"{name}={amount}" for name, amount in each.requests.items()),
+        )
+        for each in plan.node_claims
+    ]
+    pods = [(each.node, each.pod, each.owner or "-", each.fate) for each in plan.pods]
+    blockers = [
+        (each.reason, f"{each.check} (given)" if each.overridden else each.check or "-", each.message)
+        for each in plan.blockers
+    ]
+    for title, heading, rows in (
+        ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS"), claims),
+        ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS"), pods),
+        ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
+        ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
+    ):
+        typer.echo(f"{title}:" if rows else f"{title}: none")
+        if rows:
+            print_table([heading, *rows], indent="  ")
+        typer.echo()
 
 
 class Narrator:

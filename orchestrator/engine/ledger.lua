@@ -8,6 +8,7 @@
 --                     waits       healthy waits since anything changed
 --                     failures    failed passes in a row
 --                     token       the lock, while a pass runs
+--                     expires     when the lock runs out
 --                     woken       a wake-up arrived during that pass
 --                     unsure      the last pass may have made writes that it did not note
 -- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
@@ -79,7 +80,7 @@ function operations.begin(name, generation, token, lease)
     if (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
       redis.call('HSET', state, 'frontier', entry.sent)
     end
-    entry.token, entry.sent = token, nil
+    entry.token, entry.expires, entry.sent = token, now + lease, nil
     store(name, entry, now + lease)
   end
   return {
@@ -90,8 +91,10 @@ end
 
 function operations.renew(name, token, lease)
   local entry = load(name)
-  if not entry or entry.token ~= token then return 0 end
-  redis.call('ZADD', schedule, now + lease, name)
+  -- Even with no rival, a worker that stalled this long must not act on what it read before.
+  if not entry or entry.token ~= token or entry.expires <= now then return 0 end
+  entry.expires = now + lease
+  store(name, entry, entry.expires)
   return 1
 end
 
@@ -123,7 +126,7 @@ function operations.sweep(limit)
     if not entry then
       redis.call('ZREM', schedule, name)
     elseif entry.token then
-      entry.token, entry.woken, entry.unsure = nil, nil, true
+      entry.token, entry.expires, entry.woken, entry.unsure = nil, nil, nil, true
       table.insert(messages, plan(name, entry, 0))
     elseif not entry.sent or entry.sent <= frontier then
       table.insert(messages, send(name, entry))

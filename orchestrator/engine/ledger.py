@@ -61,6 +61,8 @@ class Turn:
     crowd: int
     notes: str
     renewed: float
+    # Wake-ups of other keys, for the worker to publish when the pass ends.
+    outbox: list[Message] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:
@@ -70,7 +72,7 @@ class Turn:
     def ensure_held(self) -> None:
         """Stops a worker that was stalled, before a write to something that cannot check the token."""
         if time.monotonic() - self.renewed > LEASE_SECONDS and not self.ledger.renew(self):
-            raise Fenced(f"the lock on {self.name} has passed to another worker")
+            raise Fenced(f"the lock on {self.name} has run out")
 
 
 class Ledger:

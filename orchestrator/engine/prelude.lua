@@ -25,7 +25,7 @@ end
 
 -- The fence for a pass's writes.
 local function holds_lock(entries, state, name, token)
-  local entry = redis.call('HGET', entries, name)
-  return entry and cjson.decode(entry).token == token and is_rebuilt(state)
+  local entry = cjson.decode(redis.call('HGET', entries, name) or '{}')
+  return entry.token == token and entry.expires > now_ms() and is_rebuilt(state)
 end
 

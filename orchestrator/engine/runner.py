@@ -22,6 +22,7 @@ log = structlog.get_logger()
 class Result:
     outcome: Outcome
     message: Message | None
+    others: list[Message]
 
 
 class Runner:
@@ -42,7 +43,7 @@ class Runner:
             del self._running[turn.token]
         position, delay = follow(outcome, turn.position, self.ledger.queue.backoff, turn.crowd, turn.now())
         self._count(turn, outcome)
-        return Result(outcome, self.ledger.finish(turn, position, delay))
+        return Result(outcome, self.ledger.finish(turn, position, delay), turn.outbox)
 
     def renew_leases(self) -> None:
         for turn in list(self._running.values()):

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from redis import Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
@@ -43,6 +43,8 @@ def location(redis: Redis) -> str:
 def reachable(redis: Redis) -> Iterator[None]:
     try:
         yield
+    except AuthenticationError:
+        raise Unavailable(f"the Redis at {location(redis)} wants another user or password in its URL") from None
     except RedisError as error:
         raise Unavailable(f"cannot use Redis at {location(redis)}: {error}") from error
 

@@ -9,8 +9,8 @@ import urllib3
 from urllib3 import BaseHTTPResponse
 
 from orchestrator.kube.credentials import Connection, Credentials
-from orchestrator.kube.errors import KubeError, NotFound, error_for
-from orchestrator.kube.objects import Kind, Object, uid_of, version_of
+from orchestrator.kube.errors import KubeError, NotFound, NotServed, error_for
+from orchestrator.kube.objects import POD, Kind, Object, name_of, uid_of, version_of
 
 PAGE_SIZE = 500
 _CONNECT_SECONDS = 3
@@ -43,11 +43,12 @@ class KubeApi:
             query["continue"] = page["metadata"]["continue"]
 
     def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
-        """A kind that the cluster does not serve has none."""
         try:
             return [item for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
-        except NotFound:
-            return []
+        except NotServed:
+            if kind.optional:
+                return []
+            raise
 
     def create(self, kind: Kind, obj: Object) -> Object:
         return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)
@@ -69,6 +70,12 @@ class KubeApi:
     def delete(self, kind: Kind, obj: Object, **options: Any) -> Object:
         """Raises Conflict if the name now belongs to another object."""
         return self.request("DELETE", kind.path_of(obj), {"preconditions": {"uid": uid_of(obj)}, **options})
+
+    def evict(self, pod: Object, grace_period: int | None = None) -> Object:
+        """Raises Conflict if the name now belongs to another pod."""
+        options = {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": grace_period}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
+        return self.request("POST", POD.path_of(pod, "eviction"), {**eviction, "deleteOptions": options})
 
     def request(
         self,
@@ -116,9 +123,10 @@ class KubeApi:
             response.drain_conn()
             response = send(self._credentials.current())
         if response.status >= 300:
-            cause = _cause(self._read(response, method, path))
-            message = f"{method} {path} answered {response.status}: {cause}"
-            raise error_for(response.status, message, response.headers.get("Retry-After", ""))
+            cause, names_object = _cause(self._read(response, method, path))
+            if response.status == 404 and names_object:
+                raise NotFound(f"{method} {path} answered 404: {cause}", 404, cause)
+            raise error_for(response.status, f"{method} {path}", cause, response.headers.get("Retry-After", ""))
         return response
 
     def _read(self, response: BaseHTTPResponse, method: str, path: str) -> bytes:
@@ -131,10 +139,14 @@ class KubeApi:
         return KubeError(f"no answer from the cluster at {self.host} to {method} {path}: {error.__cause__ or error}")
 
 
-def _cause(body: bytes) -> str:
-    """The server's Status message, or whatever a proxy in front of it said."""
+def _cause(body: bytes) -> tuple[str, bool]:
+    """The server's Status message, or whatever a proxy in front of it said; and whether it names an object."""
     try:
-        text = str(orjson.loads(body)["message"])
-    except (ValueError, LookupError, TypeError):
-        text = body.decode(errors="replace")
-    return " ".join(text.split())[:500]
+        status = orjson.loads(body)
+        details = status.get("details", {})
+        # Only the causes name the PodDisruptionBudget that denied an eviction.
+        causes = [each.get("message", "") for each in details.get("causes", [])]
+        text = " ".join([status["message"], *(cause for cause in causes if cause not in status["message"])])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        text, details = body.decode(errors="replace"), {}
+    return " ".join(text.split())[:500], "name" in details

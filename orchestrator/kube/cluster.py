@@ -9,7 +9,7 @@ from orchestrator.kube import events
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.errors import Conflict, NotFound
 from orchestrator.kube.mirror import Mirror
-from orchestrator.kube.objects import Kind, Object, full_name, name_of, uid_of
+from orchestrator.kube.objects import POD, Kind, Object, full_name, name_of, uid_of
 
 _EDIT_ATTEMPTS = 3
 
@@ -22,6 +22,7 @@ class Cluster:
         self._api = api
         self._mirrors = mirrors
         self._turn = turn
+        self._listings: dict[Kind, list[Object]] = {}
         self._floors: dict[str, int] = orjson.loads(turn.notes or "{}")
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
@@ -41,8 +42,11 @@ class Cluster:
         return self.find_live(kind, index, value)
 
     def find_live(self, kind: Kind, index: str, value: str) -> list[Object]:
+        """From one listing for the whole pass, until the pass writes to that kind."""
         watch = self._mirrors[kind].watch
-        return [obj for obj in self.live_items(kind) if value in watch.index_values(index, obj)]
+        if kind not in self._listings:
+            self._listings[kind] = self.live_items(kind)
+        return [obj for obj in self._listings[kind] if value in watch.index_values(index, obj)]
 
     def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
         obj = self._api.get(kind, name, namespace)
@@ -67,6 +71,9 @@ class Cluster:
         except (NotFound, Conflict):
             return False
         return True
+
+    def evict(self, pod: Object, grace_period: int | None) -> None:
+        self._write(POD, lambda: self._api.evict(pod, grace_period))
 
     def edit(self, kind: Kind, obj: Object, change: Callable[[Object], Object | None]) -> Object | None:
         """Applies the merge patch that `change` asks for, if any, on an object that others write too.
@@ -95,6 +102,7 @@ class Cluster:
 
     def _write(self, kind: Kind, request: Callable[[], Object]) -> Object:
         self._turn.ensure_held()
+        self._listings.pop(kind, None)
         obj = self._seen(kind, request())
         self.writes += 1
         return obj

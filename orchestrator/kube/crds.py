@@ -27,6 +27,8 @@ def schema_of(model: type[BaseModel]) -> Object:
         result = pick(schema, "type", "description", "enum", "format", "required", "maxItems")
         if "items" in schema:
             result["items"] = convert(schema["items"])
+        if isinstance(schema.get("additionalProperties"), dict):
+            result["additionalProperties"] = convert(schema["additionalProperties"])
         if "properties" in schema:
             result["properties"] = {name: convert(field) for name, field in schema["properties"].items()}
             result |= KEEP_UNKNOWN
@@ -38,7 +40,10 @@ def schema_of(model: type[BaseModel]) -> Object:
 def cluster_scoped(kind: Kind, spec: Object, status: Object, columns: dict[str, str]) -> Object:
     """`columns` maps each heading of `kubectl get` to a JSON path."""
     group, version = kind.api_version.split("/")
-    schema = {"type": "object", "required": ["spec"], "properties": {"spec": spec, "status": status}}
+    # Names end up as values of taints and labels.
+    metadata = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}}
+    properties = {"metadata": metadata, "spec": spec, "status": status}
+    schema = {"type": "object", "required": ["spec"], "properties": properties}
     printed = [{"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()]
     served = {
         "name": version,

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ _POOL_SIZE = 32
 # The client reruns an exec plugin on every request once its token has under five minutes left.
 _TOKEN_CHECK_SECONDS = 10
 _RELOAD_SECONDS = 1
+_PLUGIN_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,24 @@ class Connection:
     authorization: str | None
 
 
+def _in_time(work: Callable[[], None]) -> None:
+    """The client runs exec plugins without a timeout, so one that hangs is left behind on its own thread."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        outcome.result(_PLUGIN_SECONDS)
+    except TimeoutError:
+        raise KubeError(f"the kubeconfig's exec plugin gave no token in {_PLUGIN_SECONDS} s") from None
+
+
 class Credentials:
     """Safe to share between threads."""
 
@@ -32,6 +52,7 @@ class Credentials:
         """`load` fills in a `kubernetes.client.Configuration`."""
         self._load = load
         self._lock = threading.Lock()
+        self._loaded = self._checked = 0.0
         self._reload()
 
     @classmethod
@@ -49,16 +70,23 @@ class Credentials:
         return cls(lambda target: config.load_kube_config(paths, context, target, persist_config=False))
 
     def current(self) -> Connection:
-        with self._lock:
-            if time.monotonic() - self._checked > _TOKEN_CHECK_SECONDS:
-                self._refresh()
-            return self._connection
+        # While one thread refreshes, the others carry on with the token that they have.
+        if time.monotonic() - self._checked > _TOKEN_CHECK_SECONDS and self._lock.acquire(blocking=False):
+            try:
+                self._checked = time.monotonic()
+                _in_time(self._refresh)
+            finally:
+                self._lock.release()
+        return self._connection
 
     def rejected(self, connection: Connection) -> bool:
         """Starts afresh after a 401, which the client alone never does. Returns whether to try again."""
         with self._lock:
             if connection is self._connection and time.monotonic() - self._loaded > _RELOAD_SECONDS:
-                self._reload()
+                try:
+                    _in_time(self._reload)
+                finally:
+                    self._loaded = time.monotonic()
             return connection is not self._connection
 
     def _reload(self) -> None:

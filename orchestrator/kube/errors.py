@@ -7,13 +7,18 @@ from orchestrator.engine.outcomes import Throttled
 class KubeError(Unavailable):
     """Any failed request. `status` is 0 when there was no answer, and the request may have taken effect."""
 
-    def __init__(self, message: str, status: int = 0) -> None:
+    def __init__(self, message: str, status: int = 0, answer: str = "") -> None:
         super().__init__(message)
+        self.answer = answer
         self.status = status
 
 
 class NotFound(KubeError):
-    pass
+    """The API server says that this very object does not exist."""
+
+
+class NotServed(KubeError):
+    """Any other 404: a missing CRD, or a gateway with nothing behind it. It proves nothing about an object."""
 
 
 class Conflict(KubeError):
@@ -29,11 +34,11 @@ class TooManyRequests(KubeError, Throttled):
 
 
 _LONGEST_PAUSE_SECONDS = 60
-_BY_STATUS = {404: NotFound, 409: Conflict, 410: Expired, 429: TooManyRequests}
+_BY_STATUS = {404: NotServed, 409: Conflict, 410: Expired, 429: TooManyRequests}
 
 
-def error_for(status: int, message: str, retry_after: str = "") -> KubeError:
-    error = _BY_STATUS.get(status, KubeError)(message, status)
+def error_for(status: int, request: str, answer: str, retry_after: str = "") -> KubeError:
+    error = _BY_STATUS.get(status, KubeError)(f"{request} answered {status}: {answer}", status, answer)
     if isinstance(error, TooManyRequests) and retry_after.isdecimal():
         error.retry_after = min(int(retry_after), _LONGEST_PAUSE_SECONDS)
     return error

@@ -22,7 +22,7 @@ from orchestrator.engine import store
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import Conflict
-from orchestrator.kube.objects import LEASE, NAMESPACE, Object, annotations_of, uid_of, version_of
+from orchestrator.kube.objects import LEASE, NAMESPACE, Object, annotations_of, timestamp, uid_of, version_of
 from orchestrator.settings import Settings
 
 # Fixed, because rivals must look in the same place to find each other.
@@ -47,9 +47,13 @@ def default_name(settings: Settings) -> str:
     return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest}"
 
 
+def lease_name(controller: str) -> str:
+    return f"orchestrator-{controller}"
+
+
 def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Object:
     """Returns the controller's Lease, claiming it if nobody has. Raises Refused if a rival owns it."""
-    name = f"orchestrator-{controller}"
+    name = lease_name(controller)
     while True:
         lease = api.get(LEASE, name, LEASE_NAMESPACE)
         owner = annotations_of(lease).get(OWNER) if lease else None
@@ -137,7 +141,7 @@ class Election:
         spec = {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": LEASE_SECONDS,
-            "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
+            "renewTime": timestamp(datetime.now(UTC), microseconds=True),
         }
         try:
             self._held = self._installation.api.merge(LEASE, lease, {"spec": spec})

@@ -13,6 +13,8 @@ class Kind:
     api_version: str
     name: str
     plural: str
+    # A cluster may lack its CRD, and then has none of them.
+    optional: bool = False
 
     def path(self, name: str | None = None, namespace: str | None = None, subresource: str | None = None) -> str:
         parts = ["namespaces", namespace] if namespace else []
@@ -26,6 +28,9 @@ class Kind:
     def new(self, metadata: Object, **fields: Any) -> Object:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
+    def is_kind_of(self, reference: Object) -> bool:
+        return (reference.get("apiVersion"), reference.get("kind")) == (self.api_version, self.name)
+
     def reference(self, obj: Object) -> Object:
         return {"apiVersion": self.api_version, "kind": self.name, "name": name_of(obj), "uid": uid_of(obj)}
 
@@ -35,6 +40,12 @@ POD = Kind("v1", "Pod", "pods")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
+SERVICE = Kind("v1", "Service", "services")
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+PDB = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 
@@ -67,8 +78,16 @@ def annotations_of(obj: Object) -> dict[str, str]:
     return obj["metadata"].get("annotations") or {}
 
 
+def controller_of(obj: Object) -> Object | None:
+    return next((each for each in obj["metadata"].get("ownerReferences", []) if each.get("controller")), None)
+
+
 def taints_of(node: Object) -> list[Object]:
     return node.get("spec", {}).get("taints") or []
+
+
+def boot_id_of(node: Object) -> str | None:
+    return node.get("status", {}).get("nodeInfo", {}).get("bootID") or None
 
 
 def is_deleting(obj: Object) -> bool:
@@ -93,5 +112,5 @@ def pick(fields: Object, *names: str) -> Object:
     return {name: fields[name] for name in names if name in fields}
 
 
-def timestamp(moment: datetime) -> str:
-    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(moment: datetime, microseconds: bool = False) -> str:
+    return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ" if microseconds else "%Y-%m-%dT%H:%M:%SZ")

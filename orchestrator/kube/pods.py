@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from math import ceil
 
-from orchestrator.kube.objects import Object, annotations_of
+from orchestrator.kube.objects import DAEMON_SET, Object, annotations_of, controller_of
 
 Resources = dict[str, Decimal]
 
@@ -14,16 +14,25 @@ def is_finished(pod: Object) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
+def is_mirror(pod: Object) -> bool:
+    return "kubernetes.io/config.mirror" in annotations_of(pod)
+
+
 def belongs_to_node(pod: Object) -> bool:
     """DaemonSet and mirror pods come and go with their node."""
-    owners = pod["metadata"].get("ownerReferences", [])
-    return "kubernetes.io/config.mirror" in annotations_of(pod) or any(
-        (owner["apiVersion"], owner["kind"]) in (("apps/v1", "DaemonSet"), ("v1", "Node")) for owner in owners
-    )
+    return is_mirror(pod) or DAEMON_SET.is_kind_of(controller_of(pod) or {})
 
 
 def is_workload(pod: Object) -> bool:
     return not is_finished(pod) and not belongs_to_node(pod)
+
+
+def tolerates(pod: Object, key: str) -> bool:
+    """Whether the pod may be scheduled past a NoSchedule taint with this key."""
+    return any(
+        each.get("key", key) == key and each.get("effect", "NoSchedule") == "NoSchedule"
+        for each in pod["spec"].get("tolerations", [])
+    )
 
 
 def parse_resources(quantities: Object | None) -> Resources:

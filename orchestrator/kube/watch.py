@@ -12,7 +12,7 @@ from urllib3 import BaseHTTPResponse
 
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.errors import Expired, KubeError, NotFound, TooManyRequests, error_for
+from orchestrator.kube.errors import Expired, KubeError, NotServed, TooManyRequests, error_for
 from orchestrator.kube.objects import Kind, Object, version_of
 
 _RECONNECT = Backoff(first=0.25, cap=5)
@@ -61,7 +61,7 @@ class ListWatch:
             except Expired:
                 self._version = None
                 self._sink.fall_behind()
-            except NotFound:
+            except NotServed:
                 self._await_kind()
             except KubeError as error:
                 if self._stopping.is_set():
@@ -140,7 +140,7 @@ class ListWatch:
             self._version = version
         if len(news) < len(events):
             status = events[-1]["object"]
-            raise error_for(status.get("code", 500), f"the watch of {self._kind.plural}: {status.get('message')}")
+            raise error_for(status.get("code", 500), f"the watch of {self._kind.plural}", status.get("message", ""))
 
     def _await_kind(self) -> None:
         """A cluster without this CRD has no such objects, and may get the CRD at any time."""

@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from orchestrator.kube import karpenter
-from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE, satisfies
+from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE
 from orchestrator.kube.objects import (
     NODE,
     Object,
@@ -16,6 +16,7 @@ from orchestrator.kube.objects import (
     taints_of,
     uid_of,
 )
+from orchestrator.kube.selectors import satisfies
 from orchestrator.sandbox.kubelet import CAPACITY, MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
@@ -71,7 +72,7 @@ class Launcher:
             why = "the launch is stalled" if mode == "stall" else f"no `In` requirement on {INSTANCE_TYPE}"
             waiting = [new_condition(stage, "Unknown", "AwaitingReconciliation") for stage in _STAGES[1:]]
             self._set(claim, new_condition("Launched", "Unknown", "LaunchFailed", why), *waiting)
-        elif mode == "fail":
+        elif mode == "fail" or listed[INSTANCE_TYPE] in self._sold_out(claim):
             self._api.delete(NODE_CLAIM, claim)
         else:
             # Custom labels are not derived from requirements, and the claim's own labels win.
@@ -83,6 +84,10 @@ class Launcher:
                 "allocatable": CAPACITY,
             }
             self._set(claim, new_condition("Launched", "True"), **machine)
+
+    def _sold_out(self, claim: Object) -> list[str]:
+        pool = self._simulation.objects(NODE_POOL).get(labels_of(claim).get(karpenter.POOL_LABEL, ""))
+        return annotations_of(pool).get(PREFIX + "sold-out", "").split(",") if pool else []
 
     def _register(self, claim: Object) -> None:
         name = annotations_of(claim).get(PREFIX + "node-name", f"node-{uid_of(claim)[:8]}")

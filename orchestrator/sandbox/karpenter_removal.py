@@ -24,9 +24,8 @@ from orchestrator.kube.objects import (
     labels_of,
     name_of,
     taints_of,
-    uid_of,
 )
-from orchestrator.kube.pods import is_workload
+from orchestrator.kube.pods import is_workload, tolerates
 from orchestrator.sandbox.karpenter_launch import FINALIZER
 from orchestrator.sandbox.simulation import PREFIX, Simulation
 
@@ -34,6 +33,8 @@ from orchestrator.sandbox.simulation import PREFIX, Simulation
 QUEUED = PREFIX + "karpenter-queued"
 # The real one takes 15 to 25 s to act on an empty node.
 _VALIDATION_SECONDS = 2
+# The real one gives up on a pod a minute after its grace period.
+_DEAD_POD_SECONDS = 2
 
 
 class Remover:
@@ -81,17 +82,14 @@ class Remover:
         for claim in self._simulation.objects(NODE_CLAIM).values():
             if provider_id_of(claim) == provider_id_of(node) and not is_deleting(claim):
                 self._api.delete(NODE_CLAIM, claim)
-        pods = [pod for pod in self._workloads(node) if not _tolerates_disruption(pod)]
+        pods = [pod for pod in self._workloads(node) if not tolerates(pod, DISRUPTED_TAINT)]
+        if not is_true(node, "Ready"):
+            lasted = self._simulation.has_lasted
+            pods = [pod for pod in pods if not (is_deleting(pod) and lasted(pod, "dead", _DEAD_POD_SECONDS))]
         for pod in pods:
             if not is_deleting(pod) and annotations_of(pod).get(DO_NOT_DISRUPT) != "true":
-                eviction = {
-                    "apiVersion": "policy/v1",
-                    "kind": "Eviction",
-                    "metadata": {"name": name_of(pod)},
-                    "deleteOptions": {"preconditions": {"uid": uid_of(pod)}},
-                }
                 with suppress(TooManyRequests):
-                    self._api.request("POST", POD.path_of(pod, "eviction"), eviction)
+                    self._api.evict(pod)
         if not pods:
             self._release(NODE, node)
 
@@ -109,10 +107,3 @@ class Remover:
         finalizers = obj["metadata"].get("finalizers", [])
         if FINALIZER in finalizers:
             self._api.merge(kind, obj, {"metadata": {"finalizers": [each for each in finalizers if each != FINALIZER]}})
-
-
-def _tolerates_disruption(pod: Object) -> bool:
-    return any(
-        each.get("key", DISRUPTED_TAINT) == DISRUPTED_TAINT and each.get("effect", "NoSchedule") == "NoSchedule"
-        for each in pod["spec"].get("tolerations", [])
-    )

@@ -1,5 +1,6 @@
 """A kubelet that runs no container. Annotations on a pod say how it behaves."""
 
+import uuid
 from datetime import UTC, datetime
 
 from orchestrator.kube.objects import (
@@ -7,11 +8,13 @@ from orchestrator.kube.objects import (
     POD,
     Object,
     annotations_of,
+    boot_id_of,
     condition,
     is_deleting,
     is_true,
     labels_of,
     timestamp,
+    uid_of,
 )
 from orchestrator.kube.pods import is_finished
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
@@ -22,18 +25,27 @@ CAPACITY = {"cpu": "4", "memory": "16Gi", "pods": "110"}
 _SIGTERM_EXIT_CODE = 143
 
 
+def _node_info(node: Object) -> Object:
+    """A new value of the `boot` annotation is a reboot, which is when a new kernel takes effect."""
+    annotations = annotations_of(node)
+    boot = uuid.uuid5(uuid.UUID(uid_of(node)), annotations.get(PREFIX + "boot", ""))
+    return {"bootID": str(boot), "kernelVersion": annotations.get(PREFIX + "kernel", "6.1.0")}
+
+
 class Kubelet:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._api = simulation.api
 
     def boot(self, node: Object) -> None:
-        """Only once, so that setting a Node NotReady by hand lasts."""
+        """Sets Ready only once, so that setting a Node NotReady by hand lasts."""
         if MACHINE_LABEL in labels_of(node) and not condition(node, "Ready"):
             capacity = CAPACITY | node["status"].get("capacity", {})
             ready = new_condition("Ready", "True", "KubeletReady")
             status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready]}
-            self._api.merge(NODE, node, {"status": status}, "status")
+            self._api.merge(NODE, node, {"status": {**status, "nodeInfo": _node_info(node)}}, "status")
+        elif MACHINE_LABEL in labels_of(node) and boot_id_of(node) != _node_info(node)["bootID"]:
+            self._api.merge(NODE, node, {"status": {"nodeInfo": _node_info(node)}}, "status")
 
     def run_pod(self, pod: Object) -> None:
         node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))

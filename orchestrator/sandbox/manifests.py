@@ -2,7 +2,8 @@
 
 from orchestrator.kube import crds, karpenter
 from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DEPLOYMENT, Object, annotations_of, name_of
+from orchestrator.kube.objects import DEPLOYMENT, NODE, Object, annotations_of, name_of
+from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX
 
 
@@ -16,7 +17,9 @@ def karpenter_crds() -> list[Object]:
     ]
 
 
-def node_pool(name: str, consolidate_after: str = "Never", annotations: dict[str, str] | None = None) -> Object:
+def node_pool(
+    name: str, consolidate_after: str = "Never", annotations: dict[str, str] | None = None, budget: str = "100%"
+) -> Object:
     template = {
         "metadata": {"annotations": annotations or {}},
         "spec": {
@@ -25,7 +28,11 @@ def node_pool(name: str, consolidate_after: str = "Never", annotations: dict[str
         },
     }
     return NODE_POOL.new(
-        {"name": name}, spec={"template": template, "disruption": {"consolidateAfter": consolidate_after}}
+        {"name": name},
+        spec={
+            "template": template,
+            "disruption": {"consolidateAfter": consolidate_after, "budgets": [{"nodes": budget}]},
+        },
     )
 
 
@@ -40,7 +47,12 @@ def node_claim(pool: Object, node_name: str) -> Object:
     return NODE_CLAIM.new(metadata, spec=template["spec"])
 
 
-def deployment(name: str, replicas: int, pool: str, annotations: dict[str, str] | None = None) -> Object:
+def plain_node(name: str, labels: dict[str, str]) -> Object:
+    """A machine that Karpenter knows nothing of."""
+    return NODE.new({"name": name, "labels": {MACHINE_LABEL: "true", "kubernetes.io/hostname": name, **labels}})
+
+
+def deployment(name: str, replicas: int, annotations: dict[str, str] | None = None) -> Object:
     labels = {"app": name}
     spread = {
         "maxSkew": 1,
@@ -49,7 +61,6 @@ def deployment(name: str, replicas: int, pool: str, annotations: dict[str, str] 
         "labelSelector": {"matchLabels": labels},
     }
     pod = {
-        "nodeSelector": {karpenter.POOL_LABEL: pool},
         "topologySpreadConstraints": [spread],
         "containers": [{"name": name, "image": "simulated", "resources": {"requests": {"cpu": "250m"}}}],
     }

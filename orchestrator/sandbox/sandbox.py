@@ -45,8 +45,8 @@ def running(karpenter_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
         yield plane
 
 
-def furnish(plane: ControlPlane, nodes: int) -> None:
-    """A NodePool, the Nodes `node-1` and up, and a Deployment with two pods for each."""
+def furnish(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
+    """A NodePool with `node-1` and up, `plain-1` and up on two racks, and a Deployment with two pods for each."""
 
     def settled(kind: Kind, obj: Object, condition: str) -> Object:
         path = kind.path_of(obj)
@@ -54,11 +54,15 @@ def furnish(plane: ControlPlane, nodes: int) -> None:
         return plane.api.request("GET", path)
 
     # Replacements boot slowly enough for a person to see the command wait for them.
-    pool = manifests.node_pool(POOL, consolidate_after="5m", annotations={PREFIX + "boot-delay": "3s"})
+    pool = manifests.node_pool(POOL, consolidate_after="5m", annotations={PREFIX + "boot-delay": "3s"}, budget="50%")
     pool = settled(NODE_POOL, plane.api.create(NODE_POOL, pool), "Ready")
     claims = [plane.api.create(NODE_CLAIM, manifests.node_claim(pool, f"node-{n + 1}")) for n in range(nodes)]
     for claim in claims:
         settled(NODE_CLAIM, claim, "Initialized")
-    if nodes:
-        workload = manifests.deployment(WORKLOAD, 2 * nodes, POOL, {PREFIX + "stop-delay": "1s"})
+    for n in range(plain_nodes):
+        settled(
+            NODE, plane.api.create(NODE, manifests.plain_node(f"plain-{n + 1}", {"rack": f"r{n % 2 + 1}"})), "Ready"
+        )
+    if nodes or plain_nodes:
+        workload = manifests.deployment(WORKLOAD, 2 * (nodes + plain_nodes), {PREFIX + "stop-delay": "1s"})
         settled(DEPLOYMENT, plane.api.create(DEPLOYMENT, workload), "Available")

@@ -15,15 +15,8 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def refusal(proxy, stepper):
-    def submit(**fields):
-        before = proxy.writes(), stepper.claims()
-        status = stepper.start("refused", **fields)
-        assert status.phase is Phase.REFUSED
-        assert (proxy.writes(), stepper.claims()) == before
-        return status.reason, status.message
-
-    return submit
+def refusal(stepper):
+    return stepper.refusal
 
 
 def test_machine_named_in_three_ways_is_one_candidate(fleet, stepper):
@@ -97,12 +90,47 @@ def test_replace_is_refused_when_the_pool_no_longer_allows_the_candidates_type(f
     assert "instance-type=medium" in message
 
 
-@pytest.mark.parametrize("fields", [{"action": "drain"}, {"surge": True}, {"candidates": ["plain"]}])
-def test_what_cannot_be_done_is_refused_and_never_done_another_way(fleet, refusal, fields):
+def test_node_that_shares_anothers_provider_id_does_not_get_that_one_deleted(fleet, refusal):
     fleet.nodes("a")
-    fleet.api.create(NODE, NODE.new({"name": "plain"}))
+    fleet.api.create(NODE, NODE.new({"name": "impostor"}, spec={"providerID": fleet.node("a")["spec"]["providerID"]}))
 
-    assert refusal(**{"candidates": ["a"], **fields})[0] == "Unsupported"
+    assert refusal(candidates=["impostor"])[0] == "AmbiguousNode"
+
+
+def test_replacing_a_node_without_a_pool_is_refused_with_the_way_to_do_it(fleet, refusal):
+    fleet.plain("plain")
+
+    reason, message = refusal(candidates=["plain"], launch=True)
+
+    assert reason == "CannotLaunch"
+    assert "--wait-for-new-nodes" in message
+
+
+def test_odd_records_and_a_damaged_copy_hold_up_nothing(fleet, stepper):
+    early = {"orchestrator.dev/submitted-at": "0001-01-01T00:00:00+01:00"}
+    fleet.api.create(
+        DISRUPTION, DISRUPTION.new({"name": "x", "annotations": early}, spec={"candidates": ["node/node/"]})
+    )
+    stepper.client.submit(id="damaged", candidates=["a"])
+    stepper.redis.hset(store.key("disruption", "command", "damaged"), "status", "{")
+
+    stepper.rebuild()
+
+    assert stepper.settle("x").reason == "Malformed"
+    assert [status.id for status in stepper.client.list()] == ["x"]
+
+
+def test_id_that_an_emptied_redis_accepted_for_another_body_is_refused_once_the_record_is_found(fleet, stepper):
+    fleet.nodes("a", "z")
+    stepper.start(candidates=["a"])
+    stepper.finish()
+    stepper.redis.flushall()
+    stepper.client.submit(id="c", candidates=["z"])
+    stepper.rebuild()
+
+    with pytest.raises(Refused, match="different command"):
+        stepper.settle("c")
+    assert fleet.is_alive("z")
 
 
 def test_same_id_and_body_is_the_same_command_and_another_body_is_refused(fleet, stepper):
@@ -173,10 +201,11 @@ def test_submit_task_stores_a_refusal_that_can_be_read_by_id(stepper):
     controller.submit(stepper.ledger, "task-3", {"id": "c", "candidates": ["a"]})
     controller.submit(stepper.ledger, "task-4", {"id": "c", "candidates": ["b"]})
 
-    assert stepper.settle("task-1").message == "candidates: Input should be a valid list"
+    assert stepper.settle("task-1").message == "candidates: must be a list, as in [a, b]"
     assert stepper.settle("task-2").phase is Phase.REFUSED
     assert stepper.client.get("c").candidates == ["a"]
-    assert "already belongs to a different command" in stepper.client.get("task-4").message
+    assert "already belongs to a different command" in stepper.settle("task-4").message
+    assert stepper.metric("disruption_commands", reason="Malformed") == 3
 
 
 def test_nothing_is_admitted_after_redis_is_emptied_until_the_claims_are_rebuilt(fleet, stepper):

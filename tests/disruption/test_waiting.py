@@ -1,5 +1,7 @@
 """From admission to the commit."""
 
+import json
+
 import pytest
 
 from orchestrator import Claim, Phase
@@ -219,3 +221,53 @@ def test_command_backs_out_if_karpenter_got_to_the_candidate_just_before_our_gua
     assert (status.phase, status.reason) == (Phase.FAILED, "CandidateBusy")
     assert fleet.taints("a") == {"karpenter.sh/disrupted": None}
     assert proxy.seen("POST .*/nodeclaims") == []
+
+
+def test_mirror_that_still_shows_a_dead_replacement_as_ready_does_not_lead_to_a_commit(fleet, stepper, waiting):
+    fleet.initialize("b-claim")
+    stepper.freeze_mirror()
+    fleet.set_ready("b", "False")
+
+    assert stepper.settle("c").message == "replacement b-claim has no Ready Node"
+    assert fleet.is_alive("a")
+
+
+def test_mirror_that_has_not_seen_a_replacement_initialize_does_not_time_it_out(fleet, stepper, waiting):
+    fleet.age("c", minutes=11)
+    stepper.freeze_mirror()
+    fleet.initialize("b-claim")
+
+    assert stepper.settle("c").committed_at
+
+
+def test_worker_that_stalls_past_its_lease_does_not_commit_on_what_it_saw_before(fleet, proxy, stepper, waiting):
+    fleet.initialize("b-claim")
+
+    def stall(_):
+        entry = json.loads(stepper.redis.hget(stepper.ledger.entries_key, "c"))
+        stepper.redis.hset(stepper.ledger.entries_key, "c", json.dumps(entry | {"expires": 0}))
+        fleet.set_ready("b", "False")
+
+    last_read = proxy.on("GET .*/nodepools/", times=1, after=stall)
+
+    assert isinstance(stepper.step("c").outcome, Retry)
+    assert (last_read.hits, stepper.settle("c").phase) == (1, Phase.WAITING)
+
+
+@pytest.mark.parametrize("hiccup", [429, 500])
+def test_first_hiccup_after_an_outage_does_not_discard_a_ready_command(fleet, proxy, stepper, waiting, hiccup):
+    fleet.initialize("b-claim")
+    fleet.age("c", minutes=11)
+    proxy.on("GET", status=503, times=5)
+    proxy.on("GET .*/b-claim", status=hiccup, times=1)
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+@pytest.mark.parametrize("path", ["disruptions", "nodeclaims"])
+def test_404_from_a_gateway_is_not_taken_for_a_deletion(fleet, proxy, stepper, waiting, path):
+    fleet.age("c", seconds=6)
+    proxy.on(f"GET .*/{path}/", status=404)
+
+    assert isinstance(stepper.step("c").outcome, Retry)
+    assert stepper.client.get("c").phase is Phase.WAITING

@@ -1,6 +1,7 @@
 """Requests, credentials and Events, against the real API server."""
 
 import json
+import os
 import sys
 import threading
 from datetime import UTC, datetime
@@ -73,6 +74,18 @@ def test_exec_plugin_runs_again_when_its_token_is_rejected(plane, tmp_path, toke
     answer_with(token=token_for("default"))
 
     assert whoami(api) == "default"
+
+
+def test_exec_plugin_that_hangs_is_given_up_on(plane, tmp_path, token_for, monkeypatch):
+    monkeypatch.setattr(credentials, "_PLUGIN_SECONDS", 0.5)
+    api, _ = exec_plugin_api(plane, tmp_path, token=token_for("default"), expirationTimestamp="2000-01-01T00:00:00Z")
+    (tmp_path / "answer.json").unlink()
+    os.mkfifo(tmp_path / "answer.json")
+
+    with pytest.raises(KubeError, match="exec plugin gave no token"):
+        whoami(api)
+
+    (tmp_path / "answer.json").write_text("{}")  # lets the plugin end
 
 
 def test_rotated_service_account_token_is_picked_up(plane, tmp_path, token_for):

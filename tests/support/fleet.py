@@ -4,17 +4,24 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from orchestrator.controllers.disruption import record
+from orchestrator.controllers.disruption.controller import CONTROLLER
+from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube import crds
 from orchestrator.kube.errors import NotFound
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import (
+    DAEMON_SET,
     DEPLOYMENT,
     EVENT,
     LEASE,
     NODE,
+    PDB,
     POD,
+    REPLICA_SET,
+    STATEFUL_SET,
+    VOLUME_CLAIM,
     Kind,
     annotations_of,
     condition,
@@ -26,22 +33,32 @@ from orchestrator.kube.objects import (
 )
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
-REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
+WEBHOOKS = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
+STOP_DELAY = PREFIX + "stop-delay"
 
 
 class Fleet:
     def __init__(self, plane):
         self.api = plane.api
-        crds.install(self.api, record.definition())
+        crds.install(self.api, CONTROLLER.crds())
 
-    def pool(self, name="default", launch=None, consolidate_after="Never", requirements=()):
+    def pool(self, name="default", launch=None, consolidate_after="Never", requirements=(), budgets=None, **spec):
         """`launch` applies to the replacements built from the pool, and not to `nodes()`."""
         pool = manifests.node_pool(name, consolidate_after, {LAUNCH: launch} if launch else None)
         pool["spec"]["template"]["spec"]["requirements"] += requirements
+        pool["spec"]["disruption"] |= {"budgets": budgets} if budgets else {}
+        pool["spec"] |= spec
         self.api.create(NODE_POOL, pool)
         eventually(lambda: is_true(self.api.get(NODE_POOL, name), "Ready"))
+
+    def plain(self, *names, **labels):
+        for name in names:
+            self.api.create(NODE, manifests.plain_node(name, labels))
+        for name in names:
+            eventually(lambda name=name: is_true(self.node(name), "Ready") and not self.taints(name))
 
     def nodes(self, *names, pool="default", launch=None, labels=None, annotations=None):
         """Makes the NodeClaim `<name>-claim` and waits until it has got as far as `launch` lets it."""
@@ -98,26 +115,51 @@ class Fleet:
     def set_ready(self, node, status):
         self.patch(NODE, node, {"status": {"conditions": [{"type": "Ready", "status": status}]}}, None, "status")
 
-    def pod(self, name, node, annotations=None, requests=None):
+    def pod(self, name, node, annotations=None, requests=None, labels=None, wait=True, **spec):
         container = {"name": "main", "image": "simulated", "resources": {"requests": requests, "limits": requests}}
-        metadata = {"name": name, "namespace": "default", "annotations": annotations}
-        self.api.create(POD, POD.new(metadata, spec={"nodeName": node, "containers": [container]}))
+        metadata = {"name": name, "namespace": "default", "annotations": annotations, "labels": labels}
+        self.api.create(POD, POD.new(metadata, spec={"nodeName": node, "containers": [container], **spec}))
+        # Karpenter has seen the pod once the kubelet, which shares its cache, has started it.
+        eventually(lambda: not wait or self.api.get(POD, name, "default")["status"]["phase"] != "Pending")
+
+    def workload(self, name, replicas=1, kind=DEPLOYMENT, annotations=None, pod=None, **spec):
+        """Returns once its pods are Ready, on whichever nodes exist by now."""
+        obj = manifests.deployment(name, replicas, annotations) | {"kind": kind.name}
+        obj["spec"] |= spec
+        obj["spec"]["template"]["spec"] |= pod or {}
+        if kind is DAEMON_SET:
+            del obj["spec"]["replicas"]
+        self.api.create(kind, obj)
+        field = "numberReady" if kind is DAEMON_SET else "readyReplicas"
+        eventually(lambda: self.api.get(kind, name, "default")["status"].get(field) == replicas)
+
+    def pods(self, app):
+        return [pod for pod in self.api.items(POD, labelSelector=f"app={app}") if not is_deleting(pod)]
+
+    def pdb(self, name, app=None, **spec):
+        spec["selector"] = {"matchLabels": {"app": app or name}}
+        self.api.create(PDB, PDB.new({"name": name, "namespace": "default"}, spec=spec))
+        self.await_pdb(name, lambda status: status.get("observedGeneration"))
+
+    def await_pdb(self, name, reached):
+        eventually(lambda: reached(self.api.get(PDB, name, "default")["status"]))
 
     def block_drain(self, node, wait=True):
-        self.pod(f"blocker-{node}", node, {DO_NOT_DISRUPT: "true"})
-        # Karpenter has seen the pod once the kubelet, which shares its cache, has started it.
-        eventually(lambda: not wait or is_true(self.api.get(POD, f"blocker-{node}", "default"), "Ready"))
+        self.pod(f"blocker-{node}", node, {STOP_DELAY: "1h"}, wait=wait)
 
     def unblock_drain(self, node):
-        self.annotate(POD, f"blocker-{node}", {DO_NOT_DISRUPT: None}, "default")
+        self.annotate(POD, f"blocker-{node}", {STOP_DELAY: None}, "default")
+
+    def cordoned(self):
+        return [name_of(node) for node in self.api.items(NODE) if node["spec"].get("unschedulable")]
 
     def marked(self):
-        """The Nodes and NodeClaims that carry anything of ours, or a guard."""
+        """The Nodes and NodeClaims that carry a guard, or anything of ours but the note that they are drained."""
         return sorted(
             name_of(obj)
             for kind in (NODE, NODE_CLAIM)
             for obj in self.api.items(kind)
-            if '"orchestrator.dev/' in json.dumps([annotations_of(obj), taints_of(obj)])
+            if '"orchestrator.dev/' in json.dumps([[*annotations_of(obj).keys() - {DRAINED}], taints_of(obj)])
             or DO_NOT_DISRUPT in annotations_of(obj)
         )
 
@@ -143,15 +185,20 @@ class Fleet:
         self.api.set_status(DISRUPTION, current, current["status"])
 
     def wipe(self):
+        ours = (NODE_ROLLOUT, DISRUPTION)
+        workloads = (WEBHOOKS, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
+
         def is_empty():
             left = False
-            for kind in (DISRUPTION, DEPLOYMENT, REPLICA_SET, POD, NODE_CLAIM, NODE, NODE_POOL):
+            for kind in (*ours, *workloads, NODE_CLAIM, NODE, NODE_POOL):
                 for obj in self.api.items(kind):
                     left = True
                     with suppress(NotFound):
                         self.api.request("DELETE", kind.path_of(obj), {"gracePeriodSeconds": 0})
                         if obj["metadata"].get("finalizers"):
-                            self.patch(kind, name_of(obj), {"metadata": {"finalizers": None}})
+                            self.patch(
+                                kind, name_of(obj), {"metadata": {"finalizers": None}}, obj["metadata"].get("namespace")
+                            )
             return not left
 
         eventually(is_empty)

@@ -1,12 +1,14 @@
 """Runs a command's passes one at a time, so that a test can change the cluster between any two."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.engine import metrics, store
+from orchestrator.engine import metrics, presence, store
 from orchestrator.engine.term import Term
 from orchestrator.kube.installation import Installation
+from orchestrator.kube.mirror import MirrorWriter
 from orchestrator.kube.passes import runner_for
 from tests.support.waiting import eventually
 
@@ -31,6 +33,7 @@ def metric(redis, name, suffix="_total", **labels):
 
 class Stepper:
     def __init__(self, fleet, proxy, redis_server):
+        self._proxy = proxy
         self.redis = redis_server.redis
         self.client = Client(redis_server.url)
         self._installation = Installation(proxy.api(), self.redis, "stepper")
@@ -40,9 +43,17 @@ class Stepper:
 
     def rebuild(self):
         """What a watcher does at the start of its term, but for the mirror, so that every read is live."""
-        term = Term(self.ledger)
-        CONTROLLER.rebuild(self._installation.api, term)
-        term.resume()
+        self.term = Term(self.ledger)
+        CONTROLLER.rebuild(self._installation.api, self.term)
+        self.term.resume()
+
+    def freeze_mirror(self):
+        """Fills the mirror with the cluster as it is now, and has it pass for current from then on."""
+        for watch in CONTROLLER.watches:
+            writer = MirrorWriter(self.term, watch, lambda _: None)
+            writer.replace(self._installation.api.pages(watch.kind))
+            writer.apply([], str(2**40))
+        self.redis.hset(self.ledger.state_key, "watched_until", 2**43)
 
     def step(self, command_id):
         if not self.redis.hexists(self.ledger.entries_key, command_id):
@@ -64,6 +75,21 @@ class Stepper:
     def finish(self, command_id="c"):
         eventually(lambda: self.settle(command_id).phase.is_final)
         return self.client.get(command_id)
+
+    def plan(self, **fields):
+        with ThreadPoolExecutor(1) as caller:
+            presence.announce(self.redis, "disruption", "stepper")
+            answer = caller.submit(self.client.plan, **fields)
+            self.step(eventually(lambda: self.redis.hkeys(self.ledger.entries_key))[0])
+            return answer.result()
+
+    def refusal(self, command_id="refused", **fields):
+        """Returns the reason and message, having checked that the refusal left nothing behind."""
+        before = self._proxy.writes(), self.claims()
+        status = self.start(command_id, **fields)
+        assert status.phase == "Refused"
+        assert (self._proxy.writes(), self.claims()) == before
+        return status.reason, status.message
 
     def metric(self, name, suffix="_total", **labels):
         return metric(self.redis, f"orchestrator_{name}", suffix, **labels)

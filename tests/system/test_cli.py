@@ -107,9 +107,9 @@ def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stac
 
 
 def test_install_prints_crds_without_a_cluster():
-    (crd,) = yaml.safe_load_all(cli("install", "--dry-run").stdout)
+    crds = yaml.safe_load_all(cli("install", "--dry-run").stdout)
 
-    assert crd["metadata"]["name"] == "disruptions.orchestrator.dev"
+    assert [crd["spec"]["names"]["kind"] for crd in crds] == ["Disruption", "NodeRollout"]
 
 
 def test_service_that_only_enqueues_imports_nothing_heavy():

@@ -50,7 +50,7 @@ class Up:
         self.await_ready()
 
     def await_ready(self):
-        eventually(lambda: http(self.http_port, "/readyz").status == 200)
+        eventually(lambda: http(self.http_port, "/readyz").status == 200 and self.pids("flower"))
 
     def pids(self, role):
         return [int(pid) for pid in re.findall(rf"process={role} pid=(\d+)", self.log.read_text())]

@@ -56,7 +56,10 @@ def test_initialized_replacement_is_ready_only_if_pods_can_go_there(spec, state)
     node = {"metadata": {}, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
     claim = {"metadata": {}, "status": {"conditions": [{"type": "Initialized", "status": "True"}]}}
 
-    assert assess(Machine(node, claim), in_grace=False)[0] == state
+    assert (
+        assess(NodeResult(role="replacement", name="r", node_claim="r"), Machine(node, claim), in_grace=False)[0]
+        == state
+    )
 
 
 def test_cap_on_healthy_waits_stretches_with_the_crowd_but_not_the_cap_on_failures():

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from orchestrator.api.command import is_command_id
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.machines import Halt
-from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name
+from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name, shape_of, usable_types
 from orchestrator.kube import karpenter, pods
 from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, ZONE
 
@@ -38,14 +38,14 @@ def pool(*requirements, labels=None, annotations=None):
 
 
 def build(from_pool, **labels):
-    return build_replacement("new", "c", from_pool, CANDIDATE | labels, [])
+    return build_replacement("new", "c", "old", from_pool, shape_of(CANDIDATE | labels, []))
 
 
 def test_replacement_takes_its_identity_from_the_pool_and_its_size_and_place_from_the_candidate():
     category = rule("karpenter.k8s.aws/instance-category", "In", "c", "m")
     types = rule("beta.kubernetes.io/instance-type", "In", "m5.large", "c5.large", minValues=2)
 
-    claim = build(pool(category, types, labels={"team": "red"}))
+    claim = build(pool(category | {"minValues": 2}, types, labels={"team": "red"}))
 
     labels = {"team": "red", karpenter.POOL_LABEL: "general", "karpenter.k8s.aws/ec2nodeclass": "main"}
     pinned = {INSTANCE_TYPE: "m5.large", ZONE: "zone-b", CAPACITY_TYPE: "spot"}
@@ -92,7 +92,6 @@ def test_custom_label_gets_a_value_that_the_pool_allows_preferring_the_candidate
         (pool(*(rule(f"key{index}", "Exists") for index in range(99))), "takes 100"),
         (pool() | {"status": {}}, "not Ready"),
         (pool() | {"metadata": {"name": "general", "deletionTimestamp": "now"}}, "being deleted"),
-        (pool() | {"spec": pool()["spec"] | {"replicas": 3}}, "static"),
     ],
 )
 def test_pool_that_cannot_replace_the_candidate_says_why(unfit, why):
@@ -125,3 +124,13 @@ def test_pod_requests_its_peak_with_sidecars_and_overhead():
     }
 
     assert pods.format_resources(pods.requests_of({"spec": spec})) == {"cpu": "2150m", "memory": "3072", "pods": "1"}
+
+
+def test_fallback_types_follow_the_candidates_own_or_stand_in_for_it_but_must_be_allowed():
+    shape = shape_of(CANDIDATE, [])
+    only_compute = pool(rule("karpenter.k8s.aws/instance-category", "In", "c"), rule(INSTANCE_TYPE, "NotIn", "x1.big"))
+
+    assert usable_types(pool(), shape, ["c5.large"]) == ["m5.large", "c5.large"]
+    assert usable_types(only_compute, shape, ["c5.large"]) == ["c5.large"]
+    with pytest.raises(Halt, match=r"x1\.big"):
+        usable_types(only_compute, shape, ["c5.large", "x1.big"])

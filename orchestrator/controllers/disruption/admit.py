@@ -1,72 +1,51 @@
 """The admit step: refuse the command with the cluster untouched, or claim its nodes and record it."""
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.status import NodeResult, Phase, Reason
-from orchestrator.controllers.disruption import decisions, launch
+from orchestrator.api.status import Phase, Reason
+from orchestrator.controllers.disruption import capacity, decisions
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.machines import Halt, Machine, read_machine, resolve
-from orchestrator.controllers.disruption.replacement import replacement_name
-from orchestrator.controllers.disruption.store import identities, lookup_claims
+from orchestrator.controllers.disruption.machines import Halt
+from orchestrator.controllers.disruption.preview import plan_of
+from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.engine.outcomes import Outcome
-from orchestrator.kube.objects import name_of, uid_of
 
 
 def admit(case: Case) -> Outcome:
     status = case.status
+    if status.reason == Reason.MALFORMED:
+        raise Halt(Reason.MALFORMED, status.message)
     case.check_not_cancelled()
     if decisions.is_overdue(status, case.turn.now()):
         limit = format_duration(decisions.LONGEST_PENDING)
         raise Halt(Reason.EXPIRED, f"no worker could admit it within {limit}; submit it again under a new id")
-    if status.action == "drain" or status.surge:
-        raise Halt(Reason.UNSUPPORTED, "`action: drain` and `surge` are not supported")
 
-    candidates = _resolve_candidates(case)
-    nodes = [candidate for candidate, _ in candidates]
-    for name in status.replacements:
-        replacement = NodeResult(role="replacement", name=name, node_claim=name)
-        nodes.append(read_machine(replacement, case.cluster.live).identify(replacement))
+    review = Review.for_admission(case.turn, case.cluster, status)
+    if status.dry_run:
+        status.plan = plan_of(review)
+    if review.standing:
+        # Whatever else is wrong with a node that is taken or unknown, that alone explains it.
+        first = review.standing[0]
+        alone = first.reason in (Reason.CONFLICT, Reason.UNKNOWN_NODE)
+        raise Halt(first.reason, summary([first] if alone else review.standing))
+    if status.dry_run:
+        return case.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
 
-    # Only for the better message: whatever else is wrong with a node, being taken explains it best.
-    for node in nodes:
-        for holder in lookup_claims(case.turn.ledger.redis, identities(node)):
-            if holder.command != case.id:
-                raise case.conflict(node, holder)
-    for candidate, machine in candidates:
-        _check_eligible(case, candidate, machine)
+    nodes = [*(subject.result for subject in review.subjects), *review.replacements]
     case.claim(nodes)
+    if exceeded := case.reserve(review.quotas):
+        raise Halt(exceeded[0].reason, summary(exceeded))
 
     if case.record:
         case.record = case.cluster.edit(records.DISRUPTION, case.record, records.hold)
         case.check_not_cancelled()
     case.record = case.record or case.cluster.create(records.DISRUPTION, records.new_record(status))
-    if status.launch:
-        for index, (candidate, _) in enumerate(candidates):
-            name = replacement_name(case.id, uid_of(case.record), index)
-            nodes.append(NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate.name))
+    nodes += capacity.planned(case, case.record, review.instance_types)
     # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
     # that out; from here on, the record's resourceVersion does.
     case.claim(nodes)
     status.nodes = nodes
+    if status.override:
+        case.note_override(f"overrides: {', '.join(status.override)}")
+    case.note_overridden(review.blockers)
     return case.enter(Phase.WAITING, Reason.ADMITTED, "its nodes are claimed")
-
-
-def _resolve_candidates(case: Case) -> list[tuple[NodeResult, Machine]]:
-    """A machine that is named twice, say as a Node and as a NodeClaim, is one candidate."""
-    found = {}
-    for reference in case.status.candidates:
-        machine = resolve(case.cluster, reference)
-        _, best_known = machine.parts[-1]
-        candidate = machine.identify(NodeResult(role="candidate", name=name_of(best_known)))
-        found[uid_of(best_known)] = (candidate, machine)
-    return list(found.values())
-
-
-def _check_eligible(case: Case, candidate: NodeResult, machine: Machine) -> None:
-    if machine.is_deleting:
-        raise Halt(Reason.CANDIDATE_BUSY, f"{candidate.name} is already being deleted")
-    decisions.check_candidate(candidate, machine)
-    if machine.claim is None:
-        raise Halt(Reason.UNSUPPORTED, f"{candidate.name} has no NodeClaim; only Karpenter's nodes can be retired")
-    if case.status.launch:
-        launch.plan(case, "unnamed", candidate, machine, with_requests=False)

@@ -1,20 +1,23 @@
 """One command during one pass: where its state comes from, and the order in which it is saved."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
 from typing import TypeVar
 
 import structlog
 
 from orchestrator.api.command import is_command_id
-from orchestrator.api.status import Claim, NodeResult, Phase, Reason, Status
+from orchestrator.api.plan import Blocker
+from orchestrator.api.status import HistoryEntry, NodeResult, Phase, Reason, Status
 from orchestrator.controllers.disruption import markers, metrics
 from orchestrator.controllers.disruption import record as records
-from orchestrator.controllers.disruption.decisions import step_for
-from orchestrator.controllers.disruption.machines import Halt, Machine
+from orchestrator.controllers.disruption.decisions import conflict_over, deadline, step_for
+from orchestrator.controllers.disruption.machines import Halt, Machine, Read, read_machine
 from orchestrator.controllers.disruption.record import DISRUPTION
-from orchestrator.controllers.disruption.store import CommandStore, Stored
+from orchestrator.controllers.disruption.store import CommandStore, Quota, Stored
 from orchestrator.engine.ledger import Turn
-from orchestrator.engine.outcomes import Next
+from orchestrator.engine.outcomes import Next, Wait
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import KubeError, TooManyRequests
 from orchestrator.kube.objects import Object, is_deleting, uid_of, version_of
@@ -29,6 +32,22 @@ class SliceEnded(Exception):
     """This pass has written its share. The next one carries on."""
 
 
+def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], object]) -> None:
+    """One item's failure does not keep the others waiting, unless the whole API server is in trouble."""
+    first_error = None
+    for item in items:
+        if cluster.writes >= WRITES_PER_PASS:
+            raise SliceEnded
+        try:
+            act(item)
+        except KubeError as error:
+            if not error.status or isinstance(error, TooManyRequests):
+                raise
+            first_error = first_error or error
+    if first_error:
+        raise first_error
+
+
 class Case:
     """The record is written first, guarded by its resourceVersion, and Redis follows."""
 
@@ -41,6 +60,7 @@ class Case:
         self.status = status.model_copy(deep=True, update={"last_error": None})
         self.record = record
         self.commands = CommandStore(turn.ledger)
+        self.last_error = copy.status.last_error if copy else None
         self._copy = copy
         self._recorded = record.get("status") if record else None
         self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
@@ -76,12 +96,41 @@ class Case:
     def claim(self, nodes: list[NodeResult]) -> None:
         """Raises Halt, having claimed none of them, if any is taken."""
         if conflict := self.commands.claim(self.turn, nodes):
-            raise self.conflict(*conflict)
+            raise conflict_over(self.id, *conflict)
 
-    def conflict(self, node: NodeResult, holder: Claim) -> Halt:
-        if holder.command == self.id:
-            return Halt(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
-        return Halt(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
+    def reserve(self, quotas: Sequence[Quota]) -> list[Blocker]:
+        """Reserves every share, or else none and says why. A check that is overridden sets no limit."""
+        enforced = [replace(each, limit=None) if self.status.overrides(each.blocker.check) else each for each in quotas]
+        blockers = self.commands.reserve(self.turn, enforced)
+        if quotas and not blockers:
+            self.status.reservations = (self.status.reservations or {}) | {each.scope: each.wanted for each in quotas}
+        return blockers
+
+    def note_override(self, message: str) -> None:
+        if all(entry.message != message for entry in self.status.history):
+            entry = HistoryEntry(at=self.turn.now(), phase=self.status.phase, reason=Reason.OVERRIDDEN, message=message)
+            self.status.history.append(entry)
+
+    def note_overridden(self, blockers: Sequence[Blocker]) -> None:
+        """The first that each override goes past; a message with live figures in it would be noted again and again."""
+        for blocker in blockers:
+            prefix = f"overrode {blocker.check}: "
+            if blocker.overridden and not any(entry.message.startswith(prefix) for entry in self.status.history):
+                self.note_override(prefix + blocker.message)
+
+    def read_and_claim(self, result: NodeResult, read: Read) -> Machine:
+        """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
+        machine = read_machine(result, read)
+        identified = machine.identify(result.model_copy())
+        if identified != result:
+            self.claim([identified])
+            machine.identify(result)
+        return machine
+
+    def hold_on(self, message: str, look_by: datetime | None = None) -> Wait:
+        self.status.message = message
+        self.save()
+        return Wait(until=look_by or deadline(self.status))
 
     def save(self) -> None:
         self._save(self.status)
@@ -98,23 +147,11 @@ class Case:
         return Next(step_for(status))
 
     def clear_error(self) -> None:
-        if self._copy and self._copy.status.last_error:
+        if self.last_error:
             self.commands.note_error(self.turn, "")
 
     def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:
-        """One item's failure does not keep the others waiting, unless the whole API server is in trouble."""
-        first_error = None
-        for item in items:
-            if self.cluster.writes >= WRITES_PER_PASS:
-                raise SliceEnded
-            try:
-                act(item)
-            except KubeError as error:
-                if not error.status or isinstance(error, TooManyRequests):
-                    raise
-                first_error = first_error or error
-        if first_error:
-            raise first_error
+        for_each(self.cluster, items, act)
 
     def guard(self, machine: Machine) -> None:
         for kind, obj in machine.parts:

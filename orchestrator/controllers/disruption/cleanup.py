@@ -4,9 +4,9 @@ from orchestrator.api.command import is_command_id
 from orchestrator.api.status import NodeResult, NodeState
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.capacity import remove_if_empty
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.decisions import RETENTION
-from orchestrator.controllers.disruption.launch import remove_if_empty
+from orchestrator.controllers.disruption.decisions import DRY_RUN_RETENTION, RETENTION
 from orchestrator.controllers.disruption.machines import read_machine
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.store import CommandStore
@@ -24,8 +24,10 @@ def cleanup(turn: Turn, cluster: Cluster, case: Case | None) -> Outcome:
     if case and case.record:
         case.record = cluster.edit(DISRUPTION, case.record, records.let_go)
         case.save()
-    if case and case.status.finished_at and turn.now() < case.status.finished_at + RETENTION:
-        return Next("cleanup", at=case.status.finished_at + RETENTION)
+    if case and case.status.finished_at:
+        expires = case.status.finished_at + (DRY_RUN_RETENTION if case.status.dry_run else RETENTION)
+        if turn.now() < expires:
+            return Next("cleanup", at=expires)
     if case and case.record:
         cluster.delete(DISRUPTION, case.record)
     CommandStore(turn.ledger).forget(turn)

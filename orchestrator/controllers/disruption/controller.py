@@ -7,25 +7,33 @@ import structlog
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.status import Status
-from orchestrator.controllers.disruption import metrics
+from orchestrator.controllers.disruption import diagnosis, metrics
 from orchestrator.controllers.disruption import record as records
-from orchestrator.controllers.disruption.reconcile import reconcile
-from orchestrator.controllers.disruption.store import QUEUE, CommandStore, UnreadableCommand, open_count
+from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
+from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
+from orchestrator.controllers.disruption.store import QUEUE, CommandStore, open_count
 from orchestrator.controllers.disruption.watches import WATCHES
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Ledger, Message
+from orchestrator.engine.ledger import Ledger, Message, Turn
+from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.term import Term
 from orchestrator.kube.api import KubeApi
+from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.controller import Controller
 
 log = structlog.get_logger()
+
+
+def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
+    return (reconcile_rollout if turn.name.startswith(rollouts.KEY_PREFIX) else reconcile_command)(turn, cluster)
 
 
 def submit(ledger: Ledger, task_id: str, document: object) -> list[Message]:
     """The `orchestrator.submit` task. Its sender hears nothing back, so a refusal is stored to be read by id."""
     now = store.now(ledger.redis)
     given = document.get("id") if isinstance(document, Mapping) else None
-    command_id = given if isinstance(given, str) and 0 < len(given) <= 253 else task_id
+    command_id = given if isinstance(given, str) and 0 < len(given) <= 253 and "/" not in given else task_id
     try:
         if isinstance(document, Mapping) and given is None:
             document = {**document, "id": task_id}
@@ -46,8 +54,8 @@ def rebuild_claims(api: KubeApi, term: Term) -> None:
     for record in api.items(records.DISRUPTION):
         try:
             status = records.status_of(record)
-        except UnreadableCommand as error:
-            log.warning("skipped a record", error=str(error))
+        except Exception as error:  # every command waits for this rebuild, so no one record may fail it
+            log.warning("skipped a record", name=record["metadata"]["name"], error=str(error))
             continue
         if status.admitted_at and not status.phase.is_final:
             unfinished.append(status)
@@ -59,7 +67,9 @@ CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
-    crds=records.definition,
+    crds=lambda: [records.definition(), rollouts.definition()],
+    permissions=diagnosis.PERMISSIONS,
+    warnings=diagnosis.warnings,
     rebuild=rebuild_claims,
     entry_tasks={"orchestrator.submit": submit},
     metrics=metrics.ALL,

@@ -1,18 +1,24 @@
 """The command's rules, as pure functions of state and time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.controllers.disruption.machines import Halt, Machine
 from orchestrator.kube.karpenter import has_disrupted_taint
-from orchestrator.kube.objects import Object, condition, created_at, is_true
+from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
 
 GRACE = timedelta(seconds=5)
 RETENTION = timedelta(days=7)
+DRY_RUN_RETENTION = timedelta(minutes=1)
+PODS_TIMEOUT = timedelta(hours=24)
 # Whoever queued a deletion while no worker ran would not expect it to start days later.
 LONGEST_PENDING = timedelta(hours=1)
+# Without a NodeClaim to say so, these taints are the sign that a Ready Node cannot take pods yet.
+_STARTING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "startup-taint.cluster-autoscaler.")
 
 
 def step_for(status: Status) -> str:
@@ -20,7 +26,8 @@ def step_for(status: Status) -> str:
         case Phase.PENDING:
             return "admit"
         case Phase.WAITING:
-            return "prepare" if status.reason == Reason.ADMITTED else "wait"
+            launching = unlaunched(status) and not status.terminate_first and status.reason != Reason.WAITING_FOR_PODS
+            return "prepare" if status.reason == Reason.ADMITTED or launching else "wait"
         case Phase.TERMINATING:
             return "terminate"
         case Phase.ROLLING_BACK:
@@ -28,12 +35,18 @@ def step_for(status: Status) -> str:
     return "cleanup"
 
 
+def unlaunched(status: Status) -> list[NodeResult]:
+    return [each for each in status.with_role("replacement") if each.replaces and not each.launched_at]
+
+
 def deadline(status: Status) -> datetime | None:
     """When the present phase has lasted too long. A rollback never has."""
     if status.phase is Phase.PENDING:
         return status.submitted_at + LONGEST_PENDING
-    if status.phase is Phase.WAITING and status.admitted_at:
-        return status.admitted_at + status.timeout
+    if status.reason == Reason.WAITING_FOR_PODS and status.admitted_at:
+        return status.admitted_at + (status.wait_for_pods_timeout or PODS_TIMEOUT)
+    if (status.phase is Phase.WAITING or status.reason == Reason.WAITING_FOR_CAPACITY) and status.admitted_at:
+        return (status.clock_started_at or status.admitted_at) + status.timeout
     if status.phase is Phase.TERMINATING and status.committed_at:
         deletes = [node.deleted_at for node in status.nodes if node.deleted_at]
         return max([status.committed_at, *deletes]) + status.drain_timeout
@@ -49,28 +62,52 @@ def grace_ends(status: Status, replacement: NodeResult) -> datetime:
     return (replacement.launched_at or status.admitted_at or status.submitted_at) + GRACE
 
 
+def conflict_over(command_id: str, node: NodeResult, holder: Claim) -> Halt:
+    if holder.command == command_id:
+        return Halt(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
+    return Halt(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
+
+
 def check_candidate(candidate: NodeResult, machine: Machine) -> None:
     """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
     if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
         raise Halt(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
 
 
-def assess(machine: Machine, in_grace: bool) -> tuple[NodeState, str]:
+def assess(replacement: NodeResult, machine: Machine, in_grace: bool) -> tuple[NodeState, str]:
     """How a replacement stands now. Having been ready earlier counts for nothing."""
     claim, node = machine.claim, machine.node
-    if claim is None:
+    if replacement.node_claim and claim is None:
+        if replacement.node_claim_uid:
+            why = "was deleted, as Karpenter does when there is no capacity" if replacement.replaces else "was deleted"
+            return NodeState.PENDING if in_grace else NodeState.LOST, why
         return (NodeState.PENDING, "is not visible yet") if in_grace else (NodeState.LOST, "does not exist")
+    if not machine.parts:
+        return (NodeState.LOST, "was deleted") if replacement.node_uid else (NodeState.LAUNCHING, "has not joined")
     if machine.is_deleting:
         return NodeState.LOST, "is being deleted"
-    if not is_true(claim, "Initialized"):
+    if claim and not machine.is_initialized:
         return NodeState.LAUNCHING, _launch_progress(claim)
-    if node is None or not is_true(node, "Ready"):
-        return NodeState.LAUNCHING, "has no Ready Node"
+    if node is None or not machine.is_ready:
+        return NodeState.LAUNCHING, "has no Ready Node" if claim else "is not Ready"
     if has_disrupted_taint(node):
         return NodeState.LAUNCHING, "is being disrupted by Karpenter"
     if node["spec"].get("unschedulable"):
         return NodeState.LAUNCHING, "is cordoned"
+    if claim is None and (starting := [each["key"] for each in taints_of(node) if each["key"].startswith(_STARTING)]):
+        return NodeState.LAUNCHING, f"still has the taint {starting[0]}"
     return NodeState.READY, "is ready"
+
+
+def unmet(expect: Mapping[str, str] | None, node: Object) -> tuple[str, bool] | None:
+    """The first expectation that a Node fails, and whether for good: a missing label may yet be added."""
+    facts = {**labels_of(node), **node.get("status", {}).get("nodeInfo", {})}
+    for key, pattern in (expect or {}).items():
+        if not facts.get(key):
+            return f"has no {key}, where {pattern} is expected", False
+        if not fnmatchcase(str(facts[key]), pattern):
+            return f"has {key} {facts[key]}, where {pattern} is expected", True
+    return None
 
 
 def _launch_progress(claim: Object) -> str:
@@ -118,9 +155,13 @@ def timed_out(status: Status, cause: str) -> Halt:
 
 
 def describe(nodes: list[NodeResult]) -> str:
-    others = f" (and {len(nodes) - 1} more)" if len(nodes) > 1 else ""
-    return f"{nodes[0].name} {nodes[0].message or 'is ' + nodes[0].state}{others}"
+    return f"{nodes[0].name} {nodes[0].message or 'is ' + nodes[0].state}{and_more(len(nodes))}"
+
+
+def and_more(count: int) -> str:
+    """To follow the first of `count` things."""
+    return f" (and {count - 1} more)" if count > 1 else ""
 
 
 def disruption_reason(status: Status) -> str:
-    return f"{status.method}/{'replace' if status.with_role('replacement') else 'delete'}"
+    return f"{status.method}/{'replace' if status.with_role('replacement') else status.action}"

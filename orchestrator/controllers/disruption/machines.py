@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from orchestrator.api.command import is_object_name
 from orchestrator.api.status import NodeResult, Reason
 from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import KubeError, NotServed
 from orchestrator.kube.karpenter import CAPACITY_TYPE, NODE_CLAIM, POOL_LABEL, provider_id_of
-from orchestrator.kube.objects import NODE, POD, Kind, Object, is_deleting, labels_of, name_of, uid_of
+from orchestrator.kube.objects import NODE, POD, Kind, Object, is_deleting, is_true, labels_of, name_of, uid_of
 
 BY_PROVIDER_ID = "providerID"
+BY_POOL = "pool"
 
 # Either `Cluster.get` or `Cluster.live`.
 Read = Callable[[Kind, str], Object | None]
@@ -18,7 +20,7 @@ Read = Callable[[Kind, str], Object | None]
 class Halt(Exception):
     """The command cannot go ahead. Before admission that is a refusal; after it, a rollback."""
 
-    def __init__(self, reason: Reason, message: str) -> None:
+    def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
 
@@ -36,6 +38,14 @@ class Machine:
     @property
     def is_deleting(self) -> bool:
         return any(is_deleting(obj) for _, obj in self.parts)
+
+    @property
+    def is_initialized(self) -> bool:
+        return self.claim is None or is_true(self.claim, "Initialized")
+
+    @property
+    def is_ready(self) -> bool:
+        return self.node is not None and is_true(self.node, "Ready")
 
     @property
     def labels(self) -> dict[str, str]:
@@ -57,18 +67,29 @@ class Machine:
 
 def resolve(cluster: Cluster, reference: str) -> Machine:
     """By live reads. Raises Halt unless the name or provider ID means exactly one machine."""
-    node = claim = None
-    if is_object_name(reference):
-        node, claim = cluster.live(NODE, reference), cluster.live(NODE_CLAIM, reference)
+    node = cluster.live(NODE, reference) if is_object_name(reference) else None
+    claim = _claim_named(cluster, reference, node) if is_object_name(reference) else None
     provider_ids = {provider_id_of(obj) for obj in (node, claim) if obj} or {reference}
     if len(provider_ids) > 1:
         raise Halt(Reason.AMBIGUOUS_NODE, f"{reference} names a Node and an unrelated NodeClaim; use the provider ID")
     if provider_id := provider_ids.pop():
         node = node or _with_provider_id(cluster, NODE, provider_id)
         claim = claim or _with_provider_id(cluster, NODE_CLAIM, provider_id)
+    if node and claim and (registered := claim.get("status", {}).get("nodeName")) not in (None, name_of(node)):
+        raise Halt(Reason.AMBIGUOUS_NODE, f"{name_of(node)} has the provider ID of another Node, {registered}")
     if not node and not claim:
         raise Halt(Reason.UNKNOWN_NODE, f"unknown node {reference}: no Node, NodeClaim or provider ID matches")
     return Machine(node, claim)
+
+
+def _claim_named(cluster: Cluster, name: str, node: Object | None) -> Object | None:
+    try:
+        return cluster.live(NODE_CLAIM, name)
+    except NotServed:
+        # A cluster without Karpenter is fine. Taking one of its nodes for a plain one would skip its budget.
+        if node and POOL_LABEL in labels_of(node):
+            raise
+        return None
 
 
 def _with_provider_id(cluster: Cluster, kind: Kind, provider_id: str) -> Object | None:
@@ -95,7 +116,17 @@ def read_machine(result: NodeResult, read: Read) -> Machine:
     return Machine(node if node and provider_id_of(node) == provider_id_of(claim) else None, claim)
 
 
-def pods_on(cluster: Cluster, machine: Machine) -> list[Object]:
+def select(cluster: Cluster, kind: Kind, selector: str | None, **selectors: str) -> list[Object]:
+    """A live listing by a label selector that a user wrote. Raises Halt if the server cannot parse it."""
+    try:
+        return cluster.live_items(kind, None, labelSelector=selector or "", **selectors)
+    except KubeError as error:
+        if error.status == 400 and selector:
+            raise Halt(Reason.MALFORMED, f"{selector!r:.80} is not a label selector: {error.answer}") from error
+        raise
+
+
+def pods_on(cluster: Cluster, machine: Machine, selector: str | None = None) -> list[Object]:
     if machine.node is None:
         return []
-    return cluster.live_items(POD, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
+    return select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")

@@ -14,6 +14,8 @@ from orchestrator.kube.objects import Object, annotations_of, taints_of
 # Karpenter strips its own taint from nodes that it is not disrupting, so we cannot borrow that one.
 TAINT = "orchestrator.dev/disrupting"
 MARKER = "orchestrator.dev/marker"
+# Outlives its command, until the node is released.
+DRAINED = "orchestrator.dev/drained"
 
 
 class Marker(Model):
@@ -22,14 +24,26 @@ class Marker(Model):
     # The do-not-disrupt annotation is ours to remove, or to set back to the value it displaced.
     guard: bool = False
     displaced: str | None = None
+    # The cordon is ours to lift.
+    cordon: bool | None = None
+    # On a replacement that we launched: its candidate, by which its share of the pool's limits is known.
+    replaces: str | None = None
+
+    def text(self) -> str:
+        return self.model_dump_json(exclude_none=True)
 
 
-def marker_of(obj: Object) -> Marker | None:
-    text = annotations_of(obj).get(MARKER)
+def marker_of(obj: Object, annotation: str = MARKER) -> Marker | None:
+    text = annotations_of(obj).get(annotation)
     try:
         return Marker.model_validate_json(text) if text else None
     except ValidationError:
         return None
+
+
+def has_foreign_guard(node: Object) -> bool:
+    marker = marker_of(node)
+    return annotations_of(node).get(DO_NOT_DISRUPT) == "true" and not (marker and marker.guard)
 
 
 def commands_marking(obj: Object) -> set[str]:
@@ -38,16 +52,13 @@ def commands_marking(obj: Object) -> set[str]:
     return commands | {marker.command} if marker else commands
 
 
-def guard_annotations(obj: Object, command: str) -> dict[str, str]:
+def guard_annotations(obj: Object, command: str, replaces: str | None = None) -> dict[str, str]:
     """The guard and its owner. The caller holds the claim, so another command's marker is a leftover."""
-    previous, value = marker_of(obj), annotations_of(obj).get(DO_NOT_DISRUPT)
-    if value != "true":
-        marker = Marker(command=command, guard=True, displaced=value)
-    elif previous:
-        marker = previous.model_copy(update={"command": command})
-    else:
-        marker = Marker(command=command)
-    return {DO_NOT_DISRUPT: "true", MARKER: marker.model_dump_json(exclude_none=True)}
+    marker = marker_of(obj) or Marker(command=command, replaces=replaces)
+    marker.command = command
+    if (value := annotations_of(obj).get(DO_NOT_DISRUPT)) != "true":
+        marker.guard, marker.displaced = True, value
+    return {DO_NOT_DISRUPT: "true", MARKER: marker.text()}
 
 
 def guard(obj: Object, command: str) -> Object | None:
@@ -72,7 +83,33 @@ def unmark(obj: Object, command: str) -> Object | None:
         if marker.guard and annotations_of(obj).get(DO_NOT_DISRUPT) == "true":
             annotations[DO_NOT_DISRUPT] = marker.displaced
         patch["metadata"] = {"annotations": annotations}
+        if marker.cordon:
+            patch["spec"] = {"unschedulable": None}
     others = [taint for taint in taints_of(obj) if (taint["key"], taint.get("value")) != (TAINT, command)]
     if others != taints_of(obj):
-        patch["spec"] = {"taints": others}
+        patch.setdefault("spec", {})["taints"] = others
     return patch or None
+
+
+def cordon(node: Object, command: str) -> Object | None:
+    if node["spec"].get("unschedulable"):
+        return None
+    marker = (marker_of(node) or Marker(command=command)).model_copy(update={"command": command, "cordon": True})
+    return {"metadata": {"annotations": {MARKER: marker.text()}}, "spec": {"unschedulable": True}}
+
+
+def leave_drained(node: Object, command: str) -> Object | None:
+    """Hands the cordon from the command's marker, which is about to go, to one that lasts."""
+    marker, earlier = marker_of(node), marker_of(node, DRAINED)
+    ours = any(each and each.cordon for each in (marker, earlier))
+    wanted = {DRAINED: Marker(command=command, cordon=ours).text()}
+    if marker:
+        wanted[MARKER] = marker.model_copy(update={"cordon": None}).text()
+    return None if wanted.items() <= annotations_of(node).items() else {"metadata": {"annotations": wanted}}
+
+
+def release(node: Object) -> Object | None:
+    drained = marker_of(node, DRAINED)
+    if drained is None:
+        return None
+    return {"metadata": {"annotations": {DRAINED: None}}, "spec": {"unschedulable": None} if drained.cordon else {}}

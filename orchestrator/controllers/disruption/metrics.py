@@ -21,6 +21,8 @@ ALL = (COMMANDS, STARTUP, REPLACEMENT_FAILURES, TERMINATED)
 
 
 def increments(before: Status, after: Status) -> list[Increment]:
+    if after.dry_run:
+        return []
     earlier = {(node.role, node.name): node for node in before.nodes}
     result = []
     for node in after.nodes:
@@ -33,7 +35,7 @@ def increments(before: Status, after: Status) -> list[Increment]:
             )
     if after.phase.is_final and not before.phase.is_final:
         result += COMMANDS.count(phase=after.phase, reason=after.reason, method=after.method)
-        unlatched = sum(node.startup_seconds is None for node in after.with_role("replacement"))
+        unlatched = sum(node.startup_seconds is None for node in after.with_role("replacement") if node.node_claim)
         if after.phase is Phase.FAILED and unlatched:
             result += REPLACEMENT_FAILURES.count(
                 unlatched, method=after.method, consolidation_type=after.consolidation_type or ""

@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.store import CommandStore
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Next, Outcome, Retry
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import KubeError
+from orchestrator.kube.errors import Conflict, KubeError, TooManyRequests
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.
 FAILURES_BEFORE_GIVING_UP = 4
@@ -51,8 +51,7 @@ def _run(case: Case, step: str) -> Outcome:
         try:
             return _STEPS[step](case)
         except KubeError as error:
-            persistent = case.turn.position.failures >= FAILURES_BEFORE_GIVING_UP
-            if not persistent or not decisions.is_overdue(case.status, case.turn.now()):
+            if not _is_persistent(case, error) or not decisions.is_overdue(case.status, case.turn.now()):
                 raise
             if case.status.phase is Phase.TERMINATING:
                 return terminate.give_up(case, str(error))
@@ -64,9 +63,15 @@ def _run(case: Case, step: str) -> Outcome:
         return Next(step)
 
 
+def _is_persistent(case: Case, error: KubeError) -> bool:
+    """The failures of an outage do not count against the first hiccup after it."""
+    repeated = case.turn.position.failures >= FAILURES_BEFORE_GIVING_UP and str(error) == case.last_error
+    return repeated and not isinstance(error, TooManyRequests | Conflict)
+
+
 def _halt(case: Case, halt: Halt) -> Outcome:
     if case.status.phase is Phase.WAITING:
         return case.enter(Phase.ROLLING_BACK, halt.reason, str(halt))
     assert case.status.phase is Phase.PENDING, "nothing halts a command after its commit"
-    case.status.nodes = []
-    return case.enter(Phase.CANCELLED if halt.reason is Reason.CANCELLED else Phase.REFUSED, halt.reason, str(halt))
+    case.status.nodes, case.status.reservations = [], None
+    return case.enter(Phase.CANCELLED if halt.reason == Reason.CANCELLED else Phase.REFUSED, halt.reason, str(halt))

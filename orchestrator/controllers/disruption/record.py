@@ -1,6 +1,6 @@
 """The Disruption object: a command's durable record in the cluster, and another way to submit one."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
@@ -12,13 +12,13 @@ from orchestrator.kube import crds
 from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
 
 DISRUPTION = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
-# Holds a record that someone deletes until its command has rolled back or finished.
+# Holds a record that someone deletes until its work has been rolled back or finished.
 FINALIZER = "orchestrator.dev/disruption"
 # Tells the record of one submission from that of another with the same id.
 SUBMITTED_AT = "orchestrator.dev/submitted-at"
 
 
-def definition() -> list[Object]:
+def definition() -> Object:
     # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
     # misspelt `replacements`, the candidates would be deleted with nothing waited for.
     immutable = [{"rule": "self == oldSelf", "message": "a command cannot be changed; cancel it and submit another"}]
@@ -29,12 +29,7 @@ def definition() -> list[Object]:
         "Candidates": ".spec.candidates",
         "Message": ".status.message",
     }
-    crd = crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["metadata"] = {
-        "type": "object",
-        "properties": {"name": {"type": "string", "maxLength": 63}},
-    }
-    return [crd]
+    return crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
 
 
 def new_record(status: Status) -> Object:
@@ -50,8 +45,8 @@ def progress_of(status: Status) -> Object:
 
 def submitted_at(record: Object) -> datetime:
     try:
-        return datetime.fromisoformat(annotations_of(record)[SUBMITTED_AT]).astimezone()
-    except (KeyError, ValueError):
+        return datetime.fromisoformat(annotations_of(record)[SUBMITTED_AT]).astimezone(UTC)
+    except (KeyError, ValueError, OverflowError):
         return created_at(record)
 
 

@@ -4,12 +4,13 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from orchestrator.api.status import Reason
+from orchestrator.api.status import Reason, Shape
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.machines import Halt
 from orchestrator.kube import karpenter, pods
-from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE, satisfies
+from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE
 from orchestrator.kube.objects import Object, annotations_of, is_deleting, is_true, name_of, pick
+from orchestrator.kube.selectors import satisfies
 
 _MAX_REQUIREMENTS = 100
 # Left open, the provider would pick a cheap type rather than a big enough one, in a zone without our volumes.
@@ -25,20 +26,47 @@ _WELL_KNOWN = {*_PINNED, *_ALIASES.values(), "node.kubernetes.io/windows-build"}
 _PROVIDER_DOMAINS = ("karpenter.sh", "k8s.aws", "ebs.csi.aws.com", "azure.com")
 
 
-def replacement_name(command_id: str, record_uid: str, index: int) -> str:
+def replacement_name(command_id: str, record_uid: str, index: int, attempt: int = 0) -> str:
     """The same on every try, so that a repeated create conflicts instead of buying a second machine.
 
     The UID keeps an id that is used again from meeting the earlier command's replacements.
     """
-    digest = hashlib.sha256(record_uid.encode()).hexdigest()[:8]
+    digest = hashlib.sha256(f"{record_uid}/{attempt}".encode()).hexdigest()[:8]
     return f"{command_id.replace('.', '-')[:48]}-{index}-{digest}"
 
 
-def build_replacement(
-    name: str, command_id: str, pool: Object, candidate: Mapping[str, str], present: Sequence[Object]
-) -> Object:
-    """`candidate` holds its labels and `present` its pods. Raises Halt if the pool cannot replace it."""
+def shape_of(labels: Mapping[str, str], present: Sequence[Object]) -> Shape:
+    """From the candidate's labels and the pods on it."""
+    requests = pods.total(pods.requests_of(pod) for pod in present if not pods.is_finished(pod))
+    return Shape(labels=dict(labels), requests=pods.format_resources(requests))
+
+
+def with_type(shape: Shape, pool: Object, instance_type: str | None) -> Shape:
+    """The provider's other labels describe the old type, and say nothing about another."""
+    if instance_type in (None, shape.labels.get(INSTANCE_TYPE)):
+        return shape
+    node_class = pool["spec"]["template"]["spec"]["nodeClassRef"]
+    kept = {key: value for key, value in shape.labels.items() if key in _PINNED or not _is_providers(key, node_class)}
+    return Shape(labels={**kept, INSTANCE_TYPE: instance_type or ""}, requests=shape.requests)
+
+
+def usable_types(pool: Object, shape: Shape, fallbacks: Sequence[str]) -> list[str]:
+    """The candidate's type, if the pool still allows it, and then the fallbacks. Raises Halt if none will do."""
+    for fallback in fallbacks:
+        build_replacement("any", "any", "any", pool, with_type(shape, pool, fallback))
+    try:
+        build_replacement("any", "any", "any", pool, shape)
+    except Halt:
+        if not fallbacks:
+            raise
+        return list(fallbacks)
+    return list(dict.fromkeys(filter(None, [shape.labels.get(INSTANCE_TYPE), *fallbacks])))
+
+
+def build_replacement(name: str, command_id: str, replaces: str, pool: Object, shape: Shape) -> Object:
+    """Raises Halt if the pool cannot make a node of this shape."""
     _check_pool(pool)
+    candidate = shape.labels
     template = pool["spec"]["template"]
     node_class = template["spec"]["nodeClassRef"]
     labels = {
@@ -49,7 +77,8 @@ def build_replacement(
     rules: dict[str, list[Object]] = defaultdict(list)
     for requirement in template["spec"]["requirements"]:
         key = _ALIASES.get(requirement["key"], requirement["key"])
-        rules[key].append({**requirement, "key": key})
+        # With the type pinned, no minValues could be met.
+        rules[key].append({"key": key, **pick(requirement, "operator", "values")})
 
     for key, requirements in rules.items():
         if key not in labels and not _is_providers(key, node_class) and not satisfies(None, requirements):
@@ -57,10 +86,10 @@ def build_replacement(
     for key, value in candidate.items():
         allowed = satisfies(value, rules.get(key, [])) and (key not in _PINNED or labels.get(key, value) == value)
         if _is_providers(key, node_class) and not allowed:
-            raise _cannot(pool, f"no longer allows the candidate's {key}={value}")
+            raise _cannot(pool, f"does not allow {key}={value}")
 
     # A NodeClaim's labels override the provider's, so type, zone and capacity type are only required.
-    for key, value in {**labels, **pick(dict(candidate), *_PINNED)}.items():
+    for key, value in {**labels, **pick(candidate, *_PINNED)}.items():
         rules[key] = [{"key": key, "operator": "In", "values": [value]}]
     requirements = [requirement for key in sorted(rules) for requirement in rules[key]]
     if len(requirements) > _MAX_REQUIREMENTS:
@@ -73,10 +102,10 @@ def build_replacement(
     metadata = {
         "name": name,
         "labels": labels,
-        "annotations": annotations | markers.guard_annotations({"metadata": {"annotations": annotations}}, command_id),
+        "annotations": annotations
+        | markers.guard_annotations({"metadata": {"annotations": annotations}}, command_id, replaces),
         "ownerReferences": [{**NODE_POOL.reference(pool), "blockOwnerDeletion": True}],
     }
-    requests = pods.total(pods.requests_of(pod) for pod in present if not pods.is_finished(pod))
     spec = {
         **pick(
             template["spec"],
@@ -87,7 +116,7 @@ def build_replacement(
             "terminationGracePeriod",
         ),
         "requirements": requirements,
-        "resources": {"requests": pods.format_resources(requests)},
+        "resources": {"requests": shape.requests},
     }
     return NODE_CLAIM.new(metadata, spec=spec)
 
@@ -97,8 +126,6 @@ def _check_pool(pool: Object) -> None:
         raise _cannot(pool, "is being deleted")
     if not is_true(pool, "Ready"):
         raise _cannot(pool, "is not Ready")
-    if "replicas" in pool["spec"]:
-        raise _cannot(pool, "is static and would delete an extra NodeClaim; submit without `launch` and it refills")
 
 
 def _cannot(pool: Object, why: str) -> Halt:

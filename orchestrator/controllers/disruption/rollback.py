@@ -1,12 +1,12 @@
 """The rollback step. It is repeated until it is complete, and the claims are released last."""
 
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
+from orchestrator.controllers.disruption.capacity import remove_if_empty
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.launch import remove_if_empty
 from orchestrator.controllers.disruption.machines import read_machine
 from orchestrator.engine.outcomes import Outcome
 
-_SETTLED = (NodeState.RESTORED, NodeState.GONE, NodeState.REMOVED, NodeState.KEPT)
+_SETTLED = (NodeState.RESTORED, NodeState.GONE, NodeState.REMOVED, NodeState.KEPT, NodeState.SUPERSEDED)
 
 
 def rollback(case: Case) -> Outcome:
@@ -25,7 +25,7 @@ def _undo(case: Case, node: NodeResult) -> None:
     elif node.role == "candidate":
         outcome = NodeState.RESTORED, "is back in service"
     elif not node.replaces:
-        outcome = NodeState.KEPT, "stays, since the caller made it"
+        outcome = NodeState.KEPT, "stays, since we did not make it"
     elif remove_if_empty(case, machine):
         outcome = NodeState.REMOVED, "was empty, and is deleted"
     else:

@@ -2,22 +2,29 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
 from redis import Redis
 from redis.client import Pipeline
 
 from orchestrator.api.errors import OrchestratorError
+from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Claim, NodeResult, Status
 from orchestrator.engine import metrics, store
 from orchestrator.engine.ledger import Fenced, Ledger, Message, Queue, Turn
 from orchestrator.engine.outcomes import Backoff
 
-QUEUE = Queue("disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup"), Backoff(first=1, cap=10))
+QUEUE = Queue(
+    "disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup", "rollout"), Backoff(first=1, cap=10)
+)
 FORMAT_VERSION = 1
 
+_FENCED = "another process took over, or Redis is being rebuilt"
 _CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
+_RESERVED = store.key(QUEUE.name, "reserved")
 
 
 class UnreadableCommand(OrchestratorError):
@@ -37,9 +44,27 @@ class Stored:
     def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
         if fields.get("version") != str(FORMAT_VERSION):
             raise UnreadableCommand(f"command {command_id} was stored by a newer release; upgrade to read it")
-        status = Status.model_validate_json(fields["status"])
+        try:
+            status = Status.model_validate_json(fields.get("status", ""))
+        except ValidationError:
+            raise UnreadableCommand(f"the stored copy of command {command_id} is damaged") from None
         status.last_error = fields.get("error") or None
         return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), "cancel" in fields)
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A share that a command wants of something that commands compete for, such as a NodePool's budget."""
+
+    scope: str
+    wanted: dict[str, float]
+    blocker: Blocker
+    # Without a limit the share is only noted, for commands that do have one.
+    limit: float | None = None
+    # What the cluster shows as used already.
+    observed: dict[str, float] = field(default_factory=dict)
+    # A command that has the scope to itself may go past the limit.
+    only_shared: bool = False
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -81,17 +106,20 @@ class CommandStore:
         pipeline = self._redis.pipeline(transaction=False)
         for command_id in ids:
             pipeline.hgetall(_command_key(command_id))
-        return [
-            Stored.parse(command_id, fields).status
-            for command_id, fields in zip(ids, pipeline.execute(), strict=True)
-            if fields.get("version") == str(FORMAT_VERSION)
-        ]
+        statuses = []
+        for command_id, fields in zip(ids, pipeline.execute(), strict=True):
+            with suppress(UnreadableCommand):
+                statuses.append(Stored.parse(command_id, fields).status)
+        return statuses
 
-    def submit(self, status: Status) -> tuple[Status, list[Message]]:
+    def submit(self, status: Status, sender: Turn | None = None) -> tuple[Status, list[Message]]:
         """Stores the command unless its id is taken. Returns the one that has the id."""
         transaction = self._redis.pipeline()
-        self._run("submit", status.id, *_columns(status), transaction=transaction)
+        fence = (sender.name, sender.token) if sender else ("", "")
+        self._run("submit", status.id, *fence, *_columns(status), transaction=transaction)
         (reply,), messages = self._ledger.wake([status.id], transaction)
+        if reply is None:
+            raise Fenced(_FENCED)
         return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
 
     def request_cancel(self, command_id: str) -> list[Message]:
@@ -107,6 +135,13 @@ class CommandStore:
         identity, holder = conflict
         return next(node for node in nodes if identity in identities(node)), _parse_claim(holder)
 
+    def exceeded(self, command_id: str, quotas: Sequence[Quota]) -> list[Blocker]:
+        return _blockers(quotas, self._run("exceeded", command_id, _encode(quotas))) if quotas else []
+
+    def reserve(self, turn: Turn, quotas: Sequence[Quota]) -> list[Blocker]:
+        """Reserves every share, or else none and says why."""
+        return _blockers(quotas, self._fenced("reserve", turn.name, turn.token, _encode(quotas))) if quotas else []
+
     def save(self, turn: Turn, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
         """Saving a finished command releases its claims."""
         record = (copy.record_uid, copy.record_version)
@@ -119,22 +154,23 @@ class CommandStore:
     def forget(self, turn: Turn) -> None:
         self._fenced("forget", turn.name, turn.token)
 
-    def replace_claims(self, term_token: str, commands: Iterable[Status]) -> None:
+    def replace_claims(self, term_token: str, commands: Sequence[Status]) -> None:
         """Where two commands name one node, the first gets it."""
         claims = [pair for status in commands for pair in _claims(status.id, status.nodes)]
-        self._fenced("rebuild", "", term_token, json.dumps(claims))
+        shares = [(status.id, *share) for status in commands for share in (status.reservations or {}).items()]
+        self._fenced("rebuild", "", term_token, json.dumps(claims), json.dumps(shares))
 
     def _fenced(self, operation: str, command_id: str, *arguments: str | float) -> Any:
         reply = self._run(operation, command_id, *arguments)
         if reply is None:
-            raise Fenced("another process took over, or Redis is being rebuilt")
+            raise Fenced(_FENCED)
         return reply
 
     def _run(
         self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
     ) -> Any:
         ledger = self._ledger
-        keys = [ledger.entries_key, ledger.state_key, _CLAIMS, _HELD, _ALL, _OPEN, metrics.KEY]
+        keys = [ledger.entries_key, ledger.state_key, _CLAIMS, _HELD, _ALL, _OPEN, metrics.KEY, _RESERVED]
         return self._script([*keys, _command_key(command_id)], [operation, command_id, *arguments], transaction)
 
 
@@ -142,9 +178,23 @@ def _command_key(command_id: str) -> str:
     return store.key(QUEUE.name, "command", command_id)
 
 
-def _columns(status: Status) -> tuple[int, str, float, int]:
+def _columns(status: Status) -> tuple[int, str, float, str]:
     text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
-    return FORMAT_VERSION, text, status.submitted_at.timestamp(), int(status.phase.is_final)
+    listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
+    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing
+
+
+def _encode(quotas: Sequence[Quota]) -> str:
+    return json.dumps([{**vars(quota), "blocker": None} for quota in quotas])
+
+
+def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[Blocker]:
+    blockers = []
+    for position, other in exceeded:
+        blocker = quotas[position].blocker
+        shared = f"; command {other} holds a share" if other else ""
+        blockers.append(blocker.model_copy(update={"message": blocker.message + shared}))
+    return blockers
 
 
 def _claims(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:

@@ -2,59 +2,134 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
-from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption import capacity, decisions, drain, markers
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.machines import read_machine
-from orchestrator.engine.outcomes import Outcome, Wait
-from orchestrator.kube.karpenter import NODE_CLAIM
+from orchestrator.controllers.disruption.decisions import NotYet, Ready
+from orchestrator.controllers.disruption.machines import Halt, Machine, read_machine
+from orchestrator.engine.outcomes import Next, Outcome
+from orchestrator.kube.karpenter import NODE_CLAIM, provider_id_of
+from orchestrator.kube.objects import NODE, boot_id_of
+
+_DONE = {"delete": "retired", "drain": "drained"}
 
 
 def terminate(case: Case) -> Outcome:
     status, cluster = case.status, case.cluster
+    if status.reason == Reason.WAITING_FOR_CAPACITY:
+        return _await_capacity(case)
     overdue = decisions.is_overdue(status, case.turn.now())
-    case.each(_remaining(case), lambda candidate: _retire(case, candidate, confirm=overdue))
+    case.each(_remaining(case), lambda candidate: _advance(case, candidate, confirm=overdue))
     remaining = _remaining(case)
+    if not remaining and status.terminate_first:
+        status.clock_started_at = case.turn.now()
+        return case.enter(Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY, "the candidates are gone; replacing them")
     if not remaining:
-        gone = ", ".join(candidate.name for candidate in status.with_role("candidate")[:3])
-        more = len(status.with_role("candidate")) - 3
-        return _finish(case, Phase.SUCCEEDED, Reason.COMPLETED, f"retired {gone}" + (f" and {more} more" * (more > 0)))
+        return _succeed(case)
     if overdue and decisions.is_overdue(status, case.turn.now()):
         return give_up(case, decisions.describe(remaining))
     # Karpenter would remove a replacement that is still empty while the drain is slow.
-    case.each(status.with_role("replacement"), lambda each: case.guard(read_machine(each, cluster.get)))
-    status.message = decisions.describe(remaining)
-    case.save()
-    return Wait(until=decisions.deadline(status))
+    for replacement in [] if status.terminate_first else status.with_role("replacement"):
+        case.guard(read_machine(replacement, cluster.get))
+    return case.hold_on(decisions.describe(remaining))
 
 
 def give_up(case: Case, cause: str) -> Outcome:
-    waited = format_duration(case.status.drain_timeout)
-    message = f"stuck after the commit for {waited}: {cause}. Nothing was rolled back, and replacements stay"
+    status = case.status
+    if status.reason == Reason.WAITING_FOR_CAPACITY:
+        return _lack_capacity(case, Reason.CAPACITY_NOT_RESTORED, cause)
+    evicted = sum(len(each.evicted or []) for each in status.nodes)
+    aftermath = "Nothing was rolled back, and replacements stay"
+    if any(each.state == NodeState.DRAINING for each in status.nodes):
+        aftermath = f"Pods already evicted: {evicted}. Our cordon is lifted from nodes that are not drained"
+    message = f"stuck after the commit for {format_duration(status.drain_timeout)}: {cause.rstrip('.')}. {aftermath}"
     return _finish(case, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
 
 
 def _remaining(case: Case) -> list[NodeResult]:
-    return [each for each in case.status.with_role("candidate") if each.state != NodeState.GONE]
+    done = (NodeState.GONE, NodeState.DRAINED, NodeState.RESTORED)
+    return [each for each in case.status.with_role("candidate") if each.state not in done]
 
 
-def _retire(case: Case, candidate: NodeResult, confirm: bool) -> None:
-    cluster = case.cluster
-    deleting = candidate.state == NodeState.DELETING
-    if deleting and not confirm and read_machine(candidate, cluster.get).parts:
+def _advance(case: Case, candidate: NodeResult, confirm: bool) -> None:
+    cluster, action = case.cluster, case.status.action
+    if candidate.state == NodeState.DELETING and not confirm and read_machine(candidate, cluster.get).parts:
         return
     machine = read_machine(candidate, cluster.live)
-    if not deleting and machine.claim and cluster.delete(NODE_CLAIM, machine.claim):
+    if action == "release" and machine.node:
+        node = cluster.edit(NODE, machine.node, markers.release)
+        cordoned = node and node["spec"].get("unschedulable")
+        candidate.state = NodeState.RESTORED
+        candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
+    elif action == "drain" and machine.node:
+        if drain.drain(case, candidate, machine) and (node := read_machine(candidate, cluster.live).node):
+            cluster.edit(NODE, node, lambda current: markers.leave_drained(current, case.id))
+            candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
+            candidate.boot_id = boot_id_of(node)
+    elif action != "delete":
+        candidate.state, candidate.message = NodeState.GONE, "was already gone"
+    elif candidate.node_claim or candidate.state == NodeState.DELETING or drain.drain(case, candidate, machine):
+        _delete(case, candidate, machine)
+
+
+def _delete(case: Case, candidate: NodeResult, machine: Machine) -> None:
+    kind, target = (NODE_CLAIM, machine.claim) if candidate.node_claim else (NODE, machine.node)
+    if candidate.state != NodeState.DELETING and target and case.cluster.delete(kind, target):
         candidate.deleted_at = case.turn.now()
-        for kind, obj in machine.parts:
+        for part_kind, part in machine.parts:
             text = f"Deleted by command {case.id}: {decisions.disruption_reason(case.status)}"
-            cluster.announce(kind, obj, "DisruptionTerminating", text)
+            case.cluster.announce(part_kind, part, "DisruptionTerminating", text)
     if machine.parts and (candidate.deleted_at or machine.is_deleting):
         candidate.state, candidate.message = NodeState.DELETING, "is being drained and deleted"
     else:
         candidate.state = NodeState.GONE
         candidate.message = "is gone" if candidate.deleted_at else "was already gone"
+        if machine.node:
+            # A namesake NodeClaim may own it by now, and would be deleted with it.
+            candidate.message = "lost its NodeClaim to something else; its Node is left alone"
 
 
-def _finish(case: Case, phase: Phase, reason: Reason, message: str) -> Outcome:
+def _await_capacity(case: Case) -> Outcome:
+    try:
+        case.each(decisions.unlaunched(case.status), lambda replacement: capacity.launch(case, replacement))
+    except Halt as halt:
+        return _lack_capacity(case, halt.reason, str(halt))
+    verdict = capacity.look(case, case.cluster.get, confirming=False)
+    if not isinstance(verdict, NotYet):
+        verdict = capacity.look(case, case.cluster.live, confirming=True)
+    if isinstance(verdict, Ready):
+        return _succeed(case)
+    if isinstance(verdict, NotYet):
+        return case.hold_on(verdict.message, verdict.look_by)
+    if verdict.reason == Reason.EXPECTATION_NOT_MET:
+        return _lack_capacity(case, verdict.reason, str(verdict))
+    if decisions.is_overdue(case.status, case.turn.now()):
+        return give_up(case, str(verdict))
+    if capacity.try_again(case):
+        case.save()
+        return Next("terminate")
+    return case.hold_on(f"waiting for capacity to return: {verdict}")
+
+
+def _lack_capacity(case: Case, reason: str, cause: str) -> Outcome:
+    """A machine that is starting may still be of use. A claim with no machine only holds Karpenter up."""
+    for replacement in case.status.with_role("replacement"):
+        machine = read_machine(replacement, case.cluster.live)
+        if replacement.replaces and machine.claim and not provider_id_of(machine.claim):
+            capacity.remove_if_empty(case, machine)
+            replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
+    return _finish(case, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")
+
+
+def _succeed(case: Case) -> Outcome:
+    candidates = case.status.with_role("candidate")
+    capacity.count_new_nodes(case)
+    verb = _DONE.get(case.status.action)
+    message = (
+        f"{verb} {candidates[0].name}{decisions.and_more(len(candidates))}" if verb else decisions.describe(candidates)
+    )
+    return _finish(case, Phase.SUCCEEDED, Reason.COMPLETED, message)
+
+
+def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
     case.each(case.status.nodes, lambda each: case.unmark(read_machine(each, case.cluster.live)))
     return case.enter(phase, reason, message)

@@ -1,94 +1,149 @@
 """The prepare and wait steps: everything between admission and the commit, all of which can be undone."""
 
-from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
-from orchestrator.controllers.disruption import decisions, launch, markers
+from orchestrator.api.durations import format_duration
+from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Workload
+from orchestrator.controllers.disruption import capacity, decisions, markers, surge
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.machines import Halt, Machine, Read, read_machine
-from orchestrator.engine.outcomes import Outcome, Wait
-from orchestrator.kube.karpenter import NODE_CLAIM
-from orchestrator.kube.objects import NODE
+from orchestrator.controllers.disruption.machines import Halt, Machine, Read, pods_on, read_machine
+from orchestrator.controllers.disruption.replacement import shape_of
+from orchestrator.controllers.disruption.review import Review, summary
+from orchestrator.engine.outcomes import Next, Outcome
+from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, full_name_of, name_of, uid_of
+from orchestrator.kube.pods import is_finished
 
 
 def prepare(case: Case) -> Outcome:
     status = case.status
     case.check_not_cancelled()
     case.claim(status.nodes)
-    case.each(status.with_role("candidate"), lambda candidate: _mark(case, candidate, case.cluster.live))
-    if not status.with_role("replacement"):
-        return _commit(case)
-    unlaunched = [each for each in status.nodes if each.replaces and not each.launched_at]
+    if status.action == "release":
+        return case.enter(Phase.TERMINATING, Reason.COMMITTED, "returning the nodes to service")
+    _mark_all(case, case.cluster.live)
+    if status.wait_for_pods and status.reason == Reason.ADMITTED:
+        return case.enter(Phase.WAITING, Reason.WAITING_FOR_PODS, "candidates are tainted; their pods may finish")
+    if not _awaits_replacements(case):
+        return _commit_if_clear(case)
+    unlaunched = decisions.unlaunched(status)
     if unlaunched and decisions.is_overdue(status, case.turn.now()):
-        raise decisions.timed_out(status, "no replacement had been launched")
-    case.each(unlaunched, lambda replacement: launch.launch(case, replacement))
+        raise decisions.timed_out(status, case.last_error or "no replacement had been launched")
+    case.each(unlaunched, lambda replacement: capacity.launch(case, replacement))
+    if status.reason != Reason.ADMITTED:
+        case.save()
+        return Next("wait")
     return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, "candidates are tainted and guarded")
 
 
 def wait(case: Case) -> Outcome:
     case.check_not_cancelled()
     case.claim(case.status.nodes)
-    verdict = _look(case, case.cluster.get)
+    if case.status.reason == Reason.WAITING_FOR_PODS:
+        return _await_pods(case)
+    verdict = _look(case, confirming=False)
     if not isinstance(verdict, NotYet):
-        verdict = _look(case, case.cluster.live)
-    if isinstance(verdict, Halt):
-        raise verdict
+        verdict = _look(case, confirming=True)
     if isinstance(verdict, Ready):
-        return _commit(case)
-    case.status.message = verdict.message
-    case.save()
-    return Wait(until=verdict.look_by)
+        return _commit_if_clear(case)
+    if isinstance(verdict, NotYet):
+        return case.hold_on(verdict.message, verdict.look_by)
+    if verdict.reason == Reason.REPLACEMENT_LOST and capacity.try_again(case):
+        return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, f"{verdict}; trying the next instance type")
+    raise verdict
 
 
-def _look(case: Case, read: Read) -> Ready | NotYet | Halt:
-    # Taken first: only what is still unready when read *after* the deadline has timed out.
-    now = case.turn.now()
+def _awaits_replacements(case: Case) -> bool:
+    return bool(case.status.with_role("replacement")) and not case.status.terminate_first
+
+
+def _look(case: Case, confirming: bool) -> Ready | NotYet | Halt:
+    read = case.cluster.live if confirming else case.cluster.get
     try:
-        case.each(case.status.with_role("candidate"), lambda candidate: _mark(case, candidate, read))
-        case.each(case.status.with_role("replacement"), lambda replacement: _observe(case, replacement, read))
+        _mark_all(case, read)
     except Halt as halt:
         return halt
-    return decisions.judge(case.status, now)
+    return capacity.look(case, read, confirming) if _awaits_replacements(case) else Ready()
 
 
-def _mark(case: Case, candidate: NodeResult, read: Read) -> None:
+def _mark_all(case: Case, read: Read) -> None:
     """Also puts back a marker that someone removed."""
-    machine = _read_and_claim(case, candidate, read)
-    if machine.node and not machine.is_deleting:
-        node = case.cluster.edit(NODE, machine.node, lambda current: markers.taint_and_guard(current, case.id))
-        candidate.state = NodeState.TAINTED
-        # The guard stops Karpenter only from now on, so look at what the write returned.
-        decisions.check_candidate(candidate, Machine(node, machine.claim))
+
+    def mark(candidate: NodeResult) -> None:
+        machine = case.read_and_claim(candidate, read)
+        if machine.node and not machine.is_deleting:
+            node = case.cluster.edit(NODE, machine.node, lambda current: markers.taint_and_guard(current, case.id))
+            candidate.state = NodeState.TAINTED
+            # The guard stops Karpenter only from now on, so look at what the write returned.
+            decisions.check_candidate(candidate, Machine(node, machine.claim))
+
+    case.each(case.status.with_role("candidate"), mark)
 
 
-def _observe(case: Case, replacement: NodeResult, read: Read) -> None:
-    in_grace = case.turn.now() <= decisions.grace_ends(case.status, replacement)
-    machine = _read_and_claim(case, replacement, read)
-    state, message = decisions.assess(machine, in_grace)
-    if machine.claim and state is not NodeState.LOST:
-        case.guard(machine)
-        if replacement.startup_seconds is None:
-            replacement.startup_seconds = decisions.startup_seconds(machine.claim)
-        if message != replacement.message:
-            text = f"Launching for command {case.id}: {decisions.disruption_reason(case.status)}"
-            case.cluster.announce(NODE_CLAIM, machine.claim, "DisruptionLaunching", text)
-            if state is not NodeState.READY:
-                text = f"Command {case.id} is waiting for this NodeClaim to be ready"
-                case.cluster.announce(NODE_CLAIM, machine.claim, "DisruptionWaitingReadiness", text)
-    replacement.state, replacement.message = state, message
+def _await_pods(case: Case) -> Outcome:
+    status, overdue = case.status, decisions.is_overdue(case.status, case.turn.now())
+    _mark_all(case, case.cluster.live)
+    machines = [read_machine(each, case.cluster.get) for each in status.with_role("candidate")]
+    running = [
+        pod for each in machines for pod in pods_on(case.cluster, each, status.wait_for_pods) if not is_finished(pod)
+    ]
+    if not running:
+        status.clock_started_at = case.turn.now()
+        return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, "the pods have finished")
+    message = f"pod {full_name_of(running[0])} is still running" + decisions.and_more(len(running))
+    if overdue:
+        waited = format_duration(status.wait_for_pods_timeout or decisions.PODS_TIMEOUT)
+        raise Halt(Reason.TIMEOUT, f"{message} after {waited}")
+    return case.hold_on(message)
 
 
-def _read_and_claim(case: Case, result: NodeResult, read: Read) -> Machine:
-    """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
-    machine = read_machine(result, read)
-    identified = machine.identify(result.model_copy())
-    if identified != result:
-        case.claim([identified])
-        machine.identify(result)
-    return machine
+def _commit_if_clear(case: Case) -> Outcome:
+    """What blocks now may pass, as a PDB at zero often does, so it is waited out until the deadline."""
+    status, overdue = case.status, decisions.is_overdue(case.status, case.turn.now())
+    review = Review.for_commit(case.turn, case.cluster, status)
+    case.note_overridden(review.blockers)
+    if review.moves and not review.standing:
+        return _surge(case, review.moves, overdue)
+    if standing := review.standing or case.reserve(review.quotas):
+        if overdue:
+            raise Halt(standing[0].reason, f"blocked until its timeout: {summary(standing)}")
+        return case.hold_on(f"not committing: {summary(standing)}")
 
-
-def _commit(case: Case) -> Outcome:
+    if status.rollout:
+        status.workloads = _workloads(review)
+    for subject in review.subjects if status.terminate_first else []:
+        for replacement in status.nodes:
+            if replacement.replaces == subject.result.name:
+                replacement.shape = shape_of(subject.machine.labels, subject.pods)
     case.check_not_cancelled(fresh=True)
-    case.claim(case.status.nodes)
-    why = "replacements are ready" if case.status.with_role("replacement") else "no replacement to wait for"
-    return case.enter(Phase.TERMINATING, Reason.COMMITTED, f"{why}; deleting the candidates")
+    case.claim(status.nodes)
+    why = "replacements are ready" if _awaits_replacements(case) else "nothing to wait for"
+    verb = "draining" if status.action == "drain" else "deleting"
+    return case.enter(Phase.TERMINATING, Reason.COMMITTED, f"{why}; {verb} the candidates")
+
+
+def _surge(case: Case, moves: list[surge.Move], overdue: bool) -> Outcome:
+    """A move is over when its Deployment removes the old pod, which it does once the new one is available."""
+    status = case.status
+    if status.reason != Reason.SURGING:
+        status.clock_started_at = case.turn.now()
+        return case.enter(Phase.WAITING, Reason.SURGING, "moving single-replica Deployments, new pod first")
+    message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + decisions.and_more(len(moves))
+    if overdue:
+        raise decisions.timed_out(status, message)
+    case.each(moves, lambda move: surge.restart(case, move))
+    return case.hold_on(message)
+
+
+def _workloads(review: Review) -> list[Workload]:
+    owners = {
+        uid_of(owner): Workload(
+            kind=kind.name,
+            namespace=owner["metadata"]["namespace"],
+            name=name_of(owner),
+            ready=owner.get("status", {}).get("readyReplicas", 0),
+        )
+        for subject in review.subjects
+        for pod in subject.pods
+        for kind in (REPLICA_SET, STATEFUL_SET)
+        if (owner := review.survey.owner(pod, kind))
+    }
+    return list(owners.values())

@@ -7,8 +7,9 @@ from redis import Redis
 from orchestrator.api.status import NodeResult
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.cleanup import BY_COMMAND
-from orchestrator.controllers.disruption.machines import BY_PROVIDER_ID, Machine
+from orchestrator.controllers.disruption.machines import BY_POOL, BY_PROVIDER_ID, Machine
 from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.rollout import record as rollout
 from orchestrator.controllers.disruption.store import identities, lookup_claims
 from orchestrator.kube.karpenter import CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_CLAIM, POOL_LABEL, provider_id_of
 from orchestrator.kube.mirror import Watch
@@ -17,7 +18,7 @@ from orchestrator.kube.objects import NODE, Object, annotations_of, condition, l
 
 def _metadata(obj: Object) -> Object:
     return {
-        "annotations": pick(annotations_of(obj), markers.MARKER, DO_NOT_DISRUPT),
+        "annotations": pick(annotations_of(obj), markers.MARKER, markers.DRAINED, DO_NOT_DISRUPT),
         "labels": pick(labels_of(obj), POOL_LABEL, CAPACITY_TYPE),
     }
 
@@ -26,13 +27,14 @@ def _trim_node(node: Object) -> Object:
     # Without the heartbeat time, a kubelet's routine status update wakes nothing.
     ready = {"type": "Ready", **pick(condition(node, "Ready"), "status")}
     spec = pick(node["spec"], "providerID", "taints", "unschedulable")
-    return {"metadata": _metadata(node), "spec": spec, "status": {"conditions": [ready]}}
+    status = {"conditions": [ready], "nodeInfo": pick(node.get("status", {}).get("nodeInfo", {}), "bootID")}
+    return {"metadata": _metadata(node), "spec": spec, "status": status}
 
 
 def _trim_claim(claim: Object) -> Object:
-    stages = [condition(claim, name) for name in ("Launched", "Registered", "Initialized")]
+    stages = [condition(claim, name) for name in ("Launched", "Registered", "Initialized", "InstanceTerminating")]
     status = {
-        **pick(claim.get("status", {}), "providerID", "nodeName"),
+        **pick(claim.get("status", {}), "providerID", "nodeName", "capacity"),
         "conditions": list(filter(None, stages)),
     }
     return {"metadata": _metadata(claim), "status": status}
@@ -42,8 +44,19 @@ def _trim_record(record: Object) -> Object:
     """Redis already holds the rest. The version tells a pass whether that copy is current."""
     return {
         "metadata": pick(record["metadata"], "finalizers"),
+        "spec": pick(record["spec"], "rollout"),
         "phase": record.get("status", {}).get("phase"),
     }
+
+
+def _record_keys(records: Sequence[Object], _: Redis) -> list[str]:
+    rollouts = [rollout.key_of(record["spec"]["rollout"]) for record in records if record["spec"].get("rollout")]
+    return [*map(name_of, records), *rollouts]
+
+
+def _trim_rollout(obj: Object) -> Object:
+    """Only to wake it when its spec changes; a pass reads it live."""
+    return {"metadata": pick(obj["metadata"], "generation")}
 
 
 def _commands(machines: Iterable[Machine], redis: Redis) -> set[str]:
@@ -55,11 +68,12 @@ def _commands(machines: Iterable[Machine], redis: Redis) -> set[str]:
     return commands | {claim.command for claim in lookup_claims(redis, list(keys))}
 
 
-def _node_commands(nodes: Sequence[Object], redis: Redis) -> set[str]:
-    return _commands((Machine(node=node) for node in nodes), redis)
+def _node_keys(nodes: Sequence[Object], redis: Redis) -> set[str]:
+    rollouts = {rollout.key_of(name) for node in nodes for name in rollout.queued_by(node)}
+    return rollouts | _commands((Machine(node=node) for node in nodes), redis)
 
 
-def _claim_commands(claims: Sequence[Object], redis: Redis) -> set[str]:
+def _claim_keys(claims: Sequence[Object], redis: Redis) -> set[str]:
     return _commands((Machine(claim=claim) for claim in claims), redis)
 
 
@@ -67,10 +81,15 @@ def _provider_ids(obj: Object) -> Iterable[str]:
     return filter(None, [provider_id_of(obj)])
 
 
-_INDEXES = {BY_PROVIDER_ID: _provider_ids, BY_COMMAND: markers.commands_marking}
+def _pools(obj: Object) -> Iterable[str]:
+    return filter(None, [labels_of(obj).get(POOL_LABEL)])
+
+
+_INDEXES = {BY_PROVIDER_ID: _provider_ids, BY_COMMAND: markers.commands_marking, BY_POOL: _pools}
 
 WATCHES = (
-    Watch(NODE, _trim_node, _node_commands, _INDEXES),
-    Watch(NODE_CLAIM, _trim_claim, _claim_commands, _INDEXES),
-    Watch(DISRUPTION, _trim_record, lambda records, _: map(name_of, records)),
+    Watch(NODE, _trim_node, _node_keys, {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by}),
+    Watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES),
+    Watch(DISRUPTION, _trim_record, _record_keys),
+    Watch(rollout.NODE_ROLLOUT, _trim_rollout, lambda found, _: [rollout.key_of(name_of(each)) for each in found]),
 )

@@ -1,0 +1,123 @@
+"""The checks behind `orchestrator doctor`. One that cannot run does not hide the others."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from redis import Redis, ResponseError
+
+from orchestrator import controllers
+from orchestrator.api.errors import Unavailable
+from orchestrator.engine import presence, store, term
+from orchestrator.engine.ledger import Ledger
+from orchestrator.kube import installation
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import Controller
+from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.errors import KubeError, NotServed
+from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, annotations_of, name_of
+from orchestrator.settings import Settings
+
+_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+
+
+class Finding(NamedTuple):
+    result: Literal["ok", "warn", "fail", "unreachable"]
+    check: str
+    detail: str
+
+
+def examine(settings: Settings) -> list[Finding]:
+    enabled = controllers.load(settings.controllers)
+    findings: list[Finding] = []
+    binding: Any = {}
+    try:
+        redis = store.connect(settings.find_redis_url())
+        with store.reachable(redis):
+            binding = redis.hgetall(store.BINDING)
+            findings += _check_redis(redis, enabled)
+    except Unavailable as error:
+        findings.append(Finding("unreachable", "redis", str(error)))
+    try:
+        api = KubeApi(Credentials.discover(settings.context))
+        version = api.request("GET", "/version")["gitVersion"]
+    except KubeError as error:
+        return [*findings, Finding("unreachable", "cluster", str(error))]
+    findings.append(Finding("ok", "cluster", f"Kubernetes {version} at {api.host}"))
+    ours = settings.installation or binding.get("installation") or installation.default_name(settings)
+    for name, check in (
+        ("rbac", _check_permissions(api, enabled)),
+        ("crds", _check_crds(api, enabled)),
+        ("rivals", _check_rivals(api, enabled, ours, binding)),
+    ):
+        try:
+            findings.extend(check)
+        except KubeError as error:
+            findings.append(Finding("fail", name, str(error)))
+    return findings
+
+
+def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    try:
+        info: Any = redis.info()
+        standings = [term.standing(Ledger(redis, each.queue)) for each in enabled]
+    except ResponseError as error:
+        yield Finding("fail", "redis", f"it must allow INFO, also from Lua: {error}")
+        return
+    yield Finding("ok", "redis", f"Redis {info['redis_version']} at {store.location(redis)}")
+    if not info.get("aof_enabled"):
+        yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        yield Finding("fail", "redis", "it may evict claims and locks; set maxmemory-policy to noeviction")
+    for controller, standing in zip(enabled, standings, strict=True):
+        if count := presence.live_workers(redis, controller.name):
+            yield Finding("ok", "workers", f"{count} serving {controller.name}")
+        else:
+            yield Finding("fail", "workers", f"none serves {controller.name}; start `orchestrator up` or `worker`")
+        if all(standing):
+            yield Finding("ok", "watcher", f"synced for {controller.name}")
+        else:
+            yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
+
+
+def _check_permissions(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    denied = []
+    for needed in dict.fromkeys(permission for each in enabled for permission in each.all_permissions):
+        target = {
+            "group": needed.kind.api_version.rpartition("/")[0],
+            "resource": needed.kind.plural,
+            "subresource": needed.subresource,
+            "namespace": needed.namespace,
+            "name": needed.namespace if needed.kind is NAMESPACE else None,
+        }
+        for verb in needed.verbs.split():
+            review = _ACCESS_REVIEW.new({}, spec={"resourceAttributes": {**target, "verb": verb}})
+            if not api.create(_ACCESS_REVIEW, review)["status"]["allowed"]:
+                denied.append(f"{verb} {'/'.join(filter(None, [needed.kind.plural, needed.subresource]))}")
+    if denied:
+        yield Finding("fail", "rbac", f"these credentials may not: {', '.join(denied)}")
+    else:
+        yield Finding("ok", "rbac", "these credentials may do all that workers and watchers need")
+
+
+def _check_crds(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    for crd in (crd for each in enabled for crd in each.crds()):
+        spec = crd["spec"]
+        kind = Kind(f"{spec['group']}/{spec['versions'][0]['name']}", spec["names"]["kind"], spec["names"]["plural"])
+        try:
+            next(api.pages(kind, limit="1"))
+            yield Finding("ok", "crds", f"{name_of(crd)} is served")
+        except NotServed:
+            yield Finding("fail", "crds", f"{name_of(crd)} is missing; run `orchestrator install`")
+
+
+def _check_rivals(api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]) -> Iterator[Finding]:
+    if binding and binding["cluster"] != installation.cluster_id(api):
+        yield Finding("fail", "rivals", f"this Redis serves another cluster, at {binding['address']}")
+    for controller in enabled:
+        lease = api.get(LEASE, installation.lease_name(controller.name), installation.LEASE_NAMESPACE)
+        owner = annotations_of(lease).get(installation.OWNER) if lease else None
+        if owner in (None, ours):
+            yield Finding("ok", "rivals", f"no other installation owns {controller.name}")
+        else:
+            yield Finding("fail", "rivals", f"{controller.name} belongs to {owner!r}, not {ours!r}; see --take-over")
+        yield from (Finding("warn", controller.name, warning) for warning in controller.warnings(api))

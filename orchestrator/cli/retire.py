@@ -1,0 +1,150 @@
+"""The commands that submit. They talk only to Redis."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.api.command import Command
+from orchestrator.api.errors import OrchestratorError, Unavailable
+from orchestrator.api.status import Phase
+from orchestrator.cli import flags
+from orchestrator.cli.commands import NO_WORKER_SECONDS, VERDICT_SECONDS, conclude, see_through, summarize, why_idle
+from orchestrator.cli.documents import read_command
+from orchestrator.cli.options import Format, Output, RedisUrl, Wait, Yes
+from orchestrator.cli.output import note, print_plan
+from orchestrator.client import Client
+
+
+def replace(
+    context: typer.Context,
+    candidates: flags.Nodes,
+    id: flags.Id = None,
+    timeout: flags.Timeout = None,
+    drain_timeout: flags.DrainTimeout = None,
+    method: flags.Method = None,
+    surge: flags.Surge = False,
+    expect: flags.Expect = None,
+    fallback_instance_types: flags.Fallback = None,
+    terminate_first: flags.TerminateFirst = False,
+    wait_for_pods: flags.WaitForPods = None,
+    wait_for_pods_timeout: flags.WaitForPodsTimeout = None,
+    override: flags.Override = None,
+    dry_run: flags.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Launch a replacement for each Karpenter node, then delete the nodes."""
+    command = Command.parse({**flags.fields_from(context.params), "launch": True})
+    _enqueue(command, Client(redis_url), output, wait, yes, dry_run)
+
+
+def drain(
+    context: typer.Context,
+    candidates: flags.Nodes,
+    id: flags.Id = None,
+    delete: Annotated[bool, Option("--delete", help="Delete the nodes too, and do not leave them cordoned.")] = False,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="For each wait, the drain included.")] = None,
+    drain_timeout: flags.DrainTimeout = None,
+    force: flags.Force = False,
+    delete_emptydir_data: flags.DeleteEmptydirData = False,
+    ignore_daemonsets: flags.IgnoreDaemonsets = False,
+    grace_period: flags.GracePeriod = None,
+    pod_selector: flags.PodSelector = None,
+    skip_wait_for_delete_timeout: flags.SkipWait = None,
+    method: flags.Method = None,
+    surge: flags.Surge = False,
+    wait_for_nodes: flags.WaitForNodes = None,
+    wait_for_new_nodes: flags.WaitForNewNodes = None,
+    new_nodes: flags.NewNodeCount = None,
+    expect: flags.Expect = None,
+    terminate_first: flags.TerminateFirst = False,
+    wait_for_pods: flags.WaitForPods = None,
+    wait_for_pods_timeout: flags.WaitForPodsTimeout = None,
+    override: flags.Override = None,
+    dry_run: flags.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Evict the pods from any kind of node, and leave it cordoned."""
+    fields = flags.fields_from({**context.params, "drain_timeout": drain_timeout or timeout}, len(set(candidates)))
+    command = Command.parse({**fields, "action": "delete" if delete else "drain"})
+    _enqueue(command, Client(redis_url), output, wait, yes, dry_run)
+
+
+def release(candidates: flags.Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None) -> None:
+    """Return drained nodes to service."""
+    command = Command.parse({"candidates": candidates, "action": "release"})
+    _enqueue(command, Client(redis_url), output, wait=True, yes=True, dry_run=False)
+
+
+def submit(
+    file: Annotated[str, Option("--file", "-f", metavar="FILE", help="YAML or JSON; - for standard input.")],
+    dry_run: flags.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+) -> None:
+    """Enqueue the command in a file."""
+    command = read_command(file)
+    _enqueue(command, Client(redis_url), output, wait, yes or file == "-", dry_run)
+
+
+def confirm(facts: dict[str, str]) -> None:
+    """Only on a terminal."""
+    if sys.stdin.isatty():
+        for label, text in facts.items():
+            note(f"{label + ':':<10} {text}")
+        if not typer.confirm("Go ahead?", err=True):
+            raise OrchestratorError("nothing was submitted")
+
+
+def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
+    if dry_run:
+        status = client.plan(command)
+        if output is Format.TEXT and status.plan:
+            print_plan(status.plan)
+        conclude(status, output)
+        if output is Format.TEXT:
+            typer.echo("It would be admitted. Nothing was changed.")
+        return
+    if not yes:
+        confirm(_facts(command, client))
+    status = client.verdict(client.submit(command).id, NO_WORKER_SECONDS)
+    if status.phase is Phase.PENDING and client.workers():
+        status = client.verdict(status.id, VERDICT_SECONDS - NO_WORKER_SECONDS)
+    if status.phase is Phase.PENDING:
+        queued = f"{why_idle(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
+        if status.last_error or (wait and not client.workers()):
+            raise Unavailable(queued)
+        note(queued)
+    if wait and status.phase is not Phase.REFUSED:
+        if output is Format.TEXT:
+            typer.echo(f"Command {status.id}")
+        see_through(client, status.id, output)
+        return
+    if output is Format.TEXT and status.phase is not Phase.REFUSED:
+        summarize(status)
+    conclude(status, output)
+
+
+def _facts(command: Command, client: Client) -> dict[str, str]:
+    new = command.wait_for_new_nodes
+    waits = [
+        *command.replacements,
+        *(command.wait_for_nodes or []),
+        *["a new node for each"] * command.launch,
+        *([f"{new.count} new with {new.selector}"] if new else []),
+    ]
+    facts = {
+        "Cluster": client.cluster() or "unknown, since no worker has used this Redis yet",
+        command.action.title(): ", ".join(command.candidates),
+        "Then" if command.terminate_first else "Wait for": ", ".join(waits) or "nothing",
+    }
+    return facts | ({"Override": ", ".join(command.override)} if command.override else {})

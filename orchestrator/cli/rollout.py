@@ -1,0 +1,130 @@
+"""`orchestrator rollout`. A rollout is an object in the cluster, so these commands need a kubeconfig."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.api.command import is_command_id
+from orchestrator.api.durations import parse_duration
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.rollout import RolloutSpec
+from orchestrator.cli import flags
+from orchestrator.cli.options import Context, Format, Output, Wait, Yes, export
+from orchestrator.cli.retire import confirm
+
+if TYPE_CHECKING:
+    from orchestrator.cli.rollout_view import Rollouts
+
+app = typer.Typer(help="Replace or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None)
+
+Name = Annotated[str | None, Argument(metavar="[NAME]", help="Not needed while only one rollout is unfinished.")]
+_NAMES_SHOWN = 10
+
+
+@app.command()
+def start(
+    invocation: typer.Context,
+    selector: Annotated[
+        str | None, Option("--selector", "-l", metavar="SELECTOR", help="Nodes with these labels.")
+    ] = None,
+    node_pool: Annotated[str | None, Option("--nodepool", metavar="NAME", help="Nodes of this NodePool.")] = None,
+    older_than: Annotated[str | None, Option(metavar="DURATION", help="Nodes at least this old, as in 30d.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: made from the time]")] = None,
+    action: Annotated[str, Option(metavar="replace|drain", help="A drain waits for each node's reboot.")] = "replace",
+    max_parallel: Annotated[int, Option(metavar="N", help="Nodes at a time.")] = 1,
+    max_failures: Annotated[int, Option(metavar="N", help="Failed nodes to put up with.")] = 0,
+    group_by: Annotated[str | None, Option(metavar="LABEL", help="Work on one zone or rack at a time.")] = None,
+    settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
+    expect: flags.Expect = None,
+    surge: flags.Surge = False,
+    timeout: flags.Timeout = None,
+    drain_timeout: flags.DrainTimeout = None,
+    method: flags.Method = None,
+    override: flags.Override = None,
+    fallback_instance_types: flags.Fallback = None,
+    terminate_first: flags.TerminateFirst = False,
+    wait_for_new_nodes: flags.WaitForNewNodes = None,
+    wait_for_pods: flags.WaitForPods = None,
+    wait_for_pods_timeout: flags.WaitForPodsTimeout = None,
+    force: flags.Force = False,
+    delete_emptydir_data: flags.DeleteEmptydirData = False,
+    ignore_daemonsets: flags.IgnoreDaemonsets = False,
+    grace_period: flags.GracePeriod = None,
+    skip_wait_for_delete_timeout: flags.SkipWait = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the nodes in order, and start nothing.")] = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    context: Context = None,
+) -> None:
+    """Begin a rollout over the nodes that match now."""
+    now = datetime.now(UTC)
+    name = name or f"rollout-{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}"
+    if not is_command_id(name):
+        raise InvalidInput(f"--name: {name!r} must be at most 63 lower-case letters, digits, '-' and '.'")
+    choice = {"selector": selector, "nodePool": node_pool, "olderThan": older_than, "action": action}
+    pace = {"maxParallel": max_parallel, "maxFailures": max_failures, "groupBy": group_by, "settle": settle}
+    template = flags.fields_from({**invocation.params, "action": None})
+    spec = RolloutSpec.parse({**choice, **pace, "until": until and parse_until(until, now), "command": template})
+
+    rollouts = _connect(context, output)
+    nodes = rollouts.preview(spec, show=dry_run)
+    if dry_run:
+        return
+    if not yes:
+        shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
+        confirm({"Cluster": rollouts.host, action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}"})
+    rollouts.create(name, spec, wait)
+
+
+@app.command()
+def status(name: Name = None, wait: Wait = False, output: Output = Format.TEXT, context: Context = None) -> None:
+    """Show how far a rollout is and what is left; by default the newest."""
+    rollouts = _connect(context, output)
+    if wait:
+        rollouts.follow(name or rollouts.newest())
+    else:
+        rollouts.report(name or rollouts.newest())
+
+
+@app.command()
+def pause(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+    """Begin no more nodes. Those under way are finished."""
+    _connect(context, output).change(name, {"paused": True})
+
+
+@app.command()
+def resume(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+    """Go on with a paused rollout."""
+    _connect(context, output).change(name, {"paused": False})
+
+
+@app.command()
+def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+    """End a rollout, rolling back every node that has not committed."""
+    _connect(context, output).change(name, {"cancelled": True})
+
+
+def parse_until(text: str, now: datetime) -> datetime:
+    """A time without a zone is local, and a time of day is the next one."""
+    try:
+        if re.fullmatch(r"\d\d?:\d\d", text):
+            today = datetime.combine(now.astimezone().date(), time.fromisoformat(text.zfill(5)))
+            return (today if today.astimezone() > now else today + timedelta(days=1)).astimezone(UTC)
+        moment = datetime.fromisoformat(text).astimezone(UTC) if "-" in text else now + parse_duration(text)
+    except ValueError:
+        raise InvalidInput(f"--until: write {text!r} as 05:30, 6h or 2030-01-31T05:30Z") from None
+    if moment <= now:
+        raise InvalidInput(f"--until: {text} is in the past")
+    return moment
+
+
+def _connect(context: str | None, output: Format) -> "Rollouts":
+    from orchestrator.cli.rollout_view import Rollouts
+
+    export(context=context)
+    return Rollouts(output)

@@ -1,0 +1,48 @@
+"""What `orchestrator doctor` needs to know about this controller."""
+
+from datetime import UTC, datetime
+
+from orchestrator.api.options import Options
+from orchestrator.controllers.disruption.budgets import binding_budgets
+from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
+from orchestrator.kube import objects
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import Permission
+from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL
+from orchestrator.kube.objects import NODE, POD, labels_of, name_of
+
+PERMISSIONS = (
+    Permission(DISRUPTION, "get list watch create patch delete"),
+    Permission(DISRUPTION, "patch", "status"),
+    Permission(NODE_ROLLOUT, "get list watch patch"),
+    Permission(NODE_ROLLOUT, "patch", "status"),
+    Permission(NODE_CLAIM, "get list watch create patch delete"),
+    Permission(NODE_POOL, "get list"),
+    Permission(NODE, "get list watch patch delete"),
+    Permission(POD, "list"),
+    Permission(POD, "create", "eviction"),
+    Permission(objects.PDB, "list"),
+    Permission(objects.SERVICE, "list"),
+    Permission(objects.DEPLOYMENT, "get patch"),
+    Permission(objects.REPLICA_SET, "get"),
+    Permission(objects.STATEFUL_SET, "get"),
+    Permission(objects.DAEMON_SET, "get"),
+    Permission(objects.VOLUME_CLAIM, "get"),
+    Permission(objects.EVENT, "create", namespace="default"),
+)
+
+
+def warnings(api: KubeApi) -> list[str]:
+    pools = api.items(NODE_POOL)
+    if not pools:
+        return ["no Karpenter NodePool: nodes can be drained and deleted, but no replacement can be launched"]
+    rolling = {labels_of(node).get(POOL_LABEL) for node in api.items(NODE) if queued_by(node)}
+    drift, now = Options(method="drift"), datetime.now(UTC)
+    return [
+        f"Karpenter's own drift may race the rollout of NodePool {name_of(pool)}; "
+        'give the pool a budget of nodes: "0" with reasons: [Drifted]'
+        for pool in pools
+        if name_of(pool) in rolling
+        and all(each["nodes"] not in ("0", "0%") for each in binding_budgets(pool, drift, now))
+    ]

@@ -1,0 +1,143 @@
+"""The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
+
+from orchestrator.api.command import is_command_id
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.rollout import MAX_ROLLOUT_NODES, RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.status import Reason
+from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.case import SliceEnded, for_each
+from orchestrator.controllers.disruption.machines import Halt, select
+from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
+from orchestrator.controllers.disruption.rollout.slots import Slots
+from orchestrator.controllers.disruption.store import UnreadableCommand
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.objects import NODE, Object, is_deleting, labels_of, name_of, uid_of
+
+STEP = "rollout"
+
+
+def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
+    if turn.position.step != STEP:
+        return Next(STEP)
+    name = turn.name.removeprefix(rollouts.KEY_PREFIX)
+    record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
+    try:
+        if record:
+            rollout = Rollout(turn, cluster, record)
+            if not rollout.status.phase.is_final and (outcome := rollout.advance()):
+                return outcome
+            cluster.edit(NODE_ROLLOUT, rollout.record, records.let_go)
+        _dequeue(cluster, name, cluster.find(NODE, BY_ROLLOUT, name))
+    except SliceEnded:
+        return Next(STEP)
+    return Done()
+
+
+def _dequeue(cluster: Cluster, name: str, nodes: list[Object]) -> None:
+    for_each(cluster, nodes, lambda node: cluster.edit(NODE, node, lambda current: rollouts.dequeue(current, name)))
+
+
+class Rollout:
+    def __init__(self, turn: Turn, cluster: Cluster, record: Object) -> None:
+        self.record = record
+        self._turn = turn
+        self._cluster = cluster
+        self._name = name_of(record)
+        try:
+            self.status = RolloutStatus.parse(record.get("status") or {"startedAt": turn.now()})
+        except InvalidInput as error:
+            raise UnreadableCommand(f"NodeRollout {self._name} has a newer or damaged status: {error}") from None
+
+    def advance(self) -> Outcome | None:
+        """Returns None once the rollout has ended."""
+        status = self.status
+        spec, problem = self._spec()
+        if not status.nodes:
+            problem = problem or self._choose(spec)
+            if problem:
+                status.phase, status.reason, status.message = RolloutPhase.REFUSED, Reason.MALFORMED, problem
+                self._end()
+                return None
+            self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.hold) or self.record
+            self._save()
+
+        slots = Slots(self._turn, self._cluster, self._name, spec, status)
+        self._consider_stopping(spec)
+        for_each(self._cluster, [node for node in status.nodes if node.stage.holds_slot], slots.follow)
+        stopped_before = status.reason
+        self._consider_stopping(spec)
+        self._keep_taints()
+        begun = None if status.reason or spec.paused else slots.choose_next(uid_of(self.record))
+
+        status.phase = pacing.phase_of(status, spec.paused)
+        status.message = f"paused by a faulty spec: {problem}" if problem else pacing.describe(status)
+        if status.phase.is_final:
+            _dequeue(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
+            status.reason = status.reason or (pacing.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
+            self._end()
+            return None
+        self._save()
+        if begun or slots.look_again or status.reason != stopped_before:
+            return Next(STEP)
+        return Wait(until=slots.look_by)
+
+    def _spec(self) -> tuple[RolloutSpec, str | None]:
+        """A spec that someone has broken since the start pauses the rollout, and can still cancel it."""
+        cancelled = is_deleting(self.record) or self.record["spec"].get("cancelled") is True
+        try:
+            return RolloutSpec.parse({**self.record["spec"], "cancelled": cancelled}), None
+        except InvalidInput as error:
+            return RolloutSpec.model_construct(
+                paused=True, cancelled=cancelled, max_failures=len(self.status.nodes)
+            ), str(error)
+
+    def _choose(self, spec: RolloutSpec) -> str | None:
+        try:
+            chosen = rollouts.choose(spec, select(self._cluster, NODE, rollouts.label_selector(spec)), self._turn.now())
+        except Halt as halt:
+            return str(halt)
+        if not 0 < len(chosen) <= MAX_ROLLOUT_NODES:
+            return f"{len(chosen)} nodes match, and a rollout takes from 1 to {MAX_ROLLOUT_NODES}"
+        self.status.nodes = [
+            RolloutNode(name=name_of(node), uid=uid_of(node), group=labels_of(node).get(spec.group_by or ""))
+            for node in chosen
+        ]
+        return None
+
+    def _consider_stopping(self, spec: RolloutSpec) -> None:
+        if self.status.reason in (None, pacing.OUT_OF_TIME):
+            self.status.reason = pacing.reason_to_stop(spec, self.status, self._turn.now()) or self.status.reason
+
+    def _keep_taints(self) -> None:
+        """Also notices the queued nodes that something else has retired."""
+        cluster, name = self._cluster, self._name
+        tainted = {uid_of(node): node for node in cluster.find(NODE, BY_ROLLOUT, name)}
+        unfinished = {node.uid for node in self.status.nodes if node.stage not in (Stage.DONE, Stage.FAILED)}
+        _dequeue(cluster, name, [node for uid, node in tainted.items() if uid not in unfinished])
+
+        def taint(queued: RolloutNode) -> None:
+            node = cluster.get(NODE, queued.name)
+            if node is None or uid_of(node) != queued.uid:
+                node = cluster.live(NODE, queued.name)
+            if node is None or uid_of(node) != queued.uid:
+                queued.stage, queued.message = Stage.DONE, "retired by something else"
+            elif not self.status.reason:
+                cluster.edit(NODE, node, lambda current: rollouts.enqueue(current, name))
+
+        for_each(cluster, [node for node in self.status.at(Stage.QUEUED) if node.uid not in tainted], taint)
+
+    def _save(self) -> None:
+        self.status.progress = f"{len(self.status.at(Stage.DONE))}/{len(self.status.nodes)}"
+        if self.status.document() != self.record.get("status"):
+            self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, self.status.document())
+
+    def _end(self) -> None:
+        status = self.status
+        status.finished_at = self._turn.now()
+        self._save()
+        warning = status.phase in (RolloutPhase.FAILED, RolloutPhase.REFUSED)
+        self._cluster.announce(NODE_ROLLOUT, self.record, f"Rollout{status.phase}", status.message, warning)

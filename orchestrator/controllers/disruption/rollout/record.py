@@ -1,0 +1,59 @@
+"""The NodeRollout object, and the taint by which its queued nodes point to it."""
+
+from datetime import datetime
+
+from orchestrator.api.rollout import RolloutSpec, RolloutStatus
+from orchestrator.kube import crds
+from orchestrator.kube.karpenter import POOL_LABEL
+from orchestrator.kube.objects import Kind, Object, created_at, is_deleting, labels_of, name_of, taints_of
+
+NODE_ROLLOUT = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
+# Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
+QUEUED_TAINT = "orchestrator.dev/queued"
+BY_ROLLOUT = "rollout"
+# Rollouts share the ledger with commands, whose ids have no slash.
+KEY_PREFIX = "rollout/"
+
+
+def definition() -> Object:
+    columns = {
+        "Action": ".spec.action",
+        "Phase": ".status.phase",
+        "Done": ".status.progress",
+        "Message": ".status.message",
+    }
+    return crds.cluster_scoped(NODE_ROLLOUT, crds.schema_of(RolloutSpec), crds.schema_of(RolloutStatus), columns)
+
+
+def key_of(name: str) -> str:
+    return KEY_PREFIX + name
+
+
+def label_selector(spec: RolloutSpec) -> str:
+    return ",".join(filter(None, [spec.selector, spec.node_pool and f"{POOL_LABEL}={spec.node_pool}"]))
+
+
+def choose(spec: RolloutSpec, labelled: list[Object], now: datetime) -> list[Object]:
+    """Of the Nodes that the label selector matches, those to work on: by group, oldest first."""
+    old_enough = [node for node in labelled if not spec.older_than or created_at(node) <= now - spec.older_than]
+    return sorted(
+        (node for node in old_enough if not is_deleting(node)),
+        key=lambda node: (labels_of(node).get(spec.group_by or "", ""), created_at(node), name_of(node)),
+    )
+
+
+def queued_by(node: Object) -> list[str]:
+    return [taint["value"] for taint in taints_of(node) if taint["key"] == QUEUED_TAINT and taint.get("value")]
+
+
+def enqueue(node: Object, rollout: str) -> Object | None:
+    """Another rollout's taint does the same job, and stays."""
+    if any(taint["key"] == QUEUED_TAINT for taint in taints_of(node)):
+        return None
+    taint = {"key": QUEUED_TAINT, "value": rollout, "effect": "PreferNoSchedule"}
+    return {"spec": {"taints": [*taints_of(node), taint]}}
+
+
+def dequeue(node: Object, rollout: str) -> Object | None:
+    others = [taint for taint in taints_of(node) if (taint["key"], taint.get("value")) != (QUEUED_TAINT, rollout)]
+    return None if others == taints_of(node) else {"spec": {"taints": others}}

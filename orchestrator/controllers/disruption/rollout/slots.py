@@ -1,0 +1,152 @@
+"""One node's way through a rollout: its command, its reboot, and its workloads coming back."""
+
+from datetime import datetime, timedelta
+
+from orchestrator.api.command import Command
+from orchestrator.api.durations import format_duration
+from orchestrator.api.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.status import Phase, Reason, Status, Workload
+from orchestrator.controllers.disruption import decisions, markers
+from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.review import Review, summary
+from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.store import CommandStore
+from orchestrator.engine.ledger import Turn
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, Object, boot_id_of, is_true, uid_of
+
+_REVIEWS_PER_PASS = 5
+_MESSAGE_LENGTH = 300
+_SOON = timedelta(milliseconds=300)
+_POOL_WIDE = (Reason.BUDGET_EXCEEDED, Reason.LIMIT_EXCEEDED)
+
+
+class Slots:
+    def __init__(self, turn: Turn, cluster: Cluster, name: str, spec: RolloutSpec, status: RolloutStatus) -> None:
+        self.look_again = False
+        self.look_by: datetime | None = spec.until if spec.until and spec.until > turn.now() else None
+        self._turn = turn
+        self._cluster = cluster
+        self._name = name
+        self._spec = spec
+        self._status = status
+        self._commands = CommandStore(turn.ledger)
+        self._admitting = False
+
+    def choose_next(self, rollout_uid: str) -> RolloutNode | None:
+        """Names a command for the first node that nothing blocks. The next pass submits it.
+
+        Asking first keeps a night of waiting for a budget from leaving thousands of refused commands, and one at
+        a time lets each review see the shares that the last command reserved.
+        """
+        now = self._turn.now()
+        line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
+        for node in line[:_REVIEWS_PER_PASS]:
+            review = Review.for_admission(self._turn, self._cluster, self._new_command("unnamed", node))
+            if review.subjects and review.subjects[0].result.node_uid != node.uid:
+                node.stage, node.message = Stage.DONE, "retired by something else"
+            elif not review.standing:
+                node.attempts += 1
+                node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
+                node.stage, node.message, node.blocked_at = Stage.ACTIVE, None, None
+                return node
+            elif wrong := [each for each in review.standing if each.reason not in pacing.PASSING]:
+                node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
+                self.look_again = True
+                return None
+            else:
+                # With a budget in the way, every node of the pool is alike, and the first keeps its place.
+                alike = review.standing[0].reason in _POOL_WIDE and self._spec.node_pool
+                node.message = summary(review.standing)[:_MESSAGE_LENGTH]
+                if alike:
+                    return None
+                node.blocked_at = now
+        untried = [node for node in line[_REVIEWS_PER_PASS:] if node.blocked_at is None]
+        self.look_again = self.look_again or bool(untried)
+        return None
+
+    def follow(self, node: RolloutNode) -> None:
+        if node.stage is Stage.ACTIVE:
+            self._follow_command(node)
+        if node.stage is Stage.DRAINED:
+            self._await_return(node)
+        if node.stage is Stage.SETTLING:
+            self._settle(node)
+        node.message = node.message and node.message[:_MESSAGE_LENGTH]
+
+    def _new_command(self, command_id: str, node: RolloutNode) -> Status:
+        command: Command = self._spec.command_for(self._name, node.name)
+        return Status.submitted(command_id, command, self._turn.now())
+
+    def _command_of(self, node: RolloutNode) -> Status | None:
+        if stored := self._commands.read(node.command or ""):
+            return stored.status
+        record = self._cluster.live(records.DISRUPTION, node.command) if node.command else None
+        return records.status_of(record) if record else None
+
+    def _follow_command(self, node: RolloutNode) -> None:
+        reason, command = self._status.reason, self._command_of(node)
+        if command is None:
+            # Not submitted yet, or lost with Redis before it touched the cluster.
+            if reason or self._spec.paused or self._present(node) is None:
+                node.stage = Stage.QUEUED
+                return
+            command, messages = self._commands.submit(self._new_command(node.command or "", node), self._turn)
+            self._turn.outbox += messages
+        node.message = command.last_error or command.message
+        if command.phase.is_final:
+            node.stage = pacing.stage_after(command, stopping=bool(reason))
+            node.blocked_at = self._turn.now() if node.stage is Stage.QUEUED else None
+            node.boot_id = command.nodes[0].boot_id if command.nodes else None
+            return
+        if reason and reason != pacing.OUT_OF_TIME and command.phase in (Phase.PENDING, Phase.WAITING):
+            self._turn.outbox += self._commands.request_cancel(command.id)
+        if command.phase is Phase.PENDING:
+            self._admitting = True
+        # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.
+        if self._turn.position.waits < 2:
+            self._look_by(self._turn.now() + _SOON)
+
+    def _await_return(self, queued: RolloutNode) -> None:
+        node = self._present(queued)
+        if node and node["spec"].get("unschedulable") and markers.marker_of(node, markers.DRAINED):
+            if boot_id_of(node) == queued.boot_id or not is_true(node, "Ready"):
+                queued.message = "drained; waiting for a reboot, or for `orchestrator release`"
+                return
+            if unmet := decisions.unmet(self._spec.command.expect, node):
+                queued.message = f"rebooted, and {unmet[0]}; it stays cordoned"
+                queued.stage = Stage.FAILED if unmet[1] else Stage.DRAINED
+                return
+        if node:
+            self._cluster.edit(NODE, node, markers.release)
+        queued.stage = Stage.SETTLING
+
+    def _settle(self, node: RolloutNode) -> None:
+        now, command = self._turn.now(), self._command_of(node)
+        node.retired_at = node.retired_at or now
+        unready = [each for each in (command and command.workloads) or [] if not self._is_back(each)]
+        if unready:
+            first, patience = unready[0], self._spec.command.timeout
+            node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{decisions.and_more(len(unready))}"
+            node.settled_at = None
+            if now > node.retired_at + patience:
+                node.stage, node.message = Stage.FAILED, f"{node.message} after {format_duration(patience)}"
+            return
+        node.settled_at = node.settled_at or now + (self._spec.settle or timedelta())
+        if now < node.settled_at:
+            node.message = "its workloads are Ready; letting them settle"
+            self._look_by(node.settled_at)
+        else:
+            node.stage, node.message, node.retired_at, node.settled_at = Stage.DONE, None, None, None
+
+    def _is_back(self, workload: Workload) -> bool:
+        kind = REPLICA_SET if workload.kind == REPLICA_SET.name else STATEFUL_SET
+        owner = self._cluster.live(kind, workload.name, workload.namespace)
+        return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
+
+    def _present(self, queued: RolloutNode) -> Object | None:
+        node = self._cluster.live(NODE, queued.name)
+        return node if node and uid_of(node) == queued.uid else None
+
+    def _look_by(self, moment: datetime) -> None:
+        self.look_by = min(moment, self.look_by or moment)
