@@ -12,6 +12,7 @@ test: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.blocked
 
 lint: setup
 	$(BIN)/ruff check .

@@ -4,22 +4,15 @@ Each round has a new Redis, a watcher and two workers. Its commands wait for rep
 and the clock runs from releasing those until the last candidate's delete has reached the API server.
 """
 
-import io
 import signal
 import statistics
-import tempfile
 import time
-from contextlib import ExitStack, redirect_stdout
-from pathlib import Path
 
+from benchmarks.rig import rig
 from orchestrator import Phase
 from orchestrator.kube.karpenter import NODE_CLAIM
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.karpenter_launch import LAUNCH
-from tests.support.fleet import Fleet
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
-from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 ROUNDS = 3
@@ -56,14 +49,7 @@ def redis_emptied(stack, proxy, redis_server, release):
 
 
 def measure(plane, fault, count):
-    with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        cleanup.enter_context(redirect_stdout(io.StringIO()))
-        fleet, proxy, redis_server = Fleet(plane), Proxy(plane, folder), RedisServer(folder / "redis")
-        stack = Stack(proxy.kubeconfig, redis_server, folder)
-        for undo in (fleet.wipe, proxy.close, redis_server.kill, stack.close):
-            cleanup.callback(undo)
-
+    with rig(plane) as (fleet, proxy, redis_server, stack):
         names = [f"n{index}" for index in range(count)]
         fleet.pool(launch="hold")
         fleet.nodes(*names)

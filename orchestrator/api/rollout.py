@@ -87,6 +87,7 @@ class RolloutNode(Model):
     name: str
     uid: str
     group: str | None = None
+    node_pool: str | None = None
     stage: Stage = Stage.QUEUED
     message: str | None = None
     # Its latest command, and how many it has had.

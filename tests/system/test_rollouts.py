@@ -299,3 +299,17 @@ def test_rollout_that_cannot_start_says_why(fleet, stack):
     fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec={"nodePool": "default", "maxParalel": 2}))
     assert ended(fleet) == ("Refused", "Malformed")
     assert fleet.is_alive("a")
+
+
+def test_node_that_was_blocked_gets_another_look_before_its_group_is_left(fleet, stack):
+    fleet.plain("a1", "a2", rack="a")
+    fleet.plain("b1", rack="b")
+    fleet.annotate(NODE, "a1", {DO_NOT_DISRUPT: "true"})
+    stack.start()
+    start(stack, "-l", "rack", "--action=drain", "--group-by=rack")
+    eventually(lambda: at(fleet, "Drained") == ["a2"])
+
+    fleet.annotate(NODE, "a1", {DO_NOT_DISRUPT: None})
+    reboot(fleet, "a2")
+
+    assert eventually(lambda: at(fleet, "Done") and at(fleet, "Drained")) == ["a1"]

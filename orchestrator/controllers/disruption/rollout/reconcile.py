@@ -15,6 +15,7 @@ from orchestrator.controllers.disruption.store import UnreadableCommand
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.karpenter import POOL_LABEL
 from orchestrator.kube.objects import NODE, Object, is_deleting, labels_of, name_of, uid_of
 
 STEP = "rollout"
@@ -103,7 +104,12 @@ class Rollout:
         if not 0 < len(chosen) <= MAX_ROLLOUT_NODES:
             return f"{len(chosen)} nodes match, and a rollout takes from 1 to {MAX_ROLLOUT_NODES}"
         self.status.nodes = [
-            RolloutNode(name=name_of(node), uid=uid_of(node), group=labels_of(node).get(spec.group_by or ""))
+            RolloutNode(
+                name=name_of(node),
+                uid=uid_of(node),
+                group=labels_of(node).get(spec.group_by or ""),
+                node_pool=labels_of(node).get(POOL_LABEL),
+            )
             for node in chosen
         ]
         return None

@@ -18,7 +18,6 @@ from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, Object, b
 _REVIEWS_PER_PASS = 5
 _MESSAGE_LENGTH = 300
 _SOON = timedelta(milliseconds=300)
-_POOL_WIDE = (Reason.BUDGET_EXCEEDED, Reason.LIMIT_EXCEEDED)
 
 
 class Slots:
@@ -41,7 +40,10 @@ class Slots:
         """
         now = self._turn.now()
         line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
-        for node in line[:_REVIEWS_PER_PASS]:
+        for _ in range(_REVIEWS_PER_PASS):
+            if not line:
+                break
+            node = line.pop(0)
             review = Review.for_admission(self._turn, self._cluster, self._new_command("unnamed", node))
             if review.subjects and review.subjects[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
@@ -55,14 +57,15 @@ class Slots:
                 self.look_again = True
                 return None
             else:
-                # With a budget in the way, every node of the pool is alike, and the first keeps its place.
-                alike = review.standing[0].reason in _POOL_WIDE and self._spec.node_pool
                 node.message = summary(review.standing)[:_MESSAGE_LENGTH]
-                if alike:
-                    return None
-                node.blocked_at = now
-        untried = [node for node in line[_REVIEWS_PER_PASS:] if node.blocked_at is None]
-        self.look_again = self.look_again or bool(untried)
+                if all(each.reason == Reason.BUDGET_EXCEEDED for each in review.standing):
+                    # The rest of its pool would fare the same, and it keeps its place in the line.
+                    line = [other for other in line if other.node_pool != node.node_pool]
+                else:
+                    node.blocked_at = now
+        else:
+            newly_blocked = any(node.blocked_at == now for node in self._status.nodes)
+            self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
         return None
 
     def follow(self, node: RolloutNode) -> None:
@@ -138,6 +141,10 @@ class Slots:
             self._look_by(node.settled_at)
         else:
             node.stage, node.message, node.retired_at, node.settled_at = Stage.DONE, None, None, None
+            # It may have been what blocked its neighbours, which get another look before their group is left.
+            for neighbour in self._status.at(Stage.QUEUED) if node.group else []:
+                if neighbour.group == node.group:
+                    neighbour.blocked_at = None
 
     def _is_back(self, workload: Workload) -> bool:
         kind = REPLICA_SET if workload.kind == REPLICA_SET.name else STATEFUL_SET
