@@ -38,11 +38,13 @@ class RolloutSpec(Model):
     cancelled: bool = False
     command: CommandTemplate = Field(default_factory=CommandTemplate, description="Fields for each node's command.")
 
-    def command_for(self, rollout: str, node: str) -> Command:
+    def command_for(self, rollout: str, node: str, replacement: str | None = None) -> Command:
         fields = {**self.command.document(), "candidates": [node], "rollout": rollout}
         if self.action == "drain":
             # There is no new node to hold to `expect`; the rollout checks the old one after its reboot.
             return Command.parse({**fields, "action": "drain", "expect": None})
+        if replacement:
+            return Command.parse({**fields, "replacements": [replacement], "fallbackInstanceTypes": None})
         return Command.parse({**fields, "launch": self.command.wait_for_new_nodes is None})
 
     @model_validator(mode="after")
@@ -93,6 +95,8 @@ class RolloutNode(Model):
     # Its latest command, and how many it has had.
     command: str | None = None
     attempts: int = 0
+    # One that an earlier command launched, and that stayed because pods had landed on it.
+    replacement: str | None = None
     boot_id: str | None = None
     blocked_at: datetime | None = None
     retired_at: datetime | None = None

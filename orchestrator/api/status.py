@@ -83,6 +83,7 @@ class Shape(Model):
 
     labels: dict[str, str]
     requests: dict[str, str]
+    size: dict[str, str] = Field(default_factory=dict)
 
 
 class Workload(Model):

@@ -55,7 +55,7 @@ def start(
     ignore_daemonsets: flags.IgnoreDaemonsets = False,
     grace_period: flags.GracePeriod = None,
     skip_wait_for_delete_timeout: flags.SkipWait = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the nodes in order, and start nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show every node's plan, and start nothing.")] = False,
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
@@ -72,8 +72,9 @@ def start(
     spec = RolloutSpec.parse({**choice, **pace, "until": until and parse_until(until, now), "command": template})
 
     rollouts = _connect(context, output)
-    nodes = rollouts.preview(spec, show=dry_run)
+    nodes = rollouts.choose(spec)
     if dry_run:
+        rollouts.preview(name, spec, nodes)
         return
     if not yes:
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")

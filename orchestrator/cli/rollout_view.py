@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import typer
@@ -9,14 +10,16 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from orchestrator.api.command import is_command_id
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
+from orchestrator.api.plan import Plan
 from orchestrator.api.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.options import Format
-from orchestrator.cli.output import note, one_line, print_json, print_table
+from orchestrator.cli.output import note, one_line, print_json, print_plan, print_table
+from orchestrator.client import Client
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, choose, label_selector
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import Conflict, KubeError, NotServed
-from orchestrator.kube.objects import NODE, Object, created_at, labels_of, name_of
+from orchestrator.kube.objects import NODE, Object, created_at, name_of
 from orchestrator.settings import Settings
 
 _POLL_SECONDS = 0.5
@@ -34,7 +37,7 @@ class Rollouts:
         except NotServed:
             raise Unavailable(f"{self.host} has no NodeRollouts; run `orchestrator up` or `install` first") from None
 
-    def preview(self, spec: RolloutSpec, show: bool) -> list[str]:
+    def choose(self, spec: RolloutSpec) -> list[str]:
         try:
             nodes = choose(spec, self._api.items(NODE, labelSelector=label_selector(spec)), datetime.now(UTC))
         except KubeError as error:
@@ -43,12 +46,24 @@ class Rollouts:
             raise
         if not nodes:
             raise Refused("no node matches")
-        rows = [(name_of(node), labels_of(node).get(spec.group_by or "", "-")) for node in nodes]
-        if show and self._output is Format.JSON:
-            print_json([name for name, _ in rows])
-        elif show:
-            print_table([("NODE", "GROUP"), *rows])
-        return [name for name, _ in rows]
+        return [name_of(node) for node in nodes]
+
+    def preview(self, name: str, spec: RolloutSpec, nodes: list[str]) -> None:
+        """Each node's plan as if it were the next to go, merged into one."""
+        with Client() as client, ThreadPoolExecutor(8) as pool:
+            statuses = list(pool.map(lambda node: client.plan(spec.command_for(name, node)), nodes))
+        plans = [status.plan for status in statuses if status.plan]
+        plan = Plan(
+            node_claims=[claim for each in plans for claim in each.node_claims],
+            pods=[pod for each in plans for pod in each.pods],
+            outages=list(dict.fromkeys(outage for each in plans for outage in each.outages)),
+            blockers=list({blocker.message: blocker for each in plans for blocker in each.blockers}.values()),
+        )
+        if self._output is Format.JSON:
+            print_json({"nodes": nodes, "plan": plan.document()})
+        else:
+            typer.echo(f"Nodes, in order: {', '.join(nodes)}\n")
+            print_plan(plan)
 
     def create(self, name: str, spec: RolloutSpec, wait: bool) -> None:
         try:

@@ -7,7 +7,7 @@ import pytest
 from orchestrator import Phase
 from orchestrator.controllers.disruption import capacity, decisions, markers
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM, labels_of, name_of
+from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM, is_true, labels_of, name_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
@@ -56,6 +56,8 @@ def test_surge_that_cannot_work_says_so_beforehand(fleet, stepper):
     fleet.api.request(
         "POST", POD.path_of(pod, "binding"), {"metadata": {"name": name_of(pod)}, "target": {"name": "a"}}
     )
+
+    eventually(lambda: is_true(fleet.pods("db")[0], "Ready"))
 
     reason, message = stepper.refusal(candidates=["a"], surge=True)
 
@@ -182,3 +184,76 @@ def test_terminate_first_without_capacity_fails_and_leaves_no_unlaunched_claim(f
 
     assert stepper.settle("c").reason == "CapacityNotRestored"
     assert fleet.claim_names() == []
+
+
+def test_deployment_that_is_down_already_is_not_surged(fleet, proxy, stepper):
+    fleet.nodes("a")
+    fleet.workload("broken", replicas=None, annotations={PREFIX + "start-delay": "1h"})
+    eventually(lambda: pods_bound(fleet, "broken"))
+
+    assert stepper.start(candidates=["a"], surge=True).committed_at
+    assert proxy.seen("PATCH .*/deployments") == []
+
+
+def pods_bound(fleet, app):
+    return [pod for pod in fleet.pods(app) if "nodeName" in pod["spec"]]
+
+
+def test_awaited_pod_that_arrives_late_still_holds_back_the_commit(fleet, stepper):
+    fleet.nodes("a")
+    fleet.nodes("b", launch="hold")
+    stepper.start(candidates=["a"], replacements=["b-claim"], wait_for_pods="kind=batch")
+    fleet.pod("late", "a", labels={"kind": "batch"})
+    fleet.initialize("b-claim")
+
+    assert "a pod matching kind=batch has come to a" in stepper.settle("c").message
+
+
+def test_node_that_replaced_one_candidate_is_not_new_for_another_even_after_redis_is_emptied(fleet, stepper):
+    fleet.nodes("a", "b")
+    stepper.start("w", candidates=["b"], wait_for_new_nodes={"selector": "karpenter.sh/nodepool"})
+    stepper.start(candidates=["a"], launch=True)
+    stepper.finish()
+    assert stepper.settle("w").phase is Phase.WAITING
+
+    stepper.redis.flushall()
+    stepper.rebuild()
+    assert stepper.settle("w").phase is Phase.WAITING
+
+
+def test_machine_that_comes_back_under_its_old_name_is_its_own_replacement(fleet, stepper):
+    fleet.plain("a", group="metal")
+    stepper.start(candidates=["a"], terminate_first=True, wait_for_new_nodes={"selector": "group=metal"})
+    eventually(lambda: stepper.settle("c").reason == "WaitingForCapacity")
+
+    fleet.plain("a", group="metal")
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+def test_launch_waits_for_room_in_a_pool_that_has_filled_up_since_admission(fleet, stepper):
+    fleet.pool(limits={"nodes": "2"})
+    fleet.nodes("a")
+    stepper.client.submit(id="c", candidates=["a"], launch=True)
+    stepper.step("c")
+    fleet.nodes("newcomer")
+
+    assert stepper.settle("c").message.startswith("not launching")
+    fleet.age("c", minutes=11)
+    assert stepper.settle("c").reason == "LimitExceeded"
+    assert fleet.claim_names() == ["a-claim", "newcomer-claim"]
+
+
+def test_terminate_first_accepts_the_machine_that_karpenter_got_first(fleet, proxy, stepper):
+    fleet.pool(limits={"nodes": "1"})
+    fleet.nodes("a")
+    fleet.block_drain("a")
+    stepper.start(candidates=["a"], launch=True, terminate_first=True)
+    fleet.nodes("theirs", launch="hold")
+    fleet.unblock_drain("a")
+    eventually(lambda: stepper.settle("c").message.startswith("not launching"))
+
+    fleet.initialize("theirs-claim")
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    assert proxy.seen("POST .*/nodeclaims") == []

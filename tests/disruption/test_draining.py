@@ -248,3 +248,33 @@ def test_cluster_without_karpenter_can_be_drained(fleet, proxy, stepper):
     assert stepper.finish().phase is Phase.SUCCEEDED
     assert stepper.step("c").message is None
     assert fleet.cordoned() == ["a"]
+
+
+def test_drained_node_uses_up_its_pools_budget_until_it_is_released(fleet, stepper):
+    fleet.pool(budgets=[{"nodes": "1"}])
+    fleet.nodes("a", "b")
+    stepper.start(candidates=["a"], action="drain")
+
+    assert stepper.refusal(candidates=["b"], action="drain")[0] == "BudgetExceeded"
+    stepper.start("back", candidates=["a"], action="release")
+    assert stepper.start("next", candidates=["b"], action="drain").phase is Phase.SUCCEEDED
+
+
+def test_node_that_someone_uncordons_is_no_longer_noted_as_drained(fleet, stepper):
+    fleet.plain("a")
+    stepper.start(candidates=["a"], action="drain")
+    fleet.patch(NODE, "a", {"spec": {"unschedulable": None}})
+
+    stepper.settle("c")
+
+    assert DRAINED not in annotations_of(fleet.node("a"))
+
+
+def test_pdb_is_asked_once_a_pass_for_the_pods_of_one_workload(fleet, proxy, stepper):
+    fleet.plain("a")
+    fleet.workload("db", replicas=3)
+    fleet.pdb("db", minAvailable=3)
+
+    stepper.start(candidates=["a"], action="drain")
+
+    assert len(proxy.seen("eviction")) == 1

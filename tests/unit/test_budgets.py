@@ -8,8 +8,9 @@ from orchestrator import InvalidInput
 from orchestrator.api.options import Options
 from orchestrator.api.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.rollout import parse_until
-from orchestrator.controllers.disruption import blockers, surge
+from orchestrator.controllers.disruption import blockers, drain, surge
 from orchestrator.controllers.disruption.budgets import binding_budgets, budget_quota, share
+from orchestrator.controllers.disruption.machines import Machine
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT
 from orchestrator.kube.selectors import matches
@@ -151,3 +152,11 @@ def test_until_is_a_duration_a_moment_or_the_next_such_time_of_day():
     for bad in ("25:00", "tomorrow", "2020-01-01"):
         with pytest.raises(InvalidInput, match="--until"):
             parse_until(bad, NOON)
+
+
+@pytest.mark.parametrize(("ready", "seconds", "given_up"), [(False, 60, False), (False, 61, True), (True, 9999, False)])
+def test_only_a_dead_nodes_pod_is_given_up_and_a_minute_after_its_grace(ready, seconds, given_up):
+    node = {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}
+    stopping = {"metadata": {"deletionTimestamp": NOON.isoformat()}}
+
+    assert drain.is_given_up(stopping, Machine(node), Options(), NOON + timedelta(seconds=seconds)) == given_up

@@ -1,6 +1,6 @@
 """A NodePool's budgets and limits, and how much of it may be unhealthy. Pure decisions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from cronsim import CronSim, CronSimError
@@ -76,7 +76,7 @@ def budget_quota(
 ) -> Quota:
     """`members` are the pool's machines, and need not be read when no budget binds."""
     counted = [m for m in members if m.claim and m.is_initialized and not is_true(m.claim, "InstanceTerminating")]
-    busy = {name_of(machine.claim): 1.0 for machine in counted if machine.claim and _is_busy(machine)}
+    busy = {name_of(machine.claim): 1.0 for machine in counted if machine.claim and is_busy(machine)}
     wanted = {name_of(machine.claim): 1.0 for machine in candidates if machine.claim and machine.is_initialized}
 
     def allowance(budget: Object) -> int:
@@ -87,7 +87,7 @@ def budget_quota(
     terms = ", ".join(f"{key}: {value}" for key, value in tightest.items())
     message = (
         f"the budget ({terms}) of NodePool {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
-        f"at once, and {len(busy)} are NotReady or on their way out; wait, or raise the budget"
+        f"at once, and {len(busy)} are NotReady, drained or on their way out; wait, or raise the budget"
     )
     blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)
     # A NotReady candidate has been charged already. Only a budget of nothing keeps it from being repaired.
@@ -95,21 +95,24 @@ def budget_quota(
     return Quota(scope, wanted, blocker, limit if budgets and wanted and not costs_nothing else None, busy)
 
 
-def _is_busy(machine: Machine) -> bool:
-    return not machine.is_ready or machine.is_deleting or bool(machine.node and has_disrupted_taint(machine.node))
+def is_busy(machine: Machine) -> bool:
+    """Out of service, or about to be. A node that we drained stays so after its command has ended."""
+    node = machine.node
+    if node is None or not machine.is_ready or machine.is_deleting:
+        return True
+    return has_disrupted_taint(node) or markers.is_drained(node)
 
 
-def limit_quotas(pool: Object, members: Sequence[Machine], candidates: dict[str, Machine]) -> list[Quota]:
-    """A replacement is taken to be the size of its candidate, which `candidates` holds by name."""
-    present = [machine.claim for machine in members if machine.claim and not is_deleting(machine.claim)]
+def limit_quotas(pool: Object, claims: Sequence[Object], sizes: Mapping[str, Mapping[str, str]]) -> list[Quota]:
+    """`claims` are the pool's. A replacement is taken to have its candidate's capacity, which `sizes` has by name."""
+    present = [claim for claim in claims if not is_deleting(claim)]
     reported = parse_resources(pool.get("status", {}).get("resources"))
     quotas = []
     for resource, limit in parse_resources(pool["spec"].get("limits")).items():
-        observed = {_limit_item(claim): size for claim in present if (size := _size(claim, resource))}
-        wanted = {
-            f"for/{name}": _size(each.claim or {}, resource) or _size(each.node or {}, resource)
-            for name, each in candidates.items()
+        observed = {
+            _limit_item(claim): size for claim in present if (size := _size(Machine(claim=claim).size, resource))
         }
+        wanted = {f"for/{name}": _size(size, resource) for name, size in sizes.items()}
         # The pool's own figure is seconds old, so the claims are counted, and it only adds what they do not show.
         unseen = max(0, float(reported.get(resource, 0)) - sum(observed.values()))
         message = (
@@ -127,10 +130,8 @@ def _limit_item(claim: Object) -> str:
     return f"for/{marker.replaces}" if marker and marker.replaces else name_of(claim)
 
 
-def _size(obj: Object, resource: str) -> float:
-    if resource == "nodes":
-        return 1
-    return float(parse_resources(obj.get("status", {}).get("capacity")).get(resource, 0))
+def _size(capacity: Mapping[str, str], resource: str) -> float:
+    return 1 if resource == "nodes" else float(parse_resources(dict(capacity)).get(resource, 0))
 
 
 def too_many_unhealthy(where: str, members: Sequence[Machine], uninitialized_candidates: int) -> Blocker | None:

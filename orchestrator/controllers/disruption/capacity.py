@@ -4,20 +4,21 @@ from datetime import timedelta
 
 from orchestrator.api.status import NodeResult, NodeState, Reason
 from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.budgets import limit_quotas
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.machines import Halt, Machine, Read, pods_on, read_machine, select
 from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name, shape_of, with_type
-from orchestrator.engine import store
 from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, name_of, uid_of
+from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, POOL_LABEL
+from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.pods import is_workload
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)
 # An unlaunched NodeClaim pauses all of Karpenter's provisioning, so a cloud with nothing to give is left in peace.
 RELAUNCH_PAUSE = timedelta(seconds=15)
+NO_ROOM = "not launching: "
 
 
 def planned(case: Case, record: Object, instance_types: dict[str, list[str]]) -> list[NodeResult]:
@@ -35,7 +36,20 @@ def planned(case: Case, record: Object, instance_types: dict[str, list[str]]) ->
     return results
 
 
-def launch(case: Case, replacement: NodeResult) -> None:
+class OverLimit(Exception):
+    """The pool has filled up since admission. It may empty again, so this is waited out."""
+
+
+def launch_all(case: Case) -> str | None:
+    """Returns why not, if the pool's limits leave no room for one of them."""
+    try:
+        case.each(decisions.unlaunched(case.status), lambda replacement: _launch(case, replacement))
+    except OverLimit as full:
+        return f"{NO_ROOM}{full}"
+    return None
+
+
+def _launch(case: Case, replacement: NodeResult) -> None:
     cluster = case.cluster
     claim = cluster.live(NODE_CLAIM, replacement.name)
     if claim is None:
@@ -59,13 +73,48 @@ def _build(case: Case, replacement: NodeResult) -> Object:
         machine = read_machine(candidate, case.cluster.live)
         if machine.claim is None or machine.is_deleting:
             raise Halt(Reason.CANDIDATE_BUSY, f"something else deleted {candidate.name} before it was replaced")
-        shape = shape_of(machine.labels, pods_on(case.cluster, machine))
+        shape = shape_of(machine.labels, pods_on(case.cluster, machine), machine.size)
     pool = case.cluster.live(NODE_POOL, candidate.node_pool) if candidate.node_pool else None
     if pool is None:
         raise Halt(Reason.CANNOT_LAUNCH, f"NodePool {candidate.node_pool} of {candidate.name} no longer exists")
+    if pool["spec"].get("limits"):
+        quotas = limit_quotas(pool, _claims_of(case, name_of(pool)), {candidate.name: shape.size})
+        if exceeded := case.reserve(quotas):
+            raise OverLimit(exceeded[0].message)
     return build_replacement(
         replacement.name, case.id, candidate.name, pool, with_type(shape, pool, _type_of(replacement))
     )
+
+
+def _claims_of(case: Case, pool: str) -> list[Object]:
+    return select(case.cluster, NODE_CLAIM, f"{POOL_LABEL}={pool}")
+
+
+def adopt_karpenters(case: Case) -> None:
+    """Once a candidate is deleted, Karpenter launches for its pods too, and may get the only machine there is."""
+    status = case.status
+    pools = {each.name: each.node_pool for each in status.with_role("candidate")}
+    for ours in status.with_role("replacement"):
+        pool = pools.get(ours.replaces or "")
+        if not pool or not status.committed_at or (ours.launched_at and ours.state != NodeState.LOST):
+            continue
+        for claim in _claims_of(case, pool):
+            suits = not ours.instance_types or labels_of(claim).get(INSTANCE_TYPE) in ours.instance_types
+            if not suits or created_at(claim) < status.committed_at.replace(microsecond=0) or is_deleting(claim):
+                continue
+            theirs = NodeResult(role="replacement", name=name_of(claim), node_claim=name_of(claim))
+            if is_true(claim, "Initialized") and _take(case, read_machine(theirs, case.cluster.live).identify(theirs)):
+                ours.state, ours.message, ours.shape = NodeState.SUPERSEDED, f"gave way to {theirs.name}", None
+                status.nodes.append(theirs)
+                break
+
+
+def _take(case: Case, found: NodeResult) -> bool:
+    """Claims a new node, unless it is not new or makes up for another candidate already."""
+    known = {*(case.status.not_new or []), *(each.node_uid for each in case.status.nodes)}
+    if not found.node_uid or found.node_uid in known or case.commands.is_counted(found.node_uid):
+        return False
+    return case.commands.claim(case.turn, [found]) is None
 
 
 def _type_of(replacement: NodeResult) -> str | None:
@@ -124,29 +173,11 @@ def _find_new_nodes(case: Case) -> None:
     vacant = [each for each in status.with_role("replacement") if not each.node and not each.node_claim]
     if not wanted or not vacant or not case.record:
         return
-    known = {*(status.not_new or []), *(each.node_uid for each in status.nodes)}
     for node in select(case.cluster, NODE, wanted.selector):
-        if not vacant or uid_of(node) in known or created_at(node) < created_at(case.record):
-            continue
         found = Machine(node=node).identify(NodeResult(role="replacement", name=name_of(node)))
         usable = decisions.assess(found, Machine(node=node), in_grace=False)[0] is NodeState.READY
-        if (
-            usable
-            and not case.turn.ledger.redis.exists(_counted(uid_of(node)))
-            and not case.commands.claim(case.turn, [found])
-        ):
+        if vacant and usable and created_at(node) >= created_at(case.record) and _take(case, found):
             status.nodes[status.nodes.index(vacant.pop(0))] = found
-
-
-def count_new_nodes(case: Case) -> None:
-    """Keeps a command that is waiting beside this one from counting them too, once our claims are released."""
-    for each in case.status.with_role("replacement") if case.status.wait_for_new_nodes else []:
-        if each.node_uid:
-            case.turn.ledger.redis.set(_counted(each.node_uid), case.id, ex=decisions.RETENTION)
-
-
-def _counted(node_uid: str) -> str:
-    return store.key("disruption", "counted", node_uid)
 
 
 def _observe(case: Case, replacement: NodeResult, read: Read, confirming: bool) -> None:

@@ -6,10 +6,10 @@ from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.capacity import remove_if_empty
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.decisions import DRY_RUN_RETENTION, RETENTION
+from orchestrator.controllers.disruption.decisions import DRY_RUN_RETENTION
 from orchestrator.controllers.disruption.machines import read_machine
 from orchestrator.controllers.disruption.record import DISRUPTION
-from orchestrator.controllers.disruption.store import CommandStore
+from orchestrator.controllers.disruption.store import RETENTION, CommandStore
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome
 from orchestrator.kube.cluster import Cluster

@@ -50,17 +50,17 @@ def submit(ledger: Ledger, task_id: str, document: object) -> list[Message]:
 
 def rebuild_claims(api: KubeApi, term: Term) -> None:
     """Should two records name one node, the committed or else the older keeps it, and the other rolls back."""
-    unfinished = []
+    statuses = []
     for record in api.items(records.DISRUPTION):
         try:
-            status = records.status_of(record)
+            statuses.append(records.status_of(record))
         except Exception as error:  # every command waits for this rebuild, so no one record may fail it
             log.warning("skipped a record", name=record["metadata"]["name"], error=str(error))
-            continue
-        if status.admitted_at and not status.phase.is_final:
-            unfinished.append(status)
+    unfinished = [status for status in statuses if status.admitted_at and not status.phase.is_final]
     unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
-    CommandStore(term.ledger).replace_claims(term.token, unfinished)
+    commands = CommandStore(term.ledger)
+    commands.count_replacements(statuses)
+    commands.replace_claims(term.token, unfinished)
 
 
 CONTROLLER = Controller(

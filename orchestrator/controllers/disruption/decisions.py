@@ -12,7 +12,6 @@ from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
 
 GRACE = timedelta(seconds=5)
-RETENTION = timedelta(days=7)
 DRY_RUN_RETENTION = timedelta(minutes=1)
 PODS_TIMEOUT = timedelta(hours=24)
 # Whoever queued a deletion while no worker ran would not expect it to start days later.

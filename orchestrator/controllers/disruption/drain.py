@@ -10,7 +10,8 @@ from orchestrator.controllers.disruption.decisions import and_more
 from orchestrator.controllers.disruption.machines import Machine, pods_on
 from orchestrator.controllers.disruption.survey import Survey
 from orchestrator.kube.errors import Conflict, KubeError, NotFound, TooManyRequests
-from orchestrator.kube.objects import NODE, Object, full_name_of, is_deleting
+from orchestrator.kube.objects import NODE, Object, controller_of, full_name_of, is_deleting, is_true
+from orchestrator.kube.pods import is_finished
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
@@ -34,20 +35,24 @@ def drain(case: Case, candidate: NodeResult, machine: Machine) -> bool:
     if not pods:
         return True
     candidate.state = NodeState.DRAINING
-    denials: list[str] = []
+    denials: dict[object, str] = {}
     if blockers:
         candidate.message = f"evicts nothing, because {blockers[0]}"
         return False
     case.each([pod for pod in pods if not is_deleting(pod)], lambda pod: _evict(case, candidate, pod, denials))
     if denials:
-        candidate.message = denials[0] + and_more(len(denials))
+        candidate.message = next(iter(denials.values())) + and_more(len(denials))
     else:
         candidate.message = f"is waiting for pod {full_name_of(pods[0])} to stop" + and_more(len(pods))
     return False
 
 
-def _evict(case: Case, candidate: NodeResult, pod: Object, denials: list[str]) -> None:
+def _evict(case: Case, candidate: NodeResult, pod: Object, denials: dict[object, str]) -> None:
     name = full_name_of(pod)
+    # A PDB that denies one pod would deny its siblings too, so they are not asked for in the same pass.
+    siblings = ((controller_of(pod) or pod["metadata"])["uid"], is_true(pod, "Ready"), is_finished(pod))
+    if "disruption budget" in denials.get(siblings, ""):
+        return
     try:
         case.cluster.evict(pod, case.status.grace_period)
     except (NotFound, Conflict):
@@ -59,6 +64,6 @@ def _evict(case: Case, candidate: NodeResult, pod: Object, denials: list[str]) -
             raise
         hopeless = "more than one PodDisruptionBudget" in error.answer
         advice = " Only a person can fix this, by removing one." if hopeless else ""
-        denials.append(f"cannot evict pod {name}: {error.answer}{advice}")
+        denials[siblings] = f"cannot evict pod {name}: {error.answer}{advice}"
         return
     candidate.evicted = list(dict.fromkeys([*(candidate.evicted or []), name]))[-_EVICTIONS_LISTED:]

@@ -48,6 +48,11 @@ class Machine:
         return self.node is not None and is_true(self.node, "Ready")
 
     @property
+    def size(self) -> dict[str, str]:
+        capacities = (obj.get("status", {}).get("capacity") for _, obj in self.parts)
+        return {name: str(amount) for name, amount in next(filter(None, capacities), {}).items()}
+
+    @property
     def labels(self) -> dict[str, str]:
         """The NodeClaim's win, because a kubelet can edit its Node's."""
         return {key: value for _, obj in reversed(self.parts) for key, value in labels_of(obj).items()}

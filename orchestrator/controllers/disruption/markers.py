@@ -46,10 +46,18 @@ def has_foreign_guard(node: Object) -> bool:
     return annotations_of(node).get(DO_NOT_DISRUPT) == "true" and not (marker and marker.guard)
 
 
+def is_drained(node: Object) -> bool:
+    return bool(node["spec"].get("unschedulable") and marker_of(node, DRAINED))
+
+
+def _undrained(obj: Object) -> Marker | None:
+    """The note on a node that someone has since uncordoned. Left there, it would claim the next cordon as ours."""
+    return None if obj.get("spec", {}).get("unschedulable") else marker_of(obj, DRAINED)
+
+
 def commands_marking(obj: Object) -> set[str]:
     commands = {taint["value"] for taint in taints_of(obj) if taint["key"] == TAINT and taint.get("value")}
-    marker = marker_of(obj)
-    return commands | {marker.command} if marker else commands
+    return commands | {marker.command for marker in (marker_of(obj), _undrained(obj)) if marker}
 
 
 def guard_annotations(obj: Object, command: str, replaces: str | None = None) -> dict[str, str]:
@@ -85,6 +93,8 @@ def unmark(obj: Object, command: str) -> Object | None:
         patch["metadata"] = {"annotations": annotations}
         if marker.cordon:
             patch["spec"] = {"unschedulable": None}
+    if (stale := _undrained(obj)) and stale.command == command:
+        patch.setdefault("metadata", {"annotations": {}})["annotations"][DRAINED] = None
     others = [taint for taint in taints_of(obj) if (taint["key"], taint.get("value")) != (TAINT, command)]
     if others != taints_of(obj):
         patch.setdefault("spec", {})["taints"] = others

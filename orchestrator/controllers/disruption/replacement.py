@@ -35,10 +35,10 @@ def replacement_name(command_id: str, record_uid: str, index: int, attempt: int 
     return f"{command_id.replace('.', '-')[:48]}-{index}-{digest}"
 
 
-def shape_of(labels: Mapping[str, str], present: Sequence[Object]) -> Shape:
-    """From the candidate's labels and the pods on it."""
+def shape_of(labels: Mapping[str, str], present: Sequence[Object], size: Mapping[str, str] | None = None) -> Shape:
+    """From the candidate's labels, the pods on it, and its capacity."""
     requests = pods.total(pods.requests_of(pod) for pod in present if not pods.is_finished(pod))
-    return Shape(labels=dict(labels), requests=pods.format_resources(requests))
+    return Shape(labels=dict(labels), requests=pods.format_resources(requests), size=dict(size or {}))
 
 
 def with_type(shape: Shape, pool: Object, instance_type: str | None) -> Shape:
@@ -47,7 +47,7 @@ def with_type(shape: Shape, pool: Object, instance_type: str | None) -> Shape:
         return shape
     node_class = pool["spec"]["template"]["spec"]["nodeClassRef"]
     kept = {key: value for key, value in shape.labels.items() if key in _PINNED or not _is_providers(key, node_class)}
-    return Shape(labels={**kept, INSTANCE_TYPE: instance_type or ""}, requests=shape.requests)
+    return shape.model_copy(update={"labels": {**kept, INSTANCE_TYPE: instance_type}})
 
 
 def usable_types(pool: Object, shape: Shape, fallbacks: Sequence[str]) -> list[str]:

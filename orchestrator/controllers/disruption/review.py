@@ -56,7 +56,12 @@ class Review:
         for candidate in status.with_role("candidate"):
             machine = read_machine(candidate, cluster.live)
             if machine.parts and not machine.is_deleting:
-                review.subjects.append(review.survey.subject(candidate, machine))
+                review.subjects.append(subject := review.survey.subject(candidate, machine))
+                if subject.awaited:
+                    message = (
+                        f"a pod matching {status.wait_for_pods} has come to {candidate.name}, and is still running"
+                    )
+                    review.blockers.append(Blocker(reason=Reason.BLOCKED, message=message))
         return review._checked(at_commit=True)
 
     @property
@@ -188,7 +193,10 @@ class Review:
             scope = f"{'committed' if at_commit else 'budget'}/{name_of(pool)}"
             self.quotas.append(budgets.budget_quota(scope, pool, binding, members, candidates))
         if pool and launches:
-            self.quotas += budgets.limit_quotas(pool, members, {each.result.name: each.machine for each in subjects})
+            claims = [machine.claim for machine in members if machine.claim]
+            self.quotas += budgets.limit_quotas(
+                pool, claims, {each.result.name: each.machine.size for each in subjects}
+            )
 
     def _share_pdbs(self) -> None:
         """A PDB's status does not yet show the evictions that another committed command is about to cause."""

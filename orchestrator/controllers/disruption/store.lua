@@ -115,6 +115,10 @@ if operation == 'claim' then
   end
   for _, pair in ipairs(pairs_wanted) do take(pair[1], pair[2]) end
   return {}
+elseif operation == 'unclaim' then
+  for _, identity in ipairs({unpack(ARGV, 4)}) do
+    if redis.call('HGET', claims, identity) == 'candidate:' .. id then redis.call('HDEL', claims, identity) end
+  end
 elseif operation == 'reserve' then
   local quotas = cjson.decode(ARGV[4])
   local found = exceeded(quotas)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +13,7 @@ from redis.client import Pipeline
 
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.api.plan import Blocker
-from orchestrator.api.status import Claim, NodeResult, Status
+from orchestrator.api.status import Claim, NodeResult, NodeState, Status
 from orchestrator.engine import metrics, store
 from orchestrator.engine.ledger import Fenced, Ledger, Message, Queue, Turn
 from orchestrator.engine.outcomes import Backoff
@@ -21,6 +22,7 @@ QUEUE = Queue(
     "disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup", "rollout"), Backoff(first=1, cap=10)
 )
 FORMAT_VERSION = 1
+RETENTION = timedelta(days=7)
 
 _FENCED = "another process took over, or Redis is being rebuilt"
 _CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
@@ -142,6 +144,21 @@ class CommandStore:
         """Reserves every share, or else none and says why."""
         return _blockers(quotas, self._fenced("reserve", turn.name, turn.token, _encode(quotas))) if quotas else []
 
+    def unclaim(self, turn: Turn, nodes: Sequence[NodeResult]) -> None:
+        self._fenced("unclaim", turn.name, turn.token, *(identity for node in nodes for identity in identities(node)))
+
+    def count_replacements(self, commands: Iterable[Status]) -> None:
+        """A committed command's replacements are spent: one that waits for new nodes must not count them again."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for status in commands:
+            for node in status.with_role("replacement") if status.committed_at else []:
+                if node.node_uid:
+                    pipeline.set(store.key(QUEUE.name, "counted", node.node_uid), status.id, ex=RETENTION)
+        pipeline.execute()
+
+    def is_counted(self, node_uid: str) -> bool:
+        return bool(self._redis.exists(store.key(QUEUE.name, "counted", node_uid)))
+
     def save(self, turn: Turn, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
         """Saving a finished command releases its claims."""
         record = (copy.record_uid, copy.record_version)
@@ -198,7 +215,8 @@ def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[
 
 
 def _claims(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
-    return [(identity, f"{node.role}:{command_id}") for node in nodes for identity in identities(node)]
+    present = (node for node in nodes if node.state != NodeState.GONE)
+    return [(identity, f"{node.role}:{command_id}") for node in present for identity in identities(node)]
 
 
 def _parse_claim(text: str) -> Claim:

@@ -9,7 +9,17 @@ from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.budgets import share
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.survey import Survey
-from orchestrator.kube.objects import DEPLOYMENT, VOLUME_CLAIM, Object, full_name_of, is_deleting, name_of, timestamp
+from orchestrator.kube.objects import (
+    DEPLOYMENT,
+    VOLUME_CLAIM,
+    Object,
+    condition,
+    full_name_of,
+    is_deleting,
+    is_true,
+    name_of,
+    timestamp,
+)
 from orchestrator.kube.pods import is_finished, tolerates
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
@@ -27,6 +37,8 @@ def find_moves(survey: Survey, pods: Sequence[Object]) -> tuple[list[Move], list
         deployment = None if is_finished(pod) or is_deleting(pod) else survey.deployment(pod)
         if deployment is None or deployment["spec"]["replicas"] != 1:
             continue
+        if not is_true(pod, "Ready") and not deployment["status"].get("readyReplicas"):
+            continue  # it is down already, and a new pod that fails in the same way would only hold the command up
         mounted = filter(None, (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", [])))
         claims = [survey.get(VOLUME_CLAIM, each["claimName"], pod["metadata"]["namespace"]) for each in mounted]
         if why := obstacle(deployment, [claim for claim in claims if claim]):
@@ -42,6 +54,8 @@ def obstacle(deployment: Object, volume_claims: Sequence[Object]) -> str | None:
     spec = deployment["spec"]
     if spec.get("paused"):
         return "it is paused; resume it"
+    if condition(deployment, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        return "its last rollout is stuck; fix or undo that"
     if spec["strategy"]["type"] == "Recreate":
         return "its strategy is Recreate; use RollingUpdate"
     rolling = spec["strategy"]["rollingUpdate"]

@@ -89,8 +89,13 @@ def _delete(case: Case, candidate: NodeResult, machine: Machine) -> None:
 
 
 def _await_capacity(case: Case) -> Outcome:
+    # A machine that is imaged anew comes back under its old name and provider ID, as its own replacement.
+    case.commands.unclaim(case.turn, case.status.with_role("candidate"))
+    overdue = decisions.is_overdue(case.status, case.turn.now())
+    capacity.adopt_karpenters(case)
     try:
-        case.each(decisions.unlaunched(case.status), lambda replacement: capacity.launch(case, replacement))
+        if no_room := capacity.launch_all(case):
+            return give_up(case, no_room) if overdue else case.hold_on(no_room)
     except Halt as halt:
         return _lack_capacity(case, halt.reason, str(halt))
     verdict = capacity.look(case, case.cluster.get, confirming=False)
@@ -122,7 +127,6 @@ def _lack_capacity(case: Case, reason: str, cause: str) -> Outcome:
 
 def _succeed(case: Case) -> Outcome:
     candidates = case.status.with_role("candidate")
-    capacity.count_new_nodes(case)
     verb = _DONE.get(case.status.action)
     message = (
         f"{verb} {candidates[0].name}{decisions.and_more(len(candidates))}" if verb else decisions.describe(candidates)
@@ -131,5 +135,6 @@ def _succeed(case: Case) -> Outcome:
 
 
 def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
+    case.commands.count_replacements([case.status])
     case.each(case.status.nodes, lambda each: case.unmark(read_machine(each, case.cluster.live)))
     return case.enter(phase, reason, message)

@@ -8,6 +8,7 @@ from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.machines import Halt, Machine, Read, pods_on, read_machine
 from orchestrator.controllers.disruption.replacement import shape_of
 from orchestrator.controllers.disruption.review import Review, summary
+from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.engine.outcomes import Next, Outcome
 from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, full_name_of, name_of, uid_of
 from orchestrator.kube.pods import is_finished
@@ -24,10 +25,12 @@ def prepare(case: Case) -> Outcome:
         return case.enter(Phase.WAITING, Reason.WAITING_FOR_PODS, "candidates are tainted; their pods may finish")
     if not _awaits_replacements(case):
         return _commit_if_clear(case)
-    unlaunched = decisions.unlaunched(status)
-    if unlaunched and decisions.is_overdue(status, case.turn.now()):
+    if decisions.unlaunched(status) and decisions.is_overdue(status, case.turn.now()):
+        if status.message.startswith(capacity.NO_ROOM):
+            raise Halt(Reason.LIMIT_EXCEEDED, status.message)
         raise decisions.timed_out(status, case.last_error or "no replacement had been launched")
-    case.each(unlaunched, lambda replacement: capacity.launch(case, replacement))
+    if no_room := capacity.launch_all(case):
+        return case.hold_on(no_room)
     if status.reason != Reason.ADMITTED:
         case.save()
         return Next("wait")
@@ -108,11 +111,15 @@ def _commit_if_clear(case: Case) -> Outcome:
         return case.hold_on(f"not committing: {summary(standing)}")
 
     if status.rollout:
+        # The rollout's own pass passes its end on, but may not have run yet.
+        rollout = case.cluster.live(rollouts.NODE_ROLLOUT, status.rollout)
+        if rollout and rollouts.is_called_off(rollout):
+            raise Halt(Reason.CANCELLED, f"cancelled because rollout {status.rollout} is stopping")
         status.workloads = _workloads(review)
     for subject in review.subjects if status.terminate_first else []:
         for replacement in status.nodes:
             if replacement.replaces == subject.result.name:
-                replacement.shape = shape_of(subject.machine.labels, subject.pods)
+                replacement.shape = shape_of(subject.machine.labels, subject.pods, subject.machine.size)
     case.check_not_cancelled(fresh=True)
     case.claim(status.nodes)
     why = "replacements are ready" if _awaits_replacements(case) else "nothing to wait for"

@@ -6,10 +6,9 @@ from datetime import datetime, timedelta
 from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.api.status import Phase, Reason, Status
 from orchestrator.controllers.disruption.decisions import and_more
+from orchestrator.controllers.disruption.rollout.record import NODE_FAILED, OUT_OF_TIME
 
 RETURN_AFTER = timedelta(seconds=5)
-NODE_FAILED = "NodeFailed"
-OUT_OF_TIME = "OutOfTime"
 # These say "not now" about a node. Any other reason says that something is wrong.
 PASSING = (
     Reason.BUDGET_EXCEEDED,

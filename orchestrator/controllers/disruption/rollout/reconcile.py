@@ -16,7 +16,7 @@ from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.karpenter import POOL_LABEL
-from orchestrator.kube.objects import NODE, Object, is_deleting, labels_of, name_of, uid_of
+from orchestrator.kube.objects import NODE, Object, labels_of, name_of, uid_of
 
 STEP = "rollout"
 
@@ -68,7 +68,9 @@ class Rollout:
 
         slots = Slots(self._turn, self._cluster, self._name, spec, status)
         self._consider_stopping(spec)
-        for_each(self._cluster, [node for node in status.nodes if node.stage.holds_slot], slots.follow)
+        # Without a spec there is no telling what a node that has come back must meet.
+        following = status.at(Stage.ACTIVE) if problem else [node for node in status.nodes if node.stage.holds_slot]
+        for_each(self._cluster, following, slots.follow_command if problem else slots.follow)
         stopped_before = status.reason
         self._consider_stopping(spec)
         self._keep_taints()
@@ -78,7 +80,7 @@ class Rollout:
         status.message = f"paused by a faulty spec: {problem}" if problem else pacing.describe(status)
         if status.phase.is_final:
             _dequeue(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
-            status.reason = status.reason or (pacing.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
+            status.reason = status.reason or (rollouts.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
             self._end()
             return None
         self._save()
@@ -88,7 +90,7 @@ class Rollout:
 
     def _spec(self) -> tuple[RolloutSpec, str | None]:
         """A spec that someone has broken since the start pauses the rollout, and can still cancel it."""
-        cancelled = is_deleting(self.record) or self.record["spec"].get("cancelled") is True
+        cancelled = rollouts.is_cancelled(self.record)
         try:
             return RolloutSpec.parse({**self.record["spec"], "cancelled": cancelled}), None
         except InvalidInput as error:
@@ -115,7 +117,7 @@ class Rollout:
         return None
 
     def _consider_stopping(self, spec: RolloutSpec) -> None:
-        if self.status.reason in (None, pacing.OUT_OF_TIME):
+        if self.status.reason in (None, rollouts.OUT_OF_TIME):
             self.status.reason = pacing.reason_to_stop(spec, self.status, self._turn.now()) or self.status.reason
 
     def _keep_taints(self) -> None:

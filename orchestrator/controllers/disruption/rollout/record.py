@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from orchestrator.api.rollout import RolloutSpec, RolloutStatus
+from orchestrator.api.status import Reason
 from orchestrator.kube import crds
 from orchestrator.kube.karpenter import POOL_LABEL
 from orchestrator.kube.objects import Kind, Object, created_at, is_deleting, labels_of, name_of, taints_of
@@ -10,6 +11,8 @@ from orchestrator.kube.objects import Kind, Object, created_at, is_deleting, lab
 NODE_ROLLOUT = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 # Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
 QUEUED_TAINT = "orchestrator.dev/queued"
+NODE_FAILED = "NodeFailed"
+OUT_OF_TIME = "OutOfTime"
 BY_ROLLOUT = "rollout"
 # Rollouts share the ledger with commands, whose ids have no slash.
 KEY_PREFIX = "rollout/"
@@ -27,6 +30,15 @@ def definition() -> Object:
 
 def key_of(name: str) -> str:
     return KEY_PREFIX + name
+
+
+def is_cancelled(record: Object) -> bool:
+    return is_deleting(record) or record["spec"].get("cancelled") is True
+
+
+def is_called_off(record: Object) -> bool:
+    """Whether its commands must not commit any more."""
+    return is_cancelled(record) or record.get("status", {}).get("reason") in (Reason.CANCELLED, NODE_FAILED)
 
 
 def label_selector(spec: RolloutSpec) -> str:

@@ -2,18 +2,21 @@
 
 from datetime import datetime, timedelta
 
-from orchestrator.api.command import Command
 from orchestrator.api.durations import format_duration
 from orchestrator.api.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.status import Phase, Reason, Status, Workload
+from orchestrator.api.status import NodeState, Phase, Reason, Status, Workload
 from orchestrator.controllers.disruption import decisions, markers
 from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.budgets import is_busy
+from orchestrator.controllers.disruption.machines import BY_POOL, Machine
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.rollout.record import OUT_OF_TIME
 from orchestrator.controllers.disruption.store import CommandStore
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, Object, boot_id_of, is_true, uid_of
+from orchestrator.kube.karpenter import NODE_CLAIM
+from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, Object, boot_id_of, is_deleting, is_true, uid_of
 
 _REVIEWS_PER_PASS = 5
 _MESSAGE_LENGTH = 300
@@ -59,8 +62,10 @@ class Slots:
             else:
                 node.message = summary(review.standing)[:_MESSAGE_LENGTH]
                 if all(each.reason == Reason.BUDGET_EXCEEDED for each in review.standing):
-                    # The rest of its pool would fare the same, and it keeps its place in the line.
-                    line = [other for other in line if other.node_pool != node.node_pool]
+                    # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
+                    pool = self._cluster.find(NODE, BY_POOL, node.node_pool or "")
+                    alike = {uid_of(each) for each in pool if not is_busy(Machine(node=each))}
+                    line = [other for other in line if other.uid not in alike]
                 else:
                     node.blocked_at = now
         else:
@@ -70,7 +75,7 @@ class Slots:
 
     def follow(self, node: RolloutNode) -> None:
         if node.stage is Stage.ACTIVE:
-            self._follow_command(node)
+            self.follow_command(node)
         if node.stage is Stage.DRAINED:
             self._await_return(node)
         if node.stage is Stage.SETTLING:
@@ -78,7 +83,10 @@ class Slots:
         node.message = node.message and node.message[:_MESSAGE_LENGTH]
 
     def _new_command(self, command_id: str, node: RolloutNode) -> Status:
-        command: Command = self._spec.command_for(self._name, node.name)
+        kept = node.replacement and self._cluster.live(NODE_CLAIM, node.replacement)
+        command = self._spec.command_for(
+            self._name, node.name, node.replacement if kept and not is_deleting(kept) else None
+        )
         return Status.submitted(command_id, command, self._turn.now())
 
     def _command_of(self, node: RolloutNode) -> Status | None:
@@ -87,7 +95,7 @@ class Slots:
         record = self._cluster.live(records.DISRUPTION, node.command) if node.command else None
         return records.status_of(record) if record else None
 
-    def _follow_command(self, node: RolloutNode) -> None:
+    def follow_command(self, node: RolloutNode) -> None:
         reason, command = self._status.reason, self._command_of(node)
         if command is None:
             # Not submitted yet, or lost with Redis before it touched the cluster.
@@ -100,9 +108,11 @@ class Slots:
         if command.phase.is_final:
             node.stage = pacing.stage_after(command, stopping=bool(reason))
             node.blocked_at = self._turn.now() if node.stage is Stage.QUEUED else None
+            kept = (each.node_claim for each in command.with_role("replacement") if each.state == NodeState.KEPT)
+            node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
-        if reason and reason != pacing.OUT_OF_TIME and command.phase in (Phase.PENDING, Phase.WAITING):
+        if reason and reason != OUT_OF_TIME and command.phase in (Phase.PENDING, Phase.WAITING):
             self._turn.outbox += self._commands.request_cancel(command.id)
         if command.phase is Phase.PENDING:
             self._admitting = True
@@ -111,18 +121,25 @@ class Slots:
             self._look_by(self._turn.now() + _SOON)
 
     def _await_return(self, queued: RolloutNode) -> None:
-        node = self._present(queued)
-        if node and node["spec"].get("unschedulable") and markers.marker_of(node, markers.DRAINED):
-            if boot_id_of(node) == queued.boot_id or not is_true(node, "Ready"):
-                queued.message = "drained; waiting for a reboot, or for `orchestrator release`"
-                return
-            if unmet := decisions.unmet(self._spec.command.expect, node):
-                queued.message = f"rebooted, and {unmet[0]}; it stays cordoned"
-                queued.stage = Stage.FAILED if unmet[1] else Stage.DRAINED
-                return
-        if node:
+        """The slot is free when the machine is Ready again, having been rebooted, imaged anew or released."""
+        node, now = self._cluster.live(NODE, queued.name), self._turn.now()
+        if node is None:
+            queued.retired_at = queued.retired_at or now
+            queued.message = "its Node is gone; waiting for it to register again"
+            if queued.node_pool or now > queued.retired_at + self._spec.command.timeout:
+                queued.stage, queued.retired_at = Stage.SETTLING, None
+            return
+        rebooted = uid_of(node) != queued.uid or boot_id_of(node) != queued.boot_id
+        if not rebooted and markers.is_drained(node):
+            queued.message = "drained; waiting for a reboot, or for `orchestrator release`"
+        elif not is_true(node, "Ready"):
+            queued.message = "waiting for it to be Ready again"
+        elif rebooted and (unmet := decisions.unmet(self._spec.command.expect, node)):
+            queued.message = f"rebooted, and {unmet[0]}"
+            queued.stage = Stage.FAILED if unmet[1] else Stage.DRAINED
+        else:
             self._cluster.edit(NODE, node, markers.release)
-        queued.stage = Stage.SETTLING
+            queued.stage, queued.retired_at = Stage.SETTLING, None
 
     def _settle(self, node: RolloutNode) -> None:
         now, command = self._turn.now(), self._command_of(node)
