@@ -38,9 +38,11 @@ def _explain(error: ValidationError, model: type[BaseModel]) -> str:
     known = [field.alias or name for name, field in model.model_fields.items()]
     problems = []
     for problem in sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden"):
-        field = ".".join(str(part) for part in problem["loc"])
+        field = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
         if problem["type"] == "extra_forbidden":
-            hint = "".join(f" (did you mean {near!r}?)" for near in get_close_matches(field[:60], known, n=1))
+            hint = "".join(
+                f" (did you mean {near!r}?)" for near in get_close_matches(field[:60], known, n=1) if "." not in field
+            )
             problems.append(f"unknown field {field[:60]!r}{hint}")
         else:
             message = _PLAINER.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")

@@ -2,14 +2,16 @@
 
 import re
 from datetime import timedelta
+from difflib import get_close_matches
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from orchestrator.api.durations import Duration
 from orchestrator.api.model import Model
 
 Check = Literal["budget", "limits", "static-pool", "do-not-disrupt", "pdb", "uninitialized", "unhealthy", "surge"]
+_NODE_INFO = {"kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion", "architecture"}
 
 
 def _one_word(value: str) -> str:
@@ -60,6 +62,15 @@ class Options(Model):
     skip_wait_for_delete_timeout: Duration | None = Field(
         default=None, description="Stop waiting for a pod this long past its deletion time; on a dead node, 60s."
     )
+
+    @field_validator("expect")
+    @classmethod
+    def _no_misspelt_field(cls, value: dict[str, str] | None) -> dict[str, str] | None:
+        """It would pass for a label that is yet to be added, and be waited for with a machine running."""
+        for key in (value or {}).keys() - _NODE_INFO:
+            for near in get_close_matches(key, _NODE_INFO, n=1, cutoff=0.85):
+                raise ValueError(f"a Node has no {key!r} (did you mean {near!r}?)")
+        return value
 
     def overrides(self, check: str | None) -> bool:
         return check in (self.override or ())

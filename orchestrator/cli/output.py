@@ -10,6 +10,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.plan import Plan
 from orchestrator.api.status import Phase, Status
 
+TERMINATE_FIRST = "each node is deleted before its replacement exists, and that cannot be rolled back"
 _COLOURS = {
     Phase.SUCCEEDED: "green",
     Phase.FAILED: "red",
@@ -70,7 +71,9 @@ def print_status(status: Status) -> None:
     print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: Plan, terminate_first: bool) -> None:
+    if terminate_first:
+        typer.echo(f"Warning: {TERMINATE_FIRST}\n")
     claims = [
         (
             each.replaces,

@@ -7,13 +7,14 @@ import typer
 from typer import Option
 
 from orchestrator.api.command import Command
-from orchestrator.api.errors import OrchestratorError, Unavailable
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
+from orchestrator.api.options import Options
 from orchestrator.api.status import Phase
 from orchestrator.cli import flags
 from orchestrator.cli.commands import NO_WORKER_SECONDS, VERDICT_SECONDS, conclude, see_through, summarize, why_idle
 from orchestrator.cli.documents import read_command
 from orchestrator.cli.options import Format, Output, RedisUrl, Wait, Yes
-from orchestrator.cli.output import note, print_plan
+from orchestrator.cli.output import TERMINATE_FIRST, note, print_plan
 from orchestrator.client import Client
 
 
@@ -72,6 +73,8 @@ def drain(
     redis_url: RedisUrl = None,
 ) -> None:
     """Evict the pods from any kind of node, and leave it cordoned."""
+    if timeout in ("0", "0s"):
+        raise InvalidInput("--timeout: every drain has a deadline here; give a long one, such as 30d")
     fields = flags.fields_from({**context.params, "drain_timeout": drain_timeout or timeout}, len(set(candidates)))
     command = Command.parse({**fields, "action": "delete" if delete else "drain"})
     _enqueue(command, Client(redis_url), output, wait, yes, dry_run)
@@ -96,9 +99,11 @@ def submit(
     _enqueue(command, Client(redis_url), output, wait, yes or file == "-", dry_run)
 
 
-def confirm(facts: dict[str, str]) -> None:
+def confirm(facts: dict[str, str], options: Options) -> None:
     """Only on a terminal."""
     if sys.stdin.isatty():
+        facts |= {"Warning": TERMINATE_FIRST} if options.terminate_first else {}
+        facts |= {"Override": ", ".join(options.override)} if options.override else {}
         for label, text in facts.items():
             note(f"{label + ':':<10} {text}")
         if not typer.confirm("Go ahead?", err=True):
@@ -109,14 +114,17 @@ def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: 
     if dry_run:
         status = client.plan(command)
         if output is Format.TEXT and status.plan:
-            print_plan(status.plan)
+            print_plan(status.plan, command.terminate_first)
         conclude(status, output)
         if output is Format.TEXT:
             typer.echo("It would be admitted. Nothing was changed.")
         return
     if not yes:
-        confirm(_facts(command, client))
-    status = client.verdict(client.submit(command).id, NO_WORKER_SECONDS)
+        confirm(_facts(command, client), command)
+    status = client.submit(command)
+    if status.phase.is_final and status.phase is not Phase.SUCCEEDED:
+        note(f"{status.id} has ended before, and this is how; to try again, give it a new id")
+    status = client.verdict(status.id, NO_WORKER_SECONDS)
     if status.phase is Phase.PENDING and client.workers():
         status = client.verdict(status.id, VERDICT_SECONDS - NO_WORKER_SECONDS)
     if status.phase is Phase.PENDING:
@@ -142,9 +150,8 @@ def _facts(command: Command, client: Client) -> dict[str, str]:
         *["a new node for each"] * command.launch,
         *([f"{new.count} new with {new.selector}"] if new else []),
     ]
-    facts = {
+    return {
         "Cluster": client.cluster() or "unknown, since no worker has used this Redis yet",
         command.action.title(): ", ".join(command.candidates),
         "Then" if command.terminate_first else "Wait for": ", ".join(waits) or "nothing",
     }
-    return facts | ({"Override": ", ".join(command.override)} if command.override else {})

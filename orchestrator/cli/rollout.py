@@ -78,7 +78,8 @@ def start(
         return
     if not yes:
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
-        confirm({"Cluster": rollouts.host, action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}"})
+        facts = {"Cluster": rollouts.host, action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}"}
+        confirm(facts, spec.command)
     rollouts.create(name, spec, wait)
 
 

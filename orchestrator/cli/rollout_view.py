@@ -7,15 +7,16 @@ from datetime import UTC, datetime
 
 import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from orchestrator.api.command import is_command_id
-from orchestrator.api.errors import InvalidInput, Refused, Unavailable
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.api.plan import Plan
 from orchestrator.api.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.options import Format
 from orchestrator.cli.output import note, one_line, print_json, print_plan, print_table
 from orchestrator.client import Client
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, choose, label_selector
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, choose, label_selector, unfit
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import Conflict, KubeError, NotServed
@@ -44,8 +45,8 @@ class Rollouts:
             if error.status == 400:
                 raise InvalidInput(f"--selector: {error.answer}") from None
             raise
-        if not nodes:
-            raise Refused("no node matches")
+        if problem := unfit(spec, nodes):
+            raise Refused(problem)
         return [name_of(node) for node in nodes]
 
     def preview(self, name: str, spec: RolloutSpec, nodes: list[str]) -> None:
@@ -63,7 +64,7 @@ class Rollouts:
             print_json({"nodes": nodes, "plan": plan.document()})
         else:
             typer.echo(f"Nodes, in order: {', '.join(nodes)}\n")
-            print_plan(plan)
+            print_plan(plan, spec.command.terminate_first)
 
     def create(self, name: str, spec: RolloutSpec, wait: bool) -> None:
         try:
@@ -89,14 +90,20 @@ class Rollouts:
         going = RolloutPhase.PAUSED if spec.get("paused") is False else RolloutPhase.RUNNING
         if "cancelled" in spec:
             self._await(name, lambda each: each.phase.is_final)
-        elif not self._await(name, lambda each: each.phase is not going):
-            note("no worker has acted on this yet; it is recorded in the cluster")
+            seen = _status(self._read(name))
+            confirmed = bool(seen and seen.reason)
+        else:
+            confirmed = self._await(name, lambda each: each.phase is not going)
+        if not confirmed:
+            note("no worker has acted on this yet; it is recorded in the cluster, and holds when one does")
         self._summarize(name)
 
     def newest(self) -> str:
         records = self._api.items(NODE_ROLLOUT)
         if not records:
             raise Refused("there is no rollout")
+        if len(unfinished := [name_of(each) for each in records if _is_unfinished(each)]) > 1:
+            note(f"showing the newest of the unfinished rollouts {', '.join(unfinished)}")
         return name_of(max(records, key=lambda each: (_is_unfinished(each), created_at(each), name_of(each))))
 
     def report(self, name: str) -> None:
@@ -112,13 +119,16 @@ class Rollouts:
 
     def follow(self, name: str) -> None:
         """Exits as the rollout ends. A terminal gets a bar; a log gets a line for each change."""
+        self._read(name)
+        # Only the message gives way on a narrow terminal.
+        message = Column(no_wrap=True, overflow="ellipsis", ratio=1)
         columns = (
-            BarColumn(),
+            BarColumn(bar_width=20),
             MofNCompleteColumn(),
             TimeElapsedColumn(),
-            TextColumn("{task.description}", markup=False),
+            TextColumn("{task.description}", markup=False, table_column=message),
         )
-        bar = Progress(*columns, transient=True)
+        bar = Progress(*columns, transient=True, expand=True)
         live = bar.console.is_terminal and self._output is Format.TEXT
         task, shown, seen = bar.add_task(name), "", time.monotonic()
         try:
@@ -127,6 +137,8 @@ class Rollouts:
             while True:
                 try:
                     status, seen = _status(self._read(name)), time.monotonic()
+                except Refused:
+                    raise OrchestratorError(f"rollout {name} was deleted, which cancels it") from None
                 except KubeError:
                     if time.monotonic() - seen > _OUTAGE_SECONDS:
                         raise

@@ -94,6 +94,7 @@ def test_drain_that_outlasts_its_deadline_fails_as_stuck_and_replacements_stay(f
     status = stepper.settle("c")
 
     assert (status.phase, status.reason) == (Phase.FAILED, "StuckAfterCommit")
+    assert "still has pod default/blocker-a" in status.message
     assert fleet.claim_names() == [replacement]
     assert fleet.node("a")["metadata"]["finalizers"]
     assert (fleet.marked(), stepper.claims()) == ([], {})

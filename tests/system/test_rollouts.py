@@ -284,6 +284,7 @@ def test_rollout_waits_for_moved_workloads_and_begins_nothing_once_its_time_is_u
 
 
 def test_rollout_that_cannot_start_says_why(fleet, stack):
+    fleet.plain("plain", role="metal")
     fleet.nodes("a")
     stack.start(workers=1)
 
@@ -291,6 +292,8 @@ def test_rollout_that_cannot_start_says_why(fleet, stack):
         ([], 2, "choose nodes by"),
         (["-l", "a in b"], 2, "--selector"),
         (["--older-than=30d"], 3, "no node matches"),
+        (["--nodepool=default", "--group-by=rack"], 3, "none of the nodes has the label rack"),
+        (["-l", "role=metal"], 3, "--action drain"),
         (["--nodepool=default", "--action=reboot"], 2, "'replace' or 'drain'"),
     ]:
         result = stack.cli("rollout", "start", *flags)

@@ -55,6 +55,7 @@ def test_file_means_the_same_however_it_was_saved(read, content):
         ('{"candidates": ["a"], "launch": true, "launch": false}', "appears twice"),
         ("{candidates: &a [x], replacements: *a}", "aliases"),
         ("{candidates: [a], expect: {kernelVersion: '6'}}", "no replacement"),
+        ("{candidates: [a], launch: true, expect: {kernelVersoin: '6'}}", "did you mean 'kernelVersion'"),
         ("{candidates: [a], terminateFirst: true}", "terminateFirst needs"),
         ("{candidates: [a], podSelector: app=x}", "needs `action: drain`"),
         ("{candidates: [a], waitForPods: ' '}", "empty selector"),

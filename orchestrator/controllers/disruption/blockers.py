@@ -41,7 +41,7 @@ def guard_blocker(pod: Object, now: datetime) -> Blocker | None:
         if started and now >= datetime.fromisoformat(started) + lasts:
             return None
     return _blocked(
-        pod, f"has {DO_NOT_DISRUPT}: {value}; let it finish with waitForPods, or remove that", "do-not-disrupt"
+        pod, f"has {DO_NOT_DISRUPT}: {value}; let it finish with --wait-for-pods, or remove that", "do-not-disrupt"
     )
 
 

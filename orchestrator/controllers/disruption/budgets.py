@@ -87,7 +87,7 @@ def budget_quota(
     terms = ", ".join(f"{key}: {value}" for key, value in tightest.items())
     message = (
         f"the budget ({terms}) of NodePool {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
-        f"at once, and {len(busy)} are NotReady, drained or on their way out; wait, or raise the budget"
+        f"at once; {len(wanted)} asked for, {len(busy)} NotReady, drained or going already; wait, or raise the budget"
     )
     blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)
     # A NotReady candidate has been charged already. Only a budget of nothing keeps it from being repaired.

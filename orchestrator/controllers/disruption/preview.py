@@ -1,7 +1,7 @@
 """Turns a review into the plan that a dry run shows."""
 
 from orchestrator.api.plan import Plan, PlannedClaim, PlannedPod
-from orchestrator.controllers.disruption.blockers import has_local_data
+from orchestrator.controllers.disruption.blockers import has_local_data, pdb_blocker
 from orchestrator.controllers.disruption.replacement import shape_of
 from orchestrator.controllers.disruption.review import Review
 from orchestrator.controllers.disruption.survey import Subject
@@ -60,6 +60,8 @@ def _fate(review: Review, subject: Subject, pod: Object) -> str:
         return "removed"
     if belongs_to_node(pod):
         return "stays with the node"
+    if pdb_blocker(pod, review.pdbs_beside(pod)):
+        return "cannot be evicted now: its PodDisruptionBudget says no"
     losses = ["not recreated"] * (controller_of(pod) is None) + ["emptyDir lost"] * has_local_data(pod)
     return ", ".join(["evicted", *losses])
 

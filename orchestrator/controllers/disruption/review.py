@@ -124,7 +124,7 @@ class Review:
             raise Halt(
                 Reason.CANNOT_LAUNCH,
                 f"{name} has no Karpenter NodePool to build a replacement from; "
-                "have its autoscaler add one, and wait for that with --wait-for-new-nodes",
+                "use `drain --delete --wait-for-new-nodes`, and have its autoscaler add one",
             )
         shape = shape_of(machine.labels, [])
         self.instance_types[name] = usable_types(pool, shape, status.fallback_instance_types or [])
@@ -167,7 +167,7 @@ class Review:
             found += obstacles
         # A plain drain retries a denied eviction, as kubectl does. A rollout has other nodes to go on with.
         if machine.claim or status.rollout:
-            found += [blockers.pdb_blocker(pod, self._pdbs(pod)) for pod in self.evicted(subject)]
+            found += [blockers.pdb_blocker(pod, self.pdbs_beside(pod)) for pod in self.evicted(subject)]
         if self.drains_itself(subject):
             found += self.survey.to_evict(subject.affected)[1]
         self.blockers += filter(None, found)
@@ -203,7 +203,7 @@ class Review:
         quotas: dict[str, Quota] = {}
         for subject in self.subjects:
             for pod in self.evicted(subject):
-                for pdb in blockers.covering(pod, self._pdbs(pod)) if is_true(pod, "Ready") else []:
+                for pdb in blockers.covering(pod, self.pdbs_beside(pod)) if is_true(pod, "Ready") else []:
                     name, allowed = full_name_of(pdb), blockers.disruptions_allowed(pdb)
                     message = f"PodDisruptionBudget {name} has no disruption to spare for {subject.result.name}"
                     blocker = Blocker(check="pdb", reason=Reason.BLOCKED, message=message)
@@ -211,7 +211,7 @@ class Review:
                     quota.wanted[uid_of(pod)] = 1
         self.quotas += quotas.values()
 
-    def _pdbs(self, pod: Object) -> list[Object]:
+    def pdbs_beside(self, pod: Object) -> list[Object]:
         return self.survey.items(PDB, pod["metadata"]["namespace"])
 
     def _pool_of(self, subject: Subject) -> Object | None:
@@ -232,4 +232,4 @@ class Review:
 
 
 def summary(found: list[Blocker]) -> str:
-    return str(found[0]) + (f"; and {len(found) - 1} more, which --dry-run lists" if len(found) > 1 else "")
+    return str(found[0]) + (f"; and {len(found) - 1} more, as a dry run lists" if len(found) > 1 else "")

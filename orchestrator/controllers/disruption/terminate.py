@@ -5,10 +5,11 @@ from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
 from orchestrator.controllers.disruption import capacity, decisions, drain, markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.machines import Halt, Machine, read_machine
+from orchestrator.controllers.disruption.machines import Halt, Machine, pods_on, read_machine
 from orchestrator.engine.outcomes import Next, Outcome
 from orchestrator.kube.karpenter import NODE_CLAIM, provider_id_of
-from orchestrator.kube.objects import NODE, boot_id_of
+from orchestrator.kube.objects import NODE, boot_id_of, full_name_of
+from orchestrator.kube.pods import is_workload
 
 _DONE = {"delete": "retired", "drain": "drained"}
 
@@ -26,7 +27,7 @@ def terminate(case: Case) -> Outcome:
     if not remaining:
         return _succeed(case)
     if overdue and decisions.is_overdue(status, case.turn.now()):
-        return give_up(case, decisions.describe(remaining))
+        return give_up(case, decisions.describe(remaining) + _holding(case, remaining[0]))
     # Karpenter would remove a replacement that is still empty while the drain is slow.
     for replacement in [] if status.terminate_first else status.with_role("replacement"):
         case.guard(read_machine(replacement, cluster.get))
@@ -43,6 +44,14 @@ def give_up(case: Case, cause: str) -> Outcome:
         aftermath = f"Pods already evicted: {evicted}. Our cordon is lifted from nodes that are not drained"
     message = f"stuck after the commit for {format_duration(status.drain_timeout)}: {cause.rstrip('.')}. {aftermath}"
     return _finish(case, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
+
+
+def _holding(case: Case, candidate: NodeResult) -> str:
+    """Karpenter does not say what its drain is waiting for, but the pods that are left do."""
+    if candidate.state != NodeState.DELETING:
+        return ""
+    left = list(filter(is_workload, pods_on(case.cluster, read_machine(candidate, case.cluster.live))))
+    return f", and still has pod {full_name_of(left[0])}{decisions.and_more(len(left))}" if left else ""
 
 
 def _remaining(case: Case) -> list[NodeResult]:

@@ -2,7 +2,7 @@
 
 from orchestrator.api.command import is_command_id
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.rollout import MAX_ROLLOUT_NODES, RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.api.status import Reason
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.case import SliceEnded, for_each
@@ -60,7 +60,8 @@ class Rollout:
         if not status.nodes:
             problem = problem or self._choose(spec)
             if problem:
-                status.phase, status.reason, status.message = RolloutPhase.REFUSED, Reason.MALFORMED, problem
+                status.phase, status.reason = RolloutPhase.REFUSED, Reason.MALFORMED
+                status.message = f"{problem}; delete this NodeRollout and create it again"
                 self._end()
                 return None
             self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.hold) or self.record
@@ -103,8 +104,8 @@ class Rollout:
             chosen = rollouts.choose(spec, select(self._cluster, NODE, rollouts.label_selector(spec)), self._turn.now())
         except Halt as halt:
             return str(halt)
-        if not 0 < len(chosen) <= MAX_ROLLOUT_NODES:
-            return f"{len(chosen)} nodes match, and a rollout takes from 1 to {MAX_ROLLOUT_NODES}"
+        if problem := rollouts.unfit(spec, chosen):
+            return problem
         self.status.nodes = [
             RolloutNode(
                 name=name_of(node),

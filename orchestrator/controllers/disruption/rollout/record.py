@@ -2,7 +2,8 @@
 
 from datetime import datetime
 
-from orchestrator.api.rollout import RolloutSpec, RolloutStatus
+from orchestrator.api.durations import format_duration
+from orchestrator.api.rollout import MAX_ROLLOUT_NODES, RolloutSpec, RolloutStatus
 from orchestrator.api.status import Reason
 from orchestrator.kube import crds
 from orchestrator.kube.karpenter import POOL_LABEL
@@ -25,7 +26,9 @@ def definition() -> Object:
         "Done": ".status.progress",
         "Message": ".status.message",
     }
-    return crds.cluster_scoped(NODE_ROLLOUT, crds.schema_of(RolloutSpec), crds.schema_of(RolloutStatus), columns)
+    spec = crds.schema_of(RolloutSpec)
+    spec["properties"]["action"]["default"] = "replace"  # so that its column is never blank
+    return crds.cluster_scoped(NODE_ROLLOUT, spec, crds.schema_of(RolloutStatus), columns)
 
 
 def key_of(name: str) -> str:
@@ -52,6 +55,21 @@ def choose(spec: RolloutSpec, labelled: list[Object], now: datetime) -> list[Obj
         (node for node in old_enough if not is_deleting(node)),
         key=lambda node: (labels_of(node).get(spec.group_by or "", ""), created_at(node), name_of(node)),
     )
+
+
+def unfit(spec: RolloutSpec, chosen: list[Object]) -> str | None:
+    """Why a rollout of these nodes must not begin."""
+    if not chosen:
+        terms = [label_selector(spec), f"older than {format_duration(spec.older_than)}" if spec.older_than else ""]
+        return f"no node matches {', '.join(filter(None, terms))}"
+    if len(chosen) > MAX_ROLLOUT_NODES:
+        return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"
+    if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
+        return f"none of the nodes has the label {spec.group_by} to group by"
+    plain = [node for node in chosen if POOL_LABEL not in labels_of(node)]
+    if plain and spec.action == "replace" and not spec.command.wait_for_new_nodes:
+        return f"{name_of(plain[0])} has no NodePool to replace it from; use --action drain or --wait-for-new-nodes"
+    return None
 
 
 def queued_by(node: Object) -> list[str]:
