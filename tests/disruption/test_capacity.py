@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption import capacity, decisions, markers
+from orchestrator.controllers.disruption import decisions, launch, markers
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM, is_true, labels_of, name_of
 from orchestrator.sandbox.simulation import PREFIX
@@ -154,7 +154,7 @@ def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, step
 @pytest.mark.both_crds
 def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fleet, proxy, stepper, monkeypatch):
     monkeypatch.setattr(decisions, "GRACE", timedelta())
-    monkeypatch.setattr(capacity, "RELAUNCH_PAUSE", timedelta())
+    monkeypatch.setattr(launch, "RELAUNCH_PAUSE", timedelta())
     fleet.pool(limits={"nodes": "1"})
     fleet.nodes("a")
     fleet.pod("trainer", "a", requests={"example.com/gpu": "8"})

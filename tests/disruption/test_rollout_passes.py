@@ -132,3 +132,14 @@ def test_rollout_ends_the_same_way_when_every_other_write_loses_its_answer(fleet
     assert rollout.finish() == "Succeeded"
     assert len(fleet.claim_names()) == len(proxy.seen("POST .*/nodeclaims")) == len(stepper.client.list()) == 2
     assert fleet.marked() == []
+
+
+def test_rollout_says_what_error_it_is_retrying_and_goes_on_afterwards(fleet, proxy, rollout):
+    fleet.nodes("a")
+    proxy.on("GET .*/nodepools/", status=403)
+
+    rollout.start(nodePool="default")
+    assert "answered 403" in rollout.status["message"]
+
+    proxy.heal()
+    assert rollout.finish() == "Succeeded"

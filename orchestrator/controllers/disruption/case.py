@@ -102,8 +102,9 @@ class Case:
         """Reserves every share, or else none and says why. A check that is overridden sets no limit."""
         enforced = [replace(each, limit=None) if self.status.overrides(each.blocker.check) else each for each in quotas]
         blockers = self.commands.reserve(self.turn, enforced)
-        if quotas and not blockers:
-            self.status.reservations = (self.status.reservations or {}) | {each.scope: each.wanted for each in quotas}
+        for quota in [] if blockers else quotas:
+            held = self.status.reservations or {}
+            self.status.reservations = {**held, quota.scope: held.get(quota.scope, {}) | quota.wanted}
         return blockers
 
     def note_override(self, message: str) -> None:

@@ -4,9 +4,9 @@ from orchestrator.api.command import is_command_id
 from orchestrator.api.status import NodeResult, NodeState
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption import record as records
-from orchestrator.controllers.disruption.capacity import remove_if_empty
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import DRY_RUN_RETENTION
+from orchestrator.controllers.disruption.launch import remove_if_empty
 from orchestrator.controllers.disruption.machines import read_machine
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.store import RETENTION, CommandStore

@@ -1,8 +1,8 @@
 """The rollback step. It is repeated until it is complete, and the claims are released last."""
 
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
-from orchestrator.controllers.disruption.capacity import remove_if_empty
 from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.launch import remove_if_empty
 from orchestrator.controllers.disruption.machines import read_machine
 from orchestrator.engine.outcomes import Outcome
 

@@ -2,7 +2,7 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
-from orchestrator.controllers.disruption import capacity, decisions, drain, markers
+from orchestrator.controllers.disruption import capacity, decisions, drain, launch, markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.machines import Halt, Machine, pods_on, read_machine
@@ -103,7 +103,7 @@ def _await_capacity(case: Case) -> Outcome:
     overdue = decisions.is_overdue(case.status, case.turn.now())
     capacity.adopt_karpenters(case)
     try:
-        if no_room := capacity.launch_all(case):
+        if no_room := launch.launch_all(case):
             return give_up(case, no_room) if overdue else case.hold_on(no_room)
     except Halt as halt:
         return _lack_capacity(case, halt.reason, str(halt))
@@ -118,7 +118,7 @@ def _await_capacity(case: Case) -> Outcome:
         return _lack_capacity(case, verdict.reason, str(verdict))
     if decisions.is_overdue(case.status, case.turn.now()):
         return give_up(case, str(verdict))
-    if capacity.try_again(case):
+    if launch.try_again(case):
         case.save()
         return Next("terminate")
     return case.hold_on(f"waiting for capacity to return: {verdict}")
@@ -129,7 +129,7 @@ def _lack_capacity(case: Case, reason: str, cause: str) -> Outcome:
     for replacement in case.status.with_role("replacement"):
         machine = read_machine(replacement, case.cluster.live)
         if replacement.replaces and machine.claim and not provider_id_of(machine.claim):
-            capacity.remove_if_empty(case, machine)
+            launch.remove_if_empty(case, machine)
             replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
     return _finish(case, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")
 

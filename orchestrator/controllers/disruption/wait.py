@@ -2,7 +2,7 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Workload
-from orchestrator.controllers.disruption import capacity, decisions, markers, surge
+from orchestrator.controllers.disruption import capacity, decisions, launch, markers, surge
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.machines import Halt, Machine, Read, pods_on, read_machine
@@ -26,10 +26,10 @@ def prepare(case: Case) -> Outcome:
     if not _awaits_replacements(case):
         return _commit_if_clear(case)
     if decisions.unlaunched(status) and decisions.is_overdue(status, case.turn.now()):
-        if status.message.startswith(capacity.NO_ROOM):
+        if status.message.startswith(launch.NO_ROOM):
             raise Halt(Reason.LIMIT_EXCEEDED, status.message)
         raise decisions.timed_out(status, case.last_error or "no replacement had been launched")
-    if no_room := capacity.launch_all(case):
+    if no_room := launch.launch_all(case):
         return case.hold_on(no_room)
     if status.reason != Reason.ADMITTED:
         case.save()
@@ -49,7 +49,7 @@ def wait(case: Case) -> Outcome:
         return _commit_if_clear(case)
     if isinstance(verdict, NotYet):
         return case.hold_on(verdict.message, verdict.look_by)
-    if verdict.reason == Reason.REPLACEMENT_LOST and capacity.try_again(case):
+    if verdict.reason == Reason.REPLACEMENT_LOST and launch.try_again(case):
         return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, f"{verdict}; trying the next instance type")
     raise verdict
 

@@ -1,5 +1,7 @@
 """The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
 
+from contextlib import suppress
+
 from orchestrator.api.command import is_command_id
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
@@ -15,6 +17,7 @@ from orchestrator.controllers.disruption.store import UnreadableCommand
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.karpenter import POOL_LABEL
 from orchestrator.kube.objects import NODE, Object, labels_of, name_of, uid_of
 
@@ -55,6 +58,17 @@ class Rollout:
 
     def advance(self) -> Outcome | None:
         """Returns None once the rollout has ended."""
+        try:
+            return self._advance()
+        except KubeError as error:
+            # A rollout has no copy in Redis to note this in, and would otherwise stand still without a word.
+            if "status" in self.record and not isinstance(error, Conflict):
+                with suppress(KubeError):
+                    noted = {**self.record["status"], "message": f"retrying: {error}"}
+                    self._cluster.set_status(NODE_ROLLOUT, self.record, noted)
+            raise
+
+    def _advance(self) -> Outcome | None:
         status = self.status
         spec, problem = self._spec()
         if not status.nodes:
