@@ -3,7 +3,7 @@
 import sys
 from importlib import import_module
 
-from orchestrator.api.errors import OrchestratorError
+from workers.exits import exit_on_error
 
 _ROLES = {
     "up": "supervisor",
@@ -20,12 +20,10 @@ def main(role: str) -> None:
         from orchestrator.settings import Settings
         from workers import logs
 
-        settings = Settings.load()
-        logs.configure(settings, role)
-        import_module(f"workers.{_ROLES[role]}").run(settings)
-    except OrchestratorError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        with exit_on_error():
+            settings = Settings.load()
+            logs.configure(settings, role)
+            import_module(f"workers.{_ROLES[role]}").run(settings)
     except KeyboardInterrupt:
         sys.exit(130)
 

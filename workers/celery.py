@@ -1,20 +1,16 @@
 """The Celery app that `celery -A workers worker` and `celery -A workers flower` load."""
 
 import os
-import sys
 
-from orchestrator.api.errors import OrchestratorError
 from orchestrator.settings import Settings
 from workers import logs
+from workers.exits import exit_on_error
 from workers.worker import build_app
 
-try:
+with exit_on_error():
     _settings = Settings.load()
     logs.configure(_settings, "celery")
     app = build_app(_settings)
-except OrchestratorError as error:
-    print(f"error: {error}", file=sys.stderr)
-    sys.exit(error.exit_code)
 
 # Left alone, Flower listens on every interface.
 os.environ.setdefault("FLOWER_ADDRESS", _settings.bind)

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,6 +24,7 @@ from orchestrator.kube.installation import Installation
 from orchestrator.kube.passes import runner_for
 from orchestrator.settings import Settings
 from workers import kombu_guard
+from workers.exits import exit_on_error
 
 log = structlog.get_logger()
 
@@ -40,12 +40,9 @@ class Worker:
         self._sweeper: Sweeper | None = None
 
     def connect(self, **_: Any) -> None:
-        try:
+        # Celery would log an exception from a signal handler and carry on.
+        with exit_on_error():
             installation = Installation.join(self._settings, [each.name for each in self._enabled])
-        except OrchestratorError as error:
-            # Celery would log an exception from a signal handler and carry on.
-            print(f"error: {error}", file=sys.stderr)
-            sys.exit(error.exit_code)
         self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
 
     def start_sweeping(self, **_: Any) -> None:
