@@ -13,6 +13,7 @@ test: setup
 bench: setup
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.blocked
+	$(BIN)/python -m benchmarks.frameworks
 
 lint: setup
 	$(BIN)/ruff check .

@@ -26,6 +26,7 @@ class Settings(BaseSettings):
     flower_port: int = Field(default=5555, ge=1, le=65535)
     workers: int = Field(default=2, ge=1, le=64)
     concurrency: int = Field(default=8, ge=1, le=256)
+    framework_config: Path | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod

@@ -1,20 +1,19 @@
 """Real Redis and a real control plane. Nothing here is faked except machines."""
 
 import os
-from pathlib import Path
 
 import pytest
-import yaml
 from hypothesis import settings
 
+from orchestrator import controllers
 from orchestrator.sandbox import sandbox
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
+from tests.support.space import Space
 from tests.support.stack import Stack
 from tests.support.stepper import Stepper
-
-UPSTREAM = Path(os.environ.get("UPSTREAM_MANIFESTS", Path(__file__).parents[2] / "shared/upstream"))
+from tests.support.upstream import upstream_documents
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
 settings.load_profile("seeded")
@@ -29,24 +28,25 @@ def pytest_generate_tests(metafunc):
 def no_user_settings(monkeypatch, tmp_path):
     """Whoever runs the tests may have a real cluster and a real Redis configured."""
     for name in list(os.environ):
-        if name.startswith(("ORCHESTRATOR_", "CELERY_", "FLOWER_", "KUBERNETES_")):
+        if name.startswith(("ORCHESTRATOR_", "CELERY_", "FLOWER_", "KUBERNETES_", "KUBE_", "FC_", "BARRIER_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
 
 
+def drop_in_crds():
+    return [crd for each in controllers.load(",".join(controllers.NAMES[1:])) for crd in each.crds()]
+
+
 @pytest.fixture(scope="session")
 def sandbox_crds():
-    with sandbox.running() as running:
+    with sandbox.running(other_crds=drop_in_crds()) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def karpenter_crds():
-    files = sorted((UPSTREAM / "karpenter/v1").glob("*.yaml"))
-    if not files:
-        pytest.skip("Karpenter's CRDs are not part of this repository; see docs/development.md")
-    with sandbox.running([yaml.safe_load(file.read_text()) for file in files]) as running:
+    with sandbox.running(upstream_documents("karpenter/v1/*.yaml")) as running:
         yield running
 
 
@@ -60,6 +60,13 @@ def fleet(plane):
     fleet = Fleet(plane)
     yield fleet
     fleet.wipe()
+
+
+@pytest.fixture
+def space(fleet):
+    space = Space(fleet)
+    yield space
+    space.wipe()
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.kube import crds
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.controller import connect
 from orchestrator.kube.installation import Installation, cluster_id, default_name
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
@@ -67,7 +67,7 @@ def run(settings: Settings) -> None:
     with ExitStack() as stack:
         stack.enter_context(processes.exclusive(settings.home, "`orchestrator up`"))
         _use_scratch(settings.home / "tmp")
-        api = KubeApi(Credentials.discover(settings.context))
+        api = connect(enabled, settings.context)
         server.listen(settings.bind, settings.http_port, f"{PREFIX}HTTP_PORT").close()
         server.listen(settings.bind, settings.flower_port, f"{PREFIX}FLOWER_PORT").close()
 

@@ -14,7 +14,7 @@ from orchestrator import controllers, processes
 from orchestrator.engine import broker
 from orchestrator.engine.ledger import Fenced, Ledger
 from orchestrator.engine.term import Term
-from orchestrator.kube.controller import Controller
+from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.installation import LEASE_SECONDS, Election, Installation
 from orchestrator.kube.mirror import MirrorWriter
@@ -58,7 +58,10 @@ class Watcher:
         api, queue = self._installation.api, self._controller.queue
         term = Term(Ledger(self._installation.redis, queue))
         publish = partial(broker.publish, self._app, queue)
-        watches = [ListWatch(api, each.kind, MirrorWriter(term, each, publish)) for each in self._controller.watches]
+        watches = [
+            ListWatch(api, each.kind, MirrorWriter(term, each, publish), selector=each.selector)
+            for each in self._controller.watches
+        ]
         pool = ThreadPoolExecutor(len(watches) + 1, f"watch-{queue.name}")
         try:
             jobs = [pool.submit(watch.run) for watch in watches]
@@ -98,7 +101,7 @@ class Watcher:
 def run(settings: Settings) -> None:
     stopping = processes.stop_requested()
     enabled = controllers.load(settings.controllers)
-    installation = Installation.join(settings, [each.name for each in enabled])
+    installation = Installation.join(settings, [each.name for each in enabled], connect(enabled, settings.context))
     app = broker.celery_app(settings.find_redis_url())
     with ThreadPoolExecutor(len(enabled), "watcher") as pool:
         for job in [pool.submit(Watcher(each, installation, app, stopping).run) for each in enabled]:

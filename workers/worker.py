@@ -19,7 +19,7 @@ from orchestrator.engine.ledger import Ledger, Message
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
-from orchestrator.kube.controller import Controller
+from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.installation import Installation
 from orchestrator.kube.passes import runner_for
 from orchestrator.settings import Settings
@@ -42,7 +42,8 @@ class Worker:
     def connect(self, **_: Any) -> None:
         # Celery would log an exception from a signal handler and carry on.
         with exit_on_error():
-            installation = Installation.join(self._settings, [each.name for each in self._enabled])
+            api = connect(self._enabled, self._settings.context)
+            installation = Installation.join(self._settings, [each.name for each in self._enabled], api)
         self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
 
     def start_sweeping(self, **_: Any) -> None:

@@ -4,13 +4,18 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestrator.api.errors import InvalidInput
 
 _PROBLEMS_SHOWN = 3
-_PLAINER = {"list_type": "must be a list, as in [a, b]", "string_type": "must be text; put it in quotes"}
+_PLAINER = {
+    "model_type": "must be a mapping of fields",
+    "dict_type": "must be a mapping",
+    "list_type": "must be a list, as in [a, b]",
+    "string_type": "must be text; put it in quotes",
+}
 
 
 class Model(BaseModel):
@@ -33,12 +38,30 @@ class Model(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
 
+class Frozen(Model):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Manifest(Frozen):
+    """Part of a Kubernetes object, where null means the same as leaving a field out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, fields: object) -> object:
+        return (
+            {name: value for name, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
+        )
+
+
 def _explain(error: ValidationError, model: type[BaseModel]) -> str:
     """Names each faulty field and what is wrong with it. A misspelling comes first: it explains the rest."""
     known = [field.alias or name for name, field in model.model_fields.items()]
     problems = []
     for problem in sorted(error.errors(), key=lambda each: each["type"] != "extra_forbidden"):
-        field = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in problem["loc"]).lstrip(".")
         if problem["type"] == "extra_forbidden":
             hint = "".join(
                 f" (did you mean {near!r}?)" for near in get_close_matches(field[:60], known, n=1) if "." not in field

@@ -11,8 +11,7 @@ from orchestrator.engine import presence, store, term
 from orchestrator.engine.ledger import Ledger
 from orchestrator.kube import installation
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import Controller
-from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.errors import KubeError, NotServed
 from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, annotations_of, name_of
 from orchestrator.settings import Settings
@@ -38,7 +37,7 @@ def examine(settings: Settings) -> list[Finding]:
     except Unavailable as error:
         findings.append(Finding("unreachable", "redis", str(error)))
     try:
-        api = KubeApi(Credentials.discover(settings.context))
+        api = connect(enabled, settings.context)
         version = api.request("GET", "/version")["gitVersion"]
     except KubeError as error:
         return [*findings, Finding("unreachable", "cluster", str(error))]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.cli import commands, doctor, local, retire, roles, rollout
+from orchestrator.cli import barrier, commands, describe, doctor, local, retire, roles, rollout
 from orchestrator.cli.output import note
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for _command in (
     app.command()(_command)
 app.command("list")(commands.list_commands)
 app.add_typer(rollout.app, name="rollout")
+app.add_typer(describe.app, name="describe")
 for _role in (
     doctor.doctor,
     roles.up,
@@ -37,6 +38,7 @@ for _role in (
     roles.worker,
     roles.watcher,
     roles.serve,
+    barrier.barrier,
     local.sandbox,
     local.demo,
 ):

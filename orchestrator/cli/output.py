@@ -32,11 +32,15 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+def table_lines(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     cells = [[one_line(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        typer.echo(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    for line in table_lines(rows, indent):
+        typer.echo(line)
 
 
 def print_list(statuses: Iterable[Status]) -> None:

@@ -89,8 +89,7 @@ def install(
 
     from orchestrator.controllers import load
     from orchestrator.kube import crds
-    from orchestrator.kube.api import KubeApi
-    from orchestrator.kube.credentials import Credentials
+    from orchestrator.kube.controller import connect
     from orchestrator.kube.installation import default_name, own_lease
     from orchestrator.kube.objects import name_of
     from orchestrator.settings import Settings
@@ -103,7 +102,7 @@ def install(
         # The round trip keeps shared parts from coming out as YAML aliases.
         typer.echo(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False), nl=False)
         return
-    api = KubeApi(Credentials.discover(settings.context))
+    api = connect(enabled, settings.context)
     created = crds.install(api, wanted)
     for name in map(name_of, wanted):
         typer.echo(f"{name} {'created' if name in created else 'is already there'}")

@@ -1,9 +1,12 @@
 """Counters and histograms kept in Redis, so that they add up across workers and outlive them."""
 
 import json
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from redis import Redis
 
 from orchestrator.engine import store
 
@@ -20,6 +23,16 @@ def _field(name: str, suffix: str, labels: Mapping[str, str]) -> str:
 def parse_field(field: str) -> tuple[str, str, dict[str, str]]:
     name, suffix, labels = json.loads(field)
     return name, suffix, labels
+
+
+def add(redis: Redis, increments: Iterable[Increment]) -> None:
+    totals: dict[str, float] = defaultdict(float)
+    for field, amount in increments:
+        totals[field] += amount
+    pipeline = redis.pipeline(transaction=False)
+    for field, amount in totals.items():
+        pipeline.hincrbyfloat(KEY, field, amount)
+    pipeline.execute()
 
 
 @dataclass(frozen=True)

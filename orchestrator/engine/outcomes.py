@@ -86,3 +86,7 @@ def follow(
             if isinstance(error, Throttled):
                 delay = max(delay, error.retry_after)
             return Position(position.step, position.waits, position.failures + 1), delay
+
+
+def earliest(*moments: datetime | None) -> datetime | None:
+    return min(filter(None, moments), default=None)

@@ -71,7 +71,4 @@ class Runner:
             ),
             *metrics.PASS_SECONDS.observe(time.monotonic() - turn.began, controller=controller),
         ]
-        pipeline = self.ledger.redis.pipeline(transaction=False)
-        for field, amount in increments:
-            pipeline.hincrbyfloat(metrics.KEY, field, amount)
-        pipeline.execute()
+        metrics.add(self.ledger.redis, increments)

@@ -13,6 +13,8 @@ from orchestrator.kube.errors import KubeError, NotFound, NotServed, error_for
 from orchestrator.kube.objects import POD, Kind, Object, name_of, uid_of, version_of
 
 PAGE_SIZE = 500
+USER_AGENT = "orchestrator"
+_LOG_SECONDS = 3
 _CONNECT_SECONDS = 3
 _JSON = "application/json"
 
@@ -65,7 +67,8 @@ class KubeApi:
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version_of(obj)},
             {"op": "add", "path": "/status", "value": status},
         ]
-        return self.request("PATCH", kind.path_of(obj, "status"), patch, content_type="application/json-patch+json")
+        path = kind.path_of(obj, None if kind.inline_status else "status")
+        return self.request("PATCH", path, patch, content_type="application/json-patch+json")
 
     def delete(self, kind: Kind, obj: Object, **options: Any) -> Object:
         """Raises Conflict if the name now belongs to another object."""
@@ -76,6 +79,14 @@ class KubeApi:
         options = {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": grace_period}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
         return self.request("POST", POD.path_of(pod, "eviction"), {**eviction, "deleteOptions": options})
+
+    def log(self, pod: Object, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
+        path = POD.path_of(pod, "log")
+        query = {"container": container, "limitBytes": str(limit_bytes)}
+        query |= {"tailLines": str(tail_lines)} if tail_lines else {}
+        # The answer comes from a kubelet, which may be on the very machine that has died.
+        response = self.open("GET", path, query=query, timeout=_LOG_SECONDS)
+        return self._read(response, "GET", path).decode(errors="replace")
 
     def request(
         self,
@@ -101,7 +112,7 @@ class KubeApi:
         """A successful response whose body is still unread."""
 
         def send(connection: Connection) -> BaseHTTPResponse:
-            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": "orchestrator"}
+            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": USER_AGENT}
             if connection.authorization:
                 headers["Authorization"] = connection.authorization
             try:
@@ -137,6 +148,10 @@ class KubeApi:
 
     def _no_answer(self, method: str, path: str, error: Exception) -> KubeError:
         return KubeError(f"no answer from the cluster at {self.host} to {method} {path}: {error.__cause__ or error}")
+
+
+def label_query(selector: str) -> dict[str, str]:
+    return {"labelSelector": selector} if selector else {}
 
 
 def _cause(body: bytes) -> tuple[str, bool]:

@@ -1,17 +1,22 @@
 """The cluster as one pass sees it: read from the mirror where that is safe, and written under the key's lock."""
 
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import orjson
 
+from orchestrator.engine import metrics
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube import events
-from orchestrator.kube.api import KubeApi
+from orchestrator.kube.api import KubeApi, label_query
 from orchestrator.kube.errors import Conflict, NotFound
 from orchestrator.kube.mirror import Mirror
 from orchestrator.kube.objects import POD, Kind, Object, full_name, name_of, uid_of
 
+FOREGROUND = {"propagationPolicy": "Foreground"}
 _EDIT_ATTEMPTS = 3
+_LOG_BYTES = 64 * 1024
 
 
 class Cluster:
@@ -22,7 +27,8 @@ class Cluster:
         self._api = api
         self._mirrors = mirrors
         self._turn = turn
-        self._listings: dict[Kind, list[Object]] = {}
+        self._listings: dict[Kind, dict[tuple[str | None, str], list[Object]]] = {}
+        self._lock = threading.Lock()
         self._floors: dict[str, int] = orjson.loads(turn.notes or "{}")
 
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
@@ -33,20 +39,24 @@ class Cluster:
                 return found[0] if found else None
         return self.live(kind, name, namespace)
 
-    def find(self, kind: Kind, index: str, value: str) -> list[Object]:
-        """Like `get`, by one of the watch's indexes."""
+    def find(
+        self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
+    ) -> list[Object]:
+        """Like `get`, by one of the watch's indexes. The namespace and label selector narrow a live listing."""
         if not self._turn.unsure:
             found = self._mirrors[kind].find(index, value, self._floors.get(kind.plural, 0))
             if found is not None:
                 return found
-        return self.find_live(kind, index, value)
+        return self.find_live(kind, index, value, namespace, selector)
 
-    def find_live(self, kind: Kind, index: str, value: str) -> list[Object]:
+    def find_live(
+        self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
+    ) -> list[Object]:
         """From one listing for the whole pass, until the pass writes to that kind."""
-        watch = self._mirrors[kind].watch
-        if kind not in self._listings:
-            self._listings[kind] = self.live_items(kind)
-        return [obj for obj in self._listings[kind] if value in watch.index_values(index, obj)]
+        watch, listings = self._mirrors[kind].watch, self._listings.setdefault(kind, {})
+        if (namespace, selector) not in listings:
+            listings[namespace, selector] = self.live_items(kind, namespace, **label_query(selector or watch.selector))
+        return [obj for obj in listings[namespace, selector] if value in watch.index_values(index, obj)]
 
     def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
         obj = self._api.get(kind, name, namespace)
@@ -64,10 +74,22 @@ class Cluster:
     def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
         return self._write(kind, lambda: self._api.set_status(kind, obj, status))
 
-    def delete(self, kind: Kind, obj: Object) -> bool:
+    def replace_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+        """Like `set_status`, but only a change to the status is a conflict. An edit must not lose what a pass did."""
+        for _ in range(_EDIT_ATTEMPTS - 1):
+            try:
+                return self.set_status(kind, obj, status)
+            except Conflict:
+                current = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
+                if current is None or (uid_of(current), current.get("status")) != (uid_of(obj), obj.get("status")):
+                    raise
+                obj = current
+        return self.set_status(kind, obj, status)
+
+    def delete(self, kind: Kind, obj: Object, **options: Any) -> bool:
         """Returns False if this very object was already gone. A namesake is left alone."""
         try:
-            self._write(kind, lambda: self._api.delete(kind, obj))
+            self._write(kind, lambda: self._api.delete(kind, obj, **options))
         except (NotFound, Conflict):
             return False
         return True
@@ -100,16 +122,24 @@ class Cluster:
         event = events.Event(kind, obj, reason, message, warning)
         events.emit(self._api, self._turn.ledger.redis, event, self._turn.now())
 
+    def log(self, pod: Object, container: str, tail_lines: int | None = None, limit_bytes: int = _LOG_BYTES) -> str:
+        return self._api.log(pod, container, limit_bytes, tail_lines)
+
+    def count(self, increments: Iterable[metrics.Increment]) -> None:
+        metrics.add(self._turn.ledger.redis, increments)
+
     def _write(self, kind: Kind, request: Callable[[], Object]) -> Object:
         self._turn.ensure_held()
         self._listings.pop(kind, None)
         obj = self._seen(kind, request())
-        self.writes += 1
+        with self._lock:
+            self.writes += 1
         return obj
 
     def _seen(self, kind: Kind, obj: Object) -> Object:
         version = int(obj["metadata"].get("resourceVersion") or 0)  # a delete can answer with a bare Status
-        if kind in self._mirrors and version > self._floors.get(kind.plural, 0):
-            self._floors[kind.plural] = version
-            self._turn.notes = orjson.dumps(self._floors).decode()
+        with self._lock:
+            if kind in self._mirrors and version > self._floors.get(kind.plural, 0):
+                self._floors[kind.plural] = version
+                self._turn.notes = orjson.dumps(self._floors).decode()
         return obj

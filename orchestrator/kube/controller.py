@@ -1,16 +1,18 @@
 """All that a controller tells the rest of the system."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from redis import Redis
 
+from orchestrator.api.errors import InvalidInput
 from orchestrator.engine.ledger import Ledger, Message, Queue, Turn
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.term import Term
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.credentials import Address, Credentials
 from orchestrator.kube.installation import LEASE_NAMESPACE
 from orchestrator.kube.mirror import Watch
 from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, Object
@@ -30,6 +32,8 @@ class Controller:
     watches: tuple[Watch, ...]
     reconcile: Callable[[Turn, Cluster], Outcome]
     crds: Callable[[], list[Object]] = list
+    # Reads its configuration, raising InvalidInput. Every process calls it as it starts.
+    configure: Callable[[], Address] = Address
     # Restores the controller's own Redis keys from the cluster, while its passes are paused.
     rebuild: Callable[[KubeApi, Term], None] | None = None
     # Celery tasks that other services send, by name. Each gets its task id and its one argument.
@@ -52,3 +56,15 @@ class Controller:
             Permission(LEASE, "get create patch", namespace=LEASE_NAMESPACE),
             Permission(NAMESPACE, "get", namespace=LEASE_NAMESPACE),
         )
+
+
+def connect(enabled: Sequence[Controller], context: str | None) -> KubeApi:
+    addresses = {each.name: each.configure() for each in enabled}
+    named = {name: address for name, address in addresses.items() if any(address)}
+    # A leftover file for one controller must not aim another, which may delete nodes, at some other cluster.
+    if named and len(addresses) > 1:
+        raise InvalidInput(
+            f"the configuration of {', '.join(named)} names a cluster of its own; "
+            "run that controller by itself, or name the cluster by KUBECONFIG alone"
+        )
+    return KubeApi(Credentials.discover(context, *next(iter(addresses.values()))))

@@ -1,7 +1,7 @@
 """CustomResourceDefinitions: generated from models, and installed where missing."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -11,26 +11,32 @@ from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.objects import CRD, Kind, Object, is_true, name_of, pick
 
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
+ANYTHING = {"type": "object", **KEEP_UNKNOWN}
 _ESTABLISH_SECONDS = 30
 
 
-def schema_of(model: type[BaseModel]) -> Object:
-    """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions."""
+def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
+    """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions.
+
+    A strict one also has the API server check bounds and refuse misspelt fields. It requires no field.
+    """
     root = model.model_json_schema()
+    checks = ("pattern", "minimum", "maximum") if strict else ("required",)
 
     def convert(schema: Object) -> Object:
         if "$ref" in schema:
             schema = {**root["$defs"][schema["$ref"].rpartition("/")[2]], **pick(schema, "description")}
         if "anyOf" in schema:
             (only,) = (choice for choice in schema["anyOf"] if choice.get("type") != "null")
-            return convert({**only, **pick(schema, "description")})
-        result = pick(schema, "type", "description", "enum", "format", "required", "maxItems")
+            return convert({**only, **pick(schema, "description")}) | ({"nullable": True} if strict else {})
+        result = pick(schema, "type", "description", "enum", "format", "maxItems", *checks)
         if "items" in schema:
             result["items"] = convert(schema["items"])
         if isinstance(schema.get("additionalProperties"), dict):
             result["additionalProperties"] = convert(schema["additionalProperties"])
         if "properties" in schema:
             result["properties"] = {name: convert(field) for name, field in schema["properties"].items()}
+        if schema.get("additionalProperties") is True or ("properties" in schema and not strict):
             result |= KEEP_UNKNOWN
         return result
 
@@ -38,28 +44,41 @@ def schema_of(model: type[BaseModel]) -> Object:
 
 
 def cluster_scoped(kind: Kind, spec: Object, status: Object, columns: dict[str, str]) -> Object:
-    """`columns` maps each heading of `kubectl get` to a JSON path."""
-    group, version = kind.api_version.split("/")
     # Names end up as values of taints and labels.
-    metadata = {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}}
+    return definition(kind, spec, status, columns, name={"maxLength": 63}, scope="Cluster", required=["spec"])
+
+
+def definition(
+    kind: Kind,
+    spec: Object,
+    status: Object,
+    columns: dict[str, str],
+    name: Object | None = None,
+    short_names: Sequence[str] = (),
+    scope: str = "Namespaced",
+    required: Sequence[str] = (),
+) -> Object:
+    """`columns` maps each heading of `kubectl get` to a JSON path, and `name` restricts the objects' names."""
+    group, version = kind.api_version.split("/")
+    metadata = {"type": "object", "properties": {"name": {"type": "string", **(name or {})}}}
     properties = {"metadata": metadata, "spec": spec, "status": status}
-    schema = {"type": "object", "required": ["spec"], "properties": properties}
-    printed = [{"name": name, "type": "string", "jsonPath": path} for name, path in columns.items()]
+    schema = {"type": "object", "required": list(required), "properties": properties}
+    printed = [{"name": heading, "type": "string", "jsonPath": path} for heading, path in columns.items()]
     served = {
         "name": version,
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
-        "subresources": {"status": {}},
+        "subresources": {} if kind.inline_status else {"status": {}},
         "additionalPrinterColumns": [
             *printed,
             {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ],
     }
-    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
+    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "shortNames": list(short_names)}
     return CRD.new(
         {"name": f"{kind.plural}.{group}"},
-        spec={"group": group, "scope": "Cluster", "names": names, "versions": [served]},
+        spec={"group": group, "scope": scope, "names": names, "versions": [served]},
     )
 
 

@@ -7,17 +7,24 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from urllib3 import PoolManager
 
 from orchestrator.kube.errors import KubeError
 
-_POOL_SIZE = 32
+_POOL_SIZE = 128
 # The client reruns an exec plugin on every request once its token has under five minutes left.
 _TOKEN_CHECK_SECONDS = 10
 _RELOAD_SECONDS = 1
 _PLUGIN_SECONDS = 30
+
+
+class Address(NamedTuple):
+    """Where a controller's own configuration says that the cluster is. The server overrides the kubeconfig's."""
+
+    kubeconfig: str = ""
+    server: str = ""
 
 
 @dataclass(frozen=True)
@@ -56,18 +63,25 @@ class Credentials:
         self._reload()
 
     @classmethod
-    def discover(cls, context: str | None = None, kubeconfig: Path | None = None) -> "Credentials":
+    def discover(cls, context: str | None = None, kubeconfig: Path | str = "", server: str = "") -> "Credentials":
         """As kubectl does: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account."""
         from kubernetes import config
 
         default = Path.home() / ".kube/config"
-        paths = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-        if not paths and not default.exists() and "KUBERNETES_SERVICE_HOST" in os.environ:
-            return cls(config.load_incluster_config)
-        paths = paths or str(default)
-        if not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
+        given = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+        paths = given or str(default)
+        has_file = any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep))
+        if not has_file and (given or not (server or "KUBERNETES_SERVICE_HOST" in os.environ)):
             raise KubeError(f"no kubeconfig at {paths}: set KUBECONFIG, or try `orchestrator sandbox`")
-        return cls(lambda target: config.load_kube_config(paths, context, target, persist_config=False))
+
+        def load(target: Any) -> None:
+            if has_file:
+                config.load_kube_config(paths, context, target, persist_config=False)
+            elif not server:
+                config.load_incluster_config(target)
+            target.host = server or target.host
+
+        return cls(load)
 
     def current(self) -> Connection:
         # While one thread refreshes, the others carry on with the token that they have.
@@ -112,3 +126,15 @@ class Credentials:
         host = self._configuration.host.rstrip("/")
         self._connection = Connection(host, self._pool, authorization and authorization.strip())
         self._checked = time.monotonic()
+
+
+def default_namespace(context: str | None) -> str:
+    """The one that kubectl would use."""
+    from kubernetes import config
+
+    try:
+        contexts, current = config.list_kube_config_contexts(os.environ.get("KUBECONFIG") or None)
+    except config.ConfigException:
+        return "default"
+    chosen = next((each for each in contexts if each["name"] == context), current)
+    return str(chosen["context"].get("namespace") or "default")

@@ -12,6 +12,16 @@ class KubeError(Unavailable):
         self.answer = answer
         self.status = status
 
+    @property
+    def is_general(self) -> bool:
+        """The API server as a whole is in trouble, so further requests would only add to it."""
+        return self.status in (0, 429)
+
+    @property
+    def is_too_large(self) -> bool:
+        """The API server, its client for etcd and etcd itself each have a limit, and their own words for it."""
+        return self.status == 413 or "request is too large" in self.answer or "larger than max" in self.answer
+
 
 class NotFound(KubeError):
     """The API server says that this very object does not exist."""

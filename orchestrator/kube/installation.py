@@ -20,7 +20,6 @@ from redis import Redis
 from orchestrator.api.errors import Refused
 from orchestrator.engine import store
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import Conflict
 from orchestrator.kube.objects import LEASE, NAMESPACE, Object, annotations_of, timestamp, uid_of, version_of
 from orchestrator.settings import Settings
@@ -85,14 +84,14 @@ class Installation:
         cls,
         settings: Settings,
         controllers: Iterable[str],
-        api: KubeApi | None = None,
+        api: KubeApi,
         take_over: bool = False,
     ) -> "Installation":
         """How every process starts. Raises Refused if the cluster or the Redis belongs to another."""
         redis = store.connect(settings.find_redis_url())
         with store.reachable(redis):
             name = settings.installation or redis.hget(store.BINDING, "installation") or default_name(settings)
-            installation = cls(api or KubeApi(Credentials.discover(settings.context)), redis, str(name))
+            installation = cls(api, redis, str(name))
             # Checked before and bound after, so that a refusal by either side leaves the other unclaimed.
             installation._check_redis(redis.hgetall(store.BINDING))
             for controller in controllers:

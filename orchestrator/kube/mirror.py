@@ -31,6 +31,10 @@ class Watch:
     # The keys to wake when any of these trimmed objects changes.
     keys: Callable[[Sequence[Object], Redis], Iterable[str]]
     indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
+    # Only objects that match this label selector are mirrored.
+    selector: str = ""
+    # Told each whole object whose deletion the watcher sees.
+    on_delete: Callable[[Object], None] | None = None
 
     def trimmed(self, obj: Object) -> Object:
         parts = self.trim(obj)
@@ -41,6 +45,17 @@ class Watch:
         if index == OWNER:
             return [owner["uid"] for owner in obj["metadata"].get("ownerReferences", [])]
         return self.indexes[index](obj)
+
+
+def whole(obj: Object) -> Object:
+    """A `trim` that keeps all but the bookkeeping."""
+    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
+    return {**obj, "metadata": metadata}
+
+
+def each_to(keys_of: Callable[[Object], Iterable[str]]) -> Callable[[Sequence[Object], Redis], Iterable[str]]:
+    """A `keys` for objects that name their keys themselves."""
+    return lambda changed, _: (key for obj in changed for key in keys_of(obj))
 
 
 class Mirror:
@@ -101,7 +116,10 @@ class MirrorWriter:
         latest: dict[str, Object | None] = {}
         for obj, deleted in changes:
             try:
+                if deleted and self._watch.on_delete:
+                    self._watch.on_delete(obj)
                 latest[full_name_of(obj)] = None if deleted else self._watch.trimmed(obj)
+                orjson.dumps(latest[full_name_of(obj)])  # refuses what is nested too deeply
             except Exception:
                 log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
                 latest[full_name_of(obj)] = None

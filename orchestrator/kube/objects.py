@@ -15,6 +15,8 @@ class Kind:
     plural: str
     # A cluster may lack its CRD, and then has none of them.
     optional: bool = False
+    # Its status is a field like any other, and no subresource.
+    inline_status: bool = False
 
     def path(self, name: str | None = None, namespace: str | None = None, subresource: str | None = None) -> str:
         parts = ["namespaces", namespace] if namespace else []
@@ -34,9 +36,15 @@ class Kind:
     def reference(self, obj: Object) -> Object:
         return {"apiVersion": self.api_version, "kind": self.name, "name": name_of(obj), "uid": uid_of(obj)}
 
+    def child_metadata(self, owner: Object, name: str) -> Object:
+        """For an object that `owner`, of this kind, controls."""
+        reference = {**self.reference(owner), "controller": True, "blockOwnerDeletion": True}
+        return {"name": name, "namespace": namespace_of(owner), "ownerReferences": [reference]}
+
 
 NODE = Kind("v1", "Node", "nodes")
 POD = Kind("v1", "Pod", "pods")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
@@ -52,6 +60,10 @@ CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourc
 
 def name_of(obj: Object) -> str:
     return str(obj["metadata"]["name"])
+
+
+def namespace_of(obj: Object) -> str:
+    return str(obj["metadata"]["namespace"])
 
 
 def uid_of(obj: Object) -> str:
@@ -80,6 +92,11 @@ def annotations_of(obj: Object) -> dict[str, str]:
 
 def controller_of(obj: Object) -> Object | None:
     return next((each for each in obj["metadata"].get("ownerReferences", []) if each.get("controller")), None)
+
+
+def is_controlled_by(obj: Object, owner_uid: str | None) -> bool:
+    owner = controller_of(obj)
+    return owner is not None and owner["uid"] == owner_uid
 
 
 def taints_of(node: Object) -> list[Object]:

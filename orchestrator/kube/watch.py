@@ -11,7 +11,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse
 
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube.api import KubeApi
+from orchestrator.kube.api import KubeApi, label_query
 from orchestrator.kube.errors import Expired, KubeError, NotServed, TooManyRequests, error_for
 from orchestrator.kube.objects import Kind, Object, version_of
 
@@ -37,13 +37,14 @@ class Sink(Protocol):
 
 
 class ListWatch:
-    def __init__(self, api: KubeApi, kind: Kind, sink: Sink, span: int = 30) -> None:
+    def __init__(self, api: KubeApi, kind: Kind, sink: Sink, span: int = 30, selector: str = "") -> None:
         """The server ends each watch after `span` seconds, so a much longer silence is a dead connection."""
         self._synced = threading.Event()
         self._api = api
         self._kind = kind
         self._sink = sink
         self._span = span
+        self._labels = label_query(selector)
         self._stopping = threading.Event()
         self._version: str | None = None
         self._response: BaseHTTPResponse | None = None
@@ -93,7 +94,7 @@ class ListWatch:
         versions = []
 
         def pages() -> Iterator[Object]:
-            for page in self._api.pages(self._kind):
+            for page in self._api.pages(self._kind, None, **self._labels):
                 versions.append(version_of(page))
                 yield page
 
@@ -106,6 +107,7 @@ class ListWatch:
             "allowWatchBookmarks": "true",
             "resourceVersion": self._version or "",
             "timeoutSeconds": str(self._span),
+            **self._labels,
         }
         return self._api.open("GET", self._kind.path(), query=query, timeout=self._span * 1.25 + 1)
 

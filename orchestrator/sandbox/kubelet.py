@@ -1,7 +1,9 @@
-"""A kubelet that runs no container. Annotations on a pod say how it behaves."""
+"""A kubelet that runs no container. It only reports what a pod would have done."""
 
 import uuid
 from datetime import UTC, datetime
+from ipaddress import ip_network
+from itertools import cycle
 
 from orchestrator.kube.objects import (
     NODE,
@@ -17,12 +19,17 @@ from orchestrator.kube.objects import (
     uid_of,
 )
 from orchestrator.kube.pods import is_finished
+from orchestrator.sandbox.behaviour import behaviour_of
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
 # Only Nodes with this label have a kubelet.
 MACHINE_LABEL = PREFIX + "machine"
 CAPACITY = {"cpu": "4", "memory": "16Gi", "pods": "110"}
 _SIGTERM_EXIT_CODE = 143
+_HOST_IP = "127.0.0.1"
+# Reserved for benchmarks, so that no pod's address is ever somebody's real one.
+_POD_NETWORK = ip_network("198.18.0.0/15")
+_LONGEST_TERMINATION_MESSAGE = 2048
 
 
 def _node_info(node: Object) -> Object:
@@ -33,7 +40,12 @@ def _node_info(node: Object) -> Object:
 
 
 class Kubelet:
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: Simulation, log_port: int) -> None:
+        self._log_endpoint = {
+            "addresses": [{"type": "InternalIP", "address": _HOST_IP}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
+        }
+        self._pod_ips = cycle(map(str, _POD_NETWORK.hosts()))
         self._simulation = simulation
         self._api = simulation.api
 
@@ -42,7 +54,7 @@ class Kubelet:
         if MACHINE_LABEL in labels_of(node) and not condition(node, "Ready"):
             capacity = CAPACITY | node["status"].get("capacity", {})
             ready = new_condition("Ready", "True", "KubeletReady")
-            status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready]}
+            status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready], **self._log_endpoint}
             self._api.merge(NODE, node, {"status": {**status, "nodeInfo": _node_info(node)}}, "status")
         elif MACHINE_LABEL in labels_of(node) and boot_id_of(node) != _node_info(node)["bootID"]:
             self._api.merge(NODE, node, {"status": {"nodeInfo": _node_info(node)}}, "status")
@@ -61,11 +73,10 @@ class Kubelet:
         elif phase == "Pending":
             if lasted(pod, "starting", seconds(pod, "start-delay")):
                 self._report(pod, None)
-        elif not is_finished(pod) and self._ends(pod) and lasted(pod, "running", seconds(pod, "duration")):
-            self._report(pod, int(annotations_of(pod).get(PREFIX + "exit-code", 0)))
-
-    def _ends(self, pod: Object) -> bool:
-        return any(PREFIX + knob in annotations_of(pod) for knob in ("duration", "exit-code"))
+        elif not is_finished(pod):
+            behaviour = behaviour_of(pod)
+            if behaviour.duration is not None and lasted(pod, "running", behaviour.duration):
+                self._report(pod, behaviour.exit_code)
 
     def _report(self, pod: Object, exit_code: int | None) -> None:
         """Running when there is no exit code yet."""
@@ -76,7 +87,7 @@ class Kubelet:
             state: Object = {"running": {"startedAt": started}}
             if code is not None:
                 ending = {"exitCode": code, "reason": "Error" if code else "Completed"}
-                output = annotations_of(pod).get(PREFIX + "output", "")
+                output = behaviour_of(pod).output[-_LONGEST_TERMINATION_MESSAGE:]
                 state = {"terminated": {**ending, "message": output, "startedAt": started, "finishedAt": now}}
             identity = {"name": spec["name"], "image": spec["image"], "imageID": ""}
             return {**identity, "ready": code is None, "restartCount": 0, "state": state}
@@ -86,6 +97,8 @@ class Kubelet:
         status = {
             "phase": "Running" if exit_code is None else "Failed" if exit_code else "Succeeded",
             "startTime": started,
+            "hostIP": _HOST_IP,
+            "podIP": pod["status"].get("podIP") or next(self._pod_ips),
             "conditions": with_conditions(pod, new_condition("Initialized", "True"), *conditions),
             "initContainerStatuses": [container(each, 0) for each in pod["spec"].get("initContainers", [])],
             "containerStatuses": [container(each, exit_code) for each in pod["spec"]["containers"]],

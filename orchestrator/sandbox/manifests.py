@@ -9,7 +9,7 @@ from orchestrator.sandbox.simulation import PREFIX
 
 def karpenter_crds() -> list[Object]:
     """They accept Karpenter's manifests, and validate nothing."""
-    anything = {"type": "object", **crds.KEEP_UNKNOWN}
+    anything = crds.ANYTHING
     ready = {"Ready": '.status.conditions[?(@.type=="Ready")].status'}
     return [
         crds.cluster_scoped(NODE_POOL, anything, anything, ready),

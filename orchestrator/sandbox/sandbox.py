@@ -13,6 +13,7 @@ from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter_launch import Launcher
 from orchestrator.sandbox.karpenter_removal import Remover
 from orchestrator.sandbox.kubelet import Kubelet
+from orchestrator.sandbox.logs import LogServer
 from orchestrator.sandbox.simulation import PREFIX, Simulation
 
 POOL = "default"
@@ -20,16 +21,18 @@ WORKLOAD = "web"
 
 
 @contextmanager
-def running(karpenter_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
+def running(karpenter_crds: Sequence[Object] = (), other_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
     """A new, empty cluster. Nothing of it is left afterwards."""
     with ExitStack() as stack:
         plane = ControlPlane(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orchestrator-sandbox-"))))
         stack.callback(plane.stop)
         plane.start_api_server()
         # Before the controller manager starts, or its garbage collector learns of them half a minute late.
-        crds.install(plane.api, karpenter_crds or manifests.karpenter_crds())
+        crds.install(plane.api, [*(karpenter_crds or manifests.karpenter_crds()), *other_crds])
         simulation = Simulation(plane.api, (NODE, POD, NODE_POOL, NODE_CLAIM))
-        kubelet, launcher, remover = Kubelet(simulation), Launcher(simulation), Remover(simulation)
+        logs = LogServer(simulation, plane.folder)
+        stack.callback(logs.stop)
+        kubelet, launcher, remover = Kubelet(simulation, logs.server_port), Launcher(simulation), Remover(simulation)
         stack.callback(simulation.stop)
         simulation.start(
             [

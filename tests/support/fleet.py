@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from orchestrator import controllers
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.controllers.disruption.record import DISRUPTION
@@ -202,5 +203,6 @@ class Fleet:
             return not left
 
         eventually(is_empty)
-        with suppress(NotFound):
-            self.api.request("DELETE", LEASE.path("orchestrator-disruption", "kube-system"))
+        for name in controllers.NAMES:
+            with suppress(NotFound):
+                self.api.request("DELETE", LEASE.path(f"orchestrator-{name}", "kube-system"))

@@ -125,7 +125,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.command,
             proxy.upstream.host + self.path,
             body=body or None,
-            headers={"Content-Type": self.headers["Content-Type"]},
+            headers={name: self.headers[name] for name in ("Content-Type", "User-Agent")},
             preload_content=False,
         )
         if "watch=true" in self.path and response.status == 200:

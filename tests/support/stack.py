@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from orchestrator import Client, Unavailable, UnknownCommand, processes
+from orchestrator import Client, Unavailable, UnknownCommand, controllers, processes
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.engine import term
+from orchestrator.engine import presence, term
 from orchestrator.engine.ledger import Ledger
 from tests.support.waiting import eventually
 
@@ -31,11 +31,16 @@ class Stack:
         self._folder = folder
         self._logs = {}
 
-    def start(self, workers=2):
+    def serve(self, names, workers=2, **env):
+        self.env |= {"ORCHESTRATOR_CONTROLLERS": names, **env}
         self.watcher = self.spawn("watcher")
         self.workers = [self.spawn("worker") for _ in range(workers)]
-        self.await_synced()
-        eventually(lambda: self.client.workers() == workers)
+        for each in controllers.load(names):
+            eventually(lambda each=each: all(term.standing(Ledger(self.redis, each.queue))))
+            eventually(lambda each=each: presence.live_workers(self.redis, each.name) == workers)
+
+    def start(self, workers=2):
+        self.serve("disruption", workers)
 
     def spawn(self, *arguments, env=None, program="orchestrator"):
         log = self._folder / f"{len(self._logs)}-{arguments[0].strip('-')}.log"

@@ -1,12 +1,15 @@
-"""Runs a command's passes one at a time, so that a test can change the cluster between any two."""
+"""Runs a key's passes one at a time, so that a test can change the cluster between any two."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import metrics, presence, store
 from orchestrator.engine.term import Term
+from orchestrator.kube.api import label_query
+from orchestrator.kube.errors import NotServed
 from orchestrator.kube.installation import Installation
 from orchestrator.kube.mirror import MirrorWriter
 from orchestrator.kube.passes import runner_for
@@ -31,42 +34,59 @@ def metric(redis, name, suffix="_total", **labels):
     )
 
 
-class Stepper:
-    def __init__(self, fleet, proxy, redis_server):
+class Passes:
+    """Any controller's passes, on real Redis and through the proxy."""
+
+    def __init__(self, controller, proxy, redis_server):
+        self._controller = controller
         self._proxy = proxy
         self.redis = redis_server.redis
-        self.client = Client(redis_server.url)
         self._installation = Installation(proxy.api(), self.redis, "stepper")
-        self.runner = runner_for(CONTROLLER, self._installation)
+        self.runner = runner_for(controller, self._installation)
         self.ledger = self.runner.ledger
         self.rebuild()
 
     def rebuild(self):
         """What a watcher does at the start of its term, but for the mirror, so that every read is live."""
         self.term = Term(self.ledger)
-        CONTROLLER.rebuild(self._installation.api, self.term)
+        if self._controller.rebuild:
+            self._controller.rebuild(self._installation.api, self.term)
         self.term.resume()
 
     def freeze_mirror(self):
         """Fills the mirror with the cluster as it is now, and has it pass for current from then on."""
-        for watch in CONTROLLER.watches:
+        for watch in self._controller.watches:
             writer = MirrorWriter(self.term, watch, lambda _: None)
-            writer.replace(self._installation.api.pages(watch.kind))
+            with suppress(NotServed):
+                writer.replace(self._installation.api.pages(watch.kind, **label_query(watch.selector)))
             writer.apply([], str(2**40))
         self.redis.hset(self.ledger.state_key, "watched_until", 2**43)
 
-    def step(self, command_id):
-        if not self.redis.hexists(self.ledger.entries_key, command_id):
-            self.ledger.wake([command_id])
-        return self.runner.run(command_id, make_due(self.ledger, command_id))
+    def step(self, key):
+        if not self.redis.hexists(self.ledger.entries_key, key):
+            self.ledger.wake([key])
+        return self.runner.run(key, make_due(self.ledger, key))
+
+    def rest(self, key):
+        """Runs passes for as long as each asks for the next at once. Returns the last one's outcome."""
+        for _ in range(60):
+            result = self.step(key)
+            if result.message is None or result.message.countdown:
+                return result.outcome
+        raise AssertionError(f"{key} never came to rest")
+
+    def metric(self, name, suffix="_total", **labels):
+        return metric(self.redis, f"orchestrator_{name}", suffix, **labels)
+
+
+class Stepper(Passes):
+    def __init__(self, fleet, proxy, redis_server):
+        super().__init__(CONTROLLER, proxy, redis_server)
+        self.client = Client(redis_server.url)
 
     def settle(self, command_id):
-        """Runs passes for as long as each asks for the next at once. Returns the status."""
-        for _ in range(20):
-            message = self.step(command_id).message
-            if message is None or message.countdown:
-                return self.client.get(command_id)
-        raise AssertionError(f"{command_id} never came to rest")
+        self.rest(command_id)
+        return self.client.get(command_id)
 
     def start(self, command_id="c", **fields):
         self.client.submit(id=command_id, **fields)
@@ -90,9 +110,6 @@ class Stepper:
         assert status.phase == "Refused"
         assert (self._proxy.writes(), self.claims()) == before
         return status.reason, status.message
-
-    def metric(self, name, suffix="_total", **labels):
-        return metric(self.redis, f"orchestrator_{name}", suffix, **labels)
 
     def claims(self):
         return self.redis.hgetall(store.key("disruption", "claims"))

@@ -19,7 +19,7 @@ from orchestrator.controllers.disruption.store import CommandStore, Quota, Store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Next, Wait
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import KubeError, TooManyRequests
+from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Object, is_deleting, uid_of, version_of
 
 WRITES_PER_PASS = 40
@@ -41,7 +41,7 @@ def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], obje
         try:
             act(item)
         except KubeError as error:
-            if not error.status or isinstance(error, TooManyRequests):
+            if error.is_general:
                 raise
             first_error = first_error or error
     if first_error:

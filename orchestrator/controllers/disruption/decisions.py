@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.machines import Halt, Machine
 from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
@@ -155,11 +156,6 @@ def timed_out(status: Status, cause: str) -> Halt:
 
 def describe(nodes: list[NodeResult]) -> str:
     return f"{nodes[0].name} {nodes[0].message or 'is ' + nodes[0].state}{and_more(len(nodes))}"
-
-
-def and_more(count: int) -> str:
-    """To follow the first of `count` things."""
-    return f" (and {count - 1} more)" if count > 1 else ""
 
 
 def disruption_reason(status: Status) -> str:

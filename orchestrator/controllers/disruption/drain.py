@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.options import Options
 from orchestrator.api.status import NodeResult, NodeState
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.decisions import and_more
 from orchestrator.controllers.disruption.machines import Machine, pods_on
 from orchestrator.controllers.disruption.survey import Survey
 from orchestrator.kube.errors import Conflict, KubeError, NotFound, TooManyRequests

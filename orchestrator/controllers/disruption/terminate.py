@@ -2,6 +2,7 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import capacity, decisions, drain, launch, markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
@@ -51,7 +52,7 @@ def _holding(case: Case, candidate: NodeResult) -> str:
     if candidate.state != NodeState.DELETING:
         return ""
     left = list(filter(is_workload, pods_on(case.cluster, read_machine(candidate, case.cluster.live))))
-    return f", and still has pod {full_name_of(left[0])}{decisions.and_more(len(left))}" if left else ""
+    return f", and still has pod {full_name_of(left[0])}{and_more(len(left))}" if left else ""
 
 
 def _remaining(case: Case) -> list[NodeResult]:
@@ -137,9 +138,7 @@ def _lack_capacity(case: Case, reason: str, cause: str) -> Outcome:
 def _succeed(case: Case) -> Outcome:
     candidates = case.status.with_role("candidate")
     verb = _DONE.get(case.status.action)
-    message = (
-        f"{verb} {candidates[0].name}{decisions.and_more(len(candidates))}" if verb else decisions.describe(candidates)
-    )
+    message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else decisions.describe(candidates)
     return _finish(case, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 

@@ -2,6 +2,7 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Workload
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import capacity, decisions, launch, markers, surge
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
@@ -91,7 +92,7 @@ def _await_pods(case: Case) -> Outcome:
     if not running:
         status.clock_started_at = case.turn.now()
         return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, "the pods have finished")
-    message = f"pod {full_name_of(running[0])} is still running" + decisions.and_more(len(running))
+    message = f"pod {full_name_of(running[0])} is still running" + and_more(len(running))
     if overdue:
         waited = format_duration(status.wait_for_pods_timeout or decisions.PODS_TIMEOUT)
         raise Halt(Reason.TIMEOUT, f"{message} after {waited}")
@@ -133,7 +134,7 @@ def _surge(case: Case, moves: list[surge.Move], overdue: bool) -> Outcome:
     if status.reason != Reason.SURGING:
         status.clock_started_at = case.turn.now()
         return case.enter(Phase.WAITING, Reason.SURGING, "moving single-replica Deployments, new pod first")
-    message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + decisions.and_more(len(moves))
+    message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + and_more(len(moves))
     if overdue:
         raise decisions.timed_out(status, message)
     case.each(moves, lambda move: surge.restart(case, move))

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.api.status import Phase, Reason, Status
-from orchestrator.controllers.disruption.decisions import and_more
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.rollout.record import NODE_FAILED, OUT_OF_TIME
 
 RETURN_AFTER = timedelta(seconds=5)

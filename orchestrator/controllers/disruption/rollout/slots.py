@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from orchestrator.api.durations import format_duration
 from orchestrator.api.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.api.status import NodeState, Phase, Reason, Status, Workload
+from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import decisions, markers
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.budgets import is_busy
@@ -147,7 +148,7 @@ class Slots:
         unready = [each for each in (command and command.workloads) or [] if not self._is_back(each)]
         if unready:
             first, patience = unready[0], self._spec.command.timeout
-            node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{decisions.and_more(len(unready))}"
+            node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{and_more(len(unready))}"
             node.settled_at = None
             if now > node.retired_at + patience:
                 node.stage, node.message = Stage.FAILED, f"{node.message} after {format_duration(patience)}"

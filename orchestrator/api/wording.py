@@ -1,0 +1,6 @@
+"""Phrases that several controllers' messages share."""
+
+
+def and_more(count: int) -> str:
+    """To follow the first of `count` things."""
+    return f" (and {count - 1} more)" if count > 1 else ""

@@ -1,0 +1,1 @@
+"""How `orchestrator describe` draws each kind."""

@@ -1,0 +1,92 @@
+"""A Framework as tables of roles, tasks and failures."""
+
+from collections import Counter
+
+from orchestrator.api.framework_status import Failure, FrameworkStatus, Lifecycle, Role, State, Task
+from orchestrator.cli.output import table_lines
+from orchestrator.cli.views.screen import Picture
+from orchestrator.controllers.framework.codes import REQUESTED
+from orchestrator.controllers.framework.lifecycle import has_reached, retry_due
+from orchestrator.kube import frameworks
+from orchestrator.kube.frameworks import FRAMEWORK as FRAMEWORK
+from orchestrator.kube.objects import Object, full_name_of
+
+_TASKS_SHOWN = 30
+_FAILURES_SHOWN = 3
+_LOG_LINES_SHOWN = 10
+# Most notable first.
+_GROUPS = ("failed", "ending", "starting", "running", "stopped", "succeeded")
+
+
+def picture(framework: Object, every_task: bool) -> Picture:
+    status = frameworks.status_of(framework)
+    facts = [("Framework:", full_name_of(framework))]
+    if status is None:
+        hint = "none yet; is `orchestrator up --controllers framework` running?"
+        return Picture(table_lines([*facts, ("State:", hint)]), is_final=False)
+    facts += [("State:", _state(status)), ("Attempt:", _attempt(status))]
+    if framework.get("spec", {}).get("executionType") == "Create" and status.state is State.CREATION_PENDING:
+        facts.append(("Waiting for:", "spec.executionType to become Start"))
+    if outcome := status.outcome:
+        facts.append(("Outcome:", f"{outcome.summary}: {outcome.diagnostics}"))
+        if trigger := outcome.trigger:
+            facts.append(("Ended by:", f"task {trigger.task_role_name}-{trigger.task_index}; {trigger.message}"))
+    lines = table_lines(facts)
+    if status.roles:
+        lines += ["", *_roles(status.roles), "", *_tasks(status, every_task)]
+    if history := status.orchestrator.history:
+        lines += ["", "Latest failures:", *(line for each in history[-_FAILURES_SHOWN:] for line in _failure(each))]
+    return Picture(lines, is_final=status.state is State.COMPLETED)
+
+
+def _state(subject: Lifecycle) -> str:
+    due = retry_due(subject)
+    return f"{subject.state}, retrying at {due:%H:%M:%S} UTC" if due else subject.state
+
+
+def _attempt(subject: Lifecycle) -> str:
+    free = subject.attempt_status.id - subject.retry_policy_status.accountable_retried_count
+    return f"{subject.attempt_status.id}" + (f" ({free} free)" if free else "")
+
+
+def _group(task: Task) -> str:
+    if task.state is State.COMPLETED and task.outcome:
+        return "stopped" if task.outcome.code in REQUESTED else "failed" if task.outcome.failed else "succeeded"
+    return (
+        "ending"
+        if has_reached(task, State.DELETION_PENDING)
+        else "running"
+        if task.state is State.RUNNING
+        else "starting"
+    )
+
+
+def _roles(roles: list[Role]) -> list[str]:
+    columns = ("starting", "running", "ending", "succeeded", "failed", "stopped")
+    rows = [("ROLE", "TASKS", *map(str.upper, columns))]
+    for role in roles:
+        counts = Counter(map(_group, role.task_statuses))
+        rows.append((role.name, str(len(role.task_statuses)), *(str(counts[column]) for column in columns)))
+    return table_lines(rows)
+
+
+def _tasks(status: FrameworkStatus, every_task: bool) -> list[str]:
+    tasks = list(enumerate(status.tasks()))
+    notable = sorted(tasks, key=lambda each: _GROUPS.index(_group(each[1][1])))[: None if every_task else _TASKS_SHOWN]
+    rows = [("TASK", "STATE", "ATTEMPT", "NODE", "IP", "OUTCOME")]
+    for _, (role, task) in sorted(notable, key=lambda each: each[0]):
+        attempt = task.attempt_status
+        place = (attempt.pod_node_name or "-", attempt.pod_ip or "-")
+        outcome = task.outcome.summary if task.outcome else "-"
+        rows.append((f"{role.name}-{task.index}", _state(task), _attempt(task), *place, outcome))
+    hidden = len(tasks) - len(notable)
+    return [*table_lines(rows), *([f"and {hidden} more; --all lists them"] if hidden else [])]
+
+
+def _failure(failure: Failure) -> list[str]:
+    who = f"attempt {failure.framework_attempt}"
+    if failure.task:
+        who += f", task {failure.task} attempt {failure.task_attempt}" + (f" on {failure.node}" if failure.node else "")
+    heading = f"  {failure.time:%Y-%m-%d %H:%M:%S}  {who}: {failure.phrase} ({failure.code})"
+    details = [f"| {line}" for line in (failure.log or "").splitlines()[-_LOG_LINES_SHOWN:]] or [failure.diagnostics]
+    return [heading, *(f"    {line}" for line in details)]

@@ -1,0 +1,87 @@
+"""One object in the cluster, and showing a picture of it once or for as long as it changes."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import typer
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from orchestrator.api.errors import Refused
+from orchestrator.cli.options import export
+from orchestrator.cli.output import one_line, table_lines
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials, default_namespace
+from orchestrator.kube.errors import KubeError, NotServed
+from orchestrator.kube.objects import EVENT, Kind, Object, uid_of
+from orchestrator.settings import Settings
+
+_REFRESH_SECONDS = 1
+_WARNINGS_SHOWN = 3
+
+
+class Picture(NamedTuple):
+    lines: list[str]
+    is_final: bool
+
+
+Painter = Callable[[KubeApi, Object], Picture]
+
+
+class Subject:
+    def __init__(self, kind: Kind, name: str, namespace: str | None, context: str | None) -> None:
+        export(context=context)
+        context = Settings.load().context
+        self.api = KubeApi(Credentials.discover(context))
+        self.kind = kind
+        # As kubectl prints it, a name has its kind in front.
+        self.name = name.rpartition("/")[2] if name.lower().startswith(kind.name.lower()) else name
+        self.namespace = namespace or default_namespace(context)
+
+    def read(self) -> Object:
+        try:
+            found = self.api.get(self.kind, self.name, self.namespace) if self.name else None
+        except NotServed:
+            raise Refused(f"this cluster has no CRD for {self.kind.name}; see `orchestrator install`") from None
+        if found is None:
+            raise Refused(f"there is no {self.kind.name} {self.name!r} in the namespace {self.namespace}")
+        return found
+
+    def show(self, paint: Painter, watch: bool | None) -> None:
+        """Unless told otherwise, follows on a terminal only."""
+        on_terminal = sys.stdout.isatty()
+        pictures = self._pictures(paint, on_terminal if watch is None else watch)
+        if not on_terminal:
+            for number, text in enumerate(pictures):
+                typer.echo(f"\n{text}" if number else text)
+            return
+        with Live(console=Console(), auto_refresh=False) as live:
+            for text in pictures:
+                live.update(Text(text), refresh=True)
+
+    def _pictures(self, paint: Painter, follow: bool) -> Iterator[str]:
+        shown = None
+        while True:
+            obj = self.read()
+            picture = paint(self.api, obj)
+            text = "\n".join(map(one_line, [*picture.lines, *self._warnings(obj)]))
+            if text != shown:
+                yield (shown := text)
+            if picture.is_final or not follow:
+                return
+            time.sleep(_REFRESH_SECONDS)
+
+    def _warnings(self, obj: Object) -> list[str]:
+        try:
+            events = self.api.items(
+                EVENT, self.namespace, fieldSelector=f"involvedObject.uid={uid_of(obj)},type=Warning"
+            )
+        except KubeError as error:
+            return ["", f"Warnings cannot be read: {error.answer or error}"]
+        rows = sorted(
+            (each.get("lastTimestamp") or "", each.get("reason", ""), each.get("message", "")) for each in events
+        )
+        return ["", "Latest warnings:", *table_lines(rows[-_WARNINGS_SHOWN:], "  ")] if rows else []

@@ -1,0 +1,1 @@
+"""Multi-role jobs with retry and completion policies: a replacement for FrameworkController."""

@@ -1,0 +1,121 @@
+"""The barrier: run as an init container, it waits until every task has an address, and hands them to the job."""
+
+import time
+from collections.abc import Callable
+from enum import IntEnum
+from ipaddress import ip_address
+from pathlib import Path
+
+import orjson
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.wording import and_more
+from orchestrator.kube import frameworks
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.errors import KubeError, NotFound, NotServed
+from orchestrator.kube.frameworks import FRAMEWORK
+from orchestrator.kube.objects import Object
+
+Addresses = dict[str, list[str | None]]
+
+
+class Exit(IntEnum):
+    """201 and 210 are the exit codes by which a container says transient conflict and permanent failure."""
+
+    PASSED = 0
+    UNKNOWN = 1
+    TIMED_OUT = 201
+    HOPELESS = 210
+
+
+class BarrierSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_ignore_empty=True)
+
+    fc_framework_namespace: str
+    fc_framework_name: str
+    barrier_check_interval_sec: int = Field(10, ge=5)
+    barrier_check_timeout_sec: int = Field(600, ge=60, le=1200)
+    kube_apiserver_address: str = ""
+
+
+def addresses_of(framework: Object) -> Addresses:
+    """Each role's IPs by index, with None for a task that has none yet. Raises InvalidInput."""
+    status = frameworks.status_of(framework)
+    known = {
+        (role.name, task.index): task.attempt_status.pod_ip or None
+        for role, task in (status.tasks() if status else ())
+        if not task.deletion_pending
+    }
+    return {
+        role.name: [known.get((role.name, index)) for index in range(role.task_number)]
+        for role in frameworks.spec_of(framework).task_roles
+    }
+
+
+def injector(addresses: Addresses) -> str:
+    """Raises ValueError for what is no IP. Whoever may edit a Framework may write its status, and this is sourced."""
+    lines = ["#!/bin/sh", "# Set FB_<ROLE>_PORT for each role, then source this file."]
+    for role, texts in addresses.items():
+        prefix = f"FB_{role.upper()}"
+        # Going by way of bytes drops an IPv6 scope, which may be any text.
+        ips = [ip_address(ip_address(text or "").packed) for text in texts]
+        hosts = [f"[{ip}]" if ip.version == 6 else str(ip) for ip in ips]
+        lines.append(f'export {prefix}_IPS="{",".join(map(str, ips))}"')
+        lines.append(f'export {prefix}_ADDRESSES="{",".join(f"{host}:${{{prefix}_PORT}}" for host in hosts)}"')
+    return "\n".join(lines) + "\n"
+
+
+def run(
+    folder: Path,
+    tell: Callable[[str], None],
+    clock: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], None] = time.sleep,
+) -> Exit:
+    try:
+        settings = BarrierSettings()
+        api = KubeApi(Credentials.discover(server=settings.kube_apiserver_address))
+    except ValidationError as error:
+        tell("; ".join(f"{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors()))
+        return Exit.HOPELESS
+    except KubeError as error:
+        tell(str(error))
+        return Exit.HOPELESS
+    path = FRAMEWORK.path(settings.fc_framework_name, settings.fc_framework_namespace)
+    deadline = clock() + settings.barrier_check_timeout_sec
+    while True:
+        try:
+            framework = api.request("GET", path)
+            addresses = addresses_of(framework)
+        except (NotFound, NotServed) as error:
+            tell(str(error))
+            return Exit.HOPELESS
+        except (KubeError, InvalidInput) as error:
+            tell(str(error))
+            verdict = Exit.UNKNOWN
+        else:
+            waiting = [f"{role}-{index}" for role, ips in addresses.items() for index, ip in enumerate(ips) if not ip]
+            if not waiting:
+                return _hand_over(framework, addresses, folder, tell)
+            tell(f"waiting for the address of task {waiting[0]}{and_more(len(waiting))}")
+            verdict = Exit.TIMED_OUT
+        if clock() >= deadline:
+            tell(f"giving up after {settings.barrier_check_timeout_sec} s")
+            return verdict
+        sleep(max(0, min(settings.barrier_check_interval_sec, deadline - clock())))
+
+
+def _hand_over(framework: Object, addresses: Addresses, folder: Path, tell: Callable[[str], None]) -> Exit:
+    script, document = folder / "injector.sh", folder / "framework.json"
+    try:
+        whole = frameworks.unpacked(framework) if framework.get("status") else framework
+        document.write_bytes(orjson.dumps(whole, option=orjson.OPT_INDENT_2))
+        script.write_text(injector(addresses))
+        script.chmod(0o755)
+    except (OSError, ValueError) as error:
+        tell(f"cannot write the barrier's files: {error}")
+        return Exit.UNKNOWN
+    tell(f"every task has an address; wrote {script} and {document}")
+    return Exit.PASSED

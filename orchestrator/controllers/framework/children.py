@@ -1,0 +1,82 @@
+"""The ConfigMap that embodies a framework's attempt, and the pod that embodies a task's."""
+
+import re
+
+import orjson
+
+from orchestrator.api.framework_status import FrameworkStatus, Role, Task
+from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects import CONFIG_MAP, POD, Object, name_of, namespace_of, pick, uid_of
+
+_PLACEHOLDER = re.compile(r"\{\{(FC_[A-Z_]+)\}\}")
+# The API server sets these. A template that was copied from a live pod has them, and would be refused for ever.
+_SERVER_SET = ("uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields")
+
+
+def config_map(framework: Object, status: FrameworkStatus) -> Object:
+    name = status.attempt_status.config_map_name
+    annotations = {
+        "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
+        NAME_LABEL: name_of(framework),
+        "FC_CONFIGMAP_NAME": name,
+        "FC_FRAMEWORK_UID": uid_of(framework),
+        "FC_FRAMEWORK_ATTEMPT_ID": str(status.attempt_status.id),
+    }
+    return CONFIG_MAP.new(
+        {
+            **FRAMEWORK.child_metadata(framework, name),
+            "labels": pick(annotations, NAME_LABEL),
+            "annotations": annotations,
+            "finalizers": ["foregroundDeletion"],
+        }
+    )
+
+
+def pod(framework: Object, status: FrameworkStatus, owner: Object, role: Role, task: Task, template: Object) -> Object:
+    attempt = status.attempt_status
+    place = {
+        "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
+        NAME_LABEL: name_of(framework),
+        "FC_TASKROLE_NAME": role.name,
+        "FC_TASK_INDEX": str(task.index),
+        "FC_CONFIGMAP_NAME": attempt.config_map_name,
+        "FC_POD_NAME": task.attempt_status.pod_name,
+    }
+    identity = place | {
+        "FC_FRAMEWORK_UID": uid_of(framework),
+        "FC_FRAMEWORK_ATTEMPT_ID": str(attempt.id),
+        "FC_FRAMEWORK_ATTEMPT_INSTANCE_UID": f"{attempt.id}_{uid_of(owner)}",
+        "FC_CONFIGMAP_UID": uid_of(owner),
+        "FC_TASKROLE_UID": role.instance_uid,
+        "FC_TASK_UID": task.instance_uid,
+        "FC_TASK_ATTEMPT_ID": str(task.attempt_status.id),
+    }
+    env = [
+        *({"name": name, "value": value} for name, value in identity.items()),
+        {"name": "FC_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
+        {"name": "FC_TASK_ATTEMPT_INSTANCE_UID", "value": f"{task.attempt_status.id}_$(FC_POD_UID)"},
+    ]
+    filled = _filled(template, place)
+    spec, given = filled.get("spec") or {}, filled.get("metadata") or {}
+    for container in (*(spec.get("initContainers") or []), *(spec.get("containers") or [])):
+        container["env"] = [*env, *(container.get("env") or [])]
+        container["terminationMessagePolicy"] = container.get("terminationMessagePolicy") or "FallbackToLogsOnError"
+    ours = CONFIG_MAP.child_metadata(owner, task.attempt_status.pod_name)
+    metadata = {
+        **{field: value for field, value in given.items() if field not in _SERVER_SET},
+        **ours,
+        "labels": (given.get("labels") or {}) | pick(place, NAME_LABEL, "FC_TASKROLE_NAME", "FC_TASK_INDEX"),
+        "annotations": (given.get("annotations") or {}) | identity,
+        "ownerReferences": [*(given.get("ownerReferences") or []), *ours["ownerReferences"]],
+    }
+    return POD.new(metadata, spec=spec)
+
+
+def _filled(template: Object, values: dict[str, str]) -> Object:
+    """A copy with the placeholders replaced, in keys too."""
+
+    def replacement(found: re.Match[str]) -> str:
+        return orjson.dumps(values.get(found[1], found[0])).decode()[1:-1]
+
+    copy: Object = orjson.loads(_PLACEHOLDER.sub(replacement, orjson.dumps(template).decode()))
+    return copy

@@ -1,0 +1,95 @@
+"""Creating an attempt's ConfigMap and pods, and recording them."""
+
+import time
+from collections.abc import Sequence
+from itertools import groupby
+
+from orchestrator.api.framework_status import Role, Task
+from orchestrator.controllers.framework import attempts, children, codes, tasks
+from orchestrator.controllers.framework.classify import shortened, text_limit
+from orchestrator.controllers.framework.lifecycle import concluded, ended
+from orchestrator.controllers.framework.news import CREATION_ERRORS, Notice
+from orchestrator.controllers.framework.record import Record
+from orchestrator.controllers.framework.scene import Scene
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.fanout import AT_ONCE, in_parallel
+from orchestrator.kube.objects import CONFIG_MAP, POD, is_controlled_by, namespace_of
+
+# A worker that dies has at most this many unrecorded pods, which the next one deletes and makes again.
+PODS_PER_PASS = 128
+_SLICE_SECONDS = 3
+
+
+class Launch:
+    def __init__(self, cluster: Cluster, record: Record, scene: Scene) -> None:
+        # Transient errors. What they hit stays pending.
+        self.errors: list[KubeError] = []
+        self._cluster = cluster
+        self._record = record
+        self._scene = scene
+
+    def config_map(self) -> None:
+        record = self._record
+        try:
+            made = self._cluster.create(CONFIG_MAP, children.config_map(record.framework, record.status))
+        except KubeError as error:
+            self._note(error)
+            self._report("the attempt's ConfigMap")
+        else:
+            record.store(attempts.created(record.status, made, self._scene.now), self._scene)
+
+    def pods(self, pending: Sequence[tuple[Role, Task]]) -> None:
+        """In concurrent waves. A role whose whole wave is turned away, as over quota, makes way for the next."""
+        settled: dict[str, Task] = {}
+        deadline = time.monotonic() + _SLICE_SECONDS
+        for _, group in groupby(pending, key=lambda each: each[0].name):
+            queue = list(group)
+            while queue and len(settled) < PODS_PER_PASS and not self._must_stop(deadline if settled else None):
+                wave, queue = queue[:AT_ONCE], queue[AT_ONCE:]
+                results = [task for task in in_parallel(lambda each: self._pod(*each), wave) if task]
+                settled |= {task.instance_uid: task for task in results}
+                if not results:
+                    break
+        if settled:
+            status = attempts.with_tasks(self._record.status, lambda _, task: settled.get(task.instance_uid, task))
+            self._record.store(status, self._scene)
+        if self.errors:
+            self._report("a pod")
+
+    def _pod(self, role: Role, task: Task) -> Task | None:
+        record, scene = self._record, self._scene
+        assert scene.config_map is not None
+        spec = scene.spec.roles[role.name].task
+        wanted = children.pod(record.framework, record.status, scene.config_map, role, task, spec.pod)
+        try:
+            return tasks.created(task, self._cluster.create(POD, wanted), scene.now)
+        except KubeError as error:
+            outcome = codes.of_creation_error(error)
+            if outcome is None or not self._is_surely_absent(task):
+                self._note(error)
+                return None
+            self._cluster.count(CREATION_ERRORS.count(status=str(error.status)))
+            diagnostics = shortened(outcome.diagnostics, text_limit(scene.spec.task_count))
+            return concluded(ended(task, outcome.but(diagnostics=diagnostics), scene.now), spec.retry_policy, scene.now)
+
+    def _is_surely_absent(self, task: Task) -> bool:
+        record = self._record
+        try:
+            pod = self._cluster.live(POD, task.attempt_status.pod_name, namespace_of(record.framework))
+        except KubeError:
+            return False
+        return pod is None or not is_controlled_by(pod, record.status.attempt_status.config_map_uid)
+
+    def _must_stop(self, deadline: float | None) -> bool:
+        is_server_in_trouble = any(error.is_general for error in self.errors)
+        return is_server_in_trouble or (deadline is not None and time.monotonic() > deadline)
+
+    def _note(self, error: KubeError) -> None:
+        self.errors.append(error)
+        self._cluster.count(CREATION_ERRORS.count(status=str(error.status)))
+
+    def _report(self, what: str) -> None:
+        # The same pod's error each time, so that the Event is not sent anew.
+        cause = min(error.answer or str(error) for error in self.errors)
+        self._record.announce(Notice("CreationDelayed", f"cannot create {what} yet: {cause}", warning=True))

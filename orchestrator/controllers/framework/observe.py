@@ -1,0 +1,75 @@
+"""Finding a framework's ConfigMap and pods. The mirror shows what exists; only a live read shows what is gone."""
+
+from typing import NamedTuple
+
+from orchestrator.api.framework_status import FrameworkStatus, State
+from orchestrator.controllers.framework.lifecycle import has_reached
+from orchestrator.controllers.framework.watches import BY_FRAMEWORK
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.fanout import in_parallel
+from orchestrator.kube.frameworks import NAME_LABEL
+from orchestrator.kube.objects import (
+    CONFIG_MAP,
+    POD,
+    Object,
+    full_name_of,
+    is_controlled_by,
+    is_deleting,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+
+_SINGLE_READS = 64
+
+
+class Sighting(NamedTuple):
+    config_map: Object | None
+    pods: dict[str, Object]
+    # Something exists that the mirror lacks. If its label was removed, no watch will ever report on it.
+    unwatched: bool
+
+
+def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sighting:
+    namespace, attempt = namespace_of(framework), status.attempt_status
+    recorded = {
+        task.attempt_status.pod_uid: task
+        for _, task in status.tasks()
+        if task.attempt_status.pod_uid and not has_reached(task, State.ATTEMPT_COMPLETED)
+    }
+
+    def ours(candidates: list[Object]) -> dict[str, Object]:
+        return {
+            name_of(pod): pod
+            for pod in candidates
+            if uid_of(pod) in recorded or is_controlled_by(pod, attempt.config_map_uid)
+        }
+
+    pods: dict[str, Object] = {}
+    if attempt.config_map_uid:
+        selector = f"{NAME_LABEL}={name_of(framework)}"
+        pods = ours(cluster.find(POD, BY_FRAMEWORK, full_name_of(framework), namespace, selector))
+    missing = [name for task in recorded.values() if (name := task.attempt_status.pod_name) not in pods]
+    overlooked = ours(_live_pods(cluster, namespace, missing))
+    pods |= overlooked
+
+    config_map = mirrored = cluster.get(CONFIG_MAP, attempt.config_map_name, namespace)
+    is_expected = attempt.config_map_uid and not has_reached(status, State.ATTEMPT_COMPLETED)
+    # The two watches are not in step, and a pod that went with its ConfigMap must not take the blame.
+    has_lost_pod = any(
+        (pod := pods.get(task.attempt_status.pod_name)) is None or is_deleting(pod)
+        for task in recorded.values()
+        if not task.outcome
+    )
+    if is_expected and (has_lost_pod or not mirrored or uid_of(mirrored) != attempt.config_map_uid):
+        config_map = cluster.live(CONFIG_MAP, attempt.config_map_name, namespace)
+    if config_map and uid_of(config_map) != attempt.config_map_uid:
+        config_map = config_map if is_controlled_by(config_map, uid_of(framework)) else None
+    return Sighting(config_map, pods, unwatched=bool(overlooked or (config_map and not mirrored)))
+
+
+def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Object]:
+    if len(names) > _SINGLE_READS:
+        wanted = set(names)
+        return [pod for pod in cluster.live_items(POD, namespace) if name_of(pod) in wanted]
+    return [pod for pod in in_parallel(lambda name: cluster.live(POD, name, namespace), names) if pod]

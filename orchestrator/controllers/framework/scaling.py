@@ -1,0 +1,50 @@
+"""Making the roles and tasks in a status follow the spec."""
+
+from orchestrator.api.framework import RoleSpec
+from orchestrator.api.framework_status import Role, State, Task, TaskAttempt
+from orchestrator.controllers.framework import codes
+from orchestrator.controllers.framework.lifecycle import ended
+from orchestrator.controllers.framework.scene import Scene
+from orchestrator.kube.frameworks import pod_name
+
+
+def rescaled(roles: list[Role], scene: Scene) -> list[Role]:
+    wanted = scene.spec.roles
+    known = {role.name for role in roles}
+    added = [Role(name=name, instance_uid=scene.new_uid()) for name in wanted if name not in known]
+    resized = (_resized(role, wanted.get(role.name), scene) for role in (*roles, *added))
+    return with_current_timeouts([role for role in resized if role.task_statuses or role.name in wanted], scene)
+
+
+def with_current_timeouts(roles: list[Role], scene: Scene) -> list[Role]:
+    """A role that has left the spec keeps the timeout that it last had."""
+    timeouts = {role.name: role.task.pod_graceful_deletion_timeout_sec for role in scene.spec.task_roles}
+    return [
+        role.but(pod_graceful_deletion_timeout_sec=timeouts[role.name]) if role.name in timeouts else role
+        for role in roles
+    ]
+
+
+def _resized(role: Role, spec: RoleSpec | None, scene: Scene) -> Role:
+    number = spec.task_number if spec else 0
+    tasks = list(role.task_statuses)
+    while len(tasks) > number and _is_spent(tasks[-1]):
+        tasks.pop()
+    for index, task in enumerate(tasks):
+        if index < number and _is_spent(task):
+            tasks[index] = _new_task(role, index, scene)
+        elif index >= number and not task.deletion_pending:
+            scaled_away = codes.SCALED_DOWN.because("the task was scaled away")
+            tasks[index] = ended(task, scaled_away, scene.now).but(deletion_pending=True)
+    tasks += [_new_task(role, index, scene) for index in range(len(tasks), number)]
+    return role.but(task_statuses=tasks)
+
+
+def _is_spent(task: Task) -> bool:
+    return task.deletion_pending and task.state is State.COMPLETED
+
+
+def _new_task(role: Role, index: int, scene: Scene) -> Task:
+    now = scene.now
+    attempt = TaskAttempt(start_time=now, pod_name=pod_name(scene.name, role.name, index))
+    return Task(index=index, instance_uid=scene.new_uid(), start_time=now, transition_time=now, attempt_status=attempt)

@@ -1,0 +1,42 @@
+"""What the framework controller mirrors. Of pods and ConfigMaps, only those with a framework's label."""
+
+from orchestrator.controllers.framework import snapshots
+from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.mirror import Watch, each_to, whole
+from orchestrator.kube.objects import CONFIG_MAP, POD, Object, full_name, full_name_of, labels_of, namespace_of, pick
+from orchestrator.kube.pods import is_finished
+
+BY_FRAMEWORK = "framework"
+
+
+def _framework_of(child: Object) -> list[str]:
+    name = labels_of(child).get(NAME_LABEL)
+    return [full_name(name, namespace_of(child))] if name else []
+
+
+def _labelled(child: Object) -> Object:
+    metadata = pick(child["metadata"], "deletionGracePeriodSeconds")
+    return {"metadata": {**metadata, "labels": pick(labels_of(child), NAME_LABEL)}}
+
+
+def _trim_pod(pod: Object) -> Object:
+    status = pick(pod["status"], "phase", "podIP", "hostIP")
+    if is_finished(pod):
+        status |= pick(pod["status"], "reason", "message")
+        for field in ("initContainerStatuses", "containerStatuses"):
+            status[field] = [pick(container, "name", "state") for container in pod["status"].get(field, [])]
+    return {**_labelled(pod), "spec": pick(pod["spec"], "nodeName"), "status": status}
+
+
+WATCHES = (
+    Watch(FRAMEWORK, whole, each_to(lambda obj: [full_name_of(obj)]), on_delete=snapshots.framework_deleted),
+    Watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
+    Watch(
+        POD,
+        _trim_pod,
+        each_to(_framework_of),
+        {BY_FRAMEWORK: _framework_of},
+        selector=NAME_LABEL,
+        on_delete=snapshots.pod_deleted,
+    ),
+)

@@ -1,0 +1,75 @@
+"""What a stored status calls for in the cluster. Nothing else is ever created or deleted."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from orchestrator.api.framework import ExecutionType
+from orchestrator.api.framework_status import FrameworkStatus, Role, State, Task
+from orchestrator.controllers.framework.attempts import recorded_config_map
+from orchestrator.controllers.framework.lifecycle import after
+from orchestrator.controllers.framework.scene import Scene
+from orchestrator.engine.outcomes import earliest
+from orchestrator.kube.objects import Object, is_deleting, uid_of
+
+
+@dataclass
+class Work:
+    create_config_map: bool = False
+    delete_config_map: Object | None = None
+    create_pods: list[tuple[Role, Task]] = field(default_factory=list)
+    delete_pods: list[Object] = field(default_factory=list)
+    force_pods: list[Object] = field(default_factory=list)
+    delete_framework: bool = False
+    wake_at: datetime | None = None
+
+    def __bool__(self) -> bool:
+        return self != Work(wake_at=self.wake_at)
+
+
+def called_for(status: FrameworkStatus, scene: Scene) -> Work:
+    """`status` is stored, and advancing it changes nothing."""
+    work = Work()
+    _plan_config_map(work, status, scene)
+    _plan_deletions(work, status, scene)
+    if status.state in (State.PREPARING, State.RUNNING):
+        work.create_pods = [
+            (role, task)
+            for role, task in status.tasks()
+            if task.state is State.CREATION_PENDING and task.attempt_status.pod_name not in scene.pods
+        ]
+    if status.state is State.COMPLETED and not scene.deleting:
+        expiry = after(status.completion_time or status.transition_time, scene.config.framework_completed_retain_sec)
+        work.delete_framework = _is_due(work, expiry, scene)
+    return work
+
+
+def _plan_config_map(work: Work, status: FrameworkStatus, scene: Scene) -> None:
+    if scene.config_map is None:
+        may_start = scene.spec.execution_type is ExecutionType.START and not scene.deleting
+        work.create_config_map = may_start and status.state is State.CREATION_PENDING
+    elif not is_deleting(scene.config_map) and (status.outcome or not recorded_config_map(status, scene)):
+        work.delete_config_map = scene.config_map
+
+
+def _plan_deletions(work: Work, status: FrameworkStatus, scene: Scene) -> None:
+    """A pod with an unrecorded UID is from a pass that died before its write. It is never adopted."""
+    wanted = {task.attempt_status.pod_uid for _, task in status.tasks() if not task.outcome}
+    timeouts = {task.attempt_status.pod_name: role.pod_graceful_deletion_timeout_sec for role, task in status.tasks()}
+    for name, pod in scene.pods.items():
+        if uid_of(pod) in wanted:
+            continue
+        if not is_deleting(pod):
+            work.delete_pods.append(pod)
+            continue
+        grace, timeout = pod["metadata"].get("deletionGracePeriodSeconds"), timeouts.get(name)
+        # With no grace left, only a finalizer holds the pod, and force would change nothing.
+        if grace and timeout is not None:
+            began = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - timedelta(seconds=grace)
+            if _is_due(work, after(began, timeout), scene):
+                work.force_pods.append(pod)
+
+
+def _is_due(work: Work, moment: datetime, scene: Scene) -> bool:
+    if scene.now < moment:
+        work.wake_at = earliest(work.wake_at, moment)
+    return scene.now >= moment

@@ -1,0 +1,50 @@
+"""How a simulated pod behaves: as its annotations say, or else as its trivial command would."""
+
+import re
+import shlex
+from typing import NamedTuple
+
+from orchestrator.kube.objects import Object, annotations_of
+from orchestrator.sandbox.simulation import PREFIX, seconds
+
+
+class Behaviour(NamedTuple):
+    # None runs for ever.
+    duration: float | None = None
+    exit_code: int = 0
+    output: str = ""
+
+
+def behaviour_of(pod: Object) -> Behaviour:
+    annotations, scripted = annotations_of(pod), _scripted(pod)
+    output = annotations.get(PREFIX + "output", scripted.output)
+    if any(PREFIX + knob in annotations for knob in ("duration", "exit-code")):
+        return Behaviour(seconds(pod, "duration"), int(annotations.get(PREFIX + "exit-code", 0)), output)
+    return scripted._replace(output=output)
+
+
+def _scripted(pod: Object) -> Behaviour:
+    """Nothing is ever run. A command with any other program in it counts as a server."""
+    container = pod["spec"]["containers"][0]
+    words = [*container.get("command", []), *container.get("args", [])]
+    if not words or pod["spec"].get("restartPolicy") == "Always":
+        return Behaviour()
+    duration, lines = 0.0, []
+    try:
+        is_shell = len(words) == 3 and words[1] == "-c"
+        statements = [shlex.split(each) for each in re.split(r"&&|;|\n", words[2])] if is_shell else [words]
+        for statement in statements:
+            match statement:
+                case ["sleep", time] if re.fullmatch(r"[\d.]+s?", time):
+                    duration += float(time.rstrip("s"))
+                case ["echo", *text]:
+                    lines.append(" ".join(text) + "\n")
+                case ["exit", code]:
+                    return Behaviour(duration, int(code), "".join(lines))
+                case [] | ["printenv"] | ["true"]:
+                    pass
+                case _:
+                    return Behaviour()
+    except ValueError:
+        return Behaviour()
+    return Behaviour(duration, 0, "".join(lines))
