@@ -14,6 +14,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.blocked
 	$(BIN)/python -m benchmarks.frameworks
+	$(BIN)/python -m benchmarks.jobflows
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import io
+import os
 import tempfile
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
@@ -20,3 +21,9 @@ def rig(plane):
         for undo in (fleet.wipe, proxy.close, redis_server.kill, stack.close):
             cleanup.callback(undo)
         yield fleet, proxy, redis_server, stack
+
+
+def cpu_seconds(processes):
+    """User and system time so far. Linux only."""
+    fields = (Path(f"/proc/{each.pid}/stat").read_text().rpartition(")")[2].split() for each in processes)
+    return sum(int(each[11]) + int(each[12]) for each in fields) / os.sysconf("SC_CLK_TCK")

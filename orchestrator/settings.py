@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     workers: int = Field(default=2, ge=1, le=64)
     concurrency: int = Field(default=8, ge=1, le=256)
     framework_config: Path | None = None
+    max_requeue_num: int = 15
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod

@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_crds"):
-        metafunc.parametrize("plane", ["sandbox_crds", "karpenter_crds"], indirect=True)
+        metafunc.parametrize("plane", ["sandbox_crds", "upstream_crds"], indirect=True)
 
 
 @pytest.fixture(autouse=True)
@@ -45,8 +45,9 @@ def sandbox_crds():
 
 
 @pytest.fixture(scope="session")
-def karpenter_crds():
-    with sandbox.running(upstream_documents("karpenter/v1/*.yaml")) as running:
+def upstream_crds():
+    others = [*upstream_documents("volcano/crds/*.yaml"), *drop_in_crds()]
+    with sandbox.running(upstream_documents("karpenter/v1/*.yaml"), others) as running:
         yield running
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from orchestrator.api.model import Manifest
+from orchestrator.api.model import Manifest, Opaque
 
 NAME_PATTERN = r"^[a-z0-9]{1,63}$"
 # Even compressed, the status of many more would not fit in etcd.
@@ -31,11 +31,13 @@ class CompletionPolicy(Manifest):
 
 class _Container(Manifest):
     env: list[Any] = []
+    volume_mounts: list[Any] = []
 
 
 class _PodSpec(Manifest):
     init_containers: list[_Container] = []
     containers: list[_Container] = []
+    volumes: list[Any] = []
 
 
 class _PodMetadata(Manifest):
@@ -45,7 +47,7 @@ class _PodMetadata(Manifest):
 
 
 class _EditedParts(Manifest):
-    """The parts of a pod template that we add to. The API server judges the rest."""
+    """The parts of a pod template that we, or a JobFlow, add to. The API server judges the rest."""
 
     metadata: _PodMetadata = _PodMetadata()
     spec: _PodSpec = _PodSpec()
@@ -56,7 +58,7 @@ class TaskSpec(Manifest):
     pod_graceful_deletion_timeout_sec: int | None = Field(
         None, description="A pod still terminating after this long is deleted by force. Null waits for ever."
     )
-    pod: dict[str, Any] = Field({}, description="A pod template.")
+    pod: Opaque = Field({}, description="A pod template.")
 
     @field_validator("pod")
     @classmethod

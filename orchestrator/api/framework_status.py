@@ -9,6 +9,8 @@ from pydantic import AwareDatetime, Field, field_validator
 from orchestrator.api.model import Frozen
 
 VERSION = 1
+# The completion codes that readers outside the controller tell apart.
+CONFIG_MAP_DELETED_CODE, POD_DELETED_CODE, STOPPED_CODE = -100, -101, -210
 
 
 class State(StrEnum):

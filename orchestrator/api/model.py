@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestrator.api.errors import InvalidInput
 
+MAX_DEPTH = 64
 _PROBLEMS_SHOWN = 3
 _PLAINER = {
     "model_type": "must be a mapping of fields",
@@ -33,6 +34,14 @@ class Model(BaseModel):
         except ValidationError as error:
             raise InvalidInput(_explain(error, cls)) from None
 
+    @classmethod
+    def parse_json(cls, text: str) -> Self:
+        """Raises InvalidInput."""
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise InvalidInput(_explain(error, cls)) from None
+
     def document(self) -> dict[str, Any]:
         """The JSON form, without the fields that have no value."""
         return self.model_dump(mode="json", exclude_none=True)
@@ -54,6 +63,21 @@ class Manifest(Frozen):
         return (
             {name: value for name, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
         )
+
+
+def _is_shallow(part: dict[str, Any]) -> dict[str, Any]:
+    level: list[Any] = [part]
+    for _ in range(MAX_DEPTH):
+        containers = (each for each in level if isinstance(each, dict | list))
+        if not (
+            level := [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
+        ):
+            return part
+    raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
+
+
+# A part that is somebody else's to judge, such as a pod template. It is passed on as it is.
+Opaque = Annotated[dict[str, Any], AfterValidator(_is_shallow)]
 
 
 def _explain(error: ValidationError, model: type[BaseModel]) -> str:

@@ -19,7 +19,18 @@ def framework(
     context: Context = None,
 ) -> None:
     """A Framework's roles, tasks and recent failures."""
-    from orchestrator.cli.views.framework import FRAMEWORK, picture
+    from orchestrator.cli.views.framework import picture
     from orchestrator.cli.views.screen import Subject
+    from orchestrator.kube.frameworks import FRAMEWORK
 
     Subject(FRAMEWORK, name, namespace, context).show(lambda _, obj: picture(obj, every_task), watch)
+
+
+@app.command()
+def jobflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
+    """A JobFlow's graph, with the state of each step."""
+    from orchestrator.cli.views.jobflow import picture
+    from orchestrator.cli.views.screen import Subject
+    from orchestrator.controllers.jobflow.kinds import JOB_FLOW
+
+    Subject(JOB_FLOW, name, namespace, context).show(lambda _, obj: picture(obj), watch)

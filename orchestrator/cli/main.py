@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.cli import barrier, commands, describe, doctor, local, retire, roles, rollout
+from orchestrator.cli import barrier, commands, describe, doctor, local, retire, retry, roles, rollout
 from orchestrator.cli.output import note
 
 app = typer.Typer(
@@ -31,6 +31,7 @@ for _command in (
 app.command("list")(commands.list_commands)
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(describe.app, name="describe")
+app.add_typer(retry.app, name="retry")
 for _role in (
     doctor.doctor,
     roles.up,

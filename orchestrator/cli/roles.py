@@ -13,6 +13,7 @@ from orchestrator.cli.options import (
     Controllers,
     HttpPort,
     InstallationName,
+    MaxRequeues,
     RedisUrl,
     TakeOver,
     export,
@@ -29,6 +30,7 @@ def up(
     flower_port: Annotated[int | None, Option(metavar="PORT", help="For Flower.  [default: 5555]")] = None,
     installation: InstallationName = None,
     take_over: TakeOver = False,
+    max_requeue_num: MaxRequeues = None,
 ) -> None:
     """Run every process in the foreground, with an embedded Redis unless a URL is set."""
     from orchestrator.sandbox import binaries
@@ -36,6 +38,7 @@ def up(
 
     export(controllers=controllers, workers=workers, context=context, redis_url=redis_url, bind=bind)
     export(http_port=http_port, flower_port=flower_port, installation=installation, take_over=take_over)
+    export(max_requeue_num=max_requeue_num)
     settings = Settings.load()
     if not settings.redis_url and "redis_server" not in settings.model_fields_set:
         export(redis_server=binaries.locate(binaries.REDIS)["redis-server"])
@@ -48,10 +51,11 @@ def worker(
     context: Context = None,
     redis_url: RedisUrl = None,
     installation: InstallationName = None,
+    max_requeue_num: MaxRequeues = None,
 ) -> None:
     """Run one Celery worker."""
     export(controllers=controllers, concurrency=concurrency, context=context)
-    export(redis_url=redis_url, installation=installation)
+    export(redis_url=redis_url, installation=installation, max_requeue_num=max_requeue_num)
     _become("worker")
 
 

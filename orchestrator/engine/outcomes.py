@@ -32,6 +32,8 @@ class Retry:
 
     error: Exception
     until: datetime | None = None
+    # Seconds, for a controller that rations its retries.
+    not_within: float = 0
 
 
 Outcome = Done | Next | Wait | Retry
@@ -79,8 +81,8 @@ def follow(
             if until:
                 delay = min(delay, max(0, (until - now).total_seconds()))
             return Position(position.step, waits=position.waits + 1), delay
-        case Retry(error, until):
-            delay = backoff.delay(position.failures)
+        case Retry(error, until, not_within):
+            delay = max(backoff.delay(position.failures), not_within)
             if until and until > now:
                 delay = min(delay, (until - now).total_seconds())
             if isinstance(error, Throttled):

@@ -8,6 +8,7 @@ import orjson
 import urllib3
 from urllib3 import BaseHTTPResponse
 
+from orchestrator.kube import decoding
 from orchestrator.kube.credentials import Connection, Credentials
 from orchestrator.kube.errors import KubeError, NotFound, NotServed, error_for
 from orchestrator.kube.objects import POD, Kind, Object, name_of, uid_of, version_of
@@ -51,6 +52,13 @@ class KubeApi:
             if kind.optional:
                 return []
             raise
+
+    def serves(self, kind: Kind) -> bool:
+        try:
+            resources = self.request("GET", kind.path().rpartition("/")[0])["resources"]
+        except NotServed:
+            return False
+        return any(each["name"] == kind.plural for each in resources)
 
     def create(self, kind: Kind, obj: Object) -> Object:
         return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)
@@ -97,7 +105,7 @@ class KubeApi:
         content_type: str = _JSON,
     ) -> Object:
         response = self.open(method, path, body, query, content_type)
-        answer: Object = orjson.loads(self._read(response, method, path))
+        answer: Object = decoding.loads(self._read(response, method, path))
         return answer
 
     def open(

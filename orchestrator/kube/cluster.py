@@ -1,7 +1,7 @@
 """The cluster as one pass sees it: read from the mirror where that is safe, and written under the key's lock."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import orjson
@@ -10,13 +10,23 @@ from orchestrator.engine import metrics
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube import events
 from orchestrator.kube.api import KubeApi, label_query
-from orchestrator.kube.errors import Conflict, NotFound
+from orchestrator.kube.errors import Conflict, NotFound, NotServed
 from orchestrator.kube.mirror import Mirror
-from orchestrator.kube.objects import POD, Kind, Object, full_name, name_of, uid_of
+from orchestrator.kube.objects import (
+    POD,
+    Kind,
+    Object,
+    full_name,
+    is_controlled_by,
+    name_of,
+    namespace_of,
+    uid_of,
+    version_of,
+)
 
 FOREGROUND = {"propagationPolicy": "Foreground"}
 _EDIT_ATTEMPTS = 3
-_LOG_BYTES = 64 * 1024
+_SINGLE_READS = 8
 
 
 class Cluster:
@@ -34,10 +44,27 @@ class Cluster:
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
         """Perhaps trimmed and slightly old. Confirm with `live` before acting on it for good."""
         if not self._turn.unsure:
-            found = self._mirrors[kind].get(full_name(name, namespace), self._floors.get(kind.plural, 0))
+            found = self._mirrors[kind].get([full_name(name, namespace)], self._floors.get(kind.plural, 0))
             if found is not None:
                 return found[0] if found else None
         return self.live(kind, name, namespace)
+
+    def get_many(self, kind: Kind, names: Sequence[str], namespace: str) -> list[Object]:
+        """Like `get`, for those of these names that exist."""
+        mirror, floor = self._mirrors[kind], self._floors.get(kind.plural, 0)
+        if not names:
+            return []
+        if not self._turn.unsure and (found := mirror.get([full_name(n, namespace) for n in names], floor)) is not None:
+            return found
+        if len(names) <= _SINGLE_READS:
+            return [obj for name in names if (obj := self._live_if_served(kind, name, namespace))]
+        wanted = set(names)
+        listed = self.live_items(kind, namespace, **label_query(mirror.watch.selector))
+        return [obj for obj in listed if name_of(obj) in wanted]
+
+    def last_mirrored(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        """However old. Good for addressing an Event when the API server will not say."""
+        return next(iter(self._mirrors[kind].get([full_name(name, namespace)], 0) or []), None)
 
     def find(
         self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
@@ -61,6 +88,19 @@ class Cluster:
     def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
         obj = self._api.get(kind, name, namespace)
         return obj and self._seen(kind, obj)
+
+    def live_child(self, kind: Kind, name: str, owner: Object) -> Object | None:
+        """None also if the name is a stranger's."""
+        obj = self._live_if_served(kind, name, namespace_of(owner))
+        return obj if obj and is_controlled_by(obj, uid_of(owner)) else None
+
+    def is_current(self, kind: Kind, obj: Object) -> bool:
+        """By a live read. If it is not, the next pass reads a newer one."""
+        live = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
+        return live is not None and version_of(live) == version_of(obj)
+
+    def serves(self, kind: Kind) -> bool:
+        return self._api.serves(kind)
 
     def live_items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
         return [self._seen(kind, obj) for obj in self._api.items(kind, namespace, **selectors)]
@@ -122,11 +162,19 @@ class Cluster:
         event = events.Event(kind, obj, reason, message, warning)
         events.emit(self._api, self._turn.ledger.redis, event, self._turn.now())
 
-    def log(self, pod: Object, container: str, tail_lines: int | None = None, limit_bytes: int = _LOG_BYTES) -> str:
+    def log(self, pod: Object, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
         return self._api.log(pod, container, limit_bytes, tail_lines)
 
     def count(self, increments: Iterable[metrics.Increment]) -> None:
         metrics.add(self._turn.ledger.redis, increments)
+
+    def _live_if_served(self, kind: Kind, name: str, namespace: str) -> Object | None:
+        try:
+            return self.live(kind, name, namespace)
+        except NotServed:
+            if kind.optional:
+                return None
+            raise
 
     def _write(self, kind: Kind, request: Callable[[], Object]) -> Object:
         self._turn.ensure_held()

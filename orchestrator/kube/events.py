@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import structlog
 from redis import Redis
@@ -15,6 +16,14 @@ from orchestrator.kube.objects import EVENT, Kind, Object, name_of, pick, timest
 QUIET_SECONDS = 120
 
 log = structlog.get_logger()
+
+
+class Notice(NamedTuple):
+    """What a pure decision wants said about its object."""
+
+    reason: str
+    message: str
+    warning: bool = False
 
 
 @dataclass(frozen=True)

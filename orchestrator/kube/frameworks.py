@@ -6,10 +6,12 @@ from base64 import b64decode, b64encode
 
 import orjson
 
+from orchestrator.api import framework_options
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework import FrameworkSpec
+from orchestrator.api.framework_options import FrameworkOptions
 from orchestrator.api.framework_status import VERSION, FrameworkStatus
-from orchestrator.kube.objects import Kind, Object
+from orchestrator.kube.objects import Kind, Object, annotations_of
 
 FRAMEWORK = Kind("frameworkcontroller.microsoft.com/v1", "Framework", "frameworks", optional=True, inline_status=True)
 NAME_LABEL = "FC_FRAMEWORK_NAME"
@@ -22,13 +24,17 @@ def config_map_name(framework: str) -> str:
     return f"{framework}-attempt"
 
 
-def pod_name(framework: str, role: str, index: int) -> str:
-    return f"{framework}-{role}-{index}"
-
-
 def spec_of(framework: Object) -> FrameworkSpec:
     """Raises InvalidInput."""
     return FrameworkSpec.parse(framework.get("spec") or {})
+
+
+def options_of(framework: Object) -> FrameworkOptions:
+    """Raises InvalidInput."""
+    try:
+        return FrameworkOptions.parse_json(annotations_of(framework).get(framework_options.ANNOTATION, "{}"))
+    except InvalidInput as error:
+        raise InvalidInput(f"{framework_options.ANNOTATION}: {error}") from None
 
 
 def status_of(framework: Object) -> FrameworkStatus | None:
@@ -42,7 +48,7 @@ def status_of(framework: Object) -> FrameworkStatus | None:
 
 
 def is_packed(framework: Object) -> bool:
-    return bool(framework.get("status", {}).get("attemptStatus", {}).get(_PACKED))
+    return bool((framework.get("status") or {}).get("attemptStatus", {}).get(_PACKED))
 
 
 def unpacked(framework: Object) -> Object:

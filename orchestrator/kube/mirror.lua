@@ -24,7 +24,9 @@ local reached = tonumber(redis.call('GET', position))
 if not reached or reached < tonumber(ARGV[2]) or not is_watched(state) then return false end
 
 if operation == 'get' then
-  return {redis.call('HGET', objects, ARGV[3]) or nil}
+  local found = {}
+  for i = 3, #ARGV do found[#found + 1] = redis.call('HGET', objects, ARGV[i]) or nil end
+  return found
 end
 
 local prefix, found = ARGV[3], {}

@@ -6,12 +6,13 @@ from typing import Any
 
 import orjson
 import structlog
-from redis import Redis
+from redis import Redis, RedisError
 
 from orchestrator.engine import store
 from orchestrator.engine.ledger import Fenced, Ledger, Message
 from orchestrator.engine.term import Term
 from orchestrator.kube.api import PAGE_SIZE
+from orchestrator.kube.decoding import storable
 from orchestrator.kube.objects import Kind, Object, full_name_of, pick
 from orchestrator.kube.watch import Change
 
@@ -34,7 +35,7 @@ class Watch:
     # Only objects that match this label selector are mirrored.
     selector: str = ""
     # Told each whole object whose deletion the watcher sees.
-    on_delete: Callable[[Object], None] | None = None
+    on_delete: Callable[[Object, Redis], None] | None = None
 
     def trimmed(self, obj: Object) -> Object:
         parts = self.trim(obj)
@@ -63,6 +64,7 @@ class Mirror:
 
     def __init__(self, ledger: Ledger, watch: Watch) -> None:
         self.watch = watch
+        self._redis = ledger.redis
         self.objects_key = store.key(ledger.queue.name, "mirror", watch.kind.plural)
         self.keys = [
             ledger.state_key,
@@ -72,14 +74,20 @@ class Mirror:
         ]
         self.script = store.script(ledger.redis, __package__, "mirror.lua")
 
-    def get(self, full_name: str, floor: int) -> list[Object] | None:
-        return self._read("get", floor, full_name)
+    def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:
+        return self._read("get", floor, *full_names)
 
     def find(self, index: str, value: str, floor: int) -> list[Object] | None:
         return self._read("find", floor, _index_member(index, value, ""))
 
-    def _read(self, operation: str, floor: int, argument: str) -> list[Object] | None:
-        reply = self.script(self.keys, [operation, floor, argument])
+    def names(self, index: str, value: str) -> list[str]:
+        """Whatever is there, current or not. For deciding whom to wake."""
+        prefix = _index_member(index, value, "")
+        members: Any = self._redis.zrangebylex(self.keys[2], f"[{prefix}", f"({prefix[:-1]}\1")
+        return [member.removeprefix(prefix) for member in members]
+
+    def _read(self, operation: str, floor: int, *arguments: str) -> list[Object] | None:
+        reply = self.script(self.keys, [operation, floor, *arguments])
         return None if reply is None else [orjson.loads(each) for each in reply]
 
 
@@ -117,9 +125,10 @@ class MirrorWriter:
         for obj, deleted in changes:
             try:
                 if deleted and self._watch.on_delete:
-                    self._watch.on_delete(obj)
-                latest[full_name_of(obj)] = None if deleted else self._watch.trimmed(obj)
-                orjson.dumps(latest[full_name_of(obj)])  # refuses what is nested too deeply
+                    self._watch.on_delete(obj, self._redis)
+                latest[full_name_of(obj)] = None if deleted else storable(self._watch.trimmed(obj))
+            except RedisError:
+                raise
             except Exception:
                 log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
                 latest[full_name_of(obj)] = None

@@ -11,6 +11,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse
 
 from orchestrator.engine.outcomes import Backoff
+from orchestrator.kube import decoding
 from orchestrator.kube.api import KubeApi, label_query
 from orchestrator.kube.errors import Expired, KubeError, NotServed, TooManyRequests, error_for
 from orchestrator.kube.objects import Kind, Object, version_of
@@ -129,7 +130,7 @@ class ListWatch:
         try:
             for chunk in response.stream(1 << 20):
                 *lines, partial = (partial + chunk).split(b"\n")
-                yield [orjson.loads(line) for line in lines if line]
+                yield [decoding.loads(line) for line in lines if line]
         except (urllib3.exceptions.HTTPError, orjson.JSONDecodeError) as error:
             raise KubeError(f"the watch of {self._kind.plural} broke: {error}") from error
 
@@ -148,6 +149,7 @@ class ListWatch:
         """A cluster without this CRD has no such objects, and may get the CRD at any time."""
         self._version = None
         self._sink.replace([])
+        self._sink.apply([], "0")
         self._synced.set()
         while not self._stopping.wait(_RECONNECT.cap):
             with suppress(KubeError):

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -342,18 +343,99 @@ def test_pod_that_the_mirror_lacks_is_not_taken_for_deleted(start, space, passes
     assert job.step() and job.tasks[0].outcome.code == 0
 
 
-def test_stale_status_never_gets_a_newer_pod_deleted(start, space, passes, redis_server):
-    job = start(role(tasks=0))
-    job.edit("/spec/taskRoles/0/taskNumber", 1)
+def mirror_shows(passes, space, framework):
+    passes.freeze_mirror()
+    passes.redis.hset("orchestrator:v1:framework:mirror:frameworks", space.key("job"), json.dumps(framework))
+
+
+def test_stale_status_never_gets_a_newer_pod_deleted(start, space, passes, proxy):
+    proxy.on("^POST .*/pods", status=500, times=1)
+    job = start()
     stale = job.stored
     job.rest()
-    passes.freeze_mirror()
-    redis_server.redis.hset("orchestrator:v1:framework:mirror:frameworks", space.key("job"), json.dumps(stale))
+    mirror_shows(passes, space, stale)
 
     job.rest()
 
-    assert uid_of(space.get(POD, "job-a-0")) == job.tasks[0].attempt_status.pod_uid
-    assert job.tasks[0].outcome is None
+    assert stale["status"] != job.stored["status"] and not proxy.seen("^DELETE")
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "outcome"),
+    [
+        ("/spec/taskRoles/0/frameworkAttemptCompletionPolicy/minFailedTaskCount", 2, None),
+        ("/spec/executionType", "Stop", -210),
+    ],
+)
+def test_nothing_is_decided_from_a_spec_that_has_since_been_edited(start, space, passes, path, value, outcome):
+    job = start(role(tasks=2))
+    space.end_pod("job-a-0", 3)
+    job.step()
+    stale = job.stored
+    job.edit(path, value)
+    mirror_shows(passes, space, stale)
+
+    assert isinstance(job.step(), Retry)
+    job.step()
+
+    assert (job.status.outcome and job.status.outcome.code) == outcome
+
+
+def test_deleted_framework_that_the_mirror_still_shows_is_not_looked_at_in_a_tight_loop(start, space, passes, proxy):
+    proxy.on("^POST .*/pods", status=500)
+    job = start()
+    passes.freeze_mirror()
+    space.delete(FRAMEWORK, "job")
+
+    assert isinstance(job.step(), Wait)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_status_that_kubectl_replace_erased_is_put_back(start, space, proxy, finished):
+    job = start(executionType="Stop" if finished else "Start")
+    before, creates = job.stored, proxy.seen("^POST")
+    space.api.request("PUT", FRAMEWORK.path_of(before), {**before, "status": None})
+    assert "status" not in job.stored
+
+    job.rest()
+
+    assert (job.stored["status"], proxy.seen("^POST")) == (before["status"], creates)
+
+
+def test_copy_of_a_running_framework_starts_afresh_and_leaves_the_original_alone(start, space, passes):
+    job = start()
+    copy = Job(space, passes, {**job.stored, "metadata": {"name": "copy"}})
+    copy.rest()
+    assert space.names(POD) == ["copy-a-0", "job-a-0"]
+
+    copy.edit("/spec/executionType", "Stop")
+    copy.finish()
+
+    assert job.rest() and (job.status.outcome, space.names(POD)) == (None, ["job-a-0"])
+
+
+def test_taken_names_starve_no_later_task_and_roles_are_created_together(start, space, proxy):
+    for index in range(16):
+        space.create(POD, POD.new({"name": f"job-a-{index}"}, spec=role()["task"]["pod"]["spec"]))
+    together = threading.Barrier(3)
+    proxy.on("^POST .*/pods", times=16)
+    proxy.on("^POST .*/pods", times=3, before=lambda _: together.wait(30))
+
+    job = start(role(tasks=17), role("b"), role("c"))
+
+    assert [task.state for task in job.tasks[15:]] == ["AttemptCreationPending", *["AttemptPreparing"] * 3]
+    assert not together.broken
+
+
+def test_last_words_survive_a_log_line_of_any_length(start, fleet, space):
+    fleet.plain("n")
+    job = start(
+        role(
+            containers=[{"name": "a", "image": "b", "args": ["sh", "-c", f"echo {'x' * 300_000}; echo FATAL; exit 1"]}]
+        )
+    )
+
+    assert [each.log for each in job.finish().orchestrator.history] == ["FATAL"]
 
 
 def test_attempt_is_not_over_while_a_pod_outlives_a_config_map_deleted_in_the_background(start, fleet, space):

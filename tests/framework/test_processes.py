@@ -7,6 +7,8 @@ import subprocess
 from itertools import count, pairwise
 from pathlib import Path
 
+import orjson
+
 from orchestrator.controllers.framework.controller import CONTROLLER
 from orchestrator.engine.ledger import Ledger
 from orchestrator.kube import frameworks
@@ -49,6 +51,9 @@ def test_life_of_frameworks_from_the_shell(plane, fleet, space, stack, proxy, tm
     secret = [{"name": "main", "image": "simulated", "env": [{"name": "PASSWORD", "value": "hunter2"}]}]
     crash = {"exit-code": 3, "output": "loading\n\x1b[31m[bold]out of cheese"}
     space.create(FRAMEWORK, framework(role("a"), role("a"), name="twins"))
+    for depth in (300, 1100):
+        deep = json.dumps(framework(role(deep="X"), name=f"deep{depth}")).replace('"X"', "[" * depth + "]" * depth)
+        space.api.request("POST", FRAMEWORK.path(namespace=space.name), orjson.Fragment(deep))
     space.create(FRAMEWORK, framework(role("w", retries=1, sim=crash, containers=secret), retries=1))
 
     shown = stack.cli("describe", "framework", "job", "-n", space.name, "--watch")
@@ -60,6 +65,8 @@ def test_life_of_frameworks_from_the_shell(plane, fleet, space, stack, proxy, tm
     assert re.search(r"job +Completed +1 +3 ", kubectl(plane, "get", "frameworks", "-n", space.name))
     completed(space, "twins")
     assert "the role 'a' appears 2 times" in kubectl(plane, "describe", "framework", "twins", "-n", space.name)
+    for name in ("deep300", "deep1100"):
+        assert "nested more than 64 levels deep" in completed(space, name).outcome.diagnostics
     missing = stack.cli("describe", "framework", "nope", "-n", space.name)
     assert (missing.returncode, missing.stdout) == (3, "")
     assert "no Framework 'nope'" in missing.stderr

@@ -135,8 +135,8 @@ def test_only_a_change_to_what_is_mirrored_wakes_a_key_and_indexes_follow_it(fle
     rig.term.renew()
     assert rig.woken() == ["a"]
     assert rig.mirror.find("rack", "r1", 0) == []
-    assert rig.mirror.find("rack", "r10", 0) == rig.mirror.find(OWNER, uid_of(owner), 0) == rig.mirror.get("a", 0)
-    assert "annotations" not in rig.mirror.get("a", 0)[0]["metadata"]
+    assert rig.mirror.find("rack", "r10", 0) == rig.mirror.find(OWNER, uid_of(owner), 0) == rig.mirror.get(["a"], 0)
+    assert "annotations" not in rig.mirror.get(["a"], 0)[0]["metadata"]
 
 
 def test_object_that_cannot_be_trimmed_holds_up_no_other(fleet, proxy, redis_server):
@@ -168,14 +168,14 @@ def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
 def test_mirror_is_not_trusted_while_its_watch_is_down_or_its_watcher_gone(rig):
     rig.writer.apply([], "5")
     rig.term.renew()
-    assert rig.mirror.get("a", 0) == []
+    assert rig.mirror.get(["a"], 0) == []
 
     rig.writer.fall_behind()
-    assert rig.mirror.get("a", 0) is None
+    assert rig.mirror.get(["a"], 0) is None
 
     rig.writer.apply([], "5")
     rig.term.end()
-    assert rig.mirror.get("a", 0) is None
+    assert rig.mirror.get(["a"], 0) is None
 
 
 def test_deposed_watcher_cannot_write(fleet, rig):

@@ -169,6 +169,14 @@ def test_quick_failures_are_spaced_ever_further_apart_and_a_long_attempt_is_retr
     assert world.exit("a-0", 1, seconds=60).tasks["a-0"].state == "AttemptPreparing"
 
 
+def test_policy_that_is_lowered_during_the_backoff_calls_the_retry_off():
+    world = World(role(retries=-1)).exit("a-0", 1).exit("a-0", 1).exit("a-0", 1)
+
+    world.spec["taskRoles"][0]["task"]["retryPolicy"]["maxRetryCount"] = 0
+
+    assert world.run().verdict == ("Completed", 1, "a-0")
+
+
 def test_scaled_down_task_is_replaced_only_after_its_pod_is_gone_and_entries_are_dropped_from_the_end():
     world = World(role(tasks=4))
     world.stuck, before = {"job-a-2"}, world.tasks

@@ -8,7 +8,6 @@ from orchestrator.cli.views.screen import Picture
 from orchestrator.controllers.framework.codes import REQUESTED
 from orchestrator.controllers.framework.lifecycle import has_reached, retry_due
 from orchestrator.kube import frameworks
-from orchestrator.kube.frameworks import FRAMEWORK as FRAMEWORK
 from orchestrator.kube.objects import Object, full_name_of
 
 _TASKS_SHOWN = 30

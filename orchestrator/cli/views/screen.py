@@ -20,6 +20,7 @@ from orchestrator.kube.objects import EVENT, Kind, Object, uid_of
 from orchestrator.settings import Settings
 
 _REFRESH_SECONDS = 1
+_PATIENCE_SECONDS = 30
 _WARNINGS_SHOWN = 3
 
 
@@ -49,6 +50,17 @@ class Subject:
         if found is None:
             raise Refused(f"there is no {self.kind.name} {self.name!r} in the namespace {self.namespace}")
         return found
+
+    def annotate(self, obj: Object, name: str, value: str) -> None:
+        patch = {"metadata": {"uid": uid_of(obj), "annotations": {name: value}}}
+        self.api.request("PATCH", self.kind.path_of(obj), patch, content_type="application/merge-patch+json")
+
+    def comes_to(self, reached: Callable[[Object], bool]) -> bool:
+        """Within the time that a running controller needs."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not (is_reached := reached(self.read())) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        return is_reached
 
     def show(self, paint: Painter, watch: bool | None) -> None:
         """Unless told otherwise, follows on a terminal only."""

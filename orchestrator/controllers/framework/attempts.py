@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.api.framework import ExecutionType
+from orchestrator.api.framework_options import Reaction
 from orchestrator.api.framework_status import Attribute, Completion, FrameworkAttempt, FrameworkStatus, State, Task
 from orchestrator.controllers.framework import codes, completion, scaling, tasks
 from orchestrator.controllers.framework.lifecycle import (
@@ -15,6 +16,7 @@ from orchestrator.controllers.framework.lifecycle import (
     ended,
     has_reached,
     is_retried_for_free,
+    is_still_retried,
     moved,
     retried,
     retry_due,
@@ -94,7 +96,7 @@ def _alive(status: FrameworkStatus, scene: Scene) -> Move:
     if config_map is None or is_deleting(config_map):
         outcome = codes.CONFIG_MAP_DELETED.because("somebody else deleted the attempt's ConfigMap")
     else:
-        outcome = STOPPED if _is_stopped(scene) else completion.outcome_of(status, scene.spec)
+        outcome = STOPPED if _is_stopped(scene) else completion.outcome_of(status, scene)
     if outcome:
         return _ending(end(status, outcome, scene.now), scene)
 
@@ -102,7 +104,7 @@ def _alive(status: FrameworkStatus, scene: Scene) -> Move:
     status, wake_at = _advance_tasks(status, scene)
     if any(task.state is State.RUNNING and not task.deletion_pending for _, task in status.tasks()):
         status = moved(status, State.RUNNING, scene.now)
-    if outcome := completion.outcome_of(status, scene.spec, just_completed=unfinished):
+    if outcome := completion.outcome_of(status, scene, just_completed=unfinished):
         return _ending(end(status, outcome, scene.now), scene)
     return Move(status, wake_at)
 
@@ -123,7 +125,7 @@ def _ending(status: FrameworkStatus, scene: Scene) -> Move:
 
 def _attempt_completed(status: FrameworkStatus, scene: Scene) -> Move:
     due = retry_due(status)
-    if due is None:
+    if due is None or not is_still_retried(status, scene.spec.retry_policy):
         return Move(_concluded(status, scene))
     if scene.deleting:
         return Move(status)
@@ -155,7 +157,7 @@ def _advance_tasks(status: FrameworkStatus, scene: Scene) -> Move:
 
     def advanced(role: str, task: Task) -> Task:
         policy = None if task.deletion_pending else policies.get(role)
-        move = tasks.advance(task, tasks.Situation(scene, scene.pods.get(task.attempt_status.pod_name), policy))
+        move = tasks.advance(task, tasks.Situation(scene, scene.pods.get(task.attempt_status.pod_name), policy, role))
         wake_ups.append(move.wake_at)
         return move.task
 
@@ -168,7 +170,18 @@ def _concluded(status: FrameworkStatus, scene: Scene) -> FrameworkStatus:
     delay = 0
     if outcome and is_retried_for_free(policy, outcome) and Attribute.CONFLICT in outcome.type.attributes:
         delay = scene.dice.randint(config.min_conflict_delay, config.max_conflict_delay)
-    return concluded(status, policy, scene.now, delay)
+    return concluded(status, policy if _may_retry(status, scene) else None, scene.now, delay)
+
+
+def _may_retry(status: FrameworkStatus, scene: Scene) -> bool:
+    """Not if a rule of the task that ended the attempt says otherwise."""
+    if status.outcome is None or (trigger := status.outcome.trigger) is None:
+        return True
+    return all(
+        scene.options.reaction(role.name, task.outcome) in (None, Reaction.RETRY_FRAMEWORK)
+        for role, task in status.tasks()
+        if (role.name, task.index) == (trigger.task_role_name, trigger.task_index)
+    )
 
 
 def _new_attempt(scene: Scene) -> FrameworkAttempt:

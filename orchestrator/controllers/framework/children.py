@@ -4,7 +4,9 @@ import re
 
 import orjson
 
+from orchestrator.api.framework_options import ORDINAL
 from orchestrator.api.framework_status import FrameworkStatus, Role, Task
+from orchestrator.controllers.framework.scene import Scene
 from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects import CONFIG_MAP, POD, Object, name_of, namespace_of, pick, uid_of
 
@@ -32,8 +34,9 @@ def config_map(framework: Object, status: FrameworkStatus) -> Object:
     )
 
 
-def pod(framework: Object, status: FrameworkStatus, owner: Object, role: Role, task: Task, template: Object) -> Object:
-    attempt = status.attempt_status
+def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scene: Scene) -> Object:
+    attempt, owner = status.attempt_status, scene.config_map
+    assert owner is not None
     place = {
         "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
         NAME_LABEL: name_of(framework),
@@ -56,7 +59,8 @@ def pod(framework: Object, status: FrameworkStatus, owner: Object, role: Role, t
         {"name": "FC_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
         {"name": "FC_TASK_ATTEMPT_INSTANCE_UID", "value": f"{task.attempt_status.id}_$(FC_POD_UID)"},
     ]
-    filled = _filled(template, place)
+    ordinal = {ORDINAL: str(task.index + 1)} if role.name in scene.options.roles else {}
+    filled = _filled(scene.spec.roles[role.name].task.pod, place | ordinal)
     spec, given = filled.get("spec") or {}, filled.get("metadata") or {}
     for container in (*(spec.get("initContainers") or []), *(spec.get("containers") or [])):
         container["env"] = [*env, *(container.get("env") or [])]

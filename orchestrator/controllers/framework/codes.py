@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.api.framework_status import Attribute, Completion, CompletionType
+from orchestrator.api.framework_status import (
+    CONFIG_MAP_DELETED_CODE,
+    POD_DELETED_CODE,
+    STOPPED_CODE,
+    Attribute,
+    Completion,
+    CompletionType,
+)
 from orchestrator.kube.errors import KubeError
 
 _TRANSIENT, _PERMANENT = (Attribute.TRANSIENT,), (Attribute.PERMANENT,)
@@ -21,12 +28,12 @@ class Code:
 
 
 SUCCEEDED = Code(0, "Succeeded")
-CONFIG_MAP_DELETED = Code(-100, "ConfigMapExternalDeleted", _TRANSIENT)
-POD_DELETED = Code(-101, "PodExternalDeleted", _TRANSIENT)
+CONFIG_MAP_DELETED = Code(CONFIG_MAP_DELETED_CODE, "ConfigMapExternalDeleted", _TRANSIENT)
+POD_DELETED = Code(POD_DELETED_CODE, "PodExternalDeleted", _TRANSIENT)
 CONFIG_MAP_NEVER_SEEN = Code(-110, "ConfigMapLocalCacheCreationTimeout", _TRANSIENT)
 POD_NEVER_SEEN = Code(-111, "PodLocalCacheCreationTimeout", _TRANSIENT)
 POD_INVALID = Code(-200, "PodCreationPermanentError", _PERMANENT)
-STOPPED = Code(-210, "StopFrameworkRequested", _PERMANENT)
+STOPPED = Code(STOPPED_CODE, "StopFrameworkRequested", _PERMANENT)
 ATTEMPT_ENDED = Code(-220, "FrameworkAttemptCompletion", _PERMANENT)
 SCALED_DOWN = Code(-230, "DeleteTaskRequested", _PERMANENT)
 NO_FAILED_CONTAINER = Code(-300, "PodFailedWithoutFailedContainer")

@@ -4,9 +4,11 @@ from collections.abc import Container, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from orchestrator.api.framework import FrameworkSpec, RoleSpec
+from orchestrator.api.framework import RoleSpec
+from orchestrator.api.framework_options import Reaction
 from orchestrator.api.framework_status import Completion, FrameworkStatus, State, Trigger
 from orchestrator.controllers.framework import codes
+from orchestrator.controllers.framework.scene import Scene
 
 
 class _Finished(NamedTuple):
@@ -19,25 +21,26 @@ class _Finished(NamedTuple):
         return Trigger(message=message, task_role_name=self.role, task_index=self.task_index)
 
 
-def outcome_of(status: FrameworkStatus, spec: FrameworkSpec, just_completed: Container[str] = ()) -> Completion | None:
+def outcome_of(status: FrameworkStatus, scene: Scene, just_completed: Container[str] = ()) -> Completion | None:
     """Times are in whole seconds, so the UIDs in `just_completed` tell which tasks of one second came last."""
     finished = sorted(
         (
             _Finished(
-                (task.completion_time or task.transition_time, task.instance_uid in just_completed, task.index),
+                (task.completion_time or task.transition_time, task.instance_uid in just_completed, position),
                 role.name,
                 task.index,
                 task.outcome,
             )
-            for role, task in status.tasks()
+            for position, (role, task) in enumerate(status.tasks())
             if task.state is State.COMPLETED and not task.deletion_pending and task.outcome
         ),
         key=lambda each: each.order,
     )
-    if met := [each for role in spec.task_roles for each in _thresholds_met(role, finished)]:
+    heeded = [each for each in finished if scene.options.reaction(each.role, each.outcome) is not Reaction.IGNORE]
+    if met := [each for role in scene.spec.task_roles for each in _thresholds_met(role, heeded)]:
         task, message = min(met, key=lambda each: each[0].order)
         return task.outcome.but(pod=None, trigger=task.trigger(message))
-    if finished and len(finished) >= spec.task_count:
+    if finished and len(finished) >= scene.spec.task_count:
         failed = sum(each.outcome.failed for each in finished)
         message = f"all tasks are completed: {len(finished) - failed} succeeded and {failed} failed"
         return codes.SUCCEEDED.because(message).but(trigger=finished[-1].trigger(message))

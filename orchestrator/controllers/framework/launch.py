@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Sequence
-from itertools import groupby
 
 from orchestrator.api.framework_status import Role, Task
 from orchestrator.controllers.framework import attempts, children, codes, tasks
 from orchestrator.controllers.framework.classify import shortened, text_limit
 from orchestrator.controllers.framework.lifecycle import concluded, ended
-from orchestrator.controllers.framework.news import CREATION_ERRORS, Notice
+from orchestrator.controllers.framework.news import CREATION_ERRORS
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.scene import Scene
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import KubeError
+from orchestrator.kube.errors import Conflict, KubeError
+from orchestrator.kube.events import Notice
 from orchestrator.kube.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects import CONFIG_MAP, POD, is_controlled_by, namespace_of
 
@@ -34,42 +34,44 @@ class Launch:
         try:
             made = self._cluster.create(CONFIG_MAP, children.config_map(record.framework, record.status))
         except KubeError as error:
-            self._note(error)
+            self._count(error)
+            self.errors.append(error)
             self._report("the attempt's ConfigMap")
         else:
-            record.store(attempts.created(record.status, made, self._scene.now), self._scene)
+            record.store(attempts.created(record.status, made, self._scene.now), self._scene, despite_edits=True)
 
     def pods(self, pending: Sequence[tuple[Role, Task]]) -> None:
-        """In concurrent waves. A role whose whole wave is turned away, as over quota, makes way for the next."""
+        """In concurrent waves. A role that is turned away whole, as over quota, makes way for the others."""
         settled: dict[str, Task] = {}
-        deadline = time.monotonic() + _SLICE_SECONDS
-        for _, group in groupby(pending, key=lambda each: each[0].name):
-            queue = list(group)
-            while queue and len(settled) < PODS_PER_PASS and not self._must_stop(deadline if settled else None):
-                wave, queue = queue[:AT_ONCE], queue[AT_ONCE:]
-                results = [task for task in in_parallel(lambda each: self._pod(*each), wave) if task]
-                settled |= {task.instance_uid: task for task in results}
-                if not results:
-                    break
+        queue, deadline = list(pending), time.monotonic() + _SLICE_SECONDS
+        while queue and len(settled) < PODS_PER_PASS and not self._must_stop(deadline if settled else None):
+            wave, queue = queue[:AT_ONCE], queue[AT_ONCE:]
+            results = in_parallel(lambda each: self._pod(*each), wave)
+            settled |= {result.instance_uid: result for result in results if isinstance(result, Task)}
+            self.errors += [result for result in results if isinstance(result, KubeError)]
+            # A name that is taken says nothing about the next one.
+            hopeful = {
+                role.name for (role, _), each in zip(wave, results, strict=True) if isinstance(each, Task | Conflict)
+            }
+            refused = {role.name for role, _ in wave} - hopeful
+            queue = [each for each in queue if each[0].name not in refused]
         if settled:
             status = attempts.with_tasks(self._record.status, lambda _, task: settled.get(task.instance_uid, task))
-            self._record.store(status, self._scene)
+            self._record.store(status, self._scene, despite_edits=True)
         if self.errors:
             self._report("a pod")
 
-    def _pod(self, role: Role, task: Task) -> Task | None:
+    def _pod(self, role: Role, task: Task) -> Task | KubeError:
         record, scene = self._record, self._scene
-        assert scene.config_map is not None
         spec = scene.spec.roles[role.name].task
-        wanted = children.pod(record.framework, record.status, scene.config_map, role, task, spec.pod)
+        wanted = children.pod(record.framework, record.status, role, task, scene)
         try:
             return tasks.created(task, self._cluster.create(POD, wanted), scene.now)
         except KubeError as error:
+            self._count(error)
             outcome = codes.of_creation_error(error)
             if outcome is None or not self._is_surely_absent(task):
-                self._note(error)
-                return None
-            self._cluster.count(CREATION_ERRORS.count(status=str(error.status)))
+                return error
             diagnostics = shortened(outcome.diagnostics, text_limit(scene.spec.task_count))
             return concluded(ended(task, outcome.but(diagnostics=diagnostics), scene.now), spec.retry_policy, scene.now)
 
@@ -85,8 +87,7 @@ class Launch:
         is_server_in_trouble = any(error.is_general for error in self.errors)
         return is_server_in_trouble or (deadline is not None and time.monotonic() > deadline)
 
-    def _note(self, error: KubeError) -> None:
-        self.errors.append(error)
+    def _count(self, error: KubeError) -> None:
         self._cluster.count(CREATION_ERRORS.count(status=str(error.status)))
 
     def _report(self, what: str) -> None:

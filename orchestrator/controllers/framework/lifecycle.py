@@ -85,6 +85,14 @@ def retry_due(subject: Lifecycle) -> datetime | None:
     return None if delay is None else after(subject.transition_time, delay)
 
 
+def is_still_retried(subject: Lifecycle, policy: RetryPolicy) -> bool:
+    """A policy that is lowered during our backoff counts. The delay after a conflict is a decision already made."""
+    outcome = subject.outcome
+    return outcome is not None and (
+        Attribute.CONFLICT in outcome.type.attributes or should_retry(policy, outcome, subject.retry_policy_status)
+    )
+
+
 def retried(subject: Subject, policy: RetryPolicy, attempt: Attempt) -> Subject:
     before = subject.retry_policy_status
     is_free = subject.outcome is not None and is_retried_for_free(policy, subject.outcome)

@@ -9,6 +9,7 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.framework import codes
 from orchestrator.controllers.framework.classify import shortened
 from orchestrator.engine.metrics import Increment, Metric
+from orchestrator.kube.events import Notice
 
 HISTORY_LENGTH = 10
 _DIAGNOSTICS_KEPT = 500
@@ -18,12 +19,6 @@ TASK_ATTEMPTS = Metric("orchestrator_framework_task_attempts", "counter", "Ended
 RETRIES = Metric("orchestrator_framework_retries", "counter", "Retries begun, of frameworks and of tasks.")
 CREATION_ERRORS = Metric("orchestrator_framework_creation_errors", "counter", "Creates that failed, by HTTP status.")
 METRICS = (COMPLETED, TASK_ATTEMPTS, RETRIES, CREATION_ERRORS)
-
-
-class Notice(NamedTuple):
-    reason: str
-    message: str
-    warning: bool = False
 
 
 class TaskChange(NamedTuple):

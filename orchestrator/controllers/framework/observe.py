@@ -12,6 +12,7 @@ from orchestrator.kube.objects import (
     CONFIG_MAP,
     POD,
     Object,
+    controller_of,
     full_name_of,
     is_controlled_by,
     is_deleting,
@@ -63,8 +64,9 @@ def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sig
     )
     if is_expected and (has_lost_pod or not mirrored or uid_of(mirrored) != attempt.config_map_uid):
         config_map = cluster.live(CONFIG_MAP, attempt.config_map_name, namespace)
-    if config_map and uid_of(config_map) != attempt.config_map_uid:
-        config_map = config_map if is_controlled_by(config_map, uid_of(framework)) else None
+    if config_map and not is_controlled_by(config_map, uid_of(framework)):
+        is_ours_but_orphaned = uid_of(config_map) == attempt.config_map_uid and not controller_of(config_map)
+        config_map = config_map if is_ours_but_orphaned else None
     return Sighting(config_map, pods, unwatched=bool(overlooked or (config_map and not mirrored)))
 
 

@@ -1,17 +1,18 @@
 """A pass over one Framework: store what has changed, and only then do what the stored status calls for."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from random import Random
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework import ExecutionType, FrameworkSpec
-from orchestrator.api.framework_status import FrameworkStatus, State
+from orchestrator.api.framework import ExecutionType, FrameworkSpec, RetryPolicy
+from orchestrator.api.framework_options import FrameworkOptions
+from orchestrator.api.framework_status import FrameworkStatus
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.framework import attempts, codes, config
+from orchestrator.controllers.framework import attempts, backup, codes, config
 from orchestrator.controllers.framework.launch import PODS_PER_PASS, Launch
-from orchestrator.controllers.framework.news import Notice
 from orchestrator.controllers.framework.observe import observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.scene import Scene
@@ -21,9 +22,10 @@ from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earli
 from orchestrator.kube import frameworks
 from orchestrator.kube.cluster import FOREGROUND, Cluster
 from orchestrator.kube.errors import KubeError, TooManyRequests
+from orchestrator.kube.events import Notice
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, POD, Object, is_deleting, name_of, namespace_of, version_of
+from orchestrator.kube.objects import CONFIG_MAP, POD, Object, is_deleting, name_of
 
 STEP = "sync"
 
@@ -33,16 +35,21 @@ def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
     framework = cluster.get(FRAMEWORK, name, namespace)
     if framework is None:
         return Done()
+    if not framework.get("status") and (erased := backup.find(framework, turn.ledger.redis)):
+        framework = cluster.set_status(FRAMEWORK, framework, erased)
     try:
         status = frameworks.status_of(framework)
     except InvalidInput as error:
         cluster.announce(FRAMEWORK, framework, "UnreadableStatus", f"the status is left alone: {error}", warning=True)
         return Done()
 
-    spec, fault = _spec_of(framework)
+    if status and status.attempt_status.config_map_name != frameworks.config_map_name(name):
+        status = None  # it came along when another Framework was copied, and names that one's pods
+
+    spec, options, fault = _spec_of(framework)
     now = turn.now().replace(microsecond=0)
-    scene = Scene(name, spec, config.current(), now, Random(), is_deleting(framework), None, {})
-    record = Record(cluster, framework, status or attempts.first_status(scene))
+    scene = Scene(name, spec, config.current(), now, Random(), is_deleting(framework), None, {}, options)
+    record = Record(cluster, turn.ledger.redis, framework, status or attempts.first_status(scene))
     unwatched = False
     if status:
         config_map, pods, unwatched = observe(cluster, framework, status)
@@ -63,13 +70,17 @@ def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
     return Next(STEP, wake_at) if wake_at else Done()
 
 
-def _spec_of(framework: Object) -> tuple[FrameworkSpec, str | None]:
-    """Of a malformed spec only Stop is understood."""
+def _spec_of(framework: Object) -> tuple[FrameworkSpec, FrameworkOptions, str | None]:
+    """Of a malformed spec only Stop and the framework's own retry policy are understood."""
     try:
-        return frameworks.spec_of(framework), None
+        return frameworks.spec_of(framework), frameworks.options_of(framework), None
     except InvalidInput as error:
-        is_stopped = framework["spec"].get("executionType") == ExecutionType.STOP
-        return FrameworkSpec(execution_type=ExecutionType.STOP if is_stopped else ExecutionType.CREATE), str(error)
+        fault, given = str(error), framework.get("spec", {})
+    is_stopped = given.get("executionType") == ExecutionType.STOP
+    inert = FrameworkSpec(execution_type=ExecutionType.STOP if is_stopped else ExecutionType.CREATE)
+    with suppress(InvalidInput):
+        inert = inert.but(retry_policy=RetryPolicy.parse(given.get("retryPolicy") or {}))
+    return inert, FrameworkOptions(), fault
 
 
 def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None, scene: Scene) -> bool:
@@ -77,12 +88,11 @@ def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None
     if stored is None:
         failed = attempts.end(record.status, codes.SPEC_INVALID.because(fault), scene.now)
         record.store(attempts.advance(failed, scene).status, scene)
-    elif scene.spec.execution_type is ExecutionType.STOP:
-        if not stored.outcome:
-            record.store(attempts.end(stored, attempts.STOPPED, scene.now), scene)
-    elif stored.state is not State.COMPLETED:
-        record.announce(Notice("InvalidSpec", f"held until the spec is mended or stopped: {fault}", warning=True))
-        return False
+    elif stored.outcome is None:
+        if scene.spec.execution_type is not ExecutionType.STOP:
+            record.announce(Notice("InvalidSpec", f"held until the spec is mended or stopped: {fault}", warning=True))
+            return False
+        record.store(attempts.end(stored, attempts.STOPPED, scene.now), scene)
     return True
 
 
@@ -100,8 +110,8 @@ def _perform(
         if turn.unsure:
             # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
             record.store(record.status, scene)
-        elif not _is_current(cluster, record.framework):
-            return Next(STEP)
+        elif not cluster.is_current(FRAMEWORK, record.framework):
+            return Wait(wake_at)
 
     writes = cluster.writes
     failure = _delete(work, cluster, record)
@@ -132,8 +142,3 @@ def _delete(work: Work, cluster: Cluster, record: Record) -> KubeError | None:
         message = f"podGracefulDeletionTimeoutSec ran out for {name_of(forced[0])}{and_more(len(forced))}"
         record.announce(Notice("PodForceDeleted", message, warning=True))
     return failure
-
-
-def _is_current(cluster: Cluster, framework: Object) -> bool:
-    live = cluster.live(FRAMEWORK, name_of(framework), namespace_of(framework))
-    return live is not None and version_of(live) == version_of(framework)

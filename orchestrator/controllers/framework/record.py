@@ -1,41 +1,50 @@
 """One Framework during one pass, and the only way that its status is stored."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
+from redis import Redis
+
 from orchestrator.api.framework_status import Failure, FrameworkStatus, Task
-from orchestrator.controllers.framework import attempts, codes, snapshots
+from orchestrator.controllers.framework import attempts, backup, codes, snapshots
 from orchestrator.controllers.framework.lifecycle import amended
-from orchestrator.controllers.framework.news import HISTORY_LENGTH, News, Notice
+from orchestrator.controllers.framework.news import HISTORY_LENGTH, News
 from orchestrator.controllers.framework.scene import Scene
 from orchestrator.kube import frameworks
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import KubeError
+from orchestrator.kube.events import Notice
 from orchestrator.kube.fanout import in_parallel
 from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects import Kind, Object
 
 _LOG_LINES = 30
+_LOG_BYTES = 256 * 1024
 _LOG_CHARACTERS = 2000
 
 
 class Record:
-    def __init__(self, cluster: Cluster, framework: Object, status: FrameworkStatus) -> None:
+    def __init__(self, cluster: Cluster, redis: Redis, framework: Object, status: FrameworkStatus) -> None:
         self.framework = framework
         self.status = status
         self.written = False
         self._cluster = cluster
+        self._redis = redis
 
-    def store(self, status: FrameworkStatus, scene: Scene) -> None:
+    def store(self, status: FrameworkStatus, scene: Scene, despite_edits: bool = False) -> None:
+        """An edit of the spec voids a decision. It must not void the record of a create, which would then be undone."""
+        write = self._cluster.replace_status if despite_edits else self._cluster.set_status
         snapshots.before_change(self.framework, self.status, status, scene)
         status = self._with_history(status, scene)
         try:
-            self._write(status, scene)
+            self.framework = self._written(write, status, scene)
         except KubeError as error:
             if not error.is_too_large:
                 raise
             status = self._given_up(status, error, scene)
-            self._write(status, scene)
-        news, self.status = News(self.status, status), status
+            self.framework = self._written(write, status, scene)
+        backup.save(self.framework, self._redis)
+        news, self.status, self.written = News(self.status, status), status, True
         self._cluster.count(news.increments())
         if not scene.deleting:
             for notice in news.notices():
@@ -44,23 +53,22 @@ class Record:
     def announce(self, notice: Notice) -> None:
         self._cluster.announce(FRAMEWORK, self.framework, *notice)
 
-    def _write(self, status: FrameworkStatus, scene: Scene) -> None:
-        was_packed = frameworks.is_packed(self.framework)
-        may_pack = scene.config.large_framework_compression or was_packed
+    def _written(
+        self, write: Callable[[Kind, Object, Object], Object], status: FrameworkStatus, scene: Scene
+    ) -> Object:
+        may_pack = scene.config.large_framework_compression or frameworks.is_packed(self.framework)
         try:
-            self._replace(frameworks.stored_form(status, frameworks.COMPRESS_FROM_BYTES if may_pack else None))
+            threshold = frameworks.COMPRESS_FROM_BYTES if may_pack else None
+            return write(FRAMEWORK, self.framework, frameworks.stored_form(status, threshold))
         except KubeError as error:
             if not error.is_too_large:
                 raise
-            # Better a status that some readers must unpack than a job that is lost.
-            self._replace(frameworks.stored_form(status, compress_from=0))
-            if not may_pack:
-                advice = "the status is too large to store, so it is compressed as if largeFrameworkCompression were on"
-                self.announce(Notice("StatusCompressed", advice, warning=True))
-
-    def _replace(self, document: Object) -> None:
-        self.framework = self._cluster.replace_status(FRAMEWORK, self.framework, document)
-        self.written = True
+        # Better a status that some readers must unpack than a job that is lost.
+        framework = write(FRAMEWORK, self.framework, frameworks.stored_form(status, compress_from=0))
+        if not may_pack:
+            advice = "the status is too large to store, so it is compressed as if largeFrameworkCompression were on"
+            self.announce(Notice("StatusCompressed", advice, warning=True))
+        return framework
 
     def _given_up(self, status: FrameworkStatus, error: KubeError, scene: Scene) -> FrameworkStatus:
         """Without its tasks the status fits again. The pods still go, since they are known by their owner."""
@@ -85,5 +93,7 @@ class Record:
         culprit = next((each for each in ending.containers if each.code), ending.containers[-1])
         text = culprit.message or ""
         with suppress(KubeError):
-            text = self._cluster.log(pod, culprit.name, tail_lines=_LOG_LINES).strip() or text
+            # The byte limit cuts off the end, and one progress bar can be a line of any length.
+            tails = (self._cluster.log(pod, culprit.name, _LOG_BYTES, lines) for lines in (_LOG_LINES, 1))
+            text = next((tail.strip() for tail in tails if len(tail.encode()) < _LOG_BYTES), "") or text
         return text[-_LOG_CHARACTERS:] or None

@@ -5,7 +5,6 @@ from orchestrator.api.framework_status import Role, State, Task, TaskAttempt
 from orchestrator.controllers.framework import codes
 from orchestrator.controllers.framework.lifecycle import ended
 from orchestrator.controllers.framework.scene import Scene
-from orchestrator.kube.frameworks import pod_name
 
 
 def rescaled(roles: list[Role], scene: Scene) -> list[Role]:
@@ -46,5 +45,5 @@ def _is_spent(task: Task) -> bool:
 
 def _new_task(role: Role, index: int, scene: Scene) -> Task:
     now = scene.now
-    attempt = TaskAttempt(start_time=now, pod_name=pod_name(scene.name, role.name, index))
+    attempt = TaskAttempt(start_time=now, pod_name=scene.pod_name(role.name, index))
     return Task(index=index, instance_uid=scene.new_uid(), start_time=now, transition_time=now, attempt_status=attempt)

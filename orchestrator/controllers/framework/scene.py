@@ -1,12 +1,13 @@
 """All that the decisions about one framework depend on, besides its stored status."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from random import Random
 from uuid import UUID
 
 from orchestrator.api.framework import FrameworkSpec
+from orchestrator.api.framework_options import FrameworkOptions
 from orchestrator.controllers.framework.config import Config
 from orchestrator.kube.objects import Object
 
@@ -25,6 +26,11 @@ class Scene:
     config_map: Object | None
     # The pods of the recorded ConfigMap, by name. A recorded pod that is not here is known to be gone.
     pods: Mapping[str, Object]
+    options: FrameworkOptions = field(default_factory=FrameworkOptions)
 
     def new_uid(self) -> str:
         return str(UUID(int=self.dice.getrandbits(128), version=4))
+
+    def pod_name(self, role: str, index: int) -> str:
+        options = self.options.roles.get(role)
+        return f"{(options and options.pod_prefix) or f'{self.name}-{role}'}-{index}"

@@ -8,6 +8,7 @@ import orjson
 from orchestrator.api.framework_status import FrameworkStatus, Role, Task
 from orchestrator.controllers.framework import config
 from orchestrator.controllers.framework.scene import Scene
+from orchestrator.kube.decoding import storable
 from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects import POD, Object, full_name_of, name_of, namespace_of, uid_of
 
@@ -63,7 +64,7 @@ def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Tas
 
 
 def _log(trigger: str, obj: Object) -> None:
-    line = f"{full_name_of(obj)}: {trigger}: ObjectSnapshot: {orjson.dumps(_without_secrets(obj)).decode()}\n"
+    line = f"{full_name_of(obj)}: {trigger}: ObjectSnapshot: {orjson.dumps(_without_secrets(storable(obj))).decode()}\n"
     # Celery turns `sys.stderr` into a logger, which would wrap the line.
     if sys.__stderr__:
         sys.__stderr__.write(line)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.api.framework import RetryPolicy
+from orchestrator.api.framework_options import Reaction
 from orchestrator.api.framework_status import Completion, State, Task, TaskAttempt
 from orchestrator.controllers.framework import codes
 from orchestrator.controllers.framework.classify import classify, text_limit
@@ -14,6 +15,7 @@ from orchestrator.controllers.framework.lifecycle import (
     amended,
     concluded,
     ended,
+    is_still_retried,
     moved,
     retried,
     retry_due,
@@ -29,6 +31,15 @@ class Situation(NamedTuple):
     pod: Object | None
     # None when the task must not run again: it is scaled away, or the framework's attempt is ending.
     policy: RetryPolicy | None
+    role: str
+
+    def policy_after(self, task: Task) -> RetryPolicy | None:
+        match self.policy and self.scene.options.reaction(self.role, task.outcome):
+            case None | Reaction.RETRY_TASK:
+                return self.policy
+            case Reaction.RECREATE:
+                return RetryPolicy(fancy_retry_policy=True)
+        return None
 
 
 class Move(NamedTuple):
@@ -83,17 +94,17 @@ def _alive(task: Task, situation: Situation) -> Move:
 
 def _ending(task: Task, situation: Situation) -> Move:
     if situation.pod is None:
-        return Move(concluded(task, situation.policy, situation.scene.now))
+        return Move(concluded(task, situation.policy_after(task), situation.scene.now))
     return Move(moved(task, State.DELETING, situation.scene.now) if is_deleting(situation.pod) else task)
 
 
 def _attempt_completed(task: Task, situation: Situation) -> Move:
-    now, due = situation.scene.now, retry_due(task)
-    if situation.policy is None or due is None:
-        return Move(concluded(task, situation.policy, now))
+    now, due, policy = situation.scene.now, retry_due(task), situation.policy_after(task)
+    if policy is None or due is None or not is_still_retried(task, policy):
+        return Move(concluded(task, policy, now))
     if now < due:
         return Move(task, due)
-    return Move(retried(task, situation.policy, TaskAttempt(start_time=now, pod_name=task.attempt_status.pod_name)))
+    return Move(retried(task, policy, TaskAttempt(start_time=now, pod_name=task.attempt_status.pod_name)))
 
 
 def _completed(task: Task, _: Situation) -> Move:

@@ -1,6 +1,8 @@
 """What the framework controller mirrors. Of pods and ConfigMaps, only those with a framework's label."""
 
-from orchestrator.controllers.framework import snapshots
+from redis import Redis
+
+from orchestrator.controllers.framework import backup, snapshots
 from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.mirror import Watch, each_to, whole
 from orchestrator.kube.objects import CONFIG_MAP, POD, Object, full_name, full_name_of, labels_of, namespace_of, pick
@@ -15,7 +17,7 @@ def _framework_of(child: Object) -> list[str]:
 
 
 def _labelled(child: Object) -> Object:
-    metadata = pick(child["metadata"], "deletionGracePeriodSeconds")
+    metadata = pick(child["metadata"], "deletionGracePeriodSeconds", "finalizers")
     return {"metadata": {**metadata, "labels": pick(labels_of(child), NAME_LABEL)}}
 
 
@@ -28,8 +30,13 @@ def _trim_pod(pod: Object) -> Object:
     return {**_labelled(pod), "spec": pick(pod["spec"], "nodeName"), "status": status}
 
 
+def _framework_deleted(framework: Object, redis: Redis) -> None:
+    backup.forget(framework, redis)
+    snapshots.framework_deleted(framework)
+
+
 WATCHES = (
-    Watch(FRAMEWORK, whole, each_to(lambda obj: [full_name_of(obj)]), on_delete=snapshots.framework_deleted),
+    Watch(FRAMEWORK, whole, each_to(lambda obj: [full_name_of(obj)]), on_delete=_framework_deleted),
     Watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
     Watch(
         POD,
@@ -37,6 +44,6 @@ WATCHES = (
         each_to(_framework_of),
         {BY_FRAMEWORK: _framework_of},
         selector=NAME_LABEL,
-        on_delete=snapshots.pod_deleted,
+        on_delete=lambda pod, _: snapshots.pod_deleted(pod),
     ),
 )

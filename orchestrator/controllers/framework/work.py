@@ -1,12 +1,13 @@
 """What a stored status calls for in the cluster. Nothing else is ever created or deleted."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from orchestrator.api.framework import ExecutionType
 from orchestrator.api.framework_status import FrameworkStatus, Role, State, Task
 from orchestrator.controllers.framework.attempts import recorded_config_map
-from orchestrator.controllers.framework.lifecycle import after
+from orchestrator.controllers.framework.lifecycle import QUIET_SECONDS, after
 from orchestrator.controllers.framework.scene import Scene
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import Object, is_deleting, uid_of
@@ -32,15 +33,32 @@ def called_for(status: FrameworkStatus, scene: Scene) -> Work:
     _plan_config_map(work, status, scene)
     _plan_deletions(work, status, scene)
     if status.state in (State.PREPARING, State.RUNNING):
+        held = _held_roles(status, scene)
         work.create_pods = [
             (role, task)
             for role, task in status.tasks()
-            if task.state is State.CREATION_PENDING and task.attempt_status.pod_name not in scene.pods
+            if task.state is State.CREATION_PENDING
+            and role.name not in held
+            and task.attempt_status.pod_name not in scene.pods
         ]
     if status.state is State.COMPLETED and not scene.deleting:
         expiry = after(status.completion_time or status.transition_time, scene.config.framework_completed_retain_sec)
         work.delete_framework = _is_due(work, expiry, scene)
     return work
+
+
+def _held_roles(status: FrameworkStatus, scene: Scene) -> set[str]:
+    waiting = {name: role.start_after for name, role in scene.options.roles.items() if role.start_after}
+    started = Counter(
+        role.name
+        for role, task in (status.tasks() if waiting else ())
+        if task.state is State.RUNNING or (task.outcome and not task.outcome.failed)
+    )
+    return {
+        name
+        for name, wanted in waiting.items()
+        if not (any if wanted.any else all)(started[role] >= count for role, count in wanted.roles.items())
+    }
 
 
 def _plan_config_map(work: Work, status: FrameworkStatus, scene: Scene) -> None:
@@ -61,11 +79,11 @@ def _plan_deletions(work: Work, status: FrameworkStatus, scene: Scene) -> None:
         if not is_deleting(pod):
             work.delete_pods.append(pod)
             continue
-        grace, timeout = pod["metadata"].get("deletionGracePeriodSeconds"), timeouts.get(name)
-        # With no grace left, only a finalizer holds the pod, and force would change nothing.
-        if grace and timeout is not None:
+        grace, timeout = pod["metadata"].get("deletionGracePeriodSeconds", 0), timeouts.get(name)
+        # With no grace left, force helps only if the API server was interrupted in removing the pod.
+        if timeout is not None and (grace or not pod["metadata"].get("finalizers")):
             began = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - timedelta(seconds=grace)
-            if _is_due(work, after(began, timeout), scene):
+            if _is_due(work, after(began, timeout if grace else max(timeout, QUIET_SECONDS)), scene):
                 work.force_pods.append(pod)
 
 

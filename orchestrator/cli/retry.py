@@ -1,0 +1,34 @@
+"""`orchestrator retry`."""
+
+import typer
+
+from orchestrator.cli.options import Context, Namespace, ObjectName
+
+app = typer.Typer(help="Run something that failed again.", no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.command()
+def jobflow(name: ObjectName, namespace: Namespace = None, context: Context = None) -> None:
+    """Run a failed JobFlow again from its failed steps. Their Jobs are deleted, and completed steps are kept."""
+    from orchestrator.api.errors import Refused, Unavailable
+    from orchestrator.api.jobflow import RERUN
+    from orchestrator.api.jobflow_status import FAILURES, FlowPhase
+    from orchestrator.cli.output import one_line
+    from orchestrator.cli.views.screen import Subject
+    from orchestrator.controllers.jobflow.flow import Flow
+    from orchestrator.controllers.jobflow.kinds import JOB_FLOW
+    from orchestrator.kube.objects import annotations_of
+
+    subject = Subject(JOB_FLOW, name, namespace, context)
+    flow = Flow.parse(subject.read())
+    if (phase := flow.status.state.phase) is not FlowPhase.FAILED:
+        raise Refused(f"only a Failed flow can be retried, and {subject.name} is {phase or 'not yet begun'}")
+    if flow.fault:
+        raise Refused(f"mend the flow first: {flow.fault}")
+    subject.annotate(flow.obj, RERUN, "true")
+    if not subject.comes_to(lambda obj: RERUN not in annotations_of(obj)):
+        raise Unavailable("the request is stored, but no jobflow controller has taken it up; see `orchestrator doctor`")
+    failed = [
+        step.name for job, step in flow.steps.items() if job in flow.entries and flow.entries[job].state in FAILURES
+    ]
+    typer.echo(one_line(f"{subject.name} runs again" + (f" from {', '.join(failed)}" if failed else "")))

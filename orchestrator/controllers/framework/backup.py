@@ -1,0 +1,29 @@
+"""A copy of each status as we last wrote it. It is a plain field, so `kubectl replace` erases it."""
+
+from typing import Any
+
+import orjson
+from redis import Redis
+
+from orchestrator.engine import store
+from orchestrator.kube.objects import Object, uid_of
+
+# Only for a Framework whose deletion no watcher saw.
+_KEPT_SECONDS = 45 * 86400
+
+
+def save(framework: Object, redis: Redis) -> None:
+    redis.set(_key(framework), orjson.dumps(framework["status"]), ex=_KEPT_SECONDS)
+
+
+def find(framework: Object, redis: Redis) -> Object | None:
+    text: Any = redis.get(_key(framework))
+    return orjson.loads(text) if text else None
+
+
+def forget(framework: Object, redis: Redis) -> None:
+    redis.delete(_key(framework))
+
+
+def _key(framework: Object) -> str:
+    return store.key("framework", "status", uid_of(framework))

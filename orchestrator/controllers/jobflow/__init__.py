@@ -1,0 +1,1 @@
+"""DAGs of jobs made from templates: a replacement for Volcano's JobFlow and JobTemplate controllers."""

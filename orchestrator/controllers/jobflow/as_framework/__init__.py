@@ -1,0 +1,1 @@
+"""Running a Volcano Job as a Framework, on a cluster without Volcano."""

@@ -1,0 +1,79 @@
+"""The back end that runs a step as a Framework."""
+
+from orchestrator.api.durations import format_duration
+from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.framework_status import CONFIG_MAP_DELETED_CODE
+from orchestrator.controllers.jobflow.as_framework import plugins
+from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, Terms, plain
+from orchestrator.controllers.jobflow.as_framework.translate import framework_for
+from orchestrator.controllers.jobflow.as_framework.verdict import Verdict
+from orchestrator.controllers.jobflow.job import Report
+from orchestrator.kube import frameworks
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import Conflict
+from orchestrator.kube.frameworks import FRAMEWORK
+from orchestrator.kube.objects import Object, annotations_of, created_at, is_deleting, name_of, namespace_of, uid_of
+
+
+class FrameworkBackend:
+    kind = FRAMEWORK
+
+    def object_name(self, job_name: str) -> str:
+        return plain(job_name)
+
+    def build(self, job_name: str, metadata: Object, spec: Object) -> Object:
+        return framework_for(job_name, metadata, spec)
+
+    def report(self, obj: Object) -> Report:
+        report = Report(
+            name=name_of(obj),
+            phase="",
+            retryCount=0,
+            runningDuration=None,
+            taskStatusCount=None,
+            needsTending=False,
+            selfDestructs=False,
+            ttl=None,
+        )
+        try:
+            terms = _terms_of(obj)
+            report.update({"name": terms.name, "ttl": terms.ttl, "needsTending": _execution_type(obj) == "Create"})
+            status, options = frameworks.status_of(obj), frameworks.options_of(obj)
+        except InvalidInput:
+            return report
+        if status is None:
+            return report | {"phase": "Pending"}
+        verdict = Verdict(terms, options, status)
+        report.update(
+            {"phase": verdict.phase, "retryCount": verdict.retry_count, "taskStatusCount": verdict.task_counts}
+        )
+        if is_deleting(obj) and status.outcome and status.outcome.code == CONFIG_MAP_DELETED_CODE:
+            report["phase"] = "Terminating"  # it did not fail, and will be made again like any deleted Job
+        if verdict.must_stop and _execution_type(obj) != "Stop":
+            report["needsTending"] = True
+        if status.completion_time:
+            report["runningDuration"] = format_duration(max(status.completion_time, created_at(obj)) - created_at(obj))
+        return report
+
+    def tend(self, cluster: Cluster, obj: Object) -> None:
+        framework = cluster.live(FRAMEWORK, name_of(obj), namespace_of(obj))
+        if framework is None or uid_of(framework) != uid_of(obj) or not self.report(framework)["needsTending"]:
+            return
+        before = _execution_type(framework)
+        if before == "Create":
+            for kind, companion in plugins.companions(framework, _terms_of(framework)):
+                try:
+                    cluster.create(kind, companion)
+                except Conflict:
+                    if cluster.live_child(kind, name_of(companion), framework) is None:
+                        raise Refused(f"{kind.name} {name_of(companion)} exists, and is not this Job's") from None
+        change = {"spec": {"executionType": "Start" if before == "Create" else "Stop"}}
+        cluster.edit(FRAMEWORK, framework, lambda current: change if _execution_type(current) == before else None)
+
+
+def _terms_of(framework: Object) -> Terms:
+    return Terms.parse_json(annotations_of(framework).get(ANNOTATION, ""))
+
+
+def _execution_type(framework: Object) -> object:
+    return framework.get("spec", {}).get("executionType")

@@ -1,0 +1,111 @@
+"""A Volcano Job's spec as a Framework."""
+
+from copy import deepcopy
+
+from orchestrator.api import framework_options
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.framework import FrameworkSpec, TaskSpec
+from orchestrator.api.framework_options import FrameworkOptions, Reaction, RoleOptions, StartAfter
+from orchestrator.controllers.jobflow.as_framework import plugins, policies
+from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
+from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, TaskTerms, Terms, plain
+from orchestrator.kube.frameworks import FRAMEWORK
+from orchestrator.kube.objects import Object
+
+
+def framework_for(job_name: str, metadata: Object, document: Object) -> Object:
+    """Raises InvalidInput, naming a field that cannot be mapped faithfully."""
+    job = JobSpec.parse(document)
+    pods = {task.name: _pod(job_name, metadata["namespace"], job, task) for task in job.tasks}
+    options = FrameworkOptions(roles={plain(task.name): _options(job_name, job, task, pods) for task in job.tasks})
+    reactions = {rule.then for role in options.roles.values() for rule in role.rules}
+    if {Reaction.RETRY_TASK, Reaction.RETRY_FRAMEWORK} <= reactions:
+        raise InvalidInput("policies: restarting both single pods and the whole job, under one maxRetry, needs Volcano")
+    terms = Terms(
+        name=job_name,
+        tasks={
+            plain(task.name): TaskTerms(
+                name=task.name,
+                replicas=task.replicas,
+                minimum=task.minimum,
+                on_completed=policies.on_completed(job, task),
+            )
+            for task in job.tasks
+        },
+        minimum=job.minimum,
+        min_success=job.min_success,
+        attempts=job.attempts,
+        ttl=job.ttl_seconds_after_finished,
+        service=plugins.service_terms(job),
+        claims=plugins.claims_to_make(job_name, job),
+    )
+    retries = {"maxRetryCount": job.attempts - 1}
+    spec = {
+        # It is started once its companions exist. They need its UID, so it has to come first.
+        "executionType": "Create" if terms.service or terms.claims else "Start",
+        "retryPolicy": retries,
+        "taskRoles": [
+            {
+                "name": role,
+                "taskNumber": task.replicas,
+                "frameworkAttemptCompletionPolicy": {
+                    "minFailedTaskCount": 1,
+                    "minSucceededTaskCount": task.replicas if task.on_completed and task.replicas else -1,
+                },
+                "task": {"retryPolicy": retries, "pod": pods[task.name]},
+            }
+            for role, task in terms.tasks.items()
+        ],
+    }
+    FrameworkSpec.parse(spec)
+    annotations = {
+        ANNOTATION: terms.model_dump_json(exclude_none=True),
+        framework_options.ANNOTATION: options.model_dump_json(exclude_none=True),
+    }
+    return FRAMEWORK.new({**metadata, "annotations": metadata["annotations"] | annotations}, spec=spec)
+
+
+def _pod(job_name: str, namespace: str, job: JobSpec, task: Task) -> Object:
+    try:
+        TaskSpec.parse({"pod": task.template})
+    except InvalidInput as error:
+        raise InvalidInput(f"tasks[{job.tasks.index(task)}].template{str(error).removeprefix('pod')}") from None
+    metadata, spec = (deepcopy(task.template.get(part) or {}) for part in ("metadata", "spec"))
+    marks = {
+        **plugins.job_labels(job_name, namespace),
+        "volcano.sh/task-spec": task.name,
+        "volcano.sh/task-index": plugins.INDEX,
+        "volcano.sh/queue-name": job.queue or "default",
+    }
+    for field in ("labels", "annotations"):
+        metadata[field] = (metadata.get(field) or {}) | marks
+    # No scheduler of that name runs here, so the pod would wait for ever.
+    if (scheduler := spec.pop("schedulerName", None) or job.scheduler_name) not in ("", "volcano"):
+        spec["schedulerName"] = scheduler
+    if job.priority_class_name and not spec.get("priorityClassName"):
+        spec["priorityClassName"] = job.priority_class_name
+    if spec.get("hostNetwork") and not spec.get("dnsPolicy"):
+        spec["dnsPolicy"] = "ClusterFirstWithHostNet"
+    plugins.equip(spec, job_name, job, task)
+    return {"metadata": metadata, "spec": spec}
+
+
+def _options(job_name: str, job: JobSpec, task: Task, pods: dict[str, Object]) -> RoleOptions:
+    containers = pods[task.name]["spec"].get("containers") or [{}]
+    return RoleOptions(
+        pod_prefix=f"{job_name}-{task.name}",
+        rules=policies.rules_for(job, task, str(containers[0].get("name"))),
+        start_after=_start_after(job, task, pods),
+    )
+
+
+def _start_after(job: JobSpec, task: Task, pods: dict[str, Object]) -> StartAfter | None:
+    field, tasks = f"tasks[{job.tasks.index(task)}].dependsOn", {each.name: each for each in job.tasks}
+    for name in task.depends_on.name:
+        if name not in tasks:
+            raise InvalidInput(f"{field}: there is no task {name!r:.70}")
+        probes = ("readinessProbe", "startupProbe")
+        if any(probe in container for container in pods[name]["spec"].get("containers") or [] for probe in probes):
+            raise InvalidInput(f"{field}: waiting for the probes of {name!r} needs Volcano")
+    minimums = {plain(name): tasks[name].minimum for name in task.depends_on.name}
+    return StartAfter(roles=minimums, any=task.depends_on.iteration == "any") if minimums else None

@@ -1,0 +1,41 @@
+"""What runs a step: Volcano where it is installed, and otherwise a Framework."""
+
+from orchestrator.controllers.jobflow.as_framework.backend import FrameworkBackend
+from orchestrator.controllers.jobflow.job import Backend, Report
+from orchestrator.controllers.jobflow.kinds import VOLCANO_JOB
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.objects import Object, name_of
+
+
+class VolcanoBackend:
+    kind = VOLCANO_JOB
+
+    def object_name(self, job_name: str) -> str:
+        return job_name
+
+    def build(self, job_name: str, metadata: Object, spec: Object) -> Object:
+        return VOLCANO_JOB.new(metadata, spec=spec)
+
+    def report(self, obj: Object) -> Report:
+        status = obj.get("status", {})
+        return Report(
+            name=name_of(obj),
+            phase=status.get("state", {}).get("phase", ""),
+            retryCount=status.get("retryCount", 0),
+            runningDuration=status.get("runningDuration"),
+            taskStatusCount=status.get("taskStatusCount"),
+            needsTending=False,
+            selfDestructs="ttlSecondsAfterFinished" in obj.get("spec", {}),
+            ttl=None,
+        )
+
+    def tend(self, cluster: Cluster, obj: Object) -> None:
+        """Volcano does all that its Jobs need."""
+
+
+# Both are always read, so that a flow outlives Volcano's arrival.
+VOLCANO, FRAMEWORKS = BACKENDS = list[Backend]((VolcanoBackend(), FrameworkBackend()))
+
+
+def for_new_jobs(cluster: Cluster) -> Backend:
+    return VOLCANO if cluster.serves(VOLCANO_JOB) else FRAMEWORKS

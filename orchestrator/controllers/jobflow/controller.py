@@ -1,0 +1,59 @@
+"""Registers the jobflow controller."""
+
+from orchestrator.api.jobflow import FlowSpec
+from orchestrator.controllers.jobflow import news, requeue, templates
+from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
+from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
+from orchestrator.controllers.jobflow.watches import FLOW_KEY, QUEUE, TEMPLATE_KEY, WATCHES
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Outcome
+from orchestrator.kube import crds, rivals
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.controller import Controller, Permission
+from orchestrator.kube.frameworks import FRAMEWORK
+from orchestrator.kube.objects import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM, Object
+
+
+def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
+    if turn.name.startswith(FLOW_KEY):
+        return requeue.guarded(turn, cluster, JOB_FLOW, turn.name.removeprefix(FLOW_KEY), reconcile_flow)
+    return requeue.guarded(turn, cluster, JOB_TEMPLATE, turn.name.removeprefix(TEMPLATE_KEY), templates.reconcile)
+
+
+def definitions() -> list[Object]:
+    flow = crds.schema_of(FlowSpec, strict=True)
+    return [
+        crds.definition(JOB_FLOW, flow, crds.ANYTHING, {"Status": ".status.state.phase"}, short_names=["jf"]),
+        crds.definition(JOB_TEMPLATE, crds.ANYTHING, crds.ANYTHING, {}, short_names=["jt"]),
+    ]
+
+
+def warnings(api: KubeApi) -> list[str]:
+    found = rivals.warnings(api, JOB_FLOW, JOB_TEMPLATE)
+    if not api.serves(VOLCANO_JOB) and not api.serves(FRAMEWORK):
+        found.append("nothing can run a step: install Volcano, or run with --controllers jobflow,framework")
+    return found
+
+
+CONTROLLER = Controller(
+    queue=QUEUE,
+    watches=WATCHES,
+    reconcile=reconcile,
+    crds=definitions,
+    permissions=(
+        Permission(JOB_FLOW, "get list watch patch"),
+        Permission(JOB_FLOW, "patch", "status"),
+        Permission(JOB_FLOW, "update", "finalizers"),
+        Permission(JOB_TEMPLATE, "get list watch"),
+        Permission(JOB_TEMPLATE, "patch", "status"),
+        Permission(VOLCANO_JOB, "get list watch create delete"),
+        Permission(FRAMEWORK, "get list watch create patch delete"),
+        Permission(FRAMEWORK, "update", "finalizers"),
+        *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
+        Permission(EVENT, "create"),
+    ),
+    warnings=warnings,
+    metrics=(news.FINISHED, news.DROPPED),
+)

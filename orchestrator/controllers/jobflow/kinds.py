@@ -1,0 +1,16 @@
+"""Volcano's kinds and labels, and ours on a step's Job."""
+
+from orchestrator.kube.objects import Kind
+
+JOB_FLOW = Kind("flow.volcano.sh/v1alpha1", "JobFlow", "jobflows", optional=True)
+JOB_TEMPLATE = Kind("flow.volcano.sh/v1alpha1", "JobTemplate", "jobtemplates", optional=True)
+VOLCANO_JOB = Kind("batch.volcano.sh/v1alpha1", "Job", "jobs", optional=True)
+
+TEMPLATE_LABEL = "volcano.sh/createdByJobTemplate"
+FLOW_LABEL = "volcano.sh/createdByJobFlow"
+# On the Jobs that a step is run again with: 1, 2 and so on.
+RUN = "orchestrator.dev/run"
+
+
+def job_name(flow: str, step: str) -> str:
+    return f"{flow}-{step}"

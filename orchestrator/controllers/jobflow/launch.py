@@ -1,0 +1,125 @@
+"""Making the Jobs of steps that are ready."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from functools import partial
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.jobflow import LONGEST_NAME, Step
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.jobflow import backends
+from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.job import Backend
+from orchestrator.controllers.jobflow.kinds import FLOW_LABEL, JOB_FLOW, JOB_TEMPLATE, RUN, TEMPLATE_LABEL
+from orchestrator.controllers.jobflow.patch import patched
+from orchestrator.engine.outcomes import earliest
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import Conflict, KubeError, NotServed
+from orchestrator.kube.fanout import attempt_all, in_parallel
+from orchestrator.kube.objects import Object, is_controlled_by, name_of, namespace_of, uid_of
+
+STEPS_PER_PASS = 64
+RESYNC = timedelta(minutes=10)
+# No watch of ours need report when a stranger's Job goes.
+_NAME_CHECK = timedelta(seconds=10)
+
+
+def spec_of(flow: Flow, step: Step, template: Object) -> Object:
+    """Raises InvalidInput."""
+    spec = patched(template.get("spec") or {}, step.patch.job_spec)
+    if pod := overlong_pod_name(flow.job_of(step.name), spec):
+        raise InvalidInput(f"the pod name {pod!r} is over {LONGEST_NAME} characters")
+    return spec
+
+
+def overlong_pod_name(job_name: str, spec: Object) -> str | None:
+    with suppress(AttributeError, TypeError):  # a malformed spec is refused by its back end
+        for index, task in enumerate(spec.get("tasks") or []):
+            last = f"{job_name}-{task.get('name') or f'default{index}'}-{max((task.get('replicas') or 0) - 1, 0)}"
+            if len(last) > LONGEST_NAME:
+                return last
+    return None
+
+
+class Launch:
+    """Builds every Job before it creates any, so that a pass never both starts work and fails the flow."""
+
+    def __init__(self, cluster: Cluster, flow: Flow, steps: Sequence[Step], now: datetime) -> None:
+        # Why a step's Job cannot be made, by step.
+        self.faults: dict[str, str] = {}
+        self.wake_at: datetime | None = None
+        self._cluster, self._flow, self._now = cluster, flow, now
+        self._namespace = namespace_of(flow.obj)
+        self._missing: list[str] = []
+        self._built: list[tuple[Step, Backend, Object]] = []
+        self._has_more = len(steps) > STEPS_PER_PASS
+        if steps:
+            self._build(self._slice(steps))
+
+    def create(self, runs: dict[str, int]) -> None:
+        """Raises the first error, having tried the others."""
+        if self._missing:
+            self._warn(
+                "TemplateMissing", f"waiting for the JobTemplate {self._missing[0]}{and_more(len(self._missing))}"
+            )
+            self.wake_at = self._now + RESYNC
+        if self._has_more and self._built:
+            self.wake_at = self._now
+        if error := attempt_all([partial(self._create, runs, *each) for each in self._built]):
+            raise error
+
+    def _slice(self, steps: Sequence[Step]) -> list[Step]:
+        """Steps that lack their template must not crowd out the others."""
+        if not self._has_more:
+            return list(steps)
+        known = {
+            name_of(each) for each in self._cluster.get_many(JOB_TEMPLATE, [s.name for s in steps], self._namespace)
+        }
+        return sorted(steps, key=lambda step: step.name not in known)[:STEPS_PER_PASS]
+
+    def _build(self, steps: list[Step]) -> None:
+        flow, backend = self._flow, backends.for_new_jobs(self._cluster)
+        templates = in_parallel(lambda step: self._cluster.live(JOB_TEMPLATE, step.name, self._namespace), steps)
+        for step, template in zip(steps, templates, strict=True):
+            if template is None:
+                self._missing.append(step.name)
+                continue
+            name = flow.job_of(step.name)
+            marks = {
+                TEMPLATE_LABEL: f"{self._namespace}.{step.name}",
+                FLOW_LABEL: f"{self._namespace}.{name_of(flow.obj)}",
+            }
+            identity = JOB_FLOW.child_metadata(flow.obj, backend.object_name(name))
+            metadata = {**identity, "labels": marks, "annotations": dict(marks)}
+            try:
+                self._built.append((step, backend, backend.build(name, metadata, spec_of(flow, step, template))))
+            except InvalidInput as error:
+                self.faults[step.name] = str(error)
+
+    def _create(self, runs: dict[str, int], step: Step, backend: Backend, obj: Object) -> None:
+        job, kind = self._flow.job_of(step.name), backend.kind
+        if run := runs.get(job):
+            obj["metadata"]["annotations"][RUN] = str(run)
+        called = f"{kind.name} {name_of(obj)}" + ("" if name_of(obj) == job else f" for Job {job}")
+        try:
+            self._cluster.create(kind, obj)
+        except Conflict:
+            found = self._cluster.live(kind, name_of(obj), self._namespace)
+            if found and not is_controlled_by(found, uid_of(self._flow.obj)):
+                self._warn("NameTaken", f"step {step.name} waits, because {called} exists and is not this flow's")
+            self.wake_at = earliest(self.wake_at, self._now + _NAME_CHECK)
+        except NotServed as error:
+            advice = "nothing here can run a step: install Volcano, or run with --controllers jobflow,framework"
+            self._warn("NoBackend", advice)
+            raise KubeError(advice, error.status, advice) from error
+        except KubeError as error:
+            self._warn("CreateFailed", f"cannot create {called} yet: {error.answer or error}")
+            raise
+        else:
+            self._cluster.announce(
+                JOB_FLOW, self._flow.obj, "Created", f"created {called}" + (f", run {run + 1}" if run else "")
+            )
+
+    def _warn(self, reason: str, message: str) -> None:
+        self._cluster.announce(JOB_FLOW, self._flow.obj, reason, message, warning=True)

@@ -1,0 +1,44 @@
+"""The flows that this process has parsed lately. The mirror says whether each is still the current version."""
+
+import threading
+from collections import OrderedDict
+from functools import cached_property
+
+from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.frontier import Frontier
+from orchestrator.kube.objects import Object, uid_of, version_of
+
+_STEPS_KEPT = 5000
+
+
+class Parsed:
+    def __init__(self, obj: Object) -> None:
+        self.flow = Flow.parse(obj)
+
+    @cached_property
+    def frontier(self) -> Frontier:
+        return Frontier(self.flow)
+
+
+_lock = threading.Lock()
+_by_uid: OrderedDict[str, Parsed] = OrderedDict()
+
+
+def find(header: Object) -> Parsed | None:
+    parsed = _by_uid.get(uid_of(header))
+    return parsed if parsed and version_of(parsed.flow.obj) == version_of(header) else None
+
+
+def keep(obj: Object) -> Parsed:
+    parsed = Parsed(obj)
+    with _lock:
+        _by_uid[uid_of(obj)] = parsed
+        _by_uid.move_to_end(uid_of(obj))
+        excess = sum(map(_weight, _by_uid.values())) - _STEPS_KEPT
+        while excess > 0:
+            excess -= _weight(_by_uid.popitem(last=False)[1])
+    return parsed
+
+
+def _weight(parsed: Parsed) -> int:
+    return max(len(parsed.flow.spec.flows), len(parsed.flow.status.job_status_list), 10)

@@ -1,0 +1,165 @@
+"""A pass over one JobFlow."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.jobflow import LONGEST_NAME, RERUN
+from orchestrator.api.jobflow_status import FINAL, MISSING, NEW_RUN, FlowPhase, FlowStatus
+from orchestrator.controllers.jobflow import departures, news, progress, recent
+from orchestrator.controllers.jobflow.backends import BACKENDS
+from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.job import Job
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name
+from orchestrator.controllers.jobflow.patch import patched
+from orchestrator.controllers.jobflow.watches import STEP
+from orchestrator.engine import store
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
+from orchestrator.kube.cluster import FOREGROUND, Cluster
+from orchestrator.kube.fanout import attempt_all
+from orchestrator.kube.mirror import OWNER
+from orchestrator.kube.objects import Object, is_deleting, name_of, namespace_of, uid_of
+
+# A status costs as much to write as its flow is long, so a long flow's is written less often.
+SMALL_FLOW = 20
+STATUS_LAG_PER_STEP = timedelta(milliseconds=10)
+_DELETES_PER_PASS = 128
+_JOBLESS = (*FINAL, *NEW_RUN, MISSING)
+
+
+def reconcile(turn: Turn, cluster: Cluster, header: Object) -> Outcome:
+    if is_deleting(header):
+        return Done()
+    parsed = recent.find(header)
+    is_fresh = parsed is None or "spec" in header
+    if parsed is None:
+        obj = header if "spec" in header else cluster.live(JOB_FLOW, name_of(header), namespace_of(header))
+        if obj is None:
+            return Done()
+        parsed = recent.keep(obj)
+    if parsed.flow.status.state.phase is FlowPhase.TERMINATING:
+        return Done()
+    return _hurry(turn, cluster, parsed) or _FullPass(turn, cluster, parsed.flow, is_fresh).run()
+
+
+def _hurry(turn: Turn, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
+    """Starts what is ready, and leaves the status to the full pass that is soon due."""
+    flow, redis = parsed.flow, turn.ledger.redis
+    if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or turn.unsure:
+        return None
+    left: Any = redis.pttl(_pace_key(flow))
+    if left <= 0 or (ready := parsed.frontier.advance(cluster)) is None:
+        return None
+    if departures.include_any(flow.obj, [flow.job_of(step.name) for step in ready], redis):
+        return None
+    launch = Launch(cluster, flow, ready, turn.now())
+    if launch.faults:
+        return None
+    launch.create({})
+    return Next(STEP, earliest(launch.wake_at, turn.now() + timedelta(milliseconds=left + 1)))
+
+
+def _pace_key(flow: Flow) -> str:
+    return store.key("jobflow", "paced", uid_of(flow.obj))
+
+
+class _FullPass:
+    def __init__(self, turn: Turn, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
+        self._redis = turn.ledger.redis
+        self._cluster, self._flow = cluster, flow
+        # The flow was read or written in this pass, so it may be acted on.
+        self._is_fresh = is_fresh
+        self._now: datetime = turn.now().replace(microsecond=0)
+
+    def run(self) -> Outcome:
+        cluster = self._cluster
+        if self._flow.is_asked_to_rerun:
+            self._rerun()
+        if not self._flow.entries and not self._flow.status.is_final:
+            self._flow = replace(self._flow, fault=self._flow.fault or self._overlong_pod_name())
+        plan = progress.plan(self._flow, self._jobs(), self._now)
+        launch = Launch(cluster, self._flow, plan.start, self._now)
+        if launch.faults:
+            self._fail(launch.faults, plan.status)
+            return Next(STEP)
+
+        self._store(plan.status)
+        if len(self._flow.steps) > SMALL_FLOW:
+            self._redis.set(_pace_key(self._flow), "", px=STATUS_LAG_PER_STEP * len(self._flow.steps))
+        if (plan.start or plan.delete) and not (self._is_fresh or cluster.is_current(JOB_FLOW, self._flow.obj)):
+            return Wait()
+        chores: list[Callable[[], object]] = [
+            *(partial(job.backend.tend, cluster, job.obj) for job in plan.tend),
+            *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
+        ]
+        error = attempt_all(chores[:_DELETES_PER_PASS])
+        launch.create({name: entry.run for name, entry in self._flow.entries.items()})
+        if error:
+            raise error
+        wake_at = self._now if len(chores) > _DELETES_PER_PASS else earliest(plan.wake_at, launch.wake_at)
+        return Next(STEP, wake_at) if wake_at else Done()
+
+    def _how_to_delete(self, job: Job) -> dict[str, str]:
+        """Before a new run in the foreground, so that its pods and its Service find their names free."""
+        entry = self._flow.entries.get(job.name)
+        return FOREGROUND if entry and entry.state in NEW_RUN else {}
+
+    def _rerun(self) -> None:
+        """The request goes before anything is started, so a crash in between cannot make it count twice."""
+        flow = self._flow
+        if flow.status.state.phase is FlowPhase.FAILED:
+            if flow.fault:
+                self._cluster.announce(JOB_FLOW, flow.obj, "InvalidFlow", flow.fault, warning=True)
+            self._store(progress.rerun(flow, self._now))
+        answered = self._cluster.merge(JOB_FLOW, self._flow.obj, {"metadata": {"annotations": {RERUN: None}}})
+        self._flow = recent.keep(answered).flow
+
+    def _overlong_pod_name(self) -> str | None:
+        flow = self._flow
+        steps = {step.name: step for step in flow.spec.flows}
+        for template in self._cluster.get_many(JOB_TEMPLATE, list(steps), namespace_of(flow.obj)):
+            step = steps[name_of(template)]
+            with suppress(InvalidInput):  # that fails the step, once it is its turn
+                if pod := overlong_pod_name(
+                    flow.job_of(step.name), patched(template.get("spec") or {}, step.patch.job_spec)
+                ):
+                    return f"step {step.name!r}: the pod name {pod!r} is over {LONGEST_NAME} characters"
+        return None
+
+    def _jobs(self) -> dict[str, Job]:
+        flow = self._flow
+        uid, namespace = uid_of(flow.obj), namespace_of(flow.obj)
+        jobs = {
+            job.name: job
+            for backend in BACKENDS
+            for obj in self._cluster.find(backend.kind, OWNER, uid, namespace)
+            if (job := Job.of(backend, obj))
+        }
+        lost = [name for name, entry in flow.entries.items() if name not in jobs and entry.state not in _JOBLESS]
+        for name in lost:
+            for backend in BACKENDS:
+                if obj := self._cluster.live_child(backend.kind, backend.object_name(name), flow.obj):
+                    jobs[name] = Job.of(backend, obj)
+        # Read last: the watcher notes a departure before it takes the Job out of the mirror.
+        return departures.of(flow.obj, self._redis) | jobs
+
+    def _fail(self, faults: dict[str, str], status: FlowStatus) -> None:
+        for step, fault in faults.items():
+            self._cluster.announce(JOB_FLOW, self._flow.obj, "StepInvalid", f"step {step}: {fault}", warning=True)
+        self._store(progress.failed(status, [self._flow.job_of(step) for step in faults], self._now))
+
+    def _store(self, status: FlowStatus) -> None:
+        flow = self._flow
+        if status == flow.status:
+            return
+        stored = self._cluster.set_status(JOB_FLOW, flow.obj, status.document())
+        self._flow, self._is_fresh = recent.keep(stored).flow, True
+        self._cluster.count(news.increments(flow, status))
+        for notice in news.notices(flow, status):
+            self._cluster.announce(JOB_FLOW, flow.obj, *notice)

@@ -1,0 +1,51 @@
+"""Volcano's rules for a pass that fails: one budget of retries for the whole queue, and a limit for each key."""
+
+from collections.abc import Callable
+from functools import cache
+
+import structlog
+from redis import RedisError
+
+from orchestrator.api.errors import OrchestratorError
+from orchestrator.controllers.jobflow import news
+from orchestrator.controllers.jobflow.launch import RESYNC
+from orchestrator.controllers.jobflow.watches import STEP
+from orchestrator.engine import store
+from orchestrator.engine.ledger import Fenced, Turn
+from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.objects import Kind, Object
+from orchestrator.settings import Settings
+
+_MILLISECONDS_PER_RETRY = 100
+_BURST = 100
+
+log = structlog.get_logger()
+
+
+@cache
+def limit() -> int:
+    return Settings.load().max_requeue_num
+
+
+def guarded(
+    turn: Turn, cluster: Cluster, kind: Kind, name: str, reconcile: Callable[[Turn, Cluster, Object], Outcome]
+) -> Outcome:
+    namespace, _, name = name.partition("/")
+    obj = None
+    try:
+        obj = cluster.get(kind, name, namespace)
+        return reconcile(turn, cluster, obj) if obj else Done()
+    except (Fenced, RedisError):
+        raise
+    except Exception as error:
+        if not 0 <= limit() <= turn.position.failures:
+            bucket = store.script(turn.ledger.redis, __package__, "requeue.lua")
+            wait = bucket([store.key("jobflow", "retry-budget")], [_MILLISECONDS_PER_RETRY, _BURST])
+            return Retry(error, not_within=wait / 1000)
+        message = f"gave up after {turn.position.failures + 1} attempts, until the next change or resync: {error}"
+        log.warning("dropped a key", error=str(error), exc_info=None if isinstance(error, OrchestratorError) else error)
+        cluster.count(news.DROPPED.count())
+        if obj := obj or cluster.last_mirrored(kind, name, namespace):
+            cluster.announce(kind, obj, f"Sync{kind.name}", message, warning=True)
+        return Next(STEP, turn.now() + RESYNC)
