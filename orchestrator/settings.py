@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     concurrency: int = Field(default=8, ge=1, le=256)
     framework_config: Path | None = None
     max_requeue_num: int = 15
+    max_workflow_nodes: int = Field(default=1000, ge=1)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod

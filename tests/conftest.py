@@ -1,11 +1,14 @@
 """Real Redis and a real control plane. Nothing here is faked except machines."""
 
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
 
 from orchestrator import controllers
+from orchestrator.controllers.workflow.kinds import MADE
+from orchestrator.kube import crds
 from orchestrator.sandbox import sandbox
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
@@ -35,7 +38,7 @@ def no_user_settings(monkeypatch, tmp_path):
 
 
 def drop_in_crds():
-    return [crd for each in controllers.load(",".join(controllers.NAMES[1:])) for crd in each.crds()]
+    return [crd for each in controllers.load_all() if each.name != "disruption" for crd in each.crds()]
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +49,16 @@ def sandbox_crds():
 
 @pytest.fixture(scope="session")
 def upstream_crds():
-    others = [*upstream_documents("volcano/crds/*.yaml"), *drop_in_crds()]
+    others = [
+        *upstream_documents("volcano/crds/*.yaml"),
+        *upstream_documents("chaos-mesh/crds/*.yaml"),
+        *drop_in_crds(),
+    ]
+    others += [
+        crds.definition(replace(kind, inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
+        for kind in MADE.values()
+        if kind.optional
+    ]
     with sandbox.running(upstream_documents("karpenter/v1/*.yaml"), others) as running:
         yield running
 

@@ -25,12 +25,12 @@ class Model(BaseModel):
     )
 
     @classmethod
-    def parse(cls, document: object) -> Self:
-        """Raises InvalidInput, naming the faulty field."""
+    def parse(cls, document: object, strict: bool = False) -> Self:
+        """Raises InvalidInput, naming the faulty field. If `strict`, any unknown field is one."""
         if not isinstance(document, Mapping):
             raise InvalidInput("expected a mapping of fields, each written as 'name: value'")
         try:
-            return cls.model_validate(document)
+            return cls.model_validate(document, extra="forbid" if strict else None)
         except ValidationError as error:
             raise InvalidInput(_explain(error, cls)) from None
 

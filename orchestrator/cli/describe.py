@@ -34,3 +34,13 @@ def jobflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None,
     from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 
     Subject(JOB_FLOW, name, namespace, context).show(lambda _, obj: picture(obj), watch)
+
+
+@app.command()
+def workflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
+    """A Workflow's tree, with the state of each node."""
+    from orchestrator.cli.views.screen import Subject
+    from orchestrator.cli.views.workflow import picture
+    from orchestrator.controllers.workflow.kinds import WORKFLOW
+
+    Subject(WORKFLOW, name, namespace, context).show(picture, watch)

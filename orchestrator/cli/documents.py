@@ -1,10 +1,10 @@
-"""Reading a command from a YAML or JSON file."""
+"""Reading commands and manifests from YAML or JSON files."""
 
 import json
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -12,66 +12,120 @@ from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
 
 MAX_BYTES = 256 * 1024
-_MAX_DEPTH = 16
+MAX_MANIFEST_BYTES = 2 * 1024 * 1024
+
+
+class Document(NamedTuple):
+    value: Any
+    # For the line of each part.
+    node: yaml.Node
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses what would otherwise lose a field silently, or take without bound."""
 
-    depth = 0
+    max_depth = 16
+    # How many nodes its aliases may stand for, in all.
+    max_aliased = 0
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._depth = self._aliased = 0
+        self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
-        line = event.start_mark.line + 1
-        if isinstance(event, yaml.AliasEvent):
+        line, is_alias = event.start_mark.line + 1, isinstance(event, yaml.AliasEvent)
+        if is_alias and not self.max_aliased:
             raise InvalidInput(f"line {line}: aliases are not allowed in a command")
-        if self.depth > _MAX_DEPTH:
+        if self._depth > self.max_depth:
             raise InvalidInput(f"line {line}: nested too deeply")
-        self.depth += 1
-        node = super().compose_node(parent, index)
-        self.depth -= 1
+        self._depth += 1
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if is_alias:
+            # One without a size yet stands for something that contains it.
+            self._aliased += self._sizes.get(id(node), self.max_aliased + 1)
+            if self._aliased > self.max_aliased:
+                raise InvalidInput(f"line {line}: aliases stand for more than {self.max_aliased} values")
+        else:
+            self._sizes[id(node)] = 1 + sum(self._sizes[id(child)] for child in _children(node))
+            if isinstance(node, yaml.MappingNode):
+                _no_repeats([(str(key.value), None) for key, _ in node.value], f"line {line}: ")
         return node
 
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        _no_repeats([(str(key.value), None) for key, _ in node.value])
-        return super().construct_mapping(node, deep)
+
+class _ManifestLoader(_Loader):
+    max_depth = 100
+    max_aliased = 100_000
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [child for pair in node.value for child in pair]
+    return list(node.value) if isinstance(node, yaml.SequenceNode) else []
+
+
+def _no_repeats(pairs: list[tuple[str, Any]], where: str = "") -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, value in pairs:
         if name in fields:
-            raise InvalidInput(f"the field {name!r:.60} appears twice")
+            raise InvalidInput(f"{where}the field {name!r:.60} appears twice")
         fields[name] = value
     return fields
+
+
+def read_manifests(path: str) -> list[Document]:
+    """`-` is standard input. The items of a List count as documents."""
+    documents: list[Document] = []
+    for document in _documents(_read(path, MAX_MANIFEST_BYTES, "a file"), _ManifestLoader):
+        match document.value:
+            case {"kind": "List", "items": list(items)}:
+                (listed,) = (value for key, value in document.node.value if key.value == "items")
+                documents += map(Document, items, listed.value)
+            case _:
+                documents.append(document)
+    return documents
 
 
 def read_command(path: str) -> Command:
     """`-` is standard input."""
     try:
-        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
-            return _parse(file.read(MAX_BYTES + 1))
-    except OSError as error:
-        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
+        documents = _documents(_read(path, MAX_BYTES, "a command"), _Loader)
+        if len(documents) != 1:
+            raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
+        if isinstance(value := documents[0].value, dict) and "apiVersion" in value:
+            raise InvalidInput("this is a Kubernetes manifest; give it to `kubectl apply`, or submit only its spec")
+        return Command.parse(value)
     except InvalidInput as error:
         raise InvalidInput(f"{'standard input' if path == '-' else path}: {error}") from None
 
 
-def _parse(data: bytes) -> Command:
-    if len(data) > MAX_BYTES:
-        raise InvalidInput(f"a command is at most {MAX_BYTES // 1024} KiB")
-    # JSON goes first because YAML forbids the tabs that it is often indented with.
-    with suppress(ValueError, RecursionError):
-        return Command.parse(json.loads(data, object_pairs_hook=_no_repeats))
+def _read(path: str, limit: int, what: str) -> bytes:
     try:
-        documents = [each for each in yaml.load_all(data, _Loader) if each is not None]
+        with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InvalidInput(f"cannot read it: {error.strerror}") from None
+    if len(data) > limit:
+        raise InvalidInput(f"{what} is at most {limit // 1024} KiB")
+    return data
+
+
+def _documents(data: bytes, loader_type: type[_Loader]) -> list[Document]:
+    # JSON is YAML, but for the tabs that it is often indented with.
+    with suppress(ValueError, RecursionError):
+        json.loads(data)
+        data = data.decode(json.detect_encoding(data)).replace("\t", " ").encode()
+    try:
+        loader: Any = loader_type(data)
+        documents = []
+        while loader.check_node():
+            node = loader.get_node()
+            documents.append(Document(loader.construct_document(node), node))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InvalidInput(f"{line}{error.problem}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InvalidInput(f"not YAML or JSON in UTF-8: {str(error).splitlines()[0]}") from None
-    if len(documents) != 1:
-        raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
-    if isinstance(documents[0], dict) and "apiVersion" in documents[0]:
-        raise InvalidInput("this is a Kubernetes manifest; give it to `kubectl apply`, or submit only its spec")
-    return Command.parse(documents[0])
+    return [each for each in documents if each.value is not None]

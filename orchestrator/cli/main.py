@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.cli import barrier, commands, describe, doctor, local, retire, retry, roles, rollout
+from orchestrator.cli import barrier, commands, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
 from orchestrator.cli.output import note
 
 app = typer.Typer(
@@ -33,6 +33,10 @@ app.add_typer(rollout.app, name="rollout")
 app.add_typer(describe.app, name="describe")
 app.add_typer(retry.app, name="retry")
 for _role in (
+    workflows.abort,
+    workflows.resubmit,
+    workflows.logs,
+    lint.lint,
     doctor.doctor,
     roles.up,
     roles.install,

@@ -8,7 +8,7 @@ from orchestrator.api.errors import InvalidInput
 if TYPE_CHECKING:
     from orchestrator.kube.controller import Controller
 
-NAMES = ("disruption", "framework", "jobflow")
+NAMES = ("disruption", "framework", "jobflow", "workflow")
 
 
 def load(names: str) -> list["Controller"]:
@@ -18,3 +18,7 @@ def load(names: str) -> list["Controller"]:
         if name not in NAMES:
             raise InvalidInput(f"unknown controller {name!r}; choose from: {', '.join(NAMES)}")
     return [import_module(f"{__name__}.{name}.controller").CONTROLLER for name in wanted]
+
+
+def load_all() -> list["Controller"]:
+    return load(",".join(NAMES))

@@ -39,6 +39,8 @@ class Controller:
     # Celery tasks that other services send, by name. Each gets its task id and its one argument.
     entry_tasks: Mapping[str, Callable[[Ledger, str, object], list[Message]]] = field(default_factory=dict)
     permissions: tuple[Permission, ...] = ()
+    # For `orchestrator lint`. Each raises InvalidInput for a faulty manifest, and may return a warning.
+    validators: Mapping[Kind, Callable[[Object], str | None]] = field(default_factory=dict)
     # What `orchestrator doctor` should warn of, such as another controller at the same work.
     warnings: Callable[[KubeApi], list[str]] = lambda _: []
     metrics: tuple[Metric, ...] = ()

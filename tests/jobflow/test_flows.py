@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from orchestrator.api.jobflow import RERUN, RETRIES
-from orchestrator.controllers.jobflow import departures, progress, reconcile, requeue
+from orchestrator.controllers.jobflow import reconcile, requeue
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.engine.outcomes import Done, Next, Retry
@@ -26,7 +26,7 @@ def messages(flows, made, reason):
 def watcher_sees_deleted(flows, job):
     last = flows.job(job)
     flows.delete(job)
-    departures.note(flows.backend, last, flows.passes.redis)
+    flows.passes.sees_deleted(flows.backend.kind, last)
 
 
 def test_steps_start_in_order_and_success_deletes_the_jobs_but_not_their_entries(flows):
@@ -173,7 +173,7 @@ def test_missing_template_holds_only_its_step_and_the_flow_goes_on_when_it_appea
 
 
 def test_completed_job_that_is_deleted_never_runs_again_and_a_running_one_does(flows, monkeypatch):
-    monkeypatch.setattr(progress, "LAST_WORD_PATIENCE", timedelta(0))
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(0))
     flows.start({"a": [], "b": [], "c": ["a", "b"]})
     flows.bring("test-a", "Completed")
     flows.bring("test-b", "Running")
@@ -192,7 +192,7 @@ def test_completed_job_that_is_deleted_never_runs_again_and_a_running_one_does(f
 
 
 def test_job_that_completes_and_is_deleted_between_two_passes_is_not_run_again(flows, monkeypatch):
-    monkeypatch.setattr(progress, "LAST_WORD_PATIENCE", timedelta(hours=1))
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(hours=1))
     flows.start({"a": [], "b": ["a"]})
     flows.set("test-a", "Completed")
     last = flows.job("test-a")
@@ -200,7 +200,7 @@ def test_job_that_completes_and_is_deleted_between_two_passes_is_not_run_again(f
 
     flows.rest()
     assert (flows.jobs(), flows.entry("test-a")["state"]) == ([], "Missing")
-    departures.note(flows.backend, last, flows.passes.redis)
+    flows.passes.sees_deleted(flows.backend.kind, last)
     flows.rest()
     assert (flows.jobs(), flows.status()["completedJobs"]) == (["test-b"], ["test-a"])
 

@@ -26,6 +26,9 @@ class Space:
         self._kinds.add(kind)
         return self.api.create(kind, {**obj, "metadata": {**obj["metadata"], "namespace": self.name}})
 
+    def also_wipe(self, kind):
+        self._kinds.add(kind)
+
     def get(self, kind, name):
         return self.api.get(kind, name, self.name)
 
@@ -75,4 +78,8 @@ class Space:
         """The namespace itself stays: finishing it would keep the controller manager busy for seconds."""
         for kind in (*self._kinds - {SERVICE_ACCOUNT}, POD):
             with suppress(NotFound):
-                self.api.request("DELETE", kind.path(namespace=self.name), {"gracePeriodSeconds": 0})
+                self.api.request(
+                    "DELETE",
+                    kind.path(namespace=self.name),
+                    {"gracePeriodSeconds": 0, "propagationPolicy": "Background"},
+                )

@@ -62,6 +62,13 @@ class Passes:
             writer.apply([], str(2**40))
         self.redis.hset(self.ledger.state_key, "watched_until", 2**43)
 
+    def thaw_mirror(self):
+        self.redis.hdel(self.ledger.state_key, "watched_until")
+
+    def sees_deleted(self, kind, obj):
+        """What the watcher does on learning of it."""
+        next(watch for watch in self._controller.watches if watch.kind == kind).on_delete(obj, self.redis)
+
     def step(self, key):
         if not self.redis.hexists(self.ledger.entries_key, key):
             self.ledger.wake([key])

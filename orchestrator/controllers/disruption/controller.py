@@ -1,11 +1,13 @@
 """Registers the disruption controller."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import structlog
 
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import Model
+from orchestrator.api.rollout import RolloutSpec
 from orchestrator.api.status import Status
 from orchestrator.controllers.disruption import diagnosis, metrics
 from orchestrator.controllers.disruption import record as records
@@ -21,6 +23,7 @@ from orchestrator.engine.term import Term
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.controller import Controller
+from orchestrator.kube.objects import Object
 
 log = structlog.get_logger()
 
@@ -63,12 +66,20 @@ def rebuild_claims(api: KubeApi, term: Term) -> None:
     commands.replace_claims(term.token, unfinished)
 
 
+def _spec_is(model: type[Model]) -> Callable[[Object], None]:
+    def validate(manifest: Object) -> None:
+        model.parse(manifest["spec"])
+
+    return validate
+
+
 CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
     crds=lambda: [records.definition(), rollouts.definition()],
     permissions=diagnosis.PERMISSIONS,
+    validators={records.DISRUPTION: _spec_is(Command), rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec)},
     warnings=diagnosis.warnings,
     rebuild=rebuild_claims,
     entry_tasks={"orchestrator.submit": submit},

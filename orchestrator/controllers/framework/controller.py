@@ -1,12 +1,15 @@
 """Registers the framework controller."""
 
+import re
+
+from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework import NAME_PATTERN, FrameworkSpec
 from orchestrator.controllers.framework import config, news
 from orchestrator.controllers.framework.reconcile import STEP, reconcile
 from orchestrator.controllers.framework.watches import WATCHES
 from orchestrator.engine.ledger import Queue
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import crds, rivals
+from orchestrator.kube import crds, frameworks, rivals
 from orchestrator.kube.controller import Controller, Permission
 from orchestrator.kube.frameworks import FRAMEWORK
 from orchestrator.kube.objects import CONFIG_MAP, EVENT, POD, Object
@@ -24,6 +27,16 @@ def definition() -> Object:
     return crds.definition(FRAMEWORK, spec, crds.ANYTHING, columns, name={"pattern": NAME_PATTERN})
 
 
+def validate(framework: Object) -> str | None:
+    if not re.fullmatch(NAME_PATTERN, framework["metadata"].get("name") or framework["metadata"]["generateName"]):
+        raise InvalidInput("metadata.name: use only lower-case letters and digits, and at most 63")
+    frameworks.options_of(framework)
+    for index, role in enumerate(FrameworkSpec.parse(framework["spec"], strict=True).task_roles):
+        if (role.task.pod.get("spec") or {}).get("restartPolicy", "Always") == "Always":
+            return f"taskRoles[{index}].task.pod.spec: with restartPolicy Always, the default, the task never ends"
+    return None
+
+
 CONTROLLER = Controller(
     queue=Queue("framework", (STEP,), Backoff(first=0.5, cap=10)),
     watches=WATCHES,
@@ -39,6 +52,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
+    validators={FRAMEWORK: validate},
     warnings=lambda api: rivals.warnings(api, FRAMEWORK),
     metrics=news.METRICS,
 )

@@ -1,8 +1,10 @@
 """Registers the jobflow controller."""
 
+from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow import FlowSpec
 from orchestrator.controllers.jobflow import news, requeue, templates
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
+from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
 from orchestrator.controllers.jobflow.watches import FLOW_KEY, QUEUE, TEMPLATE_KEY, WATCHES
@@ -13,7 +15,7 @@ from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.controller import Controller, Permission
 from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM, Object
+from orchestrator.kube.objects import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM, Object, annotations_of
 
 
 def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
@@ -28,6 +30,23 @@ def definitions() -> list[Object]:
         crds.definition(JOB_FLOW, flow, crds.ANYTHING, {"Status": ".status.state.phase"}, short_names=["jf"]),
         crds.definition(JOB_TEMPLATE, crds.ANYTHING, crds.ANYTHING, {}, short_names=["jt"]),
     ]
+
+
+def validate_flow(flow: Object) -> str | None:
+    spec, metadata = FlowSpec.parse(flow["spec"], strict=True), flow["metadata"]
+    spec.check_labels(metadata.get("namespace") or "default", metadata.get("name") or "")
+    spec.retries(annotations_of(flow))
+    probed = (index for index, step in enumerate(spec.flows) if step.depends_on.probe)
+    return next((f"flows[{index}].dependsOn.probe: it is ignored" for index in probed), None)
+
+
+def validate_template(template: Object) -> str | None:
+    """Only Volcano can say what Volcano accepts, so what we could not run is no more than a warning."""
+    try:
+        framework_for("job", {"namespace": "default", "annotations": {}}, template["spec"])
+    except InvalidInput as error:
+        return f"{error} (so it fails where Volcano is not installed)"
+    return None
 
 
 def warnings(api: KubeApi) -> list[str]:
@@ -54,6 +73,7 @@ CONTROLLER = Controller(
         *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
         Permission(EVENT, "create"),
     ),
+    validators={JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template},
     warnings=warnings,
     metrics=(news.FINISHED, news.DROPPED),
 )

@@ -24,10 +24,9 @@ from orchestrator.controllers.jobflow.entries import entered
 from orchestrator.controllers.jobflow.flow import Flow
 from orchestrator.controllers.jobflow.job import Job
 from orchestrator.engine.outcomes import earliest
+from orchestrator.kube import departures
 from orchestrator.kube.objects import is_deleting
 
-# The watcher may be about to report that a vanished Job had finished.
-LAST_WORD_PATIENCE = timedelta(seconds=5)
 _LISTS = {
     "Pending": "pending_jobs",
     "Running": "running_jobs",
@@ -171,7 +170,7 @@ def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: dateti
     if entry.state != MISSING:
         return False
     died_unfinished = job is not None and entry_rules.is_about(entry, job)
-    return died_unfinished or result.is_due((entry_rules.since(entry) or now) + LAST_WORD_PATIENCE, now)
+    return died_unfinished or result.is_due((entry_rules.since(entry) or now) + departures.PATIENCE, now)
 
 
 def _state(entries: Mapping[str, Entry], name: str) -> str | None:

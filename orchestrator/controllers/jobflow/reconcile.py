@@ -56,7 +56,7 @@ def _hurry(turn: Turn, cluster: Cluster, parsed: recent.Parsed) -> Outcome | Non
     left: Any = redis.pttl(_pace_key(flow))
     if left <= 0 or (ready := parsed.frontier.advance(cluster)) is None:
         return None
-    if departures.include_any(flow.obj, [flow.job_of(step.name) for step in ready], redis):
+    if departures.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
         return None
     launch = Launch(cluster, flow, ready, turn.now())
     if launch.faults:

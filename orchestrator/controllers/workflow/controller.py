@@ -1,0 +1,64 @@
+"""Registers the workflow controller."""
+
+from orchestrator.controllers.workflow import node, root
+from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.validation import validate
+from orchestrator.controllers.workflow.visit import Visit
+from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import Done, Outcome
+from orchestrator.kube import crds, rivals
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.controller import Controller, Permission
+from orchestrator.kube.objects import EVENT, POD, Object
+
+
+def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
+    _, namespace, name = turn.name.split("/")
+    kind, handle = (NODE, node.reconcile) if turn.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
+    obj = cluster.get(kind, name, namespace)
+    return handle(Visit(turn, cluster, kind, obj)) if obj else Done()
+
+
+def definitions() -> list[Object]:
+    def holds(name: str, field: str = "status") -> str:
+        return f'.status.conditions[?(@.type=="{name}")].{field}'
+
+    workflow = {
+        "Entry": ".spec.entry",
+        "Accomplished": holds("Accomplished"),
+        "Reason": holds("Accomplished", "reason"),
+    }
+    nodes = {"Workflow": ".spec.workflowName", "Type": ".spec.type", "Deadline": ".spec.deadline"}
+    return [
+        crds.definition(WORKFLOW, crds.ANYTHING, crds.ANYTHING, workflow, short_names=["wf"]),
+        crds.definition(NODE, crds.ANYTHING, crds.ANYTHING, nodes, short_names=["wfn"]),
+    ]
+
+
+def warnings(api: KubeApi) -> list[str]:
+    found = rivals.warnings(api, WORKFLOW, NODE)
+    if not api.serves(MADE["PodChaos"]):
+        found.append("Chaos Mesh is not installed, so only Serial, Parallel, Suspend and Task templates can run")
+    return found
+
+
+CONTROLLER = Controller(
+    queue=QUEUE,
+    watches=WATCHES,
+    reconcile=reconcile,
+    crds=definitions,
+    permissions=(
+        Permission(WORKFLOW, "get list watch patch"),
+        Permission(NODE, "get list watch create patch delete"),
+        *(Permission(kind, "patch", "status") for kind in (WORKFLOW, NODE)),
+        *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, NODE)),
+        *(Permission(kind, "get list watch create delete") for kind in MADE.values()),
+        Permission(POD, "get", "log"),
+        Permission(EVENT, "create"),
+    ),
+    validators={WORKFLOW: validate},
+    warnings=warnings,
+    metrics=(root.FINISHED, node.FINISHED),
+)

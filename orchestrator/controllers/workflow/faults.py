@@ -1,0 +1,111 @@
+"""Nodes that keep one of Chaos Mesh's objects for as long as they live: a fault, a Schedule or a StatusCheck."""
+
+from orchestrator.controllers.workflow import clearance, manifests
+from orchestrator.controllers.workflow.arrangement import oldest_first
+from orchestrator.controllers.workflow.conditions import (
+    ABORTED,
+    ACCOMPLISHED,
+    CHECK_FAILED,
+    INJECTED,
+    is_finished,
+    set_condition,
+)
+from orchestrator.controllers.workflow.kinds import GROUP, MADE, WORKFLOW
+from orchestrator.controllers.workflow.visit import Visit
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.objects import Object, condition, is_deleting, is_true, name_of
+
+_ONE_SHOT_ACTIONS = ("pod-kill", "container-kill")
+# In the foreground they would stay, and be acted on, until the garbage collector got round to them.
+BACKGROUND = {"propagationPolicy": "Background"}
+
+
+def is_one_shot(spec: Object) -> bool:
+    """Without a deadline nothing else would ever end such a node."""
+    action = (spec.get("podChaos") or {}).get("action")
+    return spec["type"] == "PodChaos" and action in _ONE_SHOT_ACTIONS and not spec.get("deadline")
+
+
+def has_failed(spec: Object, check: Object) -> bool:
+    """A continuous check that ends on its duration has not failed just because its last probe did."""
+    if (spec.get("statusCheck") or {}).get("mode") == "Continuous":
+        return is_true(check, "FailureThresholdExceed")
+    return bool(condition(check, "SuccessThresholdExceed")) and not is_true(check, "SuccessThresholdExceed")
+
+
+class Keeper:
+    def __init__(self, visit: Visit) -> None:
+        self._visit, self._spec = visit, visit.obj["spec"]
+        self._kind = MADE[self._spec["type"]]
+        self._is_check = self._spec["type"] == "StatusCheck"
+        self._recorded = visit.status.get("chaosResource", {}).get("name")
+
+    def tend(self) -> None:
+        visit = self._visit
+        found = self._find(live=False)
+        if is_finished(visit.draft):
+            self._show(found)
+            return
+        found = found or self._find(live=True)
+        self._show(found)
+        if last := found[0] if found else visit.last_word(self._recorded or manifests.made_name(visit.obj)):
+            self._judge(last)
+        if found:
+            self._delete(found[1:])
+        elif not is_finished(visit.draft) and self._may_make_again():
+            clearance.clear(visit)
+            failure = "StatusCheckCreatedFailed" if self._is_check else "ChaosCRCreateFailed"
+            made, is_new = visit.make(self._kind, manifests.made_by(visit.obj), failure)
+            self._show([made])
+            if is_new:
+                visit.announce(self._reason("Created"), f"created {self._kind.name} {name_of(made)}")
+
+    def clean_up(self, live: bool) -> None:
+        self._delete(self._find(live))
+
+    def _find(self, live: bool) -> list[Object]:
+        """The one to keep comes first."""
+        expected = [*filter(None, [self._recorded]), *([manifests.made_name(self._visit.obj)] if live else [])]
+        return sorted(oldest_first(self._visit.owned(self._kind, expected, live).values()), key=is_deleting)
+
+    def _may_make_again(self) -> bool:
+        """A one-shot fault that vanished may already have struck."""
+        return not (self._recorded and is_one_shot(self._spec)) or self._visit.has_been_heard_out(self._recorded)
+
+    def _show(self, found: list[Object]) -> None:
+        status = self._visit.status
+        if self._is_check:
+            if not is_true(self._visit.draft, ACCOMPLISHED):
+                set_condition(status, ACCOMPLISHED, False)
+            return
+        set_condition(status, INJECTED, bool(found), "ChaosCRCreated" if found else "ChaosCRNotExists")
+        if found:
+            status["chaosResource"] = {"apiGroup": GROUP, "kind": self._kind.name, "name": name_of(found[0])}
+        elif is_finished(self._visit.draft):
+            status.pop("chaosResource", None)
+
+    def _judge(self, made: Object) -> None:
+        visit = self._visit
+        if is_one_shot(self._spec) and is_true(made, "AllInjected"):
+            set_condition(visit.status, ACCOMPLISHED, True)
+        elif self._is_check and is_true(made, "Completed"):
+            if self._spec.get("abortWithStatusCheck") and has_failed(self._spec, made):
+                # The workflow first: once this node is seen to be finished, a Serial parent would go on.
+                if workflow := visit.cluster.live(WORKFLOW, self._spec["workflowName"], visit.namespace):
+                    visit.abort(workflow)
+                set_condition(visit.status, ABORTED, True, CHECK_FAILED.reason)
+            set_condition(visit.status, ACCOMPLISHED, True, "StatusCheckCompleted")
+
+    def _delete(self, objects: list[Object]) -> None:
+        for obj in objects:
+            called = f"{self._kind.name} {name_of(obj)}"
+            try:
+                if not is_deleting(obj) and self._visit.cluster.delete(self._kind, obj, **BACKGROUND):
+                    self._visit.announce(self._reason("Deleted"), f"deleted {called}")
+            except KubeError as error:
+                reason = "StatusCheckDeletedFailed" if self._is_check else "ChaosCRDeleteFailed"
+                self._visit.announce(reason, f"cannot delete {called}: {error.answer or error}", warning=True)
+                raise
+
+    def _reason(self, what: str) -> str:
+        return ("StatusCheck" if self._is_check else "ChaosCR") + what

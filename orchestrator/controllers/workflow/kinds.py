@@ -1,0 +1,42 @@
+"""Chaos Mesh's kinds, labels and annotations, and ours."""
+
+import hashlib
+
+from orchestrator.api.workflow import CHAOS_KINDS
+from orchestrator.kube.objects import POD, Kind
+
+GROUP = "chaos-mesh.org"
+_VERSION = f"{GROUP}/v1alpha1"
+WORKFLOW = Kind(_VERSION, "Workflow", "workflows", optional=True)
+NODE = Kind(_VERSION, "WorkflowNode", "workflownodes", optional=True)
+# What a node of each of these types makes.
+MADE = {
+    **{name: Kind(_VERSION, name, name.lower(), optional=True) for name in CHAOS_KINDS},
+    "Schedule": Kind(_VERSION, "Schedule", "schedules", optional=True),
+    "StatusCheck": Kind(_VERSION, "StatusCheck", "statuschecks", optional=True),
+    "Task": POD,
+}
+
+WORKFLOW_LABEL = f"{GROUP}/workflow"
+PARENT_LABEL = f"{GROUP}/controlled-by"
+ABORT = f"workflow.{GROUP}/abort"
+SLOTS = "orchestrator.dev/children"
+# Names become the values of labels.
+LONGEST_NAME = 63
+
+
+def fixed_name(stem: str, *identity: object) -> str:
+    """The same for the same identity, so that creating something twice is refused by the API server."""
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
+    return f"{stem[: LONGEST_NAME - len(digest) - 1].rstrip('.-')}-{digest}"
+
+
+def upstream_controllers_to_keep() -> list[str]:
+    """Chaos Mesh's `ENABLED_CONTROLLERS`, with everything but `workflow`."""
+    steps = ("records", "initFinalizers", "desiredphase", "condition", "cleanFinalizers")
+    return [
+        *(f"{kind.lower()}-{step}" for kind in CHAOS_KINDS for step in steps),
+        *("podhttpchaos", "podiochaos", "podnetworkchaos"),
+        *(f"schedule-{part}" for part in ("cron", "active", "gc", "pause")),
+        "statuscheck",
+    ]

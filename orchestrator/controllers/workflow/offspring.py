@@ -1,0 +1,128 @@
+"""The children of a Serial, Parallel or Task node."""
+
+from collections.abc import Sequence
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.wording import and_more
+from orchestrator.api.workflow import Slot, Slots
+from orchestrator.controllers.workflow import arrangement, clearance, manifests
+from orchestrator.controllers.workflow.clearance import names_in
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
+from orchestrator.controllers.workflow.kinds import NODE, SLOTS
+from orchestrator.controllers.workflow.validation import template_of
+from orchestrator.controllers.workflow.visit import Held, Visit
+from orchestrator.kube import departures
+from orchestrator.kube.cluster import FOREGROUND
+from orchestrator.kube.events import Notice
+from orchestrator.kube.objects import Object, is_deleting, is_true, name_of
+
+_CHILDREN_PER_PASS = 40
+
+
+class Offspring:
+    def __init__(self, visit: Visit, wanted: Sequence[str]) -> None:
+        self._visit, self._wanted = visit, wanted
+        self._was_active = names_in(visit.obj, "activeChildren")
+        self._finished = names_in(visit.obj, "finishedChildren")
+        self._children = visit.owned(NODE, self._was_active)
+
+    def tend(self) -> None:
+        """For a finished node it only keeps the lists true, and passes the ending on."""
+        visit, is_over = self._visit, is_finished(self._visit.draft)
+        slots = self._slots(may_change=not is_over)
+        names = [slot.name for slot in slots]
+        strays = self._strays(names)
+        present = {name: child for name, child in self._children.items() if name not in strays}
+        self._finished += [name for name, child in present.items() if is_finished(child)]
+        gone = departures.of(visit.obj, visit.redis, [name for name in names if name not in present])
+        self._finished += [name for name, child in gone.items() if is_finished(child)]
+        due = arrangement.outstanding(slots, self._is_serial, present, self._finished)
+        self._list(names, present)
+
+        if is_over:
+            visit.wake(name for name, child in present.items() if not is_finished(child))
+        if not is_true(visit.draft, ACCOMPLISHED):
+            set_condition(visit.status, ACCOMPLISHED, not due and not strays)
+        doomed = [child for child in strays.values() if not is_deleting(child)]
+        missing = [] if is_over or strays else [slot for slot in due if slot.name not in present]
+        if doomed or missing:
+            # What has finished is stored first, so that the next child never starts on a fact that could be lost.
+            visit.store()
+        if doomed:
+            if not visit.cluster.is_current(NODE, visit.obj):
+                raise Held
+            for child in doomed[:_CHILDREN_PER_PASS]:
+                visit.cluster.delete(NODE, child, **FOREGROUND)
+        if ready := [s for s in missing if s.name not in self._was_active or visit.has_been_heard_out(s.name)]:
+            try:
+                self._start(ready, present)
+            finally:
+                self._list(names, present)
+
+    @property
+    def _is_serial(self) -> bool:
+        return bool(self._visit.obj["spec"]["type"] == "Serial")
+
+    def _slots(self, may_change: bool) -> list[Slot]:
+        """Stored before any child is made or deleted."""
+        visit, stored = self._visit, clearance.slots_of(self._visit.obj)
+        if stored and not may_change:
+            return stored.slots
+        if stored:
+            started = {*self._children, *self._finished}
+            slots, is_rerun = arrangement.rearranged(visit.obj, self._wanted, stored.slots, started)
+        else:
+            if may_change:
+                self._children = visit.owned(NODE, self._was_active, live=True)
+            slots, is_rerun = arrangement.first_arrangement(visit.obj, self._wanted, self._children.values())
+        if may_change and slots != (stored.slots if stored else []):
+            annotations = {SLOTS: Slots(slots=slots).model_dump_json()}
+            visit.obj = visit.cluster.merge(NODE, visit.obj, {"metadata": {"annotations": annotations}})
+        if is_rerun:
+            generation = visit.obj["metadata"]["generation"]
+            visit.announce(
+                "RerunBySpecChanged", f"the children changed in generation {generation}, so they start again"
+            )
+        return slots
+
+    def _strays(self, names: list[str]) -> dict[str, Object]:
+        """Those that a rerun has replaced, and those that a stalled worker made again after they had finished."""
+        strays = {name: child for name, child in self._children.items() if name not in names}
+        for name in self._finished:
+            if name in self._children and not is_finished(self._children[name]):
+                child = self._visit.cluster.live_child(NODE, name, self._visit.obj)
+                strays |= {name: child} if child and not is_finished(child) else {}
+        return strays
+
+    def _list(self, names: list[str], present: dict[str, Object]) -> None:
+        """A finished child stays listed when it is deleted. So does an active one, until it is made again."""
+        may_return = [] if is_finished(self._visit.draft) else self._was_active
+        active = [name for name in names if name not in self._finished and (name in present or name in may_return)]
+        finished = [name for name in names if name in self._finished]
+        for field, listed in (("activeChildren", active), ("finishedChildren", finished)):
+            self._visit.status.pop(field, None)
+            self._visit.status |= {field: [{"name": name} for name in listed]} if listed else {}
+
+    def _start(self, slots: list[Slot], present: dict[str, Object]) -> None:
+        visit = self._visit
+        workflow = clearance.clear(visit)
+        try:
+            if workflow is None:
+                raise InvalidInput(f"there is no Workflow {visit.obj['spec']['workflowName']!r:.70}")
+            templates = {name: template_of(workflow, name) for name in {slot.template for slot in slots}}
+        except InvalidInput as error:
+            visit.announce("InvalidEntry", f"waiting for the workflow to be mended: {error}", warning=True)
+            raise
+        clearance.admit_nodes(visit, workflow, [slot.name for slot in slots])
+        new = []
+        try:
+            for slot in slots[:_CHILDREN_PER_PASS]:
+                template, now = templates[slot.template], visit.turn.now()
+                manifest = manifests.node(NODE, visit.obj, name_of(workflow), template, slot.name, now)
+                present[slot.name], is_new = visit.make(NODE, manifest, "NodesCreateFailed")
+                new += [slot.name] * is_new
+        finally:
+            if new:
+                visit.news.append(Notice("NodesCreated", f"created node {new[0]}{and_more(len(new))}"))
+        if len(slots) > _CHILDREN_PER_PASS:
+            visit.wake_at = visit.turn.now()

@@ -1,0 +1,117 @@
+"""A Task node: one pod, run once, and then the branches that its result selects."""
+
+import json
+from collections.abc import Sequence
+
+from orchestrator.api.workflow import Branch, NodeSpec
+from orchestrator.controllers.workflow import clearance, manifests
+from orchestrator.controllers.workflow.arrangement import oldest_first
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
+from orchestrator.controllers.workflow.expressions.evaluation import holds
+from orchestrator.controllers.workflow.expressions.syntax import ExpressionError
+from orchestrator.controllers.workflow.faults import BACKGROUND
+from orchestrator.controllers.workflow.offspring import Offspring
+from orchestrator.controllers.workflow.visit import Visit
+from orchestrator.kube import pods
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.events import Notice
+from orchestrator.kube.objects import POD, Object, is_deleting, name_of
+
+LOST = -1
+LOG_READ_BYTES = 64 * 1024
+LOG_STORED_CHARACTERS = 4096
+# About a minute of backoff. The machine that holds the log may be gone for good.
+_LOG_ATTEMPTS = 10
+_BRANCHES = "conditionalBranchesStatus"
+
+
+def exit_code_of(pod: Object, container: str) -> int | None:
+    """None while it runs. A pod that is stopped from outside is lost, whatever it then exits with."""
+    if is_deleting(pod) and (pod["metadata"].get("deletionGracePeriodSeconds") or not pods.is_finished(pod)):
+        return LOST
+    if not pods.is_finished(pod):
+        return None
+    states = {each["name"]: each.get("state", {}) for each in pod["status"].get("containerStatuses", [])}
+    return int(states.get(container, {}).get("terminated", {}).get("exitCode", LOST))
+
+
+def selected(status: Object) -> list[str] | None:
+    """None until the branches have been judged. Chaos Mesh leaves one that it cannot evaluate Unknown for ever."""
+    recorded = status.get(_BRANCHES) or {}
+    results = [(each["target"], each["evaluationResult"]) for each in recorded.get("branches") or []]
+    if not recorded.get("context") or any(result == "Unknown" for _, result in results):
+        return None
+    return [target for target, result in results if result == "True"]
+
+
+class Task:
+    def __init__(self, visit: Visit, spec: NodeSpec) -> None:
+        self._visit, self._branches = visit, spec.conditional_branches
+        self._container = spec.task.container["name"] if spec.task else ""
+
+    def tend(self) -> None:
+        visit = self._visit
+        if selected(visit.status) is None and not is_finished(visit.draft):
+            set_condition(visit.status, ACCOMPLISHED, False)
+            self._run_pod()
+        if (targets := selected(visit.status)) is not None:
+            Offspring(visit, targets).tend()
+
+    def clean_up(self, live: bool) -> None:
+        """A pod that has ended is kept, for its log."""
+        for pod in self._visit.owned(POD, live=live).values():
+            if not pods.is_finished(pod) and not is_deleting(pod):
+                self._visit.cluster.delete(POD, pod, **BACKGROUND)
+
+    def _run_pod(self) -> None:
+        visit, name = self._visit, manifests.made_name(self._visit.obj)
+        found = oldest_first((visit.owned(POD) or visit.owned(POD, [name], live=True)).values())
+        if not found and _BRANCHES not in visit.status and not visit.last_word(name):
+            clearance.clear(visit)
+            pod, is_new = visit.make(POD, manifests.made_by(visit.obj), "TaskPodSpawnFailed")
+            found = [pod]
+            if is_new:
+                visit.announce("TaskPodSpawned", f"created Pod {name}")
+        exit_code = exit_code_of(found[0], self._container) if found else LOST
+        if exit_code is None:
+            # Its presence is the record of the launch.
+            visit.status[_BRANCHES] = _branch_status(self._branches, ["Unknown"] * len(self._branches))
+        else:
+            self._judge(exit_code, "" if exit_code == LOST else self._stdout(found[0]))
+
+    def _stdout(self, pod: Object) -> str | ExpressionError:
+        visit = self._visit
+        is_needed = any("stdout" in branch.expression for branch in self._branches)
+        try:
+            log = visit.cluster.log(pod, self._container, LOG_READ_BYTES)
+        except KubeError as error:
+            if is_needed and visit.turn.position.failures < _LOG_ATTEMPTS:
+                raise
+            return ExpressionError(f"the log of Pod {name_of(pod)} cannot be read: {error.answer or error}")
+        if is_needed and len(log.encode()) >= LOG_READ_BYTES:
+            visit.news.append(Notice("TaskLogCut", f"stdout is only the first {LOG_READ_BYTES} bytes of the log", True))
+        return log.strip()
+
+    def _judge(self, exit_code: int, stdout: str | ExpressionError) -> None:
+        visit, results = self._visit, []
+        ending = "was lost, or has no exit code" if exit_code == LOST else f"exited with {exit_code}"
+        visit.news.append(Notice("TaskPodPodCompleted", f"the pod {ending}"))
+        for branch in self._branches:
+            try:
+                results.append(str(holds(branch.expression, {"exitCode": exit_code, "stdout": stdout})))
+            except ExpressionError as error:
+                results.append("False")
+                message = f"{branch.expression!r:.200} counts as false, so {branch.target} is not run: {error}"
+                visit.news.append(Notice("InvalidExpression", message, warning=True))
+        kept = stdout[:LOG_STORED_CHARACTERS] if isinstance(stdout, str) else None
+        context = json.dumps({"exitCode": exit_code, "stdout": kept}, ensure_ascii=False, separators=(",", ":"))
+        visit.status[_BRANCHES] = {**_branch_status(self._branches, results), "context": [context]}
+        if self._branches:
+            chosen = ", ".join(selected(visit.status) or ["none"])
+            visit.news.append(Notice("ConditionalBranchesSelected", f"branches selected: {chosen}"))
+        visit.store()
+
+
+def _branch_status(branches: Sequence[Branch], results: Sequence[str]) -> Object:
+    pairs = zip(branches, results, strict=True)
+    return {"branches": [{"target": branch.target, "evaluationResult": result} for branch, result in pairs]}

@@ -1,0 +1,99 @@
+"""One Workflow or WorkflowNode during one pass: its status, what it owns, and making more."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from datetime import datetime
+
+from orchestrator.api.errors import Refused
+from orchestrator.controllers.workflow.kinds import ABORT, NODE, PARENT_LABEL, WORKFLOW
+from orchestrator.controllers.workflow.watches import key_of
+from orchestrator.engine.ledger import Turn
+from orchestrator.engine.outcomes import earliest
+from orchestrator.kube import departures
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import Conflict, KubeError, NotServed
+from orchestrator.kube.events import Notice
+from orchestrator.kube.mirror import OWNER
+from orchestrator.kube.objects import Kind, Object, annotations_of, name_of, namespace_of, uid_of
+
+
+class Held(Exception):
+    """Nothing may be made just now. Whatever is in the way will pass, or end this node."""
+
+
+def is_asked_to_abort(workflow: Object) -> bool:
+    return annotations_of(workflow).get(ABORT) == "true"
+
+
+class Visit:
+    def __init__(self, turn: Turn, cluster: Cluster, kind: Kind, obj: Object) -> None:
+        self.turn, self.cluster, self.kind, self.obj = turn, cluster, kind, obj
+        self.redis = turn.ledger.redis
+        self.namespace = namespace_of(obj)
+        # The status as it should be. `store` writes it, and only then sends the news.
+        self.status: Object = deepcopy(obj.get("status") or {})
+        self.news: list[Notice] = []
+        self.wake_at: datetime | None = None
+
+    @property
+    def draft(self) -> Object:
+        return {**self.obj, "status": self.status}
+
+    def store(self) -> None:
+        if self.status != (self.obj.get("status") or {}):
+            self.obj = self.cluster.set_status(self.kind, self.obj, self.status)
+        while self.news:
+            self.announce(*self.news.pop(0))
+
+    def announce(self, reason: str, message: str, warning: bool = False) -> None:
+        self.cluster.announce(self.kind, self.obj, reason, message, warning)
+
+    def owned(self, kind: Kind, expected: Iterable[str] = (), live: bool = False) -> dict[str, Object]:
+        """By name. One that is expected and not found is known to be gone."""
+        find = self.cluster.find_live if live else self.cluster.find
+        listed = find(kind, OWNER, uid_of(self.obj), self.namespace, f"{PARENT_LABEL}={name_of(self.obj)}")
+        found = {name_of(each): each for each in listed}
+        for name in set(expected) - found.keys():
+            if overlooked := self.cluster.live_child(kind, name, self.obj):
+                found[name] = overlooked
+        return found
+
+    def last_word(self, name: str) -> Object | None:
+        return departures.of(self.obj, self.redis, [name]).get(name)
+
+    def has_been_heard_out(self, name: str) -> bool:
+        """Whether a child that is gone is known not to have finished, or nothing more will be known."""
+        if self.last_word(name):
+            return True
+        until = departures.awaited_until(self.obj, name, self.redis, self.turn.now())
+        if is_waiting := self.turn.now() < until:
+            self.wake_at = earliest(self.wake_at, until)
+        return not is_waiting
+
+    def make(self, kind: Kind, manifest: Object, failure: str) -> tuple[Object, bool]:
+        """Returns the object, and whether it is new. Sends the Warning `failure` before it raises."""
+        name = name_of(manifest)
+        departures.forget(self.obj, name, self.redis)
+        try:
+            return self.cluster.create(kind, manifest), True
+        except Conflict:
+            if earlier := self.cluster.live_child(kind, name, self.obj):
+                return earlier, False
+            cause = "something else has that name"
+        except NotServed:
+            cause = f"this cluster has no CRD for {kind.name}; install Chaos Mesh"
+        except KubeError as error:
+            if error.is_general:
+                raise
+            cause = error.answer
+        self.announce(failure, message := f"cannot create {kind.name} {name}: {cause}", warning=True)
+        raise Refused(message)
+
+    def wake(self, nodes: Iterable[str]) -> None:
+        """A node writes only its own status, so it is woken to learn that it must end."""
+        if keys := [key_of(NODE, self.namespace, name) for name in nodes]:
+            self.turn.outbox += self.turn.ledger.wake(keys)[1]
+
+    def abort(self, workflow: Object) -> None:
+        asking = {"metadata": {"annotations": {ABORT: "true"}}}
+        self.cluster.edit(WORKFLOW, workflow, lambda current: None if is_asked_to_abort(current) else asking)

@@ -1,0 +1,76 @@
+"""What the workflow controller mirrors, and its two kinds of key."""
+
+from collections.abc import Callable
+
+from redis import Redis
+
+from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW, WORKFLOW_LABEL
+from orchestrator.engine.ledger import Queue
+from orchestrator.engine.outcomes import Backoff
+from orchestrator.kube import departures
+from orchestrator.kube.mirror import Watch, each_to, whole
+from orchestrator.kube.objects import POD, Kind, Object, controller_of, full_name, labels_of, namespace_of, pick
+
+STEP = "sync"
+QUEUE = Queue("workflow", (STEP,), Backoff(first=0.25, cap=10))
+WORKFLOW_KEY, NODE_KEY = "workflow/", "node/"
+BY_WORKFLOW = "workflow"
+
+
+def key_of(kind: Kind, namespace: str, name: str) -> str:
+    return (NODE_KEY if kind is NODE else WORKFLOW_KEY) + full_name(name, namespace)
+
+
+def _own_key(kind: Kind, obj: Object) -> list[str]:
+    return [key_of(kind, namespace_of(obj), obj["metadata"]["name"])]
+
+
+def _owners_key(obj: Object) -> list[str]:
+    owner = controller_of(obj) or {}
+    return [key_of(kind, namespace_of(obj), owner["name"]) for kind in (NODE, WORKFLOW) if kind.is_kind_of(owner)]
+
+
+def _workflow_of(node: Object) -> list[str]:
+    return [full_name(labels_of(node).get(WORKFLOW_LABEL, ""), namespace_of(node))]
+
+
+def _conditions(obj: Object) -> Object:
+    conditions = obj.get("status", {}).get("conditions") or []
+    return {"status": {"conditions": [pick(each, "type", "status", "reason") for each in conditions]}}
+
+
+def _trim_pod(pod: Object) -> Object:
+    endings = [
+        {"name": each["name"], "state": {"terminated": pick(each["state"]["terminated"], "exitCode")}}
+        for each in pod["status"].get("containerStatuses", [])
+        if "terminated" in each.get("state", {})
+    ]
+    metadata = pick(pod["metadata"], "deletionGracePeriodSeconds")
+    return {"metadata": metadata, "status": {**pick(pod["status"], "phase"), "containerStatuses": endings}}
+
+
+def _note_departure(trim: Callable[[Object], Object]) -> Callable[[Object, Redis], None]:
+    def note(obj: Object, redis: Redis) -> None:
+        if _owners_key(obj):
+            metadata = pick(obj["metadata"], "name", "creationTimestamp", "ownerReferences")
+            departures.note({**trim(obj), "metadata": metadata}, redis)
+
+    return note
+
+
+def _made(kind: Kind) -> Watch:
+    trim = _trim_pod if kind is POD else _conditions
+    return Watch(kind, trim, each_to(_owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure(trim))
+
+
+WATCHES = (
+    Watch(WORKFLOW, whole, each_to(lambda workflow: _own_key(WORKFLOW, workflow))),
+    Watch(
+        NODE,
+        whole,
+        each_to(lambda node: [*_own_key(NODE, node), *_owners_key(node)]),
+        {BY_WORKFLOW: _workflow_of},
+        on_delete=_note_departure(_conditions),
+    ),
+    *map(_made, MADE.values()),
+)

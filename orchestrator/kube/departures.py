@@ -1,0 +1,51 @@
+"""The last word of each deleted child. One that finishes and is deleted between two passes must not run again."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import orjson
+from redis import Redis
+
+from orchestrator.engine import store
+from orchestrator.kube.objects import Object, controller_of, name_of, uid_of
+
+# How long to wait for the watcher to report on a child that is found to be gone.
+PATIENCE = timedelta(seconds=5)
+_KEPT_SECONDS = 86400
+
+
+def note(child: Object, redis: Redis) -> None:
+    """The watcher calls it before it takes the child out of the mirror."""
+    if owner := controller_of(child):
+        pipeline = redis.pipeline()
+        pipeline.hset(_key(owner["uid"]), name_of(child), orjson.dumps(child))
+        pipeline.expire(_key(owner["uid"]), _KEPT_SECONDS)
+        pipeline.execute()
+
+
+def of(owner: Object, redis: Redis, names: list[str] | None = None) -> dict[str, Object]:
+    key = _key(uid_of(owner))
+    texts: Any = redis.hvals(key) if names is None else redis.hmget(key, names) if names else []
+    return {name_of(child): child for child in map(orjson.loads, filter(None, texts))}
+
+
+def forget(owner: Object, name: str, redis: Redis) -> None:
+    """When a namesake has been made."""
+    pipeline = redis.pipeline()
+    pipeline.hdel(_key(uid_of(owner)), name)
+    pipeline.delete(_missed_key(owner, name))
+    pipeline.execute()
+
+
+def awaited_until(owner: Object, name: str, redis: Redis, now: datetime) -> datetime:
+    """Counted from the first time that this is asked."""
+    first: Any = redis.set(_missed_key(owner, name), now.isoformat(), nx=True, get=True, ex=_KEPT_SECONDS)
+    return (datetime.fromisoformat(first) if first else now) + PATIENCE
+
+
+def _key(owner_uid: str) -> str:
+    return store.key("departed", owner_uid)
+
+
+def _missed_key(owner: Object, name: str) -> str:
+    return store.key("missed", uid_of(owner), name)
