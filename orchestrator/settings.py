@@ -24,11 +24,18 @@ class Settings(BaseSettings):
     bind: str = "127.0.0.1"
     http_port: int = Field(default=8080, ge=1, le=65535)
     flower_port: int = Field(default=5555, ge=1, le=65535)
+    namespace: str = Field(default="kube-system", pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$")
+    webhook_port: int = Field(default=9443, ge=1, le=65535)
+    webhook_url: str | None = None
+    webhook_service: str | None = None
+    webhook_cert_dir: Path | None = None
+    webhook_failure_policy: Literal["Ignore", "Fail"] = "Ignore"
     workers: int = Field(default=2, ge=1, le=64)
     concurrency: int = Field(default=8, ge=1, le=256)
     framework_config: Path | None = None
     max_requeue_num: int = 15
     max_workflow_nodes: int = Field(default=1000, ge=1)
+    spread_recovery_seconds: int = Field(default=300, ge=6, le=86400)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @classmethod

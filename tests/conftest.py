@@ -52,6 +52,7 @@ def upstream_crds():
     others = [
         *upstream_documents("volcano/crds/*.yaml"),
         *upstream_documents("chaos-mesh/crds/*.yaml"),
+        *upstream_documents("kruise/v1.9.0/*.yaml"),
         *drop_in_crds(),
     ]
     others += [

@@ -10,6 +10,7 @@ _ROLES = {
     "worker": "worker",
     "watcher": "watcher",
     "serve": "server",
+    "webhook": "webhook",
     "flower": "monitor",
 }
 

@@ -11,9 +11,11 @@ from orchestrator.settings import Settings
 from orchestrator.web.app import create_app
 
 
-def listen(address: str, port: int, variable: str) -> socket.socket:
+def listen(address: str, port: int, variable: str, shared: bool = False) -> socket.socket:
+    """Processes that all say `shared` can listen on one port."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        return socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+        return socket.create_server((address, port), family=family, reuse_port=shared)
     except OSError as error:
         raise InvalidInput(f"cannot listen on {address}:{port}: {error.strerror}; set {variable}") from None
 

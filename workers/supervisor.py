@@ -18,9 +18,10 @@ from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import crds
+from orchestrator.kube import admission, crds
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.controller import connect
+from orchestrator.kube.errors import KubeError
 from orchestrator.kube.installation import Installation, cluster_id, default_name
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
@@ -61,6 +62,14 @@ def _stop(children: Sequence[Child]) -> None:
     processes.stop(child.process for child in children if child.process)
 
 
+def _unregister(installation: Installation, controllers: Sequence[str]) -> None:
+    for name in controllers:
+        try:
+            admission.unregister(installation.api, installation.name, name)
+        except KubeError as error:
+            log.warning("left the webhook registered", name=f"orchestrator-{name}", error=str(error))
+
+
 def run(settings: Settings) -> None:
     stopping = processes.stop_requested()
     enabled = controllers.load(settings.controllers)
@@ -70,6 +79,10 @@ def run(settings: Settings) -> None:
         api = connect(enabled, settings.context)
         server.listen(settings.bind, settings.http_port, f"{PREFIX}HTTP_PORT").close()
         server.listen(settings.bind, settings.flower_port, f"{PREFIX}FLOWER_PORT").close()
+        hooked = [each.name for each in enabled if each.webhook]
+        if hooked:
+            admission.Endpoint.of(settings)
+            server.listen(settings.bind, settings.webhook_port, f"{PREFIX}WEBHOOK_PORT").close()
 
         storage = []
         if not settings.redis_url:
@@ -86,8 +99,10 @@ def run(settings: Settings) -> None:
             f"{PREFIX}REDIS_URL": settings.find_redis_url(),
             f"{PREFIX}INSTALLATION": installation.name,
         }
-        roles = ["watcher", *["worker"] * settings.workers, "serve"]
+        roles = ["watcher", *["worker"] * settings.workers, "serve", *["webhook"] * bool(hooked)]
         children = [Child(role, processes.role_command(role), env) for role in roles]
+        # Once the webhook has stopped, so that it cannot register itself again.
+        stack.callback(_unregister, installation, hooked)
         stack.callback(_stop, children)
         ready = False
         while not stopping.is_set():

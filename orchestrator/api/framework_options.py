@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from orchestrator.api.framework_status import POD_DELETED_CODE, Completion
+from orchestrator.api.framework_status import POD_DELETED_CODE, POD_INVALID_CODE, POD_REFUSED_CODE, Completion
 from orchestrator.api.model import Frozen
 
 ANNOTATION = "orchestrator.dev/roles"
 # In the template of a role that has options: the task's index plus one.
 ORDINAL = "FC_TASK_ORDINAL"
+_WITHOUT_AN_ENDING = {POD_DELETED_CODE: "PodDeleted", POD_INVALID_CODE: "PodRefused", POD_REFUSED_CODE: "PodRefused"}
 
 
 class _Strict(Frozen):
@@ -31,7 +32,7 @@ class Reaction(StrEnum):
 
 
 class Rule(_Strict):
-    when: Literal["PodFailed", "PodDeleted"]
+    when: Literal["PodFailed", "PodDeleted", "PodRefused"]
     container: str | None = None
     exit_code: int | None = None
     then: Reaction
@@ -39,10 +40,11 @@ class Rule(_Strict):
     note: str = ""
 
     def applies_to(self, outcome: Completion) -> bool:
-        if self.when == "PodDeleted" or outcome.pod is None:
-            return self.when == "PodDeleted" and outcome.code == POD_DELETED_CODE and outcome.pod is None
+        if outcome.pod is None:
+            return self.when == _WITHOUT_AN_ENDING.get(outcome.code)
         exit_codes = {each.name: each.code for each in outcome.pod.containers or []}
-        return outcome.failed and self.exit_code in (None, exit_codes.get(self.container or ""))
+        is_failure = self.when == "PodFailed" and outcome.failed
+        return is_failure and self.exit_code in (None, exit_codes.get(self.container or ""))
 
 
 class StartAfter(_Strict):
@@ -55,6 +57,8 @@ class RoleOptions(_Strict):
     # In place of `<framework>-<role>`.
     pod_prefix: str | None = Field(None, pattern=r"^[a-z0-9][-.a-z0-9]{0,200}$")
     rules: list[Rule] = []
+    # A pod that is forbidden waits, as one over quota does.
+    wait_if_forbidden: bool = False
     start_after: StartAfter | None = None
 
     def rule_for(self, outcome: Completion | None) -> Rule | None:

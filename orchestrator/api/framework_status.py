@@ -11,6 +11,7 @@ from orchestrator.api.model import Frozen
 VERSION = 1
 # The completion codes that readers outside the controller tell apart.
 CONFIG_MAP_DELETED_CODE, POD_DELETED_CODE, STOPPED_CODE = -100, -101, -210
+POD_INVALID_CODE, POD_REFUSED_CODE, ATTEMPT_ENDED_CODE = -200, -310, -220
 
 
 class State(StrEnum):

@@ -9,7 +9,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.model import Manifest, Opaque
+from orchestrator.api.model import SUBDOMAIN, Manifest, Opaque
 
 RETRIES = "orchestrator.dev/retries"
 RERUN = "orchestrator.dev/rerun"
@@ -28,7 +28,7 @@ class Patch(Manifest):
 
 
 class Step(Manifest):
-    name: str = Field(min_length=1, description="Also the name of a JobTemplate in the same namespace.")
+    name: str = Field(pattern=f"^{SUBDOMAIN}$", description="Also the name of a JobTemplate in the same namespace.")
     depends_on: DependsOn = DependsOn()
     patch: Patch = Patch()
 
@@ -39,7 +39,7 @@ class Step(Manifest):
 
 class FlowSpec(Manifest):
     flows: list[Step] = []
-    job_retain_policy: Literal["retain", "delete"] = Field("retain", description="What success does to the Jobs.")
+    job_retain_policy: Literal["", "retain", "delete"] = Field("retain", description="What success does to the Jobs.")
 
     @model_validator(mode="after")
     def _is_a_dag(self) -> Self:

@@ -9,6 +9,8 @@ from pydantic.alias_generators import to_camel
 
 from orchestrator.api.errors import InvalidInput
 
+# What most Kubernetes objects may be called.
+SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 MAX_DEPTH = 64
 _PROBLEMS_SHOWN = 3
 _PLAINER = {

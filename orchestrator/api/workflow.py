@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, AwareDatetime, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, BeforeValidator, ConfigDict, Field, model_validator
 
 from orchestrator.api.durations import parse_go_duration
-from orchestrator.api.model import Manifest, Opaque
+from orchestrator.api.model import SUBDOMAIN, Manifest, Opaque
 
 
 class ChaosKind(NamedTuple):
@@ -36,16 +36,16 @@ FIELDS: dict[str, tuple[str | None, ...]] = {
     "Parallel": (None, "children"),
     "Suspend": ("deadline",),
     "Task": ("task", "conditionalBranches"),
-    "StatusCheck": ("statusCheck", "abortWithStatusCheck"),
+    "StatusCheck": ("statusCheck",),
     "Schedule": ("schedule",),
     **{name: (kind.field,) for name, kind in CHAOS_KINDS.items()},
 }
 _ANY_TYPES_FIELDS = {field for fields in FIELDS.values() for field in fields}
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
-def _is_duration(text: str) -> str:
-    parse_go_duration(text)
+def _is_duration(text: object) -> object:
+    if text != "":
+        parse_go_duration(str(text))
     return text
 
 
@@ -84,9 +84,9 @@ class _Body(Manifest):
 
 
 class Template(_Body):
-    name: str = Field(pattern=rf"^{_LABEL}(\.{_LABEL})*$", max_length=253)
+    name: str = Field(pattern=f"^{SUBDOMAIN}$", max_length=253)
     template_type: str
-    deadline: Annotated[str, AfterValidator(_is_duration)] | None = None
+    deadline: Annotated[str, BeforeValidator(_is_duration)] | None = None
 
     @model_validator(mode="after")
     def _has_the_fields_of_its_type(self) -> Self:
@@ -94,7 +94,7 @@ class Template(_Body):
         if kind not in FIELDS:
             raise ValueError(f"templateType: {kind!r:.40} is none of {', '.join(FIELDS)}")
         given = self.snapshot() | ({"deadline": self.deadline} if self.deadline else {})
-        for field in sorted(given.keys() - {"deadline", *FIELDS[kind]}):
+        for field in sorted(given.keys() - {"deadline", "abortWithStatusCheck", *FIELDS[kind]}):
             raise ValueError(
                 f"{field}: " + (f"a {kind} cannot have it" if field in _ANY_TYPES_FIELDS else "unknown field")
             )
@@ -104,6 +104,8 @@ class Template(_Body):
             _check_chaos(kind, given, "")
             if "duration" in given[CHAOS_KINDS[kind].field]:
                 raise ValueError(f"{needed}.duration: in a workflow, give the template a deadline instead")
+        if self.status_check is not None and not self.status_check.get("http"):
+            raise ValueError("statusCheck.http: a StatusCheck needs it")
         if self.schedule is not None:
             _check_schedule(self.schedule)
         return self

@@ -9,7 +9,7 @@ from orchestrator import controllers
 from orchestrator.api.errors import Unavailable
 from orchestrator.engine import presence, store, term
 from orchestrator.engine.ledger import Ledger
-from orchestrator.kube import installation
+from orchestrator.kube import admission, installation
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.errors import KubeError, NotServed
@@ -72,6 +72,10 @@ def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Findin
             yield Finding("ok", "workers", f"{count} serving {controller.name}")
         else:
             yield Finding("fail", "workers", f"none serves {controller.name}; start `orchestrator up` or `worker`")
+        if controller.webhook and presence.live_workers(redis, admission.presence_name(controller.name)):
+            yield Finding("ok", "webhook", f"the API server calls it for {controller.name}")
+        elif controller.webhook:
+            yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
         if all(standing):
             yield Finding("ok", "watcher", f"synced for {controller.name}")
         else:

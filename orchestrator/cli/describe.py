@@ -44,3 +44,13 @@ def workflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None
     from orchestrator.controllers.workflow.kinds import WORKFLOW
 
     Subject(WORKFLOW, name, namespace, context).show(picture, watch)
+
+
+@app.command()
+def spread(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
+    """A WorkloadSpread's subsets, and how full each is. It never ends, so it keeps updating only with --watch."""
+    from orchestrator.cli.views.screen import Subject
+    from orchestrator.cli.views.spread import picture
+    from orchestrator.controllers.spread.spreads import SPREAD
+
+    Subject(SPREAD, name, namespace, context).show(lambda _, obj: picture(obj), bool(watch))

@@ -126,6 +126,6 @@ def _documents(data: bytes, loader_type: type[_Loader]) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InvalidInput(f"{line}{error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         raise InvalidInput(f"not YAML or JSON in UTF-8: {str(error).splitlines()[0]}") from None
     return [each for each in documents if each.value is not None]

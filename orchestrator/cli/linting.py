@@ -9,6 +9,7 @@ import yaml
 from orchestrator import controllers
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import SUBDOMAIN
 from orchestrator.cli.documents import Document, read_manifests
 
 _PATH = re.compile(r"(?:unknown field ')?([A-Za-z][\w.\[\]]*)[:']")
@@ -44,10 +45,10 @@ def _judge(document: Document) -> Finding:
         kind = next((each for each in validators if each.is_kind_of(obj)), None)
         if kind is None:
             _refuse_near_miss(obj, {each.name: each.api_version for each in validators})
-            return Finding(start, "skipped", f"{called} is none of our kinds")
+            return Finding(start, "skipped", f"{called} of {obj['apiVersion']} is none of our kinds")
         name = (metadata.get("name") or metadata.get("generateName")) if isinstance(metadata, dict) else None
-        if not isinstance(name, str):
-            raise InvalidInput("metadata.name: give a name, as text")
+        if not isinstance(name, str) or not re.fullmatch(f"{SUBDOMAIN}-?", name):
+            raise InvalidInput("metadata.name: give a name, as text of lower-case letters, digits, hyphens and dots")
         called += f" {name}"
         for field in ("labels", "annotations"):
             marks = obj["metadata"].get(field) or {}
@@ -69,7 +70,7 @@ def _refuse_near_miss(obj: dict[str, object], ours: dict[str, str]) -> None:
     if not isinstance(kind, str) or not isinstance(version, str):
         raise InvalidInput("a manifest needs both apiVersion and kind")
     for name, wanted in ours.items():
-        if kind.lower() == name.lower() and version.partition("/")[0] == wanted.partition("/")[0]:
+        if kind.lower().removesuffix("s") == name.lower() and version.partition("/")[0] == wanted.partition("/")[0]:
             raise InvalidInput(f"apiVersion: what we serve is {wanted}, with the kind {name}")
 
 

@@ -43,6 +43,7 @@ for _role in (
     roles.worker,
     roles.watcher,
     roles.serve,
+    roles.webhook,
     barrier.barrier,
     local.sandbox,
     local.demo,

@@ -29,6 +29,7 @@ InstallationName = Annotated[
 TakeOver = Annotated[bool, Option("--take-over", help="Shut out the installation that owns the cluster now.")]
 Bind = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.  [default: 127.0.0.1]")]
 HttpPort = Annotated[int | None, Option(metavar="PORT", help="For health and metrics.  [default: 8080]")]
+WebhookPort = Annotated[int | None, Option(metavar="PORT", help="For the webhook.  [default: 9443]")]
 MaxRequeues = Annotated[
     int | None,
     Option(metavar="N", help="Failed passes after which jobflow drops a key; below 0, never.  [default: 15]"),

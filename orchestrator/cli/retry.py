@@ -16,7 +16,8 @@ def jobflow(name: ObjectName, namespace: Namespace = None, context: Context = No
     from orchestrator.cli.output import one_line
     from orchestrator.cli.views.screen import Subject
     from orchestrator.controllers.jobflow.flow import Flow
-    from orchestrator.controllers.jobflow.kinds import JOB_FLOW
+    from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+    from orchestrator.controllers.jobflow.launch import overlong_pod_name_in
     from orchestrator.kube.objects import annotations_of
 
     subject = Subject(JOB_FLOW, name, namespace, context)
@@ -25,6 +26,8 @@ def jobflow(name: ObjectName, namespace: Namespace = None, context: Context = No
         raise Refused(f"only a Failed flow can be retried, and {subject.name} is {phase or 'not yet begun'}")
     if flow.fault:
         raise Refused(f"mend the flow first: {flow.fault}")
+    if not flow.entries and (fault := overlong_pod_name_in(flow, subject.api.items(JOB_TEMPLATE, subject.namespace))):
+        raise Refused(f"mend the flow first: {fault}")
     subject.annotate(flow.obj, RERUN, "true")
     if not subject.comes_to(lambda obj: RERUN not in annotations_of(obj)):
         raise Unavailable("the request is stored, but no jobflow controller has taken it up; see `orchestrator doctor`")

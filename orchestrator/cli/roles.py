@@ -16,6 +16,7 @@ from orchestrator.cli.options import (
     MaxRequeues,
     RedisUrl,
     TakeOver,
+    WebhookPort,
     export,
 )
 
@@ -28,6 +29,7 @@ def up(
     bind: Bind = None,
     http_port: HttpPort = None,
     flower_port: Annotated[int | None, Option(metavar="PORT", help="For Flower.  [default: 5555]")] = None,
+    webhook_port: WebhookPort = None,
     installation: InstallationName = None,
     take_over: TakeOver = False,
     max_requeue_num: MaxRequeues = None,
@@ -38,7 +40,7 @@ def up(
 
     export(controllers=controllers, workers=workers, context=context, redis_url=redis_url, bind=bind)
     export(http_port=http_port, flower_port=flower_port, installation=installation, take_over=take_over)
-    export(max_requeue_num=max_requeue_num)
+    export(max_requeue_num=max_requeue_num, webhook_port=webhook_port)
     settings = Settings.load()
     if not settings.redis_url and "redis_server" not in settings.model_fields_set:
         export(redis_server=binaries.locate(binaries.REDIS)["redis-server"])
@@ -76,6 +78,20 @@ def serve(
     """Serve /healthz, /readyz and /metrics."""
     export(controllers=controllers, redis_url=redis_url, bind=bind, http_port=http_port)
     _become("serve")
+
+
+def webhook(
+    controllers: Annotated[str | None, Option(metavar="A,B", help="Whose hooks to serve.  [default: spread]")] = None,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    bind: Bind = None,
+    webhook_port: WebhookPort = None,
+    installation: InstallationName = None,
+) -> None:
+    """Serve and register the admission webhook. Any number may run."""
+    export(controllers=controllers or os.environ.get("ORCHESTRATOR_CONTROLLERS") or "spread", context=context)
+    export(redis_url=redis_url, bind=bind, webhook_port=webhook_port, installation=installation)
+    _become("webhook")
 
 
 def install(

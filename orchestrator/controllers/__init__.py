@@ -8,7 +8,7 @@ from orchestrator.api.errors import InvalidInput
 if TYPE_CHECKING:
     from orchestrator.kube.controller import Controller
 
-NAMES = ("disruption", "framework", "jobflow", "workflow")
+NAMES = ("disruption", "framework", "jobflow", "workflow", "spread")
 
 
 def load(names: str) -> list["Controller"]:

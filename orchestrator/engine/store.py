@@ -17,14 +17,14 @@ from orchestrator.api.errors import InvalidInput, Unavailable
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def connect(url: str) -> Redis:
+def connect(url: str, timeout: float = 5) -> Redis:
     """One retry replaces a connection that a restart broke, so every script must be safe to replay."""
     try:
         return Redis.from_url(
             url,
             decode_responses=True,
-            socket_timeout=5,
-            socket_connect_timeout=2,
+            socket_timeout=timeout,
+            socket_connect_timeout=min(timeout, 2),
             socket_keepalive=True,
             retry=Retry(NoBackoff(), 1),
         )

@@ -54,11 +54,15 @@ class KubeApi:
             raise
 
     def serves(self, kind: Kind) -> bool:
+        return self.discover(kind.api_version, kind.name) is not None
+
+    def discover(self, api_version: str, name: str) -> Kind | None:
         try:
-            resources = self.request("GET", kind.path().rpartition("/")[0])["resources"]
+            resources = self.request("GET", Kind(api_version, name, "").path().rstrip("/"))["resources"]
         except NotServed:
-            return False
-        return any(each["name"] == kind.plural for each in resources)
+            return None
+        plurals = (each["name"] for each in resources if each["kind"] == name and "/" not in each["name"])
+        return next((Kind(api_version, name, plural, optional=True) for plural in plurals), None)
 
     def create(self, kind: Kind, obj: Object) -> Object:
         return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)

@@ -10,7 +10,7 @@ from orchestrator.engine import metrics
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube import events
 from orchestrator.kube.api import KubeApi, label_query
-from orchestrator.kube.errors import Conflict, NotFound, NotServed
+from orchestrator.kube.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.mirror import Mirror
 from orchestrator.kube.objects import (
     POD,
@@ -34,7 +34,8 @@ class Cluster:
 
     def __init__(self, api: KubeApi, mirrors: Mapping[Kind, Mirror], turn: Turn) -> None:
         self.writes = 0
-        self._api = api
+        # For reads of kinds that are not mirrored. Every write goes through this class.
+        self.api = api
         self._mirrors = mirrors
         self._turn = turn
         self._listings: dict[Kind, dict[tuple[str | None, str], list[Object]]] = {}
@@ -86,7 +87,7 @@ class Cluster:
         return [obj for obj in listings[namespace, selector] if value in watch.index_values(index, obj)]
 
     def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
-        obj = self._api.get(kind, name, namespace)
+        obj = self.api.get(kind, name, namespace)
         return obj and self._seen(kind, obj)
 
     def live_child(self, kind: Kind, name: str, owner: Object) -> Object | None:
@@ -99,20 +100,27 @@ class Cluster:
         live = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
         return live is not None and version_of(live) == version_of(obj)
 
-    def serves(self, kind: Kind) -> bool:
-        return self._api.serves(kind)
-
     def live_items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
-        return [self._seen(kind, obj) for obj in self._api.items(kind, namespace, **selectors)]
+        return [self._seen(kind, obj) for obj in self.api.items(kind, namespace, **selectors)]
 
     def create(self, kind: Kind, obj: Object) -> Object:
-        return self._write(kind, lambda: self._api.create(kind, obj))
+        return self._write(kind, lambda: self.api.create(kind, obj))
 
     def merge(self, kind: Kind, obj: Object, patch: Object) -> Object:
-        return self._write(kind, lambda: self._api.merge(kind, obj, patch))
+        return self._write(kind, lambda: self.api.merge(kind, obj, patch))
+
+    def patch_metadata(self, kind: Kind, obj: Object, metadata: Object) -> Object | None:
+        """A strategic merge that only a namesake, and no other change, stands in the way of. None if it is gone."""
+        patch, style = {"metadata": {**metadata, "uid": uid_of(obj)}}, "application/strategic-merge-patch+json"
+        try:
+            return self._write(kind, lambda: self.api.request("PATCH", kind.path_of(obj), patch, content_type=style))
+        except KubeError as error:
+            if isinstance(error, NotFound | Conflict) or "metadata.uid" in error.answer:
+                return None
+            raise
 
     def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
-        return self._write(kind, lambda: self._api.set_status(kind, obj, status))
+        return self._write(kind, lambda: self.api.set_status(kind, obj, status))
 
     def replace_status(self, kind: Kind, obj: Object, status: Object) -> Object:
         """Like `set_status`, but only a change to the status is a conflict. An edit must not lose what a pass did."""
@@ -129,13 +137,13 @@ class Cluster:
     def delete(self, kind: Kind, obj: Object, **options: Any) -> bool:
         """Returns False if this very object was already gone. A namesake is left alone."""
         try:
-            self._write(kind, lambda: self._api.delete(kind, obj, **options))
+            self._write(kind, lambda: self.api.delete(kind, obj, **options))
         except (NotFound, Conflict):
             return False
         return True
 
     def evict(self, pod: Object, grace_period: int | None) -> None:
-        self._write(POD, lambda: self._api.evict(pod, grace_period))
+        self._write(POD, lambda: self.api.evict(pod, grace_period))
 
     def edit(self, kind: Kind, obj: Object, change: Callable[[Object], Object | None]) -> Object | None:
         """Applies the merge patch that `change` asks for, if any, on an object that others write too.
@@ -160,10 +168,7 @@ class Cluster:
 
     def announce(self, kind: Kind, obj: Object, reason: str, message: str, warning: bool = False) -> None:
         event = events.Event(kind, obj, reason, message, warning)
-        events.emit(self._api, self._turn.ledger.redis, event, self._turn.now())
-
-    def log(self, pod: Object, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
-        return self._api.log(pod, container, limit_bytes, tail_lines)
+        events.emit(self.api, self._turn.ledger.redis, event, self._turn.now())
 
     def count(self, increments: Iterable[metrics.Increment]) -> None:
         metrics.add(self._turn.ledger.redis, increments)

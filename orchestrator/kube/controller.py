@@ -10,12 +10,14 @@ from orchestrator.engine.ledger import Ledger, Message, Queue, Turn
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.term import Term
+from orchestrator.kube.admission import Webhook
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.credentials import Address, Credentials
-from orchestrator.kube.installation import LEASE_NAMESPACE
+from orchestrator.kube.installation import LEASE_NAMESPACE, Installation
 from orchestrator.kube.mirror import Watch
 from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, Object
+from orchestrator.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Controller:
     # Celery tasks that other services send, by name. Each gets its task id and its one argument.
     entry_tasks: Mapping[str, Callable[[Ledger, str, object], list[Message]]] = field(default_factory=dict)
     permissions: tuple[Permission, ...] = ()
+    # Its admission hooks. They are given a way to publish wake-ups that does not wait.
+    webhook: Callable[[Settings, Installation, Callable[[Sequence[Message]], None]], Webhook] | None = None
     # For `orchestrator lint`. Each raises InvalidInput for a faulty manifest, and may return a warning.
     validators: Mapping[Kind, Callable[[Object], str | None]] = field(default_factory=dict)
     # What `orchestrator doctor` should warn of, such as another controller at the same work.

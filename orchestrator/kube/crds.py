@@ -29,7 +29,9 @@ def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
         if "anyOf" in schema:
             (only,) = (choice for choice in schema["anyOf"] if choice.get("type") != "null")
             return convert({**only, **pick(schema, "description")}) | ({"nullable": True} if strict else {})
-        result = pick(schema, "type", "description", "enum", "format", "maxItems", *checks)
+        result = pick(
+            schema, "type", "description", "enum", "format", "maxItems", "x-kubernetes-int-or-string", *checks
+        )
         if "items" in schema:
             result["items"] = convert(schema["items"])
         if isinstance(schema.get("additionalProperties"), dict):

@@ -11,20 +11,21 @@ from orchestrator.kube.objects import Object, controller_of, name_of, uid_of
 
 # How long to wait for the watcher to report on a child that is found to be gone.
 PATIENCE = timedelta(seconds=5)
+# Two registers. A child that is in the second alone, and does not exist, has a last word still to come.
+DEPARTED, BORN = "departed", "born"
 _KEPT_SECONDS = 86400
 
 
-def note(child: Object, redis: Redis) -> None:
-    """The watcher calls it before it takes the child out of the mirror."""
+def note(child: Object, redis: Redis, register: str = DEPARTED) -> None:
     if owner := controller_of(child):
         pipeline = redis.pipeline()
-        pipeline.hset(_key(owner["uid"]), name_of(child), orjson.dumps(child))
-        pipeline.expire(_key(owner["uid"]), _KEPT_SECONDS)
+        pipeline.hset(store.key(register, owner["uid"]), name_of(child), orjson.dumps(child))
+        pipeline.expire(store.key(register, owner["uid"]), _KEPT_SECONDS)
         pipeline.execute()
 
 
-def of(owner: Object, redis: Redis, names: list[str] | None = None) -> dict[str, Object]:
-    key = _key(uid_of(owner))
+def of(owner: Object, redis: Redis, names: list[str] | None = None, register: str = DEPARTED) -> dict[str, Object]:
+    key = store.key(register, uid_of(owner))
     texts: Any = redis.hvals(key) if names is None else redis.hmget(key, names) if names else []
     return {name_of(child): child for child in map(orjson.loads, filter(None, texts))}
 
@@ -32,19 +33,15 @@ def of(owner: Object, redis: Redis, names: list[str] | None = None) -> dict[str,
 def forget(owner: Object, name: str, redis: Redis) -> None:
     """When a namesake has been made."""
     pipeline = redis.pipeline()
-    pipeline.hdel(_key(uid_of(owner)), name)
+    pipeline.hdel(store.key(DEPARTED, uid_of(owner)), name)
     pipeline.delete(_missed_key(owner, name))
     pipeline.execute()
 
 
-def awaited_until(owner: Object, name: str, redis: Redis, now: datetime) -> datetime:
-    """Counted from the first time that this is asked."""
+def awaited_until(owner: Object, name: str, redis: Redis, now: datetime, is_watched: bool) -> datetime:
+    """Counted from the first time that this is asked. Without a watcher, long enough for another to take over."""
     first: Any = redis.set(_missed_key(owner, name), now.isoformat(), nx=True, get=True, ex=_KEPT_SECONDS)
-    return (datetime.fromisoformat(first) if first else now) + PATIENCE
-
-
-def _key(owner_uid: str) -> str:
-    return store.key("departed", owner_uid)
+    return (datetime.fromisoformat(first) if first else now) + PATIENCE * (1 if is_watched else 6)
 
 
 def _missed_key(owner: Object, name: str) -> str:

@@ -13,7 +13,7 @@ from orchestrator.engine.ledger import Fenced, Ledger, Message
 from orchestrator.engine.term import Term
 from orchestrator.kube.api import PAGE_SIZE
 from orchestrator.kube.decoding import storable
-from orchestrator.kube.objects import Kind, Object, full_name_of, pick
+from orchestrator.kube.objects import Kind, Object, full_name_of, pick, uid_of
 from orchestrator.kube.watch import Change
 
 OWNER = "owner"
@@ -34,8 +34,10 @@ class Watch:
     indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
     # Only objects that match this label selector are mirrored.
     selector: str = ""
-    # Told each whole object whose deletion the watcher sees.
+    # Told each trimmed object that goes, as it was last seen, before it leaves the mirror.
     on_delete: Callable[[Object, Redis], None] | None = None
+    # Told each whole object whose deletion the watcher sees as it happens.
+    witness: Callable[[Object], None] | None = None
 
     def trimmed(self, obj: Object) -> Object:
         parts = self.trim(obj)
@@ -54,9 +56,15 @@ def whole(obj: Object) -> Object:
     return {**obj, "metadata": metadata}
 
 
-def each_to(keys_of: Callable[[Object], Iterable[str]]) -> Callable[[Sequence[Object], Redis], Iterable[str]]:
+def each_to(keys: Callable[[Object], Iterable[str]]) -> Callable[[Sequence[Object], Redis], Iterable[str]]:
     """A `keys` for objects that name their keys themselves."""
-    return lambda changed, _: (key for obj in changed for key in keys_of(obj))
+    return lambda changed, _: (key for obj in changed for key in keys(obj))
+
+
+def keys_of(ledger: Ledger, kind: Kind) -> list[str]:
+    """Those that `mirror.lua` describes."""
+    objects = store.key(ledger.queue.name, "mirror", kind.plural)
+    return [ledger.state_key, objects, f"{objects}:index", f"{objects}:position"]
 
 
 class Mirror:
@@ -65,24 +73,19 @@ class Mirror:
     def __init__(self, ledger: Ledger, watch: Watch) -> None:
         self.watch = watch
         self._redis = ledger.redis
-        self.objects_key = store.key(ledger.queue.name, "mirror", watch.kind.plural)
-        self.keys = [
-            ledger.state_key,
-            self.objects_key,
-            f"{self.objects_key}:index",
-            f"{self.objects_key}:position",
-        ]
+        self.keys = keys_of(ledger, watch.kind)
+        self.objects_key = self.keys[1]
         self.script = store.script(ledger.redis, __package__, "mirror.lua")
 
     def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:
         return self._read("get", floor, *full_names)
 
     def find(self, index: str, value: str, floor: int) -> list[Object] | None:
-        return self._read("find", floor, _index_member(index, value, ""))
+        return self._read("find", floor, index_member(index, value, ""))
 
     def names(self, index: str, value: str) -> list[str]:
         """Whatever is there, current or not. For deciding whom to wake."""
-        prefix = _index_member(index, value, "")
+        prefix = index_member(index, value, "")
         members: Any = self._redis.zrangebylex(self.keys[2], f"[{prefix}", f"({prefix[:-1]}\1")
         return [member.removeprefix(prefix) for member in members]
 
@@ -108,10 +111,10 @@ class MirrorWriter:
         for page in pages:
             vanished -= {full_name_of(obj) for obj in page["items"]}
             # A term's first listing wakes every key: the ledger may have lost some that the mirror kept.
-            self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed)
+            self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed, is_listing=True)
         names = sorted(vanished)
         for start in range(0, len(names), PAGE_SIZE):
-            self._write(dict.fromkeys(names[start : start + PAGE_SIZE]), "")
+            self._write(dict.fromkeys(names[start : start + PAGE_SIZE]), "", is_listing=True)
         self._listed = True
 
     def apply(self, changes: Sequence[Change], version: str) -> None:
@@ -124,9 +127,12 @@ class MirrorWriter:
         latest: dict[str, Object | None] = {}
         for obj, deleted in changes:
             try:
+                if deleted and self._watch.witness:
+                    self._watch.witness(obj)
+                trimmed = storable(self._watch.trimmed(obj))
                 if deleted and self._watch.on_delete:
-                    self._watch.on_delete(obj, self._redis)
-                latest[full_name_of(obj)] = None if deleted else storable(self._watch.trimmed(obj))
+                    self._watch.on_delete(trimmed, self._redis)
+                latest[full_name_of(obj)] = None if deleted else trimmed
             except RedisError:
                 raise
             except Exception:
@@ -134,12 +140,16 @@ class MirrorWriter:
                 latest[full_name_of(obj)] = None
         return latest
 
-    def _write(self, latest: Mapping[str, Object | None], version: str, wake_all: bool = False) -> None:
+    def _write(
+        self, latest: Mapping[str, Object | None], version: str, wake_all: bool = False, is_listing: bool = False
+    ) -> None:
         stored: Any = self._redis.hmget(self._mirror.objects_key, list(latest)) if latest else []
         commands: list[list[str]] = []
         changed: list[Object] = []
         for (name, new), text in zip(latest.items(), stored, strict=True):
             old = orjson.loads(text) if text else None
+            if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
+                self._watch.on_delete(old, self._redis)
             commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
             before, after = self._index_members(name, old), self._index_members(name, new)
             commands += [["ZREM", member] for member in before - after]
@@ -159,13 +169,13 @@ class MirrorWriter:
         if obj is None:
             return set()
         return {
-            _index_member(index, value, name)
+            index_member(index, value, name)
             for index in (OWNER, *self._watch.indexes)
             for value in self._watch.index_values(index, obj)
         }
 
 
-def _index_member(index: str, value: str, name: str) -> str:
+def index_member(index: str, value: str, name: str) -> str:
     # JSON escapes a NUL in the value, so that no value can pose as a prefix of another.
     return f"{index}\0{orjson.dumps(value).decode()}\0{name}"
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping
 
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects import Object, labels_of, name_of
 
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": operator.le}
 
@@ -33,3 +33,9 @@ def _meets(value: str | None, relation: str, values: list[str]) -> bool:
         case "DoesNotExist":
             return value is None
     return value is not None and value.isdecimal() and _COMPARISONS[relation](int(value), int(values[0]))
+
+
+def node_matches(term: Object, node: Object) -> bool:
+    """A term of node affinity. An empty one matches nothing."""
+    labels, fields = term.get("matchExpressions") or [], term.get("matchFields") or []
+    return bool(labels or fields) and matches(term, labels_of(node)) and satisfies(name_of(node), fields)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator import processes
+from orchestrator import pki, processes
 from orchestrator.api.errors import Unavailable
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Kind
-from orchestrator.sandbox import binaries, pki
+from orchestrator.sandbox import binaries
 
 CONTEXT = "orchestrator-sandbox"
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")

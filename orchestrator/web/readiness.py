@@ -6,6 +6,7 @@ from redis import Redis, RedisError
 
 from orchestrator.engine import presence, term
 from orchestrator.engine.ledger import Ledger
+from orchestrator.kube import admission
 from orchestrator.kube.controller import Controller
 
 
@@ -17,6 +18,8 @@ def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
                 found.append(f"{controller.name}: no watcher has synced")
             if not presence.live_workers(redis, controller.name):
                 found.append(f"{controller.name}: no worker is running")
+            if controller.webhook and not presence.live_workers(redis, admission.presence_name(controller.name)):
+                found.append(f"{controller.name}: no webhook is registered and reached by the API server")
     except RedisError:
         return ["Redis cannot be reached"]
     return found

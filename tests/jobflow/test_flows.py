@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from orchestrator.api.jobflow import RERUN, RETRIES
-from orchestrator.controllers.jobflow import reconcile, requeue
+from orchestrator.controllers.jobflow import launch, reconcile, requeue
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.engine.outcomes import Done, Next, Retry
@@ -207,6 +207,70 @@ def test_job_that_completes_and_is_deleted_between_two_passes_is_not_run_again(f
     watcher_sees_deleted(flows, "test-b")
     flows.rest()
     assert flows.jobs() == ["test-b"]
+
+
+@pytest.mark.parametrize("steps", [1, 25])
+def test_job_that_ends_and_vanishes_before_it_has_an_entry_is_not_run_again(flows, proxy, monkeypatch, steps):
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(hours=1))
+    monkeypatch.setattr(reconcile, "STATUS_LAG_PER_STEP", timedelta(minutes=1))
+    flows.start({"s0": [], **{f"s{n}": [f"s{n - 1}"] for n in range(1, steps)}}, rest=False)
+    flows.step()
+    flows.set("test-s0", "Completed")
+    last = flows.job("test-s0")
+    flows.delete("test-s0")
+
+    flows.rest()
+    assert len(proxy.seen(CREATE)) == 1
+    flows.passes.sees_deleted(flows.backend.kind, last)
+    flows.rest()
+
+    assert flows.status()["completedJobs"] == ["test-s0"] and "test-s0" not in flows.jobs()
+
+
+def test_what_the_mirror_knew_of_a_job_outlives_a_listing_that_lacks_it(flows, proxy):
+    flows.start({"a": []})
+    flows.set("test-a", "Completed")
+    flows.passes.freeze_mirror()
+    flows.delete("test-a")
+
+    flows.passes.freeze_mirror()
+    flows.rest()
+
+    assert (flows.phase(), len(proxy.seen(CREATE))) == ("Succeed", 1)
+
+
+def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch):
+    monkeypatch.setattr(launch, "STEPS_PER_PASS", 2)
+    flows.start({"b-x": [], "b-y": []}, name="a")
+    flows.start({"x": [], "y": [], "z": []}, name="a-b", rest=False)
+
+    eventually(lambda: flows.rest("a-b") and "a-b-z" in flows.jobs())
+
+    assert flows.passes.step(flows.key("a-b")).message.countdown > 5
+
+
+def test_slip_in_an_edit_does_not_fail_a_flow_that_has_begun(flows, space):
+    made = flows.start({"a": [], "b": ["a"], "c": ["b"]})
+    space.patch(JOB_FLOW, "test", {"metadata": {"annotations": {RETRIES: "tpyo=2"}}})
+    flows.bring("test-a", "Completed")
+    assert flows.jobs() == ["test-a", "test-b"]
+
+    space.patch(JOB_FLOW, "test", {"spec": flow({"a": [], "b": ["a"], "c": ["ghost"]})["spec"]})
+    flows.bring("test-b", "Completed")
+    assert (flows.phase(), len(flows.jobs()), len(messages(flows, made, "InvalidFlow"))) == ("Running", 2, 2)
+
+    space.patch(JOB_FLOW, "test", {"spec": made["spec"]})
+    flows.rest()
+    assert "test-c" in flows.jobs()
+
+
+def test_no_step_is_retried_in_a_flow_that_another_has_failed(flows):
+    flows.start({"a": [], "b": []}, annotations={RETRIES: "b=1"})
+    flows.set("test-a", "Failed")
+
+    flows.bring("test-b", "Failed")
+
+    assert flows.status()["failedJobs"] == ["test-a", "test-b"]
 
 
 def test_job_that_completed_unseen_ends_its_flow_in_one_pass(flows):

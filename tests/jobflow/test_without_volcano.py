@@ -7,6 +7,7 @@ from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.frameworks import FRAMEWORK
 from orchestrator.kube.objects import CONFIG_MAP, POD, SERVICE, VOLUME_CLAIM, labels_of, name_of, uid_of
 from tests.support.flows import policy, task, template
+from tests.support.space import SERVICE_ACCOUNT
 from tests.support.waiting import eventually
 
 
@@ -183,6 +184,35 @@ def test_unmapped_field_fails_the_step_and_an_event_names_it(flows, job, space):
 
     assert (flows.phase(), flows.status()["failedJobs"], flows.jobs()) == ("Failed", ["test-j"], [])
     assert "step j: plugins: ssh needs Volcano" in space.events(made, "StepInvalid")[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("tasks", "spec", "cause"),
+    [
+        (
+            [task(pod={"containers": [{"name": "c"}]})],
+            {"policies": [policy("PodFailed", "RestartJob")]},
+            "image: Required value",
+        ),
+        ([task()], {"volumes": [{"mountPath": "/a", "volumeClaim": {}}]}, "volumes: PersistentVolumeClaim"),
+    ],
+)
+def test_what_the_api_server_refuses_fails_the_step_at_once_with_the_cause(flows, job, space, tasks, spec, cause):
+    made = job(*tasks, **spec)
+
+    flows.until("test-j", "Failed")
+
+    assert flows.entry("test-j")["restartCount"] == 0 and cause in space.events(made, "Failed")[0]["message"]
+
+
+def test_forbidden_pod_waits_until_it_is_allowed(flows, job, space):
+    job(task(pod={"serviceAccountName": "late"}))
+    flows.until("test-j", "Pending")
+
+    space.create(SERVICE_ACCOUNT, SERVICE_ACCOUNT.new({"name": "late"}))
+
+    eventually(lambda: flows.run_frameworks() or flows.pods())
+    assert flows.job("test-j")["status"]["attemptStatus"]["id"] == 0
 
 
 def test_finished_job_is_deleted_after_its_ttl_and_not_run_again(flows, job):

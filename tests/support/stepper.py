@@ -67,7 +67,8 @@ class Passes:
 
     def sees_deleted(self, kind, obj):
         """What the watcher does on learning of it."""
-        next(watch for watch in self._controller.watches if watch.kind == kind).on_delete(obj, self.redis)
+        (watch,) = (each for each in self._controller.watches if each.kind == kind)
+        watch.on_delete(watch.trimmed(obj), self.redis)
 
     def step(self, key):
         if not self.redis.hexists(self.ledger.entries_key, key):

@@ -49,6 +49,8 @@ def test_expression_holds_and_its_negation_does_not(text):
         ("len(1, 2)", "the only function is len"),
         (r'stdout matches "\d"', "is no escape"),
         ("stdout matches '(?=a)'", "bad regular expression"),
+        (f"stdout matches '{'a{0,1000}' * 40}'", "too large"),
+        (" or ".join(["stdout matches 'a'"] * 11), "more than 10 matches"),
         ("[" * 200 + "]" * 200, "nested more than"),
         ("1" * 3000, "longer than 2048"),
     ],

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from copy import deepcopy
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from random import Random
 
@@ -41,7 +42,7 @@ class World:
             jobRetainPolicy=dice.choice(["retain", "delete"]),
         )
         self.obj["metadata"] |= {"namespace": "ns", "uid": "flow"}
-        self.now, self.jobs, self.departed = NOON, {}, {}
+        self.now, self.jobs, self.departed, self.born, self.unreported = NOON, {}, {}, {}, []
         self.completed, self.runs, self.allowed = set(), Counter(), Counter(names)
         self.failures = Counter()
         self.store(None)
@@ -53,6 +54,9 @@ class World:
 
     def full_pass(self, dies=True):
         jobs = {name: Job.of(VOLCANO, obj, gone=True) for name, obj in self.departed.items()}
+        for name, obj in self.born.items():
+            if name not in jobs or jobs[name].obj["metadata"] != obj["metadata"]:
+                jobs[name] = replace(Job.of(VOLCANO, obj, gone=True), unheard=True)
         plan = progress.plan(
             self.flow, jobs | {name: Job.of(VOLCANO, obj) for name, obj in self.jobs.items()}, self.now
         )
@@ -64,7 +68,7 @@ class World:
 
     def quick_pass(self):
         ready = None if self.flow.status.is_final else self.frontier.advance(self)
-        if ready and not any(f"test-{step.name}" in self.departed for step in ready):
+        if ready and not any(f"test-{step.name}" in self.born for step in ready):
             self.start(ready, dies=True)
 
     def get_many(self, kind, names, _):
@@ -86,7 +90,7 @@ class World:
                 "annotations": {RUN: str(entry.run if entry else 0)},
                 "ownerReferences": [{"uid": "flow", "controller": True}],
             }
-            self.jobs[name] = {"metadata": metadata}
+            self.jobs[name] = self.born[name] = {"metadata": {**metadata, "uid": str(self.runs[step.name])}}
 
     def unfinished(self):
         return [name for name, job in self.jobs.items() if VOLCANO.report(job)["phase"] not in ("Completed", "Failed")]
@@ -103,7 +107,17 @@ class World:
                 self.allowed[step] += self.failures[step] <= self.retries[step]
 
     def remove(self, name):
-        self.departed[name] = self.jobs.pop(name)
+        self.unreported.append(self.jobs.pop(name))
+
+    def watcher(self):
+        self.departed |= {job["metadata"]["name"]: job for job in self.unreported}
+        self.unreported = []
+
+    def wait(self, seconds):
+        """The watcher lags, but by less than a flow's patience."""
+        if seconds:
+            self.watcher()
+        self.now += timedelta(seconds=seconds)
 
     def user_deletes(self):
         if self.jobs:
@@ -126,12 +140,12 @@ def test_no_step_starts_before_its_targets_complete_and_none_runs_twice_unasked(
         world = World(seed)
         acts = [*[world.full_pass, world.quick_pass, world.volcano] * 3, world.user_deletes, world.user_reruns]
         for _ in range(60):
-            world.now += timedelta(seconds=world.dice.choice([0, 0, 1, 6]))
+            world.wait(world.dice.choice([0, 0, 0, 1, 6]))
             world.dice.choice(acts)()
         for _ in range(60):
             if world.flow.status.state.phase == "Succeed":
                 break
-            world.now += timedelta(seconds=6)
+            world.wait(6)
             world.user_reruns()
             world.full_pass(dies=False)
             world.volcano(["Completed"])
@@ -163,6 +177,11 @@ def container(**fields):
             {"queue": "gpu", "maxRetry": 1},
             {"queue": "default", "maxRetry": 3, "minAvailable": 2},
             {"queue": "gpu", "maxRetry": 1, "minAvailable": 2},
+        ),
+        (
+            container(ports=[{"containerPort": 53, "protocol": "UDP"}]),
+            container(ports=[{"containerPort": 53, "protocol": "TCP"}]),
+            container(ports=[{"containerPort": 53, "protocol": "UDP"}]),
         ),
         ({"queue": "gpu", "policies": [1, 2]}, {"queue": "cpu", "policies": [3]}, {"queue": "cpu", "policies": [3]}),
         ({"plugins": {"env": ["a"], "svc": []}}, {"plugins": {"env": ["b"]}}, {"plugins": {"env": ["b"], "svc": []}}),

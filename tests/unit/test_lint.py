@@ -35,7 +35,7 @@ ROOT = Path(__file__).parents[2]
         (workflow(template("p", "Sleep")), "templateType: 'Sleep' is none of"),
         (workflow(template("p", "Suspend")), "deadline: a Suspend needs it"),
         (workflow(template("p", "Suspend", "1d")), r"templates\[0\].deadline: '1d' is not a duration"),
-        (workflow(template("p", "Suspend", 20)), r"templates\[0\].deadline: must be text"),
+        (workflow(template("p", "Suspend", 20)), r"templates\[0\].deadline: '20' is not a duration"),
         (workflow(template("p", "PodChaos")), "podChaos: a PodChaos needs it"),
         (workflow(template("p", "PodChaos", podChaos={"action": "pod-kill"})), "podChaos.mode: a PodChaos needs it"),
         (workflow(chaos("p", duration="1s")), "podChaos.duration"),
@@ -81,6 +81,9 @@ def test_loops_that_wait_are_accepted(lint):
         (workflow(serial("p"), {**pause("p"), "deadline": "soon"}), "error", "deadline: soon"),
         (workflow(serial("p"), chaos("p", duration="1s")), "error", "duration: 1s"),
         (workflow(serial("p", "ghost"), pause("p")), "error", "- ghost"),
+        (workflow(task("t", t="exitcode == 0")), "warning", "expression: exitcode == 0"),
+        (workflow(task("t", t="exitCode + 1")), "warning", "expression: exitCode + 1"),
+        (workflow(pause("p"), name="My_Drill"), "error", "name: My_Drill"),
         (framework(role(), role("B")), "error", "name: B"),
         (framework(name="a-b"), "error", "name: a-b"),
         (framework({**role(), "taskNumbr": 2}), "error", "taskNumbr: 2"),
@@ -136,6 +139,7 @@ def test_file_means_the_same_however_it_was_saved(lint):
     [
         ("", "holds no document"),
         ("a: 1\nb: {c: 1, c: 2}", "'c' appears twice"),
+        ("a: !!bool maybe", "not YAML"),
         ("a: &a [*a]", "aliases stand for more"),
         (
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),

@@ -65,10 +65,10 @@ class Tree:
         if rest:
             self.rest()
 
-    def report(self, node_type, **holding):
+    def report(self, node_type, at=None, **holding):
         """Sets conditions on the one object of a kind."""
         (obj,) = self.made(node_type)
-        times = dict.fromkeys(("lastProbeTime", "lastTransitionTime"), timestamp(datetime.now(UTC)))
+        times = dict.fromkeys(("lastProbeTime", "lastTransitionTime"), at or timestamp(datetime.now(UTC)))
         conditions = [{"type": name, "status": str(value), "reason": "", **times} for name, value in holding.items()]
         status = {"conditions": conditions, "experiment": {}}
         self.space.patch(
@@ -87,5 +87,6 @@ class Tree:
 
 
 @pytest.fixture
-def tree(space, proxy, redis_server):
+def tree(space, proxy, redis_server, monkeypatch):
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(0))  # no watcher runs
     return Tree(space, proxy, redis_server)

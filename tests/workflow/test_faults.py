@@ -1,9 +1,11 @@
 """Nodes that make Chaos Mesh's objects, on its own CRDs."""
 
+from datetime import timedelta
+
 import pytest
 
 from orchestrator.api.workflow import CHAOS_KINDS
-from orchestrator.controllers.workflow.kinds import ABORT, MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import ABORT, MADE, NODE, SLOTS, WORKFLOW
 from orchestrator.engine.outcomes import Retry
 from orchestrator.kube.objects import annotations_of, labels_of, name_of, uid_of
 from tests.support.space import Space
@@ -13,6 +15,7 @@ from tests.support.workflows import chaos, chaos_field, parallel, pause, serial,
 
 pytestmark = pytest.mark.parametrize("plane", ["upstream_crds"], indirect=True)
 POD_CHAOS = MADE["PodChaos"]
+ACCOMPLISHED = {"type": "Accomplished", "status": "True", "reason": ""}
 INJECT = "^POST .*/podchaos"
 
 
@@ -126,7 +129,7 @@ def test_abort_ends_everything_that_lives_and_taking_it_back_restarts_nothing(tr
     assert proxy.writes() == writes
 
 
-@pytest.mark.parametrize("what", ["deadline", "abort", "gone"])
+@pytest.mark.parametrize("what", ["deadline", "abort", "gone", "namesake", "ended", "replaced"])
 def test_no_fault_is_injected_under_an_ending_that_has_yet_to_come_down(tree, space, proxy, what):
     made = tree.start(serial("inner", deadline="1h"), serial("c", name="inner"), chaos("c"), rest=False)
     tree.step(made)
@@ -137,8 +140,14 @@ def test_no_fault_is_injected_under_an_ending_that_has_yet_to_come_down(tree, sp
         tree.expire("entry", rest=False)
     elif what == "abort":
         space.patch(WORKFLOW, "wf", {"metadata": {"annotations": {ABORT: "true"}}})
+    elif what == "ended":
+        space.patch(NODE, name_of(tree.node("entry")), {"status": {"conditions": [ACCOMPLISHED]}}, "status")
+    elif what == "replaced":
+        space.patch(NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: '{"slots": []}'}}})
     else:
         space.delete(WORKFLOW, "wf")
+        if what == "namesake":
+            tree.start(pause("p"), rest=False)
 
     tree.step(node)
 
@@ -230,11 +239,13 @@ def test_one_shot_fault_without_a_deadline_ends_once_it_has_struck(tree, action,
     assert (tree.running(), len(tree.made())) == (sorted(["entry", running]), int(running == "c"))
 
 
-def test_one_shot_fault_that_struck_and_vanished_unseen_does_not_strike_again(tree, space, proxy):
+def test_one_shot_fault_that_struck_and_vanished_unseen_does_not_strike_again(tree, space, proxy, monkeypatch):
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(hours=1))
     tree.start(chaos("c", deadline=None, action="pod-kill"))
     tree.report("PodChaos", AllInjected=True)
     (last,) = tree.made()
     space.delete(POD_CHAOS, name_of(last))
+    tree.rest()
     tree.passes.sees_deleted(POD_CHAOS, last)
 
     tree.rest()
@@ -279,6 +290,40 @@ def test_deadline_that_comes_before_a_checks_verdict_aborts_nothing(tree):
     tree.expire("check")
 
     assert (tree.running(), tree.made("StatusCheck")) == (["entry", "p"], [])
+
+
+def test_check_that_failed_in_time_aborts_however_late_it_is_seen(tree, proxy):
+    tree.start(serial("check", "c"), status_check("check"), chaos("c"))
+    tree.report("StatusCheck", at="2020-01-01T00:00:00Z", Completed=True, SuccessThresholdExceed=False)
+
+    tree.expire("check")
+
+    assert (tree.ending(), proxy.seen(INJECT)) == ("Aborted", [])
+
+
+def test_fault_ends_at_an_outer_deadline_by_itself_whatever_state_the_nodes_between_are_in(tree, space):
+    tree.start(serial("inner", deadline="1h"), parallel("c", name="inner"), chaos("c", deadline=None))
+    assert tree.step(tree.node("c")).at.isoformat()[:19] == tree.node("entry")["spec"]["deadline"][:19]
+    space.patch(NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: "garbled"}}})
+    tree.expire("entry", rest=False)
+
+    tree.step(tree.node("c"))
+    assert tree.made() == []
+
+    tree.rest()
+    assert tree.holding("c") == {"DeadlineExceed": "ParentNodeDeadlineExceed"}
+
+
+def test_node_that_is_being_deleted_takes_its_fault_away_without_waiting_for_the_collector(tree, space):
+    tree.start(chaos("c"))
+    node = tree.node("c")
+    space.patch(NODE, name_of(node), {"metadata": {"finalizers": ["a.b/c"]}})
+    space.delete(NODE, name_of(node), propagationPolicy="Background")
+
+    tree.step(node)
+
+    assert tree.made() == []
+    space.patch(NODE, name_of(node), {"metadata": {"finalizers": None}})
 
 
 def test_failed_create_is_a_warning_and_is_tried_again(tree, space, proxy):

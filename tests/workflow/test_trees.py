@@ -216,7 +216,7 @@ def test_tasks_pod_has_its_container_volumes_and_labels_but_never_another_owners
 
 
 def test_lost_pod_is_never_run_again_and_counts_as_minus_one(tree, space, proxy):
-    tree.start(task("t", lost="exitCode == -1 && stdout == ''"), pause("lost"))
+    tree.start(task("t", lost="exitCode == -1", fine="not (stdout contains 'bad')"), pause("lost"), pause("fine"))
 
     space.delete(POD, name_of(tree.made("Task")[0]), propagationPolicy="Background")
     tree.rest()
@@ -294,3 +294,60 @@ def test_node_whose_kind_has_no_crd_says_so_and_still_ends_at_its_deadline(tree,
     assert "this cluster has no CRD for PodChaos" in space.events(node, "ChaosCRCreateFailed")[0]["message"]
     tree.expire("c")
     assert tree.ending() == "DeadlineExceed"
+
+
+def test_misspelt_child_in_an_edit_costs_no_running_one(tree, space):
+    tree.start(parallel("a", "b"), pause("a"), pause("b"))
+    before = list(map(uid_of, tree.nodes()))
+
+    for children in (["a", "typo"], ["a", "b"]):
+        space.patch(NODE, name_of(tree.node("entry")), {"spec": {"children": children}})
+        tree.rest()
+
+    assert list(map(uid_of, tree.nodes())) == before and "InvalidEntry" in space.reasons(tree.node("entry"))
+
+
+def test_wide_node_asks_for_another_pass_until_it_has_all_its_children(tree, monkeypatch):
+    monkeypatch.setattr("orchestrator.controllers.workflow.offspring._CHILDREN_PER_PASS", 2)
+    tree.step(tree.start(parallel(*"aaaaa"), pause("a"), rest=False))
+
+    tree.passes.rest(f"node/{tree.space.key(name_of(tree.node('entry')))}")
+
+    assert len(tree.nodes("a")) == 5
+
+
+def test_next_child_waits_until_the_last_ones_end_is_stored(tree, proxy):
+    tree.start(serial("a", "b"), pause("a"), pause("b"))
+    tree.expire("a", rest=False)
+    tree.step(tree.node("a"))
+    proxy.on("^PATCH .*/status", status=500)
+
+    assert isinstance(tree.step(tree.node("entry")), Retry) and tree.templates() == ["a", "entry"]
+
+
+def test_pod_whose_launch_went_unrecorded_and_that_is_gone_is_not_run_again(tree, space, proxy, monkeypatch):
+    monkeypatch.setattr("orchestrator.kube.departures.PATIENCE", timedelta(hours=1))
+    tree.step(tree.start(task("t"), rest=False))
+    proxy.on("^PATCH .*/status", status=500, times=1)
+    tree.step(tree.node("t"))
+    (last,) = tree.made("Task")
+    space.delete(POD, name_of(last), propagationPolicy="Background")
+
+    tree.rest()
+    tree.passes.sees_deleted(POD, last)
+    tree.rest()
+
+    assert (tree.ending(), len(proxy.seen("^POST .*/pods"))) == ("", 1)
+
+
+def test_entry_node_that_is_made_again_after_the_end_runs_nothing_and_is_removed(tree, space, proxy):
+    tree.start(task("t"))
+    end_task(tree)
+    entry = tree.node("t")
+    space.delete(NODE, name_of(entry), propagationPolicy="Background")
+    metadata = {field: entry["metadata"][field] for field in ("name", "labels", "ownerReferences")}
+
+    tree.step(space.create(NODE, NODE.new(metadata, spec=entry["spec"])))
+    tree.rest()
+
+    assert (tree.nodes(), len(proxy.seen("^POST .*/pods"))) == ([], 1)

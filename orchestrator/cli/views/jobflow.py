@@ -26,7 +26,7 @@ def picture(obj: Object) -> Picture:
         ("Steps:", ", ".join(f"{count} {state}" for state, count in Counter(states.values()).items())),
         ("Invalid:", flow.fault or ""),
     ]
-    if phase is FlowPhase.FAILED:
+    if phase is FlowPhase.FAILED and flow.entries:
         facts.append(("To go on:", f"orchestrator retry jobflow {name_of(obj)} -n {namespace_of(obj)}"))
     lines = table_lines([fact for fact in facts if fact[1]])
     drawn = margins({step.name: step.targets for step in steps}, {name: _symbol(entries[name]) for name in states})

@@ -32,6 +32,18 @@ class Picture(NamedTuple):
 Painter = Callable[[KubeApi, Object], Picture]
 
 
+def _fitted(text: str, height: int) -> str:
+    """What is done makes way first, and then the end of the picture. The warnings below it stay."""
+    picture, heading, warnings = text.partition("\n\nLatest warnings:")
+    lines, below = picture.split("\n"), (heading + warnings).split("\n")[1:]
+    room = max(1, height - len(below) - 1)
+    if len(lines) <= room + 1:
+        return text
+    done = [number for number, line in enumerate(lines) if "✓" in line][: len(lines) - room]
+    kept = [line for number, line in enumerate(lines) if number not in done][:room]
+    return "\n".join([*kept, f"({len(lines) - len(kept)} more lines; --no-watch shows them all)", *below])
+
+
 class Subject:
     def __init__(self, kind: Kind, name: str, namespace: str | None, context: str | None) -> None:
         export(context=context)
@@ -70,9 +82,15 @@ class Subject:
             for number, text in enumerate(pictures):
                 typer.echo(f"\n{text}" if number else text)
             return
-        with Live(console=Console(), auto_refresh=False) as live:
-            for text in pictures:
-                live.update(Text(text), refresh=True)
+        console, text = Console(), ""
+        try:
+            with Live(console=console, auto_refresh=False, transient=True) as live:
+                for text in pictures:
+                    live.update(
+                        Text(_fitted(text, console.height - 1), no_wrap=True, overflow="ellipsis"), refresh=True
+                    )
+        finally:
+            typer.echo(text)
 
     def _pictures(self, paint: Painter, follow: bool) -> Iterator[str]:
         shown = None

@@ -10,7 +10,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import Picture
 from orchestrator.controllers.workflow import conditions
-from orchestrator.controllers.workflow.clearance import slots_of
+from orchestrator.controllers.workflow.clearance import names_in, slots_of
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, cut_short, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import LONGEST_NAME, NODE, WORKFLOW_LABEL
 from orchestrator.controllers.workflow.validation import validate
@@ -26,10 +26,12 @@ from orchestrator.kube.objects import (
     name_of,
     namespace_of,
     uid_of,
+    version_of,
 )
 
 # A loop nests deeper with every round.
 _WIDEST_MARGIN = 36
+_DELETED = " (deleted)"
 _ENDINGS = {
     conditions.OWN_DEADLINE: "✗ timed out",
     conditions.PARENTS_DEADLINE: "✗ parent timed out",
@@ -78,13 +80,17 @@ def _in_order(parent: Object, children: list[Object]) -> list[Object | str]:
     placed: list[Object | str] = []
     with suppress(InvalidInput):
         stored = slots_of(parent)
-        placed = [by_name.pop(slot.name, slot.template) for slot in (stored.slots if stored else [])]
+        finished = names_in(parent, "finishedChildren")
+        placed = [
+            by_name.pop(slot.name, slot.template + _DELETED * (slot.name in finished))
+            for slot in (stored.slots if stored else [])
+        ]
     return [*placed, *by_name.values()]
 
 
 def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str, str, str, str]:
     if isinstance(node, str):
-        return margin + node, "", "○", ""
+        return margin + node, "", "✓ done" if node.endswith(_DELETED) else "○", ""
     spec, status = node["spec"], node.get("status", {})
     details = list((status.get("conditionalBranchesStatus") or {}).get("context") or [])
     if is_true(node, INJECTED) and (made := status.get("chaosResource")):
@@ -94,7 +100,13 @@ def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str
         details.append(f"{format_duration(max(deadline.replace(microsecond=0), now) - now)} left")
     details = [detail if len(detail) <= 80 else detail[:79] + "…" for detail in details]
     details += filter(None, [warnings.get(uid_of(node))])
-    return margin + spec["templateName"], spec["type"], _state(node), "; ".join(details)
+    never_made = is_finished(node) and "cannot create" in warnings.get(uid_of(node), "")
+    return (
+        margin + spec["templateName"],
+        spec["type"],
+        "✗ never ran" if never_made else _state(node),
+        "; ".join(details),
+    )
 
 
 def _state(node: Object) -> str:
@@ -107,9 +119,13 @@ def _state(node: Object) -> str:
 
 
 def _warnings(api: KubeApi, workflow: Object) -> dict[str, str]:
-    """The latest about each node."""
+    """The latest about each node, unless it has since made what it could not."""
     with suppress(KubeError):
-        events = api.items(EVENT, namespace_of(workflow), fieldSelector=f"involvedObject.kind={NODE.name},type=Warning")
-        events.sort(key=lambda each: each.get("lastTimestamp") or "")
-        return {each["involvedObject"].get("uid"): f"warning: {each.get('message')}" for each in events}
+        events = api.items(EVENT, namespace_of(workflow), fieldSelector=f"involvedObject.kind={NODE.name}")
+        latest = {
+            each["involvedObject"].get("uid"): each
+            for each in sorted(events, key=lambda each: int(version_of(each)))
+            if each.get("type") == "Warning" or each.get("reason", "").endswith(("Created", "Spawned"))
+        }
+        return {uid: f"warning: {each.get('message')}" for uid, each in latest.items() if each["type"] == "Warning"}
     return {}

@@ -4,8 +4,11 @@ import re
 from dataclasses import dataclass
 
 from orchestrator.api.framework_status import (
+    ATTEMPT_ENDED_CODE,
     CONFIG_MAP_DELETED_CODE,
     POD_DELETED_CODE,
+    POD_INVALID_CODE,
+    POD_REFUSED_CODE,
     STOPPED_CODE,
     Attribute,
     Completion,
@@ -32,12 +35,12 @@ CONFIG_MAP_DELETED = Code(CONFIG_MAP_DELETED_CODE, "ConfigMapExternalDeleted", _
 POD_DELETED = Code(POD_DELETED_CODE, "PodExternalDeleted", _TRANSIENT)
 CONFIG_MAP_NEVER_SEEN = Code(-110, "ConfigMapLocalCacheCreationTimeout", _TRANSIENT)
 POD_NEVER_SEEN = Code(-111, "PodLocalCacheCreationTimeout", _TRANSIENT)
-POD_INVALID = Code(-200, "PodCreationPermanentError", _PERMANENT)
+POD_INVALID = Code(POD_INVALID_CODE, "PodCreationPermanentError", _PERMANENT)
 STOPPED = Code(STOPPED_CODE, "StopFrameworkRequested", _PERMANENT)
-ATTEMPT_ENDED = Code(-220, "FrameworkAttemptCompletion", _PERMANENT)
+ATTEMPT_ENDED = Code(ATTEMPT_ENDED_CODE, "FrameworkAttemptCompletion", _PERMANENT)
 SCALED_DOWN = Code(-230, "DeleteTaskRequested", _PERMANENT)
 NO_FAILED_CONTAINER = Code(-300, "PodFailedWithoutFailedContainer")
-POD_REFUSED = Code(-310, "PodCreationUnknownError")
+POD_REFUSED = Code(POD_REFUSED_CODE, "PodCreationUnknownError")
 SPEC_INVALID = Code(-400, "FrameworkSpecInvalid", _PERMANENT)
 STATUS_TOO_LARGE = Code(-410, "FrameworkStatusTooLarge", _PERMANENT)
 

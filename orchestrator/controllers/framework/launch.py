@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from orchestrator.api.framework_status import Role, Task
 from orchestrator.controllers.framework import attempts, children, codes, tasks
 from orchestrator.controllers.framework.classify import shortened, text_limit
-from orchestrator.controllers.framework.lifecycle import concluded, ended
+from orchestrator.controllers.framework.lifecycle import ended
 from orchestrator.controllers.framework.news import CREATION_ERRORS
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.scene import Scene
@@ -70,10 +70,13 @@ class Launch:
         except KubeError as error:
             self._count(error)
             outcome = codes.of_creation_error(error)
-            if outcome is None or not self._is_surely_absent(task):
+            options = scene.options.roles.get(role.name)
+            may_pass = error.status == 403 and options and options.wait_if_forbidden
+            if outcome is None or may_pass or not self._is_surely_absent(task):
                 return error
             diagnostics = shortened(outcome.diagnostics, text_limit(scene.spec.task_count))
-            return concluded(ended(task, outcome.but(diagnostics=diagnostics), scene.now), spec.retry_policy, scene.now)
+            refused = ended(task, outcome.but(diagnostics=diagnostics), scene.now)
+            return tasks.advance(refused, tasks.Situation(scene, None, spec.retry_policy, role.name)).task
 
     def _is_surely_absent(self, task: Task) -> bool:
         record = self._record

@@ -94,6 +94,6 @@ class Record:
         text = culprit.message or ""
         with suppress(KubeError):
             # The byte limit cuts off the end, and one progress bar can be a line of any length.
-            tails = (self._cluster.log(pod, culprit.name, _LOG_BYTES, lines) for lines in (_LOG_LINES, 1))
+            tails = (self._cluster.api.log(pod, culprit.name, _LOG_BYTES, lines) for lines in (_LOG_LINES, 1))
             text = next((tail.strip() for tail in tails if len(tail.encode()) < _LOG_BYTES), "") or text
         return text[-_LOG_CHARACTERS:] or None

@@ -1,7 +1,5 @@
 """What the framework controller mirrors. Of pods and ConfigMaps, only those with a framework's label."""
 
-from redis import Redis
-
 from orchestrator.controllers.framework import backup, snapshots
 from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.mirror import Watch, each_to, whole
@@ -30,13 +28,14 @@ def _trim_pod(pod: Object) -> Object:
     return {**_labelled(pod), "spec": pick(pod["spec"], "nodeName"), "status": status}
 
 
-def _framework_deleted(framework: Object, redis: Redis) -> None:
-    backup.forget(framework, redis)
-    snapshots.framework_deleted(framework)
-
-
 WATCHES = (
-    Watch(FRAMEWORK, whole, each_to(lambda obj: [full_name_of(obj)]), on_delete=_framework_deleted),
+    Watch(
+        FRAMEWORK,
+        whole,
+        each_to(lambda obj: [full_name_of(obj)]),
+        on_delete=backup.forget,
+        witness=snapshots.framework_deleted,
+    ),
     Watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
     Watch(
         POD,
@@ -44,6 +43,6 @@ WATCHES = (
         each_to(_framework_of),
         {BY_FRAMEWORK: _framework_of},
         selector=NAME_LABEL,
-        on_delete=lambda pod, _: snapshots.pod_deleted(pod),
+        witness=snapshots.pod_deleted,
     ),
 )

@@ -27,6 +27,7 @@ class VolcanoBackend:
             needsTending=False,
             selfDestructs="ttlSecondsAfterFinished" in obj.get("spec", {}),
             ttl=None,
+            cause=status.get("state", {}).get("message", ""),
         )
 
     def tend(self, cluster: Cluster, obj: Object) -> None:
@@ -38,4 +39,4 @@ VOLCANO, FRAMEWORKS = BACKENDS = list[Backend]((VolcanoBackend(), FrameworkBacke
 
 
 def for_new_jobs(cluster: Cluster) -> Backend:
-    return VOLCANO if cluster.serves(VOLCANO_JOB) else FRAMEWORKS
+    return VOLCANO if cluster.api.serves(VOLCANO_JOB) else FRAMEWORKS

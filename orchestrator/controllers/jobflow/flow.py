@@ -18,6 +18,8 @@ class Flow:
     retries: dict[str, int]
     # Why the spec is invalid. It then stands as one without steps.
     fault: str | None = None
+    # What is wrong with the annotation of retries, which a flow that has begun does without.
+    slip: str | None = None
 
     @classmethod
     def parse(cls, obj: Object) -> "Flow":
@@ -26,8 +28,13 @@ class Flow:
         try:
             spec = FlowSpec.parse(obj.get("spec") or {})
             spec.check_labels(namespace_of(obj), name_of(obj))
+        except InvalidInput as error:
+            return cls(obj, FlowSpec(), status, {}, str(error))
+        try:
             return cls(obj, spec, status, spec.retries(annotations_of(obj)))
         except InvalidInput as error:
+            if status.job_status_list:
+                return cls(obj, spec, status, spec.retries({}), slip=str(error))
             return cls(obj, FlowSpec(), status, {}, str(error))
 
     @cached_property

@@ -23,6 +23,8 @@ class Report(TypedDict):
     selfDestructs: bool
     # So many seconds after it has ended, it is for us to delete.
     ttl: int | None
+    # Why it failed, if it did.
+    cause: str
 
 
 class Backend(Protocol):
@@ -45,6 +47,8 @@ class Job:
     report: Report
     # It has been deleted, and this is how it was last seen.
     gone: bool = False
+    # It is gone, and this is only how it was created.
+    unheard: bool = False
 
     @classmethod
     def of(cls, backend: Backend, obj: Object, gone: bool = False) -> "Job":
@@ -71,4 +75,4 @@ class Job:
 
 def trimmed(backend: Backend, obj: Object) -> Object:
     metadata = {"labels": pick(labels_of(obj), TEMPLATE_LABEL), "annotations": pick(annotations_of(obj), RUN)}
-    return {"metadata": metadata, "report": backend.report(obj)}
+    return {"kind": backend.kind.name, "metadata": metadata, "report": backend.report(obj)}

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
+from random import random
+
+from redis import Redis
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow import LONGEST_NAME, Step
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.jobflow import backends
+from orchestrator.controllers.jobflow import backends, departures
 from orchestrator.controllers.jobflow.flow import Flow
 from orchestrator.controllers.jobflow.job import Backend
 from orchestrator.controllers.jobflow.kinds import FLOW_LABEL, JOB_FLOW, JOB_TEMPLATE, RUN, TEMPLATE_LABEL
@@ -28,12 +31,24 @@ _NAME_CHECK = timedelta(seconds=10)
 def spec_of(flow: Flow, step: Step, template: Object) -> Object:
     """Raises InvalidInput."""
     spec = patched(template.get("spec") or {}, step.patch.job_spec)
-    if pod := overlong_pod_name(flow.job_of(step.name), spec):
+    if pod := _overlong_pod_name(flow.job_of(step.name), spec):
         raise InvalidInput(f"the pod name {pod!r} is over {LONGEST_NAME} characters")
     return spec
 
 
-def overlong_pod_name(job_name: str, spec: Object) -> str | None:
+def overlong_pod_name_in(flow: Flow, templates: Sequence[Object]) -> str | None:
+    """A fault of the whole flow, if it is known before any step has begun."""
+    specs = {name_of(template): template.get("spec") or {} for template in templates}
+    for step in flow.spec.flows:
+        with suppress(InvalidInput):  # that fails the step, once it is its turn
+            if pod := _overlong_pod_name(
+                flow.job_of(step.name), patched(specs.get(step.name, {}), step.patch.job_spec)
+            ):
+                return f"step {step.name!r}: the pod name {pod!r} is over {LONGEST_NAME} characters"
+    return None
+
+
+def _overlong_pod_name(job_name: str, spec: Object) -> str | None:
     with suppress(AttributeError, TypeError):  # a malformed spec is refused by its back end
         for index, task in enumerate(spec.get("tasks") or []):
             last = f"{job_name}-{task.get('name') or f'default{index}'}-{max((task.get('replicas') or 0) - 1, 0)}"
@@ -45,11 +60,12 @@ def overlong_pod_name(job_name: str, spec: Object) -> str | None:
 class Launch:
     """Builds every Job before it creates any, so that a pass never both starts work and fails the flow."""
 
-    def __init__(self, cluster: Cluster, flow: Flow, steps: Sequence[Step], now: datetime) -> None:
+    def __init__(self, cluster: Cluster, redis: Redis, flow: Flow, steps: Sequence[Step], now: datetime) -> None:
         # Why a step's Job cannot be made, by step.
         self.faults: dict[str, str] = {}
         self.wake_at: datetime | None = None
-        self._cluster, self._flow, self._now = cluster, flow, now
+        self._cluster, self._redis, self._flow, self._now = cluster, redis, flow, now
+        self._read_error: KubeError | None = None
         self._namespace = namespace_of(flow.obj)
         self._missing: list[str] = []
         self._built: list[tuple[Step, Backend, Object]] = []
@@ -61,29 +77,29 @@ class Launch:
         """Raises the first error, having tried the others."""
         if self._missing:
             self._warn(
-                "TemplateMissing", f"waiting for the JobTemplate {self._missing[0]}{and_more(len(self._missing))}"
+                "TemplateMissing", f"waiting for the JobTemplate {min(self._missing)}{and_more(len(self._missing))}"
             )
             self.wake_at = self._now + RESYNC
-        if self._has_more and self._built:
-            self.wake_at = self._now
-        if error := attempt_all([partial(self._create, runs, *each) for each in self._built]):
+        writes = self._cluster.writes
+        error = attempt_all([partial(self._create, runs, *each) for each in self._built]) or self._read_error
+        if error:
             raise error
+        if self._has_more and self._cluster.writes > writes:
+            self.wake_at = self._now
 
     def _slice(self, steps: Sequence[Step]) -> list[Step]:
-        """Steps that lack their template must not crowd out the others."""
+        """Steps that lack their template, or are blocked in some other way, must not crowd out the rest."""
         if not self._has_more:
             return list(steps)
         known = {
             name_of(each) for each in self._cluster.get_many(JOB_TEMPLATE, [s.name for s in steps], self._namespace)
         }
-        return sorted(steps, key=lambda step: step.name not in known)[:STEPS_PER_PASS]
+        return sorted(steps, key=lambda step: (step.name not in known, random()))[:STEPS_PER_PASS]
 
     def _build(self, steps: list[Step]) -> None:
         flow, backend = self._flow, backends.for_new_jobs(self._cluster)
-        templates = in_parallel(lambda step: self._cluster.live(JOB_TEMPLATE, step.name, self._namespace), steps)
-        for step, template in zip(steps, templates, strict=True):
+        for step, template in zip(steps, in_parallel(self._template, steps), strict=True):
             if template is None:
-                self._missing.append(step.name)
                 continue
             name = flow.job_of(step.name)
             marks = {
@@ -97,13 +113,23 @@ class Launch:
             except InvalidInput as error:
                 self.faults[step.name] = str(error)
 
+    def _template(self, step: Step) -> Object | None:
+        try:
+            template = self._cluster.live(JOB_TEMPLATE, step.name, self._namespace)
+        except KubeError as error:
+            self._read_error = error
+            return None
+        if template is None:
+            self._missing.append(step.name)
+        return template
+
     def _create(self, runs: dict[str, int], step: Step, backend: Backend, obj: Object) -> None:
         job, kind = self._flow.job_of(step.name), backend.kind
         if run := runs.get(job):
             obj["metadata"]["annotations"][RUN] = str(run)
         called = f"{kind.name} {name_of(obj)}" + ("" if name_of(obj) == job else f" for Job {job}")
         try:
-            self._cluster.create(kind, obj)
+            departures.note_birth(backend, self._cluster.create(kind, obj), self._redis)
         except Conflict:
             found = self._cluster.live(kind, name_of(obj), self._namespace)
             if found and not is_controlled_by(found, uid_of(self._flow.obj)):

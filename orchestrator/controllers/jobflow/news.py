@@ -1,6 +1,6 @@
 """Events and metrics that follow from a change of a flow's status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from orchestrator.api.jobflow_status import FAILURES, RERUNNING, FlowPhase, FlowStatus
 from orchestrator.api.wording import and_more
@@ -13,7 +13,7 @@ FINISHED = Metric("orchestrator_jobflow_finished", "counter", "Flows that reache
 DROPPED = Metric("orchestrator_jobflow_dropped", "counter", "Keys dropped after too many failed passes.")
 
 
-def notices(flow: Flow, after: FlowStatus) -> Iterator[Notice]:
+def notices(flow: Flow, after: FlowStatus, causes: Mapping[str, str]) -> Iterator[Notice]:
     if flow.status.state.phase is None and (probed := [step.name for step in flow.spec.flows if step.depends_on.probe]):
         message = f"dependsOn.probe of step {probed[0]}{and_more(len(probed))} is ignored, as Volcano ignores it"
         yield Notice("ProbeIgnored", message, warning=True)
@@ -29,8 +29,9 @@ def notices(flow: Flow, after: FlowStatus) -> Iterator[Notice]:
         yield Notice("InvalidFlow", flow.fault, warning=True)
     elif failures := [entry for entry in after.job_status_list if entry.state in FAILURES and after.is_final]:
         first = failures[0]
+        cause = f": {causes[first.name]}" if causes.get(first.name) else ""
         run = f" in run {first.run + 1}" if first.run else ""
-        yield Notice("Failed", f"Job {first.name}{and_more(len(failures))} is {first.state}{run}", warning=True)
+        yield Notice("Failed", f"Job {first.name}{and_more(len(failures))} is {first.state}{run}{cause}", warning=True)
 
 
 def increments(flow: Flow, after: FlowStatus) -> list[Increment]:

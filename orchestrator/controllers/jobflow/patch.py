@@ -22,6 +22,8 @@ class _JobMerger(Merger):
             original = {}
         elif path and path[-1] in _ONE_OF and len(patch) > 1:
             original = {field: value for field, value in original.items() if field in patch}
+        elif path[-1:] == ("ports",) and original and patch.get("protocol") == "TCP":
+            patch = {field: value for field, value in patch.items() if field != "protocol"}  # filled in likewise
         return super().merge_map(original, patch, path)
 
 

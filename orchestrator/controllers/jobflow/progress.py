@@ -76,7 +76,7 @@ def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime) -> Plan:
         elif (expiry := _expiry(entry, job)) and result.is_due(expiry, now):
             result.delete.append(job)
 
-    if not result.status.is_final:
+    if not result.status.is_final and not flow.fault:
         completed = {step.name for name, step in flow.steps.items() if _state(entries, name) == COMPLETED}
         result.start = [
             step
@@ -108,16 +108,19 @@ def _next_status(flow: Flow, jobs: Mapping[str, Job], now: datetime) -> FlowStat
     for name in entries.keys() | jobs.keys():
         entry, job = entries.get(name), jobs.get(name)
         is_followed = job is not None and entry_rules.is_about(entry, job)
-        if job and is_followed and not (job.gone and job.phase not in FINAL and entry):
+        has_vanished = job is not None and job.gone and job.phase not in FINAL
+        if job and is_followed and not (has_vanished and entry):
             entry = entry_rules.following(entry, job, now)
             conditions[name] = entry_rules.condition_of(job)
-            if _may_retry(flow, entry):
-                entry = entered(entry, RETRYING, now)
         assert entry is not None
-        if entry.state not in (*FINAL, *NEW_RUN) and not (is_followed and job and not job.gone):
+        if has_vanished if is_followed else entry.state not in (*FINAL, *NEW_RUN):
             entry = entered(entry, MISSING, now)
         entries[name] = entry
-    return _assembled(_phase(flow, entries, flow.status.state.phase), entries, conditions)
+    before = flow.status.state.phase
+    retried = entries | {name: entered(each, RETRYING, now) for name, each in entries.items() if _may_retry(flow, each)}
+    # A retry is of no use to a flow that another step has failed.
+    entries = entries if _phase(flow, retried, before) is FlowPhase.FAILED else retried
+    return _assembled(_phase(flow, entries, before), entries, conditions)
 
 
 def _may_retry(flow: Flow, entry: Entry) -> bool:
@@ -132,6 +135,8 @@ def _phase(flow: Flow, entries: Mapping[str, Entry], before: FlowPhase | None) -
     states = [_state(entries, name) for name in flow.steps]
     if before in (FlowPhase.SUCCEED, FlowPhase.FAILED):
         return before
+    if flow.fault and entries:
+        return before or FlowPhase.PENDING  # it is held, since a slip in an edit must not cost its work
     if flow.fault or any(state in FAILURES for state in states):
         return FlowPhase.FAILED
     if all(state == COMPLETED for state in states):
@@ -169,8 +174,9 @@ def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: dateti
         return True
     if entry.state != MISSING:
         return False
-    died_unfinished = job is not None and entry_rules.is_about(entry, job)
-    return died_unfinished or result.is_due((entry_rules.since(entry) or now) + departures.PATIENCE, now)
+    died_unfinished = job is not None and not job.unheard and entry_rules.is_about(entry, job)
+    missed_at = max(filter(None, [entry_rules.since(entry), job.created if job else None]), default=now)
+    return died_unfinished or result.is_due(missed_at + departures.PATIENCE, now)
 
 
 def _state(entries: Mapping[str, Entry], name: str) -> str | None:

@@ -1,27 +1,26 @@
 """A pass over one JobFlow."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from orchestrator.api.errors import InvalidInput
-from orchestrator.api.jobflow import LONGEST_NAME, RERUN
+from orchestrator.api.jobflow import RERUN
 from orchestrator.api.jobflow_status import FINAL, MISSING, NEW_RUN, FlowPhase, FlowStatus
 from orchestrator.controllers.jobflow import departures, news, progress, recent
 from orchestrator.controllers.jobflow.backends import BACKENDS
+from orchestrator.controllers.jobflow.entries import is_about
 from orchestrator.controllers.jobflow.flow import Flow
 from orchestrator.controllers.jobflow.job import Job
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
-from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name
-from orchestrator.controllers.jobflow.patch import patched
+from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name_in
 from orchestrator.controllers.jobflow.watches import STEP
 from orchestrator.engine import store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
 from orchestrator.kube.cluster import FOREGROUND, Cluster
+from orchestrator.kube.errors import KubeError
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.mirror import OWNER
 from orchestrator.kube.objects import Object, is_deleting, name_of, namespace_of, uid_of
@@ -58,7 +57,7 @@ def _hurry(turn: Turn, cluster: Cluster, parsed: recent.Parsed) -> Outcome | Non
         return None
     if departures.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
         return None
-    launch = Launch(cluster, flow, ready, turn.now())
+    launch = Launch(cluster, redis, flow, ready, turn.now())
     if launch.faults:
         return None
     launch.create({})
@@ -82,20 +81,26 @@ class _FullPass:
         if self._flow.is_asked_to_rerun:
             self._rerun()
         if not self._flow.entries and not self._flow.status.is_final:
-            self._flow = replace(self._flow, fault=self._flow.fault or self._overlong_pod_name())
-        plan = progress.plan(self._flow, self._jobs(), self._now)
-        launch = Launch(cluster, self._flow, plan.start, self._now)
+            flow = self._flow
+            templates = cluster.get_many(JOB_TEMPLATE, [step.name for step in flow.spec.flows], namespace_of(flow.obj))
+            self._flow = replace(flow, fault=flow.fault or overlong_pod_name_in(flow, templates))
+        jobs = self._jobs()
+        plan = progress.plan(self._flow, jobs, self._now)
+        if not plan.status.is_final and (slip := self._flow.fault or self._flow.slip):
+            effect = "nothing starts until this is mended" if self._flow.fault else "no step is retried"
+            cluster.announce(JOB_FLOW, self._flow.obj, "InvalidFlow", f"{effect}: {slip}", warning=True)
+        launch = Launch(cluster, self._redis, self._flow, plan.start, self._now)
         if launch.faults:
             self._fail(launch.faults, plan.status)
             return Next(STEP)
 
-        self._store(plan.status)
+        self._store(plan.status, {name: job.report["cause"] for name, job in jobs.items()})
         if len(self._flow.steps) > SMALL_FLOW:
             self._redis.set(_pace_key(self._flow), "", px=STATUS_LAG_PER_STEP * len(self._flow.steps))
         if (plan.start or plan.delete) and not (self._is_fresh or cluster.is_current(JOB_FLOW, self._flow.obj)):
             return Wait()
         chores: list[Callable[[], object]] = [
-            *(partial(job.backend.tend, cluster, job.obj) for job in plan.tend),
+            *(partial(self._tend, job) for job in plan.tend),
             *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
         ]
         error = attempt_all(chores[:_DELETES_PER_PASS])
@@ -104,6 +109,14 @@ class _FullPass:
             raise error
         wake_at = self._now if len(chores) > _DELETES_PER_PASS else earliest(plan.wake_at, launch.wake_at)
         return Next(STEP, wake_at) if wake_at else Done()
+
+    def _tend(self, job: Job) -> None:
+        try:
+            job.backend.tend(self._cluster, job.obj)
+        except KubeError as error:
+            message = f"Job {job.name} cannot go on yet: {error.answer or error}"
+            self._cluster.announce(JOB_FLOW, self._flow.obj, "CreateFailed", message, warning=True)
+            raise
 
     def _how_to_delete(self, job: Job) -> dict[str, str]:
         """Before a new run in the foreground, so that its pods and its Service find their names free."""
@@ -116,21 +129,10 @@ class _FullPass:
         if flow.status.state.phase is FlowPhase.FAILED:
             if flow.fault:
                 self._cluster.announce(JOB_FLOW, flow.obj, "InvalidFlow", flow.fault, warning=True)
-            self._store(progress.rerun(flow, self._now))
+            else:
+                self._store(progress.rerun(flow, self._now))
         answered = self._cluster.merge(JOB_FLOW, self._flow.obj, {"metadata": {"annotations": {RERUN: None}}})
         self._flow = recent.keep(answered).flow
-
-    def _overlong_pod_name(self) -> str | None:
-        flow = self._flow
-        steps = {step.name: step for step in flow.spec.flows}
-        for template in self._cluster.get_many(JOB_TEMPLATE, list(steps), namespace_of(flow.obj)):
-            step = steps[name_of(template)]
-            with suppress(InvalidInput):  # that fails the step, once it is its turn
-                if pod := overlong_pod_name(
-                    flow.job_of(step.name), patched(template.get("spec") or {}, step.patch.job_spec)
-                ):
-                    return f"step {step.name!r}: the pod name {pod!r} is over {LONGEST_NAME} characters"
-        return None
 
     def _jobs(self) -> dict[str, Job]:
         flow = self._flow
@@ -141,25 +143,27 @@ class _FullPass:
             for obj in self._cluster.find(backend.kind, OWNER, uid, namespace)
             if (job := Job.of(backend, obj))
         }
-        lost = [name for name, entry in flow.entries.items() if name not in jobs and entry.state not in _JOBLESS]
-        for name in lost:
+        # Read second: the watcher notes a departure before it takes the Job out of the mirror.
+        gone = departures.of(flow.obj, self._redis)
+        expected = {name for name, entry in flow.entries.items() if entry.state not in _JOBLESS}
+        expected |= {name for name, job in gone.items() if job.unheard and is_about(flow.entries.get(name), job)}
+        for name in expected - jobs.keys():
             for backend in BACKENDS:
                 if obj := self._cluster.live_child(backend.kind, backend.object_name(name), flow.obj):
                     jobs[name] = Job.of(backend, obj)
-        # Read last: the watcher notes a departure before it takes the Job out of the mirror.
-        return departures.of(flow.obj, self._redis) | jobs
+        return gone | jobs
 
     def _fail(self, faults: dict[str, str], status: FlowStatus) -> None:
         for step, fault in faults.items():
             self._cluster.announce(JOB_FLOW, self._flow.obj, "StepInvalid", f"step {step}: {fault}", warning=True)
         self._store(progress.failed(status, [self._flow.job_of(step) for step in faults], self._now))
 
-    def _store(self, status: FlowStatus) -> None:
+    def _store(self, status: FlowStatus, causes: Mapping[str, str] | None = None) -> None:
         flow = self._flow
         if status == flow.status:
             return
         stored = self._cluster.set_status(JOB_FLOW, flow.obj, status.document())
         self._flow, self._is_fresh = recent.keep(stored).flow, True
         self._cluster.count(news.increments(flow, status))
-        for notice in news.notices(flow, status):
+        for notice in news.notices(flow, status, causes or {}):
             self._cluster.announce(JOB_FLOW, flow.obj, *notice)

@@ -7,11 +7,12 @@ from functools import partial
 from redis import Redis
 
 from orchestrator.api.jobflow import RERUN, RETRIES
-from orchestrator.controllers.jobflow import departures, job
+from orchestrator.controllers.jobflow import job
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
 from orchestrator.engine.ledger import Ledger, Queue
 from orchestrator.engine.outcomes import Backoff
+from orchestrator.kube import departures
 from orchestrator.kube.mirror import Mirror, Watch, each_to, whole
 from orchestrator.kube.objects import (
     Object,
@@ -82,7 +83,7 @@ WATCHES = (
             _keys_of_jobs,
             {BY_TEMPLATE: _template_of_job},
             selector=TEMPLATE_LABEL,
-            on_delete=partial(departures.note, backend),
+            on_delete=departures.note,
         )
         for backend in BACKENDS
     ),

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 
 from orchestrator.api.workflow import Slots
-from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, deadline_of, is_finished
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import NODE, SLOTS, WORKFLOW, WORKFLOW_LABEL
 from orchestrator.controllers.workflow.visit import Held, Visit, is_asked_to_abort
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.engine import store
+from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import (
     Object,
     annotations_of,
@@ -39,32 +40,59 @@ def names_in(node: Object, field: str) -> list[str]:
     return [each.get("name", "") for each in node.get("status", {}).get(field) or []]
 
 
+def ancestors(visit: Visit) -> list[Object]:
+    """The parent first, as far up as they exist. Old copies will do: deadlines rarely move, and endings are final."""
+    found: dict[str, Object] = {}
+    owner = controller_of(visit.obj) or {}
+    while NODE.is_kind_of(owner) and owner["uid"] not in found:
+        node = visit.cluster.last_mirrored(NODE, owner["name"], visit.namespace)
+        if node is None or uid_of(node) != owner["uid"]:
+            node = visit.cluster.live(NODE, owner["name"], visit.namespace)
+        if node is None or uid_of(node) != owner["uid"]:
+            break
+        found[uid_of(node)] = node
+        owner = controller_of(node) or {}
+    return list(found.values())
+
+
+def own_workflow(visit: Visit) -> Object | None:
+    """As it is now, and not a later one of the same name."""
+    workflow = visit.cluster.live(WORKFLOW, visit.obj["spec"]["workflowName"], visit.namespace)
+    top = controller_of([visit.obj, *ancestors(visit)][-1])
+    return workflow if workflow and (top is None or top["uid"] == uid_of(workflow)) else None
+
+
+def is_doomed(visit: Visit) -> bool:
+    """Whether something that it runs within has been cut short, or is past its deadline. Also sets the wake-up."""
+    for node in ancestors(visit):
+        deadline = deadline_of(node)
+        if deadline and deadline <= visit.turn.now():
+            # Its deadline may have been put back since.
+            deadline = deadline_of(visit.cluster.live(NODE, name_of(node), visit.namespace) or node)
+        if cut_short(node) or (deadline and deadline <= visit.turn.now()):
+            return True
+        visit.wake_at = earliest(visit.wake_at, deadline)
+    return False
+
+
 def clear(visit: Visit) -> Object | None:
     """Returns the workflow, if there is one, as it is now. Raises Held."""
-    cluster, node = visit.cluster, visit.obj
-    workflow = cluster.live(WORKFLOW, node["spec"]["workflowName"], visit.namespace)
+    cluster, line = visit.cluster, [visit.obj, *ancestors(visit)]
+    workflow, top = own_workflow(visit), controller_of(line[-1])
     if workflow and (is_asked_to_abort(workflow) or is_true(workflow, ACCOMPLISHED) or is_deleting(workflow)):
         raise Held
-    if not cluster.is_current(NODE, node):
+    if top and not (workflow and workflow.get("status", {}).get("entryNode") == name_of(line[-1])):
         raise Held
-    seen = set()
-    while uid_of(node) not in seen:
-        seen.add(uid_of(node))
-        deadline, owner = deadline_of(node), controller_of(node) or {}
-        if is_finished(node) or is_deleting(node) or (deadline and deadline <= visit.turn.now()):
+    if len(line) > 1:
+        parent = cluster.live(NODE, name_of(line[1]), visit.namespace)
+        if parent is None or uid_of(parent) != uid_of(line[1]) or _disowns(parent, name_of(visit.obj)):
             raise Held
-        if WORKFLOW.is_kind_of(owner):
-            is_the_entry = workflow and workflow.get("status", {}).get("entryNode") == name_of(node)
-            if not (workflow and is_the_entry and uid_of(workflow) == owner["uid"]):
-                raise Held
-        if not NODE.is_kind_of(owner):
-            break
-        # Further up an old copy will do: deadlines do not move, and an ending is on its way down anyway.
-        old = None if node is visit.obj else cluster.last_mirrored(NODE, owner["name"], visit.namespace)
-        parent = old or cluster.live(NODE, owner["name"], visit.namespace)
-        if parent is None or uid_of(parent) != owner["uid"] or (not old and _disowns(parent, name_of(node))):
-            raise Held
-        node = parent
+        line[1] = parent
+    if any(is_finished(node) or is_deleting(node) for node in line) or is_doomed(visit):
+        raise Held
+    deadline = deadline_of(visit.obj)
+    if not cluster.is_current(NODE, visit.obj) or (deadline and deadline <= visit.turn.now()):
+        raise Held
     return workflow
 
 

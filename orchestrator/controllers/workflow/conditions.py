@@ -1,6 +1,6 @@
 """The conditions of nodes and workflows. Once a node is finished, it stays so."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from orchestrator.kube.objects import Object, condition, is_true
@@ -39,8 +39,12 @@ def passed_on_by(parent: Object) -> Ending | None:
 
 
 def deadline_of(node: Object) -> datetime | None:
-    text = node["spec"].get("deadline")
-    return datetime.fromisoformat(text) if text else None
+    """One that cannot be read has passed."""
+    text = node.get("spec", {}).get("deadline")
+    try:
+        return datetime.fromisoformat(text).astimezone(UTC) if text else None
+    except (TypeError, ValueError, OverflowError):
+        return datetime.fromtimestamp(0, UTC)
 
 
 def set_condition(status: Object, name: str, holds: bool, reason: str = "") -> None:

@@ -2,7 +2,7 @@
 
 from orchestrator.controllers.workflow import node, root
 from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
-from orchestrator.controllers.workflow.validation import validate
+from orchestrator.controllers.workflow.validation import lint
 from orchestrator.controllers.workflow.visit import Visit
 from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
 from orchestrator.engine.ledger import Turn
@@ -30,10 +30,14 @@ def definitions() -> list[Object]:
         "Accomplished": holds("Accomplished"),
         "Reason": holds("Accomplished", "reason"),
     }
+    editable = {
+        "deadline": {"type": "string", "format": "date-time"},
+        "children": {"type": "array", "items": {"type": "string"}},
+    }
     nodes = {"Workflow": ".spec.workflowName", "Type": ".spec.type", "Deadline": ".spec.deadline"}
     return [
         crds.definition(WORKFLOW, crds.ANYTHING, crds.ANYTHING, workflow, short_names=["wf"]),
-        crds.definition(NODE, crds.ANYTHING, crds.ANYTHING, nodes, short_names=["wfn"]),
+        crds.definition(NODE, crds.ANYTHING | {"properties": editable}, crds.ANYTHING, nodes, short_names=["wfn"]),
     ]
 
 
@@ -58,7 +62,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
-    validators={WORKFLOW: validate},
+    validators={WORKFLOW: lint},
     warnings=warnings,
     metrics=(root.FINISHED, node.FINISHED),
 )

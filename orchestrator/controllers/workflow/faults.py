@@ -1,5 +1,8 @@
 """Nodes that keep one of Chaos Mesh's objects for as long as they live: a fault, a Schedule or a StatusCheck."""
 
+from datetime import datetime
+
+from orchestrator.api.workflow import NodeSpec
 from orchestrator.controllers.workflow import clearance, manifests
 from orchestrator.controllers.workflow.arrangement import oldest_first
 from orchestrator.controllers.workflow.conditions import (
@@ -10,7 +13,7 @@ from orchestrator.controllers.workflow.conditions import (
     is_finished,
     set_condition,
 )
-from orchestrator.controllers.workflow.kinds import GROUP, MADE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import GROUP, MADE
 from orchestrator.controllers.workflow.visit import Visit
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Object, condition, is_deleting, is_true, name_of
@@ -40,7 +43,7 @@ class Keeper:
         self._is_check = self._spec["type"] == "StatusCheck"
         self._recorded = visit.status.get("chaosResource", {}).get("name")
 
-    def tend(self) -> None:
+    def tend(self, _: NodeSpec) -> None:
         visit = self._visit
         found = self._find(live=False)
         if is_finished(visit.draft):
@@ -55,10 +58,19 @@ class Keeper:
         elif not is_finished(visit.draft) and self._may_make_again():
             clearance.clear(visit)
             failure = "StatusCheckCreatedFailed" if self._is_check else "ChaosCRCreateFailed"
-            made, is_new = visit.make(self._kind, manifests.made_by(visit.obj), failure)
+            make = visit.make_once if is_one_shot(self._spec) else visit.make
+            made, is_new = make(self._kind, manifests.made_by(visit.obj), failure)
             self._show([made])
             if is_new:
                 visit.announce(self._reason("Created"), f"created {self._kind.name} {name_of(made)}")
+
+    def judge_check_by(self, deadline: datetime) -> bool:
+        """A check that completed in time counts, however late a worker comes to look. Returns whether one did."""
+        for check in self._find(live=True)[:1] if self._is_check else []:
+            completed = condition(check, "Completed").get("lastTransitionTime")
+            if completed and datetime.fromisoformat(completed) < deadline:
+                self._judge(check)
+        return is_finished(self._visit.draft)
 
     def clean_up(self, live: bool) -> None:
         self._delete(self._find(live))
@@ -91,7 +103,7 @@ class Keeper:
         elif self._is_check and is_true(made, "Completed"):
             if self._spec.get("abortWithStatusCheck") and has_failed(self._spec, made):
                 # The workflow first: once this node is seen to be finished, a Serial parent would go on.
-                if workflow := visit.cluster.live(WORKFLOW, self._spec["workflowName"], visit.namespace):
+                if workflow := clearance.own_workflow(visit):
                     visit.abort(workflow)
                 set_condition(visit.status, ABORTED, True, CHECK_FAILED.reason)
             set_condition(visit.status, ACCOMPLISHED, True, "StatusCheckCompleted")

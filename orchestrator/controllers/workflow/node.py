@@ -2,8 +2,15 @@
 
 from orchestrator.api.errors import InvalidInput, OrchestratorError
 from orchestrator.api.workflow import FIELDS, NodeSpec
-from orchestrator.controllers.workflow import conditions
-from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, DEADLINE, Ending, is_finished, set_condition
+from orchestrator.controllers.workflow import clearance, conditions
+from orchestrator.controllers.workflow.conditions import (
+    ACCOMPLISHED,
+    DEADLINE,
+    Ending,
+    deadline_of,
+    is_finished,
+    set_condition,
+)
 from orchestrator.controllers.workflow.faults import Keeper
 from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
 from orchestrator.controllers.workflow.offspring import Offspring
@@ -25,37 +32,33 @@ _TOLD = {
     conditions.CHECK_FAILED: "the status check failed, which aborts the workflow",
 }
 
+Holder = Task | Keeper | None
+
 
 def reconcile(visit: Visit) -> Outcome:
-    try:
-        spec = NodeSpec.parse(visit.obj.get("spec") or {})
-        if spec.type not in FIELDS:
-            raise InvalidInput(f"type: {spec.type!r:.40} is unknown")
-    except InvalidInput as error:
-        visit.announce("InvalidNode", str(error), warning=True)
-        return Done()
-    holder = Task(visit, spec) if spec.type == "Task" else Keeper(visit) if spec.type in MADE else None
+    """Ending and cleaning up need no more of the spec than its type, so that no slip in an edit can prolong a fault."""
+    node_type = str(visit.obj.get("spec", {}).get("type"))
+    holder = Task(visit) if node_type == "Task" else Keeper(visit) if node_type in MADE else None
     if is_deleting(visit.obj):
         if holder:
             holder.clean_up(live=False)
         return Done()
 
     was_finished = is_finished(visit.obj)
-    if not was_finished and (ending := _ending(visit, spec)):
+    if not was_finished and (ending := _ending(visit, holder)):
         set_condition(visit.status, ending.condition, True, ending.reason)
-    _note_deadline(visit, spec)
+    _note_deadline(visit)
     trouble: Exception | None = None
     try:
-        if holder:
-            holder.tend()
-        elif spec.type != "Suspend":
-            Offspring(visit, spec.children).tend()
+        _work(visit, holder)
     except (Held, OrchestratorError) as error:
         trouble = error
     try:
         _store(visit, holder, was_finished)
         if holder and (is_finished(visit.obj) or selected(visit.status) is not None):
             holder.clean_up(live=not was_finished and is_finished(visit.obj))
+        if conditions.cut_short(visit.obj) and node_type in ("Serial", "Parallel", "Task"):
+            visit.wake(name for name, child in visit.owned(NODE).items() if not is_finished(child))
     except KubeError as error:
         trouble = error
 
@@ -64,7 +67,26 @@ def reconcile(visit: Visit) -> Outcome:
     return Next(STEP, visit.wake_at) if visit.wake_at else Done()
 
 
-def _ending(visit: Visit, spec: NodeSpec) -> Ending | None:
+def _work(visit: Visit, holder: Holder) -> None:
+    if holder and not is_finished(visit.draft) and clearance.is_doomed(visit):
+        # The ending comes down one level at a time, and the fault need not wait for it.
+        holder.clean_up(live=True)
+        raise Held
+    try:
+        spec = NodeSpec.parse(visit.obj.get("spec") or {})
+        if spec.type not in FIELDS:
+            raise InvalidInput(f"type: {spec.type!r:.40} is unknown")
+        clearance.slots_of(visit.obj)
+    except InvalidInput as error:
+        visit.announce("InvalidNode", f"it can only end: {error}", warning=True)
+        return
+    if holder:
+        holder.tend(spec)
+    elif spec.type != "Suspend":
+        Offspring(visit, spec.children).tend()
+
+
+def _ending(visit: Visit, holder: Holder) -> Ending | None:
     owner = controller_of(visit.obj) or {}
     kind = next((each for each in (NODE, WORKFLOW) if each.is_kind_of(owner)), None)
     parent = kind and visit.cluster.get(kind, owner["name"], visit.namespace)
@@ -73,20 +95,24 @@ def _ending(visit: Visit, spec: NodeSpec) -> Ending | None:
             return conditions.WORKFLOW_ABORTED
         if kind is NODE and (inherited := conditions.passed_on_by(parent)):
             return inherited
-    return conditions.OWN_DEADLINE if spec.deadline and spec.deadline <= visit.turn.now() else None
+    deadline = deadline_of(visit.obj)
+    if deadline is None or visit.turn.now() < deadline:
+        return None
+    return None if isinstance(holder, Keeper) and holder.judge_check_by(deadline) else conditions.OWN_DEADLINE
 
 
-def _note_deadline(visit: Visit, spec: NodeSpec) -> None:
-    if spec.deadline is None or is_true(visit.draft, DEADLINE):
+def _note_deadline(visit: Visit) -> None:
+    deadline = deadline_of(visit.obj)
+    if deadline is None or is_true(visit.draft, DEADLINE):
         return
-    if is_finished(visit.draft) and spec.deadline <= visit.turn.now():
+    if is_finished(visit.draft) and deadline <= visit.turn.now():
         set_condition(visit.status, DEADLINE, True, conditions.OMITTED)
     else:
         set_condition(visit.status, DEADLINE, False, "NodeDeadlineNotExceed")
-        visit.wake_at = earliest(visit.wake_at, spec.deadline)
+        visit.wake_at = earliest(visit.wake_at, deadline)
 
 
-def _store(visit: Visit, holder: Task | Keeper | None, was_finished: bool) -> None:
+def _store(visit: Visit, holder: Holder, was_finished: bool) -> None:
     has_just_ended = is_finished(visit.draft) and not was_finished
     ending = conditions.cut_short(visit.draft)
     if has_just_ended:
@@ -96,10 +122,12 @@ def _store(visit: Visit, holder: Task | Keeper | None, was_finished: bool) -> No
     try:
         visit.store()
     except KubeError as error:
-        # A fault must not outlast its deadline for want of a status write. A conflict may be a later deadline.
-        if holder and ending and ending.condition == DEADLINE and not isinstance(error, Conflict):
+        # A fault must not outlast its ending for want of a status write. A conflict may be a later deadline.
+        if holder and ending and not isinstance(error, Conflict):
             holder.clean_up(live=True)
         raise
     if has_just_ended:
+        # Without waiting for the watcher, so that the parent knows before anybody can delete this node.
+        visit.wake_owner()
         how = ending.condition if ending else ACCOMPLISHED
-        visit.cluster.count(FINISHED.count(type=visit.obj["spec"]["type"], ending=how))
+        visit.cluster.count(FINISHED.count(type=str(visit.obj["spec"].get("type")), ending=how))

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more
-from orchestrator.api.workflow import Slot, Slots
+from orchestrator.api.workflow import Slot, Slots, Template
 from orchestrator.controllers.workflow import arrangement, clearance, manifests
 from orchestrator.controllers.workflow.clearance import names_in
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
-from orchestrator.controllers.workflow.kinds import NODE, SLOTS
+from orchestrator.controllers.workflow.kinds import NODE, SLOTS, WORKFLOW
 from orchestrator.controllers.workflow.validation import template_of
 from orchestrator.controllers.workflow.visit import Held, Visit
-from orchestrator.kube import departures
 from orchestrator.kube.cluster import FOREGROUND
 from orchestrator.kube.events import Notice
 from orchestrator.kube.objects import Object, is_deleting, is_true, name_of
@@ -27,20 +26,18 @@ class Offspring:
         self._children = visit.owned(NODE, self._was_active)
 
     def tend(self) -> None:
-        """For a finished node it only keeps the lists true, and passes the ending on."""
+        """For a finished node it only keeps the lists true."""
         visit, is_over = self._visit, is_finished(self._visit.draft)
         slots = self._slots(may_change=not is_over)
         names = [slot.name for slot in slots]
         strays = self._strays(names)
         present = {name: child for name, child in self._children.items() if name not in strays}
         self._finished += [name for name, child in present.items() if is_finished(child)]
-        gone = departures.of(visit.obj, visit.redis, [name for name in names if name not in present])
+        gone = visit.last_words(name for name in names if name not in present)
         self._finished += [name for name, child in gone.items() if is_finished(child)]
         due = arrangement.outstanding(slots, self._is_serial, present, self._finished)
         self._list(names, present)
 
-        if is_over:
-            visit.wake(name for name, child in present.items() if not is_finished(child))
         if not is_true(visit.draft, ACCOMPLISHED):
             set_condition(visit.status, ACCOMPLISHED, not due and not strays)
         doomed = [child for child in strays.values() if not is_deleting(child)]
@@ -71,6 +68,9 @@ class Offspring:
         if stored:
             started = {*self._children, *self._finished}
             slots, is_rerun = arrangement.rearranged(visit.obj, self._wanted, stored.slots, started)
+            if is_rerun:
+                # A misspelt child must not cost the running ones.
+                self._templates(visit.cluster.live(WORKFLOW, visit.obj["spec"]["workflowName"], visit.namespace), slots)
         else:
             if may_change:
                 self._children = visit.owned(NODE, self._was_active, live=True)
@@ -106,13 +106,8 @@ class Offspring:
     def _start(self, slots: list[Slot], present: dict[str, Object]) -> None:
         visit = self._visit
         workflow = clearance.clear(visit)
-        try:
-            if workflow is None:
-                raise InvalidInput(f"there is no Workflow {visit.obj['spec']['workflowName']!r:.70}")
-            templates = {name: template_of(workflow, name) for name in {slot.template for slot in slots}}
-        except InvalidInput as error:
-            visit.announce("InvalidEntry", f"waiting for the workflow to be mended: {error}", warning=True)
-            raise
+        templates = self._templates(workflow, slots)
+        assert workflow is not None
         clearance.admit_nodes(visit, workflow, [slot.name for slot in slots])
         new = []
         try:
@@ -126,3 +121,12 @@ class Offspring:
                 visit.news.append(Notice("NodesCreated", f"created node {new[0]}{and_more(len(new))}"))
         if len(slots) > _CHILDREN_PER_PASS:
             visit.wake_at = visit.turn.now()
+
+    def _templates(self, workflow: Object | None, slots: list[Slot]) -> dict[str, Template]:
+        try:
+            if workflow is None:
+                raise InvalidInput(f"there is no Workflow {self._visit.obj['spec']['workflowName']!r:.70}")
+            return {name: template_of(workflow, name) for name in {slot.template for slot in slots}}
+        except InvalidInput as error:
+            self._visit.announce("InvalidEntry", f"waiting for this to be mended: {error}", warning=True)
+            raise

@@ -4,15 +4,15 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.workflow import manifests
 from orchestrator.controllers.workflow.arrangement import oldest_first
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished, set_condition
-from orchestrator.controllers.workflow.kinds import LONGEST_NAME, NODE, WORKFLOW, fixed_name
+from orchestrator.controllers.workflow.kinds import LONGEST_NAME, NODE, WORKFLOW, WORKFLOW_LABEL, fixed_name
 from orchestrator.controllers.workflow.validation import template_of, validate
 from orchestrator.controllers.workflow.visit import Visit, is_asked_to_abort
-from orchestrator.controllers.workflow.watches import STEP
+from orchestrator.controllers.workflow.watches import BY_WORKFLOW, STEP
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.cluster import FOREGROUND
 from orchestrator.kube.events import Notice
-from orchestrator.kube.objects import Object, is_deleting, is_true, name_of, timestamp, uid_of
+from orchestrator.kube.objects import Object, condition, full_name_of, is_deleting, is_true, name_of, timestamp, uid_of
 
 FINISHED = Metric("orchestrator_workflow_finished", "counter", "Accomplished workflows, by how they ended.")
 _SCHEDULED = "Scheduled"
@@ -24,6 +24,7 @@ def reconcile(visit: Visit) -> Outcome:
     recorded, was_over = visit.status.get("entryNode"), is_true(visit.obj, ACCOMPLISHED)
     entries = _entries(visit, recorded, was_over)
     if was_over:
+        _hasten_the_end(visit)
         # Only a stalled worker can have made an entry node that is still to run.
         _delete(visit, [node for node in entries if not is_finished(node)])
         return Done()
@@ -45,6 +46,16 @@ def reconcile(visit: Visit) -> Outcome:
         visit.wake([name_of(entry)])
     _delete(visit, entries[1:])
     return Next(STEP, visit.wake_at) if visit.wake_at else Done()
+
+
+def _hasten_the_end(visit: Visit) -> None:
+    """Nodes that hold a fault look up the whole tree, so they need not wait for an ending to come down a deep one."""
+    if condition(visit.obj, ACCOMPLISHED).get("reason"):
+        selector = f"{WORKFLOW_LABEL}={name_of(visit.obj)}"
+        nodes = visit.cluster.find(NODE, BY_WORKFLOW, full_name_of(visit.obj), visit.namespace, selector)
+        visit.wake(
+            name_of(node) for node in nodes if not is_finished(node) and node.get("status", {}).get("chaosResource")
+        )
 
 
 def _entries(visit: Visit, recorded: str | None, was_over: bool) -> list[Object]:

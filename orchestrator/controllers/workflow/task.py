@@ -45,15 +45,14 @@ def selected(status: Object) -> list[str] | None:
 
 
 class Task:
-    def __init__(self, visit: Visit, spec: NodeSpec) -> None:
-        self._visit, self._branches = visit, spec.conditional_branches
-        self._container = spec.task.container["name"] if spec.task else ""
+    def __init__(self, visit: Visit) -> None:
+        self._visit = visit
 
-    def tend(self) -> None:
+    def tend(self, spec: NodeSpec) -> None:
         visit = self._visit
         if selected(visit.status) is None and not is_finished(visit.draft):
             set_condition(visit.status, ACCOMPLISHED, False)
-            self._run_pod()
+            self._run_pod(spec.task.container["name"] if spec.task else "", spec.conditional_branches)
         if (targets := selected(visit.status)) is not None:
             Offspring(visit, targets).tend()
 
@@ -63,27 +62,30 @@ class Task:
             if not pods.is_finished(pod) and not is_deleting(pod):
                 self._visit.cluster.delete(POD, pod, **BACKGROUND)
 
-    def _run_pod(self) -> None:
+    def _run_pod(self, container: str, branches: Sequence[Branch]) -> None:
         visit, name = self._visit, manifests.made_name(self._visit.obj)
         found = oldest_first((visit.owned(POD) or visit.owned(POD, [name], live=True)).values())
         if not found and _BRANCHES not in visit.status and not visit.last_word(name):
             clearance.clear(visit)
-            pod, is_new = visit.make(POD, manifests.made_by(visit.obj), "TaskPodSpawnFailed")
+            pod, is_new = visit.make_once(POD, manifests.made_by(visit.obj), "TaskPodSpawnFailed")
             found = [pod]
             if is_new:
                 visit.announce("TaskPodSpawned", f"created Pod {name}")
-        exit_code = exit_code_of(found[0], self._container) if found else LOST
+        exit_code = exit_code_of(found[0], container) if found else LOST
         if exit_code is None:
             # Its presence is the record of the launch.
-            visit.status[_BRANCHES] = _branch_status(self._branches, ["Unknown"] * len(self._branches))
+            visit.status[_BRANCHES] = _branch_status(branches, ["Unknown"] * len(branches))
+        elif exit_code == LOST:
+            # Not empty, or `not (stdout contains "unhealthy")` would hold for a probe that never ran.
+            self._judge(branches, LOST, ExpressionError("the pod was lost, and its log with it"))
         else:
-            self._judge(exit_code, "" if exit_code == LOST else self._stdout(found[0]))
+            is_needed = any("stdout" in branch.expression for branch in branches)
+            self._judge(branches, exit_code, self._stdout(found[0], container, is_needed))
 
-    def _stdout(self, pod: Object) -> str | ExpressionError:
+    def _stdout(self, pod: Object, container: str, is_needed: bool) -> str | ExpressionError:
         visit = self._visit
-        is_needed = any("stdout" in branch.expression for branch in self._branches)
         try:
-            log = visit.cluster.log(pod, self._container, LOG_READ_BYTES)
+            log = visit.cluster.api.log(pod, container, LOG_READ_BYTES)
         except KubeError as error:
             if is_needed and visit.turn.position.failures < _LOG_ATTEMPTS:
                 raise
@@ -92,11 +94,11 @@ class Task:
             visit.news.append(Notice("TaskLogCut", f"stdout is only the first {LOG_READ_BYTES} bytes of the log", True))
         return log.strip()
 
-    def _judge(self, exit_code: int, stdout: str | ExpressionError) -> None:
+    def _judge(self, branches: Sequence[Branch], exit_code: int, stdout: str | ExpressionError) -> None:
         visit, results = self._visit, []
         ending = "was lost, or has no exit code" if exit_code == LOST else f"exited with {exit_code}"
         visit.news.append(Notice("TaskPodPodCompleted", f"the pod {ending}"))
-        for branch in self._branches:
+        for branch in branches:
             try:
                 results.append(str(holds(branch.expression, {"exitCode": exit_code, "stdout": stdout})))
             except ExpressionError as error:
@@ -105,8 +107,8 @@ class Task:
                 visit.news.append(Notice("InvalidExpression", message, warning=True))
         kept = stdout[:LOG_STORED_CHARACTERS] if isinstance(stdout, str) else None
         context = json.dumps({"exitCode": exit_code, "stdout": kept}, ensure_ascii=False, separators=(",", ":"))
-        visit.status[_BRANCHES] = {**_branch_status(self._branches, results), "context": [context]}
-        if self._branches:
+        visit.status[_BRANCHES] = {**_branch_status(branches, results), "context": [context]}
+        if branches:
             chosen = ", ".join(selected(visit.status) or ["none"])
             visit.news.append(Notice("ConditionalBranchesSelected", f"branches selected: {chosen}"))
         visit.store()

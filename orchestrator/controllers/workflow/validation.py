@@ -1,12 +1,18 @@
 """Whether a Workflow can be run, judged before any node exists."""
 
+from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
 
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.workflow import Template, WorkflowSpec
 from orchestrator.controllers.workflow.expressions import syntax
+from orchestrator.controllers.workflow.expressions.evaluation import holds
 from orchestrator.controllers.workflow.kinds import LONGEST_NAME
 from orchestrator.kube.objects import Object
+
+_MAX_SEARCHES = 100
+_NAMES = {"exitCode", "stdout", "true", "false", "nil"}
 
 
 def validate(workflow: Object) -> None:
@@ -21,6 +27,9 @@ def validate(workflow: Object) -> None:
         names.add(template.name)
     if spec.entry not in names:
         raise InvalidInput(f"entry: there is no template {spec.entry!r:.70}")
+    branches = (branch for template in spec.templates for branch in template.conditional_branches)
+    if sum(branch.expression.count("matches") for branch in branches) > _MAX_SEARCHES:
+        raise InvalidInput(f"templates: their expressions have more than {_MAX_SEARCHES} matches in all")
     for index, template in enumerate(spec.templates):
         _check_references(f"templates[{index}]", template, names)
     try:
@@ -29,6 +38,23 @@ def validate(workflow: Object) -> None:
         raise InvalidInput(
             f"templates: these start each other without end: {' -> '.join(error.args[1][::-1])}"
         ) from None
+
+
+def lint(workflow: Object) -> str | None:
+    """Also returns a warning, about something that is allowed but hardly meant."""
+    validate(workflow)
+    for index, template in enumerate(WorkflowSpec.parse(workflow["spec"]).templates):
+        if template.deadline and parse_go_duration(template.deadline) <= timedelta(0):
+            return f"templates[{index}].deadline: it has passed before the node begins"
+        for number, branch in enumerate(template.conditional_branches):
+            path = f"templates[{index}].conditionalBranches[{number}].expression"
+            if unknown := syntax.names_in(syntax.parse(branch.expression.strip() or "true")) - _NAMES:
+                return f"{path}: {min(unknown)} is always nil; the variables are exitCode and stdout"
+            try:
+                holds(branch.expression, {"exitCode": 0, "stdout": "x" * 100})
+            except syntax.ExpressionError as error:
+                return f"{path}: after exit code 0 it would count as false: {error}"
+    return None
 
 
 def template_of(workflow: Object, name: str) -> Template:

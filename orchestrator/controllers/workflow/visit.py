@@ -6,7 +6,7 @@ from datetime import datetime
 
 from orchestrator.api.errors import Refused
 from orchestrator.controllers.workflow.kinds import ABORT, NODE, PARENT_LABEL, WORKFLOW
-from orchestrator.controllers.workflow.watches import key_of
+from orchestrator.controllers.workflow.watches import key_of, owners_key
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube import departures
@@ -14,7 +14,7 @@ from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.events import Notice
 from orchestrator.kube.mirror import OWNER
-from orchestrator.kube.objects import Kind, Object, annotations_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects import Kind, Object, annotations_of, name_of, namespace_of, pick, uid_of
 
 
 class Held(Exception):
@@ -34,6 +34,7 @@ class Visit:
         self.status: Object = deepcopy(obj.get("status") or {})
         self.news: list[Notice] = []
         self.wake_at: datetime | None = None
+        self._last_words: dict[str, Object | None] = {}
 
     @property
     def draft(self) -> Object:
@@ -58,17 +59,34 @@ class Visit:
                 found[name] = overlooked
         return found
 
+    def last_words(self, names: Iterable[str]) -> dict[str, Object]:
+        """Each is read once in a pass, so that all its decisions rest on the same answer."""
+        names = list(names)
+        unread = [name for name in names if name not in self._last_words]
+        self._last_words |= dict.fromkeys(unread) | departures.of(self.obj, self.redis, unread)
+        return {name: word for name in names if (word := self._last_words[name])}
+
     def last_word(self, name: str) -> Object | None:
-        return departures.of(self.obj, self.redis, [name]).get(name)
+        return self.last_words([name]).get(name)
 
     def has_been_heard_out(self, name: str) -> bool:
-        """Whether a child that is gone is known not to have finished, or nothing more will be known."""
+        """Whether the watcher has reported on a child that is gone, or will not any more."""
         if self.last_word(name):
             return True
-        until = departures.awaited_until(self.obj, name, self.redis, self.turn.now())
+        until = departures.awaited_until(self.obj, name, self.redis, self.turn.now(), self.turn.watched)
         if is_waiting := self.turn.now() < until:
             self.wake_at = earliest(self.wake_at, until)
         return not is_waiting
+
+    def make_once(self, kind: Kind, manifest: Object, failure: str) -> tuple[Object, bool]:
+        """For what acts at once. An earlier create that went unrecorded may have acted, and be gone. Raises Held."""
+        name = name_of(manifest)
+        if departures.of(self.obj, self.redis, [name], departures.BORN) and not self.has_been_heard_out(name):
+            raise Held
+        departures.note(
+            {"metadata": pick(manifest["metadata"], "name", "ownerReferences")}, self.redis, departures.BORN
+        )
+        return self.make(kind, manifest, failure)
 
     def make(self, kind: Kind, manifest: Object, failure: str) -> tuple[Object, bool]:
         """Returns the object, and whether it is new. Sends the Warning `failure` before it raises."""
@@ -93,6 +111,9 @@ class Visit:
         """A node writes only its own status, so it is woken to learn that it must end."""
         if keys := [key_of(NODE, self.namespace, name) for name in nodes]:
             self.turn.outbox += self.turn.ledger.wake(keys)[1]
+
+    def wake_owner(self) -> None:
+        self.turn.outbox += self.turn.ledger.wake(owners_key(self.obj))[1]
 
     def abort(self, workflow: Object) -> None:
         asking = {"metadata": {"annotations": {ABORT: "true"}}}

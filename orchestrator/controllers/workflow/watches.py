@@ -1,7 +1,5 @@
 """What the workflow controller mirrors, and its two kinds of key."""
 
-from collections.abc import Callable
-
 from redis import Redis
 
 from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW, WORKFLOW_LABEL
@@ -25,7 +23,7 @@ def _own_key(kind: Kind, obj: Object) -> list[str]:
     return [key_of(kind, namespace_of(obj), obj["metadata"]["name"])]
 
 
-def _owners_key(obj: Object) -> list[str]:
+def owners_key(obj: Object) -> list[str]:
     owner = controller_of(obj) or {}
     return [key_of(kind, namespace_of(obj), owner["name"]) for kind in (NODE, WORKFLOW) if kind.is_kind_of(owner)]
 
@@ -49,18 +47,14 @@ def _trim_pod(pod: Object) -> Object:
     return {"metadata": metadata, "status": {**pick(pod["status"], "phase"), "containerStatuses": endings}}
 
 
-def _note_departure(trim: Callable[[Object], Object]) -> Callable[[Object, Redis], None]:
-    def note(obj: Object, redis: Redis) -> None:
-        if _owners_key(obj):
-            metadata = pick(obj["metadata"], "name", "creationTimestamp", "ownerReferences")
-            departures.note({**trim(obj), "metadata": metadata}, redis)
-
-    return note
+def _note_departure(obj: Object, redis: Redis) -> None:
+    if owners_key(obj):
+        departures.note({**_conditions(obj), "metadata": pick(obj["metadata"], "name", "ownerReferences")}, redis)
 
 
 def _made(kind: Kind) -> Watch:
     trim = _trim_pod if kind is POD else _conditions
-    return Watch(kind, trim, each_to(_owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure(trim))
+    return Watch(kind, trim, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure)
 
 
 WATCHES = (
@@ -68,9 +62,9 @@ WATCHES = (
     Watch(
         NODE,
         whole,
-        each_to(lambda node: [*_own_key(NODE, node), *_owners_key(node)]),
+        each_to(lambda node: [*_own_key(NODE, node), *owners_key(node)]),
         {BY_WORKFLOW: _workflow_of},
-        on_delete=_note_departure(_conditions),
+        on_delete=_note_departure,
     ),
     *map(_made, MADE.values()),
 )

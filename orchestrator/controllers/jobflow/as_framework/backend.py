@@ -1,8 +1,9 @@
 """The back end that runs a step as a Framework."""
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework_status import CONFIG_MAP_DELETED_CODE
+from orchestrator.api.jobflow_status import FAILURES
 from orchestrator.controllers.jobflow.as_framework import plugins
 from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, Terms, plain
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
@@ -10,9 +11,21 @@ from orchestrator.controllers.jobflow.as_framework.verdict import Verdict
 from orchestrator.controllers.jobflow.job import Report
 from orchestrator.kube import frameworks
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict
+from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import Object, annotations_of, created_at, is_deleting, name_of, namespace_of, uid_of
+from orchestrator.kube.objects import (
+    VOLUME_CLAIM,
+    Object,
+    annotations_of,
+    created_at,
+    is_deleting,
+    name_of,
+    namespace_of,
+    uid_of,
+)
+
+# On a Framework that was never started: why not.
+_FAULT = "orchestrator.dev/fault"
 
 
 class FrameworkBackend:
@@ -34,6 +47,7 @@ class FrameworkBackend:
             needsTending=False,
             selfDestructs=False,
             ttl=None,
+            cause="",
         )
         try:
             terms = _terms_of(obj)
@@ -41,6 +55,8 @@ class FrameworkBackend:
             status, options = frameworks.status_of(obj), frameworks.options_of(obj)
         except InvalidInput:
             return report
+        if fault := annotations_of(obj).get(_FAULT):
+            return report | {"phase": "Failed", "cause": fault}
         if status is None:
             return report | {"phase": "Pending"}
         verdict = Verdict(terms, options, status)
@@ -49,6 +65,8 @@ class FrameworkBackend:
         )
         if is_deleting(obj) and status.outcome and status.outcome.code == CONFIG_MAP_DELETED_CODE:
             report["phase"] = "Terminating"  # it did not fail, and will be made again like any deleted Job
+        if report["phase"] in FAILURES:
+            report["cause"] = f"{verdict.cause}; see `orchestrator describe framework {name_of(obj)}`"
         if verdict.must_stop and _execution_type(obj) != "Stop":
             report["needsTending"] = True
         if status.completion_time:
@@ -60,15 +78,26 @@ class FrameworkBackend:
         if framework is None or uid_of(framework) != uid_of(obj) or not self.report(framework)["needsTending"]:
             return
         before = _execution_type(framework)
+        change: Object = {"spec": {"executionType": "Stop"}}
         if before == "Create":
-            for kind, companion in plugins.companions(framework, _terms_of(framework)):
-                try:
-                    cluster.create(kind, companion)
-                except Conflict:
-                    if cluster.live_child(kind, name_of(companion), framework) is None:
-                        raise Refused(f"{kind.name} {name_of(companion)} exists, and is not this Job's") from None
-        change = {"spec": {"executionType": "Start" if before == "Create" else "Stop"}}
+            fault = _make_companions(cluster, framework)
+            change |= {"metadata": {"annotations": {_FAULT: fault}}} if fault else {"spec": {"executionType": "Start"}}
         cluster.edit(FRAMEWORK, framework, lambda current: change if _execution_type(current) == before else None)
+
+
+def _make_companions(cluster: Cluster, framework: Object) -> str | None:
+    """Returns why one can never be made."""
+    for kind, companion in plugins.companions(framework, _terms_of(framework)):
+        try:
+            cluster.create(kind, companion)
+        except Conflict:
+            if cluster.live_child(kind, name_of(companion), framework) is None:
+                raise
+        except KubeError as error:
+            if error.status not in (400, 422):
+                raise
+            return f"{'volumes' if kind is VOLUME_CLAIM else 'plugins'}: {error.answer}"
+    return None
 
 
 def _terms_of(framework: Object) -> Terms:

@@ -19,7 +19,12 @@ def rules_for(job: JobSpec, task: Task, first_container: str | None) -> list[Rul
         if policy.exit_code is not None:
             ending = {"container": first_container, "exitCode": policy.exit_code}
             rules.append(Rule.parse({"when": "PodFailed", **ending, **wanted}))
-    return [*rules, Rule(when="PodFailed", then=Reaction.IGNORE), Rule(when="PodDeleted", then=Reaction.RECREATE)]
+    return [
+        *rules,
+        Rule(when="PodFailed", then=Reaction.IGNORE),
+        Rule(when="PodDeleted", then=Reaction.RECREATE),
+        Rule(when="PodRefused", then=Reaction.END),
+    ]
 
 
 def on_completed(job: JobSpec, task: Task) -> Action | None:

@@ -1,5 +1,6 @@
 """A Volcano Job's spec as a Framework."""
 
+import re
 from copy import deepcopy
 
 from orchestrator.api import framework_options
@@ -39,6 +40,8 @@ def framework_for(job_name: str, metadata: Object, document: Object) -> Object:
         service=plugins.service_terms(job),
         claims=plugins.claims_to_make(job_name, job),
     )
+    if terms.service and not re.fullmatch("[a-z][-a-z0-9]*", job_name):
+        raise InvalidInput(f"plugins: {job_name!r} cannot name a Service; begin with a letter, and use no dot")
     retries = {"maxRetryCount": job.attempts - 1}
     spec = {
         # It is started once its companions exist. They need its UID, so it has to come first.
@@ -95,6 +98,7 @@ def _options(job_name: str, job: JobSpec, task: Task, pods: dict[str, Object]) -
     return RoleOptions(
         pod_prefix=f"{job_name}-{task.name}",
         rules=policies.rules_for(job, task, str(containers[0].get("name"))),
+        wait_if_forbidden=True,
         start_after=_start_after(job, task, pods),
     )
 

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import cached_property
 
 from orchestrator.api.framework_options import FrameworkOptions
-from orchestrator.api.framework_status import STOPPED_CODE, FrameworkStatus, State, Task
+from orchestrator.api.framework_status import ATTEMPT_ENDED_CODE, STOPPED_CODE, FrameworkStatus, State, Task
 from orchestrator.controllers.jobflow.as_framework.terms import Terms
 from orchestrator.kube.objects import Object
 
@@ -47,6 +47,13 @@ class Verdict:
     def task_counts(self) -> Object:
         tasks = self._terms.tasks
         return {tasks[role].name: {"phase": dict(pods)} for role, pods in self._pods.items() if pods and role in tasks}
+
+    @property
+    def cause(self) -> str:
+        for _, task in self._status.tasks():
+            if task.outcome and task.outcome.failed and task.outcome.code != ATTEMPT_ENDED_CODE:
+                return f"pod {task.attempt_status.pod_name}: {task.outcome.summary}: {task.outcome.diagnostics:.500}"
+        return self._status.outcome.diagnostics if self._status.outcome else ""
 
     @property
     def retry_count(self) -> int:

@@ -9,6 +9,9 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 MAX_LENGTH = 2048
 MAX_DEPTH = 150
+MAX_SEARCHES = 10
+# Compiling takes time quadratic in the size that this allows, and no other thread runs meanwhile.
+_REGEX_MEMORY = 1 << 16
 
 _GRAMMAR = r"""
 ?start: choice
@@ -68,6 +71,8 @@ def parse(text: str) -> Node:
         tree = _parser().parse(text)
     except (UnexpectedCharacters, UnexpectedToken) as error:
         raise ExpressionError(_syntax_error(text, error)) from None
+    if searches_in(tree) > MAX_SEARCHES:
+        raise ExpressionError(f"it has more than {MAX_SEARCHES} matches")
     level = [tree]
     for _ in range(MAX_DEPTH):
         for node in level:
@@ -77,8 +82,12 @@ def parse(text: str) -> Node:
     raise ExpressionError(f"it is nested more than {MAX_DEPTH} levels deep")
 
 
-def reads(tree: Node, variable: str) -> bool:
-    return any(node.children == [variable] for node in tree.find_data("name"))
+def searches_in(tree: Node) -> int:
+    return sum(node.children == ["matches"] for node in tree.find_data("relator"))
+
+
+def names_in(tree: Node) -> set[str]:
+    return {str(node.children[0]) for node in tree.find_data("name")}
 
 
 def string_value(literal: str) -> bytes:
@@ -95,7 +104,7 @@ def string_value(literal: str) -> bytes:
 
 def regex(pattern: bytes) -> Any:
     options = re2.Options()
-    options.log_errors, options.max_mem = False, 1 << 20
+    options.log_errors, options.max_mem = False, _REGEX_MEMORY
     try:
         return re2.compile(pattern, options)
     except re2.error as error:

@@ -1,4 +1,4 @@
-"""The sandbox's throwaway certificate authority."""
+"""Certificates, for the webhook and for the sandbox."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,6 +14,16 @@ class Identity:
     key: ec.EllipticCurvePrivateKey
     certificate: x509.Certificate
 
+    @classmethod
+    def from_pem(cls, pem: bytes) -> "Identity":
+        key = serialization.load_pem_private_key(pem, None)
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return cls(key, x509.load_pem_x509_certificate(pem))
+
+    @property
+    def expires(self) -> datetime:
+        return self.certificate.not_valid_after_utc
+
     @property
     def key_pem(self) -> str:
         formats = (serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL)
@@ -24,13 +34,19 @@ class Identity:
         return self.certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
-def issue(subject: str, authority: Identity | None = None) -> Identity:
-    """A certificate for loopback with an RFC 4514 subject; without an authority, a new authority."""
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string(subject),
-        datetime.now(UTC),
-    )
+def _alternative_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def issue(
+    subject: str, authority: Identity | None = None, host: str = "127.0.0.1", now: datetime | None = None
+) -> Identity:
+    """A certificate for a year, with an RFC 4514 subject; without an authority, a new authority."""
+    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(subject)
+    now = now or datetime.now(UTC)
     signer = authority.key if authority else key
     usage = x509.KeyUsage(True, False, False, False, False, authority is None, False, False, False)
     builder = (
@@ -45,6 +61,6 @@ def issue(subject: str, authority: Identity | None = None) -> Identity:
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([_alternative_name(host)]), critical=False)
     )
     return Identity(key, builder.sign(signer, hashes.SHA256()))

@@ -1,0 +1,85 @@
+"""Selectors, node terms and tolerations, by Kubernetes' rules. One that broke them would get every pod refused."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from orchestrator.api.model import SUBDOMAIN, Manifest
+
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+
+
+def _is_key(text: str) -> str:
+    if len(text.rpartition("/")[0]) > 253 or not re.fullmatch(f"({SUBDOMAIN}/)?{_NAME}", text):
+        raise ValueError(f"{text!r:.70} cannot be a label's key")
+    return text
+
+
+def _is_value(text: str) -> str:
+    if text and not re.fullmatch(_NAME, text):
+        raise ValueError(f"{text!r:.70} cannot be a label's value")
+    return text
+
+
+LabelKey = Annotated[str, AfterValidator(_is_key)]
+LabelValue = Annotated[str, AfterValidator(_is_value)]
+
+
+class LabelRequirement(Manifest):
+    key: LabelKey
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: list[LabelValue] = []
+
+    @model_validator(mode="after")
+    def _values_fit_the_operator(self) -> Self:
+        if bool(self.values) == self.operator.endswith(("Exists", "Exist")):
+            raise ValueError(f"values: {self.operator} takes {'none' if self.values else 'at least one'}")
+        if self.operator in ("Gt", "Lt") and not re.fullmatch("[0-9]{1,18}", " ".join(self.values)):
+            raise ValueError(f"values: {self.operator} takes one whole number")
+        return self
+
+
+class NodeRequirement(LabelRequirement):
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]  # type: ignore[assignment]
+
+
+class FieldRequirement(Manifest):
+    key: Literal["metadata.name"]
+    operator: Literal["In", "NotIn"]
+    values: list[Annotated[str, Field(pattern=f"^{SUBDOMAIN}$")]] = Field(min_length=1, max_length=1)
+
+
+class LabelSelector(Manifest):
+    match_labels: dict[LabelKey, LabelValue] = {}
+    match_expressions: list[LabelRequirement] = []
+
+
+class NodeTerm(Manifest):
+    match_expressions: list[NodeRequirement] = []
+    match_fields: list[FieldRequirement] = []
+
+
+class PreferredTerm(Manifest):
+    weight: int = Field(ge=1, le=100)
+    preference: NodeTerm
+
+
+class Toleration(Manifest):
+    key: str = ""
+    operator: Literal["", "Equal", "Exists"] = ""
+    value: LabelValue = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+    toleration_seconds: int | None = None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.key:
+            _is_key(self.key)
+        elif self.operator != "Exists":
+            raise ValueError("operator: without a key it must be Exists")
+        if self.operator == "Exists" and self.value:
+            raise ValueError("value: Exists takes none")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise ValueError("tolerationSeconds: it needs the effect NoExecute")
+        return self

@@ -1,0 +1,1 @@
+"""Spreading a workload over subsets of nodes: a replacement for OpenKruise's WorkloadSpread."""

@@ -1,0 +1,152 @@
+"""The reviews of pods: giving a new one its subset, and freeing the place of one that goes."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from redis import Redis, RedisError
+
+from orchestrator.api.errors import Unavailable
+from orchestrator.api.spread import Subset
+from orchestrator.controllers.spread import pods, spreads, watches, workloads
+from orchestrator.controllers.spread.injection import injected, json_patch
+from orchestrator.controllers.spread.places import QUEUE, Places
+from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.engine.ledger import Ledger, Message
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.mirror import Mirror
+from orchestrator.kube.objects import POD, REPLICA_SET, Kind, Object, controller_of, full_name, full_name_of
+
+_OWNERS_CLIMBED = 8
+# After Redis fails, reviews do without it for this long, so that none of them has to wait for it to time out.
+_REDIS_REST_SECONDS = 2
+
+
+def by_ordinal(subsets: Sequence[Subset], pod_name: str) -> Subset | None:
+    ordinal, places = pod_name.rpartition("-")[2], 0
+    for subset in subsets if ordinal.isdecimal() else ():
+        cap = subset.cap(0)
+        if cap is None or (places := places + cap) > int(ordinal):
+            return subset
+    return None
+
+
+class PodReviews:
+    def __init__(
+        self, api: KubeApi, redis: Redis, catalogue: Catalogue, publish: Callable[[Sequence[Message]], None]
+    ) -> None:
+        self._api, self._redis, self._catalogue, self._publish = api, redis, catalogue, publish
+        self._ledger = Ledger(redis, QUEUE)
+        self._mirrors = {watch.kind: Mirror(self._ledger, watch) for watch in watches.WATCHES}
+        self._resting_until = 0.0
+
+    def create(self, request: Object) -> list[Object] | None:
+        pod, namespace = request["object"], request["namespace"]
+        if request.get("dryRun") or not pods.is_active(pod) or not controller_of(pod):
+            return None
+        spread = self._spread_for(pod, namespace)
+        if spread is None:
+            return None
+        subset, ticket = self._choose(spread, pod)
+        if subset is None:
+            return None
+        return json_patch(pod, injected(pod, subset, pods.Mark(spread.name, subset.name, ticket)))
+
+    def delete(self, request: Object) -> None:
+        if not request.get("dryRun"):
+            self._vacate(request["oldObject"], request["namespace"])
+
+    def evict(self, request: Object) -> None:
+        is_dry_run = request.get("dryRun") or (request["object"].get("deleteOptions") or {}).get("dryRun")
+        if not is_dry_run and (pod := self._read(POD, request["name"], request["namespace"])):
+            self._vacate(pod, request["namespace"])
+
+    def note_change(self, namespace: str) -> None:
+        with self._using_redis():
+            watches.note_change(self._redis, namespace)
+
+    def _choose(self, spread: Spread, pod: Object) -> tuple[Subset | None, str]:
+        """Also the ticket, if one was drawn for the mark."""
+        spec, name, closed = spread.spec, pod["metadata"].get("name"), spread.closed
+        subsets = [subset for subset in spec.subsets if subset.name not in closed]
+        if workloads.has_ordinals(spec.target_ref):
+            return by_ordinal(subsets, name or ""), ""
+        if subsets[0].max_replicas is None:
+            return subsets[0], ""
+        total, ticket = self._total(spread) if spec.has_percentages else 0, name or str(uuid.uuid4())
+        with self._using_redis():
+            places = Places(self._redis, spread.namespace, spread.name)
+            chosen = places.reserve(ticket, pods.version_of(pod), [(each.name, each.cap(total)) for each in subsets])
+            subset = next((each for each in spec.subsets if each.name == chosen), None)
+            if is_reserved := subset is not None and subset.max_replicas is not None:
+                self._wake(spread)
+        return subset, ticket if is_reserved and not name else ""
+
+    def _vacate(self, pod: Object, namespace: str) -> None:
+        mark = pods.mark_of(pod)
+        if not (mark and pods.is_active(pod) and controller_of(pod)):
+            return
+        with self._using_redis():
+            for spread in self._spreads(namespace):
+                is_capped = any(s.name == mark.subset and s.max_replicas is not None for s in spread.spec.subsets)
+                if spread.name == mark.spread and is_capped and not workloads.has_ordinals(spread.spec.target_ref):
+                    Places(self._redis, namespace, spread.name).vacate(pod, mark.subset)
+                    self._wake(spread)
+
+    def _spread_for(self, pod: Object, namespace: str) -> Spread | None:
+        wanted = {each.spec.target_ref.identity: each for each in self._spreads(namespace) if each.selects(pod)}
+        has_custom = any(identity[:2] not in workloads.BUILT_IN for identity in wanted)
+        owner = controller_of(pod)
+        for _ in range(_OWNERS_CLIMBED):
+            if not (wanted and owner):
+                break
+            group_kind = workloads.group_kind(owner)
+            if spread := wanted.get((*group_kind, owner["name"])):
+                return spread if self._catalogue.allows(group_kind) else None
+            # Among the built-in kinds only a ReplicaSet lies between a target and its pods.
+            kind = (
+                self._catalogue.kind(group_kind)
+                if has_custom
+                else REPLICA_SET
+                if REPLICA_SET.is_kind_of(owner)
+                else None
+            )
+            above = kind and self._read(kind, owner["name"], namespace)
+            owner = controller_of(above) if above else None
+        return None
+
+    def _total(self, spread: Spread) -> int:
+        """Always live: the first pods of a scale-up come before any watch has told of it."""
+        target = spread.spec.target_ref
+        kind = self._catalogue.kind(target.identity[:2])
+        workload = self._api.get(kind, target.name, spread.namespace) if kind else None
+        return workloads.total_of(workload, self._catalogue.replica_paths(spread.spec))
+
+    def _spreads(self, namespace: str) -> list[Spread]:
+        found = None
+        with suppress(Unavailable), self._using_redis():
+            if not watches.has_just_changed(self._redis, namespace):
+                found = self._mirrors[SPREAD].find(watches.BY_NAMESPACE, namespace, 0)
+        return spreads.in_force(self._api.items(SPREAD, namespace) if found is None else found)
+
+    def _read(self, kind: Kind, name: str, namespace: str) -> Object | None:
+        with suppress(Unavailable), self._using_redis():
+            if kind in self._mirrors and (found := self._mirrors[kind].get([full_name(name, namespace)], 0)):
+                return found[0]
+        return self._api.get(kind, name, namespace)
+
+    def _wake(self, spread: Spread) -> None:
+        """If nothing comes of an entry, nothing else would."""
+        self._publish(self._ledger.wake([full_name_of(spread.obj)])[1])
+
+    @contextmanager
+    def _using_redis(self) -> Iterator[None]:
+        if time.monotonic() < self._resting_until:
+            raise Unavailable("Redis has just failed")
+        try:
+            yield
+        except RedisError as error:
+            self._resting_until = time.monotonic() + _REDIS_REST_SECONDS
+            raise Unavailable(f"cannot use Redis: {error}") from error

@@ -1,0 +1,53 @@
+"""Registers the spread controller."""
+
+from orchestrator.api.spread import SpreadSpec
+from orchestrator.controllers.spread import tending, workloads
+from orchestrator.controllers.spread.places import QUEUE
+from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
+from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.spread.validation import check_rules
+from orchestrator.controllers.spread.vetting import POD_TEMPLATE
+from orchestrator.controllers.spread.watches import WATCHES
+from orchestrator.controllers.spread.webhook import webhook
+from orchestrator.kube import admission, crds, rivals
+from orchestrator.kube.controller import Controller, Permission
+from orchestrator.kube.objects import CONFIG_MAP, EVENT, NODE, POD, Object
+
+
+def definition() -> Object:
+    columns = {
+        "WorkloadName": ".spec.targetRef.name",
+        "WorkloadKind": ".spec.targetRef.kind",
+        "Strategy": ".spec.scheduleStrategy.type",
+    }
+    return crds.definition(SPREAD, crds.schema_of(SpreadSpec, strict=True), crds.ANYTHING, columns, short_names=["ws"])
+
+
+def validate(spread: Object) -> str | None:
+    spec = SpreadSpec.parse(spread["spec"], strict=True)
+    check_rules(spec, settings().spread_recovery_seconds)
+    if spec.target_ref.identity[:2] not in workloads.BUILT_IN:
+        return f"targetRef: {spec.target_ref.kind} must be listed in the ConfigMap {workloads.CONFIGURATION}"
+    return None
+
+
+CONTROLLER = Controller(
+    queue=QUEUE,
+    watches=WATCHES,
+    reconcile=reconcile,
+    crds=lambda: [definition()],
+    webhook=webhook,
+    permissions=(
+        Permission(SPREAD, "get list watch create"),
+        Permission(SPREAD, "patch", "status"),
+        Permission(POD, "get list watch patch delete"),
+        *(Permission(kind, "get list watch") for kind in (NODE, *workloads.MIRRORED)),
+        *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET, CONFIG_MAP)),
+        Permission(POD_TEMPLATE, "create"),
+        *(Permission(kind, "get create patch delete") for kind in (admission.MUTATING, admission.VALIDATING)),
+        Permission(EVENT, "create"),
+    ),
+    validators={SPREAD: validate},
+    warnings=lambda api: rivals.warnings(api, SPREAD),
+    metrics=(tending.UNSPREAD, tending.ADOPTED, RESCHEDULED),
+)

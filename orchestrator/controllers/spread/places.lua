@@ -1,0 +1,109 @@
+-- One spread's places. A subset holds, for each version, its active pods in the mirror, plus those being created,
+-- minus those being deleted. An entry ends in the same call that counts, so no pod is ever counted twice or not at all.
+--
+-- KEYS[1] entries   hash: "create:<ticket>" or "delete:<pod uid>" -> JSON with
+--                     subset, version, at
+--                     name    the key under which the status shows it
+--                     proof   create: the prefix in the mirror's index that its pod will have
+--                             delete: the member of that index that its pod has while it is active
+--                     former  create by name: the proof of an earlier pod of that name
+--                     ticket  delete: the ticket that its pod was created with
+-- KEYS[2] state     the controller's state hash (see term.lua)
+-- KEYS[3] index     the index of the mirror of pods (see mirror.lua)
+-- KEYS[4] position  that mirror's position
+
+local entries, state, index, position = unpack(KEYS)
+local now = now_ms()
+local operation, create_ms, delete_ms = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local KEPT_MS = 3600000
+
+local function starting_with(prefix)
+  return '[' .. prefix, '(' .. prefix .. '\255'
+end
+
+local function has_appeared(entry)
+  for _, member in ipairs(redis.call('ZRANGEBYLEX', index, starting_with(entry.proof))) do
+    if member ~= entry.former then return true end
+  end
+  return false
+end
+
+-- Drops the entries that the mirror has caught up with, and returns the others.
+local function settle()
+  local open, fields = {}, redis.call('HGETALL', entries)
+  for i = 1, #fields, 2 do open[fields[i]] = cjson.decode(fields[i + 1]) end
+  local function drop(field)
+    open[field] = nil
+    redis.call('HDEL', entries, field)
+  end
+  for field, entry in pairs(open) do
+    if not entry.ticket and has_appeared(entry) then drop(field) end
+  end
+  for field, entry in pairs(open) do
+    if entry.ticket then
+      local creation = open['create:' .. entry.ticket]
+      local is_coming = creation and creation.at <= entry.at
+      if not is_coming and not redis.call('ZSCORE', index, entry.proof) then drop(field) end
+    end
+  end
+  return open
+end
+
+local function add(field, entry)
+  entry.at = now
+  redis.call('HSET', entries, field, cjson.encode(entry))
+  redis.call('PEXPIRE', entries, KEPT_MS)
+end
+
+local operations = {}
+
+-- `choices` lists {subset, cap, prefix}; an uncapped one has the cap -1. Returns the subset, or '' if all are full.
+function operations.reserve(field, entry, choices)
+  if not is_rebuilt(state) then return false end
+  entry = cjson.decode(entry)
+  local open = settle()
+  -- While the mirror lags, an old reservation is more likely a pod that it has not seen than one that was never made.
+  local is_current = is_watched(state) and redis.call('EXISTS', position) == 1
+  local extra = {}
+  for other, each in pairs(open) do
+    local counts = now - each.at <= (each.ticket and delete_ms or create_ms) or not (each.ticket or is_current)
+    if counts and each.version == entry.version then
+      if other == field then return each.subset end
+      extra[each.subset] = (extra[each.subset] or 0) + (each.ticket and -1 or 1)
+    end
+  end
+  for _, choice in ipairs(cjson.decode(choices)) do
+    local subset, cap, prefix = unpack(choice)
+    if cap < 0 then return subset end
+    if redis.call('ZLEXCOUNT', index, starting_with(prefix)) + (extra[subset] or 0) < cap then
+      entry.subset = subset
+      entry.former = redis.call('ZRANGEBYLEX', index, starting_with(entry.proof))[1]
+      add(field, entry)
+      return subset
+    end
+  end
+  return ''
+end
+
+function operations.vacate(field, entry)
+  local earlier = redis.call('HGET', entries, field)
+  if not earlier or now - cjson.decode(earlier).at > delete_ms then add(field, cjson.decode(entry)) end
+end
+
+-- A pod can come and go with no call in between to see it.
+function operations.departed(field, proof)
+  local entry = redis.call('HGET', entries, field)
+  if entry and cjson.decode(entry).former ~= proof then redis.call('HDEL', entries, field) end
+end
+
+-- Only if it is still the entry that was seen to run out.
+function operations.expire(field, at)
+  local entry = redis.call('HGET', entries, field)
+  if entry and cjson.decode(entry).at == tonumber(at) then redis.call('HDEL', entries, field) end
+end
+
+function operations.list()
+  return cjson.encode(settle())
+end
+
+return operations[operation](unpack(ARGV, 4))

@@ -1,0 +1,118 @@
+"""Reserving places in subsets, atomically, in Redis. The mirror's index of pods is the other half of the count."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import orjson
+from redis import Redis
+
+from orchestrator.api.errors import Unavailable
+from orchestrator.controllers.spread import pods
+from orchestrator.engine import store
+from orchestrator.engine.ledger import Ledger, Queue
+from orchestrator.engine.outcomes import Backoff
+from orchestrator.kube.mirror import index_member, keys_of
+from orchestrator.kube.objects import POD, Object, controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
+
+STEP = "sync"
+QUEUE = Queue("spread", (STEP,), Backoff(first=0.1, cap=10))
+CREATE_PATIENCE, DELETE_PATIENCE = timedelta(seconds=30), timedelta(seconds=15)
+_PLACE, _TICKET, _ACTIVE = "place", "ticket", "active"
+
+
+class Pending(NamedTuple):
+    """A create or a delete that has been admitted, and not yet seen to happen."""
+
+    field: str
+    name: str
+    subset: str
+    version: str
+    at: datetime
+
+    @property
+    def is_create(self) -> bool:
+        return self.field.startswith("create:")
+
+    @property
+    def deadline(self) -> datetime:
+        return self.at + (CREATE_PATIENCE if self.is_create else DELETE_PATIENCE)
+
+
+def _place(spread: str, version: str, subset: str) -> str:
+    return f"{spread}\0{version}\0{subset}"
+
+
+def _holder(pod: Object) -> pods.Mark | None:
+    return pods.mark_of(pod) if controller_of(pod) and pods.is_active(pod) else None
+
+
+def _place_of(pod: Object) -> list[str]:
+    mark = _holder(pod)
+    return [_place(full_name(mark.spread, namespace_of(pod)), pods.version_of(pod), mark.subset)] if mark else []
+
+
+def ticket_of(pod: Object) -> str:
+    mark = pods.mark_of(pod)
+    return (mark and mark.ticket) or name_of(pod)
+
+
+def _ticket_proof(namespace: str, ticket: str, uid: str = "") -> str:
+    """Without a UID, the prefix of every such pod's."""
+    value = orjson.dumps(f"{namespace}/{ticket}/{uid}").decode()
+    return f"{_TICKET}\0{value if uid else value[:-1]}"
+
+
+POD_INDEXES = {
+    _PLACE: _place_of,
+    _TICKET: lambda pod: [f"{namespace_of(pod)}/{ticket_of(pod)}/{uid_of(pod)}"] if pods.mark_of(pod) else [],
+    _ACTIVE: lambda pod: [uid_of(pod)] if _holder(pod) else [],
+}
+
+
+class Places:
+    def __init__(self, redis: Redis, namespace: str, spread: str) -> None:
+        self._namespace, self._key = namespace, full_name(spread, namespace)
+        state, _, index, position = keys_of(Ledger(redis, QUEUE), POD)
+        self._keys = [store.key(QUEUE.name, "places", self._key), state, index, position]
+        self._script = store.script(redis, __package__, "places.lua")
+
+    def reserve(self, ticket: str, version: str, caps: Sequence[tuple[str, int | None]]) -> str | None:
+        """The first of these subsets that has room, if any. An uncapped one needs no entry."""
+        entry = {"name": ticket, "version": version, "proof": _ticket_proof(self._namespace, ticket)}
+        choices = [
+            (subset, -1 if cap is None else cap, index_member(_PLACE, _place(self._key, version, subset), ""))
+            for subset, cap in caps
+        ]
+        subset = self._run("reserve", f"create:{ticket}", orjson.dumps(entry), orjson.dumps(choices))
+        if subset is None:
+            raise Unavailable("the counts of pods are being rebuilt")
+        return str(subset) or None
+
+    def vacate(self, pod: Object, subset: str) -> None:
+        """So that its replacement, which may come before the mirror has heard, finds the place free."""
+        entry = {
+            "name": name_of(pod),
+            "subset": subset,
+            "version": pods.version_of(pod),
+            "ticket": ticket_of(pod),
+            "proof": index_member(_ACTIVE, uid_of(pod), full_name_of(pod)),
+        }
+        self._run("vacate", f"delete:{uid_of(pod)}", orjson.dumps(entry))
+
+    def departed(self, pod: Object) -> None:
+        proof = f"{_ticket_proof(self._namespace, ticket_of(pod), uid_of(pod))}\0{full_name_of(pod)}"
+        self._run("departed", f"create:{ticket_of(pod)}", proof)
+
+    def pending(self) -> list[Pending]:
+        return [
+            Pending(field, entry["name"], entry["subset"], entry["version"], store.from_milliseconds(entry["at"]))
+            for field, entry in sorted(dict(orjson.loads(self._run("list"))).items())
+        ]
+
+    def expire(self, entry: Pending) -> None:
+        self._run("expire", entry.field, round(entry.at.timestamp() * 1000))
+
+    def _run(self, operation: str, *arguments: str | bytes | int) -> Any:
+        patience = [int(each.total_seconds() * 1000) for each in (CREATE_PATIENCE, DELETE_PATIENCE)]
+        return self._script(self._keys, [operation, *patience, *arguments])

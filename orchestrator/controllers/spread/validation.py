@@ -1,0 +1,63 @@
+"""The rules that a WorkloadSpread must keep, beyond being readable."""
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.spread import SpreadSpec
+from orchestrator.controllers.spread.injection import injected
+from orchestrator.controllers.spread.pods import Mark
+from orchestrator.controllers.spread.workloads import has_ordinals
+from orchestrator.kube.objects import Object
+
+# Left for the last pod to be deleted and made again before the first subset recovers.
+_MARGIN_SECONDS = 5
+
+
+def check_rules(spec: SpreadSpec, recovery_seconds: int) -> None:
+    """Those that need no cluster. Raises InvalidInput, naming the field."""
+    _check_caps(spec)
+    _check_strategy(spec, recovery_seconds)
+    pods_from({"metadata": {}, "spec": {}}, spec)
+
+
+def pods_from(template: Object, spec: SpreadSpec) -> list[Object]:
+    """What each subset would make of the template. Raises InvalidInput."""
+    pods = []
+    for index, subset in enumerate(spec.subsets):
+        try:
+            for part in subset.patch.keys() & {"metadata", "spec"}:
+                if not isinstance(subset.patch[part], dict):
+                    raise InvalidInput(f"{part}: must be a mapping")
+            if not isinstance(subset.patch.get("metadata", {}).get("annotations") or {}, dict):
+                raise InvalidInput("metadata.annotations: must be a mapping")
+            pods.append(injected(template, subset, Mark("", subset.name)))
+        except InvalidInput as error:
+            raise InvalidInput(f"subsets[{index}].patch.{error}") from None
+    return pods
+
+
+def _check_caps(spec: SpreadSpec) -> None:
+    capped = [(index, subset) for index, subset in enumerate(spec.subsets) if subset.max_replicas is not None]
+    for index, subset in capped:
+        if (subset.percentage is None) != (capped[0][1].percentage is None):
+            raise InvalidInput(f"subsets[{index}].maxReplicas: caps are all numbers or all percentages")
+        if subset.percentage is not None and has_ordinals(spec.target_ref):
+            raise InvalidInput(f"subsets[{index}].maxReplicas: a StatefulSet takes no percentage")
+    share = sum(subset.percentage or 0 for subset in spec.subsets)
+    if share > 100:
+        raise InvalidInput(f"subsets: the percentages add up to {share}, which is over 100")
+    if spec.subsets[-1].percentage is not None and share != 100:
+        raise InvalidInput(f"subsets: the percentages add up to {share}; make that 100, or leave the last uncapped")
+
+
+def _check_strategy(spec: SpreadSpec, recovery_seconds: int) -> None:
+    strategy, moves = spec.schedule_strategy, len(spec.subsets) - 1
+    if strategy.adaptive is None:
+        return
+    if strategy.type != "Adaptive":
+        raise InvalidInput("scheduleStrategy.adaptive: it needs the type Adaptive")
+    if moves and spec.subsets[-1].max_replicas is not None:
+        raise InvalidInput(f"subsets[{moves}].maxReplicas: under Adaptive the last subset must take any number")
+    if moves and spec.patience > (limit := (recovery_seconds - _MARGIN_SECONDS) // moves):
+        raise InvalidInput(
+            f"scheduleStrategy.adaptive.rescheduleCriticalSeconds: at most {limit} with {moves + 1} subsets, so that a "
+            f"pod reaches the last before the first recovers; raise ORCHESTRATOR_SPREAD_RECOVERY_SECONDS for more"
+        )

@@ -1,0 +1,99 @@
+"""The review of a WorkloadSpread itself."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from orchestrator.api.errors import InvalidInput, Unavailable
+from orchestrator.controllers.spread import spreads, workloads
+from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.controllers.spread.validation import check_rules, pods_from
+from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.kube.admission import Denied
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.errors import KubeError, NotServed
+from orchestrator.kube.objects import Kind, Object, annotations_of, name_of, pick
+
+POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
+_PROBE, _PROBED = "orchestrator.dev/probe", "the probe has arrived"
+_DRY_RUN = {"dryRun": "All"}
+
+
+def is_called(api: KubeApi, namespace: str) -> bool:
+    target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "orchestrator-probe"}
+    probe = SPREAD.new(
+        {"generateName": "probe-", "annotations": {_PROBE: ""}}, spec={"targetRef": target, "subsets": [{"name": "a"}]}
+    )
+    try:
+        api.request("POST", SPREAD.path(namespace=namespace), probe, _DRY_RUN)
+    except KubeError as error:
+        if _PROBED in error.answer:
+            return True
+        raise
+    return False
+
+
+def unlisted(spread: Spread) -> InvalidInput:
+    group, kind, _ = spread.spec.target_ref.identity
+    return InvalidInput(
+        f"targetRef: {kind} of {group!r} is not built in, nor listed in the ConfigMap {workloads.CONFIGURATION}"
+    )
+
+
+class SpreadReviews:
+    def __init__(
+        self, api: KubeApi, catalogue: Catalogue, recovery_seconds: int, note_change: Callable[[str], None]
+    ) -> None:
+        self._api, self._catalogue = api, catalogue
+        self._recovery_seconds, self._note_change = recovery_seconds, note_change
+
+    def review(self, request: Object) -> None:
+        new, old = request["object"], request.get("oldObject")
+        if _PROBE in annotations_of(new):
+            raise Denied(_PROBED)
+        # Whatever is wrong with one that exists, its labels and finalizers must stay editable.
+        if old and old.get("spec") == new.get("spec"):
+            return
+        try:
+            spread = Spread.parse(new)
+            check_rules(spread.spec, self._recovery_seconds)
+            self._check_target(spread, old)
+            self._check_pods(spread)
+        except InvalidInput as error:
+            raise Denied(f"spec.{error}") from None
+        if not request.get("dryRun"):
+            with suppress(Unavailable):
+                self._note_change(spread.namespace)
+
+    def _check_target(self, spread: Spread, old: Object | None) -> None:
+        identity = spread.spec.target_ref.identity
+        if not self._catalogue.allows(identity[:2]):
+            raise unlisted(spread)
+        if any(before.spec.target_ref.identity != identity for before in spreads.in_force([old] if old else [])):
+            raise InvalidInput("targetRef: its group, kind and name cannot be changed")
+        for other in spreads.in_force(self._api.items(SPREAD, spread.namespace)):
+            if other.name != spread.name and other.spec.target_ref.identity == identity:
+                raise InvalidInput(f"targetRef: the WorkloadSpread {other.name} already has this target")
+
+    def _check_pods(self, spread: Spread) -> None:
+        """The API server is the judge, in a dry run. A PodTemplate meets no quota and no other webhook of pods."""
+        target, workload = spread.spec.target_ref, None
+        if kind := workloads.BUILT_IN.get(target.identity[:2]):
+            with suppress(NotServed):
+                workload = self._api.get(kind, target.name, spread.namespace)
+        if workload is None or not any(subset.patch for subset in spread.spec.subsets):
+            return
+        template = {"metadata": {}, **workload["spec"]["template"]}
+        claims = [name_of(claim) for claim in workload["spec"].get("volumeClaimTemplates") or []]
+        volumes = [volume for volume in template["spec"].get("volumes") or [] if volume["name"] not in claims]
+        volumes += [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
+        template["spec"] = {**template["spec"], "volumes": volumes}
+        for index, pod in enumerate(pods_from(template, spread.spec)):
+            trial = POD_TEMPLATE.new({"generateName": "trial-"}, template=pick(pod, "metadata", "spec"))
+            try:
+                if spread.spec.subsets[index].patch:
+                    self._api.request("POST", POD_TEMPLATE.path(namespace=spread.namespace), trial, _DRY_RUN)
+            except KubeError as error:
+                if error.status not in (400, 422):
+                    raise
+                cause = error.answer.partition(" is invalid: ")[2] or error.answer
+                raise InvalidInput(f"subsets[{index}].patch: it makes an invalid pod: {cause}") from None

@@ -1,0 +1,145 @@
+"""The admission webhook process. Any number may run, behind one Service or on one port."""
+
+import math
+import socket
+import ssl
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+import structlog
+import uvicorn
+from redis import RedisError
+
+from orchestrator import controllers
+from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.engine import broker, presence
+from orchestrator.engine.ledger import Message, Queue
+from orchestrator.kube import admission, certificates
+from orchestrator.kube.admission import Endpoint, Webhook
+from orchestrator.kube.controller import connect
+from orchestrator.kube.errors import Conflict, KubeError
+from orchestrator.kube.installation import Installation
+from orchestrator.settings import PREFIX, Settings
+from orchestrator.web.admission import create_app
+from workers.server import listen
+
+_RENEW_SECONDS = 3600
+_COMPLAIN_SECONDS = 15
+# Longer than the API server keeps an idle connection, or it would now and then send a review into a closing one.
+_KEEP_ALIVE_SECONDS = 120
+
+log = structlog.get_logger()
+
+
+class Keeper:
+    """Keeps the certificate fresh and the hooks registered, and says so once the API server calls them."""
+
+    def __init__(self, settings: Settings, installation: Installation, webhooks: Mapping[str, Webhook]) -> None:
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._settings, self._installation, self._webhooks = settings, installation, webhooks
+        self._endpoint = Endpoint.of(settings)
+        self._serving: certificates.Serving | None = None
+        self._renewed = -math.inf
+
+    def renew(self) -> None:
+        """Raises Refused if a rival has taken over."""
+        folder, installation = self._settings.webhook_cert_dir, self._installation
+        supplied = certificates.supplied(folder) if folder else None
+        if time.monotonic() - self._renewed < _RENEW_SECONDS and supplied in (None, self._serving):
+            return
+        now = datetime.now(UTC)
+        serving = supplied or certificates.own(installation.api, self._settings.namespace, self._endpoint.host, now)
+        self._load(serving.pem)
+        for name, webhook in self._webhooks.items():
+            installation.own(name)
+            admission.register(
+                installation.api, installation.name, name, webhook.hooks, self._endpoint, serving.authorities
+            )
+        self._serving, self._renewed = serving, time.monotonic()
+
+    def run(self, server: uvicorn.Server) -> None:
+        identity, unproven, complained = uuid.uuid4().hex, dict(self._webhooks), time.monotonic()
+        while not server.should_exit:
+            try:
+                self.renew()
+                unproven = {name: each for name, each in unproven.items() if not (server.started and each.is_called())}
+                if unproven and time.monotonic() - complained > _COMPLAIN_SECONDS:
+                    complained = time.monotonic()
+                    advice = f"set {PREFIX}WEBHOOK_URL or {PREFIX}WEBHOOK_SERVICE to where it can reach this process"
+                    log.warning("the API server does not call the webhook", host=self._endpoint.host, advice=advice)
+                with suppress(RedisError):
+                    for name in self._webhooks.keys() - unproven.keys():
+                        presence.announce(self._installation.redis, admission.presence_name(name), identity)
+            except (KubeError, InvalidInput) as error:
+                log.warning("cannot keep the webhook registered", error=str(error))
+            time.sleep(1)
+
+    def _load(self, pem: str) -> None:
+        """Connections made from now on use it. Python takes a key only from a file."""
+        with tempfile.NamedTemporaryFile("w") as file:
+            file.write(pem)
+            file.flush()
+            try:
+                # A pair that does not match would leave the live context with no key at all.
+                for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls):
+                    context.load_cert_chain(file.name)
+            except ssl.SSLError as error:
+                raise InvalidInput(f"tls.key and tls.crt are no matching pair in PEM: {error.reason}") from None
+
+
+def run(settings: Settings) -> None:
+    enabled = [each for each in controllers.load(settings.controllers) if each.webhook]
+    if not enabled:
+        raise InvalidInput(f"{settings.controllers} has no webhook; use --controllers spread")
+    installation = Installation.join(settings, [each.name for each in enabled], connect(enabled, settings.context))
+    app, sender = broker.celery_app(settings.find_redis_url()), ThreadPoolExecutor(1, "publish")
+
+    def publish(queue: Queue, messages: Sequence[Message]) -> None:
+        """No review waits for the broker."""
+        if messages:
+            sender.submit(broker.publish, app, queue, messages)
+
+    webhooks = {
+        each.name: each.webhook(settings, installation, partial(publish, each.queue))
+        for each in enabled
+        if each.webhook
+    }
+    keeper = Keeper(settings, installation, webhooks)
+    hooks = [hook for webhook in webhooks.values() for hook in webhook.hooks]
+    config = uvicorn.Config(
+        create_app(hooks), log_level="warning", timeout_keep_alive=_KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=3
+    )
+    config.load()
+    config.ssl = keeper.tls
+    server, refusals = uvicorn.Server(config), list[Refused]()
+
+    def keep() -> None:
+        try:
+            keeper.run(server)
+        except Refused as refusal:
+            refusals.append(refusal)
+        finally:
+            server.should_exit = True
+
+    with listen(settings.bind, settings.webhook_port, f"{PREFIX}WEBHOOK_PORT", shared=True) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _renew_despite_replicas(keeper)
+        threading.Thread(target=keep, daemon=True).start()
+        server.run([listener])
+    if refusals:
+        raise refusals[0]
+
+
+def _renew_despite_replicas(keeper: Keeper) -> None:
+    """Replicas that start together race to write the same few objects, and each race has a winner."""
+    for _ in range(10):
+        with suppress(Conflict):
+            return keeper.renew()
+    return keeper.renew()
