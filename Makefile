@@ -15,6 +15,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.blocked
 	$(BIN)/python -m benchmarks.frameworks
 	$(BIN)/python -m benchmarks.jobflows
+	$(BIN)/python -m benchmarks.webhook
 
 lint: setup
 	$(BIN)/ruff check .

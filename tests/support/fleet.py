@@ -10,6 +10,7 @@ from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube import crds
+from orchestrator.kube.admission import MUTATING, VALIDATING
 from orchestrator.kube.errors import NotFound
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import (
@@ -23,7 +24,6 @@ from orchestrator.kube.objects import (
     REPLICA_SET,
     STATEFUL_SET,
     VOLUME_CLAIM,
-    Kind,
     annotations_of,
     condition,
     is_deleting,
@@ -37,7 +37,7 @@ from orchestrator.sandbox.karpenter_launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
-WEBHOOKS = Kind("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
+WEBHOOKS = VALIDATING
 STOP_DELAY = PREFIX + "stop-delay"
 
 
@@ -187,7 +187,7 @@ class Fleet:
 
     def wipe(self):
         ours = (NODE_ROLLOUT, DISRUPTION)
-        workloads = (WEBHOOKS, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
+        workloads = (WEBHOOKS, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         def is_empty():
             left = False

@@ -4,7 +4,7 @@ import uuid
 from contextlib import suppress
 
 from orchestrator.kube.errors import NotFound
-from orchestrator.kube.objects import EVENT, NAMESPACE, POD, Kind, name_of, uid_of
+from orchestrator.kube.objects import DEPLOYMENT, EVENT, NAMESPACE, POD, REPLICA_SET, Kind, name_of, uid_of
 from tests.support.waiting import eventually
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
@@ -76,7 +76,7 @@ class Space:
 
     def wipe(self):
         """The namespace itself stays: finishing it would keep the controller manager busy for seconds."""
-        for kind in (*self._kinds - {SERVICE_ACCOUNT}, POD):
+        for kind in (*self._kinds - {SERVICE_ACCOUNT}, *[REPLICA_SET] * (DEPLOYMENT in self._kinds), POD):
             with suppress(NotFound):
                 self.api.request(
                     "DELETE",

@@ -39,6 +39,13 @@ class Stack:
             eventually(lambda each=each: all(term.standing(Ledger(self.redis, each.queue))))
             eventually(lambda each=each: presence.live_workers(self.redis, each.name) == workers)
 
+    def hook(self, count=1, **env):
+        """Webhook processes on one port. Returns once the API server calls them."""
+        self.env.setdefault("ORCHESTRATOR_WEBHOOK_PORT", str(processes.free_ports(1)[0]))
+        started = [self.spawn("webhook", env=env) for _ in range(count)]
+        eventually(lambda: presence.live_workers(self.redis, "spread-webhook") == count)
+        return started
+
     def start(self, workers=2):
         self.serve("disruption", workers)
 

@@ -13,10 +13,15 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator import Client, Phase, Unavailable, processes
+from orchestrator.controllers import NAMES
+from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.kube.admission import MUTATING, VALIDATING
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import NODE, name_of
 from orchestrator.sandbox import binaries
+from tests.support.spreads import spread
 from tests.support.stack import BIN, cli
 from tests.support.waiting import eventually
 
@@ -42,11 +47,11 @@ def http(port, path, login=None):
 
 
 class Up:
-    def __init__(self, plane, folder):
+    def __init__(self, plane, folder, *flags):
         self.http_port, self.flower_port = processes.free_ports(2)
         self.log = folder / "up.log"
         command = [BIN / "orchestrator", "up", f"--http-port={self.http_port}", f"--flower-port={self.flower_port}"]
-        self.process = processes.spawn(command, os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, self.log)
+        self.process = processes.spawn([*command, *flags], os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, self.log)
         self.await_ready()
 
     def await_ready(self):
@@ -205,3 +210,27 @@ def test_old_python_is_told_what_to_do(tmp_path):
     assert result.returncode != 0
     assert "Python 3.11 or newer is needed" in result.stdout
     assert not (tmp_path / ".venv").exists()
+
+
+def test_up_serves_every_controller_and_registers_its_webhook_only_while_it_runs(plane, fleet, space, tmp_path):
+    def registered():
+        return [name_of(each) for kind in (MUTATING, VALIDATING) for each in plane.api.items(kind)]
+
+    up = Up(
+        plane,
+        tmp_path,
+        f"--controllers={','.join(NAMES)}",
+        f"--webhook-port={processes.free_ports(1)[0]}",
+        "--workers=1",
+    )
+    try:
+        assert registered() == ["orchestrator-spread"] * 2
+        with pytest.raises(KubeError, match="add up to 120"):
+            space.create(SPREAD, spread("60%", "60%"))
+        examined = cli("doctor", f"--controllers={','.join(NAMES)}", env={"KUBECONFIG": str(plane.kubeconfig)})
+        assert examined.returncode == 0 and "the API server calls it" in examined.stdout, examined.stdout
+    finally:
+        processes.stop([up.process], grace=60)
+        print(up.log.read_text())
+
+    assert (up.process.returncode, registered()) == (0, [])
