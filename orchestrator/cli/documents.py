@@ -78,7 +78,7 @@ def _no_repeats(pairs: list[tuple[str, Any]], where: str = "") -> dict[str, Any]
 def read_manifests(path: str) -> list[Document]:
     """`-` is standard input. The items of a List count as documents."""
     documents: list[Document] = []
-    for document in _documents(_read(path, MAX_MANIFEST_BYTES, "a file"), _ManifestLoader):
+    for document in _documents(_read(path, MAX_MANIFEST_BYTES), _ManifestLoader):
         match document.value:
             case {"kind": "List", "items": list(items)}:
                 (listed,) = (value for key, value in document.node.value if key.value == "items")
@@ -90,8 +90,9 @@ def read_manifests(path: str) -> list[Document]:
 
 def read_command(path: str) -> Command:
     """`-` is standard input."""
+    data = _read(path, MAX_BYTES)
     try:
-        documents = _documents(_read(path, MAX_BYTES, "a command"), _Loader)
+        documents = _documents(data, _Loader)
         if len(documents) != 1:
             raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
         if isinstance(value := documents[0].value, dict) and "apiVersion" in value:
@@ -101,14 +102,14 @@ def read_command(path: str) -> Command:
         raise InvalidInput(f"{'standard input' if path == '-' else path}: {error}") from None
 
 
-def _read(path: str, limit: int, what: str) -> bytes:
+def _read(path: str, limit: int) -> bytes:
     try:
         with sys.stdin.buffer if path == "-" else Path(path).open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise InvalidInput(f"cannot read it: {error.strerror}") from None
+        raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
     if len(data) > limit:
-        raise InvalidInput(f"{what} is at most {limit // 1024} KiB")
+        raise InvalidInput(f"cannot read {path}: it may have at most {limit // 1024} KiB")
     return data
 
 

@@ -15,7 +15,7 @@ from orchestrator.kube.objects import POD, Kind, Object, name_of, uid_of, versio
 
 PAGE_SIZE = 500
 USER_AGENT = "orchestrator"
-_LOG_SECONDS = 3
+_LOG_SECONDS = 5
 _CONNECT_SECONDS = 3
 _JSON = "application/json"
 

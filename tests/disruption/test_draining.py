@@ -8,11 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from orchestrator import Phase
+from orchestrator import Phase, pki
 from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import DAEMON_SET, NODE, PDB, POD, STATEFUL_SET, annotations_of, is_true, name_of, uid_of
-from orchestrator.sandbox import pki
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.fleet import STOP_DELAY, WEBHOOKS
 from tests.support.waiting import eventually

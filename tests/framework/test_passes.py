@@ -427,13 +427,10 @@ def test_taken_names_starve_no_later_task_and_roles_are_created_together(start, 
     assert not together.broken
 
 
-def test_last_words_survive_a_log_line_of_any_length(start, fleet, space):
+def test_last_words_survive_a_log_line_of_any_length(start, fleet, monkeypatch):
+    monkeypatch.setattr("orchestrator.controllers.framework.record._LOG_BYTES", 1000)
     fleet.plain("n")
-    job = start(
-        role(
-            containers=[{"name": "a", "image": "b", "args": ["sh", "-c", f"echo {'x' * 300_000}; echo FATAL; exit 1"]}]
-        )
-    )
+    job = start(role(sim={"exit-code": 1, "output": "x" * 5000 + "\nFATAL\n"}))
 
     assert [each.log for each in job.finish().orchestrator.history] == ["FATAL"]
 

@@ -7,6 +7,7 @@
 --                     proof   create: the prefix in the mirror's index that its pod will have
 --                             delete: the member of that index that its pod has while it is active
 --                     former  create by name: the proof of an earlier pod of that name
+--                     vacated create: the field of its own pod's delete, if that came before the mirror saw the pod
 --                     ticket  delete: the ticket that its pod was created with
 -- KEYS[2] state     the controller's state hash (see term.lua)
 -- KEYS[3] index     the index of the mirror of pods (see mirror.lua)
@@ -42,7 +43,7 @@ local function settle()
   for field, entry in pairs(open) do
     if entry.ticket then
       local creation = open['create:' .. entry.ticket]
-      local is_coming = creation and creation.at <= entry.at
+      local is_coming = creation and creation.vacated == field
       if not is_coming and not redis.call('ZSCORE', index, entry.proof) then drop(field) end
     end
   end
@@ -87,7 +88,15 @@ end
 
 function operations.vacate(field, entry)
   local earlier = redis.call('HGET', entries, field)
-  if not earlier or now - cjson.decode(earlier).at > delete_ms then add(field, cjson.decode(entry)) end
+  if earlier and now - cjson.decode(earlier).at <= delete_ms then return end
+  entry = cjson.decode(entry)
+  add(field, entry)
+  local creation = redis.call('HGET', entries, 'create:' .. entry.ticket)
+  if creation then
+    creation = cjson.decode(creation)
+    creation.vacated = field
+    redis.call('HSET', entries, 'create:' .. entry.ticket, cjson.encode(creation))
+  end
 end
 
 -- A pod can come and go with no call in between to see it.
