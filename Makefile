@@ -8,7 +8,7 @@ demo: setup
 	@$(BIN)/orchestrator demo
 
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 bench: setup
 	$(BIN)/python -m benchmarks.recovery

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,14 +18,16 @@ import uvicorn
 from redis import RedisError
 
 from orchestrator import controllers
-from orchestrator.api.errors import InvalidInput, Refused
-from orchestrator.engine import broker, presence
+from orchestrator.api.errors import InvalidInput, Refused, Unavailable
+from orchestrator.engine import broker, presence, store
 from orchestrator.engine.ledger import Message, Queue
 from orchestrator.kube import admission, certificates
 from orchestrator.kube.admission import Endpoint, Webhook
 from orchestrator.kube.controller import connect
 from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.installation import Installation
+from orchestrator.kube.objects import Object
+from orchestrator.kube.watch import Change, ListWatch
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.admission import create_app
 from workers.server import listen
@@ -38,8 +40,23 @@ _KEEP_ALIVE_SECONDS = 120
 log = structlog.get_logger()
 
 
+class _Alarm(threading.Event):
+    """A watch's sink that only notes that something has changed."""
+
+    def replace(self, pages: Iterable[Object]) -> None:
+        list(pages)
+        self.set()
+
+    def apply(self, changes: Sequence[Change], version: str) -> None:
+        if changes:
+            self.set()
+
+    def fall_behind(self) -> None:
+        pass
+
+
 class Keeper:
-    """Keeps the certificate fresh and the hooks registered, and says so once the API server calls them."""
+    """Keeps the certificate fresh and the hooks registered, and says so while the API server calls them."""
 
     def __init__(self, settings: Settings, installation: Installation, webhooks: Mapping[str, Webhook]) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -47,38 +64,54 @@ class Keeper:
         self._endpoint = Endpoint.of(settings)
         self._serving: certificates.Serving | None = None
         self._renewed = -math.inf
+        self._changed = _Alarm()
+        self._unproven = dict(webhooks)
 
     def renew(self) -> None:
         """Raises Refused if a rival has taken over."""
-        folder, installation = self._settings.webhook_cert_dir, self._installation
+        folder, installation, before = self._settings.webhook_cert_dir, self._installation, self._serving
         supplied = certificates.supplied(folder) if folder else None
-        if time.monotonic() - self._renewed < _RENEW_SECONDS and supplied in (None, self._serving):
+        is_due = time.monotonic() - self._renewed > _RENEW_SECONDS or supplied not in (None, before)
+        if not is_due and not self._changed.is_set():
             return
+        self._changed.clear()
+        # Until this is through, so that a failure is tried again.
+        renewed, self._renewed, self._unproven = self._renewed, -math.inf, dict(self._webhooks)
         now = datetime.now(UTC)
         serving = supplied or certificates.own(installation.api, self._settings.namespace, self._endpoint.host, now)
         self._load(serving.pem)
+        trusted = serving.authorities
+        if supplied and trusted and before and before.authorities not in (None, trusted):
+            trusted += f"\n{before.authorities}"  # for replicas whose folder has yet to change
         for name, webhook in self._webhooks.items():
             installation.own(name)
-            admission.register(
-                installation.api, installation.name, name, webhook.hooks, self._endpoint, serving.authorities
-            )
-        self._serving, self._renewed = serving, time.monotonic()
+            # Another replica's registration stands. Overwriting each other's would never end.
+            if is_due or not admission.is_registered(installation.api, name):
+                admission.register(installation.api, installation.name, name, webhook.hooks, self._endpoint, trusted)
+        self._serving, self._renewed = serving, time.monotonic() if is_due else renewed
 
     def run(self, server: uvicorn.Server) -> None:
-        identity, unproven, complained = uuid.uuid4().hex, dict(self._webhooks), time.monotonic()
+        for kind in (admission.MUTATING, admission.VALIDATING):
+            watch = ListWatch(self._installation.api, kind, self._changed, selector=admission.LABEL)
+            threading.Thread(target=watch.run, daemon=True).start()
+        identity, complained = uuid.uuid4().hex, time.monotonic()
         while not server.should_exit:
             try:
                 self.renew()
-                unproven = {name: each for name, each in unproven.items() if not (server.started and each.is_called())}
-                if unproven and time.monotonic() - complained > _COMPLAIN_SECONDS:
-                    complained = time.monotonic()
-                    advice = f"set {PREFIX}WEBHOOK_URL or {PREFIX}WEBHOOK_SERVICE to where it can reach this process"
-                    log.warning("the API server does not call the webhook", host=self._endpoint.host, advice=advice)
-                with suppress(RedisError):
-                    for name in self._webhooks.keys() - unproven.keys():
-                        presence.announce(self._installation.redis, admission.presence_name(name), identity)
+                self._unproven = {
+                    n: each for n, each in self._unproven.items() if not (server.started and each.is_called())
+                }
             except (KubeError, InvalidInput) as error:
                 log.warning("cannot keep the webhook registered", error=str(error))
+            if not self._unproven:
+                complained = time.monotonic()
+            elif time.monotonic() - complained > _COMPLAIN_SECONDS:
+                complained = time.monotonic()
+                advice = f"set {PREFIX}WEBHOOK_URL or {PREFIX}WEBHOOK_SERVICE to where it can reach this process"
+                log.warning("the API server does not call the webhook", host=self._endpoint.host, advice=advice)
+            with suppress(RedisError):
+                for name in self._webhooks.keys() - self._unproven.keys():
+                    presence.announce(self._installation.redis, admission.presence_name(name), identity)
             time.sleep(1)
 
     def _load(self, pem: str) -> None:
@@ -98,7 +131,14 @@ def run(settings: Settings) -> None:
     enabled = [each for each in controllers.load(settings.controllers) if each.webhook]
     if not enabled:
         raise InvalidInput(f"{settings.controllers} has no webhook; use --controllers spread")
-    installation = Installation.join(settings, [each.name for each in enabled], connect(enabled, settings.context))
+    api = connect(enabled, settings.context)
+    try:
+        installation = Installation.join(settings, [each.name for each in enabled], api)
+    except Unavailable as error:
+        # Under the policy Fail, Redis's own pod may be waiting for this process.
+        if isinstance(error, KubeError) or not settings.installation:
+            raise
+        installation = Installation(api, store.connect(settings.find_redis_url()), settings.installation)
     app, sender = broker.celery_app(settings.find_redis_url()), ThreadPoolExecutor(1, "publish")
 
     def publish(queue: Queue, messages: Sequence[Message]) -> None:

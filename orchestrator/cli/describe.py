@@ -53,4 +53,4 @@ def spread(name: ObjectName, namespace: Namespace = None, watch: Follow = None, 
     from orchestrator.cli.views.spread import picture
     from orchestrator.controllers.spread.spreads import SPREAD
 
-    Subject(SPREAD, name, namespace, context).show(lambda _, obj: picture(obj), bool(watch))
+    Subject(SPREAD, name, namespace, context).show(picture, bool(watch))

@@ -16,6 +16,8 @@ from orchestrator.settings import PREFIX, Settings
 MUTATING = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
 VALIDATING = Kind(MUTATING.api_version, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
 
+LABEL = "orchestrator.dev/webhook"
+
 
 class Denied(Exception):
     """The request is refused, with this message."""
@@ -91,11 +93,15 @@ def register(
             for hook in hooks
             if hook.kind is kind
         ]
-        metadata = {"name": _name(controller), "annotations": {OWNER: installation}}
+        metadata = {"name": _name(controller), "labels": {LABEL: controller}, "annotations": {OWNER: installation}}
         if current:
             api.merge(kind, current, {"metadata": metadata, "webhooks": entries})
         else:
             api.create(kind, kind.new(metadata, webhooks=entries))
+
+
+def is_registered(api: KubeApi, controller: str) -> bool:
+    return all(api.get(kind, _name(controller)) for kind in (MUTATING, VALIDATING))
 
 
 def unregister(api: KubeApi, installation: str, controller: str) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator import pki
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.objects import Kind
+from orchestrator.kube.objects import Kind, annotations_of
 
 SECRET = Kind("v1", "Secret", "secrets")
 SECRET_NAME = "orchestrator-webhook"
@@ -36,6 +36,8 @@ def supplied(folder: Path) -> Serving:
 def own(api: KubeApi, namespace: str, host: str, now: datetime) -> Serving:
     """Makes or renews the authority if that is due. Raises Conflict if another replica just did."""
     secret = api.get(SECRET, SECRET_NAME, namespace)
+    if secret and not _FORMAT.items() <= annotations_of(secret).items():
+        raise InvalidInput(f"the Secret {namespace}/{SECRET_NAME} is not ours; to use it, see WEBHOOK_CERT_DIR")
     stored = [pki.Identity.from_pem(b64decode(text)) for text in ((secret or {}).get("data") or {}).values()]
     authorities = sorted((each for each in stored if each.expires > now), key=lambda each: each.expires)
     if not authorities or authorities[-1].expires - now < _RENEW_BEFORE:

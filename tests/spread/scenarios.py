@@ -33,6 +33,7 @@ from tests.support.spreads import adaptive, in_zone, spread, subset
 TRAINING = Kind("example.com/v1", "Training", "trainings")
 CONTAINERS = [{"name": "main", "image": "simulated"}]
 OF_JOB = {"kind": "Job", "api_version": "batch/v1"}
+RELABEL = {"metadata": {"labels": {"app": "else"}}}
 SCENARIOS = []
 
 
@@ -444,6 +445,9 @@ def invalid_spreads_are_refused_with_their_cause(site):
         (spread(1, 1, None, scheduleStrategy=adaptive(148)), "at most 147"),
         (spread("50", None), "without quotes"),
         (spread(1, kind="DaemonSet"), "not built in"),
+        (spread(1, kind="deployment"), "apiVersion apps/v1 and kind Deployment"),
+        (spread(subset("a", patch=RELABEL)), "selects its pods by"),
+        (spread(subset("a", patch={"metadata": {"labels": {"spot": True}}}), target="later"), "put it in quotes"),
         (spread(subset("a", patch=mount)), r"subsets\[0\].patch: it makes an invalid pod"),
     ):
         with pytest.raises(KubeError, match=cause):
@@ -451,3 +455,28 @@ def invalid_spreads_are_refused_with_their_cause(site):
     with pytest.raises(KubeError, match="cannot be changed"):
         site.space.patch(SPREAD, "ws", {"spec": {"targetRef": {"name": "else"}}})
     site.space.create(SPREAD, spread(1, 1, None, name="fine", scheduleStrategy=adaptive(147)))
+
+
+@scenario
+def patch_that_would_orphan_the_pods_of_a_later_workload_is_not_applied_and_is_warned_of(site):
+    site.spread(subset("a", patch=RELABEL))
+    in_a = {"nodeSelector": {"zone": "a"}}
+
+    site.deploy(2, pod=in_a)
+
+    site.holds({("a", "web"): 2}, lambda pod: labels_of(pod)["app"])
+    assert "selects its pods by" in site.warned("InvalidSpread")[0]["message"]
+
+
+@scenario
+def pods_of_an_earlier_target_hold_no_place(site):
+    site.spread(1, None, **OF_JOB)
+    site.job()
+    assert mark_of(site.pod(schedulerName="none")).subset == "a"
+    eventually(lambda: site.counted("a").get("replicas") and not site.counted("a").get("creatingPods"))
+    site.space.delete(SPREAD, "ws")
+
+    site.spread(1, None)
+    site.deploy(2)
+
+    site.holds({("a", ""): 1, ("a", "a"): 1, ("b", "b"): 1}, node)

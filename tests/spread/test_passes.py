@@ -12,8 +12,11 @@ from orchestrator.controllers.spread.places import Places
 from orchestrator.controllers.spread.pods import COST, MARK, NO_VERSION, Mark, is_waiting
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.engine.outcomes import Next, Retry
+from orchestrator.engine.term import Term
 from orchestrator.kube import certificates
+from orchestrator.kube.mirror import MirrorWriter
 from orchestrator.kube.objects import DEPLOYMENT, POD, annotations_of, name_of
+from orchestrator.kube.watch import Change
 from tests.spread.scenarios import CONTAINERS, OF_JOB, Site
 from tests.support.spreads import adaptive, spread
 from tests.support.stepper import Passes
@@ -79,6 +82,54 @@ def test_reused_name_gets_a_reservation_that_its_predecessor_neither_ends_nor_do
     passes.freeze_mirror()
 
     assert places.reserve("q", NO_VERSION, CAPS) == "b" and [entry.is_create for entry in places.pending()] == [True]
+
+
+def test_name_that_is_created_deleted_and_created_again_unseen_holds_one_place(site, places, passes):
+    assert places.reserve("p", NO_VERSION, CAPS) == "a"
+    first = marked(site, "p")
+    places.vacate(first, "a")
+
+    assert [places.reserve(name, NO_VERSION, CAPS) for name in "pq"] == ["a", "b"]
+    passes.sees_deleted(POD, first)
+    assert places.reserve("q", NO_VERSION, CAPS) == "b"
+
+
+def test_creates_are_awaited_for_thirty_seconds_and_deletes_for_fifteen(site, places, passes):
+    pod = marked(site, "p")
+    passes.freeze_mirror()
+
+    places.vacate(pod, "a")
+    places.reserve("t", NO_VERSION, CAPS)
+
+    assert [(entry.deadline - entry.at).total_seconds() for entry in places.pending()] == [30, 15]
+
+
+def test_counts_stay_usable_while_a_new_watcher_lists_everything_again(places, passes):
+    places.reserve("t1", NO_VERSION, CAPS)
+
+    Term(passes.ledger)
+
+    assert places.reserve("t2", NO_VERSION, CAPS) == "b"
+
+
+def test_pod_that_turns_unschedulable_wakes_its_spread(site, passes):
+    fresh = marked(site, "p")
+    writer = MirrorWriter(passes.term, CONTROLLER.watches[1], lambda _: None)
+    writer.apply([Change(fresh)], "1")
+    passes.redis.delete(passes.ledger.entries_key)
+
+    writer.apply([Change(eventually(lambda: is_waiting(pod := site.pods()[0]) and pod))], "2")
+
+    assert passes.redis.hkeys(passes.ledger.entries_key) == [site.space.key("ws")]
+
+
+def test_wrong_replica_path_stops_nothing_that_does_not_need_it(site, passes):
+    site.spread(1, None, targetFilter={"replicasPathList": ["spec.replica"]}, **OF_JOB)
+    marked(site, "p")
+
+    passes.step(site.space.key("ws"))
+
+    assert site.counted("a")["replicas"] == 1 and site.space.reasons(site.made) == ["InvalidSpread"]
 
 
 def test_deleting_from_a_subset_that_is_over_its_cap_frees_nothing(site, places, passes):

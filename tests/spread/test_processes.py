@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import traceback
 from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,15 @@ from random import Random
 
 import pytest
 import urllib3
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 
-from orchestrator import pki
+from orchestrator import pki, processes
 from orchestrator.controllers.spread.pods import mark_of
 from orchestrator.controllers.spread.workloads import ALLOW_LIST, CONFIGURATION
 from orchestrator.kube import crds
 from orchestrator.kube.admission import MUTATING
+from orchestrator.kube.certificates import SECRET, SECRET_NAME
 from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.objects import CONFIG_MAP, EVENT, NODE, POD
 from tests.spread.scenarios import OF_JOB, SCENARIOS, TRAINING, Site, eventually, node
@@ -158,7 +162,9 @@ def test_supplied_certificate_is_served_and_replaced_and_fail_refuses_only_a_spr
     direct.hook(ORCHESTRATOR_WEBHOOK_CERT_DIR=str(tmp_path), ORCHESTRATOR_WEBHOOK_FAILURE_POLICY="Fail")
     assert trusted() == first
     second = supply("second")
-    eventually(lambda: trusted() == second)
+    eventually(lambda: second in trusted() and first in trusted())
+    space.api.request("DELETE", MUTATING.path("orchestrator-spread"))
+    eventually(lambda: space.api.get(MUTATING, "orchestrator-spread"))
     assert [post(body) for body in (b"", b"[]", b'{"request": 1}', b" " * (7 * 1024 * 1024 + 1))] == [
         400,
         400,
@@ -170,5 +176,29 @@ def test_supplied_certificate_is_served_and_replaced_and_fail_refuses_only_a_spr
 
     assert mark_of(eventually(is_served)) is None
     site.spread(1, None, **OF_JOB)
+    eventually(lambda: not is_served())
     with pytest.raises(KubeError, match="Redis"):
         site.pod()
+
+
+def test_replicas_follow_a_new_authority_and_start_without_redis(space, direct, redis_server):
+    def peer():
+        return ssl.get_server_certificate(("127.0.0.1", int(direct.env["ORCHESTRATOR_WEBHOOK_PORT"])))
+
+    direct.env["ORCHESTRATOR_INSTALLATION"] = "named"
+    direct.hook()
+    space.api.request("DELETE", SECRET.path(SECRET_NAME, "kube-system"))
+    redis_server.kill()
+
+    other = direct.spawn("webhook", env={"ORCHESTRATOR_WEBHOOK_PORT": str(processes.free_ports(1)[0])})
+
+    stored = eventually(lambda: space.api.get(SECRET, SECRET_NAME, "kube-system"))
+    authority = pki.Identity.from_pem(b64decode(stored["data"]["current.pem"])).certificate
+
+    def is_signed_by_it():
+        with suppress(InvalidSignature, ValueError):
+            x509.load_pem_x509_certificate(peer().encode()).verify_directly_issued_by(authority)
+            return True
+
+    eventually(is_signed_by_it)
+    assert other.poll() is None

@@ -7,20 +7,29 @@ from orchestrator.api.spread import Subset
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import Picture
 from orchestrator.controllers.spread.spreads import Spread
+from orchestrator.controllers.spread.workloads import BUILT_IN, MIRRORED
+from orchestrator.kube.api import KubeApi
 from orchestrator.kube.objects import Object, full_name_of
 
 _BAR = 20
 
 
-def picture(obj: Object) -> Picture:
+def picture(api: KubeApi, obj: Object) -> Picture:
     facts = [("WorkloadSpread:", full_name_of(obj))]
     try:
         spread = Spread.parse(obj)
     except InvalidInput as error:
         return Picture(table_lines([*facts, ("Invalid:", str(error))]), is_final=True)
     spec, status = spread.spec, obj.get("status", {})
-    strategy = f"Adaptive: a pod that cannot be scheduled for {spec.patience} s moves on" if spec.patience else "Fixed"
-    facts += [("Target:", f"{spec.target_ref.kind} {spec.target_ref.name}"), ("Strategy:", strategy)]
+    strategy = "Fixed"
+    if spec.patience:
+        strategy = f"Adaptive: a pod that cannot be scheduled for {spec.patience} s moves on"
+    elif spec.schedule_strategy.type == "Adaptive":
+        strategy = "Fixed, because Adaptive needs adaptive.rescheduleCriticalSeconds"
+    target = spec.target_ref
+    kind = BUILT_IN.get(target.identity[:2])
+    is_missing = kind is not None and kind in MIRRORED and api.get(kind, target.name, spread.namespace) is None
+    facts += [("Target:", f"{target.kind} {target.name}" + " (not found)" * is_missing), ("Strategy:", strategy)]
     if status.get("observedGeneration") != obj["metadata"]["generation"]:
         facts.append(("Status:", "behind the spec; is `orchestrator up --controllers spread` running?"))
     counted = {each["name"]: each for each in status.get("subsetStatuses") or []}

@@ -1,5 +1,6 @@
 """The reviews of pods: giving a new one its subset, and freeing the place of one that goes."""
 
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -7,21 +8,20 @@ from contextlib import contextmanager, suppress
 
 from redis import Redis, RedisError
 
-from orchestrator.api.errors import Unavailable
+from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.api.spread import Subset
 from orchestrator.controllers.spread import pods, spreads, watches, workloads
 from orchestrator.controllers.spread.injection import injected, json_patch
 from orchestrator.controllers.spread.places import QUEUE, Places
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.controllers.spread.trial import would_orphan
 from orchestrator.controllers.spread.workloads import Catalogue
 from orchestrator.engine.ledger import Ledger, Message
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.mirror import Mirror
-from orchestrator.kube.objects import POD, REPLICA_SET, Kind, Object, controller_of, full_name, full_name_of
+from orchestrator.kube.objects import POD, REPLICA_SET, Kind, Object, controller_of, full_name, full_name_of, labels_of
 
 _OWNERS_CLIMBED = 8
-# After Redis fails, reviews do without it for this long, so that none of them has to wait for it to time out.
-_REDIS_REST_SECONDS = 2
 
 
 def by_ordinal(subsets: Sequence[Subset], pod_name: str) -> Subset | None:
@@ -40,7 +40,8 @@ class PodReviews:
         self._api, self._redis, self._catalogue, self._publish = api, redis, catalogue, publish
         self._ledger = Ledger(redis, QUEUE)
         self._mirrors = {watch.kind: Mirror(self._ledger, watch) for watch in watches.WATCHES}
-        self._resting_until = 0.0
+        # Held while Redis is failing, so that only the reviews under way at first wait for it to time out.
+        self._redis_is_down = threading.Lock()
 
     def create(self, request: Object) -> list[Object] | None:
         pod, namespace = request["object"], request["namespace"]
@@ -52,7 +53,14 @@ class PodReviews:
         subset, ticket = self._choose(spread, pod)
         if subset is None:
             return None
-        return json_patch(pod, injected(pod, subset, pods.Mark(spread.name, subset.name, ticket)))
+        changed = injected(pod, subset, pods.Mark(spread.name, subset.name, ticket))
+        if not labels_of(pod).items() <= labels_of(changed).items() and would_orphan(
+            pod, changed, self._selector(pod, namespace)
+        ):
+            raise InvalidInput(
+                f"subset {subset.name} of {spread.name} changes a label that the pod's owner selects it by"
+            )
+        return json_patch(pod, changed)
 
     def delete(self, request: Object) -> None:
         if not request.get("dryRun"):
@@ -78,7 +86,10 @@ class PodReviews:
         total, ticket = self._total(spread) if spec.has_percentages else 0, name or str(uuid.uuid4())
         with self._using_redis():
             places = Places(self._redis, spread.namespace, spread.name)
-            chosen = places.reserve(ticket, pods.version_of(pod), [(each.name, each.cap(total)) for each in subsets])
+            caps = [(each.name, each.cap(total)) for each in subsets]
+            # A built-in workload's pods of one version have one owner. Others with this mark were an earlier target's.
+            owner = (controller_of(pod) or {})["uid"] if spec.target_ref.identity[:2] in workloads.BUILT_IN else ""
+            chosen = places.reserve(ticket, pods.version_of(pod), caps, owner)
             subset = next((each for each in spec.subsets if each.name == chosen), None)
             if is_reserved := subset is not None and subset.max_replicas is not None:
                 self._wake(spread)
@@ -117,6 +128,12 @@ class PodReviews:
             owner = controller_of(above) if above else None
         return None
 
+    def _selector(self, pod: Object, namespace: str) -> Object | None:
+        reference = controller_of(pod) or {}
+        kind = self._catalogue.kind(workloads.group_kind(reference))
+        owner = kind and self._read(kind, reference["name"], namespace)
+        return workloads.selector_of(owner) if owner else None
+
     def _total(self, spread: Spread) -> int:
         """Always live: the first pods of a scale-up come before any watch has told of it."""
         target = spread.spec.target_ref
@@ -143,10 +160,19 @@ class PodReviews:
 
     @contextmanager
     def _using_redis(self) -> Iterator[None]:
-        if time.monotonic() < self._resting_until:
-            raise Unavailable("Redis has just failed")
+        if self._redis_is_down.locked():
+            raise Unavailable("Redis is down")
         try:
             yield
         except RedisError as error:
-            self._resting_until = time.monotonic() + _REDIS_REST_SECONDS
+            if self._redis_is_down.acquire(blocking=False):
+                threading.Thread(target=self._await_redis, daemon=True).start()
             raise Unavailable(f"cannot use Redis: {error}") from error
+
+    def _await_redis(self) -> None:
+        while True:
+            with suppress(RedisError):
+                self._redis.ping()
+                self._redis_is_down.release()
+                return
+            time.sleep(0.5)

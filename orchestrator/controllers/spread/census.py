@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.spreads import Spread
@@ -30,10 +31,13 @@ class Census:
     pods: list[Object]
     # None leaves deletion costs as they are: the kind ignores them, or its newest version is not known.
     old_versions: set[str] | None
+    target: Object | None = None
+    # Why the replicas could not be counted, where no cap needs them.
+    slip: str | None = None
 
 
 def take(cluster: Cluster, catalogue: Catalogue, spread: Spread, live: bool = False) -> Census:
-    """Raises InvalidInput if the replicas cannot be counted."""
+    """Raises InvalidInput if a cap needs the replicas, and they cannot be counted."""
     reference, paths = spread.spec.target_ref, catalogue.replica_paths(spread.spec)
     kind, target = catalogue.kind(reference.identity[:2]), None
     if kind:
@@ -41,10 +45,16 @@ def take(cluster: Cluster, catalogue: Catalogue, spread: Spread, live: bool = Fa
             target = (cluster.get if kind in MIRRORED and not paths else cluster.live)(
                 kind, reference.name, spread.namespace
             )
-    total = workloads.total_of(target, paths)
+    total, slip = 0, None
+    try:
+        total = workloads.total_of(target, paths)
+    except InvalidInput as error:
+        if spread.spec.has_percentages:
+            raise
+        slip = str(error)
     if kind is None or target is None:
         return Census(total, [], None)
-    is_counted = bool(paths) or "replicas" in (target.get("spec") or {})
+    is_counted = not slip and (bool(paths) or "replicas" in (target.get("spec") or {}))
     if kind is not JOB and (is_deleting(target) or (is_counted and total == 0)):
         return Census(total, [], None)
 
@@ -64,7 +74,7 @@ def take(cluster: Cluster, catalogue: Catalogue, spread: Spread, live: bool = Fa
             facts.version_in(labels_of(each)) for each in owners if workloads.template_digest(each) == digest
         }:
             old = set(map(facts.version_of, pods)) - newest - {facts.NO_VERSION}
-    return Census(total, pods, old)
+    return Census(total, pods, old, target, slip)
 
 
 def _by_scale_selector(cluster: Cluster, kind: Kind, target: Object, namespace: str) -> list[Object]:

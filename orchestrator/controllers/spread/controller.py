@@ -5,8 +5,8 @@ from orchestrator.controllers.spread import tending, workloads
 from orchestrator.controllers.spread.places import QUEUE
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
 from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.spread.trial import POD_TEMPLATE
 from orchestrator.controllers.spread.validation import check_rules
-from orchestrator.controllers.spread.vetting import POD_TEMPLATE
 from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook import webhook
 from orchestrator.kube import admission, crds, rivals
@@ -28,6 +28,9 @@ def validate(spread: Object) -> str | None:
     check_rules(spec, settings().spread_recovery_seconds)
     if spec.target_ref.identity[:2] not in workloads.BUILT_IN:
         return f"targetRef: {spec.target_ref.kind} must be listed in the ConfigMap {workloads.CONFIGURATION}"
+    for index, subset in enumerate(spec.subsets):
+        if unknown := subset.patch.keys() - {"metadata", "spec"}:
+            return f"subsets[{index}].patch.{min(unknown)}: it has no effect; a patch has metadata and spec"
     return None
 
 
@@ -44,7 +47,10 @@ CONTROLLER = Controller(
         *(Permission(kind, "get list watch") for kind in (NODE, *workloads.MIRRORED)),
         *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET, CONFIG_MAP)),
         Permission(POD_TEMPLATE, "create"),
-        *(Permission(kind, "get create patch delete") for kind in (admission.MUTATING, admission.VALIDATING)),
+        *(
+            Permission(kind, "get list watch create patch delete")
+            for kind in (admission.MUTATING, admission.VALIDATING)
+        ),
         Permission(EVENT, "create"),
     ),
     validators={SPREAD: validate},

@@ -9,11 +9,13 @@
 --                     former  create by name: the proof of an earlier pod of that name
 --                     vacated create: the field of its own pod's delete, if that came before the mirror saw the pod
 --                     ticket  delete: the ticket that its pod was created with
+--                     own     delete: the proof of its pod's creation
 -- KEYS[2] state     the controller's state hash (see term.lua)
 -- KEYS[3] index     the index of the mirror of pods (see mirror.lua)
 -- KEYS[4] position  that mirror's position
+-- KEYS[5] counted   string: the Redis instance on which that mirror has been whole
 
-local entries, state, index, position = unpack(KEYS)
+local entries, state, index, position, counted = unpack(KEYS)
 local now = now_ms()
 local operation, create_ms, delete_ms = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local KEPT_MS = 3600000
@@ -56,29 +58,49 @@ local function add(field, entry)
   redis.call('PEXPIRE', entries, KEPT_MS)
 end
 
+-- A new watcher lists everything again, but what the last one left is still good to count with, if it has all survived.
+local function can_count()
+  if is_rebuilt(state) then redis.call('SET', counted, instance()) end
+  return redis.call('GET', counted) == instance()
+end
+
 local operations = {}
 
 -- `choices` lists {subset, cap, prefix}; an uncapped one has the cap -1. Returns the subset, or '' if all are full.
 function operations.reserve(field, entry, choices)
-  if not is_rebuilt(state) then return false end
-  entry = cjson.decode(entry)
+  if not can_count() then return false end
+  entry, choices = cjson.decode(entry), cjson.decode(choices)
   local open = settle()
+  -- The name was admitted before. If that pod has been deleted since, the two entries cancel, and this is a new pod.
+  local earlier = open[field]
+  open[field] = nil
+  if earlier and earlier.vacated and open[earlier.vacated] then
+    entry.former = open[earlier.vacated].own
+    open[earlier.vacated] = nil
+    redis.call('HDEL', entries, field, earlier.vacated)
+  elseif earlier and earlier.version == entry.version then
+    for _, choice in ipairs(choices) do
+      if choice[1] == earlier.subset then
+        add(field, earlier)
+        return earlier.subset
+      end
+    end
+  end
   -- While the mirror lags, an old reservation is more likely a pod that it has not seen than one that was never made.
   local is_current = is_watched(state) and redis.call('EXISTS', position) == 1
   local extra = {}
-  for other, each in pairs(open) do
+  for _, each in pairs(open) do
     local counts = now - each.at <= (each.ticket and delete_ms or create_ms) or not (each.ticket or is_current)
     if counts and each.version == entry.version then
-      if other == field then return each.subset end
       extra[each.subset] = (extra[each.subset] or 0) + (each.ticket and -1 or 1)
     end
   end
-  for _, choice in ipairs(cjson.decode(choices)) do
+  for _, choice in ipairs(choices) do
     local subset, cap, prefix = unpack(choice)
     if cap < 0 then return subset end
     if redis.call('ZLEXCOUNT', index, starting_with(prefix)) + (extra[subset] or 0) < cap then
       entry.subset = subset
-      entry.former = redis.call('ZRANGEBYLEX', index, starting_with(entry.proof))[1]
+      entry.former = entry.former or redis.call('ZRANGEBYLEX', index, starting_with(entry.proof))[1]
       add(field, entry)
       return subset
     end
@@ -112,6 +134,7 @@ function operations.expire(field, at)
 end
 
 function operations.list()
+  can_count()
   return cjson.encode(settle())
 end
 

@@ -39,8 +39,13 @@ class Pending(NamedTuple):
         return self.at + (CREATE_PATIENCE if self.is_create else DELETE_PATIENCE)
 
 
-def _place(spread: str, version: str, subset: str) -> str:
-    return f"{spread}\0{version}\0{subset}"
+def _prefix(index: str, value: str) -> str:
+    """Of the index's members whose value begins so."""
+    return index_member(index, value, "").removesuffix('"\0')
+
+
+def _place(spread: str, version: str, subset: str, owner_uid: str) -> str:
+    return f"{spread}\0{version}\0{subset}\0{owner_uid}"
 
 
 def _holder(pod: Object) -> pods.Mark | None:
@@ -48,8 +53,10 @@ def _holder(pod: Object) -> pods.Mark | None:
 
 
 def _place_of(pod: Object) -> list[str]:
-    mark = _holder(pod)
-    return [_place(full_name(mark.spread, namespace_of(pod)), pods.version_of(pod), mark.subset)] if mark else []
+    if (mark := _holder(pod)) is None:
+        return []
+    spread, owner = full_name(mark.spread, namespace_of(pod)), controller_of(pod) or {}
+    return [_place(spread, pods.version_of(pod), mark.subset, owner["uid"])]
 
 
 def ticket_of(pod: Object) -> str:
@@ -57,15 +64,13 @@ def ticket_of(pod: Object) -> str:
     return (mark and mark.ticket) or name_of(pod)
 
 
-def _ticket_proof(namespace: str, ticket: str, uid: str = "") -> str:
-    """Without a UID, the prefix of every such pod's."""
-    value = orjson.dumps(f"{namespace}/{ticket}/{uid}").decode()
-    return f"{_TICKET}\0{value if uid else value[:-1]}"
+def _ticket(pod: Object) -> str:
+    return f"{namespace_of(pod)}/{ticket_of(pod)}/{uid_of(pod)}"
 
 
 POD_INDEXES = {
     _PLACE: _place_of,
-    _TICKET: lambda pod: [f"{namespace_of(pod)}/{ticket_of(pod)}/{uid_of(pod)}"] if pods.mark_of(pod) else [],
+    _TICKET: lambda pod: [_ticket(pod)] if pods.mark_of(pod) else [],
     _ACTIVE: lambda pod: [uid_of(pod)] if _holder(pod) else [],
 }
 
@@ -74,14 +79,22 @@ class Places:
     def __init__(self, redis: Redis, namespace: str, spread: str) -> None:
         self._namespace, self._key = namespace, full_name(spread, namespace)
         state, _, index, position = keys_of(Ledger(redis, QUEUE), POD)
-        self._keys = [store.key(QUEUE.name, "places", self._key), state, index, position]
+        self._keys = [
+            store.key(QUEUE.name, "places", self._key),
+            state,
+            index,
+            position,
+            store.key(QUEUE.name, "counted"),
+        ]
         self._script = store.script(redis, __package__, "places.lua")
 
-    def reserve(self, ticket: str, version: str, caps: Sequence[tuple[str, int | None]]) -> str | None:
-        """The first of these subsets that has room, if any. An uncapped one needs no entry."""
-        entry = {"name": ticket, "version": version, "proof": _ticket_proof(self._namespace, ticket)}
+    def reserve(
+        self, ticket: str, version: str, caps: Sequence[tuple[str, int | None]], owner_uid: str = ""
+    ) -> str | None:
+        """The first of these subsets that has room, if any. Without an owner, any owner's pods count."""
+        entry = {"name": ticket, "version": version, "proof": _prefix(_TICKET, f"{self._namespace}/{ticket}/")}
         choices = [
-            (subset, -1 if cap is None else cap, index_member(_PLACE, _place(self._key, version, subset), ""))
+            (subset, -1 if cap is None else cap, _prefix(_PLACE, _place(self._key, version, subset, owner_uid)))
             for subset, cap in caps
         ]
         subset = self._run("reserve", f"create:{ticket}", orjson.dumps(entry), orjson.dumps(choices))
@@ -96,12 +109,13 @@ class Places:
             "subset": subset,
             "version": pods.version_of(pod),
             "ticket": ticket_of(pod),
+            "own": index_member(_TICKET, _ticket(pod), full_name_of(pod)),
             "proof": index_member(_ACTIVE, uid_of(pod), full_name_of(pod)),
         }
         self._run("vacate", f"delete:{uid_of(pod)}", orjson.dumps(entry))
 
     def departed(self, pod: Object) -> None:
-        proof = f"{_ticket_proof(self._namespace, ticket_of(pod), uid_of(pod))}\0{full_name_of(pod)}"
+        proof = index_member(_TICKET, _ticket(pod), full_name_of(pod))
         self._run("departed", f"create:{ticket_of(pod)}", proof)
 
     def pending(self) -> list[Pending]:

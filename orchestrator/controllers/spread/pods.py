@@ -77,11 +77,9 @@ def trim(pod: Object) -> Object:
         for name in ("PodScheduled", "Ready")
         if condition(pod, name)
     ]
-    # Only adoption reads where a pod may run.
-    placement = () if mark_of(pod) else ("tolerations", "affinity")
     return {
         "metadata": {"labels": labels_of(pod), "annotations": pick(annotations_of(pod), MARK, COST)},
-        "spec": pick(pod["spec"], "nodeName", *placement),
+        "spec": pick(pod["spec"], "nodeName", "tolerations", "affinity"),
         "status": {
             **pick(pod["status"], "phase"),
             "conditions": conditions,

@@ -5,14 +5,16 @@ from functools import cache, partial
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.spread import adaptive, census, counts, spreads, watches
+from orchestrator.controllers.spread import adaptive, census, counts, spreads, watches, workloads
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread.places import STEP, Pending, Places, ticket_of
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
 from orchestrator.controllers.spread.tending import PODS_PER_PASS, Tending
+from orchestrator.controllers.spread.trial import try_patches
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.vetting import unlisted
 from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.engine import store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, earliest
@@ -25,6 +27,7 @@ from orchestrator.settings import Settings
 RESCHEDULED = Metric("orchestrator_spread_rescheduled_pods", "counter", "Unschedulable pods deleted, to be made again.")
 # From the mirror, so it costs no request, unless the workload is of a kind that is not mirrored.
 _RESYNC = timedelta(minutes=1)
+_TRIED_SECONDS = 3600
 
 settings = cache(Settings.load)
 catalogue_for = cache(lambda api: Catalogue(api, settings().namespace))
@@ -72,7 +75,8 @@ class _Pass:
         found = census.take(cluster, catalogue_for(cluster.api), spread, live=has_overdue)
         caps = {subset.name: subset.cap(found.total) for subset in spread.spec.subsets}
         tending = Tending(turn, cluster, spread, found.pods, caps)
-        tending.adopt()
+        self._warn_of_slips(found)
+        tending.adopt(workloads.selector_of(found.target or {}))
         if found.old_versions is not None:
             tending.set_costs(found.old_versions)
 
@@ -94,6 +98,23 @@ class _Pass:
         if tending.has_more or len(verdict.stuck) > PODS_PER_PASS:
             return Next(STEP)
         return Next(STEP, earliest(now + _RESYNC, verdict.wake_at, *(entry.deadline for entry in awaited)))
+
+    def _warn_of_slips(self, found: census.Census) -> None:
+        """The webhook could not try the patches on a workload that came later, or on a template that has changed."""
+        spread, redis, slip = self._spread, self._turn.ledger.redis, found.slip
+        if found.target and any(subset.patch for subset in spread.spec.subsets):
+            versions = (
+                uid_of(spread.obj),
+                str(spread.obj["metadata"]["generation"]),
+                workloads.template_digest(found.target),
+            )
+            if redis.set(store.key("spread", "tried", *versions), "", get=True, ex=_TRIED_SECONDS) is None:
+                try:
+                    try_patches(self._cluster.api, spread)
+                except (InvalidInput, KubeError) as error:
+                    slip = str(error)
+        if slip:
+            self._announce("InvalidSpread", f"it is in force, but: {slip}", warning=True)
 
     def _give_up(self, overdue: list[Pending]) -> None:
         for is_create, reason, what in ((True, "CreatePodFailed", "created"), (False, "DeletePodFailed", "deleted")):

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
+from random import shuffle
 
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.spread import adoption, costs
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.controllers.spread.trial import would_orphan
 from orchestrator.engine import store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.metrics import Metric
@@ -15,6 +17,7 @@ from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.objects import NODE, POD, Object, annotations_of, created_at, name_of, uid_of
+from orchestrator.kube.strategic import patch_pod
 
 UNSPREAD = Metric("orchestrator_spread_unspread_pods", "counter", "Pods that were created without a subset.")
 ADOPTED = Metric("orchestrator_spread_adopted_pods", "counter", "Pods given a subset by the node that they run on.")
@@ -33,12 +36,14 @@ class Tending:
         self.error: KubeError | None = None
         self._redis, self._cluster, self._spread, self._caps = turn.ledger.redis, cluster, spread, caps
 
-    def adopt(self) -> None:
+    def adopt(self, selector: Object | None) -> None:
         spread = self._spread
         unmarked = [pod for pod in self.pods.values() if facts.subset_of(pod, spread.name) is None]
         self._report_unspread(unmarked)
         held = Counter((facts.version_of(pod), facts.subset_of(pod, spread.name)) for pod in self.pods.values())
         adopted = 0
+        if len(unmarked) > PODS_PER_PASS:
+            shuffle(unmarked)  # so that some that cannot be patched do not keep the others waiting
         for pod in unmarked:
             node = pod["spec"].get("nodeName") and self._cluster.get(NODE, pod["spec"]["nodeName"])
             if not node or not adoption.candidates(pod, node, spread.spec.subsets):
@@ -47,7 +52,7 @@ class Tending:
                 self.has_more = True
                 break
             adopted += 1
-            self.error = attempt_all([partial(self._adopt, pod, node, held)]) or self.error
+            self.error = attempt_all([partial(self._adopt, pod, node, held, selector)]) or self.error
             if self.error and self.error.is_general:
                 break
         if self.error:
@@ -65,7 +70,9 @@ class Tending:
             self.error = error
             self._warn("PatchPodDeletionCostFailed", f"cannot set a pod's deletion cost: {error.answer or error}")
 
-    def _adopt(self, mirrored: Object, node: Object, held: Counter[tuple[str, str | None]]) -> None:
+    def _adopt(
+        self, mirrored: Object, node: Object, held: Counter[tuple[str, str | None]], selector: Object | None
+    ) -> None:
         spread, version = self._spread, facts.version_of(mirrored)
         pod = self._cluster.live(POD, name_of(mirrored), spread.namespace)
         if pod is None or uid_of(pod) != uid_of(mirrored):
@@ -77,6 +84,8 @@ class Tending:
             return
         is_mark_only = annotations_of(spread.obj).get(MARK_ONLY, "").lower() == "true"
         metadata = {} if is_mark_only else subset.patch.get("metadata") or {}
+        if would_orphan(pod, patch_pod(pod, {"metadata": metadata}), selector):
+            metadata = {}
         mark = {facts.MARK: facts.Mark(spread.name, subset.name).text()}
         self._patch(pod, {**metadata, "annotations": (metadata.get("annotations") or {}) | mark})
         held[version, subset.name] += 1
@@ -95,7 +104,7 @@ class Tending:
             noting.set(store.key("spread", "unspread", uid_of(pod)), "", get=True, ex=_NOTED_SECONDS)
         if new := [pod for pod, before in zip(missed, noting.execute(), strict=True) if before is None]:
             self._cluster.count(UNSPREAD.count(len(new), namespace=spread.namespace, spread=spread.name))
-            why = "every subset was full, or the webhook did not answer"
+            why = "every subset was full, or the webhook is down, failed, or leaves this namespace alone"
             self._warn("PodNotSpread", f"pod {name_of(new[0])}{and_more(len(new))} was created without a subset: {why}")
 
     def _warn(self, reason: str, message: str) -> None:

@@ -26,8 +26,10 @@ def pods_from(template: Object, spec: SpreadSpec) -> list[Object]:
             for part in subset.patch.keys() & {"metadata", "spec"}:
                 if not isinstance(subset.patch[part], dict):
                     raise InvalidInput(f"{part}: must be a mapping")
-            if not isinstance(subset.patch.get("metadata", {}).get("annotations") or {}, dict):
-                raise InvalidInput("metadata.annotations: must be a mapping")
+            for field in ("labels", "annotations"):
+                marks = subset.patch.get("metadata", {}).get(field) or {}
+                if not isinstance(marks, dict) or not all(isinstance(each, str | None) for each in marks.values()):
+                    raise InvalidInput(f"metadata.{field}: each value must be text; put it in quotes")
             pods.append(injected(template, subset, Mark("", subset.name)))
         except InvalidInput as error:
             raise InvalidInput(f"subsets[{index}].patch.{error}") from None

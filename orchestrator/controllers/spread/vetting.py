@@ -6,16 +6,15 @@ from contextlib import suppress
 from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.controllers.spread import spreads, workloads
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
-from orchestrator.controllers.spread.validation import check_rules, pods_from
+from orchestrator.controllers.spread.trial import DRY_RUN, try_patches
+from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.workloads import Catalogue
 from orchestrator.kube.admission import Denied
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.errors import KubeError, NotServed
-from orchestrator.kube.objects import Kind, Object, annotations_of, name_of, pick
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.objects import Object, annotations_of
 
-POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
 _PROBE, _PROBED = "orchestrator.dev/probe", "the probe has arrived"
-_DRY_RUN = {"dryRun": "All"}
 
 
 def is_called(api: KubeApi, namespace: str) -> bool:
@@ -24,7 +23,7 @@ def is_called(api: KubeApi, namespace: str) -> bool:
         {"generateName": "probe-", "annotations": {_PROBE: ""}}, spec={"targetRef": target, "subsets": [{"name": "a"}]}
     )
     try:
-        api.request("POST", SPREAD.path(namespace=namespace), probe, _DRY_RUN)
+        api.request("POST", SPREAD.path(namespace=namespace), probe, DRY_RUN)
     except KubeError as error:
         if _PROBED in error.answer:
             return True
@@ -34,6 +33,9 @@ def is_called(api: KubeApi, namespace: str) -> bool:
 
 def unlisted(spread: Spread) -> InvalidInput:
     group, kind, _ = spread.spec.target_ref.identity
+    for known in workloads.MIRRORED:
+        if known.name.lower() == kind.lower() and "." not in group:
+            return InvalidInput(f"targetRef: write it as apiVersion {known.api_version} and kind {known.name}")
     return InvalidInput(
         f"targetRef: {kind} of {group!r} is not built in, nor listed in the ConfigMap {workloads.CONFIGURATION}"
     )
@@ -57,7 +59,7 @@ class SpreadReviews:
             spread = Spread.parse(new)
             check_rules(spread.spec, self._recovery_seconds)
             self._check_target(spread, old)
-            self._check_pods(spread)
+            try_patches(self._api, spread)
         except InvalidInput as error:
             raise Denied(f"spec.{error}") from None
         if not request.get("dryRun"):
@@ -73,27 +75,3 @@ class SpreadReviews:
         for other in spreads.in_force(self._api.items(SPREAD, spread.namespace)):
             if other.name != spread.name and other.spec.target_ref.identity == identity:
                 raise InvalidInput(f"targetRef: the WorkloadSpread {other.name} already has this target")
-
-    def _check_pods(self, spread: Spread) -> None:
-        """The API server is the judge, in a dry run. A PodTemplate meets no quota and no other webhook of pods."""
-        target, workload = spread.spec.target_ref, None
-        if kind := workloads.BUILT_IN.get(target.identity[:2]):
-            with suppress(NotServed):
-                workload = self._api.get(kind, target.name, spread.namespace)
-        if workload is None or not any(subset.patch for subset in spread.spec.subsets):
-            return
-        template = {"metadata": {}, **workload["spec"]["template"]}
-        claims = [name_of(claim) for claim in workload["spec"].get("volumeClaimTemplates") or []]
-        volumes = [volume for volume in template["spec"].get("volumes") or [] if volume["name"] not in claims]
-        volumes += [{"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims]
-        template["spec"] = {**template["spec"], "volumes": volumes}
-        for index, pod in enumerate(pods_from(template, spread.spec)):
-            trial = POD_TEMPLATE.new({"generateName": "trial-"}, template=pick(pod, "metadata", "spec"))
-            try:
-                if spread.spec.subsets[index].patch:
-                    self._api.request("POST", POD_TEMPLATE.path(namespace=spread.namespace), trial, _DRY_RUN)
-            except KubeError as error:
-                if error.status not in (400, 422):
-                    raise
-                cause = error.answer.partition(" is invalid: ")[2] or error.answer
-                raise InvalidInput(f"subsets[{index}].patch: it makes an invalid pod: {cause}") from None

@@ -44,7 +44,7 @@ def webhook(settings: Settings, installation: Installation, publish: Callable[[S
             "matchConditions": [{"name": "relevant", "expression": only_if}],
         }
 
-    creates = of_pods("CREATE", "pods", 10, _IS_OWNED) | {"failurePolicy": settings.webhook_failure_policy}
+    creates = of_pods("CREATE", "pods", 5, _IS_OWNED) | {"failurePolicy": settings.webhook_failure_policy}
     hooks = [
         Hook("create-pod", MUTATING, creates, pods.create),
         Hook("delete-pod", VALIDATING, of_pods("DELETE", "pods", 3, _IS_MARKED), pods.delete),

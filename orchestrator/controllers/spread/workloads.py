@@ -125,11 +125,16 @@ def _number_at(target: Object, path: str) -> int:
     return part
 
 
+def selector_of(workload: Object) -> Object | None:
+    selector = (workload.get("spec") or {}).get("selector")
+    return selector if isinstance(selector, dict) else None
+
+
 def template_digest(workload: Object) -> str:
     """Equal for a Deployment and the ReplicaSet of its newest version."""
     if "templateDigest" in workload:
         return str(workload["templateDigest"])
-    template = workload["spec"].get("template") or {}
+    template = (workload.get("spec") or {}).get("template") or {}
     metadata = template.get("metadata") or {}
     labels = {name: value for name, value in (metadata.get("labels") or {}).items() if name != HASH_LABEL}
     text = orjson.dumps({**template, "metadata": {**metadata, "labels": labels}}, option=orjson.OPT_SORT_KEYS)
@@ -142,6 +147,6 @@ def trim(workload: Object) -> Object:
             **pick(workload["metadata"], "generation"),
             "labels": pick(labels_of(workload), HASH_LABEL, "controller-revision-hash"),
         },
-        "spec": pick(workload["spec"], "replicas", "parallelism"),
+        "spec": pick(workload["spec"], "replicas", "parallelism", "selector"),
         "templateDigest": template_digest(workload),
     }
