@@ -64,7 +64,7 @@ class Cluster:
         return [obj for obj in listed if name_of(obj) in wanted]
 
     def last_mirrored(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
-        """However old. Good for addressing an Event when the API server will not say."""
+        """Even if it is older than what this key has already seen, and never by a request."""
         return next(iter(self._mirrors[kind].get([full_name(name, namespace)], 0) or []), None)
 
     def find(
