@@ -62,18 +62,17 @@ class Manifest(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, fields: object) -> object:
-        return (
-            {name: value for name, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
-        )
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None}
 
 
 def _is_shallow(part: dict[str, Any]) -> dict[str, Any]:
     level: list[Any] = [part]
     for _ in range(MAX_DEPTH):
         containers = (each for each in level if isinstance(each, dict | list))
-        if not (
-            level := [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
-        ):
+        level = [child for each in containers for child in (each.values() if isinstance(each, dict) else each)]
+        if not level:
             return part
     raise ValueError(f"nested more than {MAX_DEPTH} levels deep")
 

@@ -10,10 +10,11 @@ import pytest
 
 from orchestrator import Phase, pki
 from orchestrator.controllers.disruption.markers import DRAINED
+from orchestrator.kube.admission import VALIDATING
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import DAEMON_SET, NODE, PDB, POD, STATEFUL_SET, annotations_of, is_true, name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX
-from tests.support.fleet import STOP_DELAY, WEBHOOKS
+from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 
 EMPTY_DIR = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
@@ -170,7 +171,7 @@ def webhook(fleet, tmp_path):
             "sideEffects": "None",
             "failurePolicy": "Ignore",
         }
-        fleet.api.create(WEBHOOKS, WEBHOOKS.new({"name": "test"}, webhooks=[hook]))
+        fleet.api.create(VALIDATING, VALIDATING.new({"name": "test"}, webhooks=[hook]))
         yield verdict
         server.shutdown()
 

@@ -35,7 +35,7 @@ def test_every_outcome_recorded_from_frameworkcontroller_is_reproduced(plane, st
     stack.serve("framework", workers=2)
     cases = Path(__file__).with_name("cases")
 
-    exit_code = play.main([str(cases), f"--kubeconfig={plane.kubeconfig}", "--jobs=21"])
+    exit_code = play.main([str(cases), f"--kubeconfig={plane.kubeconfig}", "--jobs=20"])
 
     report = capsys.readouterr().out
     assert exit_code == 0, report

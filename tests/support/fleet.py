@@ -37,7 +37,6 @@ from orchestrator.sandbox.karpenter_launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
-WEBHOOKS = VALIDATING
 STOP_DELAY = PREFIX + "stop-delay"
 
 
@@ -187,7 +186,7 @@ class Fleet:
 
     def wipe(self):
         ours = (NODE_ROLLOUT, DISRUPTION)
-        workloads = (WEBHOOKS, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
+        workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         def is_empty():
             left = False
