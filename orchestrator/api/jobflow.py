@@ -9,13 +9,12 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.model import SUBDOMAIN, Manifest, Opaque
+from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Manifest, Opaque
 
 RETRIES = "orchestrator.dev/retries"
 RERUN = "orchestrator.dev/rerun"
 # The status of many more would not fit in etcd.
 MAX_STEPS = 1000
-LONGEST_NAME = 63
 
 
 class DependsOn(Manifest):

@@ -11,6 +11,8 @@ from orchestrator.api.errors import InvalidInput
 
 # What most Kubernetes objects may be called.
 SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+# For a name that becomes the value of a label, or a host name.
+LONGEST_NAME = 63
 MAX_DEPTH = 64
 _PROBLEMS_SHOWN = 3
 _PLAINER = {

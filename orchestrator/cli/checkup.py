@@ -86,7 +86,7 @@ def _check_permissions(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[
     denied = []
     for needed in dict.fromkeys(permission for each in enabled for permission in each.all_permissions):
         target = {
-            "group": needed.kind.api_version.rpartition("/")[0],
+            "group": needed.kind.group,
             "resource": needed.kind.plural,
             "subresource": needed.subresource,
             "namespace": needed.namespace,

@@ -25,6 +25,8 @@ from orchestrator.kube.objects import (
 )
 
 FOREGROUND = {"propagationPolicy": "Foreground"}
+# Even for an object with the finalizer foregroundDeletion, which would stay until the garbage collector got to it.
+BACKGROUND = {"propagationPolicy": "Background"}
 _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
 

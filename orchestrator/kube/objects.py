@@ -18,6 +18,10 @@ class Kind:
     # Its status is a field like any other, and no subresource.
     inline_status: bool = False
 
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
     def path(self, name: str | None = None, namespace: str | None = None, subresource: str | None = None) -> str:
         parts = ["namespaces", namespace] if namespace else []
         parts += [part for part in (self.plural, name, subresource) if part is not None]

@@ -8,79 +8,20 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from orchestrator.controllers.framework import barrier, config
 from orchestrator.controllers.framework.controller import CONTROLLER
 from orchestrator.engine.outcomes import Done, Next, Retry, Wait
-from orchestrator.kube import frameworks
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.frameworks import FRAMEWORK
 from orchestrator.kube.objects import CONFIG_MAP, POD, Kind, is_deleting, name_of, timestamp, uid_of
+from tests.framework.job import Job
 from tests.support.frameworks import framework, role
 from tests.support.space import SERVICE_ACCOUNT
-from tests.support.stepper import Passes
 from tests.support.upstream import upstream_documents
 from tests.support.waiting import eventually
 
 QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 STRICT_DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}
-
-
-class Job:
-    def __init__(self, space, passes, manifest):
-        self._space, self._passes = space, passes
-        self.made = space.create(FRAMEWORK, manifest)
-        self.name = name_of(self.made)
-
-    def step(self):
-        return self._passes.step(self._space.key(self.name)).outcome
-
-    def rest(self):
-        return self._passes.rest(self._space.key(self.name))
-
-    def finish(self):
-        eventually(lambda: self.rest() and self.status.state == "Completed")
-        return self.status
-
-    def edit(self, path, value):
-        self._space.patch(FRAMEWORK, self.name, [{"op": "add", "path": path, "value": value}])
-
-    @property
-    def stored(self):
-        return self._space.get(FRAMEWORK, self.name)
-
-    @property
-    def status(self):
-        return frameworks.status_of(self.stored)
-
-    @property
-    def tasks(self):
-        return [task for _, task in self.status.tasks()]
-
-
-@pytest.fixture
-def configure(monkeypatch):
-    def configure(**fields):
-        monkeypatch.setattr(config, "current", lambda: config.Config.parse(fields))
-
-    configure()
-    return configure
-
-
-@pytest.fixture
-def passes(fleet, proxy, redis_server, configure):
-    return Passes(CONTROLLER, proxy, redis_server)
-
-
-@pytest.fixture
-def start(space, passes):
-    def start(*roles, rest=True, **spec):
-        job = Job(space, passes, framework(*roles, **spec))
-        if rest:
-            job.rest()
-        return job
-
-    return start
 
 
 def test_one_task_costs_twelve_writes_and_a_finished_framework_none(start, space, proxy, passes):
@@ -514,44 +455,3 @@ def test_doctor_warns_of_another_controller_that_writes_status(start, space, pla
 
     (warning,) = CONTROLLER.warnings(plane.api)
     assert f"'frameworkcontroller' wrote the status of Framework {space.key('job')}" in warning
-
-
-class TestBarrier:
-    @pytest.fixture
-    def run(self, space, proxy, tmp_path, monkeypatch):
-        def run(**env):
-            given = {"KUBECONFIG": proxy.kubeconfig, "FC_FRAMEWORK_NAMESPACE": space.name, "FC_FRAMEWORK_NAME": "job"}
-            for name, value in (given | env).items():
-                monkeypatch.setenv(name, str(value))
-            slept = []
-            return barrier.run(tmp_path, print, lambda: sum(slept), slept.append), sum(slept)
-
-        return run
-
-    def test_time_out_is_201_unless_the_last_poll_failed(self, start, run, proxy):
-        start()
-        assert run() == (201, 600)
-        proxy.on("^GET", status=500)
-        assert run(BARRIER_CHECK_TIMEOUT_SEC=65) == (1, 65)
-
-    @pytest.mark.parametrize(
-        "env",
-        [{"FC_FRAMEWORK_NAME": "nope"}, {"FC_FRAMEWORK_NAME": ""}, {"BARRIER_CHECK_INTERVAL_SEC": 4}],
-    )
-    def test_bad_settings_or_no_such_framework_is_210(self, start, run, env):
-        start()
-        assert run(**env) == (210, 0)
-
-    @pytest.mark.parametrize(("ip", "verdict"), [("$(touch x)", 1), ("fe80::1%$(touch x)", 0)])
-    def test_text_in_the_status_never_reaches_the_script(self, start, run, tmp_path, ip, verdict):
-        start().edit("/status/attemptStatus/taskRoleStatuses/0/taskStatuses/0/attemptStatus/podIP", ip)
-
-        assert run() == (verdict, 0)
-        assert all("touch" not in script.read_text() for script in tmp_path.glob("injector.sh"))
-
-    def test_server_address_alone_is_enough(self, start, run, space, proxy, tmp_path):
-        job = start()
-        space.run_pod("job-a-0")
-        job.rest()
-
-        assert run(KUBECONFIG="", HOME=tmp_path, KUBE_APISERVER_ADDRESS=proxy.url) == (0, 0)

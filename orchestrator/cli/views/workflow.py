@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import LONGEST_NAME
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import Picture
 from orchestrator.controllers.workflow import conditions
 from orchestrator.controllers.workflow.clearance import names_in, slots_of
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, cut_short, deadline_of, is_finished
-from orchestrator.controllers.workflow.kinds import LONGEST_NAME, NODE, WORKFLOW_LABEL
+from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW_LABEL
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.errors import KubeError

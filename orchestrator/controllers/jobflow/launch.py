@@ -9,7 +9,8 @@ from random import random
 from redis import Redis
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.jobflow import LONGEST_NAME, Step
+from orchestrator.api.jobflow import Step
+from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.jobflow import backends, departures
 from orchestrator.controllers.jobflow.flow import Flow

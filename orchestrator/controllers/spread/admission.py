@@ -116,14 +116,11 @@ class PodReviews:
             group_kind = workloads.group_kind(owner)
             if spread := wanted.get((*group_kind, owner["name"])):
                 return spread if self._catalogue.allows(group_kind) else None
-            # Among the built-in kinds only a ReplicaSet lies between a target and its pods.
-            kind = (
-                self._catalogue.kind(group_kind)
-                if has_custom
-                else REPLICA_SET
-                if REPLICA_SET.is_kind_of(owner)
-                else None
-            )
+            if has_custom:
+                kind = self._catalogue.kind(group_kind)
+            else:
+                # Among the built-in kinds only a ReplicaSet lies between a target and its pods.
+                kind = REPLICA_SET if REPLICA_SET.is_kind_of(owner) else None
             above = kind and self._read(kind, owner["name"], namespace)
             owner = controller_of(above) if above else None
         return None

@@ -41,10 +41,9 @@ def take(cluster: Cluster, catalogue: Catalogue, spread: Spread, live: bool = Fa
     reference, paths = spread.spec.target_ref, catalogue.replica_paths(spread.spec)
     kind, target = catalogue.kind(reference.identity[:2]), None
     if kind:
+        read = cluster.get if kind in MIRRORED and not paths else cluster.live
         with suppress(NotServed):
-            target = (cluster.get if kind in MIRRORED and not paths else cluster.live)(
-                kind, reference.name, spread.namespace
-            )
+            target = read(kind, reference.name, spread.namespace)
     total, slip = 0, None
     try:
         total = workloads.total_of(target, paths)

@@ -29,9 +29,7 @@ def group_kind(reference: Object) -> GroupKind:
     return reference["apiVersion"].rpartition("/")[0], reference["kind"]
 
 
-BUILT_IN = {
-    (kind.api_version.rpartition("/")[0], kind.name): kind for kind in (*MIRRORED, CLONE_SET, ADVANCED_STATEFUL_SET)
-}
+BUILT_IN = {(kind.group, kind.name): kind for kind in (*MIRRORED, CLONE_SET, ADVANCED_STATEFUL_SET)}
 
 
 def has_ordinals(target: TargetRef) -> bool:

@@ -15,12 +15,11 @@ from orchestrator.controllers.workflow.conditions import (
 )
 from orchestrator.controllers.workflow.kinds import GROUP, MADE
 from orchestrator.controllers.workflow.visit import Visit
+from orchestrator.kube.cluster import BACKGROUND
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Object, condition, is_deleting, is_true, name_of
 
 _ONE_SHOT_ACTIONS = ("pod-kill", "container-kill")
-# In the foreground they would stay, and be acted on, until the garbage collector got round to them.
-BACKGROUND = {"propagationPolicy": "Background"}
 
 
 def is_one_shot(spec: Object) -> bool:

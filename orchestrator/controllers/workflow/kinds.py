@@ -2,6 +2,7 @@
 
 import hashlib
 
+from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.workflow import CHAOS_KINDS
 from orchestrator.kube.objects import POD, Kind
 
@@ -21,8 +22,6 @@ WORKFLOW_LABEL = f"{GROUP}/workflow"
 PARENT_LABEL = f"{GROUP}/controlled-by"
 ABORT = f"workflow.{GROUP}/abort"
 SLOTS = "orchestrator.dev/children"
-# Names become the values of labels.
-LONGEST_NAME = 63
 
 
 def fixed_name(stem: str, *identity: object) -> str:

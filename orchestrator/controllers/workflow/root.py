@@ -1,10 +1,11 @@
 """A pass over one Workflow: its entry node, and the status that follows from it."""
 
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import LONGEST_NAME
 from orchestrator.controllers.workflow import manifests
 from orchestrator.controllers.workflow.arrangement import oldest_first
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished, set_condition
-from orchestrator.controllers.workflow.kinds import LONGEST_NAME, NODE, WORKFLOW, WORKFLOW_LABEL, fixed_name
+from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW, WORKFLOW_LABEL, fixed_name
 from orchestrator.controllers.workflow.validation import template_of, validate
 from orchestrator.controllers.workflow.visit import Visit, is_asked_to_abort
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW, STEP

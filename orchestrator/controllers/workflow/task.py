@@ -9,10 +9,10 @@ from orchestrator.controllers.workflow.arrangement import oldest_first
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
 from orchestrator.controllers.workflow.expressions.evaluation import holds
 from orchestrator.controllers.workflow.expressions.syntax import ExpressionError
-from orchestrator.controllers.workflow.faults import BACKGROUND
 from orchestrator.controllers.workflow.offspring import Offspring
 from orchestrator.controllers.workflow.visit import Visit
 from orchestrator.kube import pods
+from orchestrator.kube.cluster import BACKGROUND
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.events import Notice
 from orchestrator.kube.objects import POD, Object, is_deleting, name_of

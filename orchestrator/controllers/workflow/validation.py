@@ -5,10 +5,10 @@ from graphlib import CycleError, TopologicalSorter
 
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.workflow import Template, WorkflowSpec
 from orchestrator.controllers.workflow.expressions import syntax
 from orchestrator.controllers.workflow.expressions.evaluation import holds
-from orchestrator.controllers.workflow.kinds import LONGEST_NAME
 from orchestrator.kube.objects import Object
 
 _MAX_SEARCHES = 100
