@@ -1,8 +1,12 @@
 """The Python client. It talks only to Redis, so a caller needs no cluster credentials."""
 
+import copy
+import getpass
+import os
+import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
@@ -10,11 +14,20 @@ from typing import Any, Self
 from pydantic.alias_generators import to_camel
 
 from orchestrator.api.command import Command, node_reference
-from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
-from orchestrator.api.status import Claim, Phase, Status
+from orchestrator.api.errors import (
+    InvalidInput,
+    OrchestratorError,
+    Refused,
+    Taken,
+    TooLate,
+    Unavailable,
+    UnknownCommand,
+)
+from orchestrator.api.status import Claim, Phase, Requester, Status
 from orchestrator.controllers.disruption.store import QUEUE, CommandStore, lookup_claims
 from orchestrator.engine import presence, store, term
-from orchestrator.engine.ledger import Ledger, Message
+from orchestrator.engine.ledger import Ledger, Message, Queue
+from orchestrator.following import OUTAGE_SECONDS, Follower
 
 __all__ = [
     "Claim",
@@ -29,10 +42,16 @@ __all__ = [
     "UnknownCommand",
 ]
 
-_POLL_SECONDS = 0.1
 _REMEMBERED = 1000
-# Long enough for Redis to restart, or to be emptied and rebuilt, in the middle of a wait.
-_OUTAGE_SECONDS = 45
+
+
+def local_user() -> str:
+    """Who this process says it is. Nothing checks that."""
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user need have no name
+        user = str(os.getuid())
+    return f"{user}@{socket.gethostname()}"
 
 
 def _parse(command: Command | Mapping[str, Any] | None, fields: Mapping[str, Any]) -> Command:
@@ -46,7 +65,7 @@ def _has_left_waiting(status: Status) -> bool:
     return status.phase not in (Phase.PENDING, Phase.WAITING)
 
 
-class Client:
+class Client(Follower):
     """Safe to share between threads. Every method raises Unavailable when Redis cannot be reached."""
 
     def __init__(self, redis_url: str | None = None) -> None:
@@ -55,11 +74,12 @@ class Client:
             from orchestrator.settings import Settings
 
             redis_url = Settings.load().find_redis_url()
-        self._url = redis_url
+        self._publisher = _Publisher(redis_url)
         self._redis = store.connect(redis_url)
         self._ledger = Ledger(self._redis, QUEUE)
         self._commands = CommandStore(self._ledger)
         self._unconfirmed: dict[str, dict[str, object]] = {}
+        self._requester = Requester(local_user(), "python")
 
     def submit(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
         """Stores a command, given as a model, a document or keywords, and returns without waiting.
@@ -68,7 +88,7 @@ class Client:
         """
         parsed = _parse(command, fields)
         with store.reachable(self._redis):
-            status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis))
+            status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis), self._requester)
             stored, messages = self._commands.submit(status)
         self._publish(messages)
         self._unconfirmed[status.id] = status.request()
@@ -80,12 +100,12 @@ class Client:
         """A dry run, which changes nothing. The status has a `plan`, and is Refused if the command would be."""
         parsed = _parse(command, fields)
         with store.reachable(self._redis):
-            status = Status.submitted(f"dry-run-{uuid.uuid4()}", parsed, store.now(self._redis))
+            status = Status.submitted(f"dry-run-{uuid.uuid4()}", parsed, store.now(self._redis), self._requester)
             status.dry_run = True
             self._publish(self._commands.submit(status)[1])
         status = self.verdict(status.id, 3)
         if status.phase is Phase.PENDING and self.workers():
-            status = self.verdict(status.id, _OUTAGE_SECONDS)
+            status = self.verdict(status.id, OUTAGE_SECONDS)
         if status.phase is Phase.PENDING:
             raise Unavailable("no worker made the plan; `orchestrator doctor` says why")
         return status
@@ -98,31 +118,6 @@ class Client:
             raise UnknownCommand(f"no command has the id {command_id!r}")
         return self._as_submitted(stored.status)
 
-    def wait(self, command_id: str, timeout: float | None = None) -> Status:
-        """Returns the finished command, however it ended. Raises TimeoutError after `timeout` seconds."""
-        *_, last = self.follow(command_id, timeout)
-        return last
-
-    def follow(self, command_id: str, timeout: float | None = None) -> Iterator[Status]:
-        """Like `wait`, but yields the status whenever it has changed."""
-        started = seen = time.monotonic()
-        status = self.get(command_id)
-        yield status
-        while not status.phase.is_final:
-            if timeout is not None and time.monotonic() - started >= timeout:
-                raise TimeoutError(f"command {command_id} is still {status.phase}: {status.message}")
-            time.sleep(_POLL_SECONDS)
-            try:
-                current = self.get(command_id)
-            except (Unavailable, UnknownCommand):
-                if time.monotonic() - seen > _OUTAGE_SECONDS:
-                    raise
-                continue
-            seen = time.monotonic()
-            if current != status:
-                status = current
-                yield status
-
     def cancel(self, command_id: str, timeout: float = 10) -> Status:
         """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
 
@@ -134,18 +129,14 @@ class Client:
             # Asked anew each time, since Redis may lose the request before a worker sees it.
             with store.reachable(self._redis), suppress(UnknownCommand):
                 if self._commands.read(command_id):
-                    self._publish(self._commands.request_cancel(command_id))
+                    self._publish(self._commands.request_cancel(command_id, self._requester.name or ""))
                 status = self._until(command_id, _has_left_waiting, min(1, deadline - time.monotonic()))
             if _has_left_waiting(status) or time.monotonic() >= deadline:
                 break
-            time.sleep(_POLL_SECONDS)
+            time.sleep(self._poll_seconds)
         if status.committed_at:
-            raise Refused(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
+            raise TooLate(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
         return status
-
-    def verdict(self, command_id: str, timeout: float = 10) -> Status:
-        """Waits up to `timeout` seconds for the command to be admitted or refused. It may still be Pending."""
-        return self._until(command_id, lambda each: each.phase is not Phase.PENDING, timeout)
 
     def disrupting(self, node: str) -> Claim | None:
         """The open command that holds a Node name, NodeClaim name or provider ID, if any does."""
@@ -175,11 +166,10 @@ class Client:
         if limit < 1:
             raise InvalidInput("the limit must be at least 1")
         with store.reachable(self._redis):
-            return self._commands.newest(limit, only_open)
+            return self._commands.newest(limit, only_open)[0]
 
     def close(self) -> None:
-        if "_celery" in vars(self):
-            self._celery.close()
+        self._publisher.close()
         self._redis.close()
 
     def __enter__(self) -> Self:
@@ -195,15 +185,25 @@ class Client:
         if differs or status.phase is not Phase.PENDING:
             self._unconfirmed.pop(status.id, None)
         if differs:
-            raise Refused(f"the id {status.id} already belongs to a different command; choose another")
+            raise Taken(f"the id {status.id} already belongs to a different command; choose another")
         return status
 
-    def _until(self, command_id: str, reached: Callable[[Status], bool], timeout: float) -> Status:
-        with suppress(TimeoutError):
-            for status in self.follow(command_id, timeout):
-                if reached(status):
-                    break
-        return status
+    def _publish(self, messages: Sequence[Message]) -> None:
+        self._publisher.publish(QUEUE, messages)
+
+
+def acting_for(client: Client, requester: Requester) -> Client:
+    """The same connections, under another name. For our own ways in, and no part of the public interface."""
+    agent = copy.copy(client)
+    agent._requester, agent._unconfirmed = requester, {}
+    return agent
+
+
+class _Publisher:
+    """Imports Celery only when there is something to send."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
 
     @cached_property
     def _celery(self) -> Any:
@@ -211,7 +211,11 @@ class Client:
 
         return broker.celery_app(self._url)
 
-    def _publish(self, messages: Sequence[Message]) -> None:
+    def publish(self, queue: Queue, messages: Sequence[Message]) -> None:
         from orchestrator.engine import broker
 
-        broker.publish(self._celery, QUEUE, messages)
+        broker.publish(self._celery, queue, messages)
+
+    def close(self) -> None:
+        if "_celery" in vars(self):
+            self._celery.close()

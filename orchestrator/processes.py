@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -110,3 +111,10 @@ def write_private(path: Path, text: str) -> Path:
     draft.touch(mode=0o600)
     draft.write_text(text)
     return draft.replace(path)
+
+
+def kept_secret(path: Path, prefix: str = "") -> str:
+    """A random one, made on first use."""
+    if not path.exists():
+        write_private(path, f"{prefix}{secrets.token_urlsafe(24)}\n")
+    return path.read_text().strip()

@@ -1,10 +1,10 @@
-"""Flower, as `orchestrator up` runs it: read-only, and behind a login."""
+"""Flower: read-only, and behind a login."""
 
 import os
-import secrets
 from pathlib import Path
 
 from orchestrator import processes
+from orchestrator.api.errors import InvalidInput
 from orchestrator.engine import broker
 from orchestrator.settings import Settings
 from workers import kombu_guard
@@ -13,16 +13,15 @@ LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
 
 
 def login_file(settings: Settings) -> Path:
-    """Holds `user:password`, made on first use."""
-    path = settings.home / "flower-login"
-    if not path.exists():
-        processes.write_private(path, f"orchestrator:{secrets.token_urlsafe(18)}\n")
-    return path
+    return settings.home / "flower-login"
 
 
 def run(settings: Settings) -> None:
     if not os.environ.get(LOGIN_VARIABLE):
-        os.environ[LOGIN_VARIABLE] = login_file(settings).read_text().strip()
+        try:
+            os.environ[LOGIN_VARIABLE] = processes.kept_secret(login_file(settings), "orchestrator:")
+        except OSError as error:
+            raise InvalidInput(f"set {LOGIN_VARIABLE} to user:password; {error.strerror}: {settings.home}") from None
     kombu_guard.install()
     options = [
         f"--address={settings.bind}",

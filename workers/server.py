@@ -1,26 +1,75 @@
 """The HTTP server process."""
 
-import socket
+import asyncio
+import ssl
+import threading
+import time
+from pathlib import Path
 
+import structlog
 import uvicorn
+from anyio import to_thread
 
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput
+from orchestrator.client import Client
 from orchestrator.engine import store
-from orchestrator.settings import Settings
+from orchestrator.kube import certificates
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import connect
+from orchestrator.kube.errors import KubeError
+from orchestrator.settings import PREFIX, Settings
+from orchestrator.web.access import Access
 from orchestrator.web.app import create_app
+from orchestrator.web.visit import Service
+from workers.listening import listen, load_certificate
 
+# A submission holds one while it waits for its verdict.
+_THREADS = 256
+_CERTIFICATE_SECONDS = 2
 
-def listen(address: str, port: int, variable: str, shared: bool = False) -> socket.socket:
-    """Processes that all say `shared` can listen on one port."""
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    try:
-        return socket.create_server((address, port), family=family, reuse_port=shared)
-    except OSError as error:
-        raise InvalidInput(f"cannot listen on {address}:{port}: {error.strerror}; set {variable}") from None
+log = structlog.get_logger()
 
 
 def run(settings: Settings) -> None:
-    app = create_app(store.connect(settings.find_redis_url()), controllers.load(settings.controllers))
-    with listen(settings.bind, settings.http_port, "ORCHESTRATOR_HTTP_PORT") as listener:
-        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    enabled, url = controllers.load(settings.controllers), settings.find_redis_url()
+    redis = store.connect(url)
+    api: KubeApi | None = None
+    try:
+        api = connect(enabled, settings.context)
+    except KubeError as error:
+        accepted = f"only {PREFIX}API_TOKEN" if settings.api_token else "only health and metrics"
+        log.warning(f"serving {accepted}, and no rollouts, without credentials for the cluster", error=str(error))
+    service = Service(redis, Client(url), Access(settings, redis, api), enabled, settings.flower_url)
+    app = create_app(service, lambda: server.should_exit)
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=12
+    )
+    config.load()
+    if settings.tls_cert_dir:
+        config.ssl = _following(settings.tls_cert_dir)
+    server: uvicorn.Server = uvicorn.Server(config)
+
+    async def serve() -> None:
+        to_thread.current_default_thread_limiter().total_tokens = _THREADS
+        with listen(settings, "http_port") as listener:
+            await server.serve([listener])
+
+    asyncio.run(serve())
+
+
+def _following(folder: Path) -> ssl.SSLContext:
+    tls, loaded = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificates.supplied(folder).pem
+    load_certificate(tls, loaded)
+
+    def follow(seen: str) -> None:
+        while True:
+            time.sleep(_CERTIFICATE_SECONDS)
+            try:
+                if (pem := certificates.supplied(folder).pem) != seen:
+                    load_certificate(tls, seen := pem)
+            except InvalidInput as error:
+                log.warning("kept the previous certificate", error=str(error))
+
+    threading.Thread(target=follow, args=[loaded], daemon=True).start()
+    return tls

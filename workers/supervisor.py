@@ -18,14 +18,15 @@ from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import admission, crds
+from orchestrator.kube import admission, crds, policies
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import connect
+from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.installation import Installation, cluster_id, default_name
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
-from workers import embedded_redis, monitor, server
+from workers import embedded_redis, monitor
+from workers.listening import listen
 
 _RESTART = Backoff(first=0.5, cap=10)
 _HEALTHY_AFTER_SECONDS = 30
@@ -77,12 +78,12 @@ def run(settings: Settings) -> None:
         stack.enter_context(processes.exclusive(settings.home, "`orchestrator up`"))
         _use_scratch(settings.home / "tmp")
         api = connect(enabled, settings.context)
-        server.listen(settings.bind, settings.http_port, f"{PREFIX}HTTP_PORT").close()
-        server.listen(settings.bind, settings.flower_port, f"{PREFIX}FLOWER_PORT").close()
+        listen(settings, "http_port").close()
+        listen(settings, "flower_port").close()
         hooked = [each.name for each in enabled if each.webhook]
         if hooked:
             admission.Endpoint.of(settings)
-            server.listen(settings.bind, settings.webhook_port, f"{PREFIX}WEBHOOK_PORT").close()
+            listen(settings, "webhook_port").close()
 
         storage = []
         if not settings.redis_url:
@@ -93,14 +94,19 @@ def run(settings: Settings) -> None:
         installation = Installation.join(settings, [each.name for each in enabled], api, settings.take_over)
         for name in crds.install(api, (crd for each in enabled for crd in each.crds())):
             log.info("installed", crd=name)
+        _install_policies(api, enabled)
 
         env = {
+            f"{PREFIX}FLOWER_URL": f"http://{settings.local_host}:{settings.flower_port}",
             **os.environ,
+            f"{PREFIX}PROBE_PORT": "",
             f"{PREFIX}REDIS_URL": settings.find_redis_url(),
             f"{PREFIX}INSTALLATION": installation.name,
         }
         roles = ["watcher", *["worker"] * settings.workers, "serve", *["webhook"] * bool(hooked)]
         children = [Child(role, processes.role_command(role), env) for role in roles]
+        if not settings.api_token:
+            env[f"{PREFIX}API_TOKEN"] = processes.kept_secret(settings.api_token_file)
         # Once the webhook has stopped, so that it cannot register itself again.
         stack.callback(_unregister, installation, hooked)
         stack.callback(_stop, children)
@@ -115,6 +121,15 @@ def run(settings: Settings) -> None:
                 _announce(settings, installation)
             stopping.wait(_TICK_SECONDS)
         log.info("stopping")
+
+
+def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> None:
+    try:
+        policies.install(api, (policy for each in enabled for policy in each.policies()))
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        log.warning("cannot install the admission policies; have an administrator run `orchestrator install`")
 
 
 def _use_scratch(folder: Path) -> None:
@@ -151,11 +166,12 @@ def _answers(redis: Redis) -> bool:
 
 
 def _announce(settings: Settings, installation: Installation) -> None:
-    given = os.environ.get(monitor.LOGIN_VARIABLE)
+    token = f"{PREFIX}API_TOKEN" if settings.api_token else settings.api_token_file
+    login = monitor.LOGIN_VARIABLE if os.environ.get(monitor.LOGIN_VARIABLE) else monitor.login_file(settings)
+    scheme, host = "https" if settings.tls_cert_dir else "http", settings.local_host
     print(
         f"Ready. Serving {settings.controllers} on {installation.api.host} as {installation.name}.\n"
-        f"  Health and metrics  http://{settings.bind}:{settings.http_port}/readyz, /metrics\n"
-        f"  Flower              http://{settings.bind}:{settings.flower_port}"
-        f" (login in {monitor.LOGIN_VARIABLE if given else monitor.login_file(settings)})",
+        f"  Dashboard and API  {scheme}://{host}:{settings.http_port} (token in {token})\n"
+        f"  Flower             http://{host}:{settings.flower_port} (login in {login})",
         flush=True,
     )

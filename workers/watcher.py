@@ -14,12 +14,13 @@ from orchestrator import controllers, processes
 from orchestrator.engine import broker
 from orchestrator.engine.ledger import Fenced, Ledger
 from orchestrator.engine.term import Term
-from orchestrator.kube.controller import Controller, connect
+from orchestrator.kube.controller import Controller
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.installation import LEASE_SECONDS, Election, Installation
 from orchestrator.kube.mirror import MirrorWriter
 from orchestrator.kube.watch import ListWatch
 from orchestrator.settings import Settings
+from workers import startup
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK_SECONDS = 1
@@ -29,12 +30,18 @@ log = structlog.get_logger()
 
 class Watcher:
     def __init__(
-        self, controller: Controller, installation: Installation, app: Celery, stopping: threading.Event
+        self,
+        controller: Controller,
+        installation: Installation,
+        app: Celery,
+        stopping: threading.Event,
+        probe: startup.Probe,
     ) -> None:
         self._controller = controller
         self._installation = installation
         self._app = app
         self._stopping = stopping
+        self._pulse = partial(probe.pulse, controller.name)
         self._election = Election(installation, controller.name)
         self._log = log.bind(controller=controller.name)
 
@@ -42,6 +49,7 @@ class Watcher:
         """Returns when asked to stop. Raises Refused if a rival takes the cluster or this Redis."""
         try:
             while not self._stopping.is_set():
+                self._pulse()
                 try:
                     self._installation.bind_redis()
                     if self._election.hold():
@@ -84,6 +92,7 @@ class Watcher:
     def _keep(self, term: Term, jobs: list[Future[None]]) -> None:
         renewed = time.monotonic()
         while not self._stopping.wait(_TICK_SECONDS):
+            self._pulse()
             for job in jobs:
                 if job.done():
                     job.result()
@@ -99,10 +108,10 @@ class Watcher:
 
 
 def run(settings: Settings) -> None:
-    stopping = processes.stop_requested()
     enabled = controllers.load(settings.controllers)
-    installation = Installation.join(settings, [each.name for each in enabled], connect(enabled, settings.context))
+    installation = startup.join(settings, enabled)
+    stopping, probe = processes.stop_requested(), startup.Probe(settings)
     app = broker.celery_app(settings.find_redis_url())
     with ThreadPoolExecutor(len(enabled), "watcher") as pool:
-        for job in [pool.submit(Watcher(each, installation, app, stopping).run) for each in enabled]:
+        for job in [pool.submit(Watcher(each, installation, app, stopping, probe).run) for each in enabled]:
             job.result()

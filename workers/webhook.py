@@ -1,9 +1,7 @@
 """The admission webhook process. Any number may run, behind one Service or on one port."""
 
 import math
-import socket
 import ssl
-import tempfile
 import threading
 import time
 import uuid
@@ -30,7 +28,7 @@ from orchestrator.kube.objects import Object
 from orchestrator.kube.watch import Change, ListWatch
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.admission import create_app
-from workers.server import listen
+from workers.listening import listen, load_certificate
 
 _RENEW_SECONDS = 3600
 _COMPLAIN_SECONDS = 15
@@ -79,7 +77,7 @@ class Keeper:
         renewed, self._renewed, self._unproven = self._renewed, -math.inf, dict(self._webhooks)
         now = datetime.now(UTC)
         serving = supplied or certificates.own(installation.api, self._settings.namespace, self._endpoint.host, now)
-        self._load(serving.pem)
+        load_certificate(self.tls, serving.pem)
         trusted = serving.authorities
         if supplied and trusted and before and before.authorities not in (None, trusted):
             trusted += f"\n{before.authorities}"  # for replicas whose folder has yet to change
@@ -114,18 +112,6 @@ class Keeper:
                     presence.announce(self._installation.redis, admission.presence_name(name), identity)
             time.sleep(1)
 
-    def _load(self, pem: str) -> None:
-        """Connections made from now on use it. Python takes a key only from a file."""
-        with tempfile.NamedTemporaryFile("w") as file:
-            file.write(pem)
-            file.flush()
-            try:
-                # A pair that does not match would leave the live context with no key at all.
-                for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls):
-                    context.load_cert_chain(file.name)
-            except ssl.SSLError as error:
-                raise InvalidInput(f"tls.key and tls.crt are no matching pair in PEM: {error.reason}") from None
-
 
 def run(settings: Settings) -> None:
     enabled = [each for each in controllers.load(settings.controllers) if each.webhook]
@@ -154,7 +140,7 @@ def run(settings: Settings) -> None:
     keeper = Keeper(settings, installation, webhooks)
     hooks = [hook for webhook in webhooks.values() for hook in webhook.hooks]
     config = uvicorn.Config(
-        create_app(hooks), log_level="warning", timeout_keep_alive=_KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=3
+        create_app(hooks), log_config=None, timeout_keep_alive=_KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=3
     )
     config.load()
     config.ssl = keeper.tls
@@ -168,8 +154,7 @@ def run(settings: Settings) -> None:
         finally:
             server.should_exit = True
 
-    with listen(settings.bind, settings.webhook_port, f"{PREFIX}WEBHOOK_PORT", shared=True) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with listen(settings, "webhook_port", shared=True) as listener:
         _renew_despite_replicas(keeper)
         threading.Thread(target=keep, daemon=True).start()
         server.run([listener])

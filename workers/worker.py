@@ -15,15 +15,13 @@ from redis import RedisError
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.engine import broker
-from orchestrator.engine.ledger import Ledger, Message
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
-from orchestrator.kube.controller import Controller, connect
-from orchestrator.kube.installation import Installation
+from orchestrator.kube.controller import Controller, EntryTask
 from orchestrator.kube.passes import runner_for
 from orchestrator.settings import Settings
-from workers import kombu_guard
+from workers import kombu_guard, startup
 from workers.exits import exit_on_error
 
 log = structlog.get_logger()
@@ -42,12 +40,12 @@ class Worker:
     def connect(self, **_: Any) -> None:
         # Celery would log an exception from a signal handler and carry on.
         with exit_on_error():
-            api = connect(self._enabled, self._settings.context)
-            installation = Installation.join(self._settings, [each.name for each in self._enabled], api)
+            installation = startup.join(self._settings, self._enabled)
+            self._probe = startup.Probe(self._settings)
         self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
 
     def start_sweeping(self, **_: Any) -> None:
-        self._sweeper = Sweeper(self._app, list(self._runners.values()))
+        self._sweeper = Sweeper(self._app, list(self._runners.values()), self._probe.pulse)
         self._sweeper.start()
         log.info("consuming", controllers=",".join(self._runners))
 
@@ -80,12 +78,10 @@ class Worker:
 
         return run
 
-    def entry(
-        self, controller: Controller, handle: Callable[[Ledger, str, object], list[Message]]
-    ) -> Callable[..., None]:
+    def entry(self, controller: Controller, handle: EntryTask) -> Callable[..., None]:
         def run(task: Any, document: object = None) -> None:
             try:
-                messages = handle(self._runners[controller.name].ledger, task.request.id, document)
+                messages = handle(self._runners[controller.name].ledger, task.request.id, document, task.request.origin)
             except RedisError as error:
                 # Until it is in the ledger, this message is the only copy.
                 raise Reject(str(error), requeue=True) from error
@@ -120,6 +116,8 @@ def run(settings: Settings) -> None:
     # Celery warns about running as root because of pickle, which this app does not accept.
     warnings.simplefilter("ignore", SecurityWarning)
     name = f"worker-{os.getpid()}@{socket.gethostname()}"
+    # Any receiver stops Celery from replacing our logging with its own.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
     app = build_app(settings)
     app.set_default()
     app.start(["--quiet", "worker", "--hostname", name, "--without-mingle", "--without-gossip"])

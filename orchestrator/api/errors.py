@@ -21,6 +21,30 @@ class UnknownCommand(Refused):
     """No command has this id."""
 
 
+class UnknownRollout(Refused):
+    """No rollout has this name."""
+
+
+class Taken(Refused):
+    """The id or name belongs to something else."""
+
+
+class TooLate(Refused):
+    """The command has committed, or the rollout has ended."""
+
+
+class Unauthenticated(Refused):
+    """The caller has no token, or one that is not valid."""
+
+
+class Forbidden(Refused):
+    """The caller lacks a right."""
+
+
+class TooLarge(InvalidInput):
+    """The document is past the limit on its size."""
+
+
 class Unavailable(OrchestratorError):
     """Redis, the cluster or a worker cannot be reached."""
 

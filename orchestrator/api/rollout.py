@@ -4,16 +4,19 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
 
-from orchestrator.api.command import Command
+from orchestrator.api.command import Command, is_command_id
 from orchestrator.api.durations import Duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
 from orchestrator.api.options import Options, Selector, Word
+from orchestrator.api.plan import Plan
 
 # The status lists every node, and must fit in one object.
 MAX_ROLLOUT_NODES = 2000
+
+Change = Literal["pause", "resume", "cancel"]
 
 
 class CommandTemplate(Options):
@@ -59,6 +62,7 @@ class RolloutSpec(Model):
 
 
 class RolloutPhase(StrEnum):
+    PENDING = "Pending"
     RUNNING = "Running"
     PAUSED = "Paused"
     STOPPING = "Stopping"
@@ -69,7 +73,7 @@ class RolloutPhase(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        return self not in (RolloutPhase.RUNNING, RolloutPhase.PAUSED, RolloutPhase.STOPPING)
+        return self in (RolloutPhase.SUCCEEDED, RolloutPhase.FAILED, RolloutPhase.CANCELLED, RolloutPhase.REFUSED)
 
 
 class Stage(StrEnum):
@@ -115,3 +119,31 @@ class RolloutStatus(Model):
 
     def at(self, *stages: Stage) -> list[RolloutNode]:
         return [node for node in self.nodes if node.stage in stages]
+
+
+class Rollout(RolloutStatus):
+    """A rollout as callers see it: its name, its status, and beside these the fields of its spec."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    requested_by: str | None = None
+    via: str | None = None
+
+
+class RolloutRequest(RolloutSpec):
+    """A rollout to begin."""
+
+    name: str | None = Field(default=None, description="Made from the time if left out.")
+
+    @field_validator("name")
+    @classmethod
+    def _can_name_a_record(cls, value: str | None) -> str | None:
+        if value is not None and not is_command_id(value):
+            raise ValueError(f"{value!r:.70} must be at most 63 lower-case letters, digits, '-' and '.'")
+        return value
+
+
+class RolloutPlan(Model):
+    nodes: list[str]
+    plan: Plan | None = None

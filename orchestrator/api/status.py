@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -11,6 +11,7 @@ from orchestrator.api.model import Model
 from orchestrator.api.plan import Plan
 
 Role = Literal["candidate", "replacement"]
+_LONGEST_REQUESTER = 256
 
 
 class Phase(StrEnum):
@@ -78,6 +79,11 @@ class NodeState(StrEnum):
     KEPT = "Kept"
 
 
+class Requester(NamedTuple):
+    name: str | None
+    via: str
+
+
 class Shape(Model):
     """What a replacement takes from its candidate."""
 
@@ -138,6 +144,8 @@ class Progress(Model):
     message: str = "waiting for a worker to admit it"
     nodes: list[NodeResult] = Field(default_factory=list)
     history: list[HistoryEntry] = Field(default_factory=list)
+    requested_by: str | None = Field(default=None, description="Who asked.")
+    via: str | None = Field(default=None, description="The way in: http, kubernetes, rollout, cli, python or celery.")
     submitted_at: datetime
     admitted_at: datetime | None = None
     committed_at: datetime | None = None
@@ -177,15 +185,26 @@ class Status(Progress, CommandFields, _Identified):
     plan: Plan | None = None
 
     @classmethod
-    def submitted(cls, command_id: str, command: CommandFields, now: datetime) -> "Status":
-        status = cls.model_validate({**command.request(), "id": command_id, "submittedAt": now})
+    def submitted(cls, command_id: str, command: CommandFields, now: datetime, requester: Requester) -> "Status":
+        status = cls.model_validate({**command.request(), **_asked(command_id, now, requester)})
         status.enter(status.phase, status.reason, status.message, now)
         return status
 
     @classmethod
-    def malformed(cls, command_id: str, problem: str, now: datetime) -> "Status":
+    def malformed(cls, command_id: str, problem: str, now: datetime, requester: Requester) -> "Status":
         """Admission refuses it like any other command, so that it is counted and announced."""
-        return cls(id=command_id, submitted_at=now, reason=Reason.MALFORMED, message=problem)
+        return cls.model_validate(
+            {**_asked(command_id, now, requester), "reason": Reason.MALFORMED, "message": problem}
+        )
+
+    def news(self) -> str:
+        """What a follower of the event stream is told of it."""
+        return self.model_dump_json(include={"id", "phase", "reason", "message"})
+
+
+def _asked(command_id: str, now: datetime, requester: Requester) -> dict[str, object]:
+    name = requester.name and requester.name[:_LONGEST_REQUESTER]
+    return {"id": command_id, "submittedAt": now, "requestedBy": name, "via": requester.via[:_LONGEST_REQUESTER]}
 
 
 class Claim(Model):

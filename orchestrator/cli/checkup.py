@@ -9,11 +9,11 @@ from orchestrator import controllers
 from orchestrator.api.errors import Unavailable
 from orchestrator.engine import presence, store, term
 from orchestrator.engine.ledger import Ledger
-from orchestrator.kube import admission, installation
+from orchestrator.kube import admission, installation, policies
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import Controller, connect
+from orchestrator.kube.controller import OUR_NAMESPACE, Controller, connect
 from orchestrator.kube.errors import KubeError, NotServed
-from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, annotations_of, name_of
+from orchestrator.kube.objects import LEASE, Kind, annotations_of, name_of
 from orchestrator.settings import Settings
 
 _ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
@@ -44,8 +44,9 @@ def examine(settings: Settings) -> list[Finding]:
     findings.append(Finding("ok", "cluster", f"Kubernetes {version} at {api.host}"))
     ours = settings.installation or binding.get("installation") or installation.default_name(settings)
     for name, check in (
-        ("rbac", _check_permissions(api, enabled)),
+        ("rbac", _check_permissions(api, enabled, settings.namespace)),
         ("crds", _check_crds(api, enabled)),
+        ("policies", _check_policies(api, enabled)),
         ("rivals", _check_rivals(api, enabled, ours, binding)),
     ):
         try:
@@ -82,15 +83,15 @@ def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Findin
             yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
 
 
-def _check_permissions(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: str) -> Iterator[Finding]:
     denied = []
     for needed in dict.fromkeys(permission for each in enabled for permission in each.all_permissions):
         target = {
             "group": needed.kind.group,
             "resource": needed.kind.plural,
             "subresource": needed.subresource,
-            "namespace": needed.namespace,
-            "name": needed.namespace if needed.kind is NAMESPACE else None,
+            "namespace": namespace if needed.namespace == OUR_NAMESPACE else needed.namespace,
+            "name": next(iter(needed.names), None),
         }
         for verb in needed.verbs.split():
             review = _ACCESS_REVIEW.new({}, spec={"resourceAttributes": {**target, "verb": verb}})
@@ -111,6 +112,24 @@ def _check_crds(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding
             yield Finding("ok", "crds", f"{name_of(crd)} is served")
         except NotServed:
             yield Finding("fail", "crds", f"{name_of(crd)} is missing; run `orchestrator install`")
+
+
+def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    wanted = [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
+    try:
+        missing = [
+            each for each in wanted if not ((kind := policies.served_kind(api, each)) and api.get(kind, name_of(each)))
+        ]
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield Finding("warn", "policies", "not checked, since these credentials may not read admission policies")
+        return
+    if missing:
+        advice = "run `orchestrator install`, on Kubernetes 1.30 or newer"
+        yield Finding("warn", "policies", f"whoever may create a Disruption may also override its checks; {advice}")
+    elif wanted:
+        yield Finding("ok", "policies", "the API server checks the rights to override and cancel")
 
 
 def _check_rivals(api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Looking at commands, following them and cancelling them. These talk only to Redis."""
+"""Looking at commands, following them and cancelling them. They talk only to Redis, or to a server."""
 
 from typing import Annotated
 
@@ -8,9 +8,9 @@ from typer import Option
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.api.status import Phase, Reason, Status
-from orchestrator.cli.options import CommandId, Format, Output, RedisUrl
+from orchestrator.cli.connection import Commands, commands_at
+from orchestrator.cli.options import CommandId, Format, Output, RedisUrl, Server
 from orchestrator.cli.output import Narrator, note, one_line, print_json, print_list, print_status
-from orchestrator.client import Client
 
 VERDICT_SECONDS = 10
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
@@ -18,9 +18,9 @@ NO_WORKER_SECONDS = 3
 _NO_WORKER = "no worker is running"
 
 
-def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None) -> None:
+def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
     """Show a command, its nodes and its history."""
-    status = Client(redis_url).get(command_id)
+    status = commands_at(server, redis_url).get(command_id)
     if output is Format.JSON:
         print_json(status.document())
     else:
@@ -33,9 +33,10 @@ def list_commands(
     limit: Annotated[int, Option(metavar="N", help="At most this many.")] = 100,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """List commands, newest first."""
-    client = Client(redis_url)
+    client = commands_at(server, redis_url)
     if node is None:
         statuses = client.list(limit, only_open)
     else:
@@ -56,21 +57,24 @@ def wait(
     timeout: Annotated[str | None, Option(metavar="DURATION", help="Stop waiting after this long.")] = None,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """Show a command's progress until it ends, and exit as it did."""
     try:
         seconds = None if timeout is None else parse_duration(timeout).total_seconds()
     except ValueError as error:
         raise InvalidInput(f"--timeout: {error}") from None
-    client = Client(redis_url)
+    client = commands_at(server, redis_url)
     if not client.get(command_id).phase.is_final and not client.workers():
         note(f"{_NO_WORKER}; waiting for one")
     see_through(client, command_id, output, seconds)
 
 
-def cancel(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None) -> None:
+def cancel(
+    command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
+) -> None:
     """Roll a command back, unless it is past its commit point."""
-    client = Client(redis_url)
+    client = commands_at(server, redis_url)
     status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
     if status.phase is Phase.ROLLING_BACK:
         try:
@@ -90,7 +94,7 @@ def cancel(command_id: CommandId, output: Output = Format.TEXT, redis_url: Redis
         note(f"{why_idle(client, status)}; the request to cancel stands until a worker sees it")
 
 
-def see_through(client: Client, command_id: str, output: Format, timeout: float | None = None) -> None:
+def see_through(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
     try:
         conclude(follow(client, command_id, output, timeout), output)
     except KeyboardInterrupt:
@@ -98,7 +102,7 @@ def see_through(client: Client, command_id: str, output: Format, timeout: float 
         raise
 
 
-def follow(client: Client, command_id: str, output: Format, timeout: float | None = None) -> Status:
+def follow(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> Status:
     narrator = Narrator()
     try:
         for status in client.follow(command_id, timeout):
@@ -111,7 +115,7 @@ def follow(client: Client, command_id: str, output: Format, timeout: float | Non
     return status
 
 
-def why_idle(client: Client, status: Status) -> str:
+def why_idle(client: Commands, status: Status) -> str:
     if not client.workers():
         return _NO_WORKER
     return (

@@ -1,15 +1,19 @@
 """The demo: one node replaced and one command rolled back, each checked against the cluster."""
 
 import os
+import shlex
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import typer
 
-from orchestrator import processes
+from orchestrator import controllers, processes
 from orchestrator.api.errors import OrchestratorError, Unavailable
 from orchestrator.api.status import Phase
+from orchestrator.cli import showcase
 from orchestrator.cli.commands import follow
 from orchestrator.cli.options import Format
 from orchestrator.cli.output import print_table
@@ -32,7 +36,7 @@ def run() -> None:
         sandbox.furnish(plane, nodes=1)
         _show_nodes(plane)
         _heading("Starting Redis, a watcher and two workers")
-        with _orchestrator(plane) as client:
+        with _orchestrator(plane, "disruption") as (client, _):
             _heading("$ orchestrator replace node-1 --wait")
             _replace(client, Phase.SUCCEEDED, id="replace-node-1", candidates=["node-1"])
             (survivor,) = _show_nodes(plane)
@@ -48,10 +52,38 @@ def run() -> None:
     _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
 
 
+def stay_up() -> None:
+    processes.interrupt_on_stop()
+    _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
+    definitions = [crd for each in controllers.load_all() for crd in each.crds()]
+    with suppress(KeyboardInterrupt), sandbox.running(other_crds=definitions) as plane:
+        sandbox.furnish(plane, showcase.NODES)
+        _heading("Starting all five controllers")
+        with _orchestrator(plane, ",".join(controllers.NAMES)) as (client, env):
+            _invite(env)
+            showcase.keep_busy(plane, client)
+    _heading("All stopped.")
+
+
+def _invite(env: dict[str, str]) -> None:
+    home = Path(env[f"{PREFIX}HOME"])
+    token = home / "api-token"
+    # A link that signs in is for a person's eyes, and not for a log.
+    way_in = f"#token={token.read_text().strip()}" if sys.stdout.isatty() else f" (token in {token})"
+    typer.echo(
+        f"\n  Dashboard  http://127.0.0.1:{env[f'{PREFIX}HTTP_PORT']}/{way_in}\n"
+        f"  Flower     http://127.0.0.1:{env[f'{PREFIX}FLOWER_PORT']}/ (login in {home / 'flower-login'})\n\n"
+        "To give orders from another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(env['KUBECONFIG'])} {PREFIX}HOME={shlex.quote(str(home))}\n\n"
+        "Ctrl-C ends it and removes everything in it."
+    )
+
+
 @contextmanager
-def _orchestrator(plane: ControlPlane) -> Iterator[Client]:
+def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dict[str, str]]]:
+    """With the variables that it runs under."""
     home, log = plane.folder / "home", plane.folder / "up.log"
-    http_port, flower_port = processes.free_ports(2)
+    http_port, flower_port, webhook_port = processes.free_ports(3)
     # None of the user's settings: one of them could name the Redis of a real cluster.
     env = {name: value for name, value in os.environ.items() if not name.startswith((PREFIX, "CELERY_", "FLOWER_"))}
     env |= {
@@ -59,6 +91,8 @@ def _orchestrator(plane: ControlPlane) -> Iterator[Client]:
         f"{PREFIX}HOME": str(home),
         f"{PREFIX}HTTP_PORT": str(http_port),
         f"{PREFIX}FLOWER_PORT": str(flower_port),
+        f"{PREFIX}WEBHOOK_PORT": str(webhook_port),
+        f"{PREFIX}CONTROLLERS": names,
         f"{PREFIX}REDIS_SERVER": str(binaries.locate(binaries.REDIS)["redis-server"]),
     }
     up = processes.spawn(processes.role_command("up"), env, log)
@@ -71,7 +105,7 @@ def _orchestrator(plane: ControlPlane) -> Iterator[Client]:
     try:
         plane.wait_until(is_ready, "the workers")
         with Client((home / "redis-url").read_text().strip()) as client:
-            yield client
+            yield client, env
     finally:
         processes.stop([up], grace=30)
 

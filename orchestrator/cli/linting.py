@@ -8,9 +8,9 @@ import yaml
 
 from orchestrator import controllers
 from orchestrator.api.command import Command
+from orchestrator.api.documents import Document, read_manifests
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import SUBDOMAIN
-from orchestrator.cli.documents import Document, read_manifests
 
 _PATH = re.compile(r"(?:unknown field ')?([A-Za-z][\w.\[\]]*)[:']")
 

@@ -53,8 +53,15 @@ def sandbox(
             kubeconfig.unlink(missing_ok=True)
 
 
-def demo() -> None:
+def demo(
+    keep: Annotated[
+        bool, Option("--keep", help="Instead, stay up with all five controllers busy, and a dashboard.")
+    ] = False,
+) -> None:
     """Replace a node on a sandbox, then watch a failed replacement roll back."""
-    from orchestrator.cli.demo import run
+    from orchestrator.cli import demo
 
-    run()
+    if keep:
+        demo.stay_up()
+    else:
+        demo.run()

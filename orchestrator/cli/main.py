@@ -7,13 +7,13 @@ import typer
 
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.cli import barrier, commands, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
+from orchestrator.cli.options import Server, export
 from orchestrator.cli.output import note
 
 app = typer.Typer(
     help="Retire and replace Kubernetes nodes safely: new capacity first, rolled back on failure.",
     epilog="Exit codes: 0 done; 1 failed or cancelled; 2 malformed input; 3 refused; 4 unreachable.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -44,6 +44,7 @@ for _role in (
     roles.watcher,
     roles.serve,
     roles.webhook,
+    roles.flower,
     barrier.barrier,
     local.sandbox,
     local.demo,
@@ -62,8 +63,9 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    server: Server = None,
 ) -> None:
-    pass
+    export(server=server)
 
 
 def main() -> None:

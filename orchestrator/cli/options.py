@@ -28,7 +28,10 @@ InstallationName = Annotated[
 ]
 TakeOver = Annotated[bool, Option("--take-over", help="Shut out the installation that owns the cluster now.")]
 Bind = Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on.  [default: 127.0.0.1]")]
-HttpPort = Annotated[int | None, Option(metavar="PORT", help="For health and metrics.  [default: 8080]")]
+HttpPort = Annotated[int | None, Option(metavar="PORT", help="For the API and dashboard.  [default: 8080]")]
+TlsFolder = Annotated[str | None, Option(metavar="FOLDER", help="Serve that port with its tls.crt and tls.key.")]
+FlowerPort = Annotated[int | None, Option(metavar="PORT", help="For Flower.  [default: 5555]")]
+Server = Annotated[str | None, Option(metavar="URL", help="Use this HTTP API, with ORCHESTRATOR_API_TOKEN.")]
 WebhookPort = Annotated[int | None, Option(metavar="PORT", help="For the webhook.  [default: 9443]")]
 MaxRequeues = Annotated[
     int | None,

@@ -57,6 +57,7 @@ def print_status(status: Status) -> None:
         ("Phase:", f"{status.phase} ({status.reason})"),
         ("Message:", status.message),
         ("Last error:", status.last_error or ""),
+        ("Requested:", f"by {status.requested_by or 'someone unnamed'}, via {status.via}" if status.via else ""),
         ("Candidates:", ", ".join(status.candidates)),
         (
             "Timeouts:",

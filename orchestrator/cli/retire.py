@@ -1,4 +1,4 @@
-"""The commands that submit. They talk only to Redis."""
+"""The commands that submit. They talk only to Redis, or to a server."""
 
 import sys
 from typing import Annotated
@@ -7,15 +7,15 @@ import typer
 from typer import Option
 
 from orchestrator.api.command import Command
+from orchestrator.api.documents import read_command
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
 from orchestrator.api.options import Options
 from orchestrator.api.status import Phase
 from orchestrator.cli import flags
 from orchestrator.cli.commands import NO_WORKER_SECONDS, VERDICT_SECONDS, conclude, see_through, summarize, why_idle
-from orchestrator.cli.documents import read_command
-from orchestrator.cli.options import Format, Output, RedisUrl, Wait, Yes
+from orchestrator.cli.connection import Commands, commands_at
+from orchestrator.cli.options import Format, Output, RedisUrl, Server, Wait, Yes
 from orchestrator.cli.output import TERMINATE_FIRST, note, print_plan
-from orchestrator.client import Client
 
 
 def replace(
@@ -37,10 +37,11 @@ def replace(
     yes: Yes = False,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """Launch a replacement for each Karpenter node, then delete the nodes."""
     command = Command.parse({**flags.fields_from(context.params), "launch": True})
-    _enqueue(command, Client(redis_url), output, wait, yes, dry_run)
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
 def drain(
@@ -71,19 +72,22 @@ def drain(
     yes: Yes = False,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """Evict the pods from any kind of node, and leave it cordoned."""
     if timeout in ("0", "0s"):
         raise InvalidInput("--timeout: every drain has a deadline here; give a long one, such as 30d")
     fields = flags.fields_from({**context.params, "drain_timeout": drain_timeout or timeout}, len(set(candidates)))
     command = Command.parse({**fields, "action": "delete" if delete else "drain"})
-    _enqueue(command, Client(redis_url), output, wait, yes, dry_run)
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
-def release(candidates: flags.Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None) -> None:
+def release(
+    candidates: flags.Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
+) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
-    _enqueue(command, Client(redis_url), output, wait=True, yes=True, dry_run=False)
+    _enqueue(command, commands_at(server, redis_url), output, wait=True, yes=True, dry_run=False)
 
 
 def submit(
@@ -93,10 +97,11 @@ def submit(
     yes: Yes = False,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """Enqueue the command in a file."""
     command = read_command(file)
-    _enqueue(command, Client(redis_url), output, wait, yes or file == "-", dry_run)
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes or file == "-", dry_run)
 
 
 def confirm(facts: dict[str, str], options: Options) -> None:
@@ -110,7 +115,7 @@ def confirm(facts: dict[str, str], options: Options) -> None:
             raise OrchestratorError("nothing was submitted")
 
 
-def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
+def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
     if dry_run:
         status = client.plan(command)
         if output is Format.TEXT and status.plan:
@@ -142,7 +147,7 @@ def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: 
     conclude(status, output)
 
 
-def _facts(command: Command, client: Client) -> dict[str, str]:
+def _facts(command: Command, client: Commands) -> dict[str, str]:
     new = command.wait_for_new_nodes
     waits = [
         *command.replacements,

@@ -11,11 +11,13 @@ from orchestrator.cli.options import (
     Bind,
     Context,
     Controllers,
+    FlowerPort,
     HttpPort,
     InstallationName,
     MaxRequeues,
     RedisUrl,
     TakeOver,
+    TlsFolder,
     WebhookPort,
     export,
 )
@@ -28,7 +30,8 @@ def up(
     redis_url: RedisUrl = None,
     bind: Bind = None,
     http_port: HttpPort = None,
-    flower_port: Annotated[int | None, Option(metavar="PORT", help="For Flower.  [default: 5555]")] = None,
+    tls_cert_dir: TlsFolder = None,
+    flower_port: FlowerPort = None,
     webhook_port: WebhookPort = None,
     installation: InstallationName = None,
     take_over: TakeOver = False,
@@ -40,7 +43,7 @@ def up(
 
     export(controllers=controllers, workers=workers, context=context, redis_url=redis_url, bind=bind)
     export(http_port=http_port, flower_port=flower_port, installation=installation, take_over=take_over)
-    export(max_requeue_num=max_requeue_num, webhook_port=webhook_port)
+    export(max_requeue_num=max_requeue_num, webhook_port=webhook_port, tls_cert_dir=tls_cert_dir)
     settings = Settings.load()
     if not settings.redis_url and "redis_server" not in settings.model_fields_set:
         export(redis_server=binaries.locate(binaries.REDIS)["redis-server"])
@@ -73,11 +76,23 @@ def watcher(
 
 
 def serve(
-    controllers: Controllers = None, redis_url: RedisUrl = None, bind: Bind = None, http_port: HttpPort = None
+    controllers: Controllers = None,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    bind: Bind = None,
+    http_port: HttpPort = None,
+    tls_cert_dir: TlsFolder = None,
 ) -> None:
-    """Serve /healthz, /readyz and /metrics."""
-    export(controllers=controllers, redis_url=redis_url, bind=bind, http_port=http_port)
+    """Serve the HTTP API, the dashboard, health and metrics."""
+    export(controllers=controllers, context=context, redis_url=redis_url, bind=bind)
+    export(http_port=http_port, tls_cert_dir=tls_cert_dir)
     _become("serve")
+
+
+def flower(redis_url: RedisUrl = None, bind: Bind = None, flower_port: FlowerPort = None) -> None:
+    """Run Flower, read-only and behind the login in FLOWER_BASIC_AUTH."""
+    export(redis_url=redis_url, bind=bind, flower_port=flower_port)
+    _become("flower")
 
 
 def webhook(
@@ -96,19 +111,19 @@ def webhook(
 
 def install(
     controllers: Controllers = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the CRDs, without contacting the cluster.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print them, without contacting the cluster.")] = False,
     context: Context = None,
     redis_url: RedisUrl = None,
     installation: InstallationName = None,
     take_over: TakeOver = False,
 ) -> None:
-    """Apply the CRDs that the cluster lacks."""
+    """Apply the CRDs that the cluster lacks, and the admission policies."""
     import json
 
     import yaml
 
     from orchestrator.controllers import load
-    from orchestrator.kube import crds
+    from orchestrator.kube import crds, policies
     from orchestrator.kube.controller import connect
     from orchestrator.kube.installation import default_name, own_lease
     from orchestrator.kube.objects import name_of
@@ -118,14 +133,18 @@ def install(
     settings = Settings.load()
     enabled = load(settings.controllers)
     wanted = [crd for controller in enabled for crd in controller.crds()]
+    guards = [policy for controller in enabled for policy in controller.policies()]
     if dry_run:
+        printed = [*wanted, *filter(policies.is_essential, guards)]
         # The round trip keeps shared parts from coming out as YAML aliases.
-        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False), nl=False)
+        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(printed)), sort_keys=False), nl=False)
         return
     api = connect(enabled, settings.context)
     created = crds.install(api, wanted)
     for name in map(name_of, wanted):
         typer.echo(f"{name} {'created' if name in created else 'is already there'}")
+    for label, result in policies.install(api, guards).items():
+        typer.echo(f"{label} {result}")
     if take_over:
         owner = settings.installation or default_name(settings)
         for controller in enabled:

@@ -1,22 +1,22 @@
-"""`orchestrator rollout`. A rollout is an object in the cluster, so these commands need a kubeconfig."""
+"""`orchestrator rollout`. A rollout is an object in the cluster, so these need a kubeconfig or a server."""
 
 import re
+import sys
 from datetime import UTC, datetime, time, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from orchestrator.api.command import is_command_id
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.rollout import RolloutSpec
+from orchestrator.api.rollout import RolloutRequest
 from orchestrator.cli import flags
-from orchestrator.cli.options import Context, Format, Output, Wait, Yes, export
+from orchestrator.cli.options import Context, Format, Output, Server, Wait, Yes
 from orchestrator.cli.retire import confirm
 
 if TYPE_CHECKING:
-    from orchestrator.cli.rollout_view import Rollouts
+    from orchestrator.cli.rollout_view import RolloutView
 
 app = typer.Typer(help="Replace or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -60,55 +60,66 @@ def start(
     yes: Yes = False,
     output: Output = Format.TEXT,
     context: Context = None,
+    server: Server = None,
 ) -> None:
     """Begin a rollout over the nodes that match now."""
     now = datetime.now(UTC)
-    name = name or f"rollout-{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}"
-    if not is_command_id(name):
-        raise InvalidInput(f"--name: {name!r} must be at most 63 lower-case letters, digits, '-' and '.'")
     choice = {"selector": selector, "nodePool": node_pool, "olderThan": older_than, "action": action}
     pace = {"maxParallel": max_parallel, "maxFailures": max_failures, "groupBy": group_by, "settle": settle}
     template = flags.fields_from({**invocation.params, "action": None})
-    spec = RolloutSpec.parse({**choice, **pace, "until": until and parse_until(until, now), "command": template})
+    spec = RolloutRequest.parse(
+        {"name": name, **choice, **pace, "until": until and parse_until(until, now), "command": template}
+    )
 
-    rollouts = _connect(context, output)
-    nodes = rollouts.choose(spec)
+    rollouts = _connect(context, server, output)
     if dry_run:
-        rollouts.preview(name, spec, nodes)
+        rollouts.preview(spec)
         return
-    if not yes:
+    if not yes and sys.stdin.isatty():
+        nodes = rollouts.source.choose(spec)
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
-        facts = {"Cluster": rollouts.host, action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}"}
+        facts = {
+            "Cluster": rollouts.source.host,
+            action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}",
+        }
         confirm(facts, spec.command)
-    rollouts.create(name, spec, wait)
+    rollouts.create(spec, wait)
 
 
 @app.command()
-def status(name: Name = None, wait: Wait = False, output: Output = Format.TEXT, context: Context = None) -> None:
+def status(
+    name: Name = None, wait: Wait = False, output: Output = Format.TEXT, context: Context = None, server: Server = None
+) -> None:
     """Show how far a rollout is and what is left; by default the newest."""
-    rollouts = _connect(context, output)
+    rollouts = _connect(context, server, output)
     if wait:
         rollouts.follow(name or rollouts.newest())
     else:
         rollouts.report(name or rollouts.newest())
 
 
+@app.command("list")
+def list_rollouts(output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
+    """List rollouts, newest first."""
+    _connect(context, server, output).list_all()
+
+
 @app.command()
-def pause(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+def pause(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """Begin no more nodes. Those under way are finished."""
-    _connect(context, output).change(name, {"paused": True})
+    _connect(context, server, output).change(name, "pause")
 
 
 @app.command()
-def resume(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+def resume(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """Go on with a paused rollout."""
-    _connect(context, output).change(name, {"paused": False})
+    _connect(context, server, output).change(name, "resume")
 
 
 @app.command()
-def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None) -> None:
+def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """End a rollout, rolling back every node that has not committed."""
-    _connect(context, output).change(name, {"cancelled": True})
+    _connect(context, server, output).change(name, "cancel")
 
 
 def parse_until(text: str, now: datetime) -> datetime:
@@ -125,8 +136,8 @@ def parse_until(text: str, now: datetime) -> datetime:
     return moment
 
 
-def _connect(context: str | None, output: Format) -> "Rollouts":
-    from orchestrator.cli.rollout_view import Rollouts
+def _connect(context: str | None, server: str | None, output: Format) -> "RolloutView":
+    from orchestrator.cli.connection import rollouts_at
+    from orchestrator.cli.rollout_view import RolloutView
 
-    export(context=context)
-    return Rollouts(output)
+    return RolloutView(rollouts_at(server, context), output)

@@ -1,10 +1,12 @@
 """Celery's settings, and publishing steps by name."""
 
 from collections.abc import Sequence
+from urllib.parse import quote
 
 import structlog
 from celery import Celery
 
+from orchestrator.engine.address import Address
 from orchestrator.engine.ledger import Message, Queue
 
 MESSAGE_VERSION = 1
@@ -14,11 +16,17 @@ log = structlog.get_logger()
 
 def celery_app(redis_url: str) -> Celery:
     app = Celery("orchestrator", set_as_current=False)
+    address = Address.parse(redis_url)
+    login = f"{quote(address.username or '', safe='')}:{quote(address.password, safe='')}@" if address.password else ""
+    scheme = "sentinel" if address.master else "redis"
+    url = ";".join(f"{scheme}://{login}{endpoint}/{address.db}" for endpoint in address.endpoints)
+    sentinels = {"master_name": address.master, "sentinel_kwargs": address.sentinel_options} if address.master else {}
     app.conf.update(
         # Unlike broker_url, these two are not overridden by a CELERY_BROKER_URL meant for the caller's own app.
-        broker_url=redis_url,
-        broker_read_url=redis_url,
-        broker_write_url=redis_url,
+        broker_url=url,
+        broker_read_url=url,
+        broker_write_url=url,
+        broker_use_ssl=address.tls,
         accept_content=["json"],
         worker_pool="threads",
         worker_prefetch_multiplier=1,
@@ -41,6 +49,7 @@ def celery_app(redis_url: str) -> Celery:
             "socket_connect_timeout": 2,
             "socket_keepalive": True,
             "health_check_interval": 5,
+            **sentinels,
         },
     )
     return app

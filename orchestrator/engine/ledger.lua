@@ -14,14 +14,16 @@
 -- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
 -- KEYS[3] state     hash: generation, frontier, and the fields of term.lua
 -- KEYS[4] queue     Celery's list of this controller's messages
--- KEYS[5] notes     string: what one pass leaves for the next (begin and finish only)
+-- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
+-- KEYS[6] notes     string: what one pass leaves for the next (begin and finish only)
 
-local entries, schedule, state, queue, notes = unpack(KEYS)
+local entries, schedule, state, queue, waiting, notes = unpack(KEYS)
 local now = now_ms()
 
 local OVERDUE_MS = 5000    -- a message this late is presumed lost
 local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers what a worker holds for long
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
+local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
 local CROWD_WINDOW_MS = 3600000
 
@@ -45,6 +47,7 @@ end
 local function plan(name, entry, delay)
   entry.generation = redis.call('HINCRBY', state, 'generation', 1)
   entry.due, entry.sent = now + delay, nil
+  redis.call('ZADD', waiting, entry.due, name)
   if delay <= COUNTDOWN_MS then return send(name, entry) end
   store(name, entry, entry.due - COUNTDOWN_MS / 2)
   return false
@@ -82,6 +85,7 @@ function operations.begin(name, generation, token, lease)
     end
     entry.token, entry.expires, entry.sent = token, now + lease, nil
     store(name, entry, now + lease)
+    redis.call('ZREM', waiting, name)
   end
   return {
     now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
@@ -125,6 +129,7 @@ function operations.sweep(limit)
     local entry = load(name)
     if not entry then
       redis.call('ZREM', schedule, name)
+      redis.call('ZREM', waiting, name)
     elseif entry.token then
       entry.token, entry.expires, entry.woken, entry.unsure = nil, nil, nil, true
       table.insert(messages, plan(name, entry, 0))
@@ -135,6 +140,15 @@ function operations.sweep(limit)
     end
   end
   return messages
+end
+
+function operations.measure()
+  local oldest = tonumber(redis.call('ZRANGE', waiting, 0, 0, 'WITHSCORES')[2]) or now
+  local keys = redis.call('HLEN', entries)
+  return {
+    keys, keys - redis.call('ZCARD', waiting), redis.call('ZCOUNT', waiting, '-inf', now - LATE_MS),
+    math.max(0, now - oldest), redis.call('LLEN', queue),
+  }
 end
 
 return operations[ARGV[1]](unpack(ARGV, 2))

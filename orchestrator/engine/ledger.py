@@ -46,6 +46,15 @@ class Message:
         return cls(name, step, generation, milliseconds / 1000)
 
 
+@dataclass(frozen=True)
+class Load:
+    keys: int
+    running: int
+    overdue: int
+    lag_seconds: float
+    messages: int
+
+
 @dataclass
 class Turn:
     """One pass's hold on its key."""
@@ -81,8 +90,8 @@ class Ledger:
         self.queue = queue
         self.entries_key = store.key(queue.name, "ledger")
         self.state_key = store.key(queue.name, "state")
-        self._schedule_key = store.key(queue.name, "schedule")
-        self._keys = [self.entries_key, self._schedule_key, self.state_key, queue.name]
+        schedule, waiting = store.key(queue.name, "schedule"), store.key(queue.name, "waiting")
+        self._keys = [self.entries_key, schedule, self.state_key, queue.name, waiting]
         self._script = store.script(redis, __package__, "ledger.lua")
 
     def wake(self, names: Iterable[str], transaction: Pipeline | None = None) -> tuple[list[Any], list[Message]]:
@@ -118,6 +127,10 @@ class Ledger:
     def sweep(self) -> list[Message]:
         """Messages that were lost, whose worker died, or whose long wait is nearly over."""
         return [Message.from_reply(each) for each in self._script(self._keys, ["sweep", SWEEP_BATCH])]
+
+    def load(self) -> Load:
+        keys, running, overdue, milliseconds, messages = self._script(self._keys, ["measure"])
+        return Load(keys, running, overdue, milliseconds / 1000, messages)
 
     def _keys_with_notes(self, name: str) -> list[str]:
         return [*self._keys, store.key(self.queue.name, "notes", name)]

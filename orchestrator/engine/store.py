@@ -6,37 +6,46 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from redis import AuthenticationError, Redis, RedisError
+from redis import AuthenticationError, Redis, RedisError, Sentinel
 from redis.backoff import NoBackoff
 from redis.commands.core import Script
 from redis.retry import Retry
 
-from orchestrator.api.errors import InvalidInput, Unavailable
+from orchestrator.api.errors import Unavailable
+from orchestrator.engine.address import Address
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LOCATIONS: WeakKeyDictionary[Redis, str] = WeakKeyDictionary()
 
 
 def connect(url: str, timeout: float = 5) -> Redis:
     """One retry replaces a connection that a restart broke, so every script must be safe to replay."""
-    try:
-        return Redis.from_url(
-            url,
-            decode_responses=True,
-            socket_timeout=timeout,
-            socket_connect_timeout=min(timeout, 2),
-            socket_keepalive=True,
-            retry=Retry(NoBackoff(), 1),
-        )
-    except ValueError:
-        # The library's message can quote a part of the password.
-        raise InvalidInput("the Redis URL must look like redis://[:password@]host:port/db") from None
+    address = Address.parse(url)
+    options = {
+        **address.socket_options(timeout),
+        "db": address.db,
+        "username": address.username,
+        "password": address.password,
+        "decode_responses": True,
+        "socket_keepalive": True,
+        "retry": Retry(NoBackoff(), 1),
+        # A full pool would fail a pass, and threads bound the number anyway.
+        "max_connections": 1024,
+    }
+    if address.master:
+        sentinels: Any = Sentinel(address.hosts, sentinel_kwargs=address.sentinel_options)
+        redis: Redis = sentinels.master_for(address.master, **options)
+    else:
+        redis = Redis(*address.hosts[0], **options)
+    _LOCATIONS[redis] = address.location
+    return redis
 
 
 def location(redis: Redis) -> str:
     """Where a Redis is, without its password."""
-    options = redis.get_connection_kwargs()
-    return f"{options.get('host', 'localhost')}:{options.get('port', 6379)}/{options.get('db', 0)}"
+    return _LOCATIONS[redis]
 
 
 @contextmanager

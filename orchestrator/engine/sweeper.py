@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
@@ -18,16 +18,18 @@ log = structlog.get_logger()
 
 
 class Sweeper(threading.Thread):
-    def __init__(self, app: Celery, runners: Sequence[Runner]) -> None:
+    def __init__(self, app: Celery, runners: Sequence[Runner], pulse: Callable[[str], None]) -> None:
         super().__init__(name="sweeper", daemon=True)
         self._app = app
         self._runners = runners
+        self._pulse = pulse
         self._worker = uuid.uuid4().hex
         self._stopping = threading.Event()
 
     def run(self) -> None:
         failing = False
         while not self._stopping.is_set():
+            self._pulse(self.name)
             try:
                 for runner in self._runners:
                     ledger = runner.ledger

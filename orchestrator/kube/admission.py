@@ -59,8 +59,7 @@ class Endpoint:
     def of(cls, settings: Settings) -> "Endpoint":
         if service := settings.webhook_service:
             return cls(f"{service}.{settings.namespace}.svc", {"name": service, "namespace": settings.namespace})
-        host = "127.0.0.1" if settings.bind in ("0.0.0.0", "::") else settings.bind
-        url = settings.webhook_url or f"https://{f'[{host}]' if ':' in host else host}:{settings.webhook_port}"
+        url = settings.webhook_url or f"https://{settings.local_host}:{settings.webhook_port}"
         parts = urlsplit(url)
         if parts.scheme != "https" or not parts.hostname:
             raise InvalidInput(f"{PREFIX}WEBHOOK_URL must look like https://host:port")
@@ -77,7 +76,7 @@ def register(
 ) -> None:
     """Without `authorities` the bundle that is there stays, since something else injects it. Raises Conflict."""
     for kind in (MUTATING, VALIDATING):
-        current = api.get(kind, _name(controller))
+        current = api.get(kind, configuration_name(controller))
         injected = {each["name"]: each["clientConfig"].get("caBundle") for each in (current or {}).get("webhooks", [])}
         entries = [
             {
@@ -93,7 +92,11 @@ def register(
             for hook in hooks
             if hook.kind is kind
         ]
-        metadata = {"name": _name(controller), "labels": {LABEL: controller}, "annotations": {OWNER: installation}}
+        metadata = {
+            "name": configuration_name(controller),
+            "labels": {LABEL: controller},
+            "annotations": {OWNER: installation},
+        }
         if current:
             api.merge(kind, current, {"metadata": metadata, "webhooks": entries})
         else:
@@ -101,17 +104,17 @@ def register(
 
 
 def is_registered(api: KubeApi, controller: str) -> bool:
-    return all(api.get(kind, _name(controller)) for kind in (MUTATING, VALIDATING))
+    return all(api.get(kind, configuration_name(controller)) for kind in (MUTATING, VALIDATING))
 
 
 def unregister(api: KubeApi, installation: str, controller: str) -> None:
     """Not if a rival has taken over, and made the registration its own."""
     for kind in (MUTATING, VALIDATING):
-        current = api.get(kind, _name(controller))
+        current = api.get(kind, configuration_name(controller))
         if current and annotations_of(current).get(OWNER) == installation:
             with suppress(NotFound, Conflict):
                 api.delete(kind, current, preconditions={"resourceVersion": version_of(current)})
 
 
-def _name(controller: str) -> str:
+def configuration_name(controller: str) -> str:
     return f"orchestrator-{controller}"

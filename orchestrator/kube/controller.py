@@ -14,9 +14,10 @@ from orchestrator.kube.admission import Webhook
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.credentials import Address, Credentials
-from orchestrator.kube.installation import LEASE_NAMESPACE, Installation
+from orchestrator.kube.installation import LEASE_NAMESPACE, Installation, lease_name
 from orchestrator.kube.mirror import Watch
 from orchestrator.kube.objects import LEASE, NAMESPACE, Kind, Object
+from orchestrator.kube.outline import Outline
 from orchestrator.settings import Settings
 
 
@@ -26,6 +27,15 @@ class Permission:
     verbs: str
     subresource: str | None = None
     namespace: str | None = None
+    # Only objects of these names.
+    names: tuple[str, ...] = ()
+
+
+# Stands for the namespace in the settings.
+OUR_NAMESPACE = "$namespace"
+READS_CLUSTER_ID = Permission(NAMESPACE, "get", namespace=LEASE_NAMESPACE, names=(LEASE_NAMESPACE,))
+# Gets the ledger, its task id, its one argument, and the name that its sender gave itself.
+EntryTask = Callable[[Ledger, str, object, str | None], list[Message]]
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,17 @@ class Controller:
     configure: Callable[[], Address] = Address
     # Restores the controller's own Redis keys from the cluster, while its passes are paused.
     rebuild: Callable[[KubeApi, Term], None] | None = None
-    # Celery tasks that other services send, by name. Each gets its task id and its one argument.
-    entry_tasks: Mapping[str, Callable[[Ledger, str, object], list[Message]]] = field(default_factory=dict)
+    # Celery tasks that other services send, by name.
+    entry_tasks: Mapping[str, EntryTask] = field(default_factory=dict)
+    # Of its workers and watchers.
     permissions: tuple[Permission, ...] = ()
+    webhook_permissions: tuple[Permission, ...] = ()
+    # Admission policies, installed with its CRDs.
+    policies: Callable[[], list[Object]] = list
     # Its admission hooks. They are given a way to publish wake-ups that does not wait.
     webhook: Callable[[Settings, Installation, Callable[[Sequence[Message]], None]], Webhook] | None = None
+    # How the dashboard shows its objects.
+    outline: Outline | None = None
     # For `orchestrator lint`. Each raises InvalidInput for a faulty manifest, and may return a warning.
     validators: Mapping[Kind, Callable[[Object], str | None]] = field(default_factory=dict)
     # What `orchestrator doctor` should warn of, such as another controller at the same work.
@@ -55,13 +71,17 @@ class Controller:
         return self.queue.name
 
     @property
-    def all_permissions(self) -> tuple[Permission, ...]:
-        """With those that any controller's installation and election need."""
+    def installation_permissions(self) -> tuple[Permission, ...]:
+        """What each of its processes needs to join the installation, and its watchers to elect one."""
         return (
-            *self.permissions,
-            Permission(LEASE, "get create patch", namespace=LEASE_NAMESPACE),
-            Permission(NAMESPACE, "get", namespace=LEASE_NAMESPACE),
+            Permission(LEASE, "get patch", namespace=LEASE_NAMESPACE, names=(lease_name(self.name),)),
+            Permission(LEASE, "create", namespace=LEASE_NAMESPACE),
+            READS_CLUSTER_ID,
         )
+
+    @property
+    def all_permissions(self) -> tuple[Permission, ...]:
+        return (*self.permissions, *self.webhook_permissions, *self.installation_permissions)
 
 
 def connect(enabled: Sequence[Controller], context: str | None) -> KubeApi:

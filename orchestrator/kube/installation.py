@@ -19,6 +19,7 @@ from redis import Redis
 
 from orchestrator.api.errors import Refused
 from orchestrator.engine import store
+from orchestrator.engine.address import Address
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.errors import Conflict
 from orchestrator.kube.objects import LEASE, NAMESPACE, Object, annotations_of, timestamp, uid_of, version_of
@@ -36,11 +37,8 @@ def cluster_id(api: KubeApi) -> str:
 
 def default_name(settings: Settings) -> str:
     """A name that comes out the same after Redis is emptied, and differs for another Redis."""
-    if settings.redis_url:
-        place = store.location(store.connect(settings.find_redis_url()))
-    else:
-        place = str(settings.home.resolve())
-    is_local = place.startswith(("/", "127.", "localhost:", "::1:"))
+    place = Address.parse(settings.find_redis_url()).location if settings.redis_url else str(settings.home.resolve())
+    is_local = place.startswith(("/", "127.", "localhost:", "[::1]:"))
     host = socket.gethostname() if is_local else place.partition(":")[0]
     digest = hashlib.sha256(f"{host} {place}".encode()).hexdigest()[:8]
     return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest}"

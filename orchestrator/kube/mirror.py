@@ -89,6 +89,15 @@ class Mirror:
         members: Any = self._redis.zrangebylex(self.keys[2], f"[{prefix}", f"({prefix[:-1]}\1")
         return [member.removeprefix(prefix) for member in members]
 
+    def all_names(self) -> list[str]:
+        names: Any = self._redis.hkeys(self.objects_key)
+        return list(names)
+
+    def stored(self, full_names: Sequence[str]) -> list[Object]:
+        """Current or not. For showing."""
+        found: Any = self._redis.hmget(self.objects_key, list(full_names)) if full_names else []
+        return [orjson.loads(each) for each in found if each]
+
     def _read(self, operation: str, floor: int, *arguments: str) -> list[Object] | None:
         reply = self.script(self.keys, [operation, floor, *arguments])
         return None if reply is None else [orjson.loads(each) for each in reply]

@@ -1,6 +1,8 @@
 """The real etcd, API server, controller manager and scheduler, on loopback."""
 
 import json
+import re
+import subprocess
 import time
 from base64 import b64encode
 from collections.abc import Callable
@@ -61,6 +63,7 @@ class ControlPlane:
             f"--service-account-key-file={self.folder / 'accounts.key'}",
             f"--service-account-signing-key-file={self.folder / 'accounts.key'}",
             "--service-cluster-ip-range=192.0.2.0/24",
+            *self._mutating_policies(),
         )
         self.wait_until(lambda: self.api.open("GET", "/readyz").read() == b"ok", "the API server")
 
@@ -105,6 +108,15 @@ class ControlPlane:
                     return
             time.sleep(0.1)
         raise Unavailable(f"the sandbox gave up waiting for {what} after {_START_SECONDS} s")
+
+    def _mutating_policies(self) -> list[str]:
+        """They name whoever creates a Disruption. Other versions have them on already, or not at all."""
+        version = subprocess.run([self._programs["kube-apiserver"], "--version"], capture_output=True, text=True).stdout
+        flags = [
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1",
+        ]
+        return flags if re.search(r"v1\.3[45]\.", version) else []
 
     def _run(self, name: str, *flags: str) -> None:
         # An empty environment keeps the user's KUBECONFIG, proxies and ETCD_* variables out.

@@ -1,36 +1,90 @@
-"""Health and metrics."""
+"""Assembles the HTTP side: the API, the dashboard, health and metrics."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
+from fastapi.openapi.utils import get_openapi
 from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
-from redis import Redis, RedisError
+from redis import RedisError
 
-from orchestrator.kube.controller import Controller
+from orchestrator.api.command import Command
+from orchestrator.api.rollout import RolloutRequest
+from orchestrator.api.service import Overview
+from orchestrator.controllers.disruption.rights import Right
+from orchestrator.web import commands, events, rollouts
+from orchestrator.web.dashboard import pages
+from orchestrator.web.dashboard.reading import Reader
 from orchestrator.web.exporter import Exporter
+from orchestrator.web.gate import Gate
+from orchestrator.web.problems import documented, handle_errors
 from orchestrator.web.readiness import problems
+from orchestrator.web.visit import Service, Visit, answer
 
 
-def create_app(redis: Redis, controllers: Sequence[Controller]) -> FastAPI:
-    app = FastAPI(title="Orchestrator", openapi_url=None)
-    registry = CollectorRegistry()
-    registry.register(Exporter(redis, controllers))
+def create_app(service: Service, is_stopping: Callable[[], bool]) -> FastAPI:
+    # FastAPI's own documentation pages load their scripts from a CDN.
+    app = FastAPI(
+        docs_url=None, redoc_url=None, redirect_slashes=False, generate_unique_id_function=lambda route: route.name
+    )
+    app.state.service, app.state.streams, app.state.is_stopping = service, 0, is_stopping
+    app.state.reader = Reader(service)
+    api = APIRouter(prefix="/v1", responses=documented(401, 403, 422, 503))
+    api.add_api_route("/overview", get_overview, response_model=Overview, tags=["service"])
+    # Otherwise a command would be accepted, and wait for a worker that nobody means to start.
+    if any(each.name == "disruption" for each in service.controllers):
+        for part in (commands, rollouts, events):
+            api.include_router(part.router)
+    app.include_router(api)
+    app.include_router(pages.router, include_in_schema=False)
+    app.include_router(_open_routes(service), include_in_schema=False)
+    app.add_middleware(Gate, access=service.access, sign_in_page=lambda: pages.shell(401))
+    handle_errors(app)
+    app.openapi = cache(lambda: _openapi(app))  # type: ignore[method-assign]
+    return app
 
-    @app.get("/healthz")
+
+def get_overview(visit: Visit) -> Response:
+    """Read which cluster is served, and how each controller's workers stand."""
+    visit.require(Right.READ)
+    return answer(visit.service.overview())
+
+
+def _open_routes(service: Service) -> APIRouter:
+    router, registry = APIRouter(), CollectorRegistry()
+    registry.register(Exporter(service.redis, service.controllers))
+
+    @router.get("/healthz")
     async def healthz() -> Response:
         return PlainTextResponse("ok\n")
 
-    @app.get("/readyz")
+    @router.get("/readyz")
     def readyz() -> Response:
-        found = problems(redis, controllers)
+        found = problems(service.redis, service.controllers)
         return PlainTextResponse("\n".join(found or ["ok"]) + "\n", 503 if found else 200)
 
-    @app.get("/metrics")
+    @router.get("/metrics")
     def metrics() -> Response:
         try:
             return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
         except RedisError:
             return PlainTextResponse("Redis cannot be reached\n", 503)
 
-    return app
+    return router
+
+
+def _openapi(app: FastAPI) -> dict[str, Any]:
+    summary = "Retire and replace Kubernetes nodes safely."
+    document = get_openapi(title="Orchestrator", version=version("orchestrator"), summary=summary, routes=app.routes)
+    schemas = document["components"]["schemas"]
+    for model in (Command, RolloutRequest):
+        schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
+        schemas |= {**schema.pop("$defs", {}), model.__name__: schema}
+    schemas["Command"]["required"] = ["candidates"]
+    schemas["Command"]["examples"] = [{"id": "patch-1042", "candidates": ["node-a"], "launch": True}]
+    schemas["RolloutRequest"]["examples"] = [{"nodePool": "default", "maxParallel": 2}]
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    return {**document, "security": [{"token": []}]}

@@ -8,8 +8,9 @@ from prometheus_client import Metric as Family
 from prometheus_client.registry import Collector
 from redis import Redis
 
-from orchestrator.engine import metrics, presence
+from orchestrator.engine import metrics
 from orchestrator.kube.controller import Controller
+from orchestrator.web.readiness import pool_of
 
 Labels = tuple[tuple[str, str], ...]
 # A label set's values, by suffix and, for a bucket, its upper bound.
@@ -29,18 +30,24 @@ class Exporter(Collector):
             bound = labels.pop("le", "")
             stored[name][tuple(labels.items())][suffix, bound] = float(value)
 
-        workers = _family(metrics.WORKERS)
-        for controller in self._controllers:
-            live = presence.live_workers(self._redis, controller.name)
-            workers.add_sample(workers.name, {"controller": controller.name}, live)
-            for gauge, measure in controller.gauges.items():
-                family = _family(gauge)
-                family.add_sample(gauge.name, {}, measure(self._redis))
-                yield family
-        yield workers
+        yield from self._engine_gauges()
+        for gauge, measure in (each for controller in self._controllers for each in controller.gauges.items()):
+            family = _family(gauge)
+            family.add_sample(gauge.name, {}, measure(self._redis))
+            yield family
         own = [metric for controller in self._controllers for metric in controller.metrics]
         for metric in (metrics.PASSES, metrics.PASS_SECONDS, *own):
             yield _filled(metric, stored[metric.name])
+
+    def _engine_gauges(self) -> list[Family]:
+        gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG)
+        families = [_family(gauge) for gauge in gauges]
+        for controller in self._controllers:
+            pool = pool_of(self._redis, controller)
+            values = (pool.workers, pool.watcher_synced, pool.keys, pool.overdue_keys, pool.lag_seconds)
+            for family, value in zip(families, values, strict=True):
+                family.add_sample(family.name, {"controller": controller.name}, float(value))
+        return families
 
 
 def _family(metric: metrics.Metric) -> Family:

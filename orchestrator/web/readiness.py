@@ -1,13 +1,29 @@
-"""Whether a command submitted now would be carried out."""
+"""How the workers stand, and whether a command submitted now would be carried out."""
 
 from collections.abc import Iterable
 
 from redis import Redis, RedisError
 
+from orchestrator.api.service import Pool
 from orchestrator.engine import presence, term
 from orchestrator.engine.ledger import Ledger
 from orchestrator.kube import admission
 from orchestrator.kube.controller import Controller
+
+
+def pool_of(redis: Redis, controller: Controller) -> Pool:
+    ledger = Ledger(redis, controller.queue)
+    load = ledger.load()
+    return Pool(
+        controller=controller.name,
+        workers=presence.live_workers(redis, controller.name),
+        watcher_synced=all(term.standing(ledger)),
+        keys=load.keys,
+        running_keys=load.running,
+        overdue_keys=load.overdue,
+        lag_seconds=load.lag_seconds,
+        queued_messages=load.messages,
+    )
 
 
 def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Command, Phase, Status
-from orchestrator.api.status import NodeResult, NodeState
+from orchestrator.api.status import NodeResult, NodeState, Requester
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.decisions import NotYet, Ready, assess, judge
 from orchestrator.controllers.disruption.machines import Machine
@@ -21,7 +21,7 @@ def at(seconds):
 
 
 def waiting_for(*states):
-    status = Status.submitted("c", Command(candidates=["a"]), NOON)
+    status = Status.submitted("c", Command(candidates=["a"]), NOON, Requester("ann", "cli"))
     status.enter(Phase.WAITING, "WaitingForReplacements", "", NOON)
     status.nodes = [NodeResult(role="replacement", name=f"r{n}", state=state) for n, state in enumerate(states)]
     return status

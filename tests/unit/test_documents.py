@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Command, InvalidInput
+from orchestrator.api.documents import MAX_BYTES, read_command
 from orchestrator.api.durations import format_duration, parse_duration
-from orchestrator.cli.documents import MAX_BYTES, read_command
 
 CLEAN = "candidates:\n  - a\ntimeout: 90m\n"
 

@@ -2,19 +2,17 @@
 
 from collections import Counter
 
-from orchestrator.api.framework_status import Failure, FrameworkStatus, Lifecycle, Role, State, Task
+from orchestrator.api.framework_status import Failure, FrameworkStatus, Lifecycle, Role, State
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import Picture
-from orchestrator.controllers.framework.codes import REQUESTED
-from orchestrator.controllers.framework.lifecycle import has_reached, retry_due
+from orchestrator.controllers.framework.lifecycle import retry_due
+from orchestrator.controllers.framework.outline import GROUPS, group_of
 from orchestrator.kube import frameworks
 from orchestrator.kube.objects import Object, full_name_of
 
 _TASKS_SHOWN = 30
 _FAILURES_SHOWN = 3
 _LOG_LINES_SHOWN = 10
-# Most notable first.
-_GROUPS = ("failed", "ending", "starting", "running", "stopped", "succeeded")
 
 
 def picture(framework: Object, every_task: bool) -> Picture:
@@ -48,30 +46,20 @@ def _attempt(subject: Lifecycle) -> str:
     return f"{subject.attempt_status.id}" + (f" ({free} free)" if free else "")
 
 
-def _group(task: Task) -> str:
-    if task.state is State.COMPLETED and task.outcome:
-        return "stopped" if task.outcome.code in REQUESTED else "failed" if task.outcome.failed else "succeeded"
-    return (
-        "ending"
-        if has_reached(task, State.DELETION_PENDING)
-        else "running"
-        if task.state is State.RUNNING
-        else "starting"
-    )
-
-
 def _roles(roles: list[Role]) -> list[str]:
     columns = ("starting", "running", "ending", "succeeded", "failed", "stopped")
     rows = [("ROLE", "TASKS", *map(str.upper, columns))]
     for role in roles:
-        counts = Counter(map(_group, role.task_statuses))
+        counts = Counter(map(group_of, role.task_statuses))
         rows.append((role.name, str(len(role.task_statuses)), *(str(counts[column]) for column in columns)))
     return table_lines(rows)
 
 
 def _tasks(status: FrameworkStatus, every_task: bool) -> list[str]:
     tasks = list(enumerate(status.tasks()))
-    notable = sorted(tasks, key=lambda each: _GROUPS.index(_group(each[1][1])))[: None if every_task else _TASKS_SHOWN]
+    notable = sorted(tasks, key=lambda each: list(GROUPS).index(group_of(each[1][1])))[
+        : None if every_task else _TASKS_SHOWN
+    ]
     rows = [("TASK", "STATE", "ATTEMPT", "NODE", "IP", "OUTCOME")]
     for _, (role, task) in sorted(notable, key=lambda each: each[0]):
         attempt = task.attempt_status

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.jobflow import Step
-from orchestrator.api.jobflow_status import COMPLETED, FAILURES, FINAL, Entry, FlowPhase
+from orchestrator.api.jobflow_status import FINAL, Entry, FlowPhase
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.graph import margins
-from orchestrator.cli.views.screen import Picture
+from orchestrator.cli.views.screen import SYMBOLS, Picture
 from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.outline import state_of, tone_of
 from orchestrator.kube.objects import Object, full_name_of, name_of, namespace_of
 
 _TARGETS_SHOWN = 5
@@ -19,7 +20,7 @@ def picture(obj: Object) -> Picture:
     flow = Flow.parse(obj)
     steps, phase = flow.spec.in_order(), flow.status.state.phase
     entries = {step.name: flow.entries.get(flow.job_of(step.name)) for step in steps}
-    states = {name: _state(entry, flow) for name, entry in entries.items()}
+    states = {name: state_of(entry, flow) for name, entry in entries.items()}
     facts = [
         ("JobFlow:", full_name_of(obj)),
         ("Phase:", phase or "none yet; is `orchestrator up --controllers jobflow` running?"),
@@ -29,7 +30,9 @@ def picture(obj: Object) -> Picture:
     if phase is FlowPhase.FAILED and flow.entries:
         facts.append(("To go on:", f"orchestrator retry jobflow {name_of(obj)} -n {namespace_of(obj)}"))
     lines = table_lines([fact for fact in facts if fact[1]])
-    drawn = margins({step.name: step.targets for step in steps}, {name: _symbol(entries[name]) for name in states})
+    drawn = margins(
+        {step.name: step.targets for step in steps}, {name: SYMBOLS[tone_of(entries[name])] for name in states}
+    )
     rows = [
         (margin, step.name, states[step.name], *_details(step, entries[step.name]))
         for margin, step in zip(drawn, steps, strict=True)
@@ -37,16 +40,6 @@ def picture(obj: Object) -> Picture:
     if rows:
         lines += ["", *table_lines([("", "STEP", "STATE", "RUN", "RESTARTS", "TIME", "AFTER"), *rows])]
     return Picture(lines, flow.status.is_final and not flow.is_asked_to_rerun)
-
-
-def _state(entry: Entry | None, flow: Flow) -> str:
-    if entry is None:
-        return "not run" if flow.status.is_final else "waiting"
-    return entry.state or "created"
-
-
-def _symbol(entry: Entry | None) -> str:
-    return "○" if entry is None else "✓" if entry.state == COMPLETED else "✗" if entry.state in FAILURES else "●"
 
 
 def _details(step: Step, entry: Entry | None) -> tuple[str, ...]:

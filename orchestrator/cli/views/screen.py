@@ -23,6 +23,8 @@ _REFRESH_SECONDS = 1
 _PATIENCE_SECONDS = 30
 _WARNINGS_SHOWN = 3
 
+SYMBOLS = {"idle": "○", "busy": "●", "good": "✓", "bad": "✗"}
+
 
 class Picture(NamedTuple):
     lines: list[str]

@@ -6,10 +6,12 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import Subset
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import Picture
+from orchestrator.controllers.spread.outline import bars_of
 from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.workloads import BUILT_IN, MIRRORED
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.objects import Object, full_name_of
+from orchestrator.kube.outline import Bar
 
 _BAR = 20
 
@@ -32,9 +34,9 @@ def picture(api: KubeApi, obj: Object) -> Picture:
     facts += [("Target:", f"{target.kind} {target.name}" + " (not found)" * is_missing), ("Strategy:", strategy)]
     if status.get("observedGeneration") != obj["metadata"]["generation"]:
         facts.append(("Status:", "behind the spec; is `orchestrator up --controllers spread` running?"))
-    counted = {each["name"]: each for each in status.get("subsetStatuses") or []}
-    longest = max((each["replicas"] + max(each["missingReplicas"], 0) for each in counted.values()), default=0)
-    rows = [_row(spread, subset, counted.get(subset.name), min(1, _BAR / max(longest, 1))) for subset in spec.subsets]
+    bars = bars_of(spread)
+    scale = min(1, _BAR / max((bar.size or bar.filled or 1 for bar in bars), default=1))
+    rows = [_row(subset, bar, scale) for subset, bar in zip(spec.subsets, bars, strict=True)]
     lines = [*table_lines(facts), "", *table_lines([("SUBSET", "PODS", "CAP", "", "STATE"), *rows])]
     if len(versions := status.get("versionedSubsetStatuses") or {}) > 1:
         names = [subset.name for subset in spec.subsets]
@@ -44,16 +46,7 @@ def picture(api: KubeApi, obj: Object) -> Picture:
     return Picture(lines, is_final=False)
 
 
-def _row(spread: Spread, subset: Subset, counted: Object | None, scale: float) -> tuple[str, ...]:
+def _row(subset: Subset, bar: Bar, scale: float) -> tuple[str, ...]:
     cap = "none" if subset.max_replicas is None else str(subset.max_replicas)
-    if counted is None:
-        return subset.name, "-", cap, "", ""
-    pods, free = counted["replicas"], counted["missingReplicas"]
-    bar = "█" * ceil(pods * scale) + "░" * ceil(max(free, 0) * scale)
-    states = ["open" if free < 0 else f"{free} free" if free else "full"]
-    if subset.name in spread.closed:
-        states = [f"unschedulable since {spread.conditions[subset.name].get('lastTransitionTime')}"]
-    states += [
-        f"{len(counted[f'{doing}Pods'])} {doing}" for doing in ("creating", "deleting") if counted.get(f"{doing}Pods")
-    ]
-    return subset.name, str(pods), cap, bar, ", ".join(states)
+    drawn = "█" * ceil(bar.filled * scale) + "░" * ceil(((bar.size or bar.filled) - bar.filled) * scale)
+    return subset.name, str(bar.filled) if bar.state else "-", cap, drawn, bar.state

@@ -1,6 +1,5 @@
 """A Workflow as a tree of its nodes."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,11 +8,10 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import LONGEST_NAME
 from orchestrator.cli.output import table_lines
-from orchestrator.cli.views.screen import Picture
-from orchestrator.controllers.workflow import conditions
-from orchestrator.controllers.workflow.clearance import names_in, slots_of
-from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, cut_short, deadline_of, is_finished
+from orchestrator.cli.views.screen import SYMBOLS, Picture
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW_LABEL
+from orchestrator.controllers.workflow.outline import state_of, walk
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.errors import KubeError
@@ -21,7 +19,6 @@ from orchestrator.kube.objects import (
     EVENT,
     Object,
     condition,
-    controller_of,
     full_name_of,
     is_true,
     name_of,
@@ -32,28 +29,18 @@ from orchestrator.kube.objects import (
 
 # A loop nests deeper with every round.
 _WIDEST_MARGIN = 36
-_DELETED = " (deleted)"
-_ENDINGS = {
-    conditions.OWN_DEADLINE: "✗ timed out",
-    conditions.PARENTS_DEADLINE: "✗ parent timed out",
-    conditions.CHECK_FAILED: "✗ check failed",
-}
 
 
 def nodes_of(api: KubeApi, workflow: Object) -> Iterator[tuple[str, Object | str]]:
     """Each with its margin, parents first. A position that has no node is given by its template's name."""
     selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
     is_label = len(name_of(workflow)) <= LONGEST_NAME
-    by_owner = defaultdict(list)
-    for node in api.items(NODE, namespace_of(workflow), labelSelector=selector) if is_label else []:
-        by_owner[(controller_of(node) or {}).get("uid")].append(node)
-    stack: list[tuple[str, str, Object | str]] = [("", "", node) for node in by_owner[uid_of(workflow)]]
-    while stack:
-        margin, inner, item = stack.pop()
-        yield margin if len(margin) <= _WIDEST_MARGIN else "…" + margin[1 - _WIDEST_MARGIN :], item
-        children = _in_order(item, by_owner[uid_of(item)]) if isinstance(item, dict) else []
-        for number, child in enumerate(reversed(children)):
-            stack.append((inner + ("├─ " if number else "╰─ "), inner + ("│  " if number else "   "), child))
+    nodes = api.items(NODE, namespace_of(workflow), labelSelector=selector) if is_label else []
+    inner: list[str] = []
+    for node, parent, is_last in walk(workflow, nodes):
+        margin = "" if parent is None else inner[parent] + ("╰─ " if is_last else "├─ ")
+        inner.append("" if parent is None else inner[parent] + ("   " if is_last else "│  "))
+        yield margin if len(margin) <= _WIDEST_MARGIN else "…" + margin[1 - _WIDEST_MARGIN :], node
 
 
 def picture(api: KubeApi, workflow: Object) -> Picture:
@@ -76,22 +63,9 @@ def picture(api: KubeApi, workflow: Object) -> Picture:
     return Picture(lines, is_final=bool(fault) or (is_over and has_settled))
 
 
-def _in_order(parent: Object, children: list[Object]) -> list[Object | str]:
-    by_name = {name_of(each): each for each in sorted(children, key=lambda each: each["metadata"]["creationTimestamp"])}
-    placed: list[Object | str] = []
-    with suppress(InvalidInput):
-        stored = slots_of(parent)
-        finished = names_in(parent, "finishedChildren")
-        placed = [
-            by_name.pop(slot.name, slot.template + _DELETED * (slot.name in finished))
-            for slot in (stored.slots if stored else [])
-        ]
-    return [*placed, *by_name.values()]
-
-
 def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str, str, str, str]:
     if isinstance(node, str):
-        return margin + node, "", "✓ done" if node.endswith(_DELETED) else "○", ""
+        return margin + node, "", _state(node), ""
     spec, status = node["spec"], node.get("status", {})
     details = list((status.get("conditionalBranchesStatus") or {}).get("context") or [])
     if is_true(node, INJECTED) and (made := status.get("chaosResource")):
@@ -110,13 +84,9 @@ def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str
     )
 
 
-def _state(node: Object) -> str:
-    ending = cut_short(node)
-    # A deadline is how a fault, a schedule or a pause is meant to end.
-    is_normal = ending == conditions.OWN_DEADLINE and node["spec"]["type"] not in ("Serial", "Parallel", "Task")
-    if ending and not is_normal:
-        return _ENDINGS.get(ending, "✗ aborted")
-    return "✓ done" if is_finished(node) else "● running"
+def _state(node: Object | str) -> str:
+    state, tone = state_of(node)
+    return f"{SYMBOLS[tone]} {state}".rstrip()
 
 
 def _warnings(api: KubeApi, workflow: Object) -> dict[str, str]:

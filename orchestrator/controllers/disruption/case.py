@@ -89,7 +89,7 @@ class Case:
     def check_not_cancelled(self, fresh: bool = False) -> None:
         copy = self.commands.read(self.id) if fresh else self._copy
         if copy and copy.cancel:
-            raise Halt(Reason.CANCELLED, "cancelled on request")
+            raise Halt(Reason.CANCELLED, f"cancelled on request of {copy.cancel}")
         if is_deleting(self.record) if self.record else self._record_uid:
             raise Halt(Reason.CANCELLED, "cancelled because its Disruption object was deleted")
 
@@ -173,7 +173,7 @@ class Case:
         before = self._copy
         stored = status.model_copy(deep=True, update={"last_error": before and before.status.last_error})
         version = version_of(self.record) if self.record else ""
-        after = Stored(stored, self._record_uid, version, cancel=bool(before and before.cancel))
+        after = Stored(stored, self._record_uid, version, cancel=before.cancel if before else "")
         if after != before:
             same_command = before and before.status.submitted_at == status.submitted_at
             counts = metrics.increments(before.status, status) if before and same_command else []

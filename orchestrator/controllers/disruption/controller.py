@@ -8,13 +8,13 @@ from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
 from orchestrator.api.rollout import RolloutSpec
-from orchestrator.api.status import Status
-from orchestrator.controllers.disruption import diagnosis, metrics
+from orchestrator.api.status import Requester, Status
+from orchestrator.controllers.disruption import diagnosis, metrics, rights
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
-from orchestrator.controllers.disruption.store import QUEUE, CommandStore, open_count
+from orchestrator.controllers.disruption.store import QUEUE, CommandStore, oldest_open_seconds, open_count
 from orchestrator.controllers.disruption.watches import WATCHES
 from orchestrator.engine import store
 from orchestrator.engine.ledger import Ledger, Message, Turn
@@ -32,22 +32,22 @@ def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
     return (reconcile_rollout if turn.name.startswith(rollouts.KEY_PREFIX) else reconcile_command)(turn, cluster)
 
 
-def submit(ledger: Ledger, task_id: str, document: object) -> list[Message]:
+def submit(ledger: Ledger, task_id: str, document: object, sender: str | None) -> list[Message]:
     """The `orchestrator.submit` task. Its sender hears nothing back, so a refusal is stored to be read by id."""
-    now = store.now(ledger.redis)
+    now, requester = store.now(ledger.redis), Requester(sender if isinstance(sender, str) else None, "celery")
     given = document.get("id") if isinstance(document, Mapping) else None
     command_id = given if isinstance(given, str) and 0 < len(given) <= 253 and "/" not in given else task_id
     try:
         if isinstance(document, Mapping) and given is None:
             document = {**document, "id": task_id}
-        status = Status.submitted(command_id, Command.parse(document), now)
+        status = Status.submitted(command_id, Command.parse(document), now, requester)
     except InvalidInput as error:
-        status = Status.malformed(command_id, str(error), now)
+        status = Status.malformed(command_id, str(error), now, requester)
     stored, messages = CommandStore(ledger).submit(status)
     if stored.request() != status.request():
         taken = f"the id {command_id} already belongs to a different command"
         log.warning("refused a submission", task=task_id, message=taken)
-        messages += CommandStore(ledger).submit(Status.malformed(task_id, taken, now))[1]
+        messages += CommandStore(ledger).submit(Status.malformed(task_id, taken, now, requester))[1]
     return messages
 
 
@@ -79,10 +79,11 @@ CONTROLLER = Controller(
     reconcile=reconcile,
     crds=lambda: [records.definition(), rollouts.definition()],
     permissions=diagnosis.PERMISSIONS,
+    policies=rights.admission_policies,
     validators={records.DISRUPTION: _spec_is(Command), rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec)},
     warnings=diagnosis.warnings,
     rebuild=rebuild_claims,
     entry_tasks={"orchestrator.submit": submit},
     metrics=metrics.ALL,
-    gauges={metrics.QUEUE_DEPTH: open_count},
+    gauges={metrics.QUEUE_DEPTH: open_count, metrics.OLDEST: oldest_open_seconds},
 )

@@ -13,7 +13,7 @@ from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL
 from orchestrator.kube.objects import NODE, POD, labels_of, name_of
 
 PERMISSIONS = (
-    Permission(DISRUPTION, "get list watch create patch delete"),
+    Permission(DISRUPTION, "get list watch create patch delete delegate"),
     Permission(DISRUPTION, "patch", "status"),
     Permission(NODE_ROLLOUT, "get list watch patch"),
     Permission(NODE_ROLLOUT, "patch", "status"),

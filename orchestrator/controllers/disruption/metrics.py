@@ -4,6 +4,7 @@ from orchestrator.api.status import Phase, Status
 from orchestrator.engine.metrics import Increment, Metric
 
 QUEUE_DEPTH = Metric("orchestrator_disruption_queue_depth", "gauge", "Unfinished commands.")
+OLDEST = Metric("orchestrator_disruption_oldest_command_seconds", "gauge", "Age of the oldest unfinished command.")
 COMMANDS = Metric("orchestrator_disruption_commands", "counter", "Finished commands, by outcome.")
 STARTUP = Metric(
     "orchestrator_disruption_replacement_nodeclaim_initialized_seconds",

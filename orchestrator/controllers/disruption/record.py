@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.status import Progress, Status
+from orchestrator.api.status import Progress, Requester, Status
 from orchestrator.controllers.disruption.store import FORMAT_VERSION, UnreadableCommand
 from orchestrator.kube import crds
 from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
@@ -16,6 +16,8 @@ DISRUPTION = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
 FINALIZER = "orchestrator.dev/disruption"
 # Tells the record of one submission from that of another with the same id.
 SUBMITTED_AT = "orchestrator.dev/submitted-at"
+REQUESTED_BY = "orchestrator.dev/requested-by"
+VIA = "orchestrator.dev/via"
 
 
 def definition() -> Object:
@@ -33,9 +35,24 @@ def definition() -> Object:
 
 
 def new_record(status: Status) -> Object:
-    annotations = {SUBMITTED_AT: status.submitted_at.isoformat()}
+    annotations = {
+        SUBMITTED_AT: status.submitted_at.isoformat(),
+        **naming(Requester(status.requested_by, status.via or "")),
+    }
     metadata = {"name": status.id, "annotations": annotations, "finalizers": [FINALIZER]}
     return DISRUPTION.new(metadata, spec=status.request())
+
+
+def naming(requester: Requester) -> dict[str, str]:
+    return {name: value for name, value in zip((REQUESTED_BY, VIA), requester, strict=True) if value}
+
+
+def requester_of(obj: Object) -> Requester:
+    """A cluster without mutating admission policies tells only which program made an object."""
+    annotations, writers = annotations_of(obj), obj["metadata"].get("managedFields") or []
+    program = next((each.get("manager") for each in writers if "f:spec" in each.get("fieldsV1", {})), None)
+    name = annotations.get(REQUESTED_BY) or (f"an unnamed user of {program}" if program else None)
+    return Requester(name, annotations.get(VIA) or "kubernetes")
 
 
 def progress_of(status: Status) -> Object:
@@ -59,9 +76,9 @@ def status_of(record: Object) -> Status:
         command = Command.parse(record["spec"])
         if command.id not in (None, name):
             raise InvalidInput(f"id: {command.id} differs from the Disruption's name")
-        status = Status.submitted(name, command, submitted_at(record))
+        status = Status.submitted(name, command, submitted_at(record), requester_of(record))
     except InvalidInput as error:
-        status = Status.malformed(name, str(error), submitted_at(record))
+        status = Status.malformed(name, str(error), submitted_at(record), requester_of(record))
     try:
         return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
     except ValidationError as error:

@@ -5,12 +5,13 @@
 -- KEYS[3] claims    hash: provider ID or other identity of a node -> role:command
 -- KEYS[4] held      hash: command -> JSON list of the identities it has claimed and the shares it has reserved
 -- KEYS[5] all       sorted set: command -> when it was submitted
--- KEYS[6] open      set of unfinished commands
+-- KEYS[6] open      the same, of unfinished commands
 -- KEYS[7] metrics   hash of counters
 -- KEYS[8] reserved  sorted set, by text: JSON of [scope, item, command, amount], for shares of budgets and limits
--- KEYS[9] command   hash: version, status, record_uid, record_version, cancel, error
+-- KEYS[9] feed      stream of changes
+-- KEYS[10] command  hash: version, status, record_uid, record_version, cancel, error, told
 
-local entries, state, claims, held, all, open, metrics, reserved, command = unpack(KEYS)
+local entries, state, claims, held, all, open, metrics, reserved, feed, command = unpack(KEYS)
 local operation, id = ARGV[1], ARGV[2]
 
 local function owner(claim)
@@ -70,11 +71,16 @@ local function exceeded(quotas)
 end
 
 -- `listing` is 'open', 'finished', or 'hidden' for a dry run.
-local function write(version, status, submitted, listing)
+local function write(version, status, submitted, listing, news, feed_length)
   redis.call('HSET', command, 'version', version, 'status', status)
   if listing == 'hidden' then return end
   redis.call('ZADD', all, submitted, id)
-  redis.call(listing == 'open' and 'SADD' or 'SREM', open, id)
+  if listing == 'open' then redis.call('ZADD', open, submitted, id) else redis.call('ZREM', open, id) end
+  local digest = redis.sha1hex(news)
+  if redis.call('HGET', command, 'told') ~= digest then
+    redis.call('HSET', command, 'told', digest)
+    redis.call('XADD', feed, 'MAXLEN', '~', feed_length, '*', 'command', news)
+  end
 end
 
 if operation == 'submit' then
@@ -88,7 +94,7 @@ end
 if operation == 'exceeded' then return exceeded(cjson.decode(ARGV[3])) end
 
 if operation == 'cancel' then
-  if redis.call('SISMEMBER', open, id) == 1 then redis.call('HSET', command, 'cancel', 1) end
+  if redis.call('ZSCORE', open, id) then redis.call('HSETNX', command, 'cancel', ARGV[3]) end
   return 1
 end
 
@@ -127,25 +133,25 @@ elseif operation == 'reserve' then
   end
   return found
 elseif operation == 'save' then
-  local record_uid, record_version, increments, version, status, submitted, listing = unpack(ARGV, 4)
+  local record_uid, record_version, increments, _, status, _, listing = unpack(ARGV, 4)
   -- The comparison keeps a replayed call from counting twice.
   if redis.call('HGET', command, 'status') ~= status then
     for _, increment in ipairs(cjson.decode(increments)) do
       redis.call('HINCRBYFLOAT', metrics, increment[1], increment[2])
     end
   end
-  write(version, status, submitted, listing)
+  write(unpack(ARGV, 7))
   redis.call('HSET', command, 'record_uid', record_uid, 'record_version', record_version)
   if listing == 'finished' then
     release()
     redis.call('HDEL', command, 'cancel', 'error')
   end
 elseif operation == 'error' then
-  if redis.call('SISMEMBER', open, id) == 1 then redis.call('HSET', command, 'error', ARGV[4]) end
+  if redis.call('ZSCORE', open, id) then redis.call('HSET', command, 'error', ARGV[4]) end
 elseif operation == 'forget' then
   release()
   redis.call('DEL', command)
   redis.call('ZREM', all, id)
-  redis.call('SREM', open, id)
+  redis.call('ZREM', open, id)
 end
 return 1

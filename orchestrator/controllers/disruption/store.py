@@ -1,6 +1,7 @@
 """Commands and claims in Redis. The client imports this module, so it stays light."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from redis.client import Pipeline
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Claim, NodeResult, NodeState, Status
-from orchestrator.engine import metrics, store
+from orchestrator.engine import feed, metrics, store
 from orchestrator.engine.ledger import Fenced, Ledger, Message, Queue, Turn
 from orchestrator.engine.outcomes import Backoff
 
@@ -28,6 +29,9 @@ _FENCED = "another process took over, or Redis is being rebuilt"
 _CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
 _RESERVED = store.key(QUEUE.name, "reserved")
 
+# Where a command stands in a listing: when it was submitted, and its id.
+Place = tuple[float, str]
+
 
 class UnreadableCommand(OrchestratorError):
     """Stored by a newer release, or damaged. It is left as it is."""
@@ -40,7 +44,8 @@ class Stored:
     status: Status
     record_uid: str = ""
     record_version: str = ""
-    cancel: bool = False
+    # Who asked to cancel it.
+    cancel: str = ""
 
     @classmethod
     def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
@@ -51,7 +56,7 @@ class Stored:
         except ValidationError:
             raise UnreadableCommand(f"the stored copy of command {command_id} is damaged") from None
         status.last_error = fields.get("error") or None
-        return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), "cancel" in fields)
+        return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), fields.get("cancel", ""))
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,12 @@ def lookup_claims(redis: Redis, keys: Sequence[str]) -> list[Claim]:
 
 
 def open_count(redis: Redis) -> int:
-    return redis.scard(_OPEN)
+    return redis.zcard(_OPEN)
+
+
+def oldest_open_seconds(redis: Redis) -> float:
+    oldest: Any = redis.zrange(_OPEN, 0, 0, withscores=True)
+    return max(0, store.now(redis).timestamp() - float(oldest[0][1])) if oldest else 0
 
 
 class CommandStore:
@@ -98,21 +108,23 @@ class CommandStore:
         fields: Any = self._redis.hgetall(_command_key(command_id))
         return Stored.parse(command_id, fields) if fields else None
 
-    def newest(self, limit: int, only_open: bool = False) -> list[Status]:
-        ids: Any
-        if only_open:
-            ids = self._redis.zinter({_ALL: 1, _OPEN: 0})
-            ids = ids[::-1][:limit]
-        else:
-            ids = self._redis.zrevrange(_ALL, 0, limit - 1)
+    def newest(
+        self, limit: int, only_open: bool = False, after: Place | None = None
+    ) -> tuple[list[Status], Place | None]:
+        """One page, and where the next begins, if there is one."""
+        index, (since, last_id) = _OPEN if only_open else _ALL, after or (math.inf, "")
+        # Among commands of one millisecond, Redis sorts by id.
+        ties = self._redis.zcount(index, since, since)
+        found: Any = self._redis.zrevrangebyscore(index, since, "-inf", 0, limit + ties + 1, withscores=True)
+        places = [(at, name) for name, at in found if (at, name) < (since, last_id)]
         pipeline = self._redis.pipeline(transaction=False)
-        for command_id in ids:
+        for _, command_id in places[:limit]:
             pipeline.hgetall(_command_key(command_id))
         statuses = []
-        for command_id, fields in zip(ids, pipeline.execute(), strict=True):
+        for (_, command_id), fields in zip(places, pipeline.execute(), strict=False):
             with suppress(UnreadableCommand):
                 statuses.append(Stored.parse(command_id, fields).status)
-        return statuses
+        return statuses, places[limit - 1] if len(places) > limit else None
 
     def submit(self, status: Status, sender: Turn | None = None) -> tuple[Status, list[Message]]:
         """Stores the command unless its id is taken. Returns the one that has the id."""
@@ -124,9 +136,9 @@ class CommandStore:
             raise Fenced(_FENCED)
         return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
 
-    def request_cancel(self, command_id: str) -> list[Message]:
+    def request_cancel(self, command_id: str, requester: str) -> list[Message]:
         transaction = self._redis.pipeline()
-        self._run("cancel", command_id, transaction=transaction)
+        self._run("cancel", command_id, requester, transaction=transaction)
         return self._ledger.wake([command_id], transaction)[1]
 
     def claim(self, turn: Turn, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
@@ -187,7 +199,7 @@ class CommandStore:
         self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
     ) -> Any:
         ledger = self._ledger
-        keys = [ledger.entries_key, ledger.state_key, _CLAIMS, _HELD, _ALL, _OPEN, metrics.KEY, _RESERVED]
+        keys = [ledger.entries_key, ledger.state_key, _CLAIMS, _HELD, _ALL, _OPEN, metrics.KEY, _RESERVED, feed.KEY]
         return self._script([*keys, _command_key(command_id)], [operation, command_id, *arguments], transaction)
 
 
@@ -195,10 +207,10 @@ def _command_key(command_id: str) -> str:
     return store.key(QUEUE.name, "command", command_id)
 
 
-def _columns(status: Status) -> tuple[int, str, float, str]:
+def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
     text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
     listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
-    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing
+    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
 
 
 def _encode(quotas: Sequence[Quota]) -> str:

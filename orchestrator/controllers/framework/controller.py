@@ -5,6 +5,7 @@ import re
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework import NAME_PATTERN, FrameworkSpec
 from orchestrator.controllers.framework import config, news
+from orchestrator.controllers.framework.outline import OUTLINE
 from orchestrator.controllers.framework.reconcile import STEP, reconcile
 from orchestrator.controllers.framework.watches import WATCHES
 from orchestrator.engine.ledger import Queue
@@ -52,6 +53,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
+    outline=OUTLINE,
     validators={FRAMEWORK: validate},
     warnings=lambda api: rivals.warnings(api, FRAMEWORK),
     metrics=news.METRICS,

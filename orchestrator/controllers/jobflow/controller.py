@@ -6,6 +6,7 @@ from orchestrator.controllers.jobflow import news, requeue, templates
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
+from orchestrator.controllers.jobflow.outline import OUTLINE
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
 from orchestrator.controllers.jobflow.watches import FLOW_KEY, QUEUE, TEMPLATE_KEY, WATCHES
 from orchestrator.engine.ledger import Turn
@@ -73,6 +74,7 @@ CONTROLLER = Controller(
         *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
         Permission(EVENT, "create"),
     ),
+    outline=OUTLINE,
     validators={JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template},
     warnings=warnings,
     metrics=(news.FINISHED, news.DROPPED),

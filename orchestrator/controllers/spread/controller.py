@@ -2,6 +2,7 @@
 
 from orchestrator.api.spread import SpreadSpec
 from orchestrator.controllers.spread import tending, workloads
+from orchestrator.controllers.spread.outline import OUTLINE
 from orchestrator.controllers.spread.places import QUEUE
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
 from orchestrator.controllers.spread.spreads import SPREAD
@@ -9,9 +10,16 @@ from orchestrator.controllers.spread.trial import POD_TEMPLATE
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook import webhook
-from orchestrator.kube import admission, crds, rivals
-from orchestrator.kube.controller import Controller, Permission
+from orchestrator.kube import admission, certificates, crds, rivals
+from orchestrator.kube.controller import OUR_NAMESPACE, Controller, Permission
 from orchestrator.kube.objects import CONFIG_MAP, EVENT, NODE, POD, Object
+
+_REGISTRATIONS = (admission.MUTATING, admission.VALIDATING)
+_SHARED_PERMISSIONS = (
+    *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET)),
+    Permission(CONFIG_MAP, "get", names=(workloads.CONFIGURATION,)),
+    Permission(POD_TEMPLATE, "create"),
+)
 
 
 def definition() -> Object:
@@ -41,18 +49,29 @@ CONTROLLER = Controller(
     crds=lambda: [definition()],
     webhook=webhook,
     permissions=(
-        Permission(SPREAD, "get list watch create"),
+        Permission(SPREAD, "get list watch"),
         Permission(SPREAD, "patch", "status"),
         Permission(POD, "get list watch patch delete"),
         *(Permission(kind, "get list watch") for kind in (NODE, *workloads.MIRRORED)),
-        *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET, CONFIG_MAP)),
-        Permission(POD_TEMPLATE, "create"),
-        *(
-            Permission(kind, "get list watch create patch delete")
-            for kind in (admission.MUTATING, admission.VALIDATING)
-        ),
+        *_SHARED_PERMISSIONS,
         Permission(EVENT, "create"),
     ),
+    webhook_permissions=(
+        Permission(SPREAD, "list"),
+        Permission(SPREAD, "create", namespace=OUR_NAMESPACE),
+        Permission(POD, "get"),
+        Permission(NODE, "list"),
+        *(Permission(kind, "get") for kind in workloads.MIRRORED),
+        *_SHARED_PERMISSIONS,
+        *(Permission(kind, "list watch create") for kind in _REGISTRATIONS),
+        *(
+            Permission(kind, "get patch delete", names=(admission.configuration_name(QUEUE.name),))
+            for kind in _REGISTRATIONS
+        ),
+        Permission(certificates.SECRET, "get patch", namespace=OUR_NAMESPACE, names=(certificates.SECRET_NAME,)),
+        Permission(certificates.SECRET, "create", namespace=OUR_NAMESPACE),
+    ),
+    outline=OUTLINE,
     validators={SPREAD: validate},
     warnings=lambda api: rivals.warnings(api, SPREAD),
     metrics=(tending.UNSPREAD, tending.ADOPTED, RESCHEDULED),

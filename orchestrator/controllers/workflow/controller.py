@@ -2,6 +2,7 @@
 
 from orchestrator.controllers.workflow import node, root
 from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.outline import OUTLINE
 from orchestrator.controllers.workflow.validation import lint
 from orchestrator.controllers.workflow.visit import Visit
 from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
@@ -62,6 +63,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
+    outline=OUTLINE,
     validators={WORKFLOW: lint},
     warnings=warnings,
     metrics=(root.FINISHED, node.FINISHED),

@@ -1,5 +1,6 @@
 """The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
 
+import json
 from contextlib import suppress
 
 from orchestrator.api.command import is_command_id
@@ -14,12 +15,13 @@ from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.store import UnreadableCommand
+from orchestrator.engine import feed
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.karpenter import POOL_LABEL
-from orchestrator.kube.objects import NODE, Object, labels_of, name_of, uid_of
+from orchestrator.kube.objects import NODE, Object, labels_of, name_of, pick, uid_of
 
 STEP = "rollout"
 
@@ -81,7 +83,7 @@ class Rollout:
             self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.hold) or self.record
             self._save()
 
-        slots = Slots(self._turn, self._cluster, self._name, spec, status)
+        slots = Slots(self._turn, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         # Without a spec there is no telling what a node that has come back must meet.
         following = status.at(Stage.ACTIVE) if problem else [node for node in status.nodes if node.stage.holds_slot]
@@ -157,6 +159,8 @@ class Rollout:
         self.status.progress = f"{len(self.status.at(Stage.DONE))}/{len(self.status.nodes)}"
         if self.status.document() != self.record.get("status"):
             self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, self.status.document())
+            news = {"name": self._name, **pick(self.record["status"], "phase", "reason", "message", "progress")}
+            feed.add(self._turn.ledger.redis, "rollout", json.dumps(news))
 
     def _end(self) -> None:
         status = self.status

@@ -17,7 +17,17 @@ from orchestrator.controllers.disruption.store import CommandStore
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.karpenter import NODE_CLAIM
-from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, Object, boot_id_of, is_deleting, is_true, uid_of
+from orchestrator.kube.objects import (
+    NODE,
+    REPLICA_SET,
+    STATEFUL_SET,
+    Object,
+    boot_id_of,
+    is_deleting,
+    is_true,
+    name_of,
+    uid_of,
+)
 
 _REVIEWS_PER_PASS = 5
 _MESSAGE_LENGTH = 300
@@ -25,12 +35,13 @@ _SOON = timedelta(milliseconds=300)
 
 
 class Slots:
-    def __init__(self, turn: Turn, cluster: Cluster, name: str, spec: RolloutSpec, status: RolloutStatus) -> None:
+    def __init__(self, turn: Turn, cluster: Cluster, record: Object, spec: RolloutSpec, status: RolloutStatus) -> None:
         self.look_again = False
         self.look_by: datetime | None = spec.until if spec.until and spec.until > turn.now() else None
         self._turn = turn
         self._cluster = cluster
-        self._name = name
+        self._name = name_of(record)
+        self._requester = records.requester_of(record)._replace(via="rollout")
         self._spec = spec
         self._status = status
         self._commands = CommandStore(turn.ledger)
@@ -88,7 +99,7 @@ class Slots:
         command = self._spec.command_for(
             self._name, node.name, node.replacement if kept and not is_deleting(kept) else None
         )
-        return Status.submitted(command_id, command, self._turn.now())
+        return Status.submitted(command_id, command, self._turn.now(), self._requester)
 
     def _command_of(self, node: RolloutNode) -> Status | None:
         if stored := self._commands.read(node.command or ""):
@@ -114,7 +125,7 @@ class Slots:
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
         if reason and reason != OUT_OF_TIME and command.phase in (Phase.PENDING, Phase.WAITING):
-            self._turn.outbox += self._commands.request_cancel(command.id)
+            self._turn.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:
             self._admitting = True
         # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.

@@ -92,14 +92,19 @@ def read_command(path: str) -> Command:
     """`-` is standard input."""
     data = _read(path, MAX_BYTES)
     try:
-        documents = _documents(data, _Loader)
-        if len(documents) != 1:
-            raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
-        if isinstance(value := documents[0].value, dict) and "apiVersion" in value:
-            raise InvalidInput("this is a Kubernetes manifest; give it to `kubectl apply`, or submit only its spec")
-        return Command.parse(value)
+        return Command.parse(one_document(data))
     except InvalidInput as error:
         raise InvalidInput(f"{'standard input' if path == '-' else path}: {error}") from None
+
+
+def one_document(data: bytes) -> object:
+    """A command or a rollout, from a file or the body of a request."""
+    documents = _documents(data, _Loader)
+    if len(documents) != 1:
+        raise InvalidInput(f"holds {len(documents)} documents; submit one command at a time")
+    if isinstance(value := documents[0].value, dict) and "apiVersion" in value:
+        raise InvalidInput("this is a Kubernetes manifest; give it to `kubectl apply`, or submit only its spec")
+    return value
 
 
 def _read(path: str, limit: int) -> bytes:

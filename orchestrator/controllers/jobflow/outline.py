@@ -1,0 +1,44 @@
+"""A JobFlow as a graph of its steps."""
+
+from collections.abc import Sequence
+
+from orchestrator.api.jobflow_status import COMPLETED, FAILURES, Entry, FlowPhase
+from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW
+from orchestrator.kube.objects import Object
+from orchestrator.kube.outline import Outline, Part, Sketch, Tone
+
+_TONES: dict[FlowPhase | None, Tone] = {None: "idle", FlowPhase.SUCCEED: "good", FlowPhase.FAILED: "bad"}
+
+
+def state_of(entry: Entry | None, flow: Flow) -> str:
+    if entry is None:
+        return "not run" if flow.status.is_final else "waiting"
+    return entry.state or "created"
+
+
+def tone_of(entry: Entry | None) -> Tone:
+    return (
+        "idle"
+        if entry is None
+        else "good"
+        if entry.state == COMPLETED
+        else "bad"
+        if entry.state in FAILURES
+        else "busy"
+    )
+
+
+def _draw(obj: Object, _: Sequence[Object]) -> Sketch:
+    flow = Flow.parse(obj)
+    steps, phase, graph = flow.spec.in_order(), flow.status.state.phase, []
+    positions = {step.name: position for position, step in enumerate(steps)}
+    for step in steps:
+        entry = flow.entries.get(flow.job_of(step.name))
+        graph.append(
+            Part(step.name, state_of(entry, flow), tone_of(entry), tuple(positions[each] for each in step.targets))
+        )
+    return Sketch(phase or "not begun", _TONES.get(phase, "busy"), flow.fault or "", graph=graph)
+
+
+OUTLINE = Outline("Job flows", JOB_FLOW, _draw, is_live=True)

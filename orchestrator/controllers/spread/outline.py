@@ -1,0 +1,38 @@
+"""A WorkloadSpread as a bar for each subset."""
+
+from collections.abc import Sequence
+
+from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.kube.objects import Object
+from orchestrator.kube.outline import Bar, Outline, Sketch, Tone
+
+
+def bars_of(spread: Spread) -> list[Bar]:
+    """One without a state has not been counted yet."""
+    counted = {each["name"]: each for each in spread.obj.get("status", {}).get("subsetStatuses") or []}
+    return [
+        _bar(spread, counted[subset.name]) if subset.name in counted else Bar(subset.name, "", "idle")
+        for subset in spread.spec.subsets
+    ]
+
+
+def _bar(spread: Spread, counted: Object) -> Bar:
+    name, pods, free = counted["name"], counted["replicas"], counted["missingReplicas"]
+    states = ["open" if free < 0 else f"{free} free" if free else "full"]
+    tone: Tone = "busy" if free else "good"
+    if name in spread.closed:
+        states, tone = [f"unschedulable since {spread.conditions[name].get('lastTransitionTime')}"], "bad"
+    states += [
+        f"{len(counted[f'{doing}Pods'])} {doing}" for doing in ("creating", "deleting") if counted.get(f"{doing}Pods")
+    ]
+    return Bar(name, ", ".join(states), tone, filled=pods, size=None if free < 0 else pods + free)
+
+
+def _draw(obj: Object, _: Sequence[Object]) -> Sketch:
+    spread = Spread.parse(obj)
+    bars, target = bars_of(spread), spread.spec.target_ref
+    state = f"{sum(bar.filled for bar in bars)} pods"
+    return Sketch(state, "warn" if spread.closed else "good", f"{target.kind} {target.name}", bars=bars)
+
+
+OUTLINE = Outline("Spreads", SPREAD, _draw)

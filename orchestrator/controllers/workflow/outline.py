@@ -1,0 +1,88 @@
+"""A Workflow as a tree of its nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.controllers.workflow import conditions
+from orchestrator.controllers.workflow.clearance import names_in, slots_of
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished
+from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW
+from orchestrator.controllers.workflow.validation import validate
+from orchestrator.controllers.workflow.watches import BY_WORKFLOW
+from orchestrator.kube.objects import Object, condition, controller_of, is_true, name_of, uid_of
+from orchestrator.kube.outline import Outline, Part, Sketch, Tone
+
+DELETED = " (deleted)"
+_ENDINGS = {
+    conditions.OWN_DEADLINE: "timed out",
+    conditions.PARENTS_DEADLINE: "parent timed out",
+    conditions.CHECK_FAILED: "check failed",
+}
+
+
+class Branch(NamedTuple):
+    # A position that has no node is given by its template's name.
+    node: Object | str
+    # The position of its parent in the walk.
+    parent: int | None
+    is_last: bool
+
+
+def walk(workflow: Object, nodes: Iterable[Object]) -> Iterator[Branch]:
+    """Parents first."""
+    by_owner = defaultdict(list)
+    for node in nodes:
+        by_owner[(controller_of(node) or {}).get("uid")].append(node)
+    stack, position = [Branch(node, None, True) for node in by_owner[uid_of(workflow)]], 0
+    while stack:
+        yield (branch := stack.pop())
+        children = _in_order(branch.node, by_owner[uid_of(branch.node)]) if isinstance(branch.node, dict) else []
+        stack += [Branch(child, position, number == 0) for number, child in enumerate(reversed(children))]
+        position += 1
+
+
+def state_of(node: Object | str) -> tuple[str, Tone]:
+    if isinstance(node, str):
+        return ("done", "good") if node.endswith(DELETED) else ("", "idle")
+    ending = cut_short(node)
+    # A deadline is how a fault, a schedule or a pause is meant to end.
+    is_normal = ending == conditions.OWN_DEADLINE and node["spec"]["type"] not in ("Serial", "Parallel", "Task")
+    if ending and not is_normal:
+        return _ENDINGS.get(ending, "aborted"), "bad"
+    return ("done", "good") if is_finished(node) else ("running", "busy")
+
+
+def _in_order(parent: Object, children: list[Object]) -> list[Object | str]:
+    by_name = {name_of(each): each for each in sorted(children, key=lambda each: each["metadata"]["creationTimestamp"])}
+    placed: list[Object | str] = []
+    with suppress(InvalidInput):
+        stored = slots_of(parent)
+        finished = names_in(parent, "finishedChildren")
+        placed = [
+            by_name.pop(slot.name, slot.template + DELETED * (slot.name in finished))
+            for slot in (stored.slots if stored else [])
+        ]
+    return [*placed, *by_name.values()]
+
+
+def _draw(workflow: Object, nodes: Sequence[Object]) -> Sketch:
+    graph = [
+        Part(
+            node if isinstance(node, str) else node["spec"]["templateName"],
+            *state_of(node),
+            () if parent is None else (parent,),
+        )
+        for node, parent, _ in walk(workflow, nodes)
+    ]
+    if is_true(workflow, ACCOMPLISHED):
+        tone = graph[0].tone if graph else "good"
+        return Sketch("accomplished", tone, condition(workflow, ACCOMPLISHED).get("reason") or "", graph=graph)
+    if not graph:
+        validate(workflow)
+    return Sketch("running", "busy", graph=graph) if graph else Sketch("not begun", "idle")
+
+
+OUTLINE = Outline("Workflows", WORKFLOW, _draw, children=(NODE, BY_WORKFLOW))

@@ -1,0 +1,38 @@
+"""The latest changes, in order, for callers who follow them. It is news only, and nothing is decided from it."""
+
+from typing import Any, NamedTuple
+
+from redis import Redis
+
+from orchestrator.engine import store
+
+KEY = store.key("feed")
+LENGTH = 5000
+# The position of a reader who came when there was nothing to read.
+START = "0-0"
+_BATCH = 500
+
+
+class Entry(NamedTuple):
+    position: str
+    kind: str
+    # JSON.
+    data: str
+
+
+def add(redis: Redis, kind: str, data: str) -> None:
+    redis.xadd(KEY, {kind: data}, maxlen=LENGTH)
+
+
+def end(redis: Redis) -> str:
+    newest: Any = redis.xrevrange(KEY, count=1)
+    return newest[0][0] if newest else START
+
+
+def after(redis: Redis, position: str) -> list[Entry] | None:
+    """None if some may be missing, because the position has been trimmed away or lost with Redis."""
+    found: Any = redis.xrange(KEY, position, count=_BATCH)
+    entries = [Entry(at, *next(iter(fields.items()))) for at, fields in found]
+    if position == START:
+        return entries if not entries or redis.xlen(KEY) < LENGTH else None
+    return entries[1:] if entries and entries[0].position == position else None

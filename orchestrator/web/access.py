@@ -1,0 +1,112 @@
+"""Who a caller is and what they may do, as the API token or the cluster says."""
+
+import hashlib
+import hmac
+import json
+import threading
+import time
+from dataclasses import dataclass, field
+
+from redis import Redis
+
+from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
+from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.rights import Right
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.engine import store
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import READS_CLUSTER_ID, Controller, Permission
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.installation import cluster_id
+from orchestrator.kube.objects import NODE, Kind, Object, pick
+from orchestrator.settings import Settings
+
+TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+# So also how long a revoked token or right goes on working.
+REMEMBERED_SECONDS = 5
+_REMEMBERED_ANSWERS = 2000
+
+
+def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
+    """What the server needs in any case, or else on top of that for a controller."""
+    if controller is None:
+        return (Permission(TOKEN_REVIEW, "create"), Permission(ACCESS_REVIEW, "create"), READS_CLUSTER_ID)
+    if controller.name == "disruption":
+        rollouts = Permission(NODE_ROLLOUT, "get list create patch")
+        return (rollouts, Permission(NODE, "list"), Permission(DISRUPTION, Right.DELEGATE))
+    return (Permission(controller.outline.kind, "get"),) if controller.outline and controller.outline.is_live else ()
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    # As the cluster described them. None for the holder of the API token, who has every right.
+    user: Object | None = field(default=None, repr=False)
+
+
+class Access:
+    def __init__(self, settings: Settings, redis: Redis, api: KubeApi | None) -> None:
+        self._token = settings.api_token and _digest(settings.api_token.get_secret_value())
+        self._audiences = [settings.token_audience] if settings.token_audience else []
+        self._redis, self._api = redis, api
+        self._is_our_cluster = False
+        self._answers: dict[bytes, tuple[float, Object]] = {}
+        self._lock = threading.Lock()
+
+    def cluster(self) -> KubeApi:
+        """With a kubeconfig for another cluster, that cluster's users could delete this one's nodes."""
+        if self._api is None:
+            raise Unavailable("this server has no credentials for the cluster; start it with KUBECONFIG set")
+        if not self._is_our_cluster:
+            with store.reachable(self._redis):
+                served = self._redis.hget(store.BINDING, "cluster")
+            if served is None:
+                raise Unavailable("which cluster this Redis serves is not known until a worker or watcher has started")
+            if served != cluster_id(self._api):
+                raise Unavailable("this server's credentials are for another cluster than the one its Redis serves")
+            self._is_our_cluster = True
+        return self._api
+
+    def identify(self, authorization: str) -> Caller:
+        scheme, _, token = authorization.strip().partition(" ")
+        if scheme.lower() != "bearer" or not (token := token.strip()):
+            raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
+        if self._token and hmac.compare_digest(self._token, _digest(token)):
+            return Caller("api-token")
+        if self._api is None:
+            raise Unauthenticated("that is not the API token, and this server has no cluster to ask about other tokens")
+        try:
+            review = self._review(TOKEN_REVIEW, {"token": token, "audiences": self._audiences})
+        except KubeError as error:
+            raise Unavailable(f"the cluster could not be asked about the token (status {error.status})") from error
+        if not review.get("authenticated") or not set(self._audiences) <= set(review.get("audiences") or []):
+            audience = "".join(f" for the audience {each}" for each in self._audiences)
+            raise Unauthenticated(f"the token is neither the API token nor one that the cluster accepts{audience}")
+        return Caller(review["user"]["username"], review["user"])
+
+    def allows(self, caller: Caller, verb: str, kind: Kind = DISRUPTION) -> bool:
+        if caller.user is None:
+            return True
+        target = {"group": kind.group, "resource": kind.plural, "verb": verb}
+        spec = {"user": caller.name, **pick(caller.user, "uid", "groups", "extra"), "resourceAttributes": target}
+        return bool(self._review(ACCESS_REVIEW, spec)["allowed"])
+
+    def require(self, caller: Caller, verb: str, kind: Kind = DISRUPTION) -> None:
+        if not self.allows(caller, verb, kind):
+            raise Forbidden(f"{caller.name} lacks the verb '{verb}' on {kind.plural}.{kind.group}")
+
+    def _review(self, kind: Kind, spec: Object) -> Object:
+        key, now = _digest(json.dumps(spec)), time.monotonic()
+        until, answer = self._answers.get(key, (0, {}))
+        if now >= until:
+            answer = self.cluster().create(kind, kind.new({}, spec=spec))["status"]
+            with self._lock:
+                if len(self._answers) >= _REMEMBERED_ANSWERS:
+                    del self._answers[next(iter(self._answers))]
+                self._answers[key] = (now + REMEMBERED_SECONDS, answer)
+        return answer
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()

@@ -1,0 +1,109 @@
+"""The routes for commands, and for asking about a node."""
+
+import re
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.responses import Response
+from pydantic import Field
+
+from orchestrator.api.command import Command
+from orchestrator.api.documents import one_document
+from orchestrator.api.errors import InvalidInput, UnknownCommand
+from orchestrator.api.service import MAX_PAGE, CommandPage, NodeAnswer
+from orchestrator.api.status import Phase, Status
+from orchestrator.controllers.disruption.rights import Right
+from orchestrator.controllers.disruption.store import Place
+from orchestrator.web.problems import documented
+from orchestrator.web.visit import Body, Parameters, Visit, answer, takes
+
+router = APIRouter(tags=["commands"])
+_UNCONFIRMED = {"model": Status, "description": "Stored, and no worker has acted on it yet."}
+
+
+class Waiting(Parameters):
+    wait: float = Field(default=10, ge=0, le=30, description="Seconds to wait for a worker to act.")
+
+
+class Submitting(Waiting):
+    dry_run: bool = Field(default=False, description="Change nothing, and answer with a `plan`.")
+
+
+class Paging(Parameters):
+    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
+    after: str = Field(default="", description="The `next` of the page before.")
+
+
+class Listing(Paging):
+    open: bool = Field(default=False, description="Only unfinished commands.")
+
+
+def cursor_of(place: Place | None) -> str | None:
+    return place and f"{place[0]}_{place[1]}"
+
+
+def place_of(cursor: str) -> Place | None:
+    if not cursor:
+        return None
+    if not (parts := re.fullmatch(r"(-?[0-9]{1,12}\.[0-9]{1,9})_(.+)", cursor, re.DOTALL)):
+        raise InvalidInput("after: pass the `next` of the page before, as it is")
+    return float(parts[1]), parts[2]
+
+
+@router.post(
+    "/commands",
+    status_code=201,
+    response_model=Status,
+    response_description="Admitted.",
+    responses={
+        200: {"model": Status, "description": "A dry run, or the command that already has this id and body."},
+        202: _UNCONFIRMED,
+        **documented(409, 413),
+    },
+    openapi_extra=takes(Command),
+)
+def submit_command(visit: Visit, body: Body, given: Annotated[Submitting, Query()]) -> Response:
+    """Submit a command, and wait briefly for it to be admitted or refused."""
+    visit.require(Right.SUBMIT)
+    command, client = Command.parse(one_document(body)), visit.client
+    visit.require_for(command)
+    if given.dry_run:
+        return answer(client.plan(command))
+    is_new = not (command.id and visit.service.commands.read(command.id))
+    status = client.submit(command)
+    with suppress(UnknownCommand):  # Redis has just been emptied, and the caller's next look will show that
+        status = client.verdict(status.id, given.wait if client.workers() else 0)
+    code = {Phase.PENDING: 202, Phase.REFUSED: 409}.get(status.phase, 201 if is_new else 200)
+    return answer(status, code, f"/v1/commands/{status.id}")
+
+
+@router.get("/commands", response_model=CommandPage)
+def list_commands(visit: Visit, given: Annotated[Listing, Query()]) -> Response:
+    """List commands, newest first."""
+    visit.require(Right.LIST)
+    items, last = visit.service.commands.newest(given.limit, given.open, place_of(given.after))
+    return answer(CommandPage(items=items, next=cursor_of(last)))
+
+
+@router.get("/commands/{id}", response_model=Status, responses=documented(404, 409))
+def get_command(visit: Visit, id: str) -> Response:
+    """Read a command's status."""
+    visit.require(Right.READ)
+    return answer(visit.client.get(id))
+
+
+@router.post("/commands/{id}/cancel", response_model=Status, responses={202: _UNCONFIRMED, **documented(404, 409)})
+def cancel_command(visit: Visit, id: str, given: Annotated[Waiting, Query()]) -> Response:
+    """Roll a command back, unless it is past its commit point."""
+    visit.require(Right.CANCEL)
+    status = visit.client.cancel(id, given.wait if visit.client.workers() else 0)
+    return answer(status, 202 if status.phase in (Phase.PENDING, Phase.WAITING) else 200)
+
+
+@router.get("/nodes/{node:path}", response_model=NodeAnswer, responses=documented(404))
+def get_node(visit: Visit, node: str) -> Response:
+    """Ask whether an open command holds a Node name, NodeClaim name or provider ID."""
+    visit.require(Right.READ)
+    claim = visit.client.disrupting(node)
+    return answer(NodeAnswer(disrupting=claim is not None, **(claim.document() if claim else {})))

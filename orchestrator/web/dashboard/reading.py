@@ -1,0 +1,108 @@
+"""What the dashboard shows of the cluster. The API server is asked only when the mirror shows a change."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+
+from orchestrator.api.errors import InvalidInput, Unavailable
+from orchestrator.api.rollout import Rollout
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.engine.ledger import Ledger
+from orchestrator.kube.controller import Controller
+from orchestrator.kube.mirror import Mirror
+from orchestrator.kube.objects import Kind, Object, full_name_of, name_of, uid_of, version_of
+from orchestrator.kube.outline import Outline, Sketch
+from orchestrator.rollouts import shown
+from orchestrator.web.visit import Service
+
+_REMEMBERED = 200
+
+Made = TypeVar("Made")
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Page:
+    sketches: dict[str, Sketch]
+    # How many match, on all pages.
+    total: int
+    next: str | None
+
+
+class Reader:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._made: dict[str, tuple[object, Any]] = {}
+        self._lock = threading.Lock()
+
+    def rollouts(self, controller: Controller, limit: int) -> list[Rollout]:
+        """The newest, and of those the unfinished first."""
+        mirror = self._mirror(controller, NODE_ROLLOUT)
+        newest = sorted(mirror.stored(mirror.all_names()), key=lambda each: each["metadata"]["creationTimestamp"])
+        read = (
+            self._unless_unchanged([each], lambda obj: shown(self._live(NODE_ROLLOUT, obj)))
+            for each in newest[::-1][:limit]
+        )
+        return sorted(filter(None, read), key=lambda each: each.phase.is_final)
+
+    def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:
+        mirror = self._mirror(controller, outline.kind)
+        matching = sorted(name for name in mirror.all_names() if match in name)
+        names = [name for name in matching if name > after]
+        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in mirror.stored(names[:limit])}
+        drawn = {name: sketch for name, sketch in sketches.items() if sketch}
+        return Page(drawn, len(matching), names[limit - 1] if len(names) > limit else None)
+
+    def _sketch(self, controller: Controller, outline: Outline, obj: Object) -> Sketch | None:
+        children: list[Object] = []
+        if outline.children:
+            mirror = self._mirror(controller, outline.children[0])
+            children = mirror.stored(mirror.names(outline.children[1], full_name_of(obj)))
+
+        def draw(mirrored: Object) -> Sketch:
+            whole = self._live(outline.kind, mirrored) if outline.is_live else mirrored
+            try:
+                return outline.draw(whole, children)
+            except InvalidInput as error:
+                return Sketch("invalid", "bad", str(error))
+            except Exception:  # one odd object must not take the page with it
+                log.exception("cannot draw an object", kind=outline.kind.name, name=full_name_of(obj))
+                return Sketch("unreadable", "bad")
+
+        try:
+            return self._unless_unchanged([obj, *children], draw)
+        except Unavailable as error:
+            return Sketch("unknown", "warn", str(error))
+
+    def _unless_unchanged(self, objects: Sequence[Object], make: Callable[[Object], Made]) -> Made | None:
+        """From the first of the objects. None if it has just gone."""
+        uid, versions = uid_of(objects[0]), [version_of(each) for each in objects]
+        made: Made | None
+        made_from, made = self._made.get(uid, (None, None))
+        if made_from != versions:
+            try:
+                made = make(objects[0])
+            except _Gone:
+                return None
+            with self._lock:
+                if uid not in self._made and len(self._made) >= _REMEMBERED:
+                    del self._made[next(iter(self._made))]
+                self._made[uid] = versions, made
+        return made
+
+    def _live(self, kind: Kind, obj: Object) -> Object:
+        live = self._service.access.cluster().get(kind, name_of(obj), obj["metadata"].get("namespace"))
+        if live is None:
+            raise _Gone
+        return live
+
+    def _mirror(self, controller: Controller, kind: Kind) -> Mirror:
+        (watch,) = (each for each in controller.watches if each.kind == kind)
+        return Mirror(Ledger(self._service.redis, controller.queue), watch)
+
+
+class _Gone(Exception):
+    pass

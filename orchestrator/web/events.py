@@ -1,0 +1,80 @@
+"""The live stream of changes, as server-sent events."""
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+from redis import RedisError
+
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
+from orchestrator.controllers.disruption.rights import Right
+from orchestrator.engine import feed
+from orchestrator.web.visit import Parameters, Visit
+
+MAX_STREAMS = 200
+_POLL_SECONDS = 0.2
+# Less than the idle timeout of most proxies.
+_KEEP_ALIVE_SECONDS = 15
+
+router = APIRouter(tags=["events"])
+
+
+class Following(Parameters):
+    after: str = Field(default="", description="The last id seen, for a client that cannot send `Last-Event-ID`.")
+    seconds: float = Field(default=3600, ge=0, le=86400, description="End the stream after this long.")
+
+
+class EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+def _event(position: str, kind: str, data: str = "{}") -> str:
+    return f"id: {position}\nevent: {kind}\ndata: {data}\n\n"
+
+
+@router.get("/events", response_class=EventStream)
+def follow_events(
+    request: Request, visit: Visit, given: Annotated[Following, Query()], last_event_id: Annotated[str, Header()] = ""
+) -> EventStream:
+    """Follow commands and rollouts. A `reset` event says that some were missed: list again, and read on."""
+    visit.require(Right.LIST)
+    redis, access, state = visit.service.redis, visit.service.access, request.app.state
+    start = last_event_id or given.after or feed.end(redis)
+    if not re.fullmatch(r"[0-9]{1,15}-[0-9]{1,15}", start):
+        raise InvalidInput(f"{start!r:.40} is not the id of an event")
+    if state.streams >= MAX_STREAMS:
+        raise Unavailable(f"this server already has {MAX_STREAMS} event streams open")
+
+    def news(position: str) -> list[feed.Entry]:
+        # A stream must not outlast the caller's token or right.
+        access.require(access.identify(request.headers["authorization"]), Right.LIST)
+        entries = feed.after(redis, position)
+        return [feed.Entry(feed.end(redis), "reset", "{}")] if entries is None else entries
+
+    async def stream() -> AsyncIterator[str]:
+        position, began = start, time.monotonic()
+        spoke = began
+        state.streams += 1
+        try:
+            yield "retry: 1000\n" + _event(position, "ready")
+            # Ending the stream makes a client connect again, and learn then what is wrong.
+            with suppress(OrchestratorError, RedisError):
+                while not state.is_stopping():
+                    entries, now = await run_in_threadpool(news, position), time.monotonic()
+                    if entries or now - spoke > _KEEP_ALIVE_SECONDS:
+                        yield "".join(_event(*each) for each in entries) or ":\n\n"
+                        position, spoke = entries[-1].position if entries else position, now
+                    if now - began >= given.seconds:
+                        return
+                    await asyncio.sleep(0 if entries else _POLL_SECONDS)
+        finally:
+            state.streams -= 1
+
+    return EventStream(stream(), headers={"X-Accel-Buffering": "no"})
