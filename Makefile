@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test bench lint format setup
+.PHONY: demo test bench lint format generate setup
 
 demo: setup
 	@$(BIN)/orchestrator demo
@@ -26,6 +26,9 @@ lint: setup
 format: setup
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+generate: setup
+	$(BIN)/python -m scripts.generate
 
 setup: $(INSTALLED)
 

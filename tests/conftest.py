@@ -8,8 +8,9 @@ from hypothesis import settings
 
 from orchestrator import controllers
 from orchestrator.controllers.workflow.kinds import MADE
-from orchestrator.kube import crds
+from orchestrator.kube import crds, policies
 from orchestrator.sandbox import sandbox
+from tests.support.accounts import RULES, grant
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
@@ -37,14 +38,23 @@ def no_user_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
 
 
-def drop_in_crds():
-    return [crd for each in controllers.load_all() if each.name != "disruption" for crd in each.crds()]
+def our_crds():
+    return [crd for each in controllers.load_all() for crd in each.crds()]
+
+
+def furnished(plane):
+    """As the chart leaves a cluster, with a user named after each controller."""
+    for each in controllers.load_all():
+        policies.install(plane.api, each.policies())
+        grant(plane.api, each.name, RULES["controllers"][each.name])
+        each.await_policies(plane.api)
+    return plane
 
 
 @pytest.fixture(scope="session")
 def sandbox_crds():
-    with sandbox.running(other_crds=drop_in_crds()) as running:
-        yield running
+    with sandbox.running(other_crds=our_crds()) as running:
+        yield furnished(running)
 
 
 @pytest.fixture(scope="session")
@@ -53,7 +63,7 @@ def upstream_crds():
         *upstream_documents("volcano/crds/*.yaml"),
         *upstream_documents("chaos-mesh/crds/*.yaml"),
         *upstream_documents("kruise/v1.9.0/*.yaml"),
-        *drop_in_crds(),
+        *our_crds(),
     ]
     others += [
         crds.definition(replace(kind, inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
@@ -61,7 +71,7 @@ def upstream_crds():
         if kind.optional
     ]
     with sandbox.running(upstream_documents("karpenter/v1/*.yaml"), others) as running:
-        yield running
+        yield furnished(running)
 
 
 @pytest.fixture

@@ -1,15 +1,28 @@
-"""Keeps a Celery 5.7 worker alive when Redis goes away.
+"""Keeps a Celery 5.7 worker alive when Redis goes away, and when a message is not one.
 
 A worker that holds a message tries to restore it on a connection that it has already torn down, and exits on
 the AttributeError. A ConnectionError in its place makes the worker reconnect.
+
+Any error while a message is unpacked ends the worker too, and the message would come back to end the next.
 """
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from kombu.transport.redis import Channel
+from kombu.transport import redis as transport
+from kombu.transport.redis import Channel, Transport
 from redis import ConnectionError as RedisConnectionError
+from redis import RedisError
 
-_connparams = Channel._connparams
+# A command of the largest size, in base64, with room for its headers.
+MAX_MESSAGE_BYTES = 512 * 1024
+
+_connparams, _loads, _deliver = Channel._connparams, transport.loads, Transport._deliver
+
+
+class _Unreadable(Exception):
+    """Stands in for a message, with the cause and the text."""
 
 
 def _guarded(channel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -18,5 +31,34 @@ def _guarded(channel: Any, *args: Any, **kwargs: Any) -> Any:
     return _connparams(channel, *args, **kwargs)
 
 
-def install() -> None:
+def _parsed(text: str) -> Any:
+    if len(text) > MAX_MESSAGE_BYTES:
+        return _Unreadable(f"it has more than {MAX_MESSAGE_BYTES // 1024} KiB", text[:4096])
+    try:
+        return _loads(text)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return _Unreadable("it is not JSON", text)
+
+
+def install(set_aside: Callable[[str, str, object], None] | None = None) -> None:
+    """`set_aside` is given the queue, the cause and the message."""
     Channel._connparams = _guarded
+    if set_aside is None:
+        return
+
+    def deliver(self: Any, message: Any, queue: str) -> None:
+        if isinstance(message, _Unreadable):
+            return set_aside(queue, *message.args)
+        try:
+            _deliver(self, message, queue)
+        except (RedisError, OSError):
+            raise
+        except Exception as error:
+            set_aside(queue, f"it is no Celery message ({type(error).__name__})", message)
+            with suppress(LookupError, TypeError):
+                tag = message["properties"]["delivery_tag"]
+                for channel in (each for each in self.channels if tag in each.qos._delivered):
+                    channel.basic_ack(tag)
+
+    transport.loads, Transport._deliver = _parsed, deliver
+    transport.bytes_to_str = lambda data: data.decode(errors="replace") if isinstance(data, bytes) else data

@@ -92,9 +92,11 @@ def run(settings: Settings) -> None:
             storage.append(child)
             settings = settings.model_copy(update={"redis_url": SecretStr(url), "installation": name})
         installation = Installation.join(settings, [each.name for each in enabled], api, settings.take_over)
+        is_guarded = _install_policies(api, enabled)
         for name in crds.install(api, (crd for each in enabled for crd in each.crds())):
             log.info("installed", crd=name)
-        _install_policies(api, enabled)
+        for controller in enabled if is_guarded else ():
+            controller.await_policies(api)
 
         env = {
             f"{PREFIX}FLOWER_URL": f"http://{settings.local_host}:{settings.flower_port}",
@@ -123,13 +125,15 @@ def run(settings: Settings) -> None:
         log.info("stopping")
 
 
-def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> None:
+def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
     try:
         policies.install(api, (policy for each in enabled for policy in each.policies()))
     except KubeError as error:
         if error.status != 403:
             raise
         log.warning("cannot install the admission policies; have an administrator run `orchestrator install`")
+        return False
+    return True
 
 
 def _use_scratch(folder: Path) -> None:

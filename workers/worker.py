@@ -4,6 +4,7 @@ import os
 import socket
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import structlog
@@ -14,7 +15,7 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.engine import broker
+from orchestrator.engine import aside, broker
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
@@ -53,10 +54,24 @@ class Worker:
         if self._sweeper:
             self._sweeper.stop()
 
+    def set_aside(self, queue: str, cause: str, message: object) -> None:
+        # Flower loads this app too, and has no runners.
+        runner = self._runners.get(str(queue)) or next(iter(self._runners.values()), None)
+        if runner is None:
+            return
+        with suppress(RedisError):
+            aside.drop_message(runner.ledger.redis, runner.ledger.queue.name, cause, message)
+
+    def note_failure(self, sender: Any, exception: Exception, args: object, **_: Any) -> None:
+        """A pass cannot raise, so the fault lies with the message."""
+        self.set_aside(sender.queue, f"{sender.name}: {exception}", args)
+
     def step(self, controller: Controller) -> Callable[..., str]:
-        def run(task: Any, name: str, generation: int, version: int) -> str:
+        def run(task: Any, name: str, generation: int, version: int, *_: object) -> str:
             if version > broker.MESSAGE_VERSION:
                 return "left to a newer worker"
+            if not isinstance(name, str) or not isinstance(generation, int):
+                raise TypeError("its arguments are not a key and a generation")
             try:
                 result = self._runners[controller.name].run(name, generation)
             except RedisError as error:
@@ -91,22 +106,25 @@ class Worker:
 
 
 def build_app(settings: Settings) -> Celery:
-    kombu_guard.install()
     enabled = controllers.load(settings.controllers)
     app = broker.celery_app(settings.find_redis_url())
     app.conf.update(
         task_queues=[Queue(each.name, routing_key=each.name) for each in enabled],
         task_default_queue=enabled[0].name,
         worker_concurrency=settings.concurrency,
+        worker_consumer="workers.consumer:Consumer",
     )
     worker = Worker(app, settings, enabled)
-    options = {"bind": True, "max_retries": None, "shared": False}
+    app.set_aside = worker.set_aside
+    kombu_guard.install(worker.set_aside)
     for controller in enabled:
+        options = {"bind": True, "max_retries": None, "shared": False, "queue": controller.name}
         for step in controller.queue.steps:
             app.task(name=broker.task_name(controller.queue, step), **options)(worker.step(controller))
         for name, handle in controller.entry_tasks.items():
-            app.task(name=name, queue=controller.name, **options)(worker.entry(controller, handle))
+            app.task(name=name, **options)(worker.entry(controller, handle))
     signals.worker_init.connect(worker.connect, weak=False)
+    signals.task_failure.connect(worker.note_failure, weak=False)
     signals.worker_ready.connect(worker.start_sweeping, weak=False)
     signals.worker_shutdown.connect(worker.stop_sweeping, weak=False)
     return app

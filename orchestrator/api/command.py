@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from orchestrator.api.options import Options
 
 MAX_NODES = 100
+MAX_OPEN_COMMANDS = 20_000
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _KUBECTL_PREFIX = re.compile(r"^(?:(?:nodes?|nodeclaims?(?:\.karpenter\.sh)?)/)+")

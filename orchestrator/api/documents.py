@@ -97,6 +97,12 @@ def read_command(path: str) -> Command:
         raise InvalidInput(f"{'standard input' if path == '-' else path}: {error}") from None
 
 
+def read_words(path: str) -> list[str]:
+    """`-` is standard input."""
+    data = _read(path, MAX_BYTES)
+    return data.decode(json.detect_encoding(data), errors="replace").split()
+
+
 def one_document(data: bytes) -> object:
     """A command or a rollout, from a file or the body of a request."""
     documents = _documents(data, _Loader)

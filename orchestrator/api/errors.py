@@ -33,6 +33,14 @@ class TooLate(Refused):
     """The command has committed, or the rollout has ended."""
 
 
+class Overloaded(Refused):
+    """Too many commands are open."""
+
+
+class Unreadable(OrchestratorError):
+    """A record was stored by a newer release, or is damaged. It is left as it is."""
+
+
 class Unauthenticated(Refused):
     """The caller has no token, or one that is not valid."""
 

@@ -43,6 +43,7 @@ class Pool(Model):
     overdue_keys: int
     lag_seconds: float
     queued_messages: int
+    set_aside: int
 
 
 class Overview(Model):

@@ -44,6 +44,7 @@ class Reason(StrEnum):
     COMPLETED = "Completed"
     CANCELLED = "Cancelled"
     MALFORMED = "Malformed"
+    OVERLOADED = "Overloaded"
     EXPIRED = "Expired"
     UNKNOWN_NODE = "UnknownNode"
     AMBIGUOUS_NODE = "AmbiguousNode"

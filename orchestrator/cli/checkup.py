@@ -7,7 +7,7 @@ from redis import Redis, ResponseError
 
 from orchestrator import controllers
 from orchestrator.api.errors import Unavailable
-from orchestrator.engine import presence, store, term
+from orchestrator.engine import aside, presence, store, term
 from orchestrator.engine.ledger import Ledger
 from orchestrator.kube import admission, installation, policies
 from orchestrator.kube.api import KubeApi
@@ -77,6 +77,7 @@ def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Findin
             yield Finding("ok", "webhook", f"the API server calls it for {controller.name}")
         elif controller.webhook:
             yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
+        yield from (Finding("warn", "set aside", cause) for cause in aside.causes(redis, controller.name)[:10])
         if all(standing):
             yield Finding("ok", "watcher", f"synced for {controller.name}")
         else:

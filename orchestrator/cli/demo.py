@@ -5,7 +5,7 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import typer
@@ -32,7 +32,7 @@ def run() -> None:
     processes.interrupt_on_stop()
     started = time.monotonic()
     _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
-    with sandbox.running() as plane:
+    with _sandbox("disruption") as plane:
         sandbox.furnish(plane, nodes=1)
         _show_nodes(plane)
         _heading("Starting Redis, a watcher and two workers")
@@ -55,14 +55,18 @@ def run() -> None:
 def stay_up() -> None:
     processes.interrupt_on_stop()
     _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
-    definitions = [crd for each in controllers.load_all() for crd in each.crds()]
-    with suppress(KeyboardInterrupt), sandbox.running(other_crds=definitions) as plane:
+    names = ",".join(controllers.NAMES)
+    with suppress(KeyboardInterrupt), _sandbox(names) as plane:
         sandbox.furnish(plane, showcase.NODES)
         _heading("Starting all five controllers")
-        with _orchestrator(plane, ",".join(controllers.NAMES)) as (client, env):
+        with _orchestrator(plane, names) as (client, env):
             _invite(env)
             showcase.keep_busy(plane, client)
     _heading("All stopped.")
+
+
+def _sandbox(names: str) -> AbstractContextManager[ControlPlane]:
+    return sandbox.running(other_crds=[crd for each in controllers.load(names) for crd in each.crds()])
 
 
 def _invite(env: dict[str, str]) -> None:

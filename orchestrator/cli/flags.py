@@ -6,6 +6,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from orchestrator.api.command import Command
+from orchestrator.api.documents import read_words
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.options import Check
 
@@ -14,7 +15,18 @@ def _duration(text: str) -> Any:
     return Option(metavar="DURATION", help=text)
 
 
-Nodes = Annotated[list[str], Argument(metavar="NODE...", help="Node names, NodeClaim names or provider IDs.")]
+def _with_standard_input(given: list[str]) -> list[str]:
+    return [name for each in given for name in (read_words("-") if each == "-" else [each])]
+
+
+Nodes = Annotated[
+    list[str],
+    Argument(
+        metavar="NODE...",
+        callback=_with_standard_input,
+        help="Node names, NodeClaim names or provider IDs; - reads them from standard input.",
+    ),
+]
 Id = Annotated[str | None, Option("--id", metavar="ID", help="Makes a repeat return the same command.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and every blocker, and change nothing.")]
 Timeout = Annotated[str | None, _duration("For the replacements to be ready.  [default: 10m]")]

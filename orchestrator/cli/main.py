@@ -40,6 +40,7 @@ for _role in (
     doctor.doctor,
     roles.up,
     roles.install,
+    roles.uninstall,
     roles.worker,
     roles.watcher,
     roles.serve,

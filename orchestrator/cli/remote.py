@@ -111,7 +111,7 @@ class RemoteCommands(Follower):
         # Chosen here, so that the user can look for the command if the answer is lost.
         document = {"id": str(uuid.uuid4()), **command.document()}
         try:
-            return Status.parse(self._server.ask("POST", "commands", body=document))
+            return Status.parse(self._server.ask("POST", "commands", body=document, wait=0))
         except Unavailable as error:
             raise Unavailable(f"{error}; if it was stored all the same, its id is {document['id']}") from None
 

@@ -1,4 +1,4 @@
-"""Commands that become one of the long-running processes, and `install`."""
+"""Commands that become one of the long-running processes, and `install` and `uninstall`."""
 
 import os
 from typing import Annotated, NoReturn
@@ -118,38 +118,37 @@ def install(
     take_over: TakeOver = False,
 ) -> None:
     """Apply the CRDs that the cluster lacks, and the admission policies."""
-    import json
-
-    import yaml
-
+    from orchestrator.cli import installing
     from orchestrator.controllers import load
-    from orchestrator.kube import crds, policies
-    from orchestrator.kube.controller import connect
-    from orchestrator.kube.installation import default_name, own_lease
-    from orchestrator.kube.objects import name_of
     from orchestrator.settings import Settings
 
     export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
     settings = Settings.load()
     enabled = load(settings.controllers)
-    wanted = [crd for controller in enabled for crd in controller.crds()]
-    guards = [policy for controller in enabled for policy in controller.policies()]
     if dry_run:
-        printed = [*wanted, *filter(policies.is_essential, guards)]
-        # The round trip keeps shared parts from coming out as YAML aliases.
-        typer.echo(yaml.safe_dump_all(json.loads(json.dumps(printed)), sort_keys=False), nl=False)
+        typer.echo(installing.printed(enabled), nl=False)
         return
-    api = connect(enabled, settings.context)
-    created = crds.install(api, wanted)
-    for name in map(name_of, wanted):
-        typer.echo(f"{name} {'created' if name in created else 'is already there'}")
-    for label, result in policies.install(api, guards).items():
-        typer.echo(f"{label} {result}")
-    if take_over:
-        owner = settings.installation or default_name(settings)
-        for controller in enabled:
-            own_lease(api, owner, controller.name, take_over=True)
-            typer.echo(f"{controller.name} now belongs to installation {owner}")
+    for line in installing.install(settings, enabled, take_over):
+        typer.echo(line)
+
+
+def uninstall(
+    controllers: Controllers = None,
+    force: Annotated[bool, Option("--force", help="Even if commands or rollouts are unfinished.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only check that nothing is unfinished.")] = False,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    installation: InstallationName = None,
+) -> None:
+    """Once every process has stopped, release the cluster and unregister the webhook. CRDs stay."""
+    from orchestrator.cli import installing
+    from orchestrator.controllers import load
+    from orchestrator.settings import Settings
+
+    export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
+    settings = Settings.load()
+    for line in installing.uninstall(settings, load(settings.controllers), force, dry_run):
+        typer.echo(line)
 
 
 def _become(role: str) -> NoReturn:

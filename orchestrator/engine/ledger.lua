@@ -15,9 +15,11 @@
 -- KEYS[3] state     hash: generation, frontier, and the fields of term.lua
 -- KEYS[4] queue     Celery's list of this controller's messages
 -- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
--- KEYS[6] notes     string: what one pass leaves for the next (begin and finish only)
+-- KEYS[6] aside     hash: key name -> why its last pass could not read its record
+-- KEYS[7] notes     string: what one pass leaves for the next (begin and finish only)
 
-local entries, schedule, state, queue, waiting, notes = unpack(KEYS)
+local entries, schedule, state, queue, waiting, aside, notes = unpack(KEYS)
+local operation, first_step = ARGV[1], ARGV[2]
 local now = now_ms()
 
 local OVERDUE_MS = 5000    -- a message this late is presumed lost
@@ -28,8 +30,12 @@ local NOTES_MS = 600000
 local CROWD_WINDOW_MS = 3600000
 
 local function load(name)
-  local entry = redis.call('HGET', entries, name)
-  return entry and cjson.decode(entry) or nil
+  local text = redis.call('HGET', entries, name)
+  if not text then return nil end
+  local is_json, entry = pcall(cjson.decode, text)
+  if is_json and type(entry) == 'table' and entry.step and tonumber(entry.due) then return entry end
+  -- An entry only says when to look. One that is damaged is begun afresh, as if its worker had died.
+  return {step = first_step, due = 0, waits = 0, failures = 0, token = 'damaged', expires = 0}
 end
 
 local function store(name, entry, look_at)
@@ -55,7 +61,7 @@ end
 
 local operations = {}
 
-function operations.wake(first_step, ...)
+function operations.wake(...)
   local messages = {}
   for _, name in ipairs({...}) do
     local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
@@ -103,10 +109,11 @@ function operations.renew(name, token, lease)
 end
 
 -- `delay` is negative when the key has nothing more to do.
-function operations.finish(name, token, step, delay, waits, failures, new_notes)
+function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable)
   local entry = load(name)
   if not entry or entry.token ~= token then return false end
   if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
+  if unreadable ~= '' then redis.call('HSET', aside, name, unreadable) else redis.call('HDEL', aside, name) end
   local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
   next_entry.unsure = next_entry.failures > 0 or nil
   if entry.woken then
@@ -151,4 +158,4 @@ function operations.measure()
   }
 end
 
-return operations[ARGV[1]](unpack(ARGV, 2))
+return operations[operation](unpack(ARGV, 3))

@@ -11,7 +11,7 @@ from typing import Any
 from redis import Redis
 from redis.client import Pipeline
 
-from orchestrator.engine import store
+from orchestrator.engine import aside, store
 from orchestrator.engine.outcomes import Backoff, Position
 
 LEASE_SECONDS = 10
@@ -91,20 +91,20 @@ class Ledger:
         self.entries_key = store.key(queue.name, "ledger")
         self.state_key = store.key(queue.name, "state")
         schedule, waiting = store.key(queue.name, "schedule"), store.key(queue.name, "waiting")
-        self._keys = [self.entries_key, schedule, self.state_key, queue.name, waiting]
+        self._keys = [self.entries_key, schedule, self.state_key, queue.name, waiting, aside.records_key(queue.name)]
         self._script = store.script(redis, __package__, "ledger.lua")
 
     def wake(self, names: Iterable[str], transaction: Pipeline | None = None) -> tuple[list[Any], list[Message]]:
         """Makes keys due now, atomically with the commands in `transaction`, whose replies come first."""
         transaction = self.redis.pipeline() if transaction is None else transaction
-        self._script(self._keys, ["wake", self.queue.steps[0], *names], transaction)
+        self._run("wake", *names, transaction=transaction)
         *replies, messages = transaction.execute()
         return replies, [Message.from_reply(each) for each in messages]
 
     def begin(self, name: str, generation: int) -> Turn | None:
         """Takes the key's lock, unless the message is stale or the controller is paused."""
         token, asked = uuid.uuid4().hex, time.monotonic()
-        reply = self._script(self._keys_with_notes(name), ["begin", name, generation, token, LEASE_SECONDS * 1000])
+        reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name)
         if not reply:
             return None
         now, step, waits, failures, unsure, watched, crowd, notes = reply
@@ -113,24 +113,25 @@ class Ledger:
 
     def renew(self, turn: Turn) -> bool:
         asked = time.monotonic()
-        held = bool(self._script(self._keys, ["renew", turn.name, turn.token, LEASE_SECONDS * 1000]))
+        held = bool(self._run("renew", turn.name, turn.token, LEASE_SECONDS * 1000))
         turn.renewed = asked if held else -math.inf
         return held
 
-    def finish(self, turn: Turn, position: Position, delay: float | None) -> Message | None:
+    def finish(self, turn: Turn, position: Position, delay: float | None, unreadable: str = "") -> Message | None:
         """Releases the lock and plans the next pass. Does nothing if the lock was lost."""
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
-        plan = (position.step, milliseconds, position.waits, position.failures, turn.notes)
-        reply = self._script(self._keys_with_notes(turn.name), ["finish", turn.name, turn.token, *plan])
+        plan = (position.step, milliseconds, position.waits, position.failures, turn.notes, unreadable)
+        reply = self._run("finish", turn.name, turn.token, *plan, notes_of=turn.name)
         return Message.from_reply(reply) if reply else None
 
     def sweep(self) -> list[Message]:
         """Messages that were lost, whose worker died, or whose long wait is nearly over."""
-        return [Message.from_reply(each) for each in self._script(self._keys, ["sweep", SWEEP_BATCH])]
+        return [Message.from_reply(each) for each in self._run("sweep", SWEEP_BATCH)]
 
     def load(self) -> Load:
-        keys, running, overdue, milliseconds, messages = self._script(self._keys, ["measure"])
+        keys, running, overdue, milliseconds, messages = self._run("measure")
         return Load(keys, running, overdue, milliseconds / 1000, messages)
 
-    def _keys_with_notes(self, name: str) -> list[str]:
-        return [*self._keys, store.key(self.queue.name, "notes", name)]
+    def _run(self, operation: str, *arguments: Any, notes_of: str = "", transaction: Pipeline | None = None) -> Any:
+        keys = [*self._keys, store.key(self.queue.name, "notes", notes_of)]
+        return self._script(keys, [operation, self.queue.steps[0], *arguments], transaction)

@@ -63,3 +63,4 @@ WATCHED = Metric("orchestrator_watcher_synced", "gauge", "1 while a watcher keep
 KEYS = Metric("orchestrator_keys", "gauge", "Keys with a pass running or planned.")
 OVERDUE = Metric("orchestrator_overdue_keys", "gauge", "Keys over a second past their time. Scale workers on this.")
 LAG = Metric("orchestrator_lag_seconds", "gauge", "How long the most overdue key has waited.")
+ASIDE = Metric("orchestrator_set_aside", "gauge", "Unreadable records, and causes of dropped messages in the last day.")

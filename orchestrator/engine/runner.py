@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import structlog
 from redis import RedisError
 
-from orchestrator.api.errors import OrchestratorError
+from orchestrator.api.errors import OrchestratorError, Unreadable
 from orchestrator.engine import metrics
 from orchestrator.engine.ledger import LEASE_SECONDS, Fenced, Ledger, Message, Turn
 from orchestrator.engine.outcomes import Outcome, Retry, follow
@@ -43,7 +43,8 @@ class Runner:
             del self._running[turn.token]
         position, delay = follow(outcome, turn.position, self.ledger.queue.backoff, turn.crowd, turn.now())
         self._count(turn, outcome)
-        return Result(outcome, self.ledger.finish(turn, position, delay), turn.outbox)
+        unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""
+        return Result(outcome, self.ledger.finish(turn, position, delay, unreadable), turn.outbox)
 
     def renew_leases(self) -> None:
         for turn in list(self._running.values()):

@@ -55,6 +55,9 @@ class Controller:
     webhook_permissions: tuple[Permission, ...] = ()
     # Admission policies, installed with its CRDs.
     policies: Callable[[], list[Object]] = list
+    await_policies: Callable[[KubeApi], None] = lambda _: None
+    # Kinds that leave marks on other objects until their status has a `finishedAt`. Uninstalling waits for them.
+    must_finish: tuple[Kind, ...] = ()
     # Its admission hooks. They are given a way to publish wake-ups that does not wait.
     webhook: Callable[[Settings, Installation, Callable[[Sequence[Message]], None]], Webhook] | None = None
     # How the dashboard shows its objects.

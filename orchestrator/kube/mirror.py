@@ -1,6 +1,7 @@
 """A trimmed copy in Redis of the objects that a controller reads. Only the active watcher writes it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -156,7 +157,7 @@ class MirrorWriter:
         commands: list[list[str]] = []
         changed: list[Object] = []
         for (name, new), text in zip(latest.items(), stored, strict=True):
-            old = orjson.loads(text) if text else None
+            old = _parsed(text)
             if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
                 self._watch.on_delete(old, self._redis)
             commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
@@ -191,3 +192,10 @@ def index_member(index: str, value: str, name: str) -> str:
 
 def _without_version(obj: Object | None) -> Object | None:
     return obj and {**obj, "metadata": {**obj["metadata"], "resourceVersion": ""}}
+
+
+def _parsed(text: str | None) -> Object | None:
+    """A damaged copy counts as none, and so is replaced."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text) if text else None
+    return None

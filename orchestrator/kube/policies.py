@@ -69,6 +69,10 @@ def is_essential(policy: Object) -> bool:
     return bool(policy["kind"].startswith("Validating"))
 
 
+def kind_of(policy: Object) -> Kind:
+    return Kind(policy["apiVersion"], policy["kind"], (policy["kind"].lower() + "s").replace("policys", "policies"))
+
+
 def served_kind(api: KubeApi, policy: Object) -> Kind | None:
     return next(filter(None, (api.discover(f"{_GROUP}/{each}", policy["kind"]) for each in ("v1", "v1beta1"))), None)
 

@@ -59,7 +59,7 @@ def place_of(cursor: str) -> Place | None:
     responses={
         200: {"model": Status, "description": "A dry run, or the command that already has this id and body."},
         202: _UNCONFIRMED,
-        **documented(409, 413),
+        **documented(409, 413, 429),
     },
     openapi_extra=takes(Command),
 )
@@ -72,8 +72,9 @@ def submit_command(visit: Visit, body: Body, given: Annotated[Submitting, Query(
         return answer(client.plan(command))
     is_new = not (command.id and visit.service.commands.read(command.id))
     status = client.submit(command)
-    with suppress(UnknownCommand):  # Redis has just been emptied, and the caller's next look will show that
-        status = client.verdict(status.id, given.wait if client.workers() else 0)
+    if given.wait and client.workers():
+        with suppress(UnknownCommand):  # Redis has just been emptied, and the caller's next look will show that
+            status = client.verdict(status.id, given.wait)
     code = {Phase.PENDING: 202, Phase.REFUSED: 409}.get(status.phase, 201 if is_new else 200)
     return answer(status, code, f"/v1/commands/{status.id}")
 

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import StreamingResponse
+from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 from redis import RedisError
 
@@ -19,6 +19,7 @@ from orchestrator.engine import feed
 from orchestrator.web.visit import Parameters, Visit
 
 MAX_STREAMS = 200
+_MEDIA_TYPE = "text/event-stream"
 _POLL_SECONDS = 0.2
 # Less than the idle timeout of most proxies.
 _KEEP_ALIVE_SECONDS = 15
@@ -31,18 +32,18 @@ class Following(Parameters):
     seconds: float = Field(default=3600, ge=0, le=86400, description="End the stream after this long.")
 
 
-class EventStream(StreamingResponse):
-    media_type = "text/event-stream"
-
-
 def _event(position: str, kind: str, data: str = "{}") -> str:
     return f"id: {position}\nevent: {kind}\ndata: {data}\n\n"
 
 
-@router.get("/events", response_class=EventStream)
+_KINDS = {"event": {"enum": ["ready", "command", "rollout", "reset"]}, "data": {"type": "string"}}
+_EVENT = {"type": "object", "required": ["id", "event", "data"], "properties": _KINDS}
+
+
+@router.get("/events", response_class=Response, responses={200: {"content": {_MEDIA_TYPE: {"schema": _EVENT}}}})
 def follow_events(
     request: Request, visit: Visit, given: Annotated[Following, Query()], last_event_id: Annotated[str, Header()] = ""
-) -> EventStream:
+) -> Response:
     """Follow commands and rollouts. A `reset` event says that some were missed: list again, and read on."""
     visit.require(Right.LIST)
     redis, access, state = visit.service.redis, visit.service.access, request.app.state
@@ -77,4 +78,4 @@ def follow_events(
         finally:
             state.streams -= 1
 
-    return EventStream(stream(), headers={"X-Accel-Buffering": "no"})
+    return StreamingResponse(stream(), media_type=_MEDIA_TYPE, headers={"X-Accel-Buffering": "no"})

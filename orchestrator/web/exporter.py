@@ -40,11 +40,11 @@ class Exporter(Collector):
             yield _filled(metric, stored[metric.name])
 
     def _engine_gauges(self) -> list[Family]:
-        gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG)
+        gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG, metrics.ASIDE)
         families = [_family(gauge) for gauge in gauges]
         for controller in self._controllers:
             pool = pool_of(self._redis, controller)
-            values = (pool.workers, pool.watcher_synced, pool.keys, pool.overdue_keys, pool.lag_seconds)
+            values = (pool.workers, pool.watcher_synced, pool.keys, pool.overdue_keys, pool.lag_seconds, pool.set_aside)
             for family, value in zip(families, values, strict=True):
                 family.add_sample(family.name, {"controller": controller.name}, float(value))
         return families

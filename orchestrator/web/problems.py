@@ -13,7 +13,6 @@ from starlette.exceptions import HTTPException
 
 from orchestrator.api import errors
 from orchestrator.api.service import Problem
-from orchestrator.controllers.disruption.store import UnreadableCommand
 
 # An error answers as the first of its classes that is here, and that class's name is its reason.
 _STATUSES: dict[type[Exception], int] = {
@@ -24,7 +23,8 @@ _STATUSES: dict[type[Exception], int] = {
     errors.Taken: 409,
     errors.TooLate: 409,
     errors.Refused: 409,
-    UnreadableCommand: 409,
+    errors.Unreadable: 409,
+    errors.Overloaded: 429,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
     errors.Unavailable: 503,
@@ -36,6 +36,7 @@ _MEANINGS = {
     409: "Refused.",
     413: "The body is too large.",
     422: "Malformed.",
+    429: "Too many commands are open.",
     503: "Redis, the cluster or a worker cannot be reached. Try again.",
 }
 

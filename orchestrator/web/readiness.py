@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from redis import Redis, RedisError
 
 from orchestrator.api.service import Pool
-from orchestrator.engine import presence, term
+from orchestrator.engine import aside, presence, term
 from orchestrator.engine.ledger import Ledger
 from orchestrator.kube import admission
 from orchestrator.kube.controller import Controller
@@ -23,6 +23,7 @@ def pool_of(redis: Redis, controller: Controller) -> Pool:
         overdue_keys=load.overdue,
         lag_seconds=load.lag_seconds,
         queued_messages=load.messages,
+        set_aside=aside.count(redis, controller.name),
     )
 
 

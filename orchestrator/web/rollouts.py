@@ -32,7 +32,7 @@ def _place(rollout: Rollout) -> Place:
     status_code=201,
     response_model=Rollout,
     response_description="Recorded in the cluster.",
-    responses={200: {"model": RolloutPlan, "description": "A dry run."}, **documented(409, 413)},
+    responses={200: {"model": RolloutPlan, "description": "A dry run."}, **documented(409, 413, 429)},
     openapi_extra=takes(RolloutRequest),
 )
 def start_rollout(visit: Visit, body: Body, given: Annotated[Starting, Query()]) -> Response:

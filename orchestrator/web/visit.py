@@ -64,6 +64,9 @@ class _Visit:
 
 
 async def _visit(request: Request) -> _Visit:
+    for name in request.query_params:
+        if request.query_params.getlist(name)[1:]:
+            raise InvalidInput(f"the parameter {name!r:.60} appears twice")
     return _Visit(request)
 
 

@@ -14,6 +14,7 @@ from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
 
 WRITE = "POST|PATCH|PUT|DELETE"
+_AS = "as:"
 
 
 @dataclass
@@ -43,8 +44,11 @@ class Proxy:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.kubeconfig = write_kubeconfig(folder / "proxy-kubeconfig", {"server": self.url}, {})
 
-    def api(self, **options):
-        return KubeApi(Credentials.discover(kubeconfig=self.kubeconfig), **options)
+    def api(self, user=None, **options):
+        """With that user's rights, or else an administrator's."""
+        path = self.kubeconfig.with_name(f"proxy-{user}")
+        kubeconfig = write_kubeconfig(path, {"server": self.url}, {"token": _AS + user}) if user else self.kubeconfig
+        return KubeApi(Credentials.discover(kubeconfig=kubeconfig), **options)
 
     def on(self, pattern, **behaviour):
         """`pattern` is searched for in lines such as `DELETE /api/v1/nodes/a`."""
@@ -121,11 +125,13 @@ class _Handler(BaseHTTPRequestHandler):
         if rule.status:
             self.answer(rule.status, json.dumps({"message": "injected fault"}).encode(), rule.retry_after)
             return
+        user = self.headers.get("Authorization", "").partition(f"Bearer {_AS}")[2]
+        headers = {name: self.headers[name] for name in ("Content-Type", "User-Agent")}
         response = proxy.upstream.pool.urlopen(
             self.command,
             proxy.upstream.host + self.path,
             body=body or None,
-            headers={name: self.headers[name] for name in ("Content-Type", "User-Agent")},
+            headers=headers | ({"Impersonate-User": user} if user else {}),
             preload_content=False,
         )
         if "watch=true" in self.path and response.status == 200:

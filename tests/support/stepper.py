@@ -35,13 +35,13 @@ def metric(redis, name, suffix="_total", **labels):
 
 
 class Passes:
-    """Any controller's passes, on real Redis and through the proxy."""
+    """Any controller's passes, on real Redis, through the proxy, and with only the rights that the chart gives it."""
 
     def __init__(self, controller, proxy, redis_server):
         self._controller = controller
         self._proxy = proxy
         self.redis = redis_server.redis
-        self._installation = Installation(proxy.api(), self.redis, "stepper")
+        self._installation = Installation(proxy.api(controller.name), self.redis, "stepper")
         self.runner = runner_for(controller, self._installation)
         self.ledger = self.runner.ledger
         self.rebuild()

@@ -106,10 +106,11 @@ def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stac
     assert len(stack.client.list()) == stored
 
 
-def test_install_prints_crds_without_a_cluster():
-    crds = yaml.safe_load_all(cli("install", "--dry-run").stdout)
+def test_install_prints_crds_and_policies_without_a_cluster():
+    disruption, rollout, *policies = yaml.safe_load_all(cli("install", "--dry-run").stdout)
 
-    assert [crd["spec"]["names"]["kind"] for crd in crds] == ["Disruption", "NodeRollout"]
+    assert [crd["spec"]["names"]["kind"] for crd in (disruption, rollout)] == ["Disruption", "NodeRollout"]
+    assert {each["kind"] for each in policies} == {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
 
 
 def test_service_that_only_enqueues_imports_nothing_heavy():

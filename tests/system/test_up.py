@@ -58,7 +58,7 @@ class Up:
         eventually(lambda: http(self.http_port, "/readyz").status == 200 and self.pids("flower"))
 
     def pids(self, role):
-        return [int(pid) for pid in re.findall(rf"process={role} pid=(\d+)", self.log.read_text())]
+        return [int(pid) for pid in re.findall(rf'"process": "{role}", "pid": (\d+)', self.log.read_text())]
 
 
 @pytest.fixture

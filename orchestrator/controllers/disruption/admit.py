@@ -1,5 +1,6 @@
 """The admit step: refuse the command with the cluster untouched, or claim its nodes and record it."""
 
+from orchestrator.api.command import MAX_OPEN_COMMANDS
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import Phase, Reason
 from orchestrator.controllers.disruption import capacity, decisions
@@ -8,6 +9,7 @@ from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.machines import Halt
 from orchestrator.controllers.disruption.preview import plan_of
 from orchestrator.controllers.disruption.review import Review, summary
+from orchestrator.controllers.disruption.store import TOO_MANY, open_count
 from orchestrator.engine.outcomes import Outcome
 
 
@@ -19,6 +21,9 @@ def admit(case: Case) -> Outcome:
     if decisions.is_overdue(status, case.turn.now()):
         limit = format_duration(decisions.LONGEST_PENDING)
         raise Halt(Reason.EXPIRED, f"no worker could admit it within {limit}; submit it again under a new id")
+    # One that was created in the cluster has passed no limit on its way in.
+    if case.record and open_count(case.turn.ledger.redis) > MAX_OPEN_COMMANDS:
+        raise Halt(Reason.OVERLOADED, TOO_MANY)
 
     review = Review.for_admission(case.turn, case.cluster, status)
     if status.dry_run:

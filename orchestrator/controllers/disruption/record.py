@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from orchestrator.api.command import Command
-from orchestrator.api.errors import InvalidInput
+from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.status import Progress, Requester, Status
-from orchestrator.controllers.disruption.store import FORMAT_VERSION, UnreadableCommand
+from orchestrator.controllers.disruption.store import FORMAT_VERSION
 from orchestrator.kube import crds
 from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
 
@@ -71,7 +71,7 @@ def status_of(record: Object) -> Status:
     """A record without a status is a new submission, and may be malformed."""
     name, progress = name_of(record), record.get("status")
     if progress and progress.get("version") != FORMAT_VERSION:
-        raise UnreadableCommand(f"the status of Disruption {name} was written by a newer release, or by hand")
+        raise Unreadable(f"the status of Disruption {name} was written by a newer release, or by hand")
     try:
         command = Command.parse(record["spec"])
         if command.id not in (None, name):
@@ -82,7 +82,7 @@ def status_of(record: Object) -> Status:
     try:
         return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
     except ValidationError as error:
-        raise UnreadableCommand(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
+        raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
 
 
 def hold(record: Object) -> Object | None:

@@ -1,11 +1,17 @@
 """Who may do what, and the admission policies that hold callers of the Kubernetes API to it too."""
 
+import time
 from enum import StrEnum
 
 from orchestrator.controllers.disruption.record import DISRUPTION, REQUESTED_BY, VIA
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube import policies
-from orchestrator.kube.objects import Kind, Object
+from orchestrator.kube.api import KubeApi
+from orchestrator.kube.controller import Permission
+from orchestrator.kube.errors import KubeError
+from orchestrator.kube.objects import Kind, Object, annotations_of
+
+_SCHEMA_SECONDS = 15
 
 
 class Right(StrEnum):
@@ -18,6 +24,15 @@ class Right(StrEnum):
     OVERRIDE = "override"
     # For our own processes, which act for a caller whose rights have been checked.
     DELEGATE = "delegate"
+
+
+# The roles that the chart offers. Each works for kubectl as well as for the HTTP API.
+GRANTS = {
+    "read": (Permission(DISRUPTION, "get list watch"), Permission(NODE_ROLLOUT, "get list watch")),
+    "submit": (Permission(DISRUPTION, "create"), Permission(NODE_ROLLOUT, "create patch")),
+    "cancel": (Permission(DISRUPTION, "delete"), Permission(NODE_ROLLOUT, "patch delete")),
+    "override": (Permission(DISRUPTION, "override"),),
+}
 
 
 def _may(right: Right) -> str:
@@ -74,3 +89,16 @@ def admission_policies() -> list[Object]:
         *policies.validating("orchestrator-rollout-deletes", NODE_ROLLOUT, "DELETE", variables, deletion),
         *policies.stamping("orchestrator-requester", (DISRUPTION, NODE_ROLLOUT), REQUESTED_BY),
     ]
+
+
+def await_policies(api: KubeApi) -> None:
+    """Until the API server has read a new CRD's schema, a mutating policy makes it answer a create with 503."""
+    probe, deadline = NODE_ROLLOUT.new({"generateName": "probe-"}, spec={}), time.monotonic() + _SCHEMA_SECONDS
+    while policies.served_kind(api, admission_policies()[-1]) and time.monotonic() < deadline:
+        try:
+            if REQUESTED_BY in annotations_of(api.request("POST", NODE_ROLLOUT.path(), probe, {"dryRun": "All"})):
+                return
+        except KubeError as error:
+            if error.status != 503:
+                return
+        time.sleep(0.2)

@@ -87,7 +87,7 @@ if operation == 'submit' then
   -- A rollout names its own key and token, so that a stalled worker cannot submit for one that has ended.
   local sender, sender_token = ARGV[3], ARGV[4]
   if sender ~= '' and not holds_lock(entries, state, sender, sender_token) then return false end
-  if redis.call('EXISTS', command) == 0 then write(unpack(ARGV, 5)) end
+  if redis.call('EXISTS', command) == 0 and redis.call('ZCARD', open) < tonumber(ARGV[5]) then write(unpack(ARGV, 6)) end
   return redis.call('HGETALL', command)
 end
 

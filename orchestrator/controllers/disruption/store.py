@@ -12,7 +12,8 @@ from pydantic import ValidationError
 from redis import Redis
 from redis.client import Pipeline
 
-from orchestrator.api.errors import OrchestratorError
+from orchestrator.api.command import MAX_OPEN_COMMANDS
+from orchestrator.api.errors import Overloaded, Unreadable
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Claim, NodeResult, NodeState, Status
 from orchestrator.engine import feed, metrics, store
@@ -25,16 +26,13 @@ QUEUE = Queue(
 FORMAT_VERSION = 1
 RETENTION = timedelta(days=7)
 
+TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
 _CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
 _RESERVED = store.key(QUEUE.name, "reserved")
 
 # Where a command stands in a listing: when it was submitted, and its id.
 Place = tuple[float, str]
-
-
-class UnreadableCommand(OrchestratorError):
-    """Stored by a newer release, or damaged. It is left as it is."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +48,11 @@ class Stored:
     @classmethod
     def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
         if fields.get("version") != str(FORMAT_VERSION):
-            raise UnreadableCommand(f"command {command_id} was stored by a newer release; upgrade to read it")
+            raise Unreadable(f"command {command_id} was stored by a newer release; upgrade to read it")
         try:
             status = Status.model_validate_json(fields.get("status", ""))
         except ValidationError:
-            raise UnreadableCommand(f"the stored copy of command {command_id} is damaged") from None
+            raise Unreadable(f"the stored copy of command {command_id} is damaged") from None
         status.last_error = fields.get("error") or None
         return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), fields.get("cancel", ""))
 
@@ -122,7 +120,7 @@ class CommandStore:
             pipeline.hgetall(_command_key(command_id))
         statuses = []
         for (_, command_id), fields in zip(places, pipeline.execute(), strict=False):
-            with suppress(UnreadableCommand):
+            with suppress(Unreadable):
                 statuses.append(Stored.parse(command_id, fields).status)
         return statuses, places[limit - 1] if len(places) > limit else None
 
@@ -130,10 +128,12 @@ class CommandStore:
         """Stores the command unless its id is taken. Returns the one that has the id."""
         transaction = self._redis.pipeline()
         fence = (sender.name, sender.token) if sender else ("", "")
-        self._run("submit", status.id, *fence, *_columns(status), transaction=transaction)
+        self._run("submit", status.id, *fence, MAX_OPEN_COMMANDS, *_columns(status), transaction=transaction)
         (reply,), messages = self._ledger.wake([status.id], transaction)
         if reply is None:
             raise Fenced(_FENCED)
+        if not reply:
+            raise Overloaded(TOO_MANY)
         return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
 
     def request_cancel(self, command_id: str, requester: str) -> list[Message]:

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 from orchestrator.api.command import is_command_id
-from orchestrator.api.errors import InvalidInput
+from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
 from orchestrator.api.status import Reason
 from orchestrator.controllers.disruption import record as records
@@ -14,7 +14,6 @@ from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
-from orchestrator.controllers.disruption.store import UnreadableCommand
 from orchestrator.engine import feed
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
@@ -56,7 +55,7 @@ class Rollout:
         try:
             self.status = RolloutStatus.parse(record.get("status") or {"startedAt": turn.now()})
         except InvalidInput as error:
-            raise UnreadableCommand(f"NodeRollout {self._name} has a newer or damaged status: {error}") from None
+            raise Unreadable(f"NodeRollout {self._name} has a newer or damaged status: {error}") from None
 
     def advance(self) -> Outcome | None:
         """Returns None once the rollout has ended."""

@@ -1,0 +1,23 @@
+{{- /* CRDs come from a Job, because Helm cannot install one only for an enabled controller and only where it is missing. */}}
+{{- $rules := .Files.Get "files/rbac.yaml" | fromYaml }}
+{{- $all := keys .Values.controllers | sortAlpha | join "," }}
+{{- $hooks := dict
+  "install" (list "pre-install,pre-upgrade,pre-rollback" $rules.install (.Values.takeOver | ternary (list "install" "--take-over") (list "install")))
+  "check-idle" (list "pre-delete" $rules.uninstall (list "uninstall" "--dry-run"))
+  "uninstall" (list "post-delete" $rules.uninstall (list "uninstall" "--force" "--controllers" $all)) }}
+{{- if not .Values.controllers.spread.enabled }}
+{{- /* A webhook that stayed registered would be called for every pod. */}}
+{{- $_ := set $hooks "unhook" (list "post-upgrade,post-rollback" $rules.uninstall (list "uninstall" "--controllers" "spread")) }}
+{{- end }}
+{{- range $name, $hook := $hooks }}
+{{- $when := dict "helm.sh/hook" (index $hook 0) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- $job := dict "root" $ "component" $name "account" $name "args" (index $hook 2) "offline" true "resources" $.Values.server.resources }}
+{{- include "account" (dict "root" $ "component" $name "rules" (list (index $hook 1)) "annotations" (merge (dict "helm.sh/hook-weight" "-1") $when)) }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {{- include "metadata" (merge (dict "annotations" $when) $job) | nindent 2 }}
+spec:
+  backoffLimit: {{ eq $name "check-idle" | ternary 0 3 }}
+  template: {{- include "pod" $job | nindent 4 }}
+{{- end }}

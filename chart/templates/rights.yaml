@@ -1,0 +1,11 @@
+{{- /* For people and services, through the HTTP API or kubectl. Nothing is bound to them. */}}
+{{- $rights := (.Files.Get "files/rbac.yaml" | fromYaml).rights }}
+{{- range $right, $rules := $rights }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "name" $ }}-{{ $right }}
+  labels: {{- include "labels" (dict "root" $ "component" "rights") | nindent 4 }}
+rules: {{- toYaml $rules.cluster | nindent 2 }}
+{{- end }}

@@ -1,0 +1,15 @@
+# From the top of the repository: docker build -f compose/Dockerfile -t orchestrator .
+FROM python:3.11-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY orchestrator orchestrator
+COPY workers workers
+RUN python -m venv /opt/orchestrator && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim
+COPY --from=build /opt/orchestrator /opt/orchestrator
+ENV PATH=/opt/orchestrator/bin:$PATH HOME=/nonexistent
+# A number, so that Kubernetes can verify runAsNonRoot.
+USER 65532:65532
+ENTRYPOINT ["orchestrator"]
+CMD ["--help"]

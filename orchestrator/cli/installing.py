@@ -1,0 +1,93 @@
+"""What `orchestrator install` and `uninstall` do to the cluster."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import yaml
+
+from orchestrator.api.errors import Refused
+from orchestrator.api.wording import and_more
+from orchestrator.kube import admission, crds, policies
+from orchestrator.kube.controller import Controller, Permission, connect
+from orchestrator.kube.errors import Conflict, NotFound, NotServed
+from orchestrator.kube.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
+from orchestrator.kube.objects import CRD, LEASE, Kind, annotations_of, name_of
+from orchestrator.settings import Settings
+
+
+def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
+    yield Permission(CRD, "create")
+    yield Permission(CRD, "get", names=tuple(name_of(crd) for each in enabled for crd in each.crds()))
+    wanted = [policy for each in enabled for policy in each.policies()]
+    for kind in map(policies.kind_of, wanted):
+        yield Permission(kind, "create")
+        yield Permission(kind, "get patch", names=tuple(dict.fromkeys(map(name_of, wanted))))
+    yield Permission(LEASE, "create", namespace=LEASE_NAMESPACE)
+    yield _on_leases(enabled, "get patch")
+
+
+def uninstall_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
+    yield _on_leases(enabled, "get delete")
+    for each in enabled:
+        yield from (Permission(kind, "list") for kind in each.must_finish)
+        for kind in (admission.MUTATING, admission.VALIDATING) if each.webhook else ():
+            yield Permission(kind, "get delete", names=(admission.configuration_name(each.name),))
+
+
+def printed(enabled: Sequence[Controller]) -> str:
+    wanted = [crd for each in enabled for crd in each.crds()]
+    wanted += [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
+    # The round trip keeps shared parts from coming out as YAML aliases.
+    return str(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False))
+
+
+def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) -> Iterator[str]:
+    """Yields what it has done."""
+    api, wanted = connect(enabled, settings.context), [crd for each in enabled for crd in each.crds()]
+    # First, so that there is no moment at which a Disruption can be created unchecked.
+    guards = policies.install(api, (policy for each in enabled for policy in each.policies()))
+    created = crds.install(api, wanted)
+    for controller in enabled:
+        controller.await_policies(api)
+    yield from (f"{name} {'created' if name in created else 'is already there'}" for name in map(name_of, wanted))
+    yield from (f"{label} {result}" for label, result in guards.items())
+    for controller in enabled if take_over else ():
+        owner = settings.installation or default_name(settings)
+        own_lease(api, owner, controller.name, take_over=True)
+        yield f"{controller.name} now belongs to installation {owner}"
+
+
+def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dry_run: bool) -> Iterator[str]:
+    """Yields what it has done. Raises Refused, having done nothing, if work is unfinished."""
+    api, ours = connect(enabled, settings.context), settings.installation or default_name(settings)
+
+    def unfinished(kind: Kind) -> list[str]:
+        with suppress(NotServed):
+            found = api.items(kind)
+            return [f"{kind.name} {name_of(each)}" for each in found if "finishedAt" not in each.get("status", {})]
+        return []
+
+    leases = {each.name: api.get(LEASE, lease_name(each.name), LEASE_NAMESPACE) for each in enabled}
+    owners = {name: annotations_of(lease).get(OWNER) for name, lease in leases.items() if lease}
+    owned = [each for each in enabled if owners.get(each.name, ours) == ours]
+    if not force and (left := [name for each in owned for kind in each.must_finish for name in unfinished(kind)]):
+        raise Refused(
+            f"{left[0]}{and_more(len(left))} is unfinished, and its taints and guards would stay; "
+            "wait for it or cancel it, or use --force"
+        )
+    for controller in enabled:
+        if controller not in owned:
+            yield f"{controller.name} belongs to installation {owners[controller.name]}, and is left alone"
+            continue
+        if not dry_run:
+            if controller.webhook:
+                admission.unregister(api, ours, controller.name)
+            if lease := leases[controller.name]:
+                with suppress(NotFound, Conflict):
+                    api.delete(LEASE, lease)
+        yield f"{controller.name} {'can be' if dry_run else 'is'} released by installation {ours}"
+
+
+def _on_leases(enabled: Sequence[Controller], verbs: str) -> Permission:
+    return Permission(LEASE, verbs, namespace=LEASE_NAMESPACE, names=tuple(lease_name(each.name) for each in enabled))
