@@ -10,7 +10,7 @@ from redis.retry import Retry
 from orchestrator.api.errors import InvalidInput
 
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
-_FORMS = "redis[s]://[[user]:password@]host:port/db or redis[s]+sentinel://[[user]:password@]host:port,.../master/db"
+_FORMS = "redis://[:password@]host:port/db or redis+sentinel://[:password@]host:port,.../master/db, with rediss for TLS"
 
 
 @dataclass(frozen=True)

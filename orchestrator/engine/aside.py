@@ -28,7 +28,10 @@ def drop_message(redis: Redis, controller: str, cause: str, sample: object) -> N
     cause, key = ascii(cause)[1:-1][:200], messages_key(controller)
     log.warning("set a message aside", controller=controller, cause=cause)
     if redis.hlen(key) < _KEPT_MESSAGES:
-        redis.pipeline().hset(key, cause, ascii(sample)[:_SAMPLE_LENGTH]).expire(key, _KEPT_SECONDS).execute()
+        transaction = redis.pipeline()
+        transaction.hset(key, cause, ascii(sample)[:_SAMPLE_LENGTH])
+        transaction.expire(key, _KEPT_SECONDS)
+        transaction.execute()
 
 
 def count(redis: Redis, controller: str) -> int:

@@ -196,10 +196,10 @@ def test_record_from_a_newer_release_is_left_untouched(fleet, proxy, stepper):
 
 
 def test_submit_task_stores_a_refusal_that_can_be_read_by_id(stepper):
-    controller.submit(stepper.ledger, "task-1", {"candidates": "a"})
-    controller.submit(stepper.ledger, "task-2", ["a"])
-    controller.submit(stepper.ledger, "task-3", {"id": "c", "candidates": ["a"]})
-    controller.submit(stepper.ledger, "task-4", {"id": "c", "candidates": ["b"]})
+    controller.submit(stepper.ledger, "task-1", {"candidates": "a"}, "sender")
+    controller.submit(stepper.ledger, "task-2", ["a"], "sender")
+    controller.submit(stepper.ledger, "task-3", {"id": "c", "candidates": ["a"]}, "sender")
+    controller.submit(stepper.ledger, "task-4", {"id": "c", "candidates": ["b"]}, "sender")
 
     assert stepper.settle("task-1").message == "candidates: must be a list, as in [a, b]"
     assert stepper.settle("task-2").phase is Phase.REFUSED

@@ -190,4 +190,4 @@ def test_finished_command_is_kept_for_seven_days_and_then_leaves_nothing(fleet, 
         stepper.settle("c")
     assert fleet.record("c") is None
     lasting = {key.split(":", 2)[2] for key in stepper.redis.keys("orchestrator:*") if stepper.redis.ttl(key) < 0}
-    assert lasting == {"metrics", "disruption:state"}
+    assert lasting == {"metrics", "feed", "disruption:state"}

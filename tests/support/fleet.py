@@ -5,9 +5,11 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from orchestrator import controllers
+from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.kube import crds
 from orchestrator.kube.admission import MUTATING, VALIDATING
 from orchestrator.kube.errors import NotFound
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
@@ -41,6 +43,7 @@ STOP_DELAY = PREFIX + "stop-delay"
 class Fleet:
     def __init__(self, plane):
         self.api = plane.api
+        crds.install(self.api, CONTROLLER.crds())
 
     def pool(self, name="default", launch=None, consolidate_after="Never", requirements=(), budgets=None, **spec):
         """`launch` applies to the replacements built from the pool, and not to `nodes()`."""

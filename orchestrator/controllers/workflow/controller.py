@@ -1,5 +1,7 @@
 """Registers the workflow controller."""
 
+from dataclasses import replace
+
 from orchestrator.controllers.workflow import node, root
 from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
 from orchestrator.controllers.workflow.outline import OUTLINE
@@ -60,6 +62,8 @@ CONTROLLER = Controller(
         *(Permission(kind, "patch", "status") for kind in (WORKFLOW, NODE)),
         *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, NODE)),
         *(Permission(kind, "get list watch create delete") for kind in MADE.values()),
+        # Chaos Mesh's security webhook asks for the kind's name in lower case, which is not this one's plural.
+        Permission(replace(MADE["Schedule"], plural="schedule"), "create"),
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
