@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test bench lint format generate setup
+.PHONY: demo test soak bench lint format generate setup
 
 demo: setup
 	@$(BIN)/orchestrator demo
 
 test: setup
 	$(BIN)/pytest -n 3 --dist worksteal
+
+soak: setup
+	$(BIN)/pytest -n 2 -m thorough --tb=short --show-capture=no
 
 bench: setup
 	$(BIN)/python -m benchmarks.recovery

@@ -102,7 +102,7 @@ monitoring:
   grafanaDashboard: false
   labels: {}
 
-# More of the ORCHESTRATOR_* settings, without that prefix, as in {LOG_LEVEL: debug}.
+# The LOG_*, MAX_* and SPREAD_* settings, as in {LOG_LEVEL: debug}.
 settings: {}
 # The content of frameworkcontroller.yaml.
 frameworkConfig: {}

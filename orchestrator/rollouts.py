@@ -49,7 +49,7 @@ class ClusterRollouts:
             nodes = choose(spec, self._api.items(NODE, labelSelector=label_selector(spec)), datetime.now(UTC))
         except KubeError as error:
             if error.status == 400:
-                raise InvalidInput(f"--selector: {error.answer}") from None
+                raise InvalidInput(f"--selector, or the field selector: {error.answer}") from None
             raise
         if problem := unfit(spec, nodes):
             raise Refused(problem)

@@ -121,6 +121,12 @@ class Settings(BaseSettings):
         host = "127.0.0.1" if self.bind in ("0.0.0.0", "::") else self.bind
         return f"[{host}]" if ":" in host else host
 
+    def check_token_to_serve(self) -> None:
+        """The same variable holds a caller's token for `--server`, and may be left over in the shell."""
+        token = self.api_token.get_secret_value() if self.api_token else ""
+        if token.startswith("eyJ") and token.count(".") == 2:
+            raise InvalidInput(f"{PREFIX}API_TOKEN holds a Kubernetes token, which would get every right; unset it")
+
     def find_redis_url(self) -> str:
         """The configured Redis, or else the embedded one of a running `orchestrator up`."""
         if self.redis_url:

@@ -16,6 +16,8 @@ from orchestrator.settings import PREFIX, Settings
 from orchestrator.web import access
 
 ROOT = Path(__file__).parent.parent
+# The chart decides the others.
+CHART_SETTINGS = ["LOG_LEVEL", "LOG_FORMAT", "MAX_REQUEUE_NUM", "MAX_WORKFLOW_NODES", "SPREAD_RECOVERY_SECONDS"]
 NOTICE = "Written by `make generate`."
 
 
@@ -63,6 +65,7 @@ def values_schema() -> str:
     values = yaml.safe_load((ROOT / "chart/values.yaml").read_text())
     root = schema(values | {"global": {}})
     pool, controller = root["properties"]["workers"], {"$ref": "#/definitions/controller"}
+    root["properties"]["settings"]["propertyNames"] = {"enum": CHART_SETTINGS}
     root["definitions"] = {"controller": schema({"enabled": True, "extraRules": []})}
     root["definitions"]["controller"]["properties"]["workers"] = pool
     root["properties"]["controllers"]["properties"] = dict.fromkeys(controllers.NAMES, controller)

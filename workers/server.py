@@ -32,6 +32,7 @@ log = structlog.get_logger()
 
 
 def run(settings: Settings) -> None:
+    settings.check_token_to_serve()
     enabled, url = controllers.load(settings.controllers), settings.find_redis_url()
     redis = store.connect(url)
     api: KubeApi | None = None

@@ -72,6 +72,7 @@ def _unregister(installation: Installation, controllers: Sequence[str]) -> None:
 
 
 def run(settings: Settings) -> None:
+    settings.check_token_to_serve()
     stopping = processes.stop_requested()
     enabled = controllers.load(settings.controllers)
     with ExitStack() as stack:

@@ -34,7 +34,7 @@ spec:
   scaleTargetRef: {name: {{ include "name" $ }}-{{ $worker.component }}}
   # Never zero: lost messages are republished by the workers themselves.
   minReplicaCount: {{ max 1 $pool.replicas }}
-  maxReplicaCount: {{ $pool.autoscaling.maxReplicas }}
+  maxReplicaCount: {{ max $pool.replicas $pool.autoscaling.maxReplicas }}
   triggers:
     - type: metrics-api
       metadata:

@@ -19,5 +19,7 @@ kind: Job
 metadata: {{- include "metadata" (merge (dict "annotations" $when) $job) | nindent 2 }}
 spec:
   backoffLimit: {{ eq $name "check-idle" | ternary 0 3 }}
+  activeDeadlineSeconds: 280
+  ttlSecondsAfterFinished: 3600
   template: {{- include "pod" $job | nindent 4 }}
 {{- end }}

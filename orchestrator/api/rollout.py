@@ -33,7 +33,7 @@ class RolloutSpec(Model):
     older_than: Duration | None = Field(default=None, description="Nodes at least this old.")
     action: Literal["replace", "drain"] = "replace"
     max_parallel: int = Field(default=1, ge=1, le=500, description="Nodes at a time.")
-    max_failures: int = Field(default=0, ge=0, description="Failed nodes to put up with.")
+    max_failures: int = Field(default=0, ge=0, le=1_000_000, description="Failed nodes to put up with.")
     group_by: str | None = Field(default=None, description="A label; one of its values is worked on at a time.")
     settle: Duration | None = Field(default=None, description="A pause after each node's workloads are Ready.")
     until: AwareDatetime | None = Field(default=None, description="No node is begun after this time.")

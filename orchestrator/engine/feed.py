@@ -8,7 +8,7 @@ from orchestrator.engine import store
 
 KEY = store.key("feed")
 LENGTH = 5000
-# The position of a reader who came when there was nothing to read.
+# Before the oldest entry that is kept.
 START = "0-0"
 _BATCH = 500
 
@@ -25,8 +25,9 @@ def add(redis: Redis, kind: str, data: str) -> None:
 
 
 def end(redis: Redis) -> str:
+    """Always a real entry, so that its loss can be noticed."""
     newest: Any = redis.xrevrange(KEY, count=1)
-    return newest[0][0] if newest else START
+    return str(newest[0][0] if newest else redis.xadd(KEY, {"ready": "{}"}))
 
 
 def after(redis: Redis, position: str) -> list[Entry] | None:
@@ -34,5 +35,5 @@ def after(redis: Redis, position: str) -> list[Entry] | None:
     found: Any = redis.xrange(KEY, position, count=_BATCH)
     entries = [Entry(at, *next(iter(fields.items()))) for at, fields in found]
     if position == START:
-        return entries if not entries or redis.xlen(KEY) < LENGTH else None
+        return entries
     return entries[1:] if entries and entries[0].position == position else None

@@ -57,11 +57,11 @@ def _open_routes(service: Service) -> APIRouter:
     router, registry = APIRouter(), CollectorRegistry()
     registry.register(Exporter(service.redis, service.controllers))
 
-    @router.get("/healthz")
+    @router.api_route("/healthz", methods=["GET", "HEAD"])
     async def healthz() -> Response:
         return PlainTextResponse("ok\n")
 
-    @router.get("/readyz")
+    @router.api_route("/readyz", methods=["GET", "HEAD"])
     def readyz() -> Response:
         found = problems(service.redis, service.controllers)
         return PlainTextResponse("\n".join(found or ["ok"]) + "\n", 503 if found else 200)

@@ -3,6 +3,7 @@
 import json
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from orchestrator.kube.credentials import Credentials
 
 WRITE = "POST|PATCH|PUT|DELETE"
 _AS = "as:"
+_EXPIRED = b'{"type": "ERROR", "object": {"code": 410, "message": "injected fault"}}\n'
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Rule:
     before: Callable | None = None
     after: Callable | None = None
     lose_answer: bool = False
+    # Asked for each request that matches.
+    applies: Callable = lambda: True
     hits: int = 0
 
 
@@ -74,6 +78,12 @@ class Proxy:
         for state in list(self._watches.values()):
             state["silent"] = True
 
+    def hold_watches(self, plural, seconds, expire=False):
+        """The events of the open ones come that much later. If they `expire`, the events are lost instead."""
+        for state in list(self._watches.values()):
+            if f"/{plural}" in state["path"]:
+                state.update(until=time.monotonic() + seconds, expire=expire)
+
     def close(self):
         self._server.shutdown()
         self._server.server_close()
@@ -84,7 +94,7 @@ class Proxy:
             self.requests.append(line)
             self.authorizations.append(authorization)
             for rule in self.rules:
-                if rule.hits < rule.times and re.search(rule.pattern, line):
+                if rule.hits < rule.times and re.search(rule.pattern, line) and rule.applies():
                     rule.hits += 1
                     return rule
         return Rule("")
@@ -157,14 +167,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def stream(self, response):
         watches = self.server.proxy._watches
-        state = watches[response] = {"silent": False}
+        state = watches[response] = {"silent": False, "path": self.path, "until": 0, "expire": False}
         try:
             self.send_response(200)
             self.send_header("Transfer-Encoding", "chunked")
             self.end_headers()
+            is_between_events = True
             for chunk in response.stream():
+                time.sleep(max(0, state["until"] - time.monotonic()))
+                if state["expire"] and is_between_events:
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(_EXPIRED), _EXPIRED))
+                    break
                 if not state["silent"]:
                     self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                is_between_events = chunk.endswith(b"\n")
             if not state["silent"]:
                 self.wfile.write(b"0\r\n\r\n")
         finally:

@@ -37,7 +37,8 @@ class Sentinels:
         self.url = f"{scheme}+sentinel://:{quote(PASSWORD, safe='')}@{places}/main/1?sentinel_password=watch{trust}"
         self.redis = store.connect(self.url)
         self._sentinel = self.node(sentinel, "watch")
-        eventually(lambda: _attempt(lambda: self._sentinel.sentinel_slaves("main")))
+        eventually(lambda: _attempt(self._sentinel.ping))
+        self.await_candidate(self.ports[1])
 
     def node(self, port, password=PASSWORD):
         secure = {"ssl": True, "ssl_ca_certs": str(self.folder / "ca")} if self._tls else {}
@@ -47,6 +48,17 @@ class Sentinels:
 
     def master(self):
         return int(self._sentinel.sentinel_get_master_addr_by_name("main", return_responses=True)[1])
+
+    def set_patience(self, milliseconds):
+        self._sentinel.sentinel_set("main", "down-after-milliseconds", milliseconds)
+
+    def await_candidate(self, port):
+        """Until the Sentinel would promote that replica."""
+
+        def is_fit(replica):
+            return replica["port"] == port and replica["flags"] == "slave" and replica["master-link-status"] == "ok"
+
+        eventually(lambda: any(map(is_fit, self._sentinel.sentinel_slaves("main"))))
 
     def start(self, port, *flags):
         program = binaries.locate(binaries.REDIS)["redis-server"]

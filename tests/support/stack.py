@@ -35,7 +35,10 @@ class Stack:
         self.env |= {"ORCHESTRATOR_CONTROLLERS": names, **env}
         self.watcher = self.spawn("watcher")
         self.workers = [self.spawn("worker") for _ in range(workers)]
-        for each in controllers.load(names):
+        self.await_serving(workers)
+
+    def await_serving(self, workers):
+        for each in controllers.load(self.env["ORCHESTRATOR_CONTROLLERS"]):
             eventually(lambda each=each: all(term.standing(Ledger(self.redis, each.queue))))
             eventually(lambda each=each: presence.live_workers(self.redis, each.name) == workers)
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from orchestrator.controllers.disruption.record import DISRUPTION, REQUESTED_BY, VIA, requester_of
+from orchestrator.controllers.disruption.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA, requester_of
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.engine import store
 from orchestrator.kube.api import KubeApi
@@ -125,7 +125,7 @@ def test_kubernetes_api_holds_callers_to_the_same_rights_and_names_them(plane, f
     def denied(right):
         return pytest.raises(KubeError, match=f"403.*needs the verb '{right}'")
 
-    (submitter, submits), (_, cancels), (_, overrides) = (
+    (submitter, submits), (canceller, cancels), (_, overrides) = (
         connect("submit"),
         connect("cancel"),
         connect("submit", "override"),
@@ -154,15 +154,27 @@ def test_kubernetes_api_holds_callers_to_the_same_rights_and_names_them(plane, f
         (submits, "delete", {"paused": True}),
         (submits, "delete", {"cancelled": True}),
         (cancels, "create", {"maxParallel": 50}),
+        (cancels, "create", {"max_parallel": 50}),
         (cancels, "create", {"nodePool": "other"}),
+        (cancels, "create", {"nodePool": None}),
         (cancels, "create", {"command": {"force": True}}),
     ]:
         with denied(right):
             patch(api, spec)
-    with denied("delegate"):
-        patch(cancels, annotations={REQUESTED_BY: "the-boss"})
+    patch(plane.api, finalizers=[FINALIZER])
+    for metadata in ({"annotations": {REQUESTED_BY: canceller.user}}, {"annotations": None}, {"finalizers": None}):
+        with denied("delegate"):
+            patch(cancels, **metadata)
+    with denied("delete"):
+        patch(submits, ownerReferences=[{"apiVersion": "v1", "kind": "Node", "name": "none", "uid": "none"}])
     patch(cancels, {"paused": True})
     with denied("create"):
         patch(cancels, {"paused": False})
     assert patch(submits, {"paused": False, "maxParallel": 2})["spec"]["maxParallel"] == 2
     cancels.request("DELETE", NODE_ROLLOUT.path("r"))
+
+
+def test_server_refuses_a_kubernetes_token_as_its_api_token(plane):
+    result = cli("serve", env={"ORCHESTRATOR_API_TOKEN": Account(plane).token})
+
+    assert (result.returncode, "every right" in result.stderr) == (2, True)

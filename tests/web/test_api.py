@@ -95,14 +95,13 @@ def test_pages_cover_every_command_once_even_within_one_millisecond(stepper):
 def test_follower_that_has_fallen_off_the_end_of_the_feed_is_told_so(redis_server, monkeypatch):
     monkeypatch.setattr(feed, "LENGTH", 10)
     redis = redis_server.redis
-    feed.add(redis, "command", "first")
     first = feed.end(redis)
-    assert (feed.after(redis, first), len(feed.after(redis, feed.START))) == ([], 1)
+    assert feed.after(redis, first) == []
 
     for _ in range(300):
         feed.add(redis, "command", "later")
 
-    assert (feed.after(redis, first), feed.after(redis, feed.START)) == (None, None)
+    assert feed.after(redis, first) is None
 
 
 def test_command_line_and_examples_work_through_a_server_with_tls(fleet, stack, serve, tmp_path):
@@ -146,6 +145,7 @@ def test_command_line_and_examples_work_through_a_server_with_tls(fleet, stack, 
         "nodes"
     ] == ["p", "q"]
     assert cause(http.post("/v1/rollouts", {"selector": "rack=none"})) == (409, "Refused")
+    assert cause(http.post("/v1/rollouts", {"nodePool": "default", "maxFailures": 2**70})) == (422, "InvalidInput")
     assert cause(http.post("/v1/rollouts", {"selector": "rack in"})) == (422, "InvalidInput")
     assert remote("rollout", "start", "--name=r", "-l", "rack=r", "--action=drain").returncode == 0
     assert cause(http.post("/v1/rollouts", {"name": "r", "selector": "rack=r", "action": "drain"})) == (409, "Taken")

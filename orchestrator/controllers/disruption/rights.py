@@ -3,7 +3,7 @@
 import time
 from enum import StrEnum
 
-from orchestrator.controllers.disruption.record import DISRUPTION, REQUESTED_BY, VIA
+from orchestrator.controllers.disruption.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube import policies
 from orchestrator.kube.api import KubeApi
@@ -50,30 +50,35 @@ def _annotation(subject: str, name: str) -> str:
 
 def _rules(kind: Kind) -> list[Object]:
     created = "request.operation == 'CREATE'"
-
-    def rewritten(name: str) -> str:
-        new = _annotation("object", name)
-        return f"{new} != '' && ({created} || {new} != {_annotation('oldObject', name)})"
-
-    someone_else = f"{rewritten(REQUESTED_BY)} && {_annotation('object', REQUESTED_BY)} != request.userInfo.username"
-    posing = _needs(Right.DELEGATE, f"{someone_else} || {rewritten(VIA)}", "naming another requester")
+    name, via = (_annotation("object", each) for each in (REQUESTED_BY, VIA))
+    renamed = " || ".join(
+        f"{_annotation('object', each)} != {_annotation('oldObject', each)}" for each in (REQUESTED_BY, VIA)
+    )
+    posing = f"{created} ? {via} != '' || !({name} in ['', request.userInfo.username]) : {renamed}"
+    held, holds = (f"'{FINALIZER}' in {each}.metadata.?finalizers.orValue([])" for each in ("oldObject", "object"))
+    # An owner that does not exist has the garbage collector delete the object.
+    disowned = "object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences"
+    shared = [
+        _needs(Right.DELEGATE, posing, "naming another requester"),
+        _needs(Right.DELEGATE, f"!({created}) && {held} && !({holds})", "removing our finalizer"),
+        _needs(Right.CANCEL, f"!({created}) && {disowned}", "changing the owners"),
+    ]
     if kind is DISRUPTION:
-        return [posing, _needs(Right.OVERRIDE, f"{created} && object.spec.?override.orValue([]) != []", "an override")]
+        return [*shared, _needs(Right.OVERRIDE, f"{created} && object.spec.?override.orValue([]) != []", "an override")]
 
-    def changed(*fields: str) -> str:
-        return " || ".join(f"object.spec.?{each} != oldObject.spec.?{each}" for each in fields)
+    def differs(one: str, other: str) -> str:
+        """By every field, since the CRD keeps unknown ones."""
+        same = f"field in {other}.spec && {one}.spec[field] == {other}.spec[field]"
+        return f"{one}.spec.exists(field, !(field in ['paused', 'cancelled'] || {same}))"
 
     def turns(flag: str, value: str) -> str:
         return f"object.spec.?{flag}.orValue(false) == {value} && oldObject.spec.?{flag}.orValue(false) != {value}"
 
-    work = changed("action", "maxParallel", "maxFailures", "groupBy", "settle", "until", "command")
-    # The nodes are chosen when a worker first sees the rollout, so until then these are a submission too.
-    choice = changed("selector", "nodePool", "olderThan")
-    reshaped = f"{created} || {work} || {choice}"
+    reshaped = f"{created} || {differs('object', 'oldObject')} || {differs('oldObject', 'object')}"
     goes_on = f"{turns('paused', 'false')} || {turns('cancelled', 'false')}"
     stops = f"!({created}) && ({turns('paused', 'true')} || {turns('cancelled', 'true')})"
     return [
-        posing,
+        *shared,
         _needs(Right.SUBMIT, f"{reshaped} || {goes_on}", "starting, changing or resuming a rollout"),
         _needs(Right.OVERRIDE, f"({reshaped}) && object.spec.?command.?override.orValue([]) != []", "an override"),
         _needs(Right.CANCEL, stops, "pausing or cancelling a rollout"),

@@ -28,7 +28,7 @@ RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
-_CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "open"))
+_CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
 _RESERVED = store.key(QUEUE.name, "reserved")
 
 # Where a command stands in a listing: when it was submitted, and its id.

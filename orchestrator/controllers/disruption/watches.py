@@ -55,8 +55,8 @@ def _record_keys(records: Sequence[Object], _: Redis) -> list[str]:
 
 
 def _trim_rollout(obj: Object) -> Object:
-    """Only to wake it when its spec changes; a pass reads it live."""
-    return {"metadata": pick(obj["metadata"], "generation")}
+    """Enough to tell that its spec has changed, and whether it is under way. A pass reads it live."""
+    return {"metadata": pick(obj["metadata"], "generation", "finalizers")}
 
 
 def _commands(machines: Iterable[Machine], redis: Redis) -> set[str]:

@@ -39,13 +39,14 @@ class Reader:
         self._lock = threading.Lock()
 
     def rollouts(self, controller: Controller, limit: int) -> list[Rollout]:
-        """The newest, and of those the unfinished first."""
+        """The unfinished first, and then the newest."""
+
+        def urgency(obj: Object) -> tuple[bool, str]:
+            return bool(obj["metadata"].get("finalizers")), obj["metadata"]["creationTimestamp"]
+
         mirror = self._mirror(controller, NODE_ROLLOUT)
-        newest = sorted(mirror.stored(mirror.all_names()), key=lambda each: each["metadata"]["creationTimestamp"])
-        read = (
-            self._unless_unchanged([each], lambda obj: shown(self._live(NODE_ROLLOUT, obj)))
-            for each in newest[::-1][:limit]
-        )
+        chosen = sorted(mirror.stored(mirror.all_names()), key=urgency, reverse=True)[:limit]
+        read = (self._unless_unchanged([each], lambda obj: shown(self._live(NODE_ROLLOUT, obj))) for each in chosen)
         return sorted(filter(None, read), key=lambda each: each.phase.is_final)
 
     def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:

@@ -3,6 +3,7 @@
 const [view, signIn, notice, trouble] = ["view", "sign-in", "notice", "trouble"].map((id) => document.getElementById(id));
 let clockOffset = 0;
 let latest = 0;
+let shownPlace;
 let timer;
 
 function ask(path, method = "GET") {
@@ -70,11 +71,13 @@ async function refresh() {
       clockOffset = new Date(response.headers.get("Orchestrator-Time")) - Date.now();
       tellTimes(wanted);
       morph(view, wanted);
+      shownPlace = place;
     } else cause = body;
   } catch {
     cause = "The server cannot be reached. What is shown may be out of date.";
   }
   if (turn !== latest) return;
+  if (place !== shownPlace) view.querySelector("main")?.replaceChildren();
   trouble.textContent = cause;
   view.classList.toggle("stale", Boolean(cause));
   if (!document.hidden) timer = setTimeout(refresh, 1000);

@@ -1,0 +1,283 @@
+"""Judges a cluster's history against the guarantees. It shares no code with the controllers.
+
+Of a Disruption's status it believes only the phase: candidates come from the spec, and replacements from what was
+created. It expects candidates to be named as Nodes, budgets to be numbers, and no machine to be deleted by others.
+"""
+
+import json
+from collections import Counter, defaultdict
+
+MARKER, DRAINED = "orchestrator.dev/marker", "orchestrator.dev/drained"
+OPEN = ("Waiting", "Terminating", "RollingBack")
+MAY_FOLLOW = {
+    None: ("Waiting", "Refused", "Cancelled"),
+    "Waiting": ("Terminating", "RollingBack"),
+    "Terminating": ("Succeeded", "Failed"),
+    "RollingBack": ("Failed", "Cancelled"),
+}
+
+
+def violations(history, is_late=lambda revision: False):
+    """`is_late` says whether a create may be a stalled worker's. Each violation begins with its rule's name."""
+    checker = _Checker(is_late)
+    for revision in history:
+        checker.see(revision)
+    return [*checker.found, *checker.leftovers()]
+
+
+def name(obj):
+    return obj["metadata"]["name"]
+
+
+def uid(obj):
+    return obj["metadata"]["uid"]
+
+
+def phase(obj):
+    return (obj or {}).get("status", {}).get("phase")
+
+
+def holds(obj, *conditions):
+    listed = (obj or {}).get("status", {}).get("conditions") or []
+    return any(each["type"] in conditions and each["status"] == "True" for each in listed)
+
+
+def is_going(obj):
+    return "deletionTimestamp" in obj["metadata"]
+
+
+def annotation(obj, key):
+    return obj["metadata"].get("annotations", {}).get(key)
+
+
+def label(obj, key):
+    return obj["metadata"].get("labels", {}).get(key)
+
+
+def owner(obj):
+    return next(iter(obj["metadata"].get("ownerReferences", [])), {})
+
+
+def subset(pod):
+    mark = json.loads(annotation(pod, "apps.kruise.io/matched-workloadspread") or "{}")
+    return mark.get("name"), mark.get("subset")
+
+
+class _Checker:
+    def __init__(self, is_late):
+        self.found, self._is_late = [], is_late
+        self._now = defaultdict(dict)
+        # By command: the UIDs of its candidates' Nodes and NodeClaims, and of the NodeClaims launched for it.
+        self._candidates, self._launched = {}, defaultdict(list)
+        self._open, self._committed = set(), set()
+        # By UID of a Node or NodeClaim: the actions committed against it.
+        self._sentenced = defaultdict(set)
+        self._made, self._recorded_tasks, self._placed = set(), set(), set()
+
+    def see(self, revision):
+        objects, key = self._now[revision.kind], uid(revision.obj)
+        old, objects[key] = objects.get(key), revision.obj
+        self._revision = revision
+        if old is None:
+            self._child(revision.obj)
+        getattr(self, f"_{revision.kind.lower()}", lambda *_: None)(old, revision.obj)
+        if revision.deleted:
+            del objects[key]
+
+    def _report(self, rule, what):
+        self.found.append(f"{rule}: {what} (revision {self._revision.number})")
+
+    def _named(self, kind, wanted):
+        return next((each for each in self._now[kind].values() if name(each) == wanted), None)
+
+    def _begins_to_go(self, old, new):
+        return (self._revision.deleted or is_going(new)) and not (old and is_going(old))
+
+    def _disruption(self, old, new):
+        command, before, after = name(new), phase(old), phase(new)
+        if self._revision.deleted and after in OPEN:
+            self._report("unfinished", f"the record of {command} went while it was {after}")
+        if before == after:
+            return
+        if after not in MAY_FOLLOW.get(before, ()):
+            self._report("phases", f"{command} went from {before} to {after}")
+        if before is None and after in OPEN:
+            nodes = filter(None, (self._named("Node", each) for each in new["spec"]["candidates"]))
+            self._candidates[command] = {each for node in nodes for each in (uid(node), owner(node).get("uid")) if each}
+            for other in self._open:
+                if self._candidates[command] & {*self._candidates[other], *self._launched[other]}:
+                    self._report("two commands", f"{command} took a node of {other}")
+        (self._open.add if after in OPEN else self._open.discard)(command)
+        if after == "Terminating":
+            self._commit(new)
+        if after in ("Waiting", "Terminating"):
+            self._check_budgets()
+
+    def _commit(self, record):
+        command, spec = name(record), record["spec"]
+        self._committed.add(command)
+        for each in self._candidates.get(command, ()):
+            self._sentenced[each].add(spec.get("action", "delete"))
+        claims = [self._now["NodeClaim"].get(each) for each in self._launched[command]]
+        claims += [self._named("NodeClaim", each) for each in spec.get("replacements", [])]
+        wanted = len(spec["candidates"]) * spec.get("launch", False) + len(spec.get("replacements", []))
+        if not spec.get("terminateFirst") and sum(map(self._is_ready, claims)) < wanted:
+            self._report("not ready", f"{command} committed without its replacements")
+
+    def _is_ready(self, claim):
+        node = holds(claim, "Initialized") and not is_going(claim) and self._named("Node", claim["status"]["nodeName"])
+        return bool(node and holds(node, "Ready") and not is_going(node))
+
+    def _check_budgets(self):
+        claims = (self._now["NodeClaim"].get(each) for command in self._open for each in self._candidates[command])
+        used = Counter(label(claim, "karpenter.sh/nodepool") for claim in claims if claim)
+        for pool in self._now["NodePool"].values():
+            allowed = pool["spec"]["disruption"]["budgets"][0]["nodes"]
+            if allowed.isdecimal() and used[name(pool)] > int(allowed):
+                self._report("budget", f"{used[name(pool)]} nodes of {name(pool)} are being disrupted")
+
+    def _nodeclaim(self, old, new):
+        if old is None and (marker := annotation(new, MARKER)):
+            command = json.loads(marker)["command"]
+            self._launched[command].append(uid(new))
+            # One that Karpenter removed before it was recorded is launched again, so only those that exist count.
+            existing = self._now["NodeClaim"].keys() & self._launched[command]
+            is_surplus = len(existing) * 2 > len(self._candidates.get(command, ()))
+            if (command not in self._open or is_surplus) and not self._is_late(self._revision):
+                self._report("launch", f"{name(new)} was launched, and {command} did not need it")
+        if self._begins_to_go(old, new) and "delete" not in self._sentenced[uid(new)]:
+            command = next((each for each, launched in self._launched.items() if uid(new) in launched), None)
+            if command is None or (command in self._committed and not self._is_late(self._revision)):
+                self._report("deleted", f"NodeClaim {name(new)} was deleted without a commit")
+
+    def _node(self, old, new):
+        claim = self._now["NodeClaim"].get(owner(new).get("uid"))
+        follows_claim = owner(new) and (claim is None or is_going(claim))
+        if self._begins_to_go(old, new) and not follows_claim and "delete" not in self._sentenced[uid(new)]:
+            self._report("deleted", f"Node {name(new)} was deleted without a commit")
+        if (
+            new["spec"].get("unschedulable")
+            and not (old and old["spec"].get("unschedulable"))
+            and not self._sentenced[uid(new)]
+        ):
+            self._report("cordoned", f"Node {name(new)} was cordoned without a commit")
+
+    def _pod(self, old, new):
+        if holds(new, "DisruptionTarget") and not holds(old, "DisruptionTarget"):
+            node = self._named("Node", new["spec"].get("nodeName"))
+            if node and not self._sentenced[uid(node)]:
+                self._report("evicted", f"Pod {name(new)} was evicted without a commit")
+        if old is None and annotation(new, "FC_TASK_UID"):
+            task = annotation(new, "FC_TASK_UID")
+            if sum(annotation(each, "FC_TASK_UID") == task for each in self._now["Pod"].values()) > 1:
+                self._report("two pods", f"the task of Pod {name(new)} has another")
+            if (task, int(annotation(new, "FC_TASK_ATTEMPT_ID"))) in self._recorded_tasks and not self._is_late(
+                self._revision
+            ):
+                self._report("twice", f"Pod {name(new)} repeats an attempt that was recorded")
+        if old is None and all(subset(new)):
+            self._placed.add(uid(new))
+            placed = [each for each in self._now["Pod"].values() if uid(each) in self._placed and not is_going(each)]
+            spread, part = subset(new)
+            caps = {
+                each["name"]: each.get("maxReplicas")
+                for each in self._named("WorkloadSpread", spread)["spec"]["subsets"]
+            }
+            if caps[part] is not None and sum(subset(each) == subset(new) for each in placed) > caps[part]:
+                self._report("cap", f"Pod {name(new)} was placed in a full subset")
+
+    def _framework(self, old, new):
+        for role in new.get("status", {}).get("attemptStatus", {}).get("taskRoleStatuses") or []:
+            attempts = ((task["instanceUID"], task["attemptStatus"]) for task in role["taskStatuses"])
+            self._recorded_tasks |= {(task, attempt["id"]) for task, attempt in attempts if attempt.get("podUID")}
+
+    def _child(self, obj):
+        """A flow's step, or what a workflow makes."""
+        parent = self._now[owner(obj).get("kind")].get(owner(obj).get("uid"))
+        if not parent or owner(obj)["kind"] not in ("JobFlow", "Workflow", "WorkflowNode"):
+            return
+        kind, step = self._revision.kind, _step(obj)
+        if (uid(parent), kind, step) in self._made and not self._is_late(self._revision):
+            self._report("twice", f"{kind} {name(obj)} repeats a step of {name(parent)}")
+        self._made.add((uid(parent), kind, step))
+        others = [each for each in self._now[kind].values() if owner(each) == owner(obj) and each is not obj]
+        if owner(obj)["kind"] == "JobFlow":
+            (declared,) = (each for each in parent["spec"]["flows"] if each["name"] == step)
+            ended = {_step(each) for each in others if each.get("status", {}).get("state") == "Completed"}
+            if not set(declared["dependsOn"]["targets"]) <= ended:
+                self._report("order", f"step {step} of {name(parent)} began too early")
+        elif parent["spec"].get("type") == "Serial" and not all(map(_is_finished, others)):
+            self._report("order", f"node {name(obj)} began too early")
+
+    def leftovers(self):
+        now = self._now
+        for obj in (*now["Disruption"].values(), *now["NodeRollout"].values()):
+            if "finishedAt" not in obj.get("status", {}) or obj["metadata"].get("finalizers"):
+                yield f"unfinished: {name(obj)} is {phase(obj)}, or keeps its finalizer"
+        for obj in (*now["Node"].values(), *now["NodeClaim"].values()):
+            left = [key for key in (MARKER, "karpenter.sh/do-not-disrupt") if annotation(obj, key)]
+            left += [
+                each["key"] for each in obj["spec"].get("taints", []) if each["key"].startswith("orchestrator.dev/")
+            ]
+            left += ["a cordon"] * bool(obj["spec"].get("unschedulable") and not annotation(obj, DRAINED))
+            left += ["its life"] * ("delete" in self._sentenced[uid(obj)])
+            if left:
+                yield f"leak: {name(obj)} keeps {', '.join(left)}"
+        for command, launched in self._launched.items():
+            if command not in self._committed and now["NodeClaim"].keys() & launched:
+                yield f"leak: a NodeClaim of {command} outlived its rollback"
+        yield from (f"leak: the fault {name(each)} is still on" for each in now["PodChaos"].values())
+        for obj in (*now["Pod"].values(), *now["ConfigMap"].values()):
+            if label(obj, "FC_FRAMEWORK_NAME"):
+                yield f"leak: {name(obj)} of a Framework is still there"
+        for node in now["WorkflowNode"].values():
+            if not _is_finished(node):
+                yield f"unfinished: the WorkflowNode {name(node)}"
+
+
+def _step(obj):
+    return (
+        obj.get("spec", {}).get("templateName")
+        or (label(obj, "volcano.sh/createdByJobTemplate") or "").partition(".")[2]
+    )
+
+
+def _is_finished(node):
+    return holds(node, "Accomplished", "DeadlineExceed", "Aborted")
+
+
+def redis_leaks(redis, witness):
+    """For a system at rest, with every drop-in controller's objects deleted.
+
+    A key must expire, or be one of a fixed few, or be a finished command that the ledger will remove in time.
+    """
+    prefix = "orchestrator:v1:"
+    kept = {
+        key.removeprefix(f"{prefix}disruption:command:")
+        for key in redis.scan_iter(f"{prefix}disruption:command:*", 1000)
+    }
+    if strays := kept ^ set(redis.hkeys(f"{prefix}disruption:ledger")):
+        yield f"redis: the commands and their ledger differ in {sorted(strays)[:5]}"
+    for index in ("commands", "schedule", "waiting"):
+        if strays := kept ^ set(redis.zrange(f"{prefix}disruption:{index}", 0, -1)):
+            yield f"redis: the commands and their index {index} differ in {sorted(strays)[:5]}"
+    fixed = {
+        "binding",
+        "metrics",
+        "feed",
+        "spread:counted",
+        *(f"disruption:{each}" for each in ("ledger", "commands", "schedule", "waiting")),
+    }
+    existing = {each["metadata"]["uid"] for kind in witness.kinds for each in witness.all(kind)}
+    for key in redis.scan_iter(f"{prefix}*", 1000):
+        parts = key.removeprefix(prefix).split(":")
+        if parts[1:2] == ["mirror"]:
+            is_watched = parts[2] in (kind.plural for kind in witness.kinds.values()) and len(parts) == 3
+            if is_watched and (gone := {uid(json.loads(each)) for each in redis.hvals(key)} - existing):
+                yield f"redis: {key} keeps {len(gone)} objects that are gone"
+        elif (
+            redis.ttl(key) == -1
+            and ":".join(parts) not in fixed
+            and parts[1:2] not in (["state"], ["workers"], ["command"])
+        ):
+            yield f"redis: {key} stays for ever"

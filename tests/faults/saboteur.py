@@ -1,0 +1,188 @@
+"""A real worker whose transports are wrapped: `python -m tests.faults.saboteur`.
+
+It counts each run's writes by label, and strikes at the one that the run's plan names. A pass that "dies" can reach
+nothing from then on, keeps its lock, and loses its message. The rest of the process lives, and serves other runs.
+"""
+
+import contextvars
+import json
+import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import time_machine
+import urllib3
+from celery import signals
+from redis import ConnectionError as RedisConnectionError
+from redis import Redis
+from redis.client import Pipeline
+
+from orchestrator.engine import store
+from workers.__main__ import main
+
+RUN = r"x\d{4}"
+_READS = {
+    "GET",
+    "HGET",
+    "HGETALL",
+    "HMGET",
+    "HVALS",
+    "EXISTS",
+    "PTTL",
+    "TIME",
+    "SMEMBERS",
+    "ZCARD",
+    "ZRANGEBYLEX",
+    "PING",
+    "SCRIPT LOAD",
+}
+_READS |= {"get", "find", "exceeded", "inspect", "PUBLISH", "LLEN"}
+# If the write was the last that its key needs, nobody takes over.
+_LONGEST_STALL_SECONDS = 20
+
+
+@dataclass
+class Pass:
+    run: str
+    key: str
+    plan: dict
+    token: str = ""
+    is_dead: bool = False
+    has_struck: bool = False
+
+
+current = contextvars.ContextVar("pass", default=None)
+stalled_tokens = set()
+
+
+def notebook():
+    """The next database of the same Redis, where the test and its workers talk."""
+    return store.connect(os.environ["ORCHESTRATOR_REDIS_URL"].removesuffix("0") + "1")
+
+
+def unwrapped(action, *arguments):
+    return contextvars.Context().run(action, *arguments)
+
+
+def wrap_transports():
+    notes = notebook()
+
+    @signals.task_prerun.connect(weak=False)
+    def begin(task, args, **_):
+        key = f"{task.name.partition('.')[0]}:{args[0]}"
+        run = re.search(RUN, key)
+        plan = run and json.loads(unwrapped(notes.hget, "plans", run[0]) or "null")
+        current.set(Pass(run[0], key, plan) if plan and key.startswith(plan["scope"]) else None)
+
+    @signals.task_postrun.connect(weak=False)
+    def end(retval, **_):
+        if mine := current.get():
+            current.set(None)
+            if mine.has_struck:
+                notes.hset("struck", mine.run, "over")
+            elif retval != "superseded":
+                notes.hincrby("passes", mine.key)
+
+    def guarded(label, send, broken):
+        mine = current.get()
+        if mine and mine.is_dead and label != "PUBLISH":
+            raise broken
+        if not mine or label in _READS:
+            return send()
+        if [label, unwrapped(notes.hincrby, f"writes:{mine.run}", label)] != mine.plan["write"]:
+            return send()
+        mine.has_struck = True
+        unwrapped(notes.hset, "struck", mine.run, "under way")
+        match mine.plan["way"]:
+            case "dies":
+                mine.is_dead = True
+                raise broken
+            case "is unanswered":
+                send()
+                raise broken
+            case "is repeated":
+                send()
+            case way:
+                stalled_tokens.add(mine.token)
+                unwrapped(stall, mine, way == "stalls to the end")
+        return send()
+
+    def stall(mine, to_the_end):
+        passes, deadline = notes.hget("passes", mine.key), time.monotonic() + _LONGEST_STALL_SECONDS
+        while (
+            not notes.sismember("ended", mine.run)
+            if to_the_end
+            else notes.hget("passes", mine.key) == passes and time.monotonic() < deadline
+        ):
+            time.sleep(0.5 if to_the_end else 0.1)
+
+    def command(self, *args, **options):
+        label = _label(args)
+        if label == "renew" and stalled_tokens.intersection(args):
+            return 0
+        if label == "begin" and (mine := current.get()):
+            mine.token = next(each for each in args if re.fullmatch("[0-9a-f]{32}", str(each)))
+        return guarded(label, lambda: execute_command(self, *args, **options), RedisConnectionError("injected"))
+
+    def transaction(self, *args, **options):
+        stack, scripts = list(self.command_stack), set(self.scripts)
+        labels = [label for label in dict.fromkeys(_label(each) for each, _ in stack) if label not in _READS]
+
+        def send():
+            self.command_stack, self.scripts = list(stack), set(scripts)
+            return execute(self, *args, **options)
+
+        return guarded("+".join(labels) or "GET", send, RedisConnectionError("injected"))
+
+    def request(self, method, url, *args, **options):
+        path = re.sub(r".*?/v1[a-z0-9]*/(namespaces/[^/]+/)?", "", url, count=1).partition("?")[0].split("/")
+        label = "GET" if method == "GET" or "dryRun" in url else f"{method} {'/'.join(path[::2])}"
+        return guarded(
+            label, lambda: urlopen(self, method, url, *args, **options), urllib3.exceptions.ProtocolError("injected")
+        )
+
+    execute_command, execute, urlopen = Redis.execute_command, Pipeline.execute, urllib3.PoolManager.urlopen
+    Redis.execute_command, Pipeline.execute, urllib3.PoolManager.urlopen = command, transaction, request
+    submit = ThreadPoolExecutor.submit
+    ThreadPoolExecutor.submit = lambda self, *args, **options: submit(
+        self, contextvars.copy_context().run, *args, **options
+    )
+
+
+def _label(args):
+    return str(args[3 + int(args[2])] if args[0] == "EVALSHA" else args[0])
+
+
+def patch_out(safeguard):
+    """To show that the checker notices."""
+    from orchestrator.controllers.disruption import case, review
+    from orchestrator.controllers.disruption import store as commands
+    from orchestrator.engine.ledger import Ledger
+
+    if safeguard == "claims":
+        commands.CommandStore.claim, review.lookup_claims = lambda *_: None, lambda *_: []
+    elif safeguard == "sweeper":
+        Ledger.sweep = lambda _: []
+    elif safeguard == "commit":
+        enter = case.Case.enter
+
+        def act_first(self, phase, *rest):
+            from orchestrator.controllers.disruption import terminate
+
+            for candidate in self.status.with_role("candidate") if phase == "Terminating" else []:
+                terminate._advance(self, candidate, confirm=True)
+            return enter(self, phase, *rest)
+
+        case.Case.enter = act_first
+
+
+if __name__ == "__main__":
+    if skew := float(os.environ.get("CLOCK_SKEW", 0)):
+        time_machine.travel(time.time() + skew).start()
+    if os.environ.get("WRAP_TRANSPORTS"):
+        wrap_transports()
+    for each in os.environ.get("PATCH_OUT", "").split():
+        patch_out(each)
+    main("worker")

@@ -1,0 +1,231 @@
+"""One small piece of work for each controller, which must end the same way whatever goes wrong meanwhile.
+
+Every object's name begins with the run's, so that many can share a cluster.
+"""
+
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from orchestrator import Unavailable, UnknownCommand, controllers
+from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
+from orchestrator.kube import crds
+from orchestrator.kube.objects import DEPLOYMENT
+from orchestrator.sandbox import manifests, sandbox
+from orchestrator.sandbox.karpenter_launch import LAUNCH
+from tests.faults.checker import annotation, holds, name, phase, subset
+from tests.faults.witness import KINDS, Witness
+from tests.support import flows, frameworks, spreads, workflows
+from tests.support.waiting import eventually
+
+SOAK_BUDGET = 14
+# Keeps workloads off the nodes that come and go.
+_RESERVED = [{"key": "reserved", "effect": "NoSchedule"}]
+
+
+@contextmanager
+def cluster():
+    ours = [crd for each in controllers.load_all() for crd in each.crds()]
+    chaos = crds.definition(replace(KINDS["PodChaos"], inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
+    with sandbox.running(other_crds=[*ours, chaos]) as plane:
+        yield plane
+
+
+class Site:
+    """A cluster with a few lasting nodes and pools, and a witness to all that then happens."""
+
+    def __init__(self, api, client, budget="100%"):
+        self.api, self.client, self.witness = api, client, Witness(api)
+        for pool, launch in {"quick": None, "rolling": None, "held": "hold", "failing": "fail"}.items():
+            manifest = manifests.node_pool(pool, annotations={LAUNCH: launch} if launch else None, budget=budget)
+            manifest["spec"]["template"]["spec"]["taints"] = _RESERVED
+            self.create("NodePool", manifest)
+        for number in range(8):
+            self.create("Node", manifests.plain_node(f"host-{number}", {"zone": "ab"[number % 2]}))
+        eventually(
+            lambda: sum(holds(each, "Ready") for kind in ("NodePool", "Node") for each in self.witness.all(kind)) == 12
+        )
+
+    def create(self, kind, obj):
+        kind = KINDS.get(kind, kind)
+        is_namespaced = not kind.name.startswith(("Node", "Disruption"))
+        return self.api.create(
+            kind, {**obj, "metadata": {**obj["metadata"], **({"namespace": "default"} if is_namespaced else {})}}
+        )
+
+    def add_machine(self, node, pool, **labels):
+        claim = manifests.node_claim(self.witness.get("NodePool", pool), node)
+        claim["metadata"]["labels"] |= labels
+        self.create("NodeClaim", claim)
+
+    def add_plain(self, node):
+        self.create("Node", manifests.plain_node(node, {"plain": "true"}) | {"spec": {"taints": _RESERVED}})
+        containers = [{"name": "main", "image": "simulated"}]
+        self.create("Pod", KINDS["Pod"].new({"name": node}, spec={"nodeName": node, "containers": containers}))
+
+    def is_up(self, node):
+        claim = self.witness.get("NodeClaim", f"{node}-claim")
+        return holds(claim, "Initialized") if claim else phase(self.witness.get("Pod", node)) == "Running"
+
+    def outcome(self, command_id):
+        with suppress(UnknownCommand, Unavailable):
+            status = self.client.get(command_id)
+            return (status.phase, status.reason) if status.phase.is_final else None
+
+
+class Scenario:
+    # The controller and the start of the keys whose writes are counted.
+    scope = ""
+
+    def __init__(self, site, run):
+        self.site, self.name = site, run
+
+    def prepare(self):
+        pass
+
+    def is_prepared(self):
+        return True
+
+    def _status(self, kind):
+        return (self.site.witness.get(kind, self.name) or {}).get("status", {})
+
+
+class Replace(Scenario):
+    scope, pool, fields, expected = "disruption:", "quick", {"launch": True}, ("Succeeded", "Completed")
+
+    def prepare(self):
+        self.site.add_machine(self.name, self.pool, run=self.name)
+
+    def is_prepared(self):
+        return self.site.is_up(self.name)
+
+    def start(self):
+        self.site.client.submit(id=self.name, candidates=[self.name], **self.fields)
+
+    def outcome(self):
+        return self.site.outcome(self.name)
+
+
+class Rollback(Replace):
+    pool, fields, expected = "held", {"launch": True, "timeout": "8s"}, ("Failed", "Timeout")
+
+
+class Drain(Replace):
+    fields = {"force": True}
+
+    def prepare(self):
+        self.site.add_plain(self.name)
+
+
+class Rollout(Replace):
+    scope = "disruption:rollout/"
+
+    def start(self):
+        self.site.create(
+            "NodeRollout", KINDS["NodeRollout"].new({"name": self.name}, spec={"selector": f"run={self.name}"})
+        )
+
+    def outcome(self):
+        status = self._status("NodeRollout")
+        return (status["phase"], status["reason"]) if "finishedAt" in status else None
+
+
+class Framework(Scenario):
+    scope, expected = "framework:", ("Succeeded", 0, [0, 0])
+
+    def start(self):
+        role = frameworks.role(tasks=2, min_succeeded=2, sim={"exit-code": 0, "duration": "500ms"})
+        self.site.create("Framework", frameworks.framework(role, name=self.name))
+
+    def outcome(self):
+        if (status := self._status("Framework")).get("state") == "Completed":
+            attempt = status["attemptStatus"]
+            tries = [task["attemptStatus"]["id"] for task in attempt["taskRoleStatuses"][0]["taskStatuses"]]
+            return attempt["completionStatus"]["phrase"], attempt["id"], tries
+        return None
+
+
+class JobFlow(Scenario):
+    scope, expected = "jobflow:", ("Succeed", 2)
+
+    def start(self):
+        first, second = f"{self.name}a", f"{self.name}b"
+        for step in (first, second):
+            self.site.create(JOB_TEMPLATE, flows.template(step, flows.task(sim={"exit-code": 0})))
+        self.site.create("JobFlow", flows.flow({first: [], second: [first]}, self.name))
+
+    def outcome(self):
+        status = self._status("JobFlow")
+        ending = status.get("state", {}).get("phase")
+        return (ending, len(status.get("completedJobs", []))) if ending in ("Succeed", "Failed") else None
+
+
+class Workflow(Scenario):
+    scope, expected = "workflow:", ["PodChaos", "Serial", "Task", "Task"]
+
+    def start(self):
+        entry, probe, fault, last = (f"{self.name}-{each}" for each in ("entry", "probe", "fault", "last"))
+        templates = [
+            workflows.serial(probe, last, name=entry),
+            workflows.task(probe, "echo well", **{fault: 'exitCode == 0 && stdout == "well"'}),
+            workflows.chaos(fault, deadline="6s"),
+            workflows.task(last, "true"),
+        ]
+        self.site.create("Workflow", workflows.workflow(*templates, name=self.name))
+
+    def outcome(self):
+        if holds(self.site.witness.get("Workflow", self.name), "Accomplished"):
+            return sorted(
+                each["spec"]["type"]
+                for each in self.site.witness.all("WorkflowNode")
+                if name(each).startswith(self.name)
+            )
+        return None
+
+
+class Spread(Scenario):
+    """It adopts two pods and gives them costs."""
+
+    scope, expected, replicas = "spread:", "counted", 2
+
+    def prepare(self):
+        self._deploy()
+
+    def is_prepared(self):
+        return [phase(each) for each in self._pods()] == ["Running"] * self.replicas
+
+    def start(self):
+        self.site.create("WorkloadSpread", spreads.spread(2, None, name=self.name, target=self.name))
+
+    def outcome(self):
+        pods, statuses = self._pods(), self._status("WorkloadSpread").get("subsetStatuses", [])
+        marked = [sum(subset(pod) == (self.name, part) for pod in pods) for part in "ab"]
+        has_costs = all(annotation(pod, "controller.kubernetes.io/pod-deletion-cost") for pod in pods)
+        is_counted = [each["replicas"] for each in statuses] == marked and sum(marked) == self.replicas
+        return "counted" if is_counted and has_costs else None
+
+    def _deploy(self):
+        deployment = manifests.deployment(self.name, self.replicas)
+        deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = {}
+        self.site.create(DEPLOYMENT, deployment)
+
+    def _pods(self):
+        return [pod for pod in self.site.witness.all("Pod") if name(pod).startswith(f"{self.name}-")]
+
+
+class Placement(Spread):
+    """Its pods come through the webhook, or are adopted if that fails."""
+
+    replicas = 4
+
+    def prepare(self):
+        pass
+
+    def is_prepared(self):
+        return True
+
+    def start(self):
+        super().start()
+        self._deploy()
+
+
+EVERY = (Replace, Rollback, Drain, Rollout, Framework, JobFlow, Workflow, Spread)

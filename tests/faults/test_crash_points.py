@@ -1,0 +1,100 @@
+"""Every write of every scenario goes wrong, in every way. `make test` tries a sample, and `make soak` all."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from tests.faults import checker, crashes, scenarios
+from tests.faults.crashes import Point
+from tests.support.waiting import eventually
+
+AT_ONCE = 80
+
+
+@pytest.mark.timeout(500)
+def test_sample_of_crash_points_and_bad_watches_changes_no_outcome(tmp_path):
+    random = Random(1)
+    with crashes.bench(tmp_path) as bench:
+        points = bench.points()
+        sample = [
+            random.choice([each for each in points if (each.scenario, each.way) == (scenario, way)])
+            for scenario in scenarios.EVERY
+            for way in (*crashes.WAYS, "stalls to the end", "is repeated")
+        ]
+        with bench.bad_watches(random):
+            missed = bench.missed(bench.play(sample))
+
+        assert bench.violations() == []
+        assert len(missed) < len(sample) / 2
+        assert_checker_notices_a_doctored_history(bench.site.witness.history())
+
+
+def assert_checker_notices_a_doctored_history(history):
+    """It is here for the sake of the real history, which takes a minute to make."""
+
+    def rules(doctored):
+        return {each.partition(":")[0] for each in checker.violations(doctored)}
+
+    def without(kind, is_left_out):
+        return [each for each in history if not (each.kind == kind and is_left_out(each))]
+
+    def with_twin(kind, is_wanted):
+        first = next(each for each in history if each.kind == kind and is_wanted(each.obj))
+        twin = first._replace(obj={**first.obj, "metadata": {**first.obj["metadata"], "uid": "twin"}})
+        return sorted([*history, twin], key=lambda each: each.number)
+
+    def edited(kind, change):
+        return [each._replace(obj=each.obj | change) if each.kind == kind else each for each in history]
+
+    uncommitted = without("Disruption", lambda each: checker.phase(each.obj) == "Terminating")
+    assert {"phases", "deleted", "cordoned", "evicted"} <= rules(uncommitted)
+    assert {"not ready"} <= rules(without("NodeClaim", lambda each: checker.holds(each.obj, "Initialized")))
+    assert {"budget"} <= rules(edited("NodePool", {"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}}))
+    assert {"leak"} <= rules(without("NodeClaim", lambda each: each.deleted))
+    assert {"launch"} <= rules(
+        with_twin("NodeClaim", lambda obj: checker.annotation(obj, checker.MARKER) and "status" not in obj)
+    )
+    assert {"two pods"} <= rules(with_twin("Pod", lambda obj: checker.label(obj, "FC_TASK_INDEX")))
+    assert {"twice", "leak"} <= rules(with_twin("PodChaos", bool))
+    assert {"order", "unfinished"} <= rules(edited("WorkflowNode", {"status": {}}))
+
+
+def test_checker_notices_when_the_claims_the_commit_point_and_the_sweeper_are_patched_out(tmp_path):
+    with crashes.bench(tmp_path, patch_out="claims commit sweeper") as bench:
+        site = bench.site
+        site.add_machine("wanted", "held")
+        eventually(lambda: site.is_up("wanted"))
+        for command_id in ("first", "second"):
+            site.client.submit(
+                id=command_id, candidates=["wanted"], wait_for_nodes=[command_id], override=["do-not-disrupt"]
+            )
+            eventually(lambda command_id=command_id: checker.phase(site.witness.get("Disruption", command_id)))
+        (hasty,) = bench.play([Point(scenarios.Replace)])
+        # Twice the lease, after which the sweeper would have acted.
+        (stranded,) = bench.play([Point(scenarios.Framework, ["POST configmaps", 1], "dies")], patience=20)
+
+        found = "\n".join(bench.violations(patience=0))
+
+    assert "two commands: second took a node of first" in found
+    assert f"deleted: NodeClaim {hasty}-claim was deleted without a commit" in found
+    assert f"unfinished: {stranded} never ended" in found
+
+
+@pytest.mark.thorough
+@pytest.mark.timeout(3600)
+@pytest.mark.parametrize("scenario", scenarios.EVERY, ids=lambda each: each.__name__)
+def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path, report):
+    with crashes.bench(tmp_path) as bench:
+        left = points = bench.points([scenario])
+        for _ in range(2):
+            batches = [left[start : start + AT_ONCE] for start in range(0, len(left), AT_ONCE)]
+            left = [point for batch in batches for point in bench.missed(bench.play(batch))]
+        with bench.bad_watches(Random(1)):
+            for _ in range(2):
+                bench.play([Point(scenario)] * 5)
+
+        unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
+        report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
+        assert bench.violations() == []
+        assert len(left) < len(points) / 4
