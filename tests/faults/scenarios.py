@@ -33,16 +33,19 @@ def cluster():
 class Site:
     """A cluster with a few lasting nodes and pools, and a witness to all that then happens."""
 
-    def __init__(self, api, client, budget="100%"):
+    def __init__(self, api, client, budget="100%", hosts=8):
         self.api, self.client, self.witness = api, client, Witness(api)
         for pool, launch in {"quick": None, "rolling": None, "held": "hold", "failing": "fail"}.items():
             manifest = manifests.node_pool(pool, annotations={LAUNCH: launch} if launch else None, budget=budget)
             manifest["spec"]["template"]["spec"]["taints"] = _RESERVED
             self.create("NodePool", manifest)
-        for number in range(8):
+        for number in range(hosts):
             self.create("Node", manifests.plain_node(f"host-{number}", {"zone": "ab"[number % 2]}))
         eventually(
-            lambda: sum(holds(each, "Ready") for kind in ("NodePool", "Node") for each in self.witness.all(kind)) == 12
+            lambda: (
+                sum(holds(each, "Ready") for kind in ("NodePool", "Node") for each in self.witness.all(kind))
+                == 4 + hosts
+            )
         )
 
     def create(self, kind, obj):

@@ -23,7 +23,7 @@ from orchestrator.engine.term import Term
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.controller import Controller
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects import Object, name_of
 
 log = structlog.get_logger()
 
@@ -58,7 +58,8 @@ def rebuild_claims(api: KubeApi, term: Term) -> None:
         try:
             statuses.append(records.status_of(record))
         except Exception as error:  # every command waits for this rebuild, so no one record may fail it
-            log.warning("skipped a record", name=record["metadata"]["name"], error=str(error))
+            log.warning("cannot read a record", name=name_of(record), error=str(error))
+            statuses += records.nodes_held_by(record)
     unfinished = [status for status in statuses if status.admitted_at and not status.phase.is_final]
     unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
     commands = CommandStore(term.ledger)

@@ -9,6 +9,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.machines import Halt, Machine
+from orchestrator.controllers.disruption.markers import MARKER, has_newer_marker
 from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
 
@@ -72,6 +73,9 @@ def check_candidate(candidate: NodeResult, machine: Machine) -> None:
     """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
     if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
         raise Halt(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
+    if any(has_newer_marker(obj) for _, obj in machine.parts):
+        advice = f"upgrade, or remove its annotation {MARKER}"
+        raise Halt(Reason.CANDIDATE_BUSY, f"{candidate.name} has a marker from a newer release; {advice}")
 
 
 def assess(replacement: NodeResult, machine: Machine, in_grace: bool) -> tuple[NodeState, str]:

@@ -3,6 +3,7 @@
 Markers only point to a record. A kubelet can write them, so they authorize nothing.
 """
 
+from contextlib import suppress
 from typing import Literal
 
 from pydantic import Field, ValidationError
@@ -33,12 +34,22 @@ class Marker(Model):
         return self.model_dump_json(exclude_none=True)
 
 
+class _Versioned(Model):
+    version: int
+
+
 def marker_of(obj: Object, annotation: str = MARKER) -> Marker | None:
     text = annotations_of(obj).get(annotation)
     try:
         return Marker.model_validate_json(text) if text else None
     except ValidationError:
         return None
+
+
+def has_newer_marker(obj: Object) -> bool:
+    with suppress(ValidationError):
+        return _Versioned.model_validate_json(annotations_of(obj).get(MARKER, "")).version > 1
+    return False
 
 
 def has_foreign_guard(node: Object) -> bool:
@@ -70,6 +81,8 @@ def guard_annotations(obj: Object, command: str, replaces: str | None = None) ->
 
 
 def guard(obj: Object, command: str) -> Object | None:
+    if has_newer_marker(obj):
+        return None
     wanted = guard_annotations(obj, command)
     return None if wanted.items() <= annotations_of(obj).items() else {"metadata": {"annotations": wanted}}
 

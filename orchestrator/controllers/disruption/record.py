@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.api.status import Progress, Requester, Status
+from orchestrator.api.status import NodeResult, Phase, Progress, Requester, Status
 from orchestrator.controllers.disruption.store import FORMAT_VERSION
 from orchestrator.kube import crds
 from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
@@ -83,6 +83,18 @@ def status_of(record: Object) -> Status:
         return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
     except ValidationError as error:
         raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def nodes_held_by(record: Object) -> list[Status]:
+    """Of a record that cannot be read, as much as keeps other commands off its candidates while it has our finalizer."""
+    if FINALIZER not in record["metadata"].get("finalizers", []):
+        return []
+    nodes = [
+        NodeResult(role="candidate", name=name, node=name, node_claim=name, provider_id=name)
+        for name in record["spec"].get("candidates", [])
+    ]
+    began = created_at(record)
+    return [Status(id=name_of(record), submitted_at=began, admitted_at=began, phase=Phase.WAITING, nodes=nodes)]
 
 
 def hold(record: Object) -> Object | None:
