@@ -6,9 +6,8 @@ import os
 import socket
 import time
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, Self
 
 from pydantic.alias_generators import to_camel
@@ -25,8 +24,8 @@ from orchestrator.api.errors import (
 )
 from orchestrator.api.status import Claim, Phase, Requester, Status
 from orchestrator.controllers.disruption.store import QUEUE, CommandStore, lookup_claims
-from orchestrator.engine import presence, store, term
-from orchestrator.engine.ledger import Ledger, Message, Queue
+from orchestrator.engine import presence, store, term, wakeups
+from orchestrator.engine.ledger import Ledger
 from orchestrator.following import OUTAGE_SECONDS, Follower
 
 __all__ = [
@@ -74,7 +73,6 @@ class Client(Follower):
             from orchestrator.settings import Settings
 
             redis_url = Settings.load().find_redis_url()
-        self._publisher = _Publisher(redis_url)
         self._redis = store.connect(redis_url)
         self._ledger = Ledger(self._redis, QUEUE)
         self._commands = CommandStore(self._ledger)
@@ -90,7 +88,7 @@ class Client(Follower):
         with store.reachable(self._redis):
             status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis), self._requester)
             stored, messages = self._commands.submit(status)
-        self._publish(messages)
+        wakeups.publish(self._ledger, messages)
         self._unconfirmed[status.id] = status.request()
         for oldest in [*self._unconfirmed][:-_REMEMBERED]:
             self._unconfirmed.pop(oldest, None)
@@ -102,7 +100,7 @@ class Client(Follower):
         with store.reachable(self._redis):
             status = Status.submitted(f"dry-run-{uuid.uuid4()}", parsed, store.now(self._redis), self._requester)
             status.dry_run = True
-            self._publish(self._commands.submit(status)[1])
+            wakeups.publish(self._ledger, self._commands.submit(status)[1])
         status = self.verdict(status.id, 3)
         if status.phase is Phase.PENDING and self.workers():
             status = self.verdict(status.id, OUTAGE_SECONDS)
@@ -129,7 +127,7 @@ class Client(Follower):
             # Asked anew each time, since Redis may lose the request before a worker sees it.
             with store.reachable(self._redis), suppress(UnknownCommand):
                 if self._commands.read(command_id):
-                    self._publish(self._commands.request_cancel(command_id, self._requester.name or ""))
+                    wakeups.publish(self._ledger, self._commands.request_cancel(command_id, self._requester.name or ""))
                 status = self._until(command_id, _has_left_waiting, min(1, deadline - time.monotonic()))
             if _has_left_waiting(status) or time.monotonic() >= deadline:
                 break
@@ -169,7 +167,6 @@ class Client(Follower):
             return self._commands.newest(limit, only_open)[0]
 
     def close(self) -> None:
-        self._publisher.close()
         self._redis.close()
 
     def __enter__(self) -> Self:
@@ -188,34 +185,9 @@ class Client(Follower):
             raise Taken(f"the id {status.id} already belongs to a different command; choose another")
         return status
 
-    def _publish(self, messages: Sequence[Message]) -> None:
-        self._publisher.publish(QUEUE, messages)
-
 
 def acting_for(client: Client, requester: Requester) -> Client:
     """The same connections, under another name. For our own ways in, and no part of the public interface."""
     agent = copy.copy(client)
     agent._requester, agent._unconfirmed = requester, {}
     return agent
-
-
-class _Publisher:
-    """Imports Celery only when there is something to send."""
-
-    def __init__(self, url: str) -> None:
-        self._url = url
-
-    @cached_property
-    def _celery(self) -> Any:
-        from orchestrator.engine import broker
-
-        return broker.celery_app(self._url)
-
-    def publish(self, queue: Queue, messages: Sequence[Message]) -> None:
-        from orchestrator.engine import broker
-
-        broker.publish(self._celery, queue, messages)
-
-    def close(self) -> None:
-        if "_celery" in vars(self):
-            self._celery.close()

@@ -1,11 +1,20 @@
-"""Celery's consumer, made to set aside the messages that it would otherwise drop with only a log line."""
+"""Celery's consumer, made to set aside the messages that it would drop with only a log line, and to batch events."""
 
 from typing import Any
 
 from celery.worker.consumer import Consumer as CeleryConsumer
 
+_EVENT_SECONDS = 0.25
+
 
 class Consumer(CeleryConsumer):  # type: ignore[misc]
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        hub.call_repeatedly(_EVENT_SECONDS, self._flush_events)
+
+    def on_send_event_buffered(self) -> None:
+        """Celery would publish each of a task's three events by itself."""
+
     def on_decode_error(self, message: Any, exc: Exception) -> None:
         self._drop(message, "its body is not JSON")
 

@@ -7,11 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 import structlog
-from celery import Celery
 from redis import RedisError
 
 from orchestrator import controllers, processes
-from orchestrator.engine import broker
+from orchestrator.engine import wakeups
 from orchestrator.engine.ledger import Fenced, Ledger
 from orchestrator.engine.term import Term
 from orchestrator.kube.controller import Controller
@@ -24,6 +23,8 @@ from workers import startup
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK_SECONDS = 1
+# Storing a batch of events costs little more than storing one.
+_GATHER_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -33,13 +34,11 @@ class Watcher:
         self,
         controller: Controller,
         installation: Installation,
-        app: Celery,
         stopping: threading.Event,
         probe: startup.Probe,
     ) -> None:
         self._controller = controller
         self._installation = installation
-        self._app = app
         self._stopping = stopping
         self._pulse = partial(probe.pulse, controller.name)
         self._election = Election(installation, controller.name)
@@ -65,9 +64,9 @@ class Watcher:
     def _serve_term(self) -> None:
         api, queue = self._installation.api, self._controller.queue
         term = Term(Ledger(self._installation.redis, queue))
-        publish = partial(broker.publish, self._app, queue)
+        publish = partial(wakeups.publish, term.ledger)
         watches = [
-            ListWatch(api, each.kind, MirrorWriter(term, each, publish), selector=each.selector)
+            ListWatch(api, each.kind, MirrorWriter(term, each, publish), selector=each.selector, gather=_GATHER_SECONDS)
             for each in self._controller.watches
         ]
         pool = ThreadPoolExecutor(len(watches) + 1, f"watch-{queue.name}")
@@ -87,7 +86,7 @@ class Watcher:
         if all(watch.await_sync() for watch in watches):
             term.resume()
             self._log.info("synced")
-            broker.publish(self._app, self._controller.queue, term.ledger.sweep())
+            wakeups.publish(term.ledger, term.ledger.sweep())
 
     def _keep(self, term: Term, jobs: list[Future[None]]) -> None:
         renewed = time.monotonic()
@@ -111,7 +110,6 @@ def run(settings: Settings) -> None:
     enabled = controllers.load(settings.controllers)
     installation = startup.join(settings, enabled)
     stopping, probe = processes.stop_requested(), startup.Probe(settings)
-    app = broker.celery_app(settings.find_redis_url())
     with ThreadPoolExecutor(len(enabled), "watcher") as pool:
-        for job in [pool.submit(Watcher(each, installation, app, stopping, probe).run) for each in enabled]:
+        for job in [pool.submit(Watcher(each, installation, stopping, probe).run) for each in enabled]:
             job.result()

@@ -17,8 +17,8 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
-from orchestrator.engine import broker, presence, store
-from orchestrator.engine.ledger import Message, Queue
+from orchestrator.engine import presence, store, wakeups
+from orchestrator.engine.ledger import Ledger, Message
 from orchestrator.kube import admission, certificates
 from orchestrator.kube.admission import Endpoint, Webhook
 from orchestrator.kube.controller import connect
@@ -125,15 +125,15 @@ def run(settings: Settings) -> None:
         if isinstance(error, KubeError) or not settings.installation:
             raise
         installation = Installation(api, store.connect(settings.find_redis_url()), settings.installation)
-    app, sender = broker.celery_app(settings.find_redis_url()), ThreadPoolExecutor(1, "publish")
+    sender = ThreadPoolExecutor(1, "publish")
 
-    def publish(queue: Queue, messages: Sequence[Message]) -> None:
+    def publish(ledger: Ledger, messages: Sequence[Message]) -> None:
         """No review waits for the broker."""
         if messages:
-            sender.submit(broker.publish, app, queue, messages)
+            sender.submit(wakeups.publish, ledger, messages)
 
     webhooks = {
-        each.name: each.webhook(settings, installation, partial(publish, each.queue))
+        each.name: each.webhook(settings, installation, partial(publish, Ledger(installation.redis, each.queue)))
         for each in enabled
         if each.webhook
     }

@@ -15,14 +15,14 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.engine import aside, broker
+from orchestrator.engine import aside, broker, wakeups
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
 from orchestrator.kube.controller import Controller, EntryTask
 from orchestrator.kube.passes import runner_for
 from orchestrator.settings import Settings
-from workers import kombu_guard, startup
+from workers import kombu_guard, kombu_tuning, startup
 from workers.exits import exit_on_error
 
 log = structlog.get_logger()
@@ -31,8 +31,7 @@ log = structlog.get_logger()
 class Worker:
     """Connects only once Celery starts a worker, so that Flower can load the app without credentials."""
 
-    def __init__(self, app: Celery, settings: Settings, enabled: Sequence[Controller]) -> None:
-        self._app = app
+    def __init__(self, settings: Settings, enabled: Sequence[Controller]) -> None:
         self._settings = settings
         self._enabled = enabled
         self._runners: dict[str, Runner] = {}
@@ -46,7 +45,7 @@ class Worker:
         self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
 
     def start_sweeping(self, **_: Any) -> None:
-        self._sweeper = Sweeper(self._app, list(self._runners.values()), self._probe.pulse)
+        self._sweeper = Sweeper(list(self._runners.values()), self._probe.pulse)
         self._sweeper.start()
         log.info("consuming", controllers=",".join(self._runners))
 
@@ -68,39 +67,41 @@ class Worker:
 
     def step(self, controller: Controller) -> Callable[..., str]:
         def run(task: Any, name: str, generation: int, version: int, *_: object) -> str:
-            if version > broker.MESSAGE_VERSION:
+            if version > wakeups.MESSAGE_VERSION:
                 return "left to a newer worker"
             if not isinstance(name, str) or not isinstance(generation, int):
                 raise TypeError("its arguments are not a key and a generation")
+            runner = self._runners[controller.name]
             try:
-                result = self._runners[controller.name].run(name, generation)
+                result = runner.run(name, generation)
             except RedisError as error:
                 log.warning("left a pass to the sweeper", key=name, error=str(error))
                 return "interrupted"
             if result is None:
                 return "superseded"
-            broker.publish(self._app, controller.queue, result.others)
+            wakeups.publish(runner.ledger, result.others)
             outcome, message = result.outcome, result.message
-            repeats = message and broker.task_name(controller.queue, message.step) == task.name
+            repeats = message and wakeups.task_name(controller.queue, message.step) == task.name
             if message and repeats and isinstance(outcome, Wait | Retry):
                 error_shown = OrchestratorError(str(outcome.error)) if isinstance(outcome, Retry) else None
                 try:
-                    task.retry(args=broker.arguments(message), countdown=message.countdown, exc=error_shown)
+                    task.retry(args=wakeups.arguments(message), countdown=message.countdown, exc=error_shown)
                 except Reject:
                     return "interrupted"
-            broker.publish(self._app, controller.queue, [message] if message else [])
+            wakeups.publish(runner.ledger, [message] if message else [])
             return f"next: {outcome.step}" if isinstance(outcome, Next) else type(outcome).__name__.lower()
 
         return run
 
     def entry(self, controller: Controller, handle: EntryTask) -> Callable[..., None]:
         def run(task: Any, document: object = None) -> None:
+            ledger = self._runners[controller.name].ledger
             try:
-                messages = handle(self._runners[controller.name].ledger, task.request.id, document, task.request.origin)
+                messages = handle(ledger, task.request.id, document, task.request.origin)
             except RedisError as error:
                 # Until it is in the ledger, this message is the only copy.
                 raise Reject(str(error), requeue=True) from error
-            broker.publish(self._app, controller.queue, messages)
+            wakeups.publish(ledger, messages)
 
         return run
 
@@ -114,13 +115,14 @@ def build_app(settings: Settings) -> Celery:
         worker_concurrency=settings.concurrency,
         worker_consumer="workers.consumer:Consumer",
     )
-    worker = Worker(app, settings, enabled)
+    worker = Worker(settings, enabled)
     app.set_aside = worker.set_aside
     kombu_guard.install(worker.set_aside)
+    kombu_tuning.install()
     for controller in enabled:
         options = {"bind": True, "max_retries": None, "shared": False, "queue": controller.name}
         for step in controller.queue.steps:
-            app.task(name=broker.task_name(controller.queue, step), **options)(worker.step(controller))
+            app.task(name=wakeups.task_name(controller.queue, step), **options)(worker.step(controller))
         for name, handle in controller.entry_tasks.items():
             app.task(name=name, **options)(worker.entry(controller, handle))
     signals.worker_init.connect(worker.connect, weak=False)

@@ -1,17 +1,10 @@
-"""Celery's settings, and publishing steps by name."""
+"""Celery's settings."""
 
-from collections.abc import Sequence
 from urllib.parse import quote
 
-import structlog
 from celery import Celery
 
 from orchestrator.engine.address import Address
-from orchestrator.engine.ledger import Message, Queue
-
-MESSAGE_VERSION = 1
-
-log = structlog.get_logger()
 
 
 def celery_app(redis_url: str) -> Celery:
@@ -53,26 +46,3 @@ def celery_app(redis_url: str) -> Celery:
         },
     )
     return app
-
-
-def task_name(queue: Queue, step: str) -> str:
-    return f"{queue.name}.{step}"
-
-
-def arguments(message: Message) -> tuple[str, int, int]:
-    return message.name, message.generation, MESSAGE_VERSION
-
-
-def publish(app: Celery, queue: Queue, messages: Sequence[Message]) -> None:
-    """Never fails: the ledger already holds these, so the sweeper sends whatever does not get through."""
-    try:
-        for message in messages:
-            app.send_task(
-                task_name(queue, message.step),
-                arguments(message),
-                queue=queue.name,
-                countdown=message.countdown or None,
-                ignore_result=True,
-            )
-    except Exception as error:
-        log.warning("left wake-ups to the sweeper", controller=queue.name, error=str(error))

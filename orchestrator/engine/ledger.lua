@@ -17,8 +17,11 @@
 -- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
 -- KEYS[6] aside     hash: key name -> why its last pass could not read its record
 -- KEYS[7] notes     string: what one pass leaves for the next (begin and finish only)
+-- KEYS[8] metrics   hash of counters
+-- KEYS[9] subjects  a hash whose field of the key's name `begin` reads along, to save the pass a round trip (optional)
+-- KEYS[10] position a string that says how current that hash is
 
-local entries, schedule, state, queue, waiting, aside, notes = unpack(KEYS)
+local entries, schedule, state, queue, waiting, aside, notes, metrics, subjects, position = unpack(KEYS)
 local operation, first_step = ARGV[1], ARGV[2]
 local now = now_ms()
 
@@ -96,6 +99,7 @@ function operations.begin(name, generation, token, lease)
   return {
     now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
     redis.call('ZCOUNT', schedule, '-inf', now + CROWD_WINDOW_MS), redis.call('GET', notes) or '',
+    subjects and redis.call('HGET', subjects, name) or '', position and redis.call('GET', position) or '',
   }
 end
 
@@ -108,10 +112,11 @@ function operations.renew(name, token, lease)
   return 1
 end
 
--- `delay` is negative when the key has nothing more to do.
-function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable)
-  local entry = load(name)
+-- `delay` is negative when the key has nothing more to do. The last arguments are pairs of a counter and an amount.
+function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable, ...)
+  local entry, counts = load(name), {...}
   if not entry or entry.token ~= token then return false end
+  for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
   if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
   if unreadable ~= '' then redis.call('HSET', aside, name, unreadable) else redis.call('HDEL', aside, name) end
   local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}

@@ -3,15 +3,16 @@
 import math
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Any
 
 from redis import Redis
 from redis.client import Pipeline
 
-from orchestrator.engine import aside, store
+from orchestrator.engine import aside, metrics, store
 from orchestrator.engine.outcomes import Backoff, Position
 
 LEASE_SECONDS = 10
@@ -70,6 +71,8 @@ class Turn:
     crowd: int
     notes: str
     renewed: float
+    # What the keys given to `begin` held when the lock was taken.
+    subject: tuple[str, str]
     # Wake-ups of other keys, for the worker to publish when the pass ends.
     outbox: list[Message] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
@@ -101,15 +104,20 @@ class Ledger:
         *replies, messages = transaction.execute()
         return replies, [Message.from_reply(each) for each in messages]
 
-    def begin(self, name: str, generation: int) -> Turn | None:
-        """Takes the key's lock, unless the message is stale or the controller is paused."""
+    def begin(self, name: str, generation: int, subject_keys: Sequence[str] = ()) -> Turn | None:
+        """Takes the key's lock, unless the message is stale or the controller is paused.
+
+        `subject_keys` are a hash, whose field `name` is read in the same call, and a string to read with it.
+        """
         token, asked = uuid.uuid4().hex, time.monotonic()
-        reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name)
+        reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name, more_keys=subject_keys)
         if not reply:
             return None
-        now, step, waits, failures, unsure, watched, crowd, notes = reply
+        now, step, waits, failures, unsure, watched, crowd, notes, *subject = reply
         position, began_at = Position(step, waits, failures), store.from_milliseconds(now)
-        return Turn(self, name, token, position, began_at, bool(unsure), bool(watched), crowd, notes, asked)
+        return Turn(
+            self, name, token, position, began_at, bool(unsure), bool(watched), crowd, notes, asked, tuple(subject)
+        )
 
     def renew(self, turn: Turn) -> bool:
         asked = time.monotonic()
@@ -117,11 +125,18 @@ class Ledger:
         turn.renewed = asked if held else -math.inf
         return held
 
-    def finish(self, turn: Turn, position: Position, delay: float | None, unreadable: str = "") -> Message | None:
+    def finish(
+        self,
+        turn: Turn,
+        position: Position,
+        delay: float | None,
+        unreadable: str = "",
+        counts: Sequence[metrics.Increment] = (),
+    ) -> Message | None:
         """Releases the lock and plans the next pass. Does nothing if the lock was lost."""
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
         plan = (position.step, milliseconds, position.waits, position.failures, turn.notes, unreadable)
-        reply = self._run("finish", turn.name, turn.token, *plan, notes_of=turn.name)
+        reply = self._run("finish", turn.name, turn.token, *plan, *chain(*counts), notes_of=turn.name)
         return Message.from_reply(reply) if reply else None
 
     def sweep(self) -> list[Message]:
@@ -132,6 +147,13 @@ class Ledger:
         keys, running, overdue, milliseconds, messages = self._run("measure")
         return Load(keys, running, overdue, milliseconds / 1000, messages)
 
-    def _run(self, operation: str, *arguments: Any, notes_of: str = "", transaction: Pipeline | None = None) -> Any:
-        keys = [*self._keys, store.key(self.queue.name, "notes", notes_of)]
+    def _run(
+        self,
+        operation: str,
+        *arguments: Any,
+        notes_of: str = "",
+        more_keys: Sequence[str] = (),
+        transaction: Pipeline | None = None,
+    ) -> Any:
+        keys = [*self._keys, store.key(self.queue.name, "notes", notes_of), metrics.KEY, *more_keys]
         return self._script(keys, [operation, self.queue.steps[0], *arguments], transaction)

@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from redis import Redis
@@ -16,7 +17,8 @@ KEY = store.key("metrics")
 Increment = tuple[str, float]
 
 
-def _field(name: str, suffix: str, labels: Mapping[str, str]) -> str:
+@lru_cache(4096)
+def _field(name: str, suffix: str, /, **labels: str) -> str:
     return json.dumps([name, suffix, labels], sort_keys=True)
 
 
@@ -43,14 +45,14 @@ class Metric:
     buckets: tuple[float, ...] = ()
 
     def count(self, amount: float = 1, **labels: str) -> list[Increment]:
-        return [(_field(self.name, "_total", labels), amount)]
+        return [(_field(self.name, "_total", **labels), amount)]
 
     def observe(self, value: float, **labels: str) -> list[Increment]:
         """Counts the value in one bucket only; the exporter accumulates them."""
         bound = next((str(float(bound)) for bound in self.buckets if value <= bound), "+Inf")
         return [
-            (_field(self.name, "_bucket", {**labels, "le": bound}), 1),
-            (_field(self.name, "_sum", labels), value),
+            (_field(self.name, "_bucket", **labels, le=bound), 1),
+            (_field(self.name, "_sum", **labels), value),
         ]
 
 

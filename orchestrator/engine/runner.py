@@ -1,7 +1,7 @@
 """Runs a pass under its key's lock, and turns its outcome into the next message."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import structlog
@@ -26,14 +26,15 @@ class Result:
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, reconcile: Callable[[Turn], Outcome]) -> None:
+    def __init__(self, ledger: Ledger, reconcile: Callable[[Turn], Outcome], subject_keys: Sequence[str] = ()) -> None:
         self.ledger = ledger
+        self._subject_keys = subject_keys
         self._reconcile = reconcile
         self._running: dict[str, Turn] = {}
 
     def run(self, name: str, generation: int) -> Result | None:
         """Returns None for a stale message."""
-        turn = self.ledger.begin(name, generation)
+        turn = self.ledger.begin(name, generation, self._subject_keys)
         if turn is None:
             return None
         self._running[turn.token] = turn
@@ -42,9 +43,10 @@ class Runner:
         finally:
             del self._running[turn.token]
         position, delay = follow(outcome, turn.position, self.ledger.queue.backoff, turn.crowd, turn.now())
-        self._count(turn, outcome)
         unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""
-        return Result(outcome, self.ledger.finish(turn, position, delay, unreadable), turn.outbox)
+        return Result(
+            outcome, self.ledger.finish(turn, position, delay, unreadable, self._counts(turn, outcome)), turn.outbox
+        )
 
     def renew_leases(self) -> None:
         for turn in list(self._running.values()):
@@ -64,12 +66,11 @@ class Runner:
                 log.warning("pass failed", error=str(outcome.error), exc_info=None if expected else outcome.error)
         return outcome
 
-    def _count(self, turn: Turn, outcome: Outcome) -> None:
+    def _counts(self, turn: Turn, outcome: Outcome) -> list[metrics.Increment]:
         controller = self.ledger.queue.name
-        increments = [
+        return [
             *metrics.PASSES.count(
                 controller=controller, step=turn.position.step, outcome=type(outcome).__name__.lower()
             ),
             *metrics.PASS_SECONDS.observe(time.monotonic() - turn.began, controller=controller),
         ]
-        metrics.add(self.ledger.redis, increments)

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
-from celery import Celery
 from redis import RedisError
 
-from orchestrator.engine import broker, presence
+from orchestrator.engine import presence, wakeups
 from orchestrator.engine.runner import Runner
 
 INTERVAL_SECONDS = 1
@@ -18,9 +17,8 @@ log = structlog.get_logger()
 
 
 class Sweeper(threading.Thread):
-    def __init__(self, app: Celery, runners: Sequence[Runner], pulse: Callable[[str], None]) -> None:
+    def __init__(self, runners: Sequence[Runner], pulse: Callable[[str], None]) -> None:
         super().__init__(name="sweeper", daemon=True)
-        self._app = app
         self._runners = runners
         self._pulse = pulse
         self._worker = uuid.uuid4().hex
@@ -35,7 +33,7 @@ class Sweeper(threading.Thread):
                     ledger = runner.ledger
                     runner.renew_leases()
                     presence.announce(ledger.redis, ledger.queue.name, self._worker)
-                    broker.publish(self._app, ledger.queue, ledger.sweep())
+                    wakeups.publish(ledger, ledger.sweep())
                 failing = False
             except RedisError as error:
                 if not failing:

@@ -34,12 +34,13 @@ _SINGLE_READS = 8
 class Cluster:
     """Notes the newest version of each kind that the key has seen, and bypasses a mirror that is behind it."""
 
-    def __init__(self, api: KubeApi, mirrors: Mapping[Kind, Mirror], turn: Turn) -> None:
+    def __init__(self, api: KubeApi, mirrors: Mapping[Kind, Mirror], turn: Turn, subject: Kind | None = None) -> None:
         self.writes = 0
         # For reads of kinds that are not mirrored. Every write goes through this class.
         self.api = api
         self._mirrors = mirrors
         self._turn = turn
+        self._subject = subject
         self._listings: dict[Kind, dict[tuple[str | None, str], list[Object]]] = {}
         self._lock = threading.Lock()
         self._floors: dict[str, int] = orjson.loads(turn.notes or "{}")
@@ -47,7 +48,9 @@ class Cluster:
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
         """Perhaps trimmed and slightly old. Confirm with `live` before acting on it for good."""
         if not self._turn.unsure:
-            found = self._mirrors[kind].get([full_name(name, namespace)], self._floors.get(kind.plural, 0))
+            mirror, floor, wanted = self._mirrors[kind], self._floors.get(kind.plural, 0), full_name(name, namespace)
+            is_subject = (kind, wanted) == (self._subject, self._turn.name)
+            found = mirror.read_along(self._turn, floor) if is_subject else mirror.get([wanted], floor)
             if found is not None:
                 return found[0] if found else None
         return self.live(kind, name, namespace)

@@ -43,6 +43,8 @@ class Controller:
     queue: Queue
     watches: tuple[Watch, ...]
     reconcile: Callable[[Turn, Cluster], Outcome]
+    # The watched kind, if any, whose objects' full names are its keys. A pass gets that object along with its lock.
+    subject: Kind | None = None
     crds: Callable[[], list[Object]] = list
     # Reads its configuration, raising InvalidInput. Every process calls it as it starts.
     configure: Callable[[], Address] = Address

@@ -10,7 +10,7 @@ import structlog
 from redis import Redis, RedisError
 
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Fenced, Ledger, Message
+from orchestrator.engine.ledger import Fenced, Ledger, Message, Turn
 from orchestrator.engine.term import Term
 from orchestrator.kube.api import PAGE_SIZE
 from orchestrator.kube.decoding import storable
@@ -76,10 +76,18 @@ class Mirror:
         self._redis = ledger.redis
         self.keys = keys_of(ledger, watch.kind)
         self.objects_key = self.keys[1]
+        self.subject_keys = self.keys[1::2]
         self.script = store.script(ledger.redis, __package__, "mirror.lua")
 
     def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:
         return self._read("get", floor, *full_names)
+
+    def read_along(self, turn: Turn, floor: int) -> list[Object] | None:
+        """Like `get` of the key's own name, as of the moment that its lock was taken."""
+        text, position = turn.subject
+        if not turn.watched or not position or int(position) < floor:
+            return None
+        return [orjson.loads(text)] if text else []
 
     def find(self, index: str, value: str, floor: int) -> list[Object] | None:
         return self._read("find", floor, index_member(index, value, ""))

@@ -25,6 +25,6 @@ def runner_for(controller: Controller, installation: Installation) -> Runner:
         if not turn.watched and time.monotonic() - checked > _OWNERSHIP_CHECK_SECONDS:
             installation.own(controller.name)
             checked = time.monotonic()
-        return controller.reconcile(turn, Cluster(installation.api, mirrors, turn))
+        return controller.reconcile(turn, Cluster(installation.api, mirrors, turn, controller.subject))
 
-    return Runner(ledger, reconcile)
+    return Runner(ledger, reconcile, mirrors[controller.subject].subject_keys if controller.subject else ())

@@ -1,7 +1,7 @@
 """List, then watch, for as long as it takes."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple, Protocol
 
@@ -14,6 +14,7 @@ from orchestrator.engine.outcomes import Backoff
 from orchestrator.kube import decoding
 from orchestrator.kube.api import KubeApi, label_query
 from orchestrator.kube.errors import Expired, KubeError, NotServed, TooManyRequests, error_for
+from orchestrator.kube.gathering import gathered, hang_up
 from orchestrator.kube.objects import Kind, Object, version_of
 
 _RECONNECT = Backoff(first=0.25, cap=5)
@@ -38,8 +39,14 @@ class Sink(Protocol):
 
 
 class ListWatch:
-    def __init__(self, api: KubeApi, kind: Kind, sink: Sink, span: int = 30, selector: str = "") -> None:
-        """The server ends each watch after `span` seconds, so a much longer silence is a dead connection."""
+    def __init__(
+        self, api: KubeApi, kind: Kind, sink: Sink, span: int = 30, selector: str = "", gather: float = 0
+    ) -> None:
+        """The server ends each watch after `span` seconds, so a much longer silence is a dead connection.
+
+        In a flurry of events, the sink gets a batch every `gather` seconds. A few on their own are not held up.
+        """
+        self._gather = gather
         self._synced = threading.Event()
         self._api = api
         self._kind = kind
@@ -88,8 +95,7 @@ class ListWatch:
         self._stopping.set()
         self._synced.set()
         if response := self._response:
-            with suppress(ValueError, RuntimeError, OSError):  # it has just ended by itself
-                response.shutdown()
+            hang_up(response)
 
     def _list(self) -> None:
         versions = []
@@ -120,17 +126,20 @@ class ListWatch:
                 return
             self._sink.apply([], self._version)
             self._synced.set()
-            for events in self._batches(response):
-                self._deliver(events)
-                self._failures = 0
+            with closing(self._batches(response)) as batches:
+                for events in batches:
+                    self._deliver(events)
+                    self._failures = 0
             self._failures = 0
 
-    def _batches(self, response: BaseHTTPResponse) -> Iterator[list[Object]]:
+    def _batches(self, response: BaseHTTPResponse) -> Generator[list[Object], None, None]:
         partial = b""
         try:
-            for chunk in response.stream(1 << 20):
-                *lines, partial = (partial + chunk).split(b"\n")
-                yield [decoding.loads(line) for line in lines if line]
+            with closing(gathered(response, self._gather)) as chunks:
+                for chunk in chunks:
+                    *lines, partial = (partial + chunk).split(b"\n")
+                    if lines:
+                        yield [decoding.loads(line) for line in lines if line]
         except (urllib3.exceptions.HTTPError, orjson.JSONDecodeError) as error:
             raise KubeError(f"the watch of {self._kind.plural} broke: {error}") from error
 

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.controllers.disruption.store import QUEUE
-from orchestrator.engine import broker, store
+from orchestrator.engine import store, wakeups
 from orchestrator.engine.ledger import Message
 from tests.support.proxy import WRITE
 from tests.support.stepper import lapse_lease, metric
@@ -64,22 +64,20 @@ def test_command_survives_its_worker_being_killed_after_every_write(fleet, proxy
 
 
 @pytest.mark.both_crds
-def test_duplicated_tasks_change_nothing(fleet, proxy, stack, redis_server):
+def test_duplicated_tasks_change_nothing(fleet, proxy, stack):
     fleet.nodes("a")
     stack.start()
-    app = broker.celery_app(redis_server.url)
     stack.client.submit(id="c", candidates=["a"], launch=True)
 
     def repeat_the_latest_message():
         generation = int(stack.redis.hget(stack.ledger.state_key, "generation"))
-        broker.publish(app, QUEUE, [Message("c", step, generation, 0) for step in QUEUE.steps])
+        wakeups.publish(stack.ledger, [Message("c", step, generation, 0) for step in QUEUE.steps])
         return stack.client.get("c").phase.is_final
 
     eventually(repeat_the_latest_message)
 
     assert_replaced_once(fleet, proxy, stack, ["c"])
     assert metric(stack.redis, "orchestrator_nodeclaims_terminated") == 1
-    app.close()
 
 
 @pytest.mark.parametrize("then", [signal.SIGKILL, signal.SIGCONT])

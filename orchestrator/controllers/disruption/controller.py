@@ -78,6 +78,7 @@ CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
+    subject=records.DISRUPTION,
     crds=lambda: [records.definition(), rollouts.definition()],
     permissions=diagnosis.PERMISSIONS,
     must_finish=(records.DISRUPTION, rollouts.NODE_ROLLOUT),

@@ -86,7 +86,7 @@ def status_of(record: Object) -> Status:
 
 
 def nodes_held_by(record: Object) -> list[Status]:
-    """Of a record that cannot be read, as much as keeps other commands off its candidates while it has our finalizer."""
+    """Of a record that cannot be read, enough to keep other commands off its candidates while it has our finalizer."""
     if FINALIZER not in record["metadata"].get("finalizers", []):
         return []
     nodes = [

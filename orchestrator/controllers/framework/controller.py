@@ -42,6 +42,7 @@ CONTROLLER = Controller(
     queue=Queue("framework", (STEP,), Backoff(first=0.5, cap=10)),
     watches=WATCHES,
     reconcile=reconcile,
+    subject=FRAMEWORK,
     crds=lambda: [definition()],
     configure=lambda: config.current().address,
     permissions=(

@@ -46,6 +46,7 @@ CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
+    subject=SPREAD,
     crds=lambda: [definition()],
     webhook=webhook,
     permissions=(

@@ -1,0 +1,1 @@
+"""Three programs that do one job: write one status field into each new Widget."""

@@ -1,0 +1,40 @@
+"""On our engine, as a sixth and a seventh controller: `python -m benchmarks.peers.engine watcher|worker`."""
+
+import os
+import sys
+from types import SimpleNamespace
+
+from orchestrator import controllers
+from orchestrator.engine.ledger import Queue
+from orchestrator.engine.outcomes import Backoff, Done
+from orchestrator.kube.controller import Controller
+from orchestrator.kube.mirror import Watch
+from orchestrator.kube.objects import Kind, name_of, pick
+from workers.__main__ import main
+
+WIDGET = Kind("bench.orchestrator.dev/v1", "Widget", "widgets")
+GADGET = Kind("bench.orchestrator.dev/v1", "Gadget", "gadgets")
+
+
+def controller_of(kind):
+    def reconcile(turn, cluster):
+        obj = cluster.get(kind, turn.name)
+        if obj and "status" not in obj:
+            cluster.set_status(kind, obj, {"seen": True})
+        return Done()
+
+    def keys(changed, _):
+        """Like Kopf's `on.create`, it is not called again for its own write, unless ECHO asks for that."""
+        newest = {name_of(obj): obj for obj in changed}
+        return [name for name, obj in newest.items() if "status" not in obj or "ECHO" in os.environ]
+
+    watch = Watch(kind, lambda obj: pick(obj, "spec", "status"), keys)
+    return Controller(Queue(kind.plural, ("sync",), Backoff(1, 10)), (watch,), reconcile, subject=kind)
+
+
+if __name__ == "__main__":
+    for each in (WIDGET, GADGET):
+        controllers.NAMES += (each.plural,)
+        module = SimpleNamespace(CONTROLLER=controller_of(each))
+        sys.modules[f"{controllers.__name__}.{each.plural}.controller"] = module
+    main(sys.argv[1])

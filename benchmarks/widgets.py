@@ -1,0 +1,69 @@
+"""Setting the peers' job, and timing it."""
+
+import time
+from contextlib import closing, contextmanager
+
+from benchmarks.peers.engine import GADGET, WIDGET
+from benchmarks.rig import Observer, bare_cluster, cpu_seconds, frozen, start_module
+from orchestrator.engine import presence
+from orchestrator.kube import crds
+from orchestrator.kube.fanout import in_parallel
+from tests.support.waiting import eventually
+
+WARM_UP = 20
+
+
+def cluster():
+    return bare_cluster([crds.cluster_scoped(kind, crds.ANYTHING, crds.ANYTHING, {}) for kind in (WIDGET, GADGET)])
+
+
+def start_engine(stack, workers, controllers="widgets"):
+    """Returns the watcher, then the workers."""
+    stack.env["ORCHESTRATOR_CONTROLLERS"] = controllers
+    started = [start_module(stack, "benchmarks.peers.engine", role) for role in ["watcher", *["worker"] * workers]]
+    for name in controllers.split(","):
+        eventually(lambda name=name: presence.live_workers(stack.redis, name) == workers)
+    return started
+
+
+def create(api, kind, names):
+    in_parallel(lambda name: api.create(kind, kind.new({"name": name}, spec={"size": 1})), list(names))
+
+
+@contextmanager
+def observing(api, kind=WIDGET):
+    """Empties the cluster of that kind afterwards."""
+    with closing(Observer(api, kind, lambda obj, _: obj.get("status", {}).get("seen"))) as observer:
+        yield observer
+    while api.items(kind):
+        api.open("DELETE", kind.path(), timeout=120).read()
+
+
+def await_quiet(processes):
+    """The echo of the last write is still work, and must be counted."""
+    before = -1
+    while (now := cpu_seconds(processes)) - before > 0.03:
+        before = now
+        time.sleep(0.3)
+
+
+def clear_backlog(api, observer, processes, count, release=None):
+    """Objects per second, and each process's milliseconds of CPU per object.
+
+    The objects are made while the first process is frozen, so that making them is not what is measured.
+    """
+    if not release:
+        create(api, WIDGET, (f"warm{number}" for number in range(WARM_UP)))
+        eventually(lambda: len(observer.times) == WARM_UP)
+    await_quiet(processes)
+    warmed = len(observer.times)
+    with frozen(processes[:1]):
+        create(api, WIDGET, (f"w{number}" for number in range(count)))
+        time.sleep(0.5)
+        before, began = [cpu_seconds([each]) for each in processes], time.monotonic()
+    if release:
+        release()
+    eventually(lambda: len(observer.times) == warmed + count, timeout=90)
+    await_quiet(processes)
+    spent = [(cpu_seconds([each]) - start) * 1000 / count for each, start in zip(processes, before, strict=True)]
+    return count / (max(observer.times.values()) - began), spent

@@ -1,0 +1,36 @@
+"""Takes two costs out of kombu's Redis transport, which were a quarter of a short pass."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kombu.transport import redis, virtual
+
+from orchestrator.engine.wakeups import EXPENDABLE
+
+
+class _QoS(redis.QoS):  # type: ignore[misc]
+    """Keeps no copy in Redis of a running wake-up. The ledger repeats a dead worker's pass sooner than kombu would."""
+
+    def append(self, message: Any, delivery_tag: str) -> None:
+        _keeper(delivery_tag).append(self, message, delivery_tag)
+
+    def ack(self, delivery_tag: str) -> None:
+        _keeper(delivery_tag).ack(self, delivery_tag)
+
+
+def _keeper(delivery_tag: object) -> Any:
+    return virtual.QoS if str(delivery_tag).startswith(EXPENDABLE) else redis.QoS
+
+
+@contextmanager
+def _lasting_client(channel: Any, client: Any = None) -> Iterator[Any]:
+    """Kombu builds a new one for every command."""
+    kept = vars(channel).get("lasting_client")
+    if kept is None or kept.connection_pool is not channel.pool:
+        kept = channel.lasting_client = channel._create_client()
+    yield client or kept
+
+
+def install() -> None:
+    redis.Channel.QoS, redis.Channel.conn_or_acquire = _QoS, _lasting_client
