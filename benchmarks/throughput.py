@@ -11,7 +11,8 @@ OBJECTS = 1000
 
 
 def ours(stack, redis_server):
-    return [*widgets.start_engine(stack, workers=1), redis_server.process], None
+    """The processes that `orchestrator up` would run for it."""
+    return [widgets.start_watcher(stack), *widgets.start_workers(stack, 2), redis_server.process], None
 
 
 def ours_with_echo(stack, redis_server):
@@ -43,9 +44,9 @@ def main():
     for peer, (rate, cpu, *_) in medians.items():
         rates = ", ".join(f"{each[peer][0]:.0f}" for each in rounds)
         print(f"{peer.__name__:<15}{rate:>6.0f} objects/s ({rates}){cpu:>6.2f} ms of CPU per object")
-    rate, cpu, watcher, worker, redis, *megabytes = medians[ours]
-    print(f"our CPU: watcher {watcher:.2f} ms, worker {worker:.2f}, Redis {redis:.2f}")
-    print(f"peak MB: watcher {megabytes[0]:.0f}, worker {megabytes[1]:.0f}, Kopf {medians[kopf][-1]:.0f}")
+    rate, cpu, watcher, first, second, redis, *megabytes = medians[ours]
+    print(f"our CPU: watcher {watcher:.2f} ms, workers {first + second:.2f}, Redis {redis:.2f}")
+    print(f"peak MB: watcher {megabytes[0]:.0f}, a worker {megabytes[1]:.0f}, Kopf {medians[kopf][-1]:.0f}")
     of_kopf, of_floor, cpu_of_kopf = rate / medians[kopf][0], rate / medians[floor][0], cpu / medians[kopf][1]
     verdict("throughput against Kopf", f"{of_kopf:.1f} times", of_kopf >= 2, "2")
     verdict("throughput against the floor", f"{of_floor:.0%}", of_floor >= 0.5, "50%")

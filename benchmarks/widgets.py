@@ -17,12 +17,14 @@ def cluster():
     return bare_cluster([crds.cluster_scoped(kind, crds.ANYTHING, crds.ANYTHING, {}) for kind in (WIDGET, GADGET)])
 
 
-def start_engine(stack, workers, controllers="widgets"):
-    """Returns the watcher, then the workers."""
-    stack.env["ORCHESTRATOR_CONTROLLERS"] = controllers
-    started = [start_module(stack, "benchmarks.peers.engine", role) for role in ["watcher", *["worker"] * workers]]
-    for name in controllers.split(","):
-        eventually(lambda name=name: presence.live_workers(stack.redis, name) == workers)
+def start_watcher(stack, controllers="widgets"):
+    return start_module(stack, "benchmarks.peers.engine", "watcher", env={"ORCHESTRATOR_CONTROLLERS": controllers})
+
+
+def start_workers(stack, count, controllers="widgets"):
+    env = {"ORCHESTRATOR_CONTROLLERS": controllers}
+    started = [start_module(stack, "benchmarks.peers.engine", "worker", env=env) for _ in range(count)]
+    eventually(lambda: presence.live_workers(stack.redis, controllers.split(",")[0]) == count)
     return started
 
 

@@ -1,5 +1,6 @@
 """Runs one role, with its settings taken from the environment."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -16,6 +17,8 @@ _ROLES = {
 
 
 def main(role: str) -> None:
+    # Passes make many objects and few cycles, so Python's default has the collector look far too often.
+    gc.set_threshold(10_000)
     try:
         # Imported here so that an early Ctrl-C, too, ends without a traceback.
         from orchestrator.settings import Settings

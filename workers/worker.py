@@ -58,6 +58,8 @@ class Worker:
         runner = self._runners.get(str(queue)) or next(iter(self._runners.values()), None)
         if runner is None:
             return
+        cause = ascii(cause)[1:-1][:200]
+        log.warning("set a message aside", controller=runner.ledger.queue.name, cause=cause)
         with suppress(RedisError):
             aside.drop_message(runner.ledger.redis, runner.ledger.queue.name, cause, message)
 

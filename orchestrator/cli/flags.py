@@ -6,7 +6,6 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option
 
 from orchestrator.api.command import Command
-from orchestrator.api.documents import read_words
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.options import Check
 
@@ -16,6 +15,8 @@ def _duration(text: str) -> Any:
 
 
 def _with_standard_input(given: list[str]) -> list[str]:
+    from orchestrator.api.documents import read_words
+
     return [name for each in given for name in (read_words("-") if each == "-" else [each])]
 
 

@@ -1,14 +1,11 @@
-"""Assembles the command line, and turns errors into one line and an exit code."""
+"""Assembles the command line."""
 
-import sys
 from typing import Annotated
 
 import typer
 
-from orchestrator.api.errors import OrchestratorError
 from orchestrator.cli import barrier, commands, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
 from orchestrator.cli.options import Server, export
-from orchestrator.cli.output import note
 
 app = typer.Typer(
     help="Retire and replace Kubernetes nodes safely: new capacity first, rolled back on failure.",
@@ -67,11 +64,3 @@ def _options(
     server: Server = None,
 ) -> None:
     export(server=server)
-
-
-def main() -> None:
-    try:
-        app(prog_name="orchestrator")
-    except OrchestratorError as error:
-        note(f"error: {error}")
-        sys.exit(error.exit_code)

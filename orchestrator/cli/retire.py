@@ -7,7 +7,6 @@ import typer
 from typer import Option
 
 from orchestrator.api.command import Command
-from orchestrator.api.documents import read_command
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
 from orchestrator.api.options import Options
 from orchestrator.api.status import Phase
@@ -100,6 +99,8 @@ def submit(
     server: Server = None,
 ) -> None:
     """Enqueue the command in a file."""
+    from orchestrator.api.documents import read_command
+
     command = read_command(file)
     _enqueue(command, commands_at(server, redis_url), output, wait, yes or file == "-", dry_run)
 

@@ -6,7 +6,6 @@ from typing import Annotated, NoReturn
 import typer
 from typer import Option
 
-from orchestrator import processes
 from orchestrator.cli.options import (
     Bind,
     Context,
@@ -152,5 +151,7 @@ def uninstall(
 
 
 def _become(role: str) -> NoReturn:
+    from orchestrator import processes
+
     command = processes.role_command(role)
     os.execv(command[0], command)

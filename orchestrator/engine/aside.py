@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import structlog
 from redis import Redis
 
 from orchestrator.engine import store
@@ -10,8 +9,6 @@ from orchestrator.engine import store
 _KEPT_MESSAGES = 100
 _KEPT_SECONDS = 86400
 _SAMPLE_LENGTH = 4096
-
-log = structlog.get_logger()
 
 
 def records_key(controller: str) -> str:
@@ -25,8 +22,7 @@ def messages_key(controller: str) -> str:
 
 
 def drop_message(redis: Redis, controller: str, cause: str, sample: object) -> None:
-    cause, key = ascii(cause)[1:-1][:200], messages_key(controller)
-    log.warning("set a message aside", controller=controller, cause=cause)
+    key = messages_key(controller)
     if redis.hlen(key) < _KEPT_MESSAGES:
         transaction = redis.pipeline()
         transaction.hset(key, cause, ascii(sample)[:_SAMPLE_LENGTH])

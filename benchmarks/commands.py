@@ -1,0 +1,61 @@
+"""Whether ten times as many open commands cost more than ten times as much.
+
+Each command waits for a named Node. Once all are waiting those join at once, and the candidates are deleted.
+"""
+
+import os
+import time
+
+from benchmarks import machines
+from benchmarks.rig import cpu_seconds, installation, peak_megabytes, verdict
+from orchestrator.controllers.disruption.store import open_count
+from orchestrator.engine import store
+from orchestrator.kube.fanout import in_parallel
+from tests.support.waiting import eventually
+
+MOST = int(os.environ.get("BENCH_COMMANDS", 10_000))
+
+
+def measure(count):
+    names = [f"n{number}" for number in range(count)]
+    with machines.cluster() as plane, installation(plane) as (_, redis_server, stack):
+        api, client = plane.api, stack.client
+        in_parallel(lambda name: machines.add_node(api, name), names)
+        stack.start()
+        processes = [stack.watcher, *stack.workers, redis_server.process]
+        before, began = cpu_seconds(processes), time.monotonic()
+        for name in names:
+            client.submit(id=name, candidates=[name], wait_for_nodes=[f"new-{name}"])
+        for name in names:
+            stack.until(name, lambda status: status.message.startswith("replacement") or status.phase.is_final, 1800)
+        admitted, joined = time.monotonic(), {}
+
+        def join(name):
+            machines.add_node(api, f"new-{name}")
+            joined[name] = store.now(stack.redis)
+
+        in_parallel(join, names)
+        eventually(lambda: not open_count(stack.redis), timeout=3600, interval=1)
+        ended, cpu = time.monotonic(), cpu_seconds(processes) - before
+        megabytes = [peak_megabytes(each) for each in processes]
+        statuses = [client.get(name) for name in names]
+
+    late = [each for each in statuses if joined[each.id] > each.admitted_at + each.timeout]
+    failed = [each for each in statuses if each.phase != "Succeeded" and each not in late]
+    overdue = sum(bool(each.committed_at and each.committed_at > each.admitted_at + each.timeout) for each in statuses)
+    print(
+        f"{count} commands: all waiting after {admitted - began:.0f} s, ended after {ended - began:.0f} s; "
+        f"{cpu:.0f} s of CPU; peak MB of watcher, workers and Redis: {', '.join(f'{each:.0f}' for each in megabytes)}; "
+        f"{overdue} committed past their deadline, {len(late)} Nodes joined too late"
+    )
+    verdict("failed although their Node joined in time", len(failed), not failed, "0")
+    return cpu, sum(megabytes)
+
+
+def main():
+    for what, tenth, whole in zip(("CPU", "memory"), measure(MOST // 10), measure(MOST), strict=True):
+        verdict(f"{what} against a tenth of the commands", f"{whole / tenth:.1f} times", whole <= 12 * tenth, "12")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""How much a flood of one controller's keys delays another controller."""
+
+import time
+from itertools import count, islice, product
+from statistics import median
+
+from benchmarks import widgets
+from benchmarks.peers.engine import GADGET, WIDGET
+from benchmarks.rig import ROUNDS, installation, verdict
+from orchestrator.kube.fanout import in_parallel
+from tests.support.waiting import eventually
+
+KEYS = 5000
+SAMPLES = 20
+LATENCY_SECONDS = 0.1
+
+
+def measure(plane, is_shared, latency):
+    """Median milliseconds from sending a Gadget to seeing its status: idle, and while Widgets are backed up."""
+    api, numbers = plane.api, count()
+    with widgets.observing(api, GADGET) as observer, installation(plane, proxied=bool(latency)) as (proxy, _, stack):
+        proxy.on("/(widgets|gadgets)/", before=lambda _: time.sleep(latency))
+        for pool in ["widgets,gadgets"] if is_shared else ["widgets", "gadgets"]:
+            widgets.start_workers(stack, 2 if is_shared else 1, pool)
+        widgets.start_watcher(stack, "gadgets")
+
+        def sample():
+            time.sleep(0.1)
+            name, began = f"g{next(numbers)}", time.monotonic()
+            widgets.create(api, GADGET, [name])
+            return (eventually(lambda: observer.times.get(name), interval=0.02) - began) * 1000
+
+        sample()
+        idle = median(sample() for _ in range(SAMPLES))
+        # Its first listing wakes every Widget that has no status yet.
+        widgets.start_watcher(stack, "widgets")
+        eventually(lambda: stack.redis.llen(WIDGET.plural) > KEYS * 0.9)
+        flooded = median(sample() for _ in range(SAMPLES))
+        assert stack.redis.llen(WIDGET.plural), "the flood was over before the last sample"
+        return idle, flooded
+
+
+def main():
+    with widgets.cluster() as plane:
+        names = (f"w{number}" for number in count())
+
+        def top_up():
+            done = [each for each in plane.api.items(WIDGET) if "status" in each]
+            in_parallel(lambda each: plane.api.delete(WIDGET, each), done)
+            widgets.create(plane.api, WIDGET, islice(names, len(done) or KEYS))
+
+        for latency, is_shared in product((0, LATENCY_SECONDS), (True, False)):
+            rounds = []
+            for _ in range(ROUNDS):
+                top_up()
+                rounds.append(measure(plane, is_shared, latency))
+            idle, flooded = map(median, zip(*rounds, strict=True))
+            label = f"{'shared workers' if is_shared else 'a pool each'}, {latency * 1000:.0f} ms added to requests"
+            verdict(
+                label,
+                f"{idle:.0f} ms idle, {flooded:.0f} flooded, {flooded / idle:.1f} times",
+                flooded <= 3 * idle,
+                "3",
+            )
+
+
+if __name__ == "__main__":
+    main()
