@@ -27,7 +27,7 @@ def measure(count):
         for name in names:
             client.submit(id=name, candidates=[name], wait_for_nodes=[f"new-{name}"])
         for name in names:
-            stack.until(name, lambda status: status.message.startswith("replacement") or status.phase.is_final, 1800)
+            machines.await_waiting(stack, name)
         admitted, joined = time.monotonic(), {}
 
         def join(name):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from benchmarks.rig import bare_cluster
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import metrics
-from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM
+from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import NODE, name_of, timestamp
 from orchestrator.sandbox import manifests
 
@@ -15,6 +15,11 @@ _STAGES = ("Launched", "Registered", "Initialized")
 
 def cluster():
     return bare_cluster([*manifests.karpenter_crds(), *CONTROLLER.crds()])
+
+
+def add_pool(api, name, budget):
+    pool = api.create(NODE_POOL, manifests.node_pool(name, budget=budget))
+    return api.set_status(NODE_POOL, pool, {"conditions": [{"type": "Ready", "status": "True"}]})
 
 
 def add_node(api, name, labels=None):
@@ -43,6 +48,14 @@ def report(api, claim, node, stage):
     status = {"providerID": f"bench:///{node}", "nodeName": node, "conditions": conditions}
     path = NODE_CLAIM.path(claim, subresource="status")
     api.request("PATCH", path, {"status": status}, content_type="application/merge-patch+json")
+
+
+def await_waiting(stack, command_id):
+    def is_waiting(status):
+        assert not status.phase.is_final, status.message
+        return status.message.startswith("replacement")
+
+    stack.until(command_id, is_waiting, timeout=1200)
 
 
 def requests_served(api):

@@ -1,6 +1,7 @@
 """With many commands waiting: how soon a ready replacement is acted on, and what the waiting costs."""
 
 import time
+from collections import Counter
 from contextlib import closing
 from random import Random
 from statistics import median
@@ -9,13 +10,14 @@ from benchmarks import machines
 from benchmarks.rig import ROUNDS, Observer, cpu_seconds, installation, peak_megabytes, start_module, verdict
 from orchestrator.kube.fanout import in_parallel
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE
-from orchestrator.sandbox import manifests
+from orchestrator.kube.objects import NODE, name_of
 from tests.support.waiting import eventually
 
 MANY, FEW = 1000, 10
 POOL_SIZE = 20
 SAMPLES = 15
+# Under the second, which could bind, each commit first lists its pool's Nodes and NodeClaims live.
+BUDGETS = ("100%", str(POOL_SIZE))
 # By then every command's backoff has reached its cap, which is a thirtieth of a second for each that waits.
 SETTLING_SECONDS = 40
 WINDOW_SECONDS = 40
@@ -25,11 +27,13 @@ class Crowd:
     """Commands that have launched a replacement each, and wait for it."""
 
     def __init__(self, api, stack, size):
-        self.api, self.stack, self.names = api, stack, [f"n{number}" for number in range(size + ROUNDS * SAMPLES)]
-        # A budget that binds, so that each commit counts its pool by live reads.
-        pools = [
-            api.create(NODE_POOL, manifests.node_pool(f"p{start}", budget=str(POOL_SIZE)))
-            for start in range(0, len(self.names), POOL_SIZE)
+        self.api, self.stack, self.names = (
+            api,
+            stack,
+            [f"n{number}" for number in range(size + len(BUDGETS) * ROUNDS * SAMPLES)],
+        )
+        self._pools = pools = [
+            machines.add_pool(api, f"p{start}", budget="100%") for start in range(0, len(self.names), POOL_SIZE)
         ]
         in_parallel(lambda name: machines.add_machine(api, pools[int(name[1:]) // POOL_SIZE], name), self.names)
         self.waiting, self._random = [], Random(1)
@@ -39,16 +43,16 @@ class Crowd:
         for name in names:
             self.stack.client.submit(id=name, candidates=[name], launch=True, timeout="1h")
         for name in names:
-            self.stack.until(name, lambda status: status.message.startswith("replacement"), timeout=600)
+            machines.await_waiting(self.stack, name)
         self.waiting += names
 
-    def time_one(self, observer):
+    def time_one(self, observer, phase):
         """Milliseconds from sending a replacement's Initialized to seeing its candidate deleted."""
         name = self.waiting.pop(self._random.randrange(len(self.waiting)))
         claim = self.stack.client.get(name).nodes[1].name
         machines.register(self.api, self.api.get(NODE_CLAIM, claim), f"new-{name}")
         self.stack.until(name, lambda status: status.nodes[1].node)
-        time.sleep(0.2 + self._random.random())  # at any point of a poll's cycle
+        time.sleep(0.2 + phase)
         began = time.monotonic()
         machines.report(self.api, claim, f"new-{name}", "Initialized")
         took = eventually(lambda: observer.times.get(f"{name}-claim")) - began
@@ -57,9 +61,23 @@ class Crowd:
         self.add(1)
         return took * 1000
 
-    def latencies(self):
+    def latencies(self, budget):
+        for pool in self._pools:
+            change = {"spec": {"disruption": {"budgets": [{"nodes": budget}]}}}
+            self.api.merge(NODE_POOL, self.api.get(NODE_POOL, name_of(pool)), change)
         with closing(Observer(self.api, NODE_CLAIM, lambda _, is_deleted: is_deleted)) as observer:
-            return [median(self.time_one(observer) for _ in range(SAMPLES)) for _ in range(ROUNDS)]
+            # Spread evenly over a poll's cycle.
+            phases = [(number + 0.5) / SAMPLES for number in range(SAMPLES)]
+            return [median(self.time_one(observer, phase) for phase in phases) for _ in range(ROUNDS)]
+
+
+def stored_bytes(redis):
+    """By the kind of key. Redis's own total would also count the buffers of its clients."""
+    sizes = Counter()
+    for key in redis.scan_iter(count=1000):
+        part = key.removeprefix("orchestrator:v1:").removeprefix("disruption:").partition(":")[0]
+        sizes[part] += redis.memory_usage(key, samples=0) or 0
+    return sizes
 
 
 def polling():
@@ -68,7 +86,7 @@ def polling():
         for role in ("watcher", "worker", "worker"):
             start_module(stack, "benchmarks.peers.polling", role)
         crowd.add(FEW)
-        return crowd.latencies()
+        return list(map(crowd.latencies, BUDGETS))
 
 
 def woken():
@@ -76,7 +94,7 @@ def woken():
         crowd = Crowd(plane.api, stack, MANY)
         stack.start()
         processes = [stack.watcher, *stack.workers, redis_server.process]
-        empty = stack.redis.info("memory")["used_memory"]
+        empty = stored_bytes(stack.redis)
         crowd.add(MANY)
         time.sleep(SETTLING_SECONDS)
 
@@ -87,22 +105,26 @@ def woken():
         assert before[0] > MANY, "the API server's metrics do not show the requests that were made"
         time.sleep(WINDOW_SECONDS)
         requests, passes, cpu = (now - then for now, then in zip(counters(), before, strict=True))
-        kilobytes = (stack.redis.info("memory")["used_memory"] - empty) / MANY / 1000
+        grown = {part: size / MANY / 1000 for part, size in (stored_bytes(stack.redis) - empty).most_common()}
+        kilobytes = sum(grown.values())
         print(f"{MANY} waiting for {WINDOW_SECONDS} s: {passes} passes, {cpu / WINDOW_SECONDS:.0%} of a core")
         verdict("API requests meanwhile", requests, requests == 0, "0")
         verdict("Redis per waiting command", f"{kilobytes:.1f} KB", kilobytes <= 4, "4")
-        latencies = crowd.latencies()
+        print("   ", ", ".join(f"{part} {size:.2f}" for part, size in grown.items() if size >= 0.05))
+        latencies = list(map(crowd.latencies, BUDGETS))
         megabytes = max(map(peak_megabytes, stack.workers))
         verdict("a worker's peak memory", f"{megabytes:.0f} MB", megabytes <= 150, "150")
         return latencies
 
 
 def main():
-    slow, quick = polling(), woken()
-    for label, rounds in ((f"polled, {FEW} waiting", slow), (f"woken, {MANY} waiting", quick)):
-        print(f"Initialized to delete, {label}: {median(rounds):.0f} ms ({', '.join(f'{ms:.0f}' for ms in rounds)})")
-    ratio = median(slow) / median(quick)
-    verdict("woken against polled", f"{ratio:.1f} times as fast", ratio >= 4, "4")
+    def shown(rounds):
+        return f"{median(rounds):.0f} ms ({', '.join(f'{each:.0f}' for each in rounds)})"
+
+    for budget, slow, quick in zip(BUDGETS, polling(), woken(), strict=True):
+        print(f"Initialized to delete, budget {budget}: polled {shown(slow)}, woken {shown(quick)}")
+        ratio = median(slow) / median(quick)
+        verdict("woken against polled", f"{ratio:.1f} times as fast", ratio >= 4, "4")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from orchestrator.engine.sweeper import Sweeper
 from orchestrator.kube.controller import Controller, EntryTask
 from orchestrator.kube.passes import runner_for
 from orchestrator.settings import Settings
-from workers import kombu_guard, kombu_tuning, startup
+from workers import kombu_guard, startup, tuning
 from workers.exits import exit_on_error
 
 log = structlog.get_logger()
@@ -120,7 +120,7 @@ def build_app(settings: Settings) -> Celery:
     worker = Worker(settings, enabled)
     app.set_aside = worker.set_aside
     kombu_guard.install(worker.set_aside)
-    kombu_tuning.install()
+    tuning.install()
     for controller in enabled:
         options = {"bind": True, "max_retries": None, "shared": False, "queue": controller.name}
         for step in controller.queue.steps:

@@ -28,13 +28,15 @@ class Watch:
     """What a controller wants of one kind."""
 
     kind: Kind
-    # The parts that decisions read. Identity and owners are always kept. A change to the rest wakes nothing.
+    # The parts that decisions read. Identity is always kept. A change to the rest wakes nothing.
     trim: Callable[[Object], Object]
     # The keys to wake when any of these trimmed objects changes.
     keys: Callable[[Sequence[Object], Redis], Iterable[str]]
     indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
     # Only objects that match this label selector are mirrored.
     selector: str = ""
+    # Whether owners are kept too, and indexed.
+    owners: bool = True
     # Told each trimmed object that goes, as it was last seen, before it leaves the mirror.
     on_delete: Callable[[Object, Redis], None] | None = None
     # Told each whole object whose deletion the watcher sees as it happens.
@@ -42,7 +44,7 @@ class Watch:
 
     def trimmed(self, obj: Object) -> Object:
         parts = self.trim(obj)
-        identity = pick(obj["metadata"], *_METADATA, "ownerReferences")
+        identity = pick(obj["metadata"], *_METADATA, *["ownerReferences"] * self.owners)
         return {**parts, "metadata": {**parts.get("metadata", {}), **identity}}
 
     def index_values(self, index: str, obj: Object) -> Iterable[str]:

@@ -88,8 +88,8 @@ def _pools(obj: Object) -> Iterable[str]:
 _INDEXES = {BY_PROVIDER_ID: _provider_ids, BY_COMMAND: markers.commands_marking, BY_POOL: _pools}
 
 WATCHES = (
-    Watch(NODE, _trim_node, _node_keys, {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by}),
-    Watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES),
+    Watch(NODE, _trim_node, _node_keys, {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by}, owners=False),
+    Watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES, owners=False),
     Watch(DISRUPTION, _trim_record, _record_keys),
     Watch(rollout.NODE_ROLLOUT, _trim_rollout, lambda found, _: [rollout.key_of(name_of(each)) for each in found]),
 )

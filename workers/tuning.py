@@ -1,9 +1,11 @@
-"""Takes two costs out of kombu's Redis transport, which were a quarter of a short pass."""
+"""Takes work that a pass has no use for out of Celery and its Redis transport."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
+from billiard import einfo
 from kombu.transport import redis, virtual
 
 from orchestrator.engine.wakeups import EXPENDABLE
@@ -34,3 +36,5 @@ def _lasting_client(channel: Any, client: Any = None) -> Iterator[Any]:
 
 def install() -> None:
     redis.Channel.QoS, redis.Channel.conn_or_acquire = _QoS, _lasting_client
+    # Every retry copies the code of each function on its stack, for a traceback.
+    einfo._Frame.Code = staticmethod(cache(einfo._Code))
