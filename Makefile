@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked frameworks jobflows webhook
 
 .PHONY: demo test soak bench lint format generate setup
 
@@ -14,11 +15,8 @@ soak: setup
 	$(BIN)/pytest -n 2 -m thorough --tb=short --show-capture=no
 
 bench: setup
-	$(BIN)/python -m benchmarks.recovery
-	$(BIN)/python -m benchmarks.blocked
-	$(BIN)/python -m benchmarks.frameworks
-	$(BIN)/python -m benchmarks.jobflows
-	$(BIN)/python -m benchmarks.webhook
+	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: setup
 	$(BIN)/ruff check .

@@ -8,14 +8,13 @@ import signal
 import statistics
 import time
 
-from benchmarks.rig import rig
+from benchmarks.rig import ROUNDS, rig
 from orchestrator import Phase
 from orchestrator.kube.karpenter import NODE_CLAIM
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.karpenter_launch import LAUNCH
 from tests.support.waiting import eventually
 
-ROUNDS = 3
 LONGEST_DELAY_SECONDS = 30
 OUTAGE_SECONDS = 5
 
@@ -34,6 +33,12 @@ def worker_frozen_then_killed(stack, proxy, redis_server, release):
     stack.workers[1].send_signal(signal.SIGCONT)
     time.sleep(OUTAGE_SECONDS)
     victim.kill()
+
+
+def watcher_killed(stack, proxy, redis_server, release):
+    stack.watcher.kill()
+    stack.spawn("watcher")
+    release()
 
 
 def redis_killed_and_restarted(stack, proxy, redis_server, release):
@@ -66,8 +71,22 @@ def measure(plane, fault, count):
         return max(deletes) - started
 
 
+def takeover(plane):
+    """Seconds from killing the watcher until a standby has synced, and a new command has been admitted."""
+    with rig(plane) as (fleet, _, _, stack):
+        fleet.nodes("a")
+        stack.start()
+        standby = stack.spawn("watcher")
+        time.sleep(3)
+        stack.watcher.kill()
+        started = time.monotonic()
+        eventually(lambda: "synced" in stack.log(standby))
+        stack.waiting("after", candidates=["a"], wait_for_nodes=["never"])
+        return time.monotonic() - started
+
+
 def main():
-    faults = (no_fault, worker_frozen_then_killed, redis_killed_and_restarted, redis_emptied)
+    faults = (no_fault, worker_frozen_then_killed, watcher_killed, redis_killed_and_restarted, redis_emptied)
     print(f"{'fault':<28}{'commands':>9}{'median s':>10}{'worst s':>9}")
     with sandbox.running() as plane:
         for fault, count in [(no_fault, 1), *((fault, 20) for fault in faults)]:
@@ -75,6 +94,9 @@ def main():
             label = fault.__name__.replace("_", " ")
             print(f"{label:<28}{count:>9}{statistics.median(seconds):>10.2f}{max(seconds):>9.2f}", flush=True)
             assert max(seconds) < LONGEST_DELAY_SECONDS, f"{label}: over {LONGEST_DELAY_SECONDS} s"
+        seconds = [takeover(plane) for _ in range(ROUNDS)]
+        print(f"{'a standby takes over':<37}{statistics.median(seconds):>10.2f}{max(seconds):>9.2f}")
+        assert max(seconds) < LONGEST_DELAY_SECONDS
 
 
 if __name__ == "__main__":

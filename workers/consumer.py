@@ -15,6 +15,10 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
     def on_send_event_buffered(self) -> None:
         """Celery would publish each of a task's three events by itself."""
 
+    def shutdown(self) -> None:
+        self._flush_events()
+        super().shutdown()
+
     def on_decode_error(self, message: Any, exc: Exception) -> None:
         self._drop(message, "its body is not JSON")
 

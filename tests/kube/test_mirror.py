@@ -165,6 +165,30 @@ def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
     assert proxy.requests == []
 
 
+def test_object_that_comes_with_the_lock_is_trusted_no_further_than_the_mirror(fleet, proxy, rig):
+    def requests_to_read(expected, change=None):
+        rig.term.renew() if change != "watcher gone" else rig.ledger.redis.hdel(rig.ledger.state_key, "watched_until")
+        turn = rig.ledger.begin("a", rig.ledger.wake(["a"])[1][0].generation, rig.mirror.subject_keys)
+        cluster = Cluster(rig.api, {NODE: rig.mirror}, turn, subject=NODE)
+        proxy.requests.clear()
+        assert labels_of(node := cluster.get(NODE, "a")) == expected
+        requests = len(proxy.requests)
+        if change == "write":
+            cluster.merge(NODE, node, {"metadata": {"labels": {"rack": "r1"}}})
+            assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+        rig.ledger.finish(turn, turn.position, None)
+        return requests
+
+    rig.writer.apply([Change(node := add(fleet, "a"))], version_of(node))
+    assert requests_to_read({}, "write") == 0
+    assert requests_to_read({"rack": "r1"}) == 1
+    rig.writer.apply([Change(fleet.node("a"))], str(2**40))
+    assert requests_to_read({"rack": "r1"}) == 0
+    assert requests_to_read({"rack": "r1"}, "watcher gone") == 1
+    rig.writer.fall_behind()
+    assert requests_to_read({"rack": "r1"}) == 1
+
+
 def test_mirror_is_not_trusted_while_its_watch_is_down_or_its_watcher_gone(rig):
     rig.writer.apply([], "5")
     rig.term.renew()

@@ -9,7 +9,7 @@ import yaml
 
 from orchestrator import InvalidInput
 from orchestrator.cli.linting import findings
-from orchestrator.controllers.workflow.kinds import upstream_controllers_to_keep
+from orchestrator.controllers.workflow.kinds import CHAOS_KINDS
 from orchestrator.controllers.workflow.validation import validate
 from tests.support.flows import flow
 from tests.support.flows import template as job_template
@@ -175,3 +175,14 @@ def test_docs_list_the_chaos_mesh_controllers_to_keep():
     listed = re.search(r"enabledControllers: \[(.*?)\]", (ROOT / "docs/workflow.md").read_text(), re.DOTALL)[1]
 
     assert re.findall(r"[\w-]+", listed) == upstream_controllers_to_keep() and len(upstream_controllers_to_keep()) == 78
+
+
+def upstream_controllers_to_keep() -> list[str]:
+    """Chaos Mesh's `ENABLED_CONTROLLERS`, with everything but `workflow`."""
+    steps = ("records", "initFinalizers", "desiredphase", "condition", "cleanFinalizers")
+    return [
+        *(f"{kind.lower()}-{step}" for kind in CHAOS_KINDS for step in steps),
+        *("podhttpchaos", "podiochaos", "podnetworkchaos"),
+        *(f"schedule-{part}" for part in ("cron", "active", "gc", "pause")),
+        "statuscheck",
+    ]

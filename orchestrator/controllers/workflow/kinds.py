@@ -28,14 +28,3 @@ def fixed_name(stem: str, *identity: object) -> str:
     """The same for the same identity, so that creating something twice is refused by the API server."""
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:10]
     return f"{stem[: LONGEST_NAME - len(digest) - 1].rstrip('.-')}-{digest}"
-
-
-def upstream_controllers_to_keep() -> list[str]:
-    """Chaos Mesh's `ENABLED_CONTROLLERS`, with everything but `workflow`."""
-    steps = ("records", "initFinalizers", "desiredphase", "condition", "cleanFinalizers")
-    return [
-        *(f"{kind.lower()}-{step}" for kind in CHAOS_KINDS for step in steps),
-        *("podhttpchaos", "podiochaos", "podnetworkchaos"),
-        *(f"schedule-{part}" for part in ("cron", "active", "gc", "pause")),
-        "statuscheck",
-    ]
