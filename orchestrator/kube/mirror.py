@@ -1,5 +1,6 @@
 """A trimmed copy in Redis of the objects that a controller reads. Only the active watcher writes it."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,9 @@ from orchestrator.kube.watch import Change
 
 OWNER = "owner"
 _METADATA = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
+
+# Trimmed objects by full name, or None for one that has gone. An object's second change is in the second round.
+Round = dict[str, Object | None]
 
 log = structlog.get_logger()
 
@@ -134,49 +138,60 @@ class MirrorWriter:
             self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed, is_listing=True)
         names = sorted(vanished)
         for start in range(0, len(names), PAGE_SIZE):
-            self._write(dict.fromkeys(names[start : start + PAGE_SIZE]), "", is_listing=True)
+            self._write([dict.fromkeys(names[start : start + PAGE_SIZE])], "", is_listing=True)
         self._listed = True
 
     def apply(self, changes: Sequence[Change], version: str) -> None:
         self._write(self._trimmed(changes), version)
 
     def fall_behind(self) -> None:
-        self._write({}, "")
+        self._write([], "")
 
-    def _trimmed(self, changes: Iterable[Change]) -> dict[str, Object | None]:
-        latest: dict[str, Object | None] = {}
-        for obj, deleted in changes:
-            try:
-                if deleted and self._watch.witness:
-                    self._watch.witness(obj)
-                trimmed = storable(self._watch.trimmed(obj))
-                if deleted and self._watch.on_delete:
-                    self._watch.on_delete(trimmed, self._redis)
-                latest[full_name_of(obj)] = None if deleted else trimmed
-            except RedisError:
-                raise
-            except Exception:
-                log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
-                latest[full_name_of(obj)] = None
-        return latest
+    def _trimmed(self, changes: Iterable[Change]) -> list[Round]:
+        rounds: dict[int, Round] = defaultdict(dict)
+        times_seen: Counter[str] = Counter()
+        for change in changes:
+            name = full_name_of(change.obj)
+            rounds[times_seen[name]][name] = self._trimmed_one(change)
+            times_seen[name] += 1
+        return list(rounds.values())
 
-    def _write(
-        self, latest: Mapping[str, Object | None], version: str, wake_all: bool = False, is_listing: bool = False
-    ) -> None:
-        stored: Any = self._redis.hmget(self._mirror.objects_key, list(latest)) if latest else []
+    def _trimmed_one(self, change: Change) -> Object | None:
+        obj, deleted = change
+        try:
+            if deleted and self._watch.witness:
+                self._watch.witness(obj)
+            trimmed: Object = storable(self._watch.trimmed(obj))
+            if deleted and self._watch.on_delete:
+                self._watch.on_delete(trimmed, self._redis)
+        except RedisError:
+            raise
+        except Exception:
+            log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
+            return None
+        return None if deleted else trimmed
+
+    def _write(self, rounds: Sequence[Round], version: str, wake_all: bool = False, is_listing: bool = False) -> None:
+        """Stores each object's last state, and wakes what each of its changes would have woken by itself."""
+        names = list(rounds[0]) if rounds else []
+        texts: Any = self._redis.hmget(self._mirror.objects_key, names) if names else []
+        stored = dict(zip(names, map(_parsed, texts), strict=True))
+        latest, keys = dict(stored), set[str]()
+        for states in rounds:
+            changed: list[Object] = []
+            for name, new in states.items():
+                old, latest[name] = latest[name], new
+                if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
+                    self._watch.on_delete(old, self._redis)
+                if wake_all or _without_version(old) != _without_version(new):
+                    changed += filter(None, (old, new))
+            keys.update(self._watch.keys(changed, self._redis) if changed else ())
         commands: list[list[str]] = []
-        changed: list[Object] = []
-        for (name, new), text in zip(latest.items(), stored, strict=True):
-            old = _parsed(text)
-            if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
-                self._watch.on_delete(old, self._redis)
+        for name, new in latest.items():
             commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
-            before, after = self._index_members(name, old), self._index_members(name, new)
+            before, after = self._index_members(name, stored[name]), self._index_members(name, new)
             commands += [["ZREM", member] for member in before - after]
             commands += [["ZADD", "0", member] for member in after - before]
-            if wake_all or _without_version(old) != _without_version(new):
-                changed += [obj for obj in (old, new) if obj]
-        keys = set(self._watch.keys(changed, self._redis)) if changed else set()
         transaction = self._redis.pipeline()
         arguments = ["write", self._term.token, version, orjson.dumps(commands).decode()]
         self._mirror.script(self._mirror.keys, arguments, transaction)

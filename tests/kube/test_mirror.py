@@ -147,6 +147,18 @@ def test_object_that_cannot_be_trimmed_holds_up_no_other(fleet, proxy, redis_ser
     assert rig.names() == ["good"]
 
 
+def test_changes_that_cancel_out_within_one_batch_still_wake_their_keys(fleet, rig):
+    brief, restored = add(fleet, "brief"), add(fleet, "restored", labels={"rack": "r1"})
+    rig.writer.apply([Change(restored)], "1")
+    rig.woken()
+    moved = {**restored, "metadata": {**restored["metadata"], "labels": {"rack": "r2"}}}
+
+    rig.writer.apply([Change(brief), Change(moved), Change(brief, deleted=True), Change(restored)], "2")
+
+    assert (rig.woken(), rig.names()) == (["brief", "restored"], ["restored"])
+    assert [rig.mirror.names("rack", rack) for rack in ("r1", "r2")] == [["restored"], []]
+
+
 def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
     node = add(fleet, "a")
     rig.writer.apply([Change(node)], version_of(node))
@@ -168,10 +180,12 @@ def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
 def test_object_that_comes_with_the_lock_is_trusted_no_further_than_the_mirror(fleet, proxy, rig):
     def requests_to_read(expected, change=None):
         rig.term.renew() if change != "watcher gone" else rig.ledger.redis.hdel(rig.ledger.state_key, "watched_until")
+        rig.woken()
         turn = rig.ledger.begin("a", rig.ledger.wake(["a"])[1][0].generation, rig.mirror.subject_keys)
         cluster = Cluster(rig.api, {NODE: rig.mirror}, turn, subject=NODE)
         proxy.requests.clear()
-        assert labels_of(node := cluster.get(NODE, "a")) == expected
+        node = cluster.get(NODE, "a")
+        assert labels_of(node) == expected
         requests = len(proxy.requests)
         if change == "write":
             cluster.merge(NODE, node, {"metadata": {"labels": {"rack": "r1"}}})
