@@ -17,7 +17,10 @@ def _duration(text: str) -> Any:
 def _with_standard_input(given: list[str]) -> list[str]:
     from orchestrator.api.documents import read_words
 
-    return [name for each in given for name in (read_words("-") if each == "-" else [each])]
+    names = [name for each in given for name in (read_words("-") if each == "-" else [each])]
+    if not names:
+        raise InvalidInput("standard input is empty; name at least one node")
+    return names
 
 
 Nodes = Annotated[
