@@ -3,6 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked frameworks jobflows webhook
 
+# Tests start hundreds of processes, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test soak bench lint format generate setup
 
 demo: setup

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
+from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.kube import crds
 from orchestrator.kube.objects import LEASE, name_of
 from orchestrator.kube.watch import ListWatch
@@ -57,6 +58,7 @@ def installation(plane, proxied=False):
 @contextmanager
 def rig(plane):
     """An installation behind a recording proxy, on a sandbox that is emptied afterwards."""
+    crds.install(plane.api, CONTROLLER.crds())
     fleet = Fleet(plane)
     try:
         with installation(plane, proxied=True) as parts:

@@ -24,8 +24,9 @@ settings.load_profile("seeded")
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_crds"):
-        metafunc.parametrize("plane", ["sandbox_crds", "upstream_crds"], indirect=True)
+    if marker := metafunc.definition.get_closest_marker("both_crds"):
+        again = pytest.param("upstream_crds", marks=() if marker.kwargs.get("always") else pytest.mark.thorough)
+        metafunc.parametrize("plane", ["sandbox_crds", again], indirect=True)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from orchestrator.kube.objects import annotations_of, condition, is_true, labels
 from tests.support.proxy import WRITE
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.both_crds
+pytestmark = pytest.mark.both_crds(always=True)
 
 
 def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet, stepper):

@@ -4,12 +4,9 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from orchestrator import controllers
-from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.controllers.disruption.markers import DRAINED
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
-from orchestrator.kube import crds
 from orchestrator.kube.admission import MUTATING, VALIDATING
 from orchestrator.kube.errors import NotFound
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
@@ -43,7 +40,6 @@ STOP_DELAY = PREFIX + "stop-delay"
 class Fleet:
     def __init__(self, plane):
         self.api = plane.api
-        crds.install(self.api, CONTROLLER.crds())
 
     def pool(self, name="default", launch=None, consolidate_after="Never", requirements=(), budgets=None, **spec):
         """`launch` applies to the replacements built from the pool, and not to `nodes()`."""
@@ -188,11 +184,17 @@ class Fleet:
         ours = (NODE_ROLLOUT, DISRUPTION)
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
+        every = (*ours, *workloads, NODE_CLAIM, NODE, NODE_POOL)
+        # Controllers make nothing of the other kinds, so those stay empty once they are.
+        remade = (DISRUPTION, REPLICA_SET, POD, VOLUME_CLAIM, NODE_CLAIM, NODE)
+        left = set(every)
+
         def is_empty():
-            left = False
-            for kind in (*ours, *workloads, NODE_CLAIM, NODE, NODE_POOL):
+            looked = [kind for kind in every if kind in left or kind in remade]
+            left.clear()
+            for kind in looked:
                 for obj in self.api.items(kind):
-                    left = True
+                    left.add(kind)
                     with suppress(NotFound):
                         self.api.request("DELETE", kind.path_of(obj), {"gracePeriodSeconds": 0})
                         if obj["metadata"].get("finalizers"):
@@ -202,6 +204,6 @@ class Fleet:
             return not left
 
         eventually(is_empty)
-        for name in controllers.NAMES:
-            with suppress(NotFound):
-                self.api.request("DELETE", LEASE.path(f"orchestrator-{name}", "kube-system"))
+        for lease in self.api.items(LEASE, "kube-system"):
+            if name_of(lease).startswith("orchestrator-"):
+                self.api.request("DELETE", LEASE.path_of(lease))

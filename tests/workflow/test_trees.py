@@ -13,7 +13,7 @@ from orchestrator.kube.objects import POD, condition, labels_of, name_of, uid_of
 from tests.support.waiting import eventually
 from tests.support.workflows import chaos, parallel, pause, serial, task, template
 
-both_crds = pytest.mark.both_crds
+both_crds = pytest.mark.both_crds(always=True)
 
 
 def branches(node):
