@@ -60,6 +60,7 @@ def assert_checker_notices_a_doctored_history(history):
     assert {"order", "unfinished"} <= rules(edited("WorkflowNode", {"status": {}}))
 
 
+@pytest.mark.thorough
 def test_checker_notices_when_the_claims_the_commit_point_and_the_sweeper_are_patched_out(tmp_path):
     with crashes.bench(tmp_path, patch_out="claims commit sweeper") as bench:
         site = bench.site

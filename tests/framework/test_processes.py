@@ -115,6 +115,7 @@ def test_bad_configuration_stops_a_process_as_it_starts(plane, tmp_path, monkeyp
     assert "frameworkcontroller.yaml: podFailureSpec: the code 210 is reserved" in result.stderr
 
 
+@pytest.mark.thorough
 def test_workers_killed_after_their_writes_change_no_outcome_and_leak_no_pod(fleet, space, stack, proxy):
     fleet.plain("n")
     stack.serve("framework", workers=1)

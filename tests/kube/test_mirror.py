@@ -188,7 +188,7 @@ def test_object_that_comes_with_the_lock_is_trusted_no_further_than_the_mirror(f
         assert labels_of(node) == expected
         requests = len(proxy.requests)
         if change == "write":
-            cluster.merge(NODE, node, {"metadata": {"labels": {"rack": "r1"}}})
+            cluster.edit(NODE, node, lambda _: {"metadata": {"labels": {"rack": "r1"}}})
             assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
         rig.ledger.finish(turn, turn.position, None)
         return requests

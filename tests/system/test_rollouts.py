@@ -74,10 +74,11 @@ def reboot(fleet, node, **knobs):
 
 
 @pytest.mark.timeout(480)
-def test_thirty_nodes_are_replaced_once_each_within_budget_and_without_downtime_though_a_worker_dies(
-    fleet, proxy, stack
+@pytest.mark.parametrize("count", [8, pytest.param(30, marks=pytest.mark.thorough)])
+def test_nodes_are_replaced_once_each_within_budget_and_without_downtime_though_a_worker_dies(
+    count, fleet, proxy, stack
 ):
-    names = [f"n{index:02}" for index in range(30)]
+    names = [f"n{index:02}" for index in range(count)]
     fleet.pool(budgets=[{"nodes": "3"}])
     fleet.nodes(*names)
     slow = {PREFIX + "start-delay": "1s", STOP_DELAY: "300ms"}
@@ -93,15 +94,15 @@ def test_thirty_nodes_are_replaced_once_each_within_budget_and_without_downtime_
     ):
         flags = ["--name=r", "--selector=karpenter.sh/nodepool=default", "--max-parallel=5", "--surge", "--wait"]
         following = stack.spawn("rollout", "start", *flags)
-        eventually(lambda: len(proxy.seen("DELETE .*/nodeclaims/")) >= 12, timeout=200)
+        eventually(lambda: len(proxy.seen("DELETE .*/nodeclaims/")) >= count * 0.4, timeout=200)
         stack.workers[0].kill()
         assert following.wait(240) == 0
 
-    assert "Succeeded  30/30" in stack.log(following)
+    assert f"Succeeded  {count}/{count}" in stack.log(following)
     assert (min(web for web, _ in ready), min(solo for _, solo in ready)) == (2, 1)
     assert 2 <= max(at_once) <= 3
     survivors = [name_of(node) for node in fleet.api.items(NODE)]
-    assert len(survivors) == len(fleet.claim_names()) == len(proxy.seen("POST .*/nodeclaims")) == 30
+    assert len(survivors) == len(fleet.claim_names()) == len(proxy.seen("POST .*/nodeclaims")) == count
     assert not set(survivors) & set(names)
     assert fleet.marked() == []
 
@@ -120,13 +121,14 @@ def test_budget_holds_against_concurrent_submissions(fleet, stack, redis_server)
     assert [each.reason for each in verdicts if each.phase is not Phase.WAITING] == ["BudgetExceeded"] * 9
 
 
-def test_fifty_drains_blocked_by_pdbs_hold_no_worker_and_a_fifty_first_goes_through(fleet, stack):
-    names = [f"n{index}" for index in range(50)]
+@pytest.mark.parametrize("count", [5, pytest.param(50, marks=pytest.mark.thorough)])
+def test_drains_blocked_by_pdbs_hold_no_worker_and_one_more_goes_through(count, fleet, stack):
+    names = [f"n{index}" for index in range(count)]
     fleet.plain(*names, "free")
     for name in (*names, "free"):
         fleet.pod(f"on-{name}", name, labels={"app": "free" if name == "free" else "db"}, wait=False)
-    fleet.pdb("db", minAvailable=50)
-    fleet.await_pdb("db", lambda status: status["currentHealthy"] == 50)
+    fleet.pdb("db", minAvailable=count)
+    fleet.await_pdb("db", lambda status: status["currentHealthy"] == count)
     stack.env["ORCHESTRATOR_CONCURRENCY"] = "1"
     stack.start(workers=1)
     for name in names:
@@ -135,7 +137,7 @@ def test_fifty_drains_blocked_by_pdbs_hold_no_worker_and_a_fifty_first_goes_thro
         stack.until(name, lambda status: "disruption budget" in status.message)
 
     assert stack.cli("drain", "free", "--force", "--ignore-daemonsets", "--wait").returncode == 0
-    assert len(stack.client.list(only_open=True)) == 50
+    assert len(stack.client.list(only_open=True)) == count
 
 
 def test_drain_rollout_takes_one_rack_at_a_time_and_holds_each_slot_until_reboot_or_release(fleet, stack):
