@@ -20,9 +20,10 @@ def measure(count):
     names = [f"n{number}" for number in range(count)]
     with machines.cluster() as plane, installation(plane) as (_, redis_server, stack):
         api, client = plane.api, stack.client
-        in_parallel(lambda name: machines.add_node(api, name), names)
         stack.start()
         processes = [stack.watcher, *stack.workers, redis_server.process]
+        idle = sum(map(peak_megabytes, processes))
+        in_parallel(lambda name: machines.add_node(api, name), names)
         before, began = cpu_seconds(processes), time.monotonic()
         for name in names:
             client.submit(id=name, candidates=[name], wait_for_nodes=[f"new-{name}"])
@@ -48,12 +49,12 @@ def measure(count):
         f"{cpu:.0f} s of CPU; peak MB of watcher, workers and Redis: {', '.join(f'{each:.0f}' for each in megabytes)}; "
         f"{overdue} committed past their deadline, {len(late)} Nodes joined too late"
     )
-    verdict("failed although their Node joined in time", len(failed), not failed, "0")
-    return cpu, sum(megabytes)
+    assert not failed, f"{len(failed)} failed although their Node joined in time: {failed[0].message}"
+    return cpu, sum(megabytes) - idle
 
 
 def main():
-    for what, tenth, whole in zip(("CPU", "memory"), measure(MOST // 10), measure(MOST), strict=True):
+    for what, tenth, whole in zip(("CPU", "memory above idle"), measure(MOST // 10), measure(MOST), strict=True):
         verdict(f"{what} against a tenth of the commands", f"{whole / tenth:.1f} times", whole <= 12 * tenth, "12")
 
 

@@ -65,7 +65,7 @@ def arriving(make, count, version, at_once):
 
 
 def measure(nodes):
-    """Runs in a new process. Making up the objects is counted too, so these are upper bounds."""
+    """Runs in a new process. Making up the objects is counted too; TLS is not, and no key is woken."""
     with tempfile.TemporaryDirectory() as folder:
         server, itself = RedisServer(Path(folder)), SimpleNamespace(pid=os.getpid())
         both, streams = [itself, server.process], []
@@ -74,7 +74,7 @@ def measure(nodes):
             for watch in controller.watches:
                 if source := {NODE: (node, nodes), POD: (pod, nodes * PODS_PER_NODE)}.get(watch.kind):
                     streams.append((MirrorWriter(term, watch, partial(wakeups.publish, term.ledger)), *source))
-        before = cpu_seconds(both)
+        before, idle = cpu_seconds(both), sum(map(peak_megabytes, both))
         for writer, make, count in streams:
             writer.replace({"items": items} for items in arriving(make, count, "1", PAGE_SIZE))
         listing, listed = cpu_seconds(both) - before, [cpu_seconds([each]) for each in both]
@@ -84,7 +84,7 @@ def measure(nodes):
         events = sum(count for _, _, count in streams)
         rates = [events / (cpu_seconds([each]) - then) for each, then in zip(both, listed, strict=True)]
         longest = max((each["duration"] for each in server.redis.slowlog_get(128)), default=0) / 1000
-        figures = cpu_seconds(both) - before, *map(peak_megabytes, both), listing, *rates, longest
+        figures = cpu_seconds(both) - before, *map(peak_megabytes, both), listing, *rates, longest, idle
         server.kill()
     return figures
 
@@ -94,14 +94,14 @@ def main():
     for nodes in (NODES // 10, NODES):
         with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
             rounds = list(fresh.map(measure, [nodes] * ROUNDS))
-        cpu, watcher, redis, listing, watcher_rate, redis_rate, longest = map(median, zip(*rounds, strict=True))
+        cpu, watcher, redis, listing, watcher_rate, redis_rate, longest, idle = map(median, zip(*rounds, strict=True))
         print(
             f"{nodes} nodes, {nodes * PODS_PER_NODE} pods: {cpu:.1f} s of CPU, {listing:.1f} of them to list; "
             f"peak MB: watcher {watcher:.0f}, Redis {redis:.0f}; events per CPU second: watcher {watcher_rate:.0f}, "
             f"Redis {redis_rate:.0f}; longest Redis call over 10 ms: {longest:.0f} ms"
         )
-        results.append((cpu, watcher + redis))
-    for what, tenth, whole in zip(("CPU", "memory"), *results, strict=True):
+        results.append((cpu, watcher + redis - idle))
+    for what, tenth, whole in zip(("CPU", "memory above idle"), *results, strict=True):
         verdict(f"{what} against a tenth of the cluster", f"{whole / tenth:.1f} times", whole <= 12 * tenth, "12")
 
 

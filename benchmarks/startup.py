@@ -1,4 +1,4 @@
-"""How long the command line and the client take to start, beside importing what they cannot do without."""
+"""How long the command line and the client take to start, beside importing three libraries of our stack."""
 
 import os
 import subprocess

@@ -1,5 +1,6 @@
 """Takes work that a pass has no use for out of Celery and its Redis transport."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,14 @@ class _QoS(redis.QoS):  # type: ignore[misc]
 
     def ack(self, delivery_tag: str) -> None:
         _keeper(delivery_tag).ack(self, delivery_tag)
+
+    def restore_by_tag(self, tag: str, client: Any = None, leftmost: bool = False) -> None:
+        """A worker that stops hands back what it has fetched and not begun."""
+        if _keeper(tag) is redis.QoS:
+            super().restore_by_tag(tag, client, leftmost)
+        elif message := self._delivered.get(tag):
+            with self.channel.conn_or_acquire(client) as connected:
+                connected.rpush(message.delivery_info["routing_key"], json.dumps(message._raw))
 
 
 def _keeper(delivery_tag: object) -> Any:

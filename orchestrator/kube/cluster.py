@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -146,6 +147,12 @@ class Cluster:
         except (NotFound, Conflict):
             return False
         return True
+
+    def delete_unchanged(self, kind: Kind, obj: Object) -> None:
+        """Raises Conflict if the object has changed since `obj` was read."""
+        unchanged = {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
+        with suppress(NotFound):
+            self._write(kind, lambda: self.api.delete(kind, obj, preconditions=unchanged))
 
     def evict(self, pod: Object, grace_period: int | None) -> None:
         self._write(POD, lambda: self.api.evict(pod, grace_period))

@@ -8,7 +8,7 @@ from queue import Queue
 
 from urllib3 import BaseHTTPResponse
 
-_CHUNKS_HELD = 500
+_CHUNKS_HELD, _CHUNK_BYTES = 500, 32 * 1024
 # So many batches may follow one another without a pause, as when a machine reports its stages.
 _BURST = 4
 
@@ -45,7 +45,7 @@ def hang_up(response: BaseHTTPResponse) -> None:
 
 def _read(response: BaseHTTPResponse, inbox: Queue[bytes | Exception | None]) -> None:
     try:
-        for chunk in response.stream(1 << 20):
+        for chunk in response.stream(_CHUNK_BYTES):
             inbox.put(chunk)
         inbox.put(None)
     except Exception as error:

@@ -191,3 +191,23 @@ def test_finished_command_is_kept_for_seven_days_and_then_leaves_nothing(fleet, 
     assert fleet.record("c") is None
     lasting = {key.split(":", 2)[2] for key in stepper.redis.keys("orchestrator:*") if stepper.redis.ttl(key) < 0}
     assert lasting == {"metrics", "feed", "disruption:state"}
+
+
+def test_late_delete_spares_a_replacement_that_another_worker_has_decided_to_keep(fleet, proxy, stepper):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    claim = stepper.start(candidates=["a"], launch=True).nodes[1].name
+    fleet.await_stage(claim, "Registered")
+    stepper.client.cancel("c", timeout=0)
+
+    def overtake(_):
+        fleet.pod("landed", fleet.api.get(NODE_CLAIM, claim)["status"]["nodeName"])
+        lapse_lease(stepper.ledger, "c")
+        stepper.ledger.sweep()
+        assert stepper.settle("c").nodes[1].state == "Kept"
+
+    stalled = proxy.on("^DELETE .*/nodeclaims/", times=1, before=overtake)
+    stepper.finish()
+
+    assert stalled.hits == 1
+    assert fleet.claim_names() == sorted(["a-claim", claim])

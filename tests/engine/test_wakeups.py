@@ -4,9 +4,12 @@ import json
 from base64 import b64decode
 from datetime import datetime, timedelta
 
+from kombu.transport.redis import Channel
+
 from orchestrator.engine import broker, wakeups
 from orchestrator.engine.ledger import Ledger, Message, Queue
 from orchestrator.engine.outcomes import Backoff
+from workers import tuning
 
 QUEUE = Queue("sample", ("sync",), Backoff(1, 10))
 _OF_ITS_OWN = {"id", "root_id", "correlation_id", "delivery_tag", "eta"}
@@ -35,3 +38,20 @@ def test_wake_ups_keep_their_order_and_only_a_countdown_is_worth_restoring(redis
     tags = [json.loads(each)["properties"]["delivery_tag"] for each in ledger.redis.rpop("sample", 2)]
 
     assert [tag.startswith(wakeups.EXPENDABLE) for tag in tags] == [True, False]
+
+
+def test_wake_up_that_was_fetched_has_no_copy_in_redis_and_is_handed_back_all_the_same(redis_server, monkeypatch):
+    for name in ("QoS", "conn_or_acquire"):
+        monkeypatch.setattr(Channel, name, getattr(Channel, name))
+    tuning.install()
+    redis = redis_server.redis
+    wakeups.publish(Ledger(redis, QUEUE), [Message(name, "sync", 1, 0) for name in ("done", "not begun")])
+
+    with broker.celery_app(redis_server.url) as app, app.connection_for_read() as connection:
+        done, _ = (connection.default_channel.basic_get("sample") for _ in range(2))
+        assert not redis.exists("sample", "unacked")
+        done.ack()
+
+    assert [json.loads(each)["headers"]["argsrepr"] for each in redis.lrange("sample", 0, -1)] == [
+        "('not begun', 1, 1)"
+    ]

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from orchestrator import OrchestratorError
-from orchestrator.controllers.disruption.markers import MARKER
+from orchestrator.controllers.disruption.markers import DRAINED, MARKER
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.engine import aside, store
@@ -90,16 +90,19 @@ def test_newer_and_damaged_records_are_untouched_and_shown_until_they_can_be_rea
     assert aside.count(stepper.redis, "disruption") == 3
 
 
-def test_node_with_a_newer_marker_is_left_to_the_release_that_wrote_it(fleet, stepper):
+@pytest.mark.parametrize("annotation", [MARKER, DRAINED])
+def test_node_with_a_newer_marker_is_left_to_the_release_that_wrote_it(annotation, fleet, stepper):
     fleet.nodes("a", "b")
-    newer = {MARKER: json.dumps({"version": 2, "command": "theirs"})}
+    newer = {annotation: json.dumps({"version": 2, "command": "theirs"})}
     fleet.annotate(NODE, "a", newer)
 
     assert stepper.refusal(candidates=["a"]) == (
         "CandidateBusy",
-        "a has a marker from a newer release; upgrade, or remove its annotation " + MARKER,
+        "a has a marker from a newer release; upgrade, or remove its annotation " + annotation,
     )
     stepper.start(candidates=["b"], wait_for_nodes=["a"])
+    assert "a has a marker from a newer release" in stepper.settle("c").message
+    stepper.client.cancel("c", timeout=0)
     stepper.finish()
     stepper.step("theirs")
 

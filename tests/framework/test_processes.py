@@ -8,6 +8,7 @@ from itertools import count, pairwise
 from pathlib import Path
 
 import orjson
+import pytest
 
 from orchestrator.controllers.framework.controller import CONTROLLER
 from orchestrator.engine.ledger import Ledger

@@ -9,7 +9,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.machines import Halt, Machine
-from orchestrator.controllers.disruption.markers import MARKER, has_newer_marker
+from orchestrator.controllers.disruption.markers import newer_marker
 from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
 
@@ -73,9 +73,14 @@ def check_candidate(candidate: NodeResult, machine: Machine) -> None:
     """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
     if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
         raise Halt(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
-    if any(has_newer_marker(obj) for _, obj in machine.parts):
-        advice = f"upgrade, or remove its annotation {MARKER}"
-        raise Halt(Reason.CANDIDATE_BUSY, f"{candidate.name} has a marker from a newer release; {advice}")
+    if complaint := _newer_marker(machine):
+        raise Halt(Reason.CANDIDATE_BUSY, f"{candidate.name} {complaint}")
+
+
+def _newer_marker(machine: Machine) -> str | None:
+    """We would have to overwrite it to guard the machine."""
+    found = next(filter(None, (newer_marker(obj) for _, obj in machine.parts)), None)
+    return found and f"has a marker from a newer release; upgrade, or remove its annotation {found}"
 
 
 def assess(replacement: NodeResult, machine: Machine, in_grace: bool) -> tuple[NodeState, str]:
@@ -96,6 +101,8 @@ def assess(replacement: NodeResult, machine: Machine, in_grace: bool) -> tuple[N
         return NodeState.LAUNCHING, "has no Ready Node" if claim else "is not Ready"
     if has_disrupted_taint(node):
         return NodeState.LAUNCHING, "is being disrupted by Karpenter"
+    if complaint := _newer_marker(machine):
+        return NodeState.LAUNCHING, complaint
     if node["spec"].get("unschedulable"):
         return NodeState.LAUNCHING, "is cordoned"
     if claim is None and (starting := [each["key"] for each in taints_of(node) if each["key"].startswith(_STARTING)]):

@@ -17,6 +17,8 @@ from orchestrator.kube.pods import is_workload
 _REJECTED = (400, 422)
 # An unlaunched NodeClaim pauses all of Karpenter's provisioning, so a cloud with nothing to give is left in peace.
 RELAUNCH_PAUSE = timedelta(seconds=15)
+# A machine that is starting reports each stage.
+_CHANGES_OUTWAITED = 5
 NO_ROOM = "not launching: "
 
 
@@ -115,9 +117,16 @@ def try_again(case: Case) -> bool:
 
 def remove_if_empty(case: Case, machine: Machine) -> bool:
     """Returns False if workloads have landed on the machine, which then stays."""
-    if machine.claim is None or is_deleting(machine.claim):
-        return True
-    if any(map(is_workload, pods_on(case.cluster, machine))):
-        return False
-    case.cluster.delete(NODE_CLAIM, machine.claim)
+    known, changes = machine.identify(NodeResult(role="replacement", name="")), 0
+    while machine.claim and not is_deleting(machine.claim):
+        if any(map(is_workload, pods_on(case.cluster, machine))):
+            return False
+        try:
+            # Whoever decides to keep it removes our marker, so a stalled worker's delete cannot land after that.
+            case.cluster.delete_unchanged(NODE_CLAIM, machine.claim)
+            break
+        except Conflict:
+            if (changes := changes + 1) > _CHANGES_OUTWAITED:
+                raise
+        machine = read_machine(known, case.cluster.live)
     return True

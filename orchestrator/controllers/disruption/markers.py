@@ -46,10 +46,13 @@ def marker_of(obj: Object, annotation: str = MARKER) -> Marker | None:
         return None
 
 
-def has_newer_marker(obj: Object) -> bool:
-    with suppress(ValidationError):
-        return _Versioned.model_validate_json(annotations_of(obj).get(MARKER, "")).version > 1
-    return False
+def newer_marker(obj: Object) -> str | None:
+    """The name of an annotation of ours that a later release wrote."""
+    for annotation in (MARKER, DRAINED):
+        with suppress(ValidationError):
+            if _Versioned.model_validate_json(annotations_of(obj).get(annotation, "")).version > 1:
+                return annotation
+    return None
 
 
 def has_foreign_guard(node: Object) -> bool:
@@ -81,7 +84,7 @@ def guard_annotations(obj: Object, command: str, replaces: str | None = None) ->
 
 
 def guard(obj: Object, command: str) -> Object | None:
-    if has_newer_marker(obj):
+    if newer_marker(obj):
         return None
     wanted = guard_annotations(obj, command)
     return None if wanted.items() <= annotations_of(obj).items() else {"metadata": {"annotations": wanted}}
@@ -117,12 +120,16 @@ def unmark(obj: Object, command: str) -> Object | None:
 def cordon(node: Object, command: str) -> Object | None:
     if node["spec"].get("unschedulable"):
         return None
+    if newer_marker(node):
+        return {"spec": {"unschedulable": True}}
     marker = (marker_of(node) or Marker(command=command)).model_copy(update={"command": command, "cordon": True})
     return {"metadata": {"annotations": {MARKER: marker.text()}}, "spec": {"unschedulable": True}}
 
 
 def leave_drained(node: Object, command: str) -> Object | None:
     """Hands the cordon from the command's marker, which is about to go, to one that lasts."""
+    if newer_marker(node):
+        return None
     marker, earlier = marker_of(node), marker_of(node, DRAINED)
     ours = any(each and each.cordon for each in (marker, earlier))
     wanted = {DRAINED: Marker(command=command, cordon=ours).text()}
