@@ -15,7 +15,7 @@ test: setup
 	$(BIN)/pytest -n 3 --dist worksteal
 
 soak: setup
-	$(BIN)/pytest -n 3 --dist worksteal -m thorough --tb=short --show-capture=no
+	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no
 
 bench: setup
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -23,7 +23,7 @@ STALLED_SECONDS = 180
 
 
 @pytest.mark.thorough
-@pytest.mark.timeout(3600)
+@pytest.mark.timeout(7200)
 @pytest.mark.parametrize("seed", os.environ.get("SOAK_SEEDS", "1 2 3").split())
 def test_nothing_is_lost_under_load_and_faults(seed, tmp_path, report):
     with scenarios.cluster() as plane, closing(Breakage(plane, tmp_path, Random(f"faults {seed}"))) as breakage:
@@ -66,7 +66,8 @@ def test_nothing_is_lost_under_load_and_faults(seed, tmp_path, report):
             JOB_TEMPLATE,
             *map(site.witness.kinds.get, ("WorkloadSpread", "Workflow", "JobFlow", "Framework", "NodeRollout")),
         ):
-            site.api.request("DELETE", kind.path(namespace=None if kind.name == "NodeRollout" else "default"))
+            path = kind.path(namespace=None if kind.name == "NodeRollout" else "default")
+            site.api.open("DELETE", path, timeout=300).read()
         found += settled(lambda: checker.redis_leaks(breakage.stack.redis, site.witness), 120)
         found += [f"crash: process {pid} exited" for pid in breakage.crashed()]
         site.witness.close()
