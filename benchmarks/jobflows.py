@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.rig import cpu_seconds, rig
+from benchmarks.rig import ROUNDS, cpu_seconds, rig
 from orchestrator.controllers.jobflow.controller import definitions
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.kube import crds
@@ -16,7 +16,6 @@ from tests.support.history import History
 from tests.support.space import Space
 from tests.support.waiting import eventually
 
-ROUNDS = 3
 IDLE_SECONDS = 20
 SHAPES = {
     "chain": lambda n: [f"s{n - 1}"] if n else [],

@@ -1,6 +1,6 @@
 """Publishing steps as Celery messages.
 
-Celery's `send_task` costs a round trip and ten times the CPU for each message, and a caller would have to import it.
+Celery's `send_task` costs a round trip and much CPU for each message, and a caller would have to import Celery.
 So these are written in Celery's documented message protocol, version 2, and pushed in one command.
 """
 

@@ -48,7 +48,8 @@ class Watch:
 
     def trimmed(self, obj: Object) -> Object:
         parts = self.trim(obj)
-        identity = pick(obj["metadata"], *_METADATA, *["ownerReferences"] * self.owners)
+        kept = (*_METADATA, "ownerReferences") if self.owners else _METADATA
+        identity = pick(obj["metadata"], *kept)
         return {**parts, "metadata": {**parts.get("metadata", {}), **identity}}
 
     def index_values(self, index: str, obj: Object) -> Iterable[str]:
@@ -81,8 +82,8 @@ class Mirror:
         self.watch = watch
         self._redis = ledger.redis
         self.keys = keys_of(ledger, watch.kind)
-        self.objects_key = self.keys[1]
-        self.subject_keys = self.keys[1::2]
+        _, self.objects_key, _, position_key = self.keys
+        self.subject_keys = (self.objects_key, position_key)
         self.script = store.script(ledger.redis, __package__, "mirror.lua")
 
     def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:

@@ -13,6 +13,7 @@ import urllib3
 
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.credentials import Credentials
+from orchestrator.kube.gathering import hang_up
 
 WRITE = "POST|PATCH|PUT|DELETE"
 _AS = "as:"
@@ -70,8 +71,7 @@ class Proxy:
 
     def drop_watches(self):
         for response in list(self._watches):
-            with suppress(ValueError, RuntimeError, OSError):
-                response.shutdown()
+            hang_up(response)
 
     def silence_watches(self):
         """The open ones stay open for ever, and say nothing more."""
