@@ -168,6 +168,8 @@ class Extras(Frozen):
 
     version: int = VERSION
     history: list[Failure] = []
+    # A digest of the children that were last deleted for being unrecorded. Only its changing matters.
+    disowned: str | None = _left_out_if_unset()
 
 
 class FrameworkStatus(Lifecycle):

@@ -39,6 +39,18 @@ class Retry:
 Outcome = Done | Next | Wait | Retry
 
 
+@dataclass(kw_only=True)
+class Timed:
+    """A plan that remembers the first moment that it found still to come."""
+
+    wake_at: datetime | None = None
+
+    def is_due(self, moment: datetime, now: datetime) -> bool:
+        if now < moment:
+            self.wake_at = earliest(self.wake_at, moment)
+        return now >= moment
+
+
 class Throttled(Exception):
     """A server asked for a pause, which no backoff or deadline shortens."""
 

@@ -32,6 +32,11 @@ _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
 
 
+def unchanged_since(obj: Object) -> Object:
+    """Preconditions for a delete."""
+    return {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
+
+
 class Cluster:
     """Notes the newest version of each kind that the key has seen, and bypasses a mirror that is behind it."""
 
@@ -150,9 +155,8 @@ class Cluster:
 
     def delete_unchanged(self, kind: Kind, obj: Object) -> None:
         """Raises Conflict if the object has changed since `obj` was read."""
-        unchanged = {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
         with suppress(NotFound):
-            self._write(kind, lambda: self.api.delete(kind, obj, preconditions=unchanged))
+            self._write(kind, lambda: self.api.delete(kind, obj, preconditions=unchanged_since(obj)))
 
     def evict(self, pod: Object, grace_period: int | None) -> None:
         self._write(POD, lambda: self.api.evict(pod, grace_period))

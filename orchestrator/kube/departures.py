@@ -38,10 +38,15 @@ def forget(owner: Object, name: str, redis: Redis) -> None:
     pipeline.execute()
 
 
+def patience(is_watched: bool) -> timedelta:
+    """Without a watcher, long enough for another to take over."""
+    return PATIENCE * (1 if is_watched else 6)
+
+
 def awaited_until(owner: Object, name: str, redis: Redis, now: datetime, is_watched: bool) -> datetime:
-    """Counted from the first time that this is asked. Without a watcher, long enough for another to take over."""
+    """Counted from the first time that this is asked."""
     first: Any = redis.set(_missed_key(owner, name), now.isoformat(), nx=True, get=True, ex=_KEPT_SECONDS)
-    return (datetime.fromisoformat(first) if first else now) + PATIENCE * (1 if is_watched else 6)
+    return (datetime.fromisoformat(first) if first else now) + patience(is_watched)
 
 
 def _missed_key(owner: Object, name: str) -> str:

@@ -13,6 +13,11 @@ class KubeError(Unavailable):
         self.status = status
 
     @property
+    def cause(self) -> str:
+        """For a message that already says what was asked."""
+        return self.answer or str(self)
+
+    @property
     def is_general(self) -> bool:
         """The API server as a whole is in trouble, so further requests would only add to it."""
         return self.status in (0, 429)

@@ -27,6 +27,11 @@ def is_workload(pod: Object) -> bool:
     return not is_finished(pod) and not belongs_to_node(pod)
 
 
+def containers_of(spec: Object) -> list[Object]:
+    """Init containers too."""
+    return [*(spec.get("initContainers") or []), *(spec.get("containers") or [])]
+
+
 def tolerates(pod: Object, key: str) -> bool:
     """Whether the pod may be scheduled past a NoSchedule taint with this key."""
     return any(

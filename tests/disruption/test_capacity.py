@@ -175,6 +175,15 @@ def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fl
     assert fleet.api.get(NODE_CLAIM, replacement)["spec"]["resources"]["requests"]["example.com/gpu"] == "8"
 
 
+def test_terminate_first_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
+    monkeypatch.setattr("orchestrator.controllers.disruption.case.WRITES_PER_PASS", 2)
+    fleet.nodes("a", "b")
+
+    stepper.start(candidates=["a", "b"], launch=True, terminate_first=True)
+
+    assert (stepper.finish().phase, fleet.marked()) == (Phase.SUCCEEDED, [])
+
+
 def test_terminate_first_without_capacity_fails_and_leaves_no_unlaunched_claim(fleet, stepper):
     fleet.pool(launch="stall")
     fleet.nodes("a")

@@ -125,6 +125,19 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
     assert (fleet.cordoned(), fleet.marked()) == (["empty", "theirs"], [])
 
 
+def test_stuck_drain_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
+    monkeypatch.setattr("orchestrator.controllers.disruption.case.WRITES_PER_PASS", 2)
+    fleet.plain(*"abc")
+    for node in "abc":
+        fleet.block_drain(node)
+    stepper.start(candidates=list("abc"), action="drain", force=True)
+
+    fleet.age("c", minutes=61)
+
+    assert stepper.settle("c").reason == "StuckAfterCommit"
+    assert (fleet.cordoned(), fleet.marked()) == ([], [])
+
+
 def test_pod_under_several_pdbs_is_named_as_such_and_goes_once_a_person_has_fixed_that(fleet, stepper):
     fleet.plain("a")
     fleet.pod("db", "a", labels={"app": "db"})

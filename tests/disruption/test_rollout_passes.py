@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.engine import store
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM
 from orchestrator.kube.objects import NODE, POD, boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
@@ -143,3 +144,17 @@ def test_rollout_says_what_error_it_is_retrying_and_goes_on_afterwards(fleet, pr
 
     proxy.heal()
     assert rollout.finish() == "Succeeded"
+
+
+def test_command_that_cannot_be_read_keeps_its_slot_and_the_other_nodes_go_on(fleet, stepper, rollout):
+    fleet.pool(launch="hold")
+    fleet.nodes("a", "b")
+    rollout.start(nodePool="default", maxParallel=2)
+    newer, other = (node["command"] for node in rollout.status["nodes"])
+    stepper.redis.hset(store.key("disruption", "command", newer), "version", 2)
+
+    rollout.change(cancelled=True)
+
+    eventually(lambda: rollout.advance() and stepper.client.get(other).phase == Phase.CANCELLED)
+    first = rollout.status["nodes"][0]
+    assert first["stage"] == "Active" and "newer release" in first["message"]

@@ -69,7 +69,7 @@ class _Checker:
         self._now = defaultdict(dict)
         # By command: the UIDs of its candidates' Nodes and NodeClaims, and of the NodeClaims launched for it.
         self._candidates, self._launched = {}, defaultdict(list)
-        self._open, self._committed = set(), set()
+        self._open, self._committed, self._unneeded = set(), set(), set()
         # By UID of a Node or NodeClaim: the actions committed against it.
         self._sentenced = defaultdict(set)
         self._made, self._recorded_tasks, self._placed = set(), set(), set()
@@ -143,11 +143,13 @@ class _Checker:
             # One that Karpenter removed before it was recorded is launched again, so only those that exist count.
             existing = self._now["NodeClaim"].keys() & self._launched[command]
             is_surplus = len(existing) * 2 > len(self._candidates.get(command, ()))
-            if (command not in self._open or is_surplus) and not self._is_late(self._revision):
-                self._report("launch", f"{name(new)} was launched, and {command} did not need it")
+            if command not in self._open or is_surplus:
+                self._unneeded.add(uid(new))
+                if not self._is_late(self._revision):
+                    self._report("launch", f"{name(new)} was launched, and {command} did not need it")
         if self._begins_to_go(old, new) and "delete" not in self._sentenced[uid(new)]:
             command = next((each for each, launched in self._launched.items() if uid(new) in launched), None)
-            if command is None or (command in self._committed and not self._is_late(self._revision)):
+            if command is None or (command in self._committed and uid(new) not in self._unneeded):
                 self._report("deleted", f"NodeClaim {name(new)} was deleted without a commit")
 
     def _node(self, old, new):
@@ -244,6 +246,13 @@ def _step(obj):
 
 def _is_finished(node):
     return holds(node, "Accomplished", "DeadlineExceed", "Aborted")
+
+
+def still_held(redis):
+    """For a system whose commands have all ended."""
+    for part in ("claims", "held", "reserved", "unfinished"):
+        if redis.exists(f"orchestrator:v1:disruption:{part}"):
+            yield f"redis: something is left in {part}"
 
 
 def redis_leaks(redis, witness):

@@ -131,6 +131,7 @@ class Bench:
             )
 
         found = [*self.wrong, *settled(lambda: checker.violations(self.site.witness.history(), is_late), patience)]
+        found += settled(lambda: checker.still_held(self.stack.redis), patience)
         found += [
             f"crash: process {each.pid} exited"
             for each in (self.stack.watcher, *self.stack.workers)

@@ -57,6 +57,11 @@ def assert_checker_notices_a_doctored_history(history):
     )
     assert {"two pods"} <= rules(with_twin("Pod", lambda obj: checker.label(obj, "FC_TASK_INDEX")))
     assert {"twice", "leak"} <= rules(with_twin("PodChaos", bool))
+    full = edited("WorkloadSpread", {"spec": {"subsets": [{"name": part, "maxReplicas": 0} for part in "ab"]}})
+    born_marked = [
+        each for each in full if checker.owner(each.obj).get("kind") != "ReplicaSet" or all(checker.subset(each.obj))
+    ]
+    assert {"cap"} <= rules(born_marked)
     assert {"order", "unfinished"} <= rules(edited("WorkflowNode", {"status": {}}))
 
 
@@ -97,5 +102,5 @@ def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path, 
 
         unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
         report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
-        assert bench.violations() == []
+        assert not (found := bench.violations()), "\n".join(found)
         assert len(left) < len(points) / 4

@@ -74,5 +74,5 @@ def test_nothing_is_lost_under_load_and_faults(seed, tmp_path, report):
 
     minutes = (time.monotonic() - began) / 60
     report(f"seed {seed}: {struck.total()} faults, {dict(load.tally)}, {len(history)} revisions, {minutes:.0f} min")
-    assert found == []
+    assert not found, "\n".join(found)
     assert load.tally["admitted"] >= COMMANDS and not schedule

@@ -48,14 +48,15 @@ def test_poison_messages_are_set_aside_and_the_worker_goes_on(stack):
 
     # More than the worker may hold at once, in case any is neither run nor acknowledged.
     stack.redis.lpush("disruption", *POISON.values(), "[" * 100_000, *(envelope(body=f"[{n}]") for n in range(20)))
-    stack.redis.lpush("disruption", envelope(body='[["c", 1, 2, "more"], {}, {}]'))
+    # Arguments that this release would set aside, were they not a newer one's.
+    stack.redis.lpush("disruption", envelope("disruption.wait", '[[["c"], 1, 2, "more"], {}, {}]'))
     stack.client.submit(id="after", candidates=["a"])
 
     assert stack.finished("after").reason == "UnknownNode"
     eventually(lambda: not stack.redis.hlen("unacked") and not stack.redis.llen("disruption"))
     causes = "\n".join(aside.causes(stack.redis, "disruption"))
     assert [each for each in POISON if each not in causes] == [], causes
-    assert stack.workers[0].poll() is None
+    assert "disruption.wait" not in causes and stack.workers[0].poll() is None
     assert "a message was dropped" in stack.cli("doctor").stdout
 
 
@@ -88,6 +89,17 @@ def test_newer_and_damaged_records_are_untouched_and_shown_until_they_can_be_rea
     fleet.api.set_status(DISRUPTION, record, original)
     stepper.rest("newer-record")
     assert aside.count(stepper.redis, "disruption") == 3
+
+
+def test_damaged_copy_is_restored_from_the_record(fleet, stepper):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    before = stepper.start(candidates=["a"], launch=True)
+
+    stepper.redis.hset(store.key("disruption", "command", "c"), "status", "{")
+
+    assert stepper.settle("c").history == before.history
+    assert aside.count(stepper.redis, "disruption") == 0
 
 
 @pytest.mark.parametrize("annotation", [MARKER, DRAINED])

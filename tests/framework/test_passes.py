@@ -16,6 +16,7 @@ from orchestrator.kube.objects import CONFIG_MAP, POD, Kind, is_deleting, name_o
 from tests.framework.job import Job
 from tests.support.frameworks import framework, role
 from tests.support.space import SERVICE_ACCOUNT
+from tests.support.stepper import lapse_lease
 from tests.support.upstream import upstream_documents
 from tests.support.waiting import eventually
 
@@ -226,6 +227,23 @@ def test_object_whose_create_was_never_recorded_is_deleted_and_made_again(start,
     recorded = (job.tasks[0].attempt_status.pod_uid, job.status.attempt_status.config_map_uid)
     assert uid_of(stray) not in recorded and uid_of(space.get(kind, name)) in recorded
     assert (job.status.attempt_status.id, job.tasks[0].attempt_status.id) == (0, 0)
+
+
+@pytest.mark.parametrize("made", ["configmaps", "pods"])
+def test_stalled_worker_cannot_record_what_its_successor_deleted_as_unrecorded(start, space, proxy, passes, made):
+    def take_over(_):
+        lapse_lease(passes.ledger, space.key("job"))
+        passes.ledger.sweep()
+        job.step()
+
+    proxy.on(f"^POST .*/{made}", times=1, after=lambda _: proxy.on("^PATCH", times=1, before=take_over))
+    job = start(rest=False)
+
+    eventually(lambda: job.rest() and job.tasks[0].state != "AttemptCreationPending")
+
+    assert len(proxy.seen(f"^DELETE .*/{made}")) == 1
+    assert (job.tasks[0].outcome, job.status.outcome) == (None, None)
+    assert job.tasks[0].attempt_status.pod_uid == uid_of(space.get(POD, "job-a-0"))
 
 
 def test_edit_between_a_create_and_its_record_costs_no_pod(start, space, proxy):

@@ -1,8 +1,11 @@
 """A Volcano Job's spec at work as a Framework, through the passes of both controllers."""
 
+import json
+
 import pytest
 
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
+from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION as TERMS
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.frameworks import FRAMEWORK
 from orchestrator.kube.objects import CONFIG_MAP, POD, SERVICE, VOLUME_CLAIM, labels_of, name_of, uid_of
@@ -235,3 +238,14 @@ def test_framework_that_is_deleted_in_the_foreground_has_not_failed(flows, job, 
 
     assert (flows.phase(), flows.entry("test-j")["state"]) == ("Pending", "Terminating")
     space.patch(FRAMEWORK, name, {"metadata": {"finalizers": None}})
+
+
+def test_step_that_a_newer_release_made_is_left_alone(job, flows, space):
+    job(task("m"))
+    name = name_of(flows.job("test-j"))
+    terms = json.loads(flows.job("test-j")["metadata"]["annotations"][TERMS]) | {"version": 2}
+    newer = space.patch(FRAMEWORK, name, {"metadata": {"annotations": {TERMS: json.dumps(terms)}}})
+
+    flows.rest()
+
+    assert space.items(FRAMEWORK) == [newer]

@@ -18,7 +18,7 @@ from orchestrator.kube.mirror import MirrorWriter
 from orchestrator.kube.objects import DEPLOYMENT, POD, annotations_of, name_of
 from orchestrator.kube.watch import Change
 from tests.spread.scenarios import CONTAINERS, OF_JOB, Site
-from tests.support.spreads import adaptive, spread
+from tests.support.spreads import adaptive, spread, subset
 from tests.support.stepper import Passes
 from tests.support.waiting import eventually
 
@@ -130,6 +130,17 @@ def test_wrong_replica_path_stops_nothing_that_does_not_need_it(site, passes):
     passes.step(site.space.key("ws"))
 
     assert site.counted("a")["replicas"] == 1 and site.space.reasons(site.made) == ["InvalidSpread"]
+
+
+def test_trial_of_patches_that_meets_a_passing_error_is_repeated(site, passes, proxy):
+    site.spread(subset("a", 1, patch={"spec": {"hostname": "No Good"}}), None, **OF_JOB)
+    proxy.on("^POST .*/podtemplates", status=503, times=1)
+
+    for _ in range(2):
+        passes.step(site.space.key("ws"))
+
+    (warning,) = site.space.events(site.made, "InvalidSpread")
+    assert "it makes an invalid pod" in warning["message"]
 
 
 def test_deleting_from_a_subset_that_is_over_its_cap_frees_nothing(site, places, passes):

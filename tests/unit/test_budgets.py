@@ -65,7 +65,8 @@ def pod(ready=True, phase="Running", annotations=None):
 
 
 @pytest.mark.parametrize(
-    ("value", "minutes", "blocks"), [("true", 999, True), ("30m", 29, True), ("30m", 30, False), ("yes", 0, False)]
+    ("value", "minutes", "blocks"),
+    [("true", 999, True), ("30m", 29, True), ("30m", 30, False), ("87600h", 999, True), ("yes", 0, False)],
 )
 def test_guard_on_a_pod_is_true_or_a_duration_from_its_start(value, minutes, blocks):
     guarded = pod(annotations={DO_NOT_DISRUPT: value})

@@ -22,6 +22,7 @@ from orchestrator.controllers.jobflow.frontier import Frontier
 from orchestrator.controllers.jobflow.job import Job
 from orchestrator.controllers.jobflow.kinds import RUN
 from orchestrator.controllers.jobflow.patch import patched
+from orchestrator.kube.departures import PATIENCE
 from orchestrator.kube.objects import timestamp
 from tests.support.flows import flow, policy, task
 
@@ -58,7 +59,7 @@ class World:
             if name not in jobs or jobs[name].obj["metadata"] != obj["metadata"]:
                 jobs[name] = replace(Job.of(VOLCANO, obj, gone=True), unheard=True)
         plan = progress.plan(
-            self.flow, jobs | {name: Job.of(VOLCANO, obj) for name, obj in self.jobs.items()}, self.now
+            self.flow, jobs | {name: Job.of(VOLCANO, obj) for name, obj in self.jobs.items()}, self.now, PATIENCE
         )
         self.store(plan.status)
         for job in plan.delete:

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from orchestrator.api.command import is_command_id
 from orchestrator.controllers.disruption import markers
-from orchestrator.controllers.disruption.machines import Halt
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name, shape_of, usable_types
 from orchestrator.kube import karpenter, pods
 from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, ZONE

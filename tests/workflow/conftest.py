@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.controllers.workflow.conditions import is_finished
 from orchestrator.controllers.workflow.controller import CONTROLLER
-from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.watches import key_of
 from orchestrator.kube.objects import condition, is_deleting, name_of, timestamp, version_of
 from tests.support.stepper import Passes
@@ -17,7 +17,7 @@ class Tree:
     def __init__(self, space, proxy, redis_server):
         self.space = space
         self.passes = Passes(CONTROLLER, proxy, redis_server)
-        space.also_wipe(NODE)
+        space.also_wipe(WORKFLOW_NODE)
 
     def start(self, *templates, rest=True, **metadata):
         made = self.space.create(WORKFLOW, workflow(*templates, **metadata))
@@ -26,14 +26,14 @@ class Tree:
         return made
 
     def step(self, obj):
-        kind = NODE if obj["kind"] == NODE.name else WORKFLOW
+        kind = WORKFLOW_NODE if obj["kind"] == WORKFLOW_NODE.name else WORKFLOW
         return self.passes.step(key_of(kind, self.space.name, name_of(obj))).outcome
 
     def rest(self):
         """Runs every key, until a whole round changes nothing."""
         before = None
         for _ in range(60):
-            everything = [*self.space.items(WORKFLOW), *self.space.items(NODE)]
+            everything = [*self.space.items(WORKFLOW), *self.space.items(WORKFLOW_NODE)]
             if before == (before := list(map(version_of, everything))):
                 return
             for obj in everything:
@@ -41,7 +41,7 @@ class Tree:
         raise AssertionError("never came to rest")
 
     def nodes(self, template=None):
-        found = [node for node in self.space.items(NODE) if template in (None, node["spec"]["templateName"])]
+        found = [node for node in self.space.items(WORKFLOW_NODE) if template in (None, node["spec"]["templateName"])]
         return [node for node in found if not is_deleting(node)]
 
     def node(self, template):
@@ -60,7 +60,7 @@ class Tree:
     def expire(self, node, rest=True):
         past = timestamp(datetime.now(UTC) - timedelta(seconds=1))
         self.space.patch(
-            NODE, name_of(self.node(node) if isinstance(node, str) else node), {"spec": {"deadline": past}}
+            WORKFLOW_NODE, name_of(self.node(node) if isinstance(node, str) else node), {"spec": {"deadline": past}}
         )
         if rest:
             self.rest()

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.api.workflow import CHAOS_KINDS
-from orchestrator.controllers.workflow.kinds import ABORT, MADE, NODE, SLOTS, WORKFLOW
+from orchestrator.controllers.workflow.kinds import ABORT, MADE, SLOTS, WORKFLOW, WORKFLOW_NODE
 from orchestrator.engine.outcomes import Retry
 from orchestrator.kube.objects import annotations_of, labels_of, name_of, uid_of
 from tests.support.space import Space
@@ -141,9 +141,9 @@ def test_no_fault_is_injected_under_an_ending_that_has_yet_to_come_down(tree, sp
     elif what == "abort":
         space.patch(WORKFLOW, "wf", {"metadata": {"annotations": {ABORT: "true"}}})
     elif what == "ended":
-        space.patch(NODE, name_of(tree.node("entry")), {"status": {"conditions": [ACCOMPLISHED]}}, "status")
+        space.patch(WORKFLOW_NODE, name_of(tree.node("entry")), {"status": {"conditions": [ACCOMPLISHED]}}, "status")
     elif what == "replaced":
-        space.patch(NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: '{"slots": []}'}}})
+        space.patch(WORKFLOW_NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: '{"slots": []}'}}})
     else:
         space.delete(WORKFLOW, "wf")
         if what == "namesake":
@@ -208,8 +208,8 @@ def test_what_a_stalled_worker_creates_late_is_removed_on_sight_and_injects_noth
     tree.rest()
     assert tree.made() == []
 
-    space.delete(NODE, name_of(node), propagationPolicy="Background")
-    tree.step(again(NODE, node))
+    space.delete(WORKFLOW_NODE, name_of(node), propagationPolicy="Background")
+    tree.step(again(WORKFLOW_NODE, node))
     tree.rest()
     assert (tree.templates(), len(proxy.seen(INJECT))) == (["entry", "p"], 1)
 
@@ -301,10 +301,20 @@ def test_check_that_failed_in_time_aborts_however_late_it_is_seen(tree, proxy):
     assert (tree.ending(), proxy.seen(INJECT)) == ("Aborted", [])
 
 
+def test_node_with_a_newer_list_of_children_is_left_alone(tree, space, proxy):
+    tree.start(serial("a", "b"), pause("a"), pause("b"))
+    newer = {"metadata": {"annotations": {SLOTS: '{"version": 2, "slots": []}'}}}
+    entry = space.patch(WORKFLOW_NODE, name_of(tree.node("entry")), newer)
+
+    tree.step(entry)
+
+    assert (tree.node("entry"), tree.templates()) == (entry, ["a", "entry"])
+
+
 def test_fault_ends_at_an_outer_deadline_by_itself_whatever_state_the_nodes_between_are_in(tree, space):
     tree.start(serial("inner", deadline="1h"), parallel("c", name="inner"), chaos("c", deadline=None))
     assert tree.step(tree.node("c")).at.isoformat()[:19] == tree.node("entry")["spec"]["deadline"][:19]
-    space.patch(NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: "garbled"}}})
+    space.patch(WORKFLOW_NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: "garbled"}}})
     tree.expire("entry", rest=False)
 
     tree.step(tree.node("c"))
@@ -317,13 +327,13 @@ def test_fault_ends_at_an_outer_deadline_by_itself_whatever_state_the_nodes_betw
 def test_node_that_is_being_deleted_takes_its_fault_away_without_waiting_for_the_collector(tree, space):
     tree.start(chaos("c"))
     node = tree.node("c")
-    space.patch(NODE, name_of(node), {"metadata": {"finalizers": ["a.b/c"]}})
-    space.delete(NODE, name_of(node), propagationPolicy="Background")
+    space.patch(WORKFLOW_NODE, name_of(node), {"metadata": {"finalizers": ["a.b/c"]}})
+    space.delete(WORKFLOW_NODE, name_of(node), propagationPolicy="Background")
 
     tree.step(node)
 
     assert tree.made() == []
-    space.patch(NODE, name_of(node), {"metadata": {"finalizers": None}})
+    space.patch(WORKFLOW_NODE, name_of(node), {"metadata": {"finalizers": None}})
 
 
 def test_failed_create_is_a_warning_and_is_tried_again(tree, space, proxy):
@@ -356,7 +366,7 @@ def test_workflow_that_chaos_mesh_began_is_carried_on_with_no_step_repeated_and_
     def node(owner_kind, owner, given, status=None):
         spec = {**given, "templateName": given["name"], "type": given["templateType"], "workflowName": "wf"}
         spec |= {"startTime": "2020-01-01T00:00:00Z", "deadline": "2100-01-01T00:00:00Z"}
-        return theirs(NODE, owner_kind, owner, given["name"], spec, status)
+        return theirs(WORKFLOW_NODE, owner_kind, owner, given["name"], spec, status)
 
     templates = [serial("c", "c", "p"), chaos("c"), pause("p")]
     made = space.create(WORKFLOW, workflow(*templates))
@@ -364,10 +374,10 @@ def test_workflow_that_chaos_mesh_began_is_carried_on_with_no_step_repeated_and_
     space.patch(WORKFLOW, "wf", {"status": {"entryNode": name_of(entry)}}, "status")
     node(WORKFLOW, made, templates[0])
     over = {"conditions": [{"type": "DeadlineExceed", "status": "True", "reason": "NodeDeadlineExceed"}]}
-    node(NODE, entry, templates[1], over)
-    live = node(NODE, entry, templates[1])
+    node(WORKFLOW_NODE, entry, templates[1], over)
+    live = node(WORKFLOW_NODE, entry, templates[1])
     for _ in range(2):
-        theirs(POD_CHAOS, NODE, live, name_of(live), templates[1]["podChaos"])
+        theirs(POD_CHAOS, WORKFLOW_NODE, live, name_of(live), templates[1]["podChaos"])
 
     tree.rest()
     assert (tree.templates(), len(tree.made()), tree.running()) == (["c", "c", "entry"], 1, ["c", "entry"])

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.kube.objects import POD, condition, is_true, timestamp, uid_of
 from tests.support.history import History
 from tests.support.kubectl import kubectl
@@ -19,11 +19,11 @@ def test_life_of_a_workflow_from_the_shell(plane, fleet, space, stack):
         return stack.cli(*arguments, "-n", space.name)
 
     fleet.plain("n")
-    space.also_wipe(NODE)
+    space.also_wipe(WORKFLOW_NODE)
     stack.serve("workflow")
     steps = [task("probe", "echo '\x1b[2Jhealthy'", hold="stdout endsWith 'healthy'"), pause("hold"), pause("never")]
     space.create(WORKFLOW, workflow(serial("nap", "probe", "never"), template("nap", "Suspend", "300ms"), *steps))
-    eventually(lambda: any(node["spec"]["templateName"] == "hold" for node in space.items(NODE)))
+    eventually(lambda: any(node["spec"]["templateName"] == "hold" for node in space.items(WORKFLOW_NODE)))
 
     drawn = [
         re.split("  +(?=[A-Z○●✓])", line)[:3] for line in run("describe", "workflow", "wf").stdout.splitlines()[4:]
@@ -42,13 +42,13 @@ def test_life_of_a_workflow_from_the_shell(plane, fleet, space, stack):
     assert run("abort", "workflow", "wf").returncode == 0
     assert condition(space.get(WORKFLOW, "wf"), "Accomplished")["reason"] == "Aborted"
     copy = run("resubmit", "wf").stdout.strip()
-    eventually(lambda: len(space.items(NODE)) == 8)
+    eventually(lambda: len(space.items(WORKFLOW_NODE)) == 8)
     assert not is_true(space.get(WORKFLOW, copy), "Accomplished") and "Traceback" not in stack.log()
 
 
 @pytest.mark.parametrize("plane", ["upstream_crds"], indirect=True)
 def test_deadline_fires_after_every_process_has_died_and_redis_is_emptied(space, stack):
-    space.also_wipe(NODE)
+    space.also_wipe(WORKFLOW_NODE)
     stack.serve("workflow")
     faults = History(space.api, MADE["PodChaos"])
     tree = [serial("both", "later", deadline="1h"), parallel("c", "c", name="both"), chaos("c"), chaos("later")]
@@ -62,7 +62,7 @@ def test_deadline_fires_after_every_process_has_died_and_redis_is_emptied(space,
     stack.watcher.wait()
     stack.redis.flushall()
     soon = timestamp(datetime.now(UTC) + timedelta(seconds=5))
-    space.patch(NODE, space.get(WORKFLOW, "wf")["status"]["entryNode"], {"spec": {"deadline": soon}})
+    space.patch(WORKFLOW_NODE, space.get(WORKFLOW, "wf")["status"]["entryNode"], {"spec": {"deadline": soon}})
     stack.spawn("watcher")
     stack.spawn("worker")
 
@@ -71,4 +71,8 @@ def test_deadline_fires_after_every_process_has_died_and_redis_is_emptied(space,
     assert datetime.now(UTC) >= datetime.fromisoformat(soon)
     assert len({uid_of(change.obj) for change in faults.changes}) == 2
     eventually(lambda: condition(space.get(WORKFLOW, "wf"), "Accomplished")["reason"] == "DeadlineExceed")
-    assert Counter(node["spec"]["templateName"] for node in space.items(NODE)) == {"entry": 1, "both": 1, "c": 2}
+    assert Counter(node["spec"]["templateName"] for node in space.items(WORKFLOW_NODE)) == {
+        "entry": 1,
+        "both": 1,
+        "c": 2,
+    }

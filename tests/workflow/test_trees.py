@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.controllers.workflow import clearance
 from orchestrator.controllers.workflow import task as tasks
-from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.engine.outcomes import Next, Retry
 from orchestrator.kube.objects import POD, condition, labels_of, name_of, uid_of
 from tests.support.waiting import eventually
@@ -54,7 +54,7 @@ def test_node_is_a_labelled_and_owned_snapshot_with_an_absolute_deadline(tree, d
     assert labels_of(node) == {"chaos-mesh.org/workflow": "wf", "chaos-mesh.org/controlled-by": name_of(entry)}
     assert node["metadata"]["finalizers"] == ["foregroundDeletion"]
     assert node["metadata"]["ownerReferences"] == [
-        {**NODE.reference(entry), "controller": True, "blockOwnerDeletion": True}
+        {**WORKFLOW_NODE.reference(entry), "controller": True, "blockOwnerDeletion": True}
     ]
     assert tree.step(node) == Next("sync", end)
 
@@ -104,24 +104,24 @@ def test_edit_of_a_live_nodes_children_reruns_only_what_no_longer_fits(
         tree.expire("a")
     old = {uid_of(node): node["spec"]["templateName"] for node in tree.nodes() if "children" not in node["spec"]}
 
-    space.patch(NODE, name_of(tree.node("entry")), {"spec": {"children": list(after)}})
+    space.patch(WORKFLOW_NODE, name_of(tree.node("entry")), {"spec": {"children": list(after)}})
     expected = sorted([*running, *(["a"] if len(before) == 1 else []), "entry"])
     eventually(lambda: tree.rest() or tree.running() == expected)
 
-    assert "".join(sorted(old[uid_of(node)] for node in space.items(NODE) if uid_of(node) in old)) == kept
+    assert "".join(sorted(old[uid_of(node)] for node in space.items(WORKFLOW_NODE) if uid_of(node) in old)) == kept
     assert space.reasons(tree.node("entry")).count("RerunBySpecChanged") == reruns
 
 
 def test_rerun_lets_the_old_children_disappear_first(tree, space):
     tree.start(parallel("a"), pause("a"), pause("b"))
     old = name_of(tree.node("a"))
-    space.patch(NODE, old, {"metadata": {"finalizers": ["a.b/recovering"]}})
+    space.patch(WORKFLOW_NODE, old, {"metadata": {"finalizers": ["a.b/recovering"]}})
 
-    space.patch(NODE, name_of(tree.node("entry")), {"spec": {"children": ["b"]}})
+    space.patch(WORKFLOW_NODE, name_of(tree.node("entry")), {"spec": {"children": ["b"]}})
     tree.rest()
     assert (tree.templates(), tree.ending()) == (["entry"], None)
 
-    space.patch(NODE, old, {"metadata": {"finalizers": None}})
+    space.patch(WORKFLOW_NODE, old, {"metadata": {"finalizers": None}})
     eventually(lambda: tree.rest() or tree.templates() == ["b", "entry"])
 
 
@@ -143,11 +143,11 @@ def test_deleting_what_has_finished_reruns_nothing(tree, space, proxy):
     end_task(tree)
     creates = proxy.seen("^POST .*/(pods|workflownodes)")
 
-    for kind, obj in ((POD, tree.made("Task")[0]), (NODE, tree.node("a")), (NODE, tree.node("t"))):
+    for kind, obj in ((POD, tree.made("Task")[0]), (WORKFLOW_NODE, tree.node("a")), (WORKFLOW_NODE, tree.node("t"))):
         space.delete(kind, name_of(obj), propagationPolicy="Background")
         tree.rest()
     tree.expire("p")
-    space.delete(NODE, name_of(tree.node("entry")), propagationPolicy="Background")
+    space.delete(WORKFLOW_NODE, name_of(tree.node("entry")), propagationPolicy="Background")
     tree.rest()
 
     assert (tree.ending(), proxy.seen("^POST .*/(pods|workflownodes)")) == ("", creates)
@@ -163,11 +163,11 @@ def test_child_that_is_deleted_before_its_parent_looks_is_made_again_only_if_it_
         tree.expire("a", rest=False)
         tree.step(tree.node("a"))
     last = tree.node("a")
-    space.delete(NODE, name_of(last), propagationPolicy="Background")
+    space.delete(WORKFLOW_NODE, name_of(last), propagationPolicy="Background")
     tree.rest()
     assert tree.templates() == ["entry"]
 
-    tree.passes.sees_deleted(NODE, last)
+    tree.passes.sees_deleted(WORKFLOW_NODE, last)
     tree.rest()
 
     assert tree.running() == ["b" if has_finished else "a", "entry"]
@@ -301,7 +301,7 @@ def test_misspelt_child_in_an_edit_costs_no_running_one(tree, space):
     before = list(map(uid_of, tree.nodes()))
 
     for children in (["a", "typo"], ["a", "b"]):
-        space.patch(NODE, name_of(tree.node("entry")), {"spec": {"children": children}})
+        space.patch(WORKFLOW_NODE, name_of(tree.node("entry")), {"spec": {"children": children}})
         tree.rest()
 
     assert list(map(uid_of, tree.nodes())) == before and "InvalidEntry" in space.reasons(tree.node("entry"))
@@ -344,10 +344,10 @@ def test_entry_node_that_is_made_again_after_the_end_runs_nothing_and_is_removed
     tree.start(task("t"))
     end_task(tree)
     entry = tree.node("t")
-    space.delete(NODE, name_of(entry), propagationPolicy="Background")
+    space.delete(WORKFLOW_NODE, name_of(entry), propagationPolicy="Background")
     metadata = {field: entry["metadata"][field] for field in ("name", "labels", "ownerReferences")}
 
-    tree.step(space.create(NODE, NODE.new(metadata, spec=entry["spec"])))
+    tree.step(space.create(WORKFLOW_NODE, WORKFLOW_NODE.new(metadata, spec=entry["spec"])))
     tree.rest()
 
     assert (tree.nodes(), len(proxy.seen("^POST .*/pods"))) == ([], 1)

@@ -112,7 +112,7 @@ class Subject:
                 EVENT, self.namespace, fieldSelector=f"involvedObject.uid={uid_of(obj)},type=Warning"
             )
         except KubeError as error:
-            return ["", f"Warnings cannot be read: {error.answer or error}"]
+            return ["", f"Warnings cannot be read: {error.cause}"]
         rows = sorted(
             (each.get("lastTimestamp") or "", each.get("reason", ""), each.get("message", "")) for each in events
         )

@@ -10,7 +10,7 @@ from orchestrator.api.model import LONGEST_NAME
 from orchestrator.cli.output import table_lines
 from orchestrator.cli.views.screen import SYMBOLS, Picture
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
-from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW_LABEL
+from orchestrator.controllers.workflow.kinds import WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import state_of, walk
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.kube.api import KubeApi
@@ -35,7 +35,7 @@ def nodes_of(api: KubeApi, workflow: Object) -> Iterator[tuple[str, Object | str
     """Each with its margin, parents first. A position that has no node is given by its template's name."""
     selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
     is_label = len(name_of(workflow)) <= LONGEST_NAME
-    nodes = api.items(NODE, namespace_of(workflow), labelSelector=selector) if is_label else []
+    nodes = api.items(WORKFLOW_NODE, namespace_of(workflow), labelSelector=selector) if is_label else []
     inner: list[str] = []
     for node, parent, is_last in walk(workflow, nodes):
         margin = "" if parent is None else inner[parent] + ("╰─ " if is_last else "├─ ")
@@ -92,7 +92,7 @@ def _state(node: Object | str) -> str:
 def _warnings(api: KubeApi, workflow: Object) -> dict[str, str]:
     """The latest about each node, unless it has since made what it could not."""
     with suppress(KubeError):
-        events = api.items(EVENT, namespace_of(workflow), fieldSelector=f"involvedObject.kind={NODE.name}")
+        events = api.items(EVENT, namespace_of(workflow), fieldSelector=f"involvedObject.kind={WORKFLOW_NODE.name}")
         latest = {
             each["involvedObject"].get("uid"): each
             for each in sorted(events, key=lambda each: int(version_of(each)))

@@ -6,7 +6,7 @@ from orchestrator.api.status import Phase, Reason
 from orchestrator.controllers.disruption import capacity, decisions
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.machines import Halt
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.preview import plan_of
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.store import TOO_MANY, open_count

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from orchestrator.api.durations import parse_duration
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.options import Options
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Reason
@@ -34,7 +34,7 @@ def guard_blocker(pod: Object, now: datetime) -> Blocker | None:
         return None
     if value != "true":
         try:
-            lasts = parse_duration(value)
+            lasts = parse_go_duration(value)
         except ValueError:
             return None
         started = pod["status"].get("startTime")

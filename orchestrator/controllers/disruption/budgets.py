@@ -5,7 +5,7 @@ from datetime import datetime
 
 from cronsim import CronSim, CronSimError
 
-from orchestrator.api.durations import parse_duration
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.options import Options
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Reason
@@ -67,7 +67,7 @@ def _is_active(budget: Object, now: datetime) -> bool:
     schedule = (_SCHEDULES.get(budget["schedule"]) or budget["schedule"]).replace("?", "*")
     if len(schedule.split()) != 5:
         raise ValueError("a schedule has five fields")
-    firing = next(CronSim(schedule, now - parse_duration(budget["duration"])), None)
+    firing = next(CronSim(schedule, now - parse_go_duration(budget["duration"])), None)
     return firing is not None and firing <= now
 
 

@@ -4,8 +4,9 @@ from orchestrator.api.status import NodeResult, NodeState, Reason
 from orchestrator.controllers.disruption import decisions
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.launch import claims_of
-from orchestrator.controllers.disruption.machines import Halt, Machine, Read, read_machine, select
+from orchestrator.controllers.disruption.machines import Machine, Read, read_machine, select
 from orchestrator.controllers.disruption.replacement import replacement_name
 from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM
 from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, is_true, labels_of, name_of, uid_of

@@ -13,9 +13,10 @@ from orchestrator.api.status import HistoryEntry, NodeResult, Phase, Reason, Sta
 from orchestrator.controllers.disruption import markers, metrics
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.decisions import conflict_over, deadline, step_for
-from orchestrator.controllers.disruption.machines import Halt, Machine, Read, read_machine
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine, Read, read_machine
 from orchestrator.controllers.disruption.record import DISRUPTION
-from orchestrator.controllers.disruption.store import CommandStore, Quota, Stored
+from orchestrator.controllers.disruption.store import CommandStore, Damaged, Quota, Stored
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Next, Wait
 from orchestrator.kube.cluster import Cluster
@@ -68,7 +69,12 @@ class Case:
     @classmethod
     def load(cls, turn: Turn, cluster: Cluster) -> "Case | None":
         """Returns None if neither Redis nor the cluster knows the id."""
-        copy = CommandStore(turn.ledger).read(turn.name)
+        try:
+            copy = CommandStore(turn.ledger).read(turn.name)
+        except Damaged:
+            if not is_command_id(turn.name) or cluster.live(DISRUPTION, turn.name) is None:
+                raise
+            copy = None
         if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(turn.name):
             seen = cluster.get(DISRUPTION, turn.name)
             if seen is None and copy.status.phase.is_final:

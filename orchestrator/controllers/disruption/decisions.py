@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.machines import Halt, Machine
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine
 from orchestrator.controllers.disruption.markers import newer_marker
 from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of

@@ -6,7 +6,8 @@ from orchestrator.api.status import NodeResult, NodeState, Reason
 from orchestrator.controllers.disruption import decisions
 from orchestrator.controllers.disruption.budgets import limit_quotas
 from orchestrator.controllers.disruption.case import Case
-from orchestrator.controllers.disruption.machines import Halt, Machine, pods_on, read_machine, select
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine, pods_on, read_machine, select
 from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name, shape_of, with_type
 from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.api.command import is_object_name
 from orchestrator.api.status import NodeResult, Reason
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import KubeError, NotServed
 from orchestrator.kube.karpenter import CAPACITY_TYPE, NODE_CLAIM, POOL_LABEL, provider_id_of
@@ -15,14 +16,6 @@ BY_POOL = "pool"
 
 # Either `Cluster.get` or `Cluster.live`.
 Read = Callable[[Kind, str], Object | None]
-
-
-class Halt(Exception):
-    """The command cannot go ahead. Before admission that is a refusal; after it, a rollback."""
-
-    def __init__(self, reason: str, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
 
 
 @dataclass(frozen=True)

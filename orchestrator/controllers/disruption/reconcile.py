@@ -5,7 +5,7 @@ from contextlib import suppress
 from orchestrator.api.status import Phase, Reason
 from orchestrator.controllers.disruption import admit, cleanup, decisions, rollback, terminate, wait
 from orchestrator.controllers.disruption.case import Case, SliceEnded
-from orchestrator.controllers.disruption.machines import Halt
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.store import CommandStore
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Next, Outcome, Retry

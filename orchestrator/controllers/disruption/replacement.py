@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.api.status import Reason, Shape
 from orchestrator.controllers.disruption import markers
-from orchestrator.controllers.disruption.machines import Halt
+from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.kube import karpenter, pods
 from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE
 from orchestrator.kube.objects import Object, annotations_of, is_deleting, is_true, name_of, pick

@@ -8,14 +8,8 @@ from datetime import datetime
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption import blockers, budgets, decisions, markers, surge
-from orchestrator.controllers.disruption.machines import (
-    BY_POOL,
-    Halt,
-    Machine,
-    read_machine,
-    resolve,
-    select,
-)
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import BY_POOL, Machine, read_machine, resolve, select
 from orchestrator.controllers.disruption.replacement import shape_of, usable_types
 from orchestrator.controllers.disruption.store import CommandStore, Quota, identities, lookup_claims
 from orchestrator.controllers.disruption.survey import Subject, Survey

@@ -35,6 +35,10 @@ _RESERVED = store.key(QUEUE.name, "reserved")
 Place = tuple[float, str]
 
 
+class Damaged(Unreadable):
+    """Unlike a newer copy, this one may be replaced from the command's record."""
+
+
 @dataclass(frozen=True)
 class Stored:
     """Redis's copy of a command. Once there is a record, that is the truth and this may lag behind it."""
@@ -52,7 +56,7 @@ class Stored:
         try:
             status = Status.model_validate_json(fields.get("status", ""))
         except ValidationError:
-            raise Unreadable(f"the stored copy of command {command_id} is damaged") from None
+            raise Damaged(f"the stored copy of command {command_id} is damaged") from None
         status.last_error = fields.get("error") or None
         return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), fields.get("cancel", ""))
 

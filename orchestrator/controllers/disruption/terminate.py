@@ -1,13 +1,17 @@
 """The terminate step. The command is committed, so it only goes forward."""
 
+from functools import partial
+
 from orchestrator.api.durations import format_duration
 from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import capacity, decisions, drain, launch, markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.machines import Halt, Machine, pods_on, read_machine
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine, pods_on, read_machine
 from orchestrator.engine.outcomes import Next, Outcome
+from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.karpenter import NODE_CLAIM, provider_id_of
 from orchestrator.kube.objects import NODE, boot_id_of, full_name_of
 from orchestrator.kube.pods import is_workload
@@ -143,6 +147,11 @@ def _succeed(case: Case) -> Outcome:
 
 
 def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
+    def unmark(node: NodeResult) -> None:
+        case.unmark(read_machine(node, case.cluster.live))
+
     case.commands.count_replacements([case.status])
-    case.each(case.status.nodes, lambda each: case.unmark(read_machine(each, case.cluster.live)))
+    # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
+    if error := attempt_all([partial(unmark, each) for each in case.status.nodes]):
+        raise error
     return case.enter(phase, reason, message)

@@ -6,7 +6,8 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import capacity, decisions, launch, markers, surge
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.machines import Halt, Machine, Read, pods_on, read_machine
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine, Read, pods_on, read_machine
 from orchestrator.controllers.disruption.replacement import shape_of
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.rollout import record as rollouts

@@ -9,6 +9,7 @@ from orchestrator.api.framework_status import FrameworkStatus, Role, Task
 from orchestrator.controllers.framework.scene import Scene
 from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects import CONFIG_MAP, POD, Object, name_of, namespace_of, pick, uid_of
+from orchestrator.kube.pods import containers_of
 
 _PLACEHOLDER = re.compile(r"\{\{(FC_[A-Z_]+)\}\}")
 # The API server sets these. A template that was copied from a live pod has them, and would be refused for ever.
@@ -62,7 +63,7 @@ def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scen
     ordinal = {ORDINAL: str(task.index + 1)} if role.name in scene.options.roles else {}
     filled = _filled(scene.spec.roles[role.name].task.pod, place | ordinal)
     spec, given = filled.get("spec") or {}, filled.get("metadata") or {}
-    for container in (*(spec.get("initContainers") or []), *(spec.get("containers") or [])):
+    for container in containers_of(spec):
         container["env"] = [*env, *(container.get("env") or [])]
         container["terminationMessagePolicy"] = container.get("terminationMessagePolicy") or "FallbackToLogsOnError"
     ours = CONFIG_MAP.child_metadata(owner, task.attempt_status.pod_name)

@@ -95,5 +95,5 @@ class Launch:
 
     def _report(self, what: str) -> None:
         # The same pod's error each time, so that the Event is not sent anew.
-        cause = min(error.answer or str(error) for error in self.errors)
+        cause = min(error.cause for error in self.errors)
         self._record.announce(Notice("CreationDelayed", f"cannot create {what} yet: {cause}", warning=True))

@@ -16,7 +16,7 @@ from orchestrator.controllers.framework.launch import PODS_PER_PASS, Launch
 from orchestrator.controllers.framework.observe import observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.scene import Scene
-from orchestrator.controllers.framework.work import Work, called_for
+from orchestrator.controllers.framework.work import Work, called_for, disowning
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
 from orchestrator.kube import frameworks
@@ -107,9 +107,10 @@ def _perform(
     work: Work, turn: Turn, cluster: Cluster, record: Record, scene: Scene, wake_at: datetime | None
 ) -> Outcome:
     if not record.written:
-        if turn.unsure:
-            # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
-            record.store(record.status, scene)
+        status = disowning(record.status, work)
+        # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
+        if turn.unsure or status != record.status:
+            record.store(status, scene)
         elif not cluster.is_current(FRAMEWORK, record.framework):
             return Wait(wake_at)
 
@@ -137,7 +138,7 @@ def _delete(work: Work, cluster: Cluster, record: Record) -> KubeError | None:
     if work.delete_framework:
         requests.append(partial(cluster.delete, FRAMEWORK, record.framework, **FOREGROUND))
     if failure := attempt_all(requests):
-        record.announce(Notice("DeletionFailed", failure.answer or str(failure), warning=True))
+        record.announce(Notice("DeletionFailed", failure.cause, warning=True))
     elif forced:
         message = f"podGracefulDeletionTimeoutSec ran out for {name_of(forced[0])}{and_more(len(forced))}"
         record.announce(Notice("PodForceDeleted", message, warning=True))

@@ -3,25 +3,25 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from hashlib import sha256
 
 from orchestrator.api.framework import ExecutionType
 from orchestrator.api.framework_status import FrameworkStatus, Role, State, Task
 from orchestrator.controllers.framework.attempts import recorded_config_map
 from orchestrator.controllers.framework.lifecycle import QUIET_SECONDS, after
 from orchestrator.controllers.framework.scene import Scene
-from orchestrator.engine.outcomes import earliest
+from orchestrator.engine.outcomes import Timed
 from orchestrator.kube.objects import Object, is_deleting, uid_of
 
 
 @dataclass
-class Work:
+class Work(Timed):
     create_config_map: bool = False
     delete_config_map: Object | None = None
     create_pods: list[tuple[Role, Task]] = field(default_factory=list)
     delete_pods: list[Object] = field(default_factory=list)
     force_pods: list[Object] = field(default_factory=list)
     delete_framework: bool = False
-    wake_at: datetime | None = None
 
     def __bool__(self) -> bool:
         return self != Work(wake_at=self.wake_at)
@@ -43,8 +43,21 @@ def called_for(status: FrameworkStatus, scene: Scene) -> Work:
         ]
     if status.state is State.COMPLETED and not scene.deleting:
         expiry = after(status.completion_time or status.transition_time, scene.config.framework_completed_retain_sec)
-        work.delete_framework = _is_due(work, expiry, scene)
+        work.delete_framework = work.is_due(expiry, scene.now)
     return work
+
+
+def disowning(status: FrameworkStatus, work: Work) -> FrameworkStatus:
+    """Changed if the work deletes children that are not recorded.
+
+    Their maker may only have stalled. Storing this first turns its record of them into a conflict.
+    """
+    recorded = {status.attempt_status.config_map_uid, *(task.attempt_status.pod_uid for _, task in status.tasks())}
+    doomed = filter(None, (work.delete_config_map, *work.delete_pods))
+    strays = sorted(uid for uid in map(uid_of, doomed) if uid not in recorded)
+    if not strays:
+        return status
+    return status.but(orchestrator=status.orchestrator.but(disowned=sha256("".join(strays).encode()).hexdigest()[:16]))
 
 
 def _held_roles(status: FrameworkStatus, scene: Scene) -> set[str]:
@@ -83,11 +96,5 @@ def _plan_deletions(work: Work, status: FrameworkStatus, scene: Scene) -> None:
         # With no grace left, force helps only if the API server was interrupted in removing the pod.
         if timeout is not None and (grace or not pod["metadata"].get("finalizers")):
             began = datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) - timedelta(seconds=grace)
-            if _is_due(work, after(began, timeout if grace else max(timeout, QUIET_SECONDS)), scene):
+            if work.is_due(after(began, timeout if grace else max(timeout, QUIET_SECONDS)), scene.now):
                 work.force_pods.append(pod)
-
-
-def _is_due(work: Work, moment: datetime, scene: Scene) -> bool:
-    if scene.now < moment:
-        work.wake_at = earliest(work.wake_at, moment)
-    return scene.now >= moment

@@ -141,7 +141,7 @@ class Launch:
             self._warn("NoBackend", advice)
             raise KubeError(advice, error.status, advice) from error
         except KubeError as error:
-            self._warn("CreateFailed", f"cannot create {called} yet: {error.answer or error}")
+            self._warn("CreateFailed", f"cannot create {called} yet: {error.cause}")
             raise
         else:
             self._cluster.announce(

@@ -23,8 +23,7 @@ from orchestrator.controllers.jobflow import entries as entry_rules
 from orchestrator.controllers.jobflow.entries import entered
 from orchestrator.controllers.jobflow.flow import Flow
 from orchestrator.controllers.jobflow.job import Job
-from orchestrator.engine.outcomes import earliest
-from orchestrator.kube import departures
+from orchestrator.engine.outcomes import Timed
 from orchestrator.kube.objects import is_deleting
 
 _LISTS = {
@@ -39,23 +38,17 @@ _LISTS = {
 
 
 @dataclass
-class Plan:
+class Plan(Timed):
     """Store the status first."""
 
     status: FlowStatus
     start: list[Step] = field(default_factory=list)
     delete: list[Job] = field(default_factory=list)
     tend: list[Job] = field(default_factory=list)
-    wake_at: datetime | None = None
-
-    def is_due(self, moment: datetime, now: datetime) -> bool:
-        if now < moment:
-            self.wake_at = earliest(self.wake_at, moment)
-        return now >= moment
 
 
-def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime) -> Plan:
-    """`jobs` lacks only those that are known not to exist."""
+def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime, patience: timedelta) -> Plan:
+    """`jobs` lacks only those that are known not to exist. `patience` is for the last word of one that is gone."""
     deletes_jobs = flow.spec.job_retain_policy == "delete"
     is_frozen = deletes_jobs and flow.status.state.phase is FlowPhase.SUCCEED
     result = Plan(flow.status if is_frozen else _next_status(flow, jobs, now))
@@ -81,7 +74,8 @@ def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime) -> Plan:
         result.start = [
             step
             for name, step in flow.steps.items()
-            if completed.issuperset(step.targets) and _needs_a_job(result, entries.get(name), jobs.get(name), now)
+            if completed.issuperset(step.targets)
+            and _needs_a_job(result, entries.get(name), jobs.get(name), now, patience)
         ]
     return result
 
@@ -167,7 +161,7 @@ def _expiry(entry: Entry, job: Job) -> datetime | None:
     )
 
 
-def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: datetime) -> bool:
+def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: datetime, patience: timedelta) -> bool:
     if job and not job.gone:
         return False
     if entry is None or entry.state in NEW_RUN:
@@ -176,7 +170,7 @@ def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: dateti
         return False
     died_unfinished = job is not None and not job.unheard and entry_rules.is_about(entry, job)
     missed_at = max(filter(None, [entry_rules.since(entry), job.created if job else None]), default=now)
-    return died_unfinished or result.is_due(missed_at + departures.PATIENCE, now)
+    return died_unfinished or result.is_due(missed_at + patience, now)
 
 
 def _state(entries: Mapping[str, Entry], name: str) -> str | None:

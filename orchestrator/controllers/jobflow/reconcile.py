@@ -20,6 +20,7 @@ from orchestrator.engine import store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
 from orchestrator.kube.cluster import FOREGROUND, Cluster
+from orchestrator.kube.departures import patience
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.mirror import OWNER
@@ -75,6 +76,7 @@ class _FullPass:
         # The flow was read or written in this pass, so it may be acted on.
         self._is_fresh = is_fresh
         self._now: datetime = turn.now().replace(microsecond=0)
+        self._patience = patience(turn.watched)
 
     def run(self) -> Outcome:
         cluster = self._cluster
@@ -85,7 +87,7 @@ class _FullPass:
             templates = cluster.get_many(JOB_TEMPLATE, [step.name for step in flow.spec.flows], namespace_of(flow.obj))
             self._flow = replace(flow, fault=flow.fault or overlong_pod_name_in(flow, templates))
         jobs = self._jobs()
-        plan = progress.plan(self._flow, jobs, self._now)
+        plan = progress.plan(self._flow, jobs, self._now, self._patience)
         if not plan.status.is_final and (slip := self._flow.fault or self._flow.slip):
             effect = "nothing starts until this is mended" if self._flow.fault else "no step is retried"
             cluster.announce(JOB_FLOW, self._flow.obj, "InvalidFlow", f"{effect}: {slip}", warning=True)
@@ -114,7 +116,7 @@ class _FullPass:
         try:
             job.backend.tend(self._cluster, job.obj)
         except KubeError as error:
-            message = f"Job {job.name} cannot go on yet: {error.answer or error}"
+            message = f"Job {job.name} cannot go on yet: {error.cause}"
             self._cluster.announce(JOB_FLOW, self._flow.obj, "CreateFailed", message, warning=True)
             raise
 

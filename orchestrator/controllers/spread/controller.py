@@ -61,7 +61,6 @@ CONTROLLER = Controller(
         Permission(SPREAD, "list"),
         Permission(SPREAD, "create", namespace=OUR_NAMESPACE),
         Permission(POD, "get"),
-        Permission(NODE, "list"),
         *(Permission(kind, "get") for kind in workloads.MIRRORED),
         *_SHARED_PERMISSIONS,
         *(Permission(kind, "list watch create") for kind in _REGISTRATIONS),

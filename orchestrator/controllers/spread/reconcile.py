@@ -1,5 +1,6 @@
 """A pass over one WorkloadSpread: adopt, set costs, write the status, and only then delete stuck pods."""
 
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
 
@@ -18,10 +19,10 @@ from orchestrator.engine import store
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, earliest
-from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.cluster import Cluster, unchanged_since
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.fanout import attempt_all
-from orchestrator.kube.objects import POD, Object, is_deleting, uid_of, version_of
+from orchestrator.kube.objects import POD, Object, is_deleting, uid_of
 from orchestrator.settings import Settings
 
 RESCHEDULED = Metric("orchestrator_spread_rescheduled_pods", "counter", "Unschedulable pods deleted, to be made again.")
@@ -108,13 +109,23 @@ class _Pass:
                 str(spread.obj["metadata"]["generation"]),
                 workloads.template_digest(found.target),
             )
-            if redis.set(store.key("spread", "tried", *versions), "", get=True, ex=_TRIED_SECONDS) is None:
-                try:
-                    try_patches(self._cluster.api, spread)
-                except (InvalidInput, KubeError) as error:
-                    slip = str(error)
+            tried = store.key("spread", "tried", *versions)
+            if not redis.expire(tried, _TRIED_SECONDS):
+                # An error that may pass says nothing of the patches, so the next pass tries again.
+                with suppress(KubeError):
+                    slip = self._fault_in_patches() or slip
+                    redis.set(tried, "", ex=_TRIED_SECONDS)
         if slip:
             self._announce("InvalidSpread", f"it is in force, but: {slip}", warning=True)
+
+    def _fault_in_patches(self) -> str | None:
+        try:
+            try_patches(self._cluster.api, self._spread)
+        except (InvalidInput, KubeError) as error:
+            if isinstance(error, KubeError) and (error.is_general or error.status >= 500):
+                raise
+            return str(error)
+        return None
 
     def _give_up(self, overdue: list[Pending]) -> None:
         for is_create, reason, what in ((True, "CreatePodFailed", "created"), (False, "DeletePodFailed", "deleted")):
@@ -130,14 +141,13 @@ class _Pass:
     def _delete(self, stuck: list[Object]) -> KubeError | None:
         def delete(pod: Object) -> None:
             # Any change since it was read may be that it has found a node.
-            unchanged = {"uid": uid_of(pod), "resourceVersion": version_of(pod)}
-            if self._cluster.delete(POD, pod, preconditions=unchanged):
+            if self._cluster.delete(POD, pod, preconditions=unchanged_since(pod)):
                 self._cluster.count(RESCHEDULED.count(namespace=self._spread.namespace, spread=self._spread.name))
 
         if stuck:
             watches.note_change(self._turn.ledger.redis, self._spread.namespace)
         if error := attempt_all([partial(delete, pod) for pod in stuck]):
-            self._announce("DeletePodFailed", f"cannot delete a stuck pod: {error.answer or error}", warning=True)
+            self._announce("DeletePodFailed", f"cannot delete a stuck pod: {error.cause}", warning=True)
         return error
 
     def _announce(self, reason: str, message: str, warning: bool = False) -> None:

@@ -56,7 +56,7 @@ class Tending:
             if self.error and self.error.is_general:
                 break
         if self.error:
-            self._warn("PatchPodFailed", f"cannot adopt a pod: {self.error.answer or self.error}")
+            self._warn("PatchPodFailed", f"cannot adopt a pod: {self.error.cause}")
 
     def set_costs(self, old_versions: set[str]) -> None:
         wanted = costs.costs(self.pods.values(), self._spread.name, self._caps, old_versions)
@@ -68,7 +68,7 @@ class Tending:
         self.has_more |= len(changes) > PODS_PER_PASS
         if error := attempt_all(changes[:PODS_PER_PASS]):
             self.error = error
-            self._warn("PatchPodDeletionCostFailed", f"cannot set a pod's deletion cost: {error.answer or error}")
+            self._warn("PatchPodDeletionCostFailed", f"cannot set a pod's deletion cost: {error.cause}")
 
     def _adopt(
         self, mirrored: Object, node: Object, held: Counter[tuple[str, str | None]], selector: Object | None

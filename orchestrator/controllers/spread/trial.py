@@ -10,6 +10,7 @@ from orchestrator.kube import selectors
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.errors import KubeError, NotServed
 from orchestrator.kube.objects import Kind, Object, labels_of, name_of, pick
+from orchestrator.kube.pods import containers_of
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
 DRY_RUN = {"dryRun": "All"}
@@ -53,7 +54,7 @@ def _as_admission_sees_it(workload_spec: Object) -> Object:
         *(volume for volume in spec.get("volumes") or [] if volume["name"] not in claims),
         *({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims),
     ]
-    for container in (*spec.get("initContainers", []), *spec["containers"]):
+    for container in containers_of(spec):
         resources = container.setdefault("resources", {})
         resources["requests"] = resources.get("limits", {}) | resources.get("requests", {})
     return template

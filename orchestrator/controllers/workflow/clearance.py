@@ -5,7 +5,7 @@ from functools import cache
 
 from orchestrator.api.workflow import Slots
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, deadline_of, is_finished
-from orchestrator.controllers.workflow.kinds import NODE, SLOTS, WORKFLOW, WORKFLOW_LABEL
+from orchestrator.controllers.workflow.kinds import SLOTS, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.visit import Held, Visit, is_asked_to_abort
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.engine import store
@@ -44,10 +44,10 @@ def ancestors(visit: Visit) -> list[Object]:
     """The parent first, as far up as they exist. Old copies will do: deadlines rarely move, and endings are final."""
     found: dict[str, Object] = {}
     owner = controller_of(visit.obj) or {}
-    while NODE.is_kind_of(owner) and owner["uid"] not in found:
-        node = visit.cluster.last_mirrored(NODE, owner["name"], visit.namespace)
+    while WORKFLOW_NODE.is_kind_of(owner) and owner["uid"] not in found:
+        node = visit.cluster.last_mirrored(WORKFLOW_NODE, owner["name"], visit.namespace)
         if node is None or uid_of(node) != owner["uid"]:
-            node = visit.cluster.live(NODE, owner["name"], visit.namespace)
+            node = visit.cluster.live(WORKFLOW_NODE, owner["name"], visit.namespace)
         if node is None or uid_of(node) != owner["uid"]:
             break
         found[uid_of(node)] = node
@@ -68,7 +68,7 @@ def is_doomed(visit: Visit) -> bool:
         deadline = deadline_of(node)
         if deadline and deadline <= visit.turn.now():
             # Its deadline may have been put back since.
-            deadline = deadline_of(visit.cluster.live(NODE, name_of(node), visit.namespace) or node)
+            deadline = deadline_of(visit.cluster.live(WORKFLOW_NODE, name_of(node), visit.namespace) or node)
         if cut_short(node) or (deadline and deadline <= visit.turn.now()):
             return True
         visit.wake_at = earliest(visit.wake_at, deadline)
@@ -84,14 +84,14 @@ def clear(visit: Visit) -> Object | None:
     if top and not (workflow and workflow.get("status", {}).get("entryNode") == name_of(line[-1])):
         raise Held
     if len(line) > 1:
-        parent = cluster.live(NODE, name_of(line[1]), visit.namespace)
+        parent = cluster.live(WORKFLOW_NODE, name_of(line[1]), visit.namespace)
         if parent is None or uid_of(parent) != uid_of(line[1]) or _disowns(parent, name_of(visit.obj)):
             raise Held
         line[1] = parent
     if any(is_finished(node) or is_deleting(node) for node in line) or is_doomed(visit):
         raise Held
     deadline = deadline_of(visit.obj)
-    if not cluster.is_current(NODE, visit.obj) or (deadline and deadline <= visit.turn.now()):
+    if not cluster.is_current(WORKFLOW_NODE, visit.obj) or (deadline and deadline <= visit.turn.now()):
         raise Held
     return workflow
 
@@ -101,7 +101,7 @@ def admit_nodes(visit: Visit, workflow: Object, names: Sequence[str]) -> None:
     key = store.key("workflow", "nodes", uid_of(workflow))
     if not visit.redis.exists(key):
         selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
-        existing = visit.cluster.find(NODE, BY_WORKFLOW, full_name_of(workflow), visit.namespace, selector)
+        existing = visit.cluster.find(WORKFLOW_NODE, BY_WORKFLOW, full_name_of(workflow), visit.namespace, selector)
         born = workflow["metadata"]["creationTimestamp"]
         names = [*names, *(name_of(each) for each in existing if each["metadata"]["creationTimestamp"] >= born)]
     transaction = visit.redis.pipeline()

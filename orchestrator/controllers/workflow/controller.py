@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.controllers.workflow import node, root
-from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import OUTLINE
 from orchestrator.controllers.workflow.validation import lint
 from orchestrator.controllers.workflow.visit import Visit
@@ -19,7 +19,7 @@ from orchestrator.kube.objects import EVENT, POD, Object
 
 def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
     _, namespace, name = turn.name.split("/")
-    kind, handle = (NODE, node.reconcile) if turn.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
+    kind, handle = (WORKFLOW_NODE, node.reconcile) if turn.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
     obj = cluster.get(kind, name, namespace)
     return handle(Visit(turn, cluster, kind, obj)) if obj else Done()
 
@@ -40,12 +40,14 @@ def definitions() -> list[Object]:
     nodes = {"Workflow": ".spec.workflowName", "Type": ".spec.type", "Deadline": ".spec.deadline"}
     return [
         crds.definition(WORKFLOW, crds.ANYTHING, crds.ANYTHING, workflow, short_names=["wf"]),
-        crds.definition(NODE, crds.ANYTHING | {"properties": editable}, crds.ANYTHING, nodes, short_names=["wfn"]),
+        crds.definition(
+            WORKFLOW_NODE, crds.ANYTHING | {"properties": editable}, crds.ANYTHING, nodes, short_names=["wfn"]
+        ),
     ]
 
 
 def warnings(api: KubeApi) -> list[str]:
-    found = rivals.warnings(api, WORKFLOW, NODE)
+    found = rivals.warnings(api, WORKFLOW, WORKFLOW_NODE)
     if not api.serves(MADE["PodChaos"]):
         found.append("Chaos Mesh is not installed, so only Serial, Parallel, Suspend and Task templates can run")
     return found
@@ -58,9 +60,9 @@ CONTROLLER = Controller(
     crds=definitions,
     permissions=(
         Permission(WORKFLOW, "get list watch patch"),
-        Permission(NODE, "get list watch create patch delete"),
-        *(Permission(kind, "patch", "status") for kind in (WORKFLOW, NODE)),
-        *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, NODE)),
+        Permission(WORKFLOW_NODE, "get list watch create patch delete"),
+        *(Permission(kind, "patch", "status") for kind in (WORKFLOW, WORKFLOW_NODE)),
+        *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, WORKFLOW_NODE)),
         *(Permission(kind, "get list watch create delete") for kind in MADE.values()),
         # Chaos Mesh's security webhook asks for the kind's name in lower case, which is not this one's plural.
         Permission(replace(MADE["Schedule"], plural="schedule"), "create"),

@@ -115,7 +115,7 @@ class Keeper:
                     self._visit.announce(self._reason("Deleted"), f"deleted {called}")
             except KubeError as error:
                 reason = "StatusCheckDeletedFailed" if self._is_check else "ChaosCRDeleteFailed"
-                self._visit.announce(reason, f"cannot delete {called}: {error.answer or error}", warning=True)
+                self._visit.announce(reason, f"cannot delete {called}: {error.cause}", warning=True)
                 raise
 
     def _reason(self, what: str) -> str:

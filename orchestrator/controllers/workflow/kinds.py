@@ -9,7 +9,7 @@ from orchestrator.kube.objects import POD, Kind
 GROUP = "chaos-mesh.org"
 _VERSION = f"{GROUP}/v1alpha1"
 WORKFLOW = Kind(_VERSION, "Workflow", "workflows", optional=True)
-NODE = Kind(_VERSION, "WorkflowNode", "workflownodes", optional=True)
+WORKFLOW_NODE = Kind(_VERSION, "WorkflowNode", "workflownodes", optional=True)
 # What a node of each of these types makes.
 MADE = {
     **{name: Kind(_VERSION, name, name.lower(), optional=True) for name in CHAOS_KINDS},

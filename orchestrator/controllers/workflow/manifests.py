@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.workflow import FIELDS, Template
-from orchestrator.controllers.workflow.kinds import MADE, NODE, PARENT_LABEL, WORKFLOW_LABEL, fixed_name
+from orchestrator.controllers.workflow.kinds import MADE, PARENT_LABEL, WORKFLOW_LABEL, WORKFLOW_NODE, fixed_name
 from orchestrator.kube.objects import Kind, Object, name_of, pick, timestamp, uid_of
 
 _FINALIZERS = {"finalizers": ["foregroundDeletion"]}
@@ -23,7 +23,7 @@ def node(kind: Kind, parent: Object, workflow: str, template: Template, name: st
         "startTime": timestamp(start, is_fine),
         **({} if duration is None else {"deadline": timestamp(start + duration, is_fine)}),
     }
-    return NODE.new(_metadata(kind, parent, workflow, name) | _FINALIZERS, spec=spec)
+    return WORKFLOW_NODE.new(_metadata(kind, parent, workflow, name) | _FINALIZERS, spec=spec)
 
 
 def made_name(owner: Object) -> str:
@@ -34,7 +34,7 @@ def made_by(owner: Object) -> Object:
     """The pod, StatusCheck, Schedule or chaos object."""
     node_type = owner["spec"]["type"]
     given = owner["spec"].get(FIELDS[node_type][0]) or {}
-    metadata = _metadata(NODE, owner, owner["spec"]["workflowName"], made_name(owner))
+    metadata = _metadata(WORKFLOW_NODE, owner, owner["spec"]["workflowName"], made_name(owner))
     if node_type in ("Task", "StatusCheck"):
         metadata |= _FINALIZERS
     if node_type == "Task":

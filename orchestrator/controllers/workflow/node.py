@@ -12,7 +12,7 @@ from orchestrator.controllers.workflow.conditions import (
     set_condition,
 )
 from orchestrator.controllers.workflow.faults import Keeper
-from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.offspring import Offspring
 from orchestrator.controllers.workflow.task import Task, selected
 from orchestrator.controllers.workflow.visit import Held, Visit, is_asked_to_abort
@@ -58,7 +58,7 @@ def reconcile(visit: Visit) -> Outcome:
         if holder and (is_finished(visit.obj) or selected(visit.status) is not None):
             holder.clean_up(live=not was_finished and is_finished(visit.obj))
         if conditions.cut_short(visit.obj) and node_type in ("Serial", "Parallel", "Task"):
-            visit.wake(name for name, child in visit.owned(NODE).items() if not is_finished(child))
+            visit.wake(name for name, child in visit.owned(WORKFLOW_NODE).items() if not is_finished(child))
     except KubeError as error:
         trouble = error
 
@@ -88,12 +88,12 @@ def _work(visit: Visit, holder: Holder) -> None:
 
 def _ending(visit: Visit, holder: Holder) -> Ending | None:
     owner = controller_of(visit.obj) or {}
-    kind = next((each for each in (NODE, WORKFLOW) if each.is_kind_of(owner)), None)
+    kind = next((each for each in (WORKFLOW_NODE, WORKFLOW) if each.is_kind_of(owner)), None)
     parent = kind and visit.cluster.get(kind, owner["name"], visit.namespace)
     if parent and uid_of(parent) == owner["uid"]:
         if kind is WORKFLOW and is_asked_to_abort(parent):
             return conditions.WORKFLOW_ABORTED
-        if kind is NODE and (inherited := conditions.passed_on_by(parent)):
+        if kind is WORKFLOW_NODE and (inherited := conditions.passed_on_by(parent)):
             return inherited
     deadline = deadline_of(visit.obj)
     if deadline is None or visit.turn.now() < deadline:

@@ -8,7 +8,7 @@ from orchestrator.api.workflow import Slot, Slots, Template
 from orchestrator.controllers.workflow import arrangement, clearance, manifests
 from orchestrator.controllers.workflow.clearance import names_in
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
-from orchestrator.controllers.workflow.kinds import NODE, SLOTS, WORKFLOW
+from orchestrator.controllers.workflow.kinds import SLOTS, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.validation import template_of
 from orchestrator.controllers.workflow.visit import Held, Visit
 from orchestrator.kube.cluster import FOREGROUND
@@ -23,7 +23,7 @@ class Offspring:
         self._visit, self._wanted = visit, wanted
         self._was_active = names_in(visit.obj, "activeChildren")
         self._finished = names_in(visit.obj, "finishedChildren")
-        self._children = visit.owned(NODE, self._was_active)
+        self._children = visit.owned(WORKFLOW_NODE, self._was_active)
 
     def tend(self) -> None:
         """For a finished node it only keeps the lists true."""
@@ -46,10 +46,10 @@ class Offspring:
             # What has finished is stored first, so that the next child never starts on a fact that could be lost.
             visit.store()
         if doomed:
-            if not visit.cluster.is_current(NODE, visit.obj):
+            if not visit.cluster.is_current(WORKFLOW_NODE, visit.obj):
                 raise Held
             for child in doomed[:_CHILDREN_PER_PASS]:
-                visit.cluster.delete(NODE, child, **FOREGROUND)
+                visit.cluster.delete(WORKFLOW_NODE, child, **FOREGROUND)
         if ready := [s for s in missing if s.name not in self._was_active or visit.has_been_heard_out(s.name)]:
             try:
                 self._start(ready, present)
@@ -73,11 +73,11 @@ class Offspring:
                 self._templates(visit.cluster.live(WORKFLOW, visit.obj["spec"]["workflowName"], visit.namespace), slots)
         else:
             if may_change:
-                self._children = visit.owned(NODE, self._was_active, live=True)
+                self._children = visit.owned(WORKFLOW_NODE, self._was_active, live=True)
             slots, is_rerun = arrangement.first_arrangement(visit.obj, self._wanted, self._children.values())
         if may_change and slots != (stored.slots if stored else []):
             annotations = {SLOTS: Slots(slots=slots).model_dump_json()}
-            visit.obj = visit.cluster.merge(NODE, visit.obj, {"metadata": {"annotations": annotations}})
+            visit.obj = visit.cluster.merge(WORKFLOW_NODE, visit.obj, {"metadata": {"annotations": annotations}})
         if is_rerun:
             generation = visit.obj["metadata"]["generation"]
             visit.announce(
@@ -90,7 +90,7 @@ class Offspring:
         strays = {name: child for name, child in self._children.items() if name not in names}
         for name in self._finished:
             if name in self._children and not is_finished(self._children[name]):
-                child = self._visit.cluster.live_child(NODE, name, self._visit.obj)
+                child = self._visit.cluster.live_child(WORKFLOW_NODE, name, self._visit.obj)
                 strays |= {name: child} if child and not is_finished(child) else {}
         return strays
 
@@ -113,8 +113,8 @@ class Offspring:
         try:
             for slot in slots[:_CHILDREN_PER_PASS]:
                 template, now = templates[slot.template], visit.turn.now()
-                manifest = manifests.node(NODE, visit.obj, name_of(workflow), template, slot.name, now)
-                present[slot.name], is_new = visit.make(NODE, manifest, "NodesCreateFailed")
+                manifest = manifests.node(WORKFLOW_NODE, visit.obj, name_of(workflow), template, slot.name, now)
+                present[slot.name], is_new = visit.make(WORKFLOW_NODE, manifest, "NodesCreateFailed")
                 new += [slot.name] * is_new
         finally:
             if new:

@@ -9,7 +9,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.workflow import conditions
 from orchestrator.controllers.workflow.clearance import names_in, slots_of
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished
-from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.kube.objects import Object, condition, controller_of, is_true, name_of, uid_of
@@ -85,4 +85,4 @@ def _draw(workflow: Object, nodes: Sequence[Object]) -> Sketch:
     return Sketch("running", "busy", graph=graph) if graph else Sketch("not begun", "idle")
 
 
-OUTLINE = Outline("Workflows", WORKFLOW, _draw, children=(NODE, BY_WORKFLOW))
+OUTLINE = Outline("Workflows", WORKFLOW, _draw, children=(WORKFLOW_NODE, BY_WORKFLOW))

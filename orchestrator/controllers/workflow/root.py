@@ -5,7 +5,7 @@ from orchestrator.api.model import LONGEST_NAME
 from orchestrator.controllers.workflow import manifests
 from orchestrator.controllers.workflow.arrangement import oldest_first
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished, set_condition
-from orchestrator.controllers.workflow.kinds import NODE, WORKFLOW, WORKFLOW_LABEL, fixed_name
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE, fixed_name
 from orchestrator.controllers.workflow.validation import template_of, validate
 from orchestrator.controllers.workflow.visit import Visit, is_asked_to_abort
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW, STEP
@@ -53,7 +53,7 @@ def _hasten_the_end(visit: Visit) -> None:
     """Nodes that hold a fault look up the whole tree, so they need not wait for an ending to come down a deep one."""
     if condition(visit.obj, ACCOMPLISHED).get("reason"):
         selector = f"{WORKFLOW_LABEL}={name_of(visit.obj)}"
-        nodes = visit.cluster.find(NODE, BY_WORKFLOW, full_name_of(visit.obj), visit.namespace, selector)
+        nodes = visit.cluster.find(WORKFLOW_NODE, BY_WORKFLOW, full_name_of(visit.obj), visit.namespace, selector)
         visit.wake(
             name_of(node) for node in nodes if not is_finished(node) and node.get("status", {}).get("chaosResource")
         )
@@ -63,9 +63,9 @@ def _entries(visit: Visit, recorded: str | None, was_over: bool) -> list[Object]
     """The one to keep comes first. Chaos Mesh can have made several."""
     if len(name_of(visit.obj)) > LONGEST_NAME:
         return []  # it cannot be a label's value, so no node can have been made
-    found = visit.owned(NODE, [recorded] if recorded and not was_over else [])
+    found = visit.owned(WORKFLOW_NODE, [recorded] if recorded and not was_over else [])
     if not found and not was_over:
-        found = visit.owned(NODE, live=True)
+        found = visit.owned(WORKFLOW_NODE, live=True)
     return sorted(oldest_first(found.values()), key=lambda node: name_of(node) != recorded)
 
 
@@ -79,7 +79,7 @@ def _start(visit: Visit) -> Object | None:
     template = template_of(workflow, workflow["spec"]["entry"])
     name = fixed_name(template.name, uid_of(workflow), 0, template.name)
     manifest = manifests.node(WORKFLOW, workflow, name_of(workflow), template, name, visit.turn.now())
-    entry, is_new = visit.make(NODE, manifest, "EntryCreateFailed")
+    entry, is_new = visit.make(WORKFLOW_NODE, manifest, "EntryCreateFailed")
     if is_new:
         visit.announce("EntryCreated", f"created node {name}")
     return entry
@@ -100,6 +100,6 @@ def _show(visit: Visit, entry: Object | None) -> str | None:
 
 def _delete(visit: Visit, nodes: list[Object]) -> None:
     for node in nodes:
-        live = None if is_deleting(node) else visit.cluster.live_child(NODE, name_of(node), visit.obj)
+        live = None if is_deleting(node) else visit.cluster.live_child(WORKFLOW_NODE, name_of(node), visit.obj)
         if live and not (is_finished(live) and name_of(live) == visit.status.get("entryNode")):
-            visit.cluster.delete(NODE, live, **FOREGROUND)
+            visit.cluster.delete(WORKFLOW_NODE, live, **FOREGROUND)

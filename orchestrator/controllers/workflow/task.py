@@ -89,7 +89,7 @@ class Task:
         except KubeError as error:
             if is_needed and visit.turn.position.failures < _LOG_ATTEMPTS:
                 raise
-            return ExpressionError(f"the log of Pod {name_of(pod)} cannot be read: {error.answer or error}")
+            return ExpressionError(f"the log of Pod {name_of(pod)} cannot be read: {error.cause}")
         if is_needed and len(log.encode()) >= LOG_READ_BYTES:
             visit.news.append(Notice("TaskLogCut", f"stdout is only the first {LOG_READ_BYTES} bytes of the log", True))
         return log.strip()

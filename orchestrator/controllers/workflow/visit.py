@@ -5,7 +5,7 @@ from copy import deepcopy
 from datetime import datetime
 
 from orchestrator.api.errors import Refused
-from orchestrator.controllers.workflow.kinds import ABORT, NODE, PARENT_LABEL, WORKFLOW
+from orchestrator.controllers.workflow.kinds import ABORT, PARENT_LABEL, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.watches import key_of, owners_key
 from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import earliest
@@ -109,7 +109,7 @@ class Visit:
 
     def wake(self, nodes: Iterable[str]) -> None:
         """A node writes only its own status, so it is woken to learn that it must end."""
-        if keys := [key_of(NODE, self.namespace, name) for name in nodes]:
+        if keys := [key_of(WORKFLOW_NODE, self.namespace, name) for name in nodes]:
             self.turn.outbox += self.turn.ledger.wake(keys)[1]
 
     def wake_owner(self) -> None:

@@ -2,7 +2,7 @@
 
 from redis import Redis
 
-from orchestrator.controllers.workflow.kinds import MADE, NODE, WORKFLOW, WORKFLOW_LABEL
+from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.engine.ledger import Queue
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.kube import departures
@@ -16,7 +16,7 @@ BY_WORKFLOW = "workflow"
 
 
 def key_of(kind: Kind, namespace: str, name: str) -> str:
-    return (NODE_KEY if kind is NODE else WORKFLOW_KEY) + full_name(name, namespace)
+    return (NODE_KEY if kind is WORKFLOW_NODE else WORKFLOW_KEY) + full_name(name, namespace)
 
 
 def _own_key(kind: Kind, obj: Object) -> list[str]:
@@ -25,7 +25,9 @@ def _own_key(kind: Kind, obj: Object) -> list[str]:
 
 def owners_key(obj: Object) -> list[str]:
     owner = controller_of(obj) or {}
-    return [key_of(kind, namespace_of(obj), owner["name"]) for kind in (NODE, WORKFLOW) if kind.is_kind_of(owner)]
+    return [
+        key_of(kind, namespace_of(obj), owner["name"]) for kind in (WORKFLOW_NODE, WORKFLOW) if kind.is_kind_of(owner)
+    ]
 
 
 def _workflow_of(node: Object) -> list[str]:
@@ -60,9 +62,9 @@ def _made(kind: Kind) -> Watch:
 WATCHES = (
     Watch(WORKFLOW, whole, each_to(lambda workflow: _own_key(WORKFLOW, workflow))),
     Watch(
-        NODE,
+        WORKFLOW_NODE,
         whole,
-        each_to(lambda node: [*_own_key(NODE, node), *owners_key(node)]),
+        each_to(lambda node: [*_own_key(WORKFLOW_NODE, node), *owners_key(node)]),
         {BY_WORKFLOW: _workflow_of},
         on_delete=_note_departure,
     ),

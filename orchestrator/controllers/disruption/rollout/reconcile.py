@@ -9,7 +9,8 @@ from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, Rol
 from orchestrator.api.status import Reason
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.case import SliceEnded, for_each
-from orchestrator.controllers.disruption.machines import Halt, select
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import select
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
@@ -84,9 +85,7 @@ class Rollout:
 
         slots = Slots(self._turn, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
-        # Without a spec there is no telling what a node that has come back must meet.
-        following = status.at(Stage.ACTIVE) if problem else [node for node in status.nodes if node.stage.holds_slot]
-        for_each(self._cluster, following, slots.follow_command if problem else slots.follow)
+        self._follow(slots, has_spec=not problem)
         stopped_before = status.reason
         self._consider_stopping(spec)
         self._keep_taints()
@@ -103,6 +102,20 @@ class Rollout:
         if begun or slots.look_again or status.reason != stopped_before:
             return Next(STEP)
         return Wait(until=slots.look_by)
+
+    def _follow(self, slots: Slots, has_spec: bool) -> None:
+        """Without a spec there is no telling what a node that has come back must meet."""
+
+        def follow(node: RolloutNode) -> None:
+            try:
+                if has_spec:
+                    slots.follow(node)
+                elif node.stage is Stage.ACTIVE:
+                    slots.follow_command(node)
+            except Unreadable as error:
+                node.message = str(error)
+
+        for_each(self._cluster, [node for node in self.status.nodes if node.stage.holds_slot], follow)
 
     def _spec(self) -> tuple[RolloutSpec, str | None]:
         """A spec that someone has broken since the start pauses the rollout, and can still cancel it."""

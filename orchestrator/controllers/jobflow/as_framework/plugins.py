@@ -6,6 +6,7 @@ from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
 from orchestrator.controllers.jobflow.as_framework.terms import ServiceTerms, Terms
 from orchestrator.kube.frameworks import FRAMEWORK
 from orchestrator.kube.objects import CONFIG_MAP, SERVICE, VOLUME_CLAIM, Kind, Object, namespace_of
+from orchestrator.kube.pods import containers_of
 
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 INDEX = "{{FC_TASK_INDEX}}"
@@ -64,8 +65,8 @@ def equip(spec: Object, job_name: str, job: JobSpec, task: Task) -> None:
         env += [{"name": name, "value": value} for name, value in _pytorch(job_name, job, task).items()]
     for holder, field, more in (
         (spec, "volumes", added),
-        *((container, "env", env) for container in _containers(spec)),
-        *((container, "volumeMounts", mounts) for container in _containers(spec)),
+        *((container, "env", env) for container in containers_of(spec)),
+        *((container, "volumeMounts", mounts) for container in containers_of(spec)),
     ):
         if more:
             holder[field] = [*(holder.get(field) or []), *more]
@@ -90,10 +91,6 @@ def companions(framework: Object, terms: Terms) -> list[tuple[Kind, Object]]:
             peers = {"podSelector": {"matchLabels": pods}}
             objects.append(made(NETWORK_POLICY, terms.name, spec={**peers, "ingress": [{"from": [peers]}]}))
     return objects
-
-
-def _containers(spec: Object) -> list[Object]:
-    return [*(spec.get("initContainers") or []), *(spec.get("containers") or [])]
 
 
 def _has_service(job: JobSpec) -> bool:
