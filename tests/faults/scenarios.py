@@ -5,11 +5,12 @@ Every object's name begins with the run's, so that many can share a cluster.
 
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from orchestrator import Unavailable, UnknownCommand, controllers
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube import crds
-from orchestrator.kube.objects import DEPLOYMENT
+from orchestrator.kube.objects import DEPLOYMENT, created_at
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter_launch import LAUNCH
 from tests.faults.checker import annotation, holds, name, phase, subset
@@ -60,10 +61,11 @@ class Site:
         claim["metadata"]["labels"] |= labels
         self.create("NodeClaim", claim)
 
-    def add_plain(self, node):
+    def add_plain(self, node, annotations=None):
         self.create("Node", manifests.plain_node(node, {"plain": "true"}) | {"spec": {"taints": _RESERVED}})
         containers = [{"name": "main", "image": "simulated"}]
-        self.create("Pod", KINDS["Pod"].new({"name": node}, spec={"nodeName": node, "containers": containers}))
+        metadata = {"name": node, "annotations": annotations}
+        self.create("Pod", KINDS["Pod"].new(metadata, spec={"nodeName": node, "containers": containers}))
 
     def is_up(self, node):
         claim = self.witness.get("NodeClaim", f"{node}-claim")
@@ -194,7 +196,9 @@ class Spread(Scenario):
         self._deploy()
 
     def is_prepared(self):
-        return [phase(each) for each in self._pods()] == ["Running"] * self.replicas
+        # A pod of the spread's own second is reported as having missed it, which would add writes to some runs only.
+        before = datetime.now(UTC).replace(microsecond=0)
+        return [phase(each) for each in self._pods() if created_at(each) < before] == ["Running"] * self.replicas
 
     def start(self):
         self.site.create("WorkloadSpread", spreads.spread(2, None, name=self.name, target=self.name))

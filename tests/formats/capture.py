@@ -14,19 +14,24 @@ from orchestrator import controllers, processes
 from orchestrator.api.status import Requester
 from orchestrator.client import acting_for
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
+from orchestrator.controllers.spread.places import Places
+from orchestrator.controllers.spread.pods import MARK, NO_VERSION, Mark
+from orchestrator.controllers.spread.workloads import JOB
 from orchestrator.engine import broker
 from orchestrator.kube.installation import cluster_id
 from tests.faults import scenarios
 from tests.faults.checker import name, phase
 from tests.faults.witness import KINDS
-from tests.support import flows, frameworks, workflows
+from tests.support import flows, frameworks, spreads, workflows
+from tests.support.fleet import STOP_DELAY
 from tests.support.redis_server import RedisServer
 from tests.support.stack import Stack
 from tests.support.waiting import eventually
 
 INSTALLATION = {"ORCHESTRATOR_INSTALLATION": "fixture"}
 STORED = {
-    **{kind: each for kind, each in KINDS.items() if kind not in ("PodChaos", "WorkloadSpread")},
+    "Job": JOB,
+    **{kind: each for kind, each in KINDS.items() if kind != "PodChaos"},
     "JobTemplate": JOB_TEMPLATE,
 }
 READERS = {
@@ -39,20 +44,37 @@ READERS = {
 }
 
 
+def begin_spreading(site, redis):
+    """One pod has been placed, and another has a reservation."""
+    labels, containers = {"app": "web"}, [{"name": "main", "image": "simulated"}]
+    template = {"metadata": {"labels": labels}, "spec": {"restartPolicy": "Never", "containers": containers}}
+    spec = {"managedBy": "example.com/nobody", "manualSelector": True, "selector": {"matchLabels": labels}}
+    job = site.create(JOB, JOB.new({"name": "web"}, spec={**spec, "template": template}))
+    site.create("WorkloadSpread", spreads.spread(2, None, kind="Job", api_version="batch/v1"))
+    metadata = JOB.child_metadata(job, "placed") | {"annotations": {MARK: Mark("ws", "a", "placed").text()}}
+    site.create("Pod", KINDS["Pod"].new(metadata, spec={"containers": containers, "schedulerName": "nobody"}))
+    eventually(lambda: '"replicas": 1' in json.dumps(site.witness.get("WorkloadSpread", "ws")))
+    Places(redis, "default", "ws").reserve("reserved", NO_VERSION, [("a", 2), ("b", None)])
+
+
 def begin_work(site, stack):
     client = acting_for(stack.client, Requester("patcher", "python"))
     site.add_machine("waiting", "held")
     site.add_machine("pending", "quick")
     site.add_machine("sent", "quick")
     site.add_machine("queued", "rolling")
+    site.add_machine("active", "held", rollout="active")
     site.add_plain("drained")
-    eventually(lambda: all(map(site.is_up, ("waiting", "pending", "sent", "queued", "drained"))))
+    site.add_plain("draining", {STOP_DELAY: "1h"})
+    eventually(lambda: all(map(site.is_up, ("waiting", "pending", "sent", "queued", "active", "drained", "draining"))))
     stack.serve(",".join(controllers.NAMES), workers=1, **INSTALLATION)
     client.wait(client.submit(id="finished", candidates=["drained"], action="drain", force=True).id, 60)
     client.submit(id="waiting", candidates=["waiting"], launch=True, timeout="1h")
     site.create(
         "NodeRollout", KINDS["NodeRollout"].new({"name": "paused"}, spec={"nodePool": "rolling", "paused": True})
     )
+    site.create("NodeRollout", KINDS["NodeRollout"].new({"name": "active"}, spec={"selector": "rollout=active"}))
+    client.submit(id="draining", candidates=["draining"], action="drain", force=True)
     site.create("Framework", frameworks.framework(frameworks.role(min_succeeded=1)))
     for step in "ab":
         site.create(JOB_TEMPLATE, flows.template(step))
@@ -60,9 +82,11 @@ def begin_work(site, stack):
     site.create(
         "Workflow", workflows.workflow(workflows.serial("one", "two"), workflows.task("one"), workflows.task("two"))
     )
-    eventually(lambda: [phase(each) for each in site.witness.all("Pod")] == ["Running"] * 3)
-    eventually(lambda: "is not Initialized" in client.get("waiting").message)
+    eventually(lambda: [phase(each) for each in site.witness.all("Pod")] == ["Running"] * 4)
+    eventually(lambda: sum("is not Initialized" in each.message for each in client.list()) == 2)
+    eventually(lambda: client.get("draining").nodes[0].evicted)
     eventually(lambda: all(each["status"]["state"] == "AttemptRunning" for each in site.witness.all("Framework")))
+    begin_spreading(site, stack.redis)
     processes.stop([stack.watcher, *stack.workers])
     client.submit(id="pending", candidates=["pending"], launch=True)
     app = broker.celery_app(stack.env["ORCHESTRATOR_REDIS_URL"])

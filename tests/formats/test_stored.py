@@ -12,6 +12,7 @@ from orchestrator import controllers
 from orchestrator.api.rollout import RolloutStatus
 from orchestrator.controllers.disruption import markers, record
 from orchestrator.controllers.disruption.store import Stored
+from orchestrator.controllers.spread.pods import MARK, mark_of
 from orchestrator.kube import frameworks
 from orchestrator.kube.errors import Conflict, NotFound
 from orchestrator.kube.installation import cluster_id
@@ -19,11 +20,13 @@ from orchestrator.kube.objects import POD, is_true, pick, uid_of
 from orchestrator.sandbox.karpenter_launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
 from tests.formats.capture import INSTALLATION, STORED
+from tests.support.fleet import STOP_DELAY
 from tests.support.history import History
 from tests.support.waiting import eventually
 
 each_release = pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.json")), ids=lambda each: each.stem)
 _TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
+_NAMESPACE = r'(?<=["/:])default(?=/|\.[ab]|\.test)|(?<=\\u0000)default(?=/)|(?<="namespace": ")default'
 _WRITERS = {
     "string": lambda redis, key, value: redis.set(key, value),
     "hash": lambda redis, key, value: redis.hset(key, mapping=value),
@@ -53,6 +56,8 @@ def test_no_stored_field_is_lost_in_reading(path):
             pairs.append((RolloutStatus.parse(obj["status"]).document(), obj["status"]))
         elif obj["kind"] == "Framework":
             pairs.append((frameworks.stored_form(frameworks.status_of(obj), None), obj["status"]))
+        elif mark := mark_of(obj):
+            pairs.append((json.loads(mark.text()), json.loads(obj["metadata"]["annotations"][MARK])))
         for annotation in (markers.MARKER, markers.DRAINED):
             if text := obj["metadata"].get("annotations", {}).get(annotation):
                 pairs.append((markers.marker_of(obj, annotation).document(), json.loads(text)))
@@ -60,7 +65,7 @@ def test_no_stored_field_is_lost_in_reading(path):
         if ":command:" in key:
             pairs.append((Stored.parse(key, fields).status.document(), json.loads(fields["status"])))
 
-    assert len(pairs) >= 12
+    assert len(pairs) >= 20
     assert [stored for read, stored in pairs if not contains(read, stored)] == []
 
 
@@ -69,7 +74,7 @@ def restore(path, api, namespace, redis):
     text = path.read_text()
     age = datetime.now(UTC) - datetime.fromisoformat(json.loads(text)["capturedAt"])
     text = re.sub(_TIME, lambda time: f"{datetime.fromisoformat(time[0]) + age:%Y-%m-%dT%H:%M:%S}", text)
-    fixture = json.loads(re.sub(r'(?<=["/:])default(?=/|\.[ab]|\.test)|(?<="namespace": ")default', namespace, text))
+    fixture = json.loads(re.sub(_NAMESPACE, namespace, text))
     uids = {fixture["cluster"]: cluster_id(api)}
 
     def renamed(value):
@@ -110,22 +115,30 @@ def test_work_that_a_release_left_half_done_is_finished_and_not_repeated(path, f
         )
         return all(states)
 
-    for kind in ("Framework", "JobFlow", "JobTemplate", "Workflow"):
+    for kind in ("Framework", "JobFlow", "JobTemplate", "Workflow", "WorkloadSpread", "Job"):
         space.also_wipe(STORED[kind])
-    ending = {"metadata": {"annotations": {PREFIX + "exit-code": "0"}}}
+    ending = {"metadata": {"annotations": {PREFIX + "exit-code": "0", STOP_DELAY: None}}}
     restore(path, fleet.api, space.name, stack.redis)
     pods, restored = History(fleet.api, POD), {uid_of(pod) for pod in space.items(POD)}
     stack.serve(",".join(controllers.NAMES), workers=1, **INSTALLATION)
 
-    replacement = stack.client.get("waiting").nodes[1].name
-    fleet.initialize(replacement)
-    assert stack.cli("rollout", "resume").returncode == stack.cli("release", "drained").returncode == 0
+    active = fleet.api.get(STORED["NodeRollout"], "active")["status"]["nodes"][0]["command"]
+    replacements = {stack.client.get(each).nodes[1].name for each in ("waiting", active)}
+    for each in replacements:
+        fleet.initialize(each)
+    assert stack.cli("rollout", "resume", "paused").returncode == 0
     eventually(end_pods)
 
-    assert {stack.finished(each).phase for each in ("finished", "waiting", "pending", "sent")} == {"Succeeded"}
-    eventually(lambda: fleet.api.get(STORED["NodeRollout"], "paused")["status"]["phase"] == "Succeeded")
+    commands = ("finished", "waiting", "pending", "sent", "draining")
+    assert {stack.finished(each).phase for each in commands} == {"Succeeded"}
+    assert stack.cli("release", "drained", "draining").returncode == 0
+    eventually(lambda: {each["status"]["phase"] for each in fleet.api.items(STORED["NodeRollout"])} == {"Succeeded"})
     eventually(lambda: (fleet.marked(), fleet.cordoned()) == ([], []))
-    assert len(fleet.claim_names()) == 3 and replacement in fleet.claim_names()
+    assert len(fleet.claim_names()) == 4 and replacements <= set(fleet.claim_names())
+    spread = space.get(STORED["WorkloadSpread"], "ws")
+    assert "pod reserved of subset a" in eventually(lambda: space.events(spread, "CreatePodFailed"))[0]["message"]
+    counted = space.get(STORED["WorkloadSpread"], "ws")["status"]["subsetStatuses"][0]
+    assert counted == {"name": "a", "replicas": 1, "missingReplicas": 1}
     pods.watch.stop()
     # The flow's second step and the workflow's second task.
     assert len({uid_of(change.obj) for change in pods.changes} - restored) == 2
