@@ -1,6 +1,7 @@
 """Every write of every scenario goes wrong, in every way. `make test` tries a sample, and `make soak` all."""
 
 from collections import Counter
+from contextlib import contextmanager
 from random import Random
 
 import pytest
@@ -90,17 +91,26 @@ def test_checker_notices_when_the_claims_the_commit_point_and_the_sweeper_are_pa
 @pytest.mark.thorough
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("scenario", scenarios.EVERY, ids=lambda each: each.__name__)
-def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path, report):
-    with crashes.bench(tmp_path) as bench:
+def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_factory, report):
+    @contextmanager
+    def judged_bench():
+        """One for each batch. What earlier ones had left would slow every listing, until all of them timed out."""
+        with crashes.bench(tmp_path_factory.mktemp(scenario.__name__)) as bench:
+            yield bench
+            assert not (found := bench.violations()), "\n".join(found)
+
+    def missed(batch):
+        with judged_bench() as bench:
+            return bench.missed(bench.play(batch))
+
+    with judged_bench() as bench:
         left = points = bench.points([scenario])
-        for _ in range(2):
-            batches = [left[start : start + AT_ONCE] for start in range(0, len(left), AT_ONCE)]
-            left = [point for batch in batches for point in bench.missed(bench.play(batch))]
         with bench.bad_watches(Random(1)):
             for _ in range(2):
                 bench.play([Point(scenario)] * 5)
+    for _ in range(2):
+        left = [point for start in range(0, len(left), AT_ONCE) for point in missed(left[start : start + AT_ONCE])]
 
-        unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
-        report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
-        assert not (found := bench.violations()), "\n".join(found)
-        assert len(left) < len(points) / 4
+    unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
+    report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
+    assert len(left) < len(points) / 4
