@@ -8,6 +8,7 @@ import contextvars
 import json
 import os
 import re
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from redis import Redis
 from redis.client import Pipeline
 
 from orchestrator.engine import store
+from orchestrator.settings import Settings
 from workers.__main__ import main
 
 RUN = r"x\d{4}"
@@ -68,9 +70,12 @@ def unwrapped(action, *arguments):
 
 def wrap_transports():
     notes = notebook()
+    # The worker has threads to spare for stalled passes. Were they all to run, they would swamp the API server.
+    running = threading.Semaphore(Settings.model_fields["concurrency"].default)
 
     @signals.task_prerun.connect(weak=False)
     def begin(task, args, **_):
+        running.acquire()
         key = f"{task.name.partition('.')[0]}:{args[0]}"
         run = re.search(RUN, key)
         plan = run and json.loads(unwrapped(notes.hget, "plans", run[0]) or "null")
@@ -78,6 +83,7 @@ def wrap_transports():
 
     @signals.task_postrun.connect(weak=False)
     def end(retval, **_):
+        running.release()
         if mine := current.get():
             current.set(None)
             if mine.has_struck:
@@ -106,7 +112,9 @@ def wrap_transports():
                 send()
             case way:
                 stalled_tokens.add(mine.token)
+                running.release()
                 unwrapped(stall, mine, way == "stalls to the end")
+                running.acquire()
         return send()
 
     def stall(mine, to_the_end):
