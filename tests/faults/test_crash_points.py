@@ -10,7 +10,13 @@ from tests.faults import checker, crashes, scenarios
 from tests.faults.crashes import Point
 from tests.support.waiting import eventually
 
-AT_ONCE = 80
+PER_CLUSTER = 80
+# The points that were not reached get a second try in less of a crowd, where timing is more like the first run's.
+AT_ONCE = (80, 20)
+
+
+def batches(points, size):
+    return [points[start : start + size] for start in range(0, len(points), size)]
 
 
 @pytest.mark.timeout(500)
@@ -94,22 +100,22 @@ def test_checker_notices_when_the_claims_the_commit_point_and_the_sweeper_are_pa
 def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_factory, report):
     @contextmanager
     def judged_bench():
-        """One for each batch. What earlier ones had left would slow every listing, until all of them timed out."""
+        """A new cluster, since what earlier runs have left slows every listing."""
         with crashes.bench(tmp_path_factory.mktemp(scenario.__name__)) as bench:
             yield bench
             assert not (found := bench.violations()), "\n".join(found)
 
-    def missed(batch):
+    def missed(points, at_once):
         with judged_bench() as bench:
-            return bench.missed(bench.play(batch))
+            return [point for batch in batches(points, at_once) for point in bench.missed(bench.play(batch))]
 
     with judged_bench() as bench:
         left = points = bench.points([scenario])
         with bench.bad_watches(Random(1)):
             for _ in range(2):
                 bench.play([Point(scenario)] * 5)
-    for _ in range(2):
-        left = [point for start in range(0, len(left), AT_ONCE) for point in missed(left[start : start + AT_ONCE])]
+    for at_once in AT_ONCE:
+        left = [point for batch in batches(left, PER_CLUSTER) for point in missed(batch, at_once)]
 
     unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
     report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
