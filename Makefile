@@ -11,8 +11,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: setup
 	@$(BIN)/orchestrator demo
 
+# Several control planes share the cores, and spend less of them with one thread each and fewer collections.
 test: setup
-	$(BIN)/pytest -n 3 --dist worksteal
+	GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n 3 --dist worksteal
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no

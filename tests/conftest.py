@@ -29,6 +29,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("plane", ["sandbox_crds", again], indirect=True)
 
 
+def pytest_collection_modifyitems(items):
+    """Together, so that only one process of several has to start their sandbox."""
+    items.sort(key=lambda item: "upstream_crds" not in item.name)
+
+
 @pytest.fixture(autouse=True)
 def no_user_settings(monkeypatch, tmp_path):
     """Whoever runs the tests may have a real cluster and a real Redis configured."""

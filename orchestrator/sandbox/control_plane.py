@@ -1,6 +1,7 @@
 """The real etcd, API server, controller manager and scheduler, on loopback."""
 
 import json
+import os
 import re
 import subprocess
 import time
@@ -20,6 +21,7 @@ from orchestrator.sandbox import binaries
 CONTEXT = "orchestrator-sandbox"
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 _START_SECONDS = 120
+_GO_TUNING = ("GOGC", "GOMAXPROCS")
 
 
 class ControlPlane:
@@ -119,8 +121,9 @@ class ControlPlane:
         return flags if re.search(r"v1\.3[45]\.", version) else []
 
     def _run(self, name: str, *flags: str) -> None:
-        # An empty environment keeps the user's KUBECONFIG, proxies and ETCD_* variables out.
-        self._running[name] = processes.spawn([self._programs[name], *flags], {}, self.folder / f"{name}.log")
+        # Anything more would let in the user's KUBECONFIG, proxies and ETCD_* variables.
+        env = {each: os.environ[each] for each in _GO_TUNING if each in os.environ}
+        self._running[name] = processes.spawn([self._programs[name], *flags], env, self.folder / f"{name}.log")
 
     def _write_credentials(self) -> None:
         authority = pki.issue("CN=sandbox-ca")
