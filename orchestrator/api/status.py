@@ -46,6 +46,7 @@ class Reason(StrEnum):
     MALFORMED = "Malformed"
     OVERLOADED = "Overloaded"
     EXPIRED = "Expired"
+    INTERRUPTED = "Interrupted"
     UNKNOWN_NODE = "UnknownNode"
     AMBIGUOUS_NODE = "AmbiguousNode"
     CONFLICT = "Conflict"

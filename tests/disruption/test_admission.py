@@ -161,6 +161,26 @@ def test_command_that_no_worker_saw_for_an_hour_is_not_run(fleet, stepper):
     assert stepper.settle("c").reason == "Expired"
 
 
+@pytest.mark.parametrize(("event", "reason"), [("failover", "Interrupted"), ("restart", "Completed")])
+def test_pending_command_outlives_a_restart_but_not_a_failover_that_may_have_lost_its_verdict(
+    event, reason, fleet, stepper, redis_server
+):
+    fleet.plain("a", "b")
+    stepper.client.submit(id="before", candidates=["a"])
+
+    if event == "failover":
+        stepper.redis.replicaof("127.0.0.1", stepper.redis.info("server")["tcp_port"])
+        stepper.redis.replicaof("NO", "ONE")
+    else:
+        redis_server.kill()
+        redis_server.start()
+    stepper.client.submit(id="after", candidates=["b"])
+    stepper.rebuild()
+
+    assert (stepper.finish("before").reason, stepper.finish("after").reason) == (reason, "Completed")
+    assert bool(fleet.node("a")) == (event == "failover")
+
+
 def test_creating_a_disruption_submits_it(fleet, stepper):
     fleet.nodes("a")
     fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "launch": True}))

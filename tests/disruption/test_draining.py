@@ -125,6 +125,21 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
     assert (fleet.cordoned(), fleet.marked()) == (["empty", "theirs"], [])
 
 
+def test_stuck_drain_ends_though_one_node_refuses_to_be_uncordoned_and_that_is_swept_later(fleet, proxy, stepper):
+    fleet.plain("a", "b")
+    for node in "ab":
+        fleet.block_drain(node)
+    stepper.start(candidates=["a", "b"], action="drain", force=True)
+    proxy.on("^PATCH /api/v1/nodes/a", status=403)
+
+    fleet.age("c", minutes=61)
+
+    assert (stepper.finish().reason, fleet.cordoned()) == ("StuckAfterCommit", ["a"])
+    proxy.heal()
+    stepper.settle("c")
+    assert (fleet.cordoned(), fleet.marked()) == ([], [])
+
+
 def test_stuck_drain_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
     monkeypatch.setattr("orchestrator.controllers.disruption.case.WRITES_PER_PASS", 2)
     fleet.plain(*"abc")

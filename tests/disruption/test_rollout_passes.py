@@ -158,3 +158,16 @@ def test_command_that_cannot_be_read_keeps_its_slot_and_the_other_nodes_go_on(fl
     eventually(lambda: rollout.advance() and stepper.client.get(other).phase == Phase.CANCELLED)
     first = rollout.status["nodes"][0]
     assert first["stage"] == "Active" and "newer release" in first["message"]
+
+
+def test_finished_command_whose_copy_is_damaged_is_read_from_its_record(fleet, stepper, rollout):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    rollout.start(nodePool="default")
+    command = rollout.status["nodes"][0]["command"]
+    fleet.initialize(stepper.client.get(command).nodes[1].name)
+    stepper.finish(command)
+
+    stepper.redis.hset(store.key("disruption", "command", command), "status", "{")
+
+    assert rollout.finish() == "Succeeded"

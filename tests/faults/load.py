@@ -29,7 +29,7 @@ _KINDS = {
     "no capacity": (7, "failing", {"launch": True}, {("Failed", "ReplacementLost")}),
 }
 # What losing a race for a node, or for a share of the budget, looks like.
-_FAIR_REFUSALS = ("Conflict", "BudgetExceeded", "CandidateBusy", "UnknownNode")
+_FAIR_REFUSALS = ("Conflict", "BudgetExceeded", "CandidateBusy", "UnknownNode", "Interrupted")
 _DROP_INS = (scenarios.Framework, scenarios.JobFlow, scenarios.Workflow, scenarios.Placement)
 
 
@@ -48,6 +48,7 @@ class Load:
         self._site, self._breakage, self._random = site, breakage, random
         self._celery = broker.celery_app(breakage.stack.env["ORCHESTRATOR_REDIS_URL"])
         self._numbers, self._orders, self._drop_ins, self._rollout = count(), {}, [], None
+        self._refused = {}
         self.tally, self.wrong = Counter(), []
 
     def is_idle(self):
@@ -60,6 +61,9 @@ class Load:
         for command_id, order in list(self._orders.items()):
             with suppress(Unavailable):
                 self._follow(command_id, order)
+        for command_id in list(self._refused):
+            if phase(self._site.witness.get("Disruption", command_id)) not in (None, "Refused"):
+                self._revived(command_id, self._refused.pop(command_id))
         for scenario in list(self._drop_ins):
             if (outcome := scenario.outcome()) is not None:
                 self._drop_ins.remove(scenario)
@@ -170,6 +174,8 @@ class Load:
         order.acknowledged_at = asked_at
         if status.phase.is_final:
             del self._orders[command_id]
+            if not status.admitted_at:
+                self._refused[command_id] = order
             allowed = _KINDS[order.kind][3] if status.admitted_at else {("Refused", each) for each in _FAIR_REFUSALS}
             self._ended(
                 command_id,
@@ -181,6 +187,14 @@ class Load:
         elif order.kind == "cancel" and status.phase == "Waiting" and self._random.random() < 0.2:
             with suppress(UnknownCommand):
                 site.client.cancel(command_id, timeout=0)
+
+    def _revived(self, command_id, order):
+        """A Redis that has lost a refusal takes the same message, delivered again, for a new submission."""
+        if order.way == "celery" and order.sent_at < self._breakage.lost_writes_at:
+            self.tally["delivered again"] += 1
+            self._orders[command_id], order.acknowledged_at = order, None
+        else:
+            self.wrong.append(f"revived: {command_id} was admitted after its caller had seen it refused")
 
     def _ended(self, what, category, outcome, allowed, message=""):
         self.tally[category] += 1

@@ -40,7 +40,7 @@ _READS = {
     "PING",
     "SCRIPT LOAD",
 }
-_READS |= {"get", "find", "exceeded", "inspect", "PUBLISH", "LLEN"}
+_READS |= {"get", "find", "exceeded", "inherited", "inspect", "PUBLISH", "LLEN"}
 # If the write was the last that its key needs, nobody takes over.
 _LONGEST_STALL_SECONDS = 20
 

@@ -244,7 +244,9 @@ def test_step_that_a_newer_release_made_is_left_alone(job, flows, space):
     job(task("m"))
     name = name_of(flows.job("test-j"))
     terms = json.loads(flows.job("test-j")["metadata"]["annotations"][TERMS]) | {"version": 2}
-    newer = space.patch(FRAMEWORK, name, {"metadata": {"annotations": {TERMS: json.dumps(terms)}}})
+    # One of ours in this state would be started.
+    unstarted = {"metadata": {"annotations": {TERMS: json.dumps(terms)}}, "spec": {"executionType": "Create"}}
+    newer = space.patch(FRAMEWORK, name, unstarted)
 
     flows.rest()
 

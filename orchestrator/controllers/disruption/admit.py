@@ -21,6 +21,9 @@ def admit(case: Case) -> Outcome:
     if decisions.is_overdue(status, case.turn.now()):
         limit = format_duration(decisions.LONGEST_PENDING)
         raise Halt(Reason.EXPIRED, f"no worker could admit it within {limit}; submit it again under a new id")
+    # The failover may have lost a refusal or a cancellation that its caller has already been told of.
+    if not status.dry_run and case.commands.is_inherited(case.id):
+        raise Halt(Reason.INTERRUPTED, "Redis failed over before it was admitted; submit it again under a new id")
     # One that was created in the cluster has passed no limit on its way in.
     if case.record and open_count(case.turn.ledger.redis) > MAX_OPEN_COMMANDS:
         raise Halt(Reason.OVERLOADED, TOO_MANY)

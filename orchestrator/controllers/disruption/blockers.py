@@ -1,7 +1,7 @@
 """What about a pod stands in the way of retiring its node. Pure decisions."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.options import Options
@@ -38,7 +38,7 @@ def guard_blocker(pod: Object, now: datetime) -> Blocker | None:
         except ValueError:
             return None
         started = pod["status"].get("startTime")
-        if started and now >= datetime.fromisoformat(started) + lasts:
+        if lasts <= timedelta(0) or (started and now >= datetime.fromisoformat(started) + lasts):
             return None
     return _blocked(
         pod, f"has {DO_NOT_DISRUPT}: {value}; let it finish with --wait-for-pods, or remove that", "do-not-disrupt"

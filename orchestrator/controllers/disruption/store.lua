@@ -9,7 +9,8 @@
 -- KEYS[7] metrics   hash of counters
 -- KEYS[8] reserved  sorted set, by text: JSON of [scope, item, command, amount], for shares of budgets and limits
 -- KEYS[9] feed      stream of changes
--- KEYS[10] command  hash: version, status, record_uid, record_version, cancel, error, told
+-- KEYS[10] command  hash: version, status, record_uid, record_version, cancel, error, told, and the instance
+--                   of Redis that it was submitted to
 
 local entries, state, claims, held, all, open, metrics, reserved, feed, command = unpack(KEYS)
 local operation, id = ARGV[1], ARGV[2]
@@ -87,11 +88,21 @@ if operation == 'submit' then
   -- A rollout names its own key and token, so that a stalled worker cannot submit for one that has ended.
   local sender, sender_token = ARGV[3], ARGV[4]
   if sender ~= '' and not holds_lock(entries, state, sender, sender_token) then return false end
-  if redis.call('EXISTS', command) == 0 and redis.call('ZCARD', open) < tonumber(ARGV[5]) then write(unpack(ARGV, 6)) end
+  if redis.call('EXISTS', command) == 0 and redis.call('ZCARD', open) < tonumber(ARGV[5]) then
+    write(unpack(ARGV, 6))
+    redis.call('HSET', command, 'instance', instance())
+  end
   return redis.call('HGETALL', command)
 end
 
 if operation == 'exceeded' then return exceeded(cjson.decode(ARGV[3])) end
+
+if operation == 'inherited' then
+  -- Only a promoted replica has a second replication id.
+  local is_promoted = not string.find(redis.call('INFO', 'replication'), 'master_replid2:0+%s')
+  local submitted_to = redis.call('HGET', command, 'instance')
+  return is_promoted and submitted_to and submitted_to ~= instance()
+end
 
 if operation == 'cancel' then
   if redis.call('ZSCORE', open, id) then redis.call('HSETNX', command, 'cancel', ARGV[3]) end
@@ -144,7 +155,7 @@ elseif operation == 'save' then
   redis.call('HSET', command, 'record_uid', record_uid, 'record_version', record_version)
   if listing == 'finished' then
     release()
-    redis.call('HDEL', command, 'cancel', 'error')
+    redis.call('HDEL', command, 'cancel', 'error', 'instance')
   end
 elseif operation == 'error' then
   if redis.call('ZSCORE', open, id) then redis.call('HSET', command, 'error', ARGV[4]) end

@@ -140,6 +140,10 @@ class CommandStore:
             raise Overloaded(TOO_MANY)
         return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
 
+    def is_inherited(self, command_id: str) -> bool:
+        """Whether it was submitted to a master that this Redis has since taken over from."""
+        return bool(self._run("inherited", command_id))
+
     def request_cancel(self, command_id: str, requester: str) -> list[Message]:
         transaction = self._redis.pipeline()
         self._run("cancel", command_id, requester, transaction=transaction)

@@ -152,6 +152,8 @@ def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
 
     case.commands.count_replacements([case.status])
     # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
-    if error := attempt_all([partial(unmark, each) for each in case.status.nodes]):
+    error = attempt_all([partial(unmark, each) for each in case.status.nodes])
+    # For the same reason, a node that goes on refusing is left to the cleanup step.
+    if error and not (case.turn.position.failures and str(error) == case.last_error):
         raise error
     return case.enter(phase, reason, message)

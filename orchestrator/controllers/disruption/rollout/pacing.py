@@ -17,6 +17,7 @@ PASSING = (
     Reason.BLOCKED,
     Reason.CANNOT_SURGE,
     Reason.CONFLICT,
+    Reason.INTERRUPTED,
     Reason.CANDIDATE_BUSY,
     Reason.UNKNOWN_NODE,
     Reason.EXPIRED,

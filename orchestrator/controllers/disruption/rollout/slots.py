@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.machines import BY_POOL, Machine
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout.record import OUT_OF_TIME
-from orchestrator.controllers.disruption.store import CommandStore
+from orchestrator.controllers.disruption.store import CommandStore, Damaged
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.karpenter import NODE_CLAIM
@@ -102,8 +102,11 @@ class Slots:
         return Status.submitted(command_id, command, self._turn.now(), self._requester)
 
     def _command_of(self, node: RolloutNode) -> Status | None:
-        if stored := self._commands.read(node.command or ""):
-            return stored.status
+        try:
+            if stored := self._commands.read(node.command or ""):
+                return stored.status
+        except Damaged:
+            pass  # the record says the same, and a finished command has no pass soon that would mend its copy
         record = self._cluster.live(records.DISRUPTION, node.command) if node.command else None
         return records.status_of(record) if record else None
 
