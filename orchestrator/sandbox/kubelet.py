@@ -66,7 +66,8 @@ class Kubelet:
         lasted, phase = self._simulation.has_lasted, pod["status"].get("phase")
         if is_deleting(pod):
             if phase != "Running":
-                if pod["metadata"].get("deletionGracePeriodSeconds"):
+                # With no grace left and no finalizer, an API server was interrupted in removing it.
+                if pod["metadata"].get("deletionGracePeriodSeconds") or not pod["metadata"].get("finalizers"):
                     self._api.delete(POD, pod, gracePeriodSeconds=0)
             elif lasted(pod, "stopping", seconds(pod, "stop-delay")):
                 self._report(pod, _SIGTERM_EXIT_CODE)
