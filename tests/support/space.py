@@ -78,8 +78,6 @@ class Space:
         """The namespace itself stays: finishing it would keep the controller manager busy for seconds."""
         for kind in (*self._kinds - {SERVICE_ACCOUNT}, *[REPLICA_SET] * (DEPLOYMENT in self._kinds), POD):
             with suppress(NotFound):
-                self.api.request(
-                    "DELETE",
-                    kind.path(namespace=self.name),
-                    {"gracePeriodSeconds": 0, "propagationPolicy": "Background"},
-                )
+                # The API server deletes them one by one, each past any webhook, and only then answers.
+                options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+                self.api.open("DELETE", kind.path(namespace=self.name), options, timeout=120).read()
