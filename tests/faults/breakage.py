@@ -53,8 +53,8 @@ class Breakage:
         self._watchers = [stack.spawn("watcher") for _ in range(2)]
         self._webhooks = stack.hook()
         stack.await_serving(len(SKEWS))
-        # When Redis last lost acknowledged writes, and the revisions at which frozen workers went on.
-        self.lost_writes_at, self.thaws = 0.0, []
+        # When Redis last lost writes and last failed over, and the revisions at which frozen workers went on.
+        self.lost_writes_at, self.failed_over_at, self.thaws = 0.0, 0.0, []
 
     def faults(self):
         return [
@@ -108,7 +108,8 @@ class Breakage:
         self.lost_writes_at = time.monotonic()
 
     def redis_failed_over_without_its_last_writes(self, _):
-        redis, self.lost_writes_at = self._redis, float("inf")
+        redis = self._redis
+        self.lost_writes_at = self.failed_over_at = float("inf")
         old, new = redis.master(), redis.await_replica()
         redis.await_candidate(new)
         replica = redis.node(new)
@@ -119,7 +120,7 @@ class Breakage:
         replica.config_set("masterauth", PASSWORD)
         redis.set_patience(1000)
         eventually(lambda: redis.master() == new)
-        self.lost_writes_at = time.monotonic()
+        self.lost_writes_at = self.failed_over_at = time.monotonic()
         redis.set_patience(60_000)
         redis.start(old, "--replicaof", "127.0.0.1", str(new))
         redis.await_replica()

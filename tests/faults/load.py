@@ -29,7 +29,7 @@ _KINDS = {
     "no capacity": (7, "failing", {"launch": True}, {("Failed", "ReplacementLost")}),
 }
 # What losing a race for a node, or for a share of the budget, looks like.
-_FAIR_REFUSALS = ("Conflict", "BudgetExceeded", "CandidateBusy", "UnknownNode", "Interrupted")
+_FAIR_REFUSALS = ("Conflict", "BudgetExceeded", "CandidateBusy", "UnknownNode")
 _DROP_INS = (scenarios.Framework, scenarios.JobFlow, scenarios.Workflow, scenarios.Placement)
 
 
@@ -176,7 +176,8 @@ class Load:
             del self._orders[command_id]
             if not status.admitted_at:
                 self._refused[command_id] = order
-            allowed = _KINDS[order.kind][3] if status.admitted_at else {("Refused", each) for each in _FAIR_REFUSALS}
+            fair = _FAIR_REFUSALS + ("Interrupted",) * (order.sent_at < self._breakage.failed_over_at)
+            allowed = _KINDS[order.kind][3] if status.admitted_at else {("Refused", each) for each in fair}
             self._ended(
                 command_id,
                 "admitted" if status.admitted_at else "refused",

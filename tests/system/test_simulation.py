@@ -2,7 +2,8 @@
 
 from orchestrator.kube.karpenter import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import NODE, POD
-from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sandbox.kubelet import Kubelet
+from orchestrator.sandbox.simulation import PREFIX, Simulation
 from tests.support.waiting import eventually
 
 
@@ -35,3 +36,20 @@ def test_pod_ends_as_its_annotations_say(fleet):
 
     ending = fleet.api.get(POD, "job", "default")["status"]["containerStatuses"][0]["state"]["terminated"]
     assert (ending["exitCode"], ending["message"]) == (3, "bye")
+
+
+def test_kubelet_removes_a_finished_pod_whose_deletion_was_left_half_done(fleet, request):
+    fleet.nodes("a")
+    fleet.pod("job", "a", {PREFIX + "duration": "100ms"})
+    eventually(lambda: fleet.api.get(POD, "job", "default")["status"]["phase"] == "Succeeded")
+    simulation = Simulation(fleet.api, [NODE])
+    simulation.start([])
+    request.addfinalizer(simulation.stop)
+    eventually(lambda: simulation.objects(NODE))
+    # No request leaves a pod so, only an API server that dies between its two writes.
+    pod = fleet.api.get(POD, "job", "default")
+    pod["metadata"] |= {"deletionTimestamp": pod["metadata"]["creationTimestamp"], "deletionGracePeriodSeconds": 0}
+
+    Kubelet(simulation, log_port=0).run_pod(pod)
+
+    assert fleet.api.get(POD, "job", "default") is None
