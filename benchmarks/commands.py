@@ -24,7 +24,7 @@ def measure(count):
         processes = [stack.watcher, *stack.workers, redis_server.process]
         idle = sum(map(peak_megabytes, processes))
         in_parallel(lambda name: machines.add_node(api, name), names)
-        before, began = cpu_seconds(processes), time.monotonic()
+        before, began = [cpu_seconds([each]) for each in processes], time.monotonic()
         for name in names:
             client.submit(id=name, candidates=[name], wait_for_nodes=[f"new-{name}"])
         for name in names:
@@ -37,7 +37,8 @@ def measure(count):
 
         in_parallel(join, names)
         eventually(lambda: not open_count(stack.redis), timeout=3600, interval=1)
-        ended, cpu = time.monotonic(), cpu_seconds(processes) - before
+        ended = time.monotonic()
+        spent = [cpu_seconds([each]) - then for each, then in zip(processes, before, strict=True)]
         megabytes = [peak_megabytes(each) for each in processes]
         statuses = [client.get(name) for name in names]
 
@@ -46,11 +47,12 @@ def measure(count):
     overdue = sum(bool(each.committed_at and each.committed_at > each.admitted_at + each.timeout) for each in statuses)
     print(
         f"{count} commands: all waiting after {admitted - began:.0f} s, ended after {ended - began:.0f} s; "
-        f"{cpu:.0f} s of CPU; peak MB of watcher, workers and Redis: {', '.join(f'{each:.0f}' for each in megabytes)}; "
+        f"CPU seconds of watcher, workers and Redis: {', '.join(f'{each:.1f}' for each in spent)}; "
+        f"their peak MB: {', '.join(f'{each:.0f}' for each in megabytes)}; "
         f"{overdue} committed past their deadline, {len(late)} Nodes joined too late"
     )
     assert not failed, f"{len(failed)} failed although their Node joined in time: {failed[0].message}"
-    return cpu, sum(megabytes) - idle
+    return sum(spent), sum(megabytes) - idle
 
 
 def main():
