@@ -4,7 +4,8 @@
 --                     generation  only a message that carries it may start a pass
 --                     step        the task that runs next
 --                     due         when it should run
---                     sent        when its message was published; absent if none is under way
+--                     sent        when its message was last published; absent if none is under way
+--                     resent      an earlier copy of that message may still be under way
 --                     waits       healthy waits since anything changed
 --                     failures    failed passes in a row
 --                     token       the lock, while a pass runs
@@ -55,7 +56,7 @@ end
 
 local function plan(name, entry, delay)
   entry.generation = redis.call('HINCRBY', state, 'generation', 1)
-  entry.due, entry.sent = now + delay, nil
+  entry.due, entry.sent, entry.resent = now + delay, nil, nil
   redis.call('ZADD', waiting, entry.due, name)
   if delay <= COUNTDOWN_MS then return send(name, entry) end
   store(name, entry, entry.due - COUNTDOWN_MS / 2)
@@ -89,7 +90,8 @@ function operations.begin(name, generation, token, lease)
       store(name, entry, entry.due)
       return false
     end
-    if (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
+    -- If this were the earlier of two copies, the whole backlog between them would pass for overtaken.
+    if not entry.resent and (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
       redis.call('HSET', state, 'frontier', entry.sent)
     end
     entry.token, entry.expires, entry.sent = token, now + lease, nil
@@ -135,7 +137,8 @@ function operations.sweep(limit)
   if not is_rebuilt(state) then return {} end
   -- The queue is first in, first out. While it has a backlog, a message is lost only if one sent after it
   -- has already run; republishing the others would multiply the backlog.
-  local frontier = redis.call('LLEN', queue) == 0 and now or tonumber(redis.call('HGET', state, 'frontier')) or 0
+  local frontier = tonumber(redis.call('HGET', state, 'frontier')) or 0
+  if redis.call('LLEN', queue) == 0 then frontier = math.huge end
   local messages = {}
   for _, name in ipairs(redis.call('ZRANGEBYSCORE', schedule, '-inf', now, 'LIMIT', 0, limit)) do
     local entry = load(name)
@@ -145,7 +148,10 @@ function operations.sweep(limit)
     elseif entry.token then
       entry.token, entry.expires, entry.woken, entry.unsure = nil, nil, nil, true
       table.insert(messages, plan(name, entry, 0))
-    elseif not entry.sent or entry.sent <= frontier then
+    elseif not entry.sent then
+      table.insert(messages, send(name, entry))
+    elseif entry.sent < frontier then
+      entry.resent = true
       table.insert(messages, send(name, entry))
     else
       redis.call('ZADD', schedule, now + OVERDUE_MS, name)

@@ -11,6 +11,7 @@ from orchestrator.engine.outcomes import Backoff, Done, Next, Position, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.term import Term, standing
 from tests.support.stepper import lapse_lease, make_due
+from tests.support.waiting import eventually
 
 QUEUE = Queue("sample", ("first", "second"), Backoff(1, 10))
 SCHEDULE = store.key("sample", "schedule")
@@ -31,6 +32,11 @@ def wake(ledger, name="k"):
 
 def begin(ledger, name="k"):
     return ledger.begin(name, wake(ledger, name).generation)
+
+
+def tick(ledger):
+    then = store.now(ledger.redis)
+    eventually(lambda: store.now(ledger.redis) - then > timedelta(milliseconds=1))
 
 
 def test_burst_of_wake_ups_is_one_pass(ledger):
@@ -102,9 +108,35 @@ def test_backlog_is_not_multiplied_but_a_message_that_was_overtaken_is_sent_agai
     lapse_lease(ledger, "slow")
     assert ledger.sweep() == []
 
+    tick(ledger)
     begin(ledger, "later")
     lapse_lease(ledger, "slow")
     assert [message.name for message in ledger.sweep()] == ["slow"]
+
+
+def test_message_is_not_overtaken_by_one_that_was_sent_with_it(ledger):
+    ledger.redis.lpush(QUEUE.name, "a backlog")
+    first, _ = ledger.wake(["first", "second"])[1]
+
+    ledger.begin("first", first.generation)
+    lapse_lease(ledger, "second")
+
+    assert ledger.sweep() == []
+
+
+def test_slow_message_that_runs_after_it_was_sent_again_overtakes_nothing(ledger):
+    slow = wake(ledger, "slow")
+    tick(ledger)
+    wake(ledger, "behind it")
+    tick(ledger)
+    lapse_lease(ledger, "slow")
+    assert ledger.sweep() == [slow]
+    ledger.redis.lpush(QUEUE.name, "a backlog")
+
+    assert ledger.begin("slow", slow.generation)
+    lapse_lease(ledger, "behind it")
+
+    assert ledger.sweep() == []
 
 
 def test_worker_that_lost_its_lease_can_write_nothing_and_its_successor_distrusts_the_mirror(ledger):
