@@ -24,9 +24,10 @@ def add_pool(api, name, budget):
 
 def add_node(api, name, labels=None):
     node = NODE.new({"name": name, "labels": labels}, spec={"providerID": f"bench:///{name}"})
-    node = api.create(NODE, node | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
+    api.create(NODE, node | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}})
     # Admission taints every new Node, and no controller is here to see that it is Ready.
-    api.merge(NODE, node, {"spec": {"taints": None}})
+    # Without a version, since a worker may be marking the Node already.
+    api.request("PATCH", NODE.path(name), {"spec": {"taints": None}}, content_type="application/merge-patch+json")
 
 
 def add_machine(api, pool, name):
