@@ -48,7 +48,7 @@ def main():
     print(f"our CPU: watcher {watcher:.2f} ms, workers {first + second:.2f}, Redis {redis:.2f}")
     print(f"peak MB: watcher {megabytes[0]:.0f}, a worker {megabytes[1]:.0f}, Kopf {medians[kopf][-1]:.0f}")
     of_kopf, of_floor, cpu_of_kopf = rate / medians[kopf][0], rate / medians[floor][0], cpu / medians[kopf][1]
-    verdict("throughput against Kopf", f"{of_kopf:.1f} times", of_kopf >= 2, "2")
+    verdict("throughput against Kopf", f"{of_kopf:.2f} times", of_kopf >= 2, "2")
     verdict("throughput against the floor", f"{of_floor:.0%}", of_floor >= 0.5, "50%")
     verdict("CPU against Kopf", f"{cpu_of_kopf:.0%}", cpu_of_kopf <= 0.6, "60%")
     figures.save("throughput", {peer.__name__: each[:2] for peer, each in medians.items()})

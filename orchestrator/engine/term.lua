@@ -12,7 +12,8 @@ if operation == 'inspect' then
   return {is_rebuilt(state) and 1 or 0, is_watched(state) and 1 or 0}
 end
 if operation == 'begin' then
-  redis.call('HDEL', state, 'rebuilt', 'watched_until')
+  -- The ledger's frontier is a time, and a new master's clock may be behind the old one's.
+  redis.call('HDEL', state, 'rebuilt', 'watched_until', 'frontier')
   redis.call('HSET', state, 'term', token .. instance())
   return 1
 end

@@ -139,6 +139,31 @@ def test_slow_message_that_runs_after_it_was_sent_again_overtakes_nothing(ledger
     assert ledger.sweep() == []
 
 
+def test_key_whose_message_was_sent_again_overtakes_with_its_next_one(ledger):
+    ledger.finish(begin(ledger), FIRST, 10)
+    lapse_lease(ledger, "k")
+    assert len(ledger.sweep()) == 1
+    ledger.redis.lpush(QUEUE.name, "a backlog")
+    lost = wake(ledger, "lost")
+    tick(ledger)
+
+    begin(ledger)
+    lapse_lease(ledger, "lost")
+
+    assert ledger.sweep() == [lost]
+
+
+def test_backlog_is_not_multiplied_on_a_new_master_whose_clock_is_behind(ledger):
+    ledger.redis.hset(ledger.state_key, "frontier", int((store.now(ledger.redis).timestamp() + 300) * 1000))
+    Term(ledger).resume()
+    ledger.redis.lpush(QUEUE.name, "a backlog")
+    wake(ledger)
+
+    lapse_lease(ledger, "k")
+
+    assert ledger.sweep() == []
+
+
 def test_worker_that_lost_its_lease_can_write_nothing_and_its_successor_distrusts_the_mirror(ledger):
     stalled = begin(ledger)
     lapse_lease(ledger, "k")
