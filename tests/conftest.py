@@ -23,6 +23,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Prints what the fault tests report. Under xdist the process that prints loads no deeper conftest."""
+    for outcome in ("passed", "failed"):
+        for result in terminalreporter.getreports(outcome):
+            for _, line in result.user_properties:
+                terminalreporter.write_line(line)
+
+
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("both_crds"):
         again = pytest.param("upstream_crds", marks=() if marker.kwargs.get("always") else pytest.mark.thorough)
