@@ -10,6 +10,10 @@ from typer import Option
 def sandbox(
     nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Karpenter nodes to start with.")] = 3,
     plain_nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Nodes without a NodeClaim.")] = 0,
+    karpenter: Annotated[
+        Path | None,
+        Option(metavar="PROGRAM", help="Run this Karpenter, built with its KWOK provider, in place of the stand-in."),
+    ] = None,
     karpenter_crds: Annotated[
         Path | None,
         Option(metavar="FOLDER", exists=True, file_okay=False, help="Use Karpenter's own CRDs, from YAML files."),
@@ -32,7 +36,7 @@ def sandbox(
     own_crds = (
         [yaml.safe_load(path.read_bytes()) for path in sorted(karpenter_crds.glob("*.yaml"))] if karpenter_crds else []
     )
-    with processes.exclusive(folder, "a sandbox"), local_cluster.running(own_crds) as plane:
+    with processes.exclusive(folder, "a sandbox"), local_cluster.running(own_crds, karpenter=karpenter) as plane:
         local_cluster.furnish(plane, nodes, plain_nodes)
         kubeconfig = processes.write_private(folder / "kubeconfig", plane.kubeconfig.read_text())
         try:

@@ -6,7 +6,7 @@ import re
 import subprocess
 import time
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from orchestrator.kube.credentials import Credentials
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Kind
 from orchestrator.sandbox import binaries
+from orchestrator.sandbox.relay import Relay
 
 CONTEXT = "orchestrator-sandbox"
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
@@ -30,6 +31,7 @@ class ControlPlane:
         self.kubeconfig = folder / "kubeconfig"
         self._programs = binaries.locate(binaries.KUBERNETES)
         self._running: dict[str, processes.Process] = {}
+        self._relays: dict[str, Relay] = {}
         self._port, self._etcd_port, self._peer_port = processes.free_ports(3)
         self._write_credentials()
         self.api = KubeApi(Credentials.discover(kubeconfig=self.kubeconfig))
@@ -91,15 +93,30 @@ class ControlPlane:
         )
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
 
+    def run_confined(self, name: str, program: Path, env: Mapping[str, str]) -> None:
+        """In a network of its own, where nothing can reach it and it can reach only the API server."""
+        relay = self._relays[name] = Relay(self.folder, self._port)
+        self._spawn(name, relay.command(program), env)
+        self.wait_until(relay.try_start, f"the network of {name}")
+
+    def stop_confined(self, name: str) -> None:
+        processes.stop([self._running.pop(name)], grace=0)
+        self._relays.pop(name).close()
+
+    def is_running(self, name: str) -> bool:
+        return name in self._running
+
     def stop(self) -> None:
         # Nothing here outlives the sandbox, so a graceful end would only take longer.
         processes.stop(self._running.values(), grace=0)
+        for relay in self._relays.values():
+            relay.close()
 
     def check_alive(self) -> None:
         for name, process in self._running.items():
             if process.poll() is not None:
-                last_words = (self.folder / f"{name}.log").read_text(errors="replace").strip().splitlines()[-1:]
-                raise Unavailable(f"the sandbox's {name} exited with code {process.returncode}: {''.join(last_words)}")
+                cause = _cause_of_exit((self.folder / f"{name}.log").read_text(errors="replace"))
+                raise Unavailable(f"the sandbox's {name} exited with code {process.returncode}: {cause}")
 
     def wait_until(self, ready: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + _START_SECONDS
@@ -121,9 +138,12 @@ class ControlPlane:
         return flags if re.search(r"v1\.3[45]\.", version) else []
 
     def _run(self, name: str, *flags: str) -> None:
+        self._spawn(name, [str(self._programs[name]), *flags], {})
+
+    def _spawn(self, name: str, command: list[str], env: Mapping[str, str]) -> None:
         # Anything more would let in the user's KUBECONFIG, proxies and ETCD_* variables.
-        env = {each: os.environ[each] for each in _GO_TUNING if each in os.environ}
-        self._running[name] = processes.spawn([self._programs[name], *flags], env, self.folder / f"{name}.log")
+        tuning = {each: os.environ[each] for each in _GO_TUNING if each in os.environ}
+        self._running[name] = processes.spawn(command, {**tuning, **env}, self.folder / f"{name}.log")
 
     def _write_credentials(self) -> None:
         authority = pki.issue("CN=sandbox-ca")
@@ -153,6 +173,12 @@ class ControlPlane:
             "kubeconfig": json.dumps(kubeconfig, indent=2),
         }.items():
             processes.write_private(self.folder / name, text)
+
+
+def _cause_of_exit(log: str) -> str:
+    """The last line, unless that is only the end of a Go program's stack trace."""
+    lines = log.strip().splitlines() or ["it printed nothing"]
+    return next((line for line in lines if line.startswith("panic: ")), lines[-1])
 
 
 def _encode(text: str) -> str:

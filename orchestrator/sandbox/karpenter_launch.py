@@ -17,7 +17,8 @@ from orchestrator.kube.objects import (
     uid_of,
 )
 from orchestrator.kube.selectors import satisfies
-from orchestrator.sandbox.kubelet import CAPACITY, MACHINE_LABEL
+from orchestrator.sandbox.instance_types import CAPACITY
+from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
 FINALIZER = "karpenter.sh/termination"

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from ipaddress import ip_network
 from itertools import cycle
 
+from orchestrator.kube.karpenter import INSTANCE_TYPE
 from orchestrator.kube.objects import (
     NODE,
     POD,
@@ -20,16 +21,31 @@ from orchestrator.kube.objects import (
 )
 from orchestrator.kube.pods import is_finished
 from orchestrator.sandbox.behaviour import behaviour_of
+from orchestrator.sandbox.instance_types import CAPACITY, instance_type
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
-# Only Nodes with this label have a kubelet.
+# Only Nodes with one of these labels have a kubelet. The second comes from Karpenter's KWOK provider.
 MACHINE_LABEL = PREFIX + "machine"
-CAPACITY = {"cpu": "4", "memory": "16Gi", "pods": "110"}
+_KWOK_LABEL = "kwok.x-k8s.io/node"
 _SIGTERM_EXIT_CODE = 143
 _HOST_IP = "127.0.0.1"
 # Reserved for benchmarks, so that no pod's address is ever somebody's real one.
 _POD_NETWORK = ip_network("198.18.0.0/15")
 _LONGEST_TERMINATION_MESSAGE = 2048
+
+
+def _has_kubelet(node: Object) -> bool:
+    labels = labels_of(node)
+    return MACHINE_LABEL in labels or _KWOK_LABEL in labels
+
+
+def _resources(node: Object) -> Object:
+    capacity, allocatable = (node["status"].get(field, {}) for field in ("capacity", "allocatable"))
+    if _KWOK_LABEL not in labels_of(node):
+        return {"capacity": CAPACITY | capacity, "allocatable": CAPACITY | capacity | allocatable}
+    # The provider gives the claim's requests as the capacity, and Karpenter would count those against limits.
+    size = instance_type(labels_of(node).get(INSTANCE_TYPE, ""))
+    return {"capacity": allocatable | (size.capacity if size.is_sized else {})}
 
 
 def _node_info(node: Object) -> Object:
@@ -51,17 +67,18 @@ class Kubelet:
 
     def boot(self, node: Object) -> None:
         """Sets Ready only once, so that setting a Node NotReady by hand lasts."""
-        if MACHINE_LABEL in labels_of(node) and not condition(node, "Ready"):
-            capacity = CAPACITY | node["status"].get("capacity", {})
+        if not _has_kubelet(node):
+            return
+        if not condition(node, "Ready"):
             ready = new_condition("Ready", "True", "KubeletReady")
-            status = {"capacity": capacity, "allocatable": capacity, "conditions": [ready], **self._log_endpoint}
+            status = {**_resources(node), "conditions": [ready], **self._log_endpoint}
             self._api.merge(NODE, node, {"status": {**status, "nodeInfo": _node_info(node)}}, "status")
-        elif MACHINE_LABEL in labels_of(node) and boot_id_of(node) != _node_info(node)["bootID"]:
+        elif boot_id_of(node) != _node_info(node)["bootID"]:
             self._api.merge(NODE, node, {"status": {"nodeInfo": _node_info(node)}}, "status")
 
     def run_pod(self, pod: Object) -> None:
         node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))
-        if not node or MACHINE_LABEL not in labels_of(node) or not is_true(node, "Ready"):
+        if not node or not _has_kubelet(node) or not is_true(node, "Ready"):
             return
         lasted, phase = self._simulation.has_lasted, pod["status"].get("phase")
         if is_deleting(pod):

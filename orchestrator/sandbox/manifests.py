@@ -1,8 +1,10 @@
 """The objects that a sandbox is furnished with."""
 
+from copy import deepcopy
+
 from orchestrator.kube import crds, karpenter
 from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DEPLOYMENT, NODE, Object, annotations_of, name_of
+from orchestrator.kube.objects import DEPLOYMENT, NODE, Object, annotations_of, name_of, pick
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX
 
@@ -17,6 +19,10 @@ def karpenter_crds() -> list[Object]:
     ]
 
 
+def one_of(key: str, *values: str) -> Object:
+    return {"key": key, "operator": "In", "values": list(values)}
+
+
 def node_pool(
     name: str, consolidate_after: str = "Never", annotations: dict[str, str] | None = None, budget: str = "100%"
 ) -> Object:
@@ -24,7 +30,7 @@ def node_pool(
         "metadata": {"annotations": annotations or {}},
         "spec": {
             "nodeClassRef": {"group": PREFIX.rstrip("/"), "kind": "SandboxNodeClass", "name": "default"},
-            "requirements": [{"key": INSTANCE_TYPE, "operator": "In", "values": ["medium", "large"]}],
+            "requirements": [one_of(INSTANCE_TYPE, "medium", "large")],
         },
     }
     return NODE_POOL.new(
@@ -43,6 +49,25 @@ def node_claim(pool: Object, node_name: str) -> Object:
         "name": f"{node_name}-claim",
         "labels": {karpenter.POOL_LABEL: name_of(pool), **template["metadata"].get("labels", {})},
         "annotations": {**annotations_of(pool), PREFIX + "node-name": node_name},
+    }
+    return NODE_CLAIM.new(metadata, spec=template["spec"])
+
+
+def claim_from_template(pool: Object) -> Object:
+    """With all that Karpenter gives a claim of its own, down to the owner and the generated name."""
+    template = deepcopy(pool["spec"]["template"])
+    inherited, node_class = template.get("metadata", {}), template["spec"]["nodeClassRef"]
+    labels = {
+        karpenter.POOL_LABEL: name_of(pool),
+        # Karpenter does not drain a Node without this one.
+        f"{node_class['group']}/{node_class['kind'].lower()}": node_class["name"],
+    }
+    hashes = pick(annotations_of(pool), karpenter.POOL_HASH, karpenter.POOL_HASH_VERSION)
+    metadata = {
+        "generateName": f"{name_of(pool)}-",
+        "labels": inherited.get("labels", {}) | labels,
+        "annotations": inherited.get("annotations", {}) | hashes,
+        "ownerReferences": [{**NODE_POOL.reference(pool), "blockOwnerDeletion": True}],
     }
     return NODE_CLAIM.new(metadata, spec=template["spec"])
 

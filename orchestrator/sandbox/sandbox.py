@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrator.kube import crds
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, Kind, Object, is_true, name_of
-from orchestrator.sandbox import manifests
+from orchestrator.sandbox import kwok, manifests
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter_launch import Launcher
 from orchestrator.sandbox.karpenter_removal import Remover
@@ -18,33 +18,42 @@ from orchestrator.sandbox.simulation import PREFIX, Simulation
 
 POOL = "default"
 WORKLOAD = "web"
+# Replacements boot slowly enough for a person to see the command wait for them.
+_BOOT_DELAY = "3s"
 
 
 @contextmanager
-def running(karpenter_crds: Sequence[Object] = (), other_crds: Sequence[Object] = ()) -> Iterator[ControlPlane]:
-    """A new, empty cluster. Nothing of it is left afterwards."""
+def running(
+    karpenter_crds: Sequence[Object] = (), other_crds: Sequence[Object] = (), karpenter: Path | None = None
+) -> Iterator[ControlPlane]:
+    """A new, empty cluster. Nothing of it is left afterwards.
+
+    `karpenter` is the real program with its KWOK provider, to run in place of the stand-in.
+    """
+    program = kwok.checked(karpenter) if karpenter else None
     with ExitStack() as stack:
         plane = ControlPlane(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="orchestrator-sandbox-"))))
         stack.callback(plane.stop)
         plane.start_api_server()
+        # Of two with the same name, the first is installed.
+        ours = [*manifests.karpenter_crds(), *([kwok.node_class_crd()] if program else [])]
         # Before the controller manager starts, or its garbage collector learns of them half a minute late.
-        crds.install(plane.api, [*(karpenter_crds or manifests.karpenter_crds()), *other_crds])
-        simulation = Simulation(plane.api, (NODE, POD, NODE_POOL, NODE_CLAIM))
+        crds.install(plane.api, [*karpenter_crds, *ours, *other_crds])
+        simulation = Simulation(plane.api, (NODE, POD) if program else (NODE, POD, NODE_POOL, NODE_CLAIM))
         logs = LogServer(simulation, plane.folder)
         stack.callback(logs.stop)
         kubelet, launcher, remover = Kubelet(simulation, logs.server_port), Launcher(simulation), Remover(simulation)
+        stand_in = [
+            (NODE_POOL, launcher.tend_pool),
+            (NODE_CLAIM, launcher.tend_claim),
+            (NODE_CLAIM, remover.tend_claim),
+            (NODE, remover.tend_node),
+        ]
         stack.callback(simulation.stop)
-        simulation.start(
-            [
-                (NODE_POOL, launcher.tend_pool),
-                (NODE_CLAIM, launcher.tend_claim),
-                (NODE_CLAIM, remover.tend_claim),
-                (NODE, kubelet.boot),
-                (NODE, remover.tend_node),
-                (POD, kubelet.run_pod),
-            ]
-        )
+        simulation.start([*([] if program else stand_in), (NODE, kubelet.boot), (POD, kubelet.run_pod)])
         plane.start_controllers()
+        if program:
+            kwok.start(plane, program)
         yield plane
 
 
@@ -56,10 +65,14 @@ def furnish(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
         plane.wait_until(lambda: is_true(plane.api.request("GET", path), condition), f"{kind.name} {name_of(obj)}")
         return plane.api.request("GET", path)
 
-    # Replacements boot slowly enough for a person to see the command wait for them.
-    pool = manifests.node_pool(POOL, consolidate_after="5m", annotations={PREFIX + "boot-delay": "3s"}, budget="50%")
+    if plane.is_running(kwok.PROCESS):
+        kwok.add_node_class(plane.api, "slow", _BOOT_DELAY)
+        pool, node_claim = kwok.node_pool(POOL, "5m", budget="50%", node_class="slow"), kwok.node_claim
+    else:
+        pool = manifests.node_pool(POOL, "5m", {PREFIX + "boot-delay": _BOOT_DELAY}, budget="50%")
+        node_claim = manifests.node_claim
     pool = settled(NODE_POOL, plane.api.create(NODE_POOL, pool), "Ready")
-    claims = [plane.api.create(NODE_CLAIM, manifests.node_claim(pool, f"node-{n + 1}")) for n in range(nodes)]
+    claims = [plane.api.create(NODE_CLAIM, node_claim(pool, f"node-{n + 1}")) for n in range(nodes)]
     for claim in claims:
         settled(NODE_CLAIM, claim, "Initialized")
     for n in range(plain_nodes):

@@ -1,0 +1,61 @@
+"""A script that becomes another program, in a network that has only a loopback interface of its own.
+
+    confine.py FOLDER PORT PROGRAM
+
+First it listens on PORT in that network, and hands the listener to whoever awaits it in FOLDER.
+It imports nothing of ours, because only a process with a single thread can enter a new user namespace.
+"""
+
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_CLONE_NEWUSER = 0x10000000
+_CLONE_NEWNET = 0x40000000
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
+
+
+@contextmanager
+def handover_address(folder: str) -> Iterator[str]:
+    """By way of a descriptor, since a socket's path may have only 107 bytes and the folder's can be longer."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/handover"
+    finally:
+        os.close(descriptor)
+
+
+def _leave_network() -> None:
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWUSER | _CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+
+
+def main(folder: str, port: str, program: str) -> None:
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as parent:
+        with handover_address(folder) as address:
+            parent.connect(address)
+        try:
+            _leave_network()
+        except OSError as error:
+            sys.exit(
+                f"it was not started, because it listens on every interface and cannot be given a network of its own "
+                f"here ({error.strerror}); allow unprivileged user namespaces, so that `unshare -Urn true` works"
+            )
+        with socket.create_server(("127.0.0.1", int(port))) as listener:
+            socket.send_fds(parent, [b"listener"], [listener.fileno()])
+    try:
+        os.execv(program, [program])
+    except OSError as error:
+        sys.exit(f"cannot run {program}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
