@@ -1,12 +1,16 @@
 """The objects that a sandbox is furnished with."""
 
+import re
 from copy import deepcopy
 
 from orchestrator.kube import crds, karpenter
 from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import DEPLOYMENT, NODE, Object, annotations_of, name_of, pick
+from orchestrator.sandbox.instance_types import allowed_values
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX
+
+_PROVIDERS_KEY = re.compile(r"(kubernetes\.io|karpenter\.sh|karpenter\.kwok\.sh)/")
 
 
 def karpenter_crds() -> list[Object]:
@@ -62,10 +66,14 @@ def claim_from_template(pool: Object) -> Object:
         # Karpenter does not drain a Node without this one.
         f"{node_class['group']}/{node_class['kind'].lower()}": node_class["name"],
     }
+    requirements = template["spec"]["requirements"]
+    # No provider knows these keys, so Karpenter picks a value itself.
+    custom = {each["key"] for each in requirements if not _PROVIDERS_KEY.search(each["key"])}
+    chosen = {key: values[0] for key in custom if (values := allowed_values(requirements, key))}
     hashes = pick(annotations_of(pool), karpenter.POOL_HASH, karpenter.POOL_HASH_VERSION)
     metadata = {
         "generateName": f"{name_of(pool)}-",
-        "labels": inherited.get("labels", {}) | labels,
+        "labels": chosen | inherited.get("labels", {}) | labels,
         "annotations": inherited.get("annotations", {}) | hashes,
         "ownerReferences": [{**NODE_POOL.reference(pool), "blockOwnerDeletion": True}],
     }

@@ -8,10 +8,8 @@ from pathlib import Path
 from orchestrator.kube import crds
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, Kind, Object, is_true, name_of
-from orchestrator.sandbox import kwok, manifests
+from orchestrator.sandbox import kwok, manifests, stand_in
 from orchestrator.sandbox.control_plane import ControlPlane
-from orchestrator.sandbox.karpenter_launch import Launcher
-from orchestrator.sandbox.karpenter_removal import Remover
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.logs import LogServer
 from orchestrator.sandbox.simulation import PREFIX, Simulation
@@ -39,18 +37,13 @@ def running(
         ours = [*manifests.karpenter_crds(), *([kwok.node_class_crd()] if program else [])]
         # Before the controller manager starts, or its garbage collector learns of them half a minute late.
         crds.install(plane.api, [*karpenter_crds, *ours, *other_crds])
-        simulation = Simulation(plane.api, (NODE, POD) if program else (NODE, POD, NODE_POOL, NODE_CLAIM))
+        simulation = Simulation(plane.api, (NODE, POD) if program else (NODE, POD, *stand_in.KINDS))
         logs = LogServer(simulation, plane.folder)
         stack.callback(logs.stop)
-        kubelet, launcher, remover = Kubelet(simulation, logs.server_port), Launcher(simulation), Remover(simulation)
-        stand_in = [
-            (NODE_POOL, launcher.tend_pool),
-            (NODE_CLAIM, launcher.tend_claim),
-            (NODE_CLAIM, remover.tend_claim),
-            (NODE, remover.tend_node),
-        ]
+        kubelet = Kubelet(simulation, logs.server_port)
+        karpenters_rules = [] if program else stand_in.rules(simulation)
         stack.callback(simulation.stop)
-        simulation.start([*([] if program else stand_in), (NODE, kubelet.boot), (POD, kubelet.run_pod)])
+        simulation.start([*karpenters_rules, (NODE, kubelet.boot), (POD, kubelet.run_pod)])
         plane.start_controllers()
         if program:
             kwok.start(plane, program)

@@ -15,6 +15,9 @@ from orchestrator.kube.watch import Change, ListWatch
 PREFIX = "sandbox.orchestrator.dev/"
 _TICK_SECONDS = 0.2
 
+Rule = tuple[Kind, Callable[[Object], None]]
+Key = Callable[[Object], str | None]
+
 log = structlog.get_logger()
 
 
@@ -51,12 +54,13 @@ class Simulation:
         self._stopping = threading.Event()
         self._caches = {kind: Cache(self._changed) for kind in kinds}
         self._watches = [ListWatch(api, kind, cache) for kind, cache in self._caches.items()]
+        self._groups: dict[tuple[Kind, Key], dict[str | None, list[Object]]] = {}
         self._since: dict[tuple[str, str], datetime] = {}
         self._asked: set[tuple[str, str]] = set()
         self._complaints: set[str] = set()
         self._thread: threading.Thread | None = None
 
-    def start(self, rules: Sequence[tuple[Kind, Callable[[Object], None]]]) -> None:
+    def start(self, rules: Sequence[Rule]) -> None:
         for watch in self._watches:
             threading.Thread(target=watch.run, daemon=True).start()
         self._thread = threading.Thread(target=self._run, args=[rules], daemon=True)
@@ -72,17 +76,26 @@ class Simulation:
     def objects(self, kind: Kind) -> Mapping[str, Object]:
         return self._caches[kind].objects
 
+    def grouped(self, kind: Kind, key: Key) -> Mapping[str | None, Sequence[Object]]:
+        """Worked out once a round, so that a rule can find an object's relatives without a search."""
+        if (kind, key) not in self._groups:
+            groups = self._groups[kind, key] = {}
+            for obj in self.objects(kind).values():
+                groups.setdefault(key(obj), []).append(obj)
+        return self._groups[kind, key]
+
     def has_lasted(self, obj: Object, state: str, seconds: float) -> bool:
         """A stopwatch for a state of an object. It resets in any round that does not ask."""
         key, now = (uid_of(obj), state), datetime.now(UTC)
         self._asked.add(key)
         return (now - self._since.setdefault(key, now)).total_seconds() >= seconds
 
-    def _run(self, rules: Sequence[tuple[Kind, Callable[[Object], None]]]) -> None:
+    def _run(self, rules: Sequence[Rule]) -> None:
         if not all(watch.await_sync() for watch in self._watches):
             return
         while not self._stopping.is_set():
             self._changed.clear()
+            self._groups.clear()
             for kind, rule in rules:
                 for obj in self.objects(kind).values():
                     self._apply(rule, obj)
