@@ -6,7 +6,7 @@ BENCH ?= throughput scaling figures flood waiting commands replay startup recove
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak bench lint format generate setup
+.PHONY: demo test soak conformance bench lint format generate setup
 
 demo: setup
 	@$(BIN)/orchestrator demo
@@ -17,6 +17,10 @@ test: setup
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no
+
+conformance: setup
+	@test -n "$(KARPENTER)" || { echo "Name the program: make conformance KARPENTER=/path/to/karpenter"; exit 1; }
+	$(BIN)/pytest -m conformance tests/conformance
 
 bench: setup
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

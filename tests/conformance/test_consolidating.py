@@ -1,0 +1,26 @@
+"""Which empty nodes Karpenter removes by itself."""
+
+from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.kube.objects import NODE, POD
+from tests.support.waiting import eventually
+
+
+def own_pod(fleet, name, node, annotations=None):
+    fleet.pod(name, node, annotations)
+    fleet.patch(POD, name, {"metadata": {"ownerReferences": [NODE.reference(fleet.node(node))]}}, "default")
+
+
+def test_empty_node_goes_unless_it_or_a_pod_is_guarded_or_its_budget_is_zero(peer, fleet):
+    peer.pool("closed", consolidate_after="0s", budgets=[{"nodes": "0", "reasons": ["Empty"]}])
+    (budgeted,) = peer.nodes(pool="closed")
+    guarded, with_guarded_pod, busy, with_own_pod, claim_guarded = peer.nodes(5)
+    fleet.annotate(NODE, guarded, {DO_NOT_DISRUPT: "true"})
+    own_pod(fleet, "guard", with_guarded_pod, {DO_NOT_DISRUPT: "true"})
+    fleet.pod("work", busy)
+    own_pod(fleet, "static", with_own_pod)
+    fleet.annotate(NODE_CLAIM, fleet.claim(claim_guarded)["metadata"]["name"], {DO_NOT_DISRUPT: "true"})
+
+    peer.change_pool(disruption={"consolidateAfter": "0s"})
+
+    eventually(lambda: not fleet.node(with_own_pod) and not fleet.node(claim_guarded), timeout=120)
+    assert all(map(fleet.is_alive, [budgeted, guarded, with_guarded_pod, busy]))
