@@ -8,6 +8,7 @@ from orchestrator.kube.karpenter import DO_NOT_DISRUPT
 from orchestrator.kube.objects import (
     DAEMON_SET,
     NODE,
+    PDB,
     POD,
     STATEFUL_SET,
     Kind,
@@ -15,8 +16,11 @@ from orchestrator.kube.objects import (
     annotations_of,
     condition,
     is_deleting,
+    labels_of,
+    namespace_of,
 )
 from orchestrator.kube.pods import is_finished, is_mirror
+from orchestrator.kube.selectors import matches
 from orchestrator.sandbox.simulation import Simulation
 
 
@@ -61,6 +65,14 @@ def is_guarded(pod: Object) -> bool:
         return value == "true"
     started = pod["status"].get("startTime")
     return not started or datetime.now(UTC) < datetime.fromisoformat(started) + duration
+
+
+def is_held_indefinitely(simulation: Simulation, pod: Object) -> bool:
+    """By a guard, or by PodDisruptionBudgets that allow no eviction however healthy the other pods are."""
+    nearby = simulation.grouped(PDB, namespace_of).get(namespace_of(pod), ())
+    budgets = [each["spec"] for each in nearby if matches(each["spec"].get("selector"), labels_of(pod))]
+    is_closed = any(each.get("maxUnavailable") in (0, "0%") or each.get("minAvailable") == "100%" for each in budgets)
+    return is_guarded(pod) or (not is_deleting(pod) and (is_closed or len(budgets) > 1))
 
 
 def tolerates_all(pod: Object, taints: Iterable[Object]) -> bool:

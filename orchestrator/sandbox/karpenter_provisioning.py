@@ -26,7 +26,14 @@ from orchestrator.kube.selectors import node_matches, satisfies
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.instance_types import ARCH, OS, Offering, allowed_values, offerings
 from orchestrator.sandbox.karpenter_claims import claim_of, is_launch_pending, node_name_of, node_of
-from orchestrator.sandbox.karpenter_pods import is_daemon, needs_a_place, pending_pods, pods_on, tolerates_all
+from orchestrator.sandbox.karpenter_pods import (
+    is_daemon,
+    is_held_indefinitely,
+    needs_a_place,
+    pending_pods,
+    pods_on,
+    tolerates_all,
+)
 from orchestrator.sandbox.karpenter_pools import can_launch, is_static, provisions, sold_out, usage
 from orchestrator.sandbox.simulation import Simulation
 
@@ -99,7 +106,8 @@ class Provisioner:
     def _displaced_pods(self) -> Iterator[Object]:
         for node in self._simulation.objects(NODE).values():
             if self._is_leaving(node):
-                yield from filter(needs_a_place, pods_on(self._simulation, name_of(node)))
+                pods = filter(needs_a_place, pods_on(self._simulation, name_of(node)))
+                yield from (pod for pod in pods if not is_held_indefinitely(self._simulation, pod))
 
     def _is_leaving(self, node: Object) -> bool:
         claim = claim_of(self._simulation, node)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DAEMON_SET, NODE
+from orchestrator.kube.objects import DAEMON_SET, NODE, PDB
 from orchestrator.sandbox.karpenter_consolidation import consolidate
 from orchestrator.sandbox.karpenter_drain import VOLUME_ATTACHMENT
 from orchestrator.sandbox.karpenter_drift import judge_drift
@@ -15,7 +15,7 @@ from orchestrator.sandbox.karpenter_static import scale
 from orchestrator.sandbox.simulation import Rule, Simulation
 
 # Besides the Nodes and pods that the kubelet watches.
-KINDS = (NODE_POOL, NODE_CLAIM, DAEMON_SET, VOLUME_ATTACHMENT)
+KINDS = (NODE_POOL, NODE_CLAIM, DAEMON_SET, PDB, VOLUME_ATTACHMENT)
 
 
 def rules(simulation: Simulation) -> list[Rule]:

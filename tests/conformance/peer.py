@@ -14,6 +14,7 @@ from orchestrator.kube.karpenter import (
 )
 from orchestrator.kube.objects import (
     NODE,
+    POD,
     annotations_of,
     condition,
     is_deleting,
@@ -162,6 +163,11 @@ class Peer:
             return len(claims) == len(ready) == number and [sorted(ready)]
 
         return eventually(settled)[0]
+
+    def node_owned_pod(self, name, node, annotations=None):
+        self._fleet.pod(name, node, annotations)
+        owner = NODE.reference(self._fleet.node(node))
+        self._fleet.patch(POD, name, {"metadata": {"ownerReferences": [owner]}}, "default")
 
     def untaint(self, node, key):
         """As the agent behind a startup taint would."""

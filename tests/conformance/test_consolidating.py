@@ -1,13 +1,8 @@
 """Which empty nodes Karpenter removes by itself."""
 
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM
-from orchestrator.kube.objects import NODE, POD
+from orchestrator.kube.objects import NODE, name_of
 from tests.support.waiting import eventually
-
-
-def own_pod(fleet, name, node, annotations=None):
-    fleet.pod(name, node, annotations)
-    fleet.patch(POD, name, {"metadata": {"ownerReferences": [NODE.reference(fleet.node(node))]}}, "default")
 
 
 def test_empty_node_goes_unless_it_or_a_pod_is_guarded_or_its_budget_is_zero(peer, fleet):
@@ -15,10 +10,10 @@ def test_empty_node_goes_unless_it_or_a_pod_is_guarded_or_its_budget_is_zero(pee
     (budgeted,) = peer.nodes(pool="closed")
     guarded, with_guarded_pod, busy, with_own_pod, claim_guarded = peer.nodes(5)
     fleet.annotate(NODE, guarded, {DO_NOT_DISRUPT: "true"})
-    own_pod(fleet, "guard", with_guarded_pod, {DO_NOT_DISRUPT: "true"})
+    peer.node_owned_pod("guard", with_guarded_pod, {DO_NOT_DISRUPT: "true"})
     fleet.pod("work", busy)
-    own_pod(fleet, "static", with_own_pod)
-    fleet.annotate(NODE_CLAIM, fleet.claim(claim_guarded)["metadata"]["name"], {DO_NOT_DISRUPT: "true"})
+    peer.node_owned_pod("static", with_own_pod)
+    fleet.annotate(NODE_CLAIM, name_of(fleet.claim(claim_guarded)), {DO_NOT_DISRUPT: "true"})
 
     peer.change_pool(disruption={"consolidateAfter": "0s"})
 

@@ -46,8 +46,9 @@ def test_launch_takes_the_cheapest_offering_allowed_whatever_is_requested(peer, 
 
 def test_claim_that_lists_no_type_is_not_launched(peer):
     peer.pool()
+    peer.change_pool(template={"spec": {"requirements": []}})
 
-    claim = peer.claim(requirements=[{"key": INSTANCE_TYPE, "operator": "DoesNotExist"}])
+    claim = peer.claim()
 
     eventually(lambda: condition(peer.api.get(NODE_CLAIM, claim), "Launched").get("reason") == "LaunchFailed")
 

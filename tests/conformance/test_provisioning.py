@@ -35,17 +35,21 @@ def test_pending_pod_gets_the_cheapest_node_that_suits_it_and_a_hopeless_one_get
     assert len(peer.bought()) == 1
 
 
-def test_pod_on_a_deleting_node_gets_a_new_one_although_another_only_prefers_not_to_take_it(peer, fleet):
+def test_deleting_nodes_pods_get_a_new_one_unless_held_indefinitely_and_a_soft_taint_is_no_room(peer, fleet):
     leaving, reluctant, full = peer.nodes(3)
     soft = taint("example.com/soft", "PreferNoSchedule")
     fleet.patch(NODE, reluctant, {"spec": {"taints": [*taints_of(fleet.node(reluctant)), soft]}})
     fleet.pod("filler", full, requests={"cpu": "3"})
-    fleet.pod("held", leaving, {DO_NOT_DISRUPT: "true"}, requests={"cpu": "2"})
+    fleet.pod("guarded", leaving, {DO_NOT_DISRUPT: "true"}, requests={"cpu": "1"})
+    fleet.pod("held", leaving, requests={"cpu": "1"}, labels={"app": "held"})
+    fleet.pdb("held", maxUnavailable=0)
+    fleet.pod("waiting", leaving, requests={"cpu": "1500m"}, labels={"app": "waiting"})
+    fleet.pdb("waiting", minAvailable=1)
 
     fleet.api.delete(NODE_CLAIM, fleet.claim(leaving))
 
     (claim,) = eventually(peer.bought)
-    assert claim["spec"]["resources"]["requests"] == {"cpu": "2", "pods": "1"}
+    assert claim["spec"]["resources"]["requests"] == {"cpu": "1500m", "pods": "1"}
 
 
 def test_node_that_is_still_starting_counts_as_room_and_limits_hold(peer, fleet):

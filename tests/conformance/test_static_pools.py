@@ -3,6 +3,7 @@
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import NODE, is_deleting, labels_of, name_of
 from orchestrator.sandbox.manifests import one_of
+from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 
 
@@ -12,7 +13,7 @@ def test_pool_is_filled_from_its_template_and_refilled_only_within_its_limit(pee
     assert labels_of(fleet.node(staying))["example.com/team"] == "blue"
     eventually(lambda: peer.api.get(NODE_POOL, "default")["status"]["resources"]["cpu"] == "8")
     # Long enough for a refill that did not count the deleting claim to come first.
-    fleet.pod("slow", leaving, {"sandbox.orchestrator.dev/stop-delay": "1s"})
+    fleet.pod("slow", leaving, {STOP_DELAY: "1s"})
     claims = peer.history(NODE_CLAIM)
 
     fleet.remove(leaving)

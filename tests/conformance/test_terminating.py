@@ -16,8 +16,8 @@ CRITICAL = {"priorityClassName": "system-cluster-critical"}
 
 @pytest.fixture
 def node(peer):
-    """In a pool that can launch no other, so that evicted pods stay pending."""
-    peer.pool(limits={"cpu": "4"})
+    """In a pool that launches no other for the evicted pods."""
+    peer.pool(limits={"cpu": "0"})
     return peer.nodes()[0]
 
 
@@ -32,8 +32,7 @@ def test_drain_evicts_one_group_of_pods_after_another_and_leaves_some(peer, flee
     fleet.workload("daemon", kind=DAEMON_SET, annotations=slow)
     fleet.pod("ordinary", node, slow, {}, {"app": "ordinary"})
     fleet.pod("tolerant", node, tolerations=[{"operator": "Exists"}])
-    fleet.pod("static", node)
-    fleet.patch(POD, "static", {"metadata": {"ownerReferences": [NODE.reference(fleet.node(node))]}}, "default")
+    peer.node_owned_pod("static", node)
     pods, nodes = peer.history(POD), peer.history(NODE)
 
     fleet.remove(node)
@@ -84,7 +83,7 @@ def test_drain_waits_for_guards_and_budgets_and_then_for_volumes(peer, fleet, no
 
 def test_termination_grace_period_overrides_guards_and_budgets(peer, fleet):
     # Each pod is deleted early enough to get its own grace period, which for the first two is at once.
-    peer.pool(limits={"cpu": "4"}, template={"terminationGracePeriod": "10m"})
+    peer.pool(limits={"cpu": "0"}, template={"terminationGracePeriod": "10m"})
     (node,) = peer.nodes()
     fleet.pod("guarded", node, {DO_NOT_DISRUPT: "true"}, terminationGracePeriodSeconds=900)
     fleet.pod("budgeted", node, labels={"app": "budgeted"}, terminationGracePeriodSeconds=900)
