@@ -1,8 +1,18 @@
 """The other tests prove little unless the simulated Karpenter really is hostile."""
 
-from orchestrator.kube.karpenter import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE, POD
+from orchestrator.kube.karpenter import (
+    CAPACITY_TYPE,
+    DISRUPTED_TAINT,
+    DO_NOT_DISRUPT,
+    NODE_CLAIM,
+    NODE_POOL,
+    POOL_LABEL,
+    ZONE,
+)
+from orchestrator.kube.objects import NODE, POD, labels_of, pick
+from orchestrator.sandbox.karpenter_pools import PROVISION, SOLD_OUT
 from orchestrator.sandbox.kubelet import Kubelet
+from orchestrator.sandbox.manifests import claim_from_template, one_of
 from orchestrator.sandbox.simulation import PREFIX, Simulation
 from tests.support.waiting import eventually
 
@@ -26,6 +36,38 @@ def test_karpenter_removes_an_empty_node_unless_the_node_itself_is_guarded(fleet
 
     eventually(lambda: fleet.claim("claim-only") is None)
     assert fleet.claim_names() == ["busy-claim", "guarded-claim"]
+
+
+def test_launch_takes_what_is_not_sold_out_and_fails_when_nothing_is_left(fleet):
+    fleet.pool(requirements=[one_of(ZONE, "zone-a", "zone-b"), one_of(CAPACITY_TYPE, "spot", "on-demand")])
+    fleet.annotate(NODE_POOL, "default", {SOLD_OUT: "zone-a,spot"})
+
+    fleet.nodes("a")
+
+    assert pick(labels_of(fleet.node("a")), ZONE, CAPACITY_TYPE) == {ZONE: "zone-b", CAPACITY_TYPE: "on-demand"}
+
+    fleet.annotate(NODE_POOL, "default", {SOLD_OUT: "zone-a,zone-b"})
+    fleet.api.create(NODE_CLAIM, claim_from_template(fleet.api.get(NODE_POOL, "default")))
+    eventually(lambda: fleet.claim_names() == ["a-claim"])
+
+
+def test_static_pool_gives_up_an_unlaunched_claim_before_an_empty_node(fleet):
+    fleet.nodes("unlaunched", launch="stall")
+    fleet.nodes("empty")
+
+    fleet.patch(NODE_POOL, "default", {"spec": {"replicas": 1}})
+
+    eventually(lambda: fleet.claim_names() == ["empty-claim"])
+
+
+def test_only_a_pool_that_asks_for_it_launches_nodes_for_pods(fleet):
+    fleet.pool("preferred", weight=50)
+    fleet.pool("asking")
+    fleet.annotate(NODE_POOL, "asking", {PROVISION: "true"})
+
+    fleet.pod("work", None)
+
+    assert [labels_of(claim)[POOL_LABEL] for claim in fleet.api.items(NODE_CLAIM)] == ["asking"]
 
 
 def test_pod_ends_as_its_annotations_say(fleet):
