@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.kube import crds
+from orchestrator.kube import crds, priority
 from orchestrator.kube.objects import LEASE, name_of
 from orchestrator.kube.watch import ListWatch
 from orchestrator.sandbox.control_plane import ControlPlane
@@ -59,6 +59,7 @@ def installation(plane, proxied=False):
 def rig(plane):
     """An installation behind a recording proxy, on a sandbox that is emptied afterwards."""
     crds.install(plane.api, CONTROLLER.crds())
+    priority.install(plane.api, CONTROLLER.priority_classes)
     fleet = Fleet(plane)
     try:
         with installation(plane, proxied=True) as parts:

@@ -60,8 +60,8 @@ def _parse(command: Command | Mapping[str, Any] | None, fields: Mapping[str, Any
     return Command.parse(document)
 
 
-def _has_left_waiting(status: Status) -> bool:
-    return status.phase not in (Phase.PENDING, Phase.WAITING)
+def _is_past_cancelling(status: Status) -> bool:
+    return not status.can_be_cancelled
 
 
 class Client(Follower):
@@ -119,8 +119,8 @@ class Client(Follower):
     def cancel(self, command_id: str, timeout: float = 10) -> Status:
         """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
 
-        Raises Refused if the command has passed its commit point. If the status returned is still Waiting, the
-        request is in Redis but not confirmed.
+        Raises Refused if the command has passed its commit point, unless it is a drain, which stops evicting. If
+        the status returned is still Waiting or Terminating, the request is in Redis but not confirmed.
         """
         status, deadline = self.get(command_id), time.monotonic() + timeout
         while True:
@@ -128,11 +128,11 @@ class Client(Follower):
             with store.reachable(self._redis), suppress(UnknownCommand):
                 if self._commands.read(command_id):
                     wakeups.publish(self._ledger, self._commands.request_cancel(command_id, self._requester.name or ""))
-                status = self._until(command_id, _has_left_waiting, min(1, deadline - time.monotonic()))
-            if _has_left_waiting(status) or time.monotonic() >= deadline:
+                status = self._until(command_id, _is_past_cancelling, min(1, deadline - time.monotonic()))
+            if _is_past_cancelling(status) or time.monotonic() >= deadline:
                 break
             time.sleep(self._poll_seconds)
-        if status.committed_at:
+        if status.committed_at and status.phase is not Phase.CANCELLED and not status.can_be_cancelled:
             raise TooLate(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
         return status
 

@@ -66,6 +66,7 @@ class ClusterRollouts:
             pods=[pod for each in plans for pod in each.pods],
             outages=list(dict.fromkeys(outage for each in plans for outage in each.outages)),
             blockers=list({blocker.message: blocker for each in plans for blocker in each.blockers}.values()),
+            warnings=list(dict.fromkeys(warning for each in plans for warning in each.warnings)),
         )
         return RolloutPlan(nodes=nodes, plan=plan)
 

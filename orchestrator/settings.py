@@ -49,7 +49,11 @@ class Settings(BaseSettings):
     namespace: str = Field(
         "kube-system",
         pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$",
-        description="Ours. It holds the webhook's Secret and Service",
+        description="Ours. It holds placeholder pods, and the webhook's Secret and Service",
+    )
+    placeholder_image: str | None = Field(
+        None,
+        description="For [placeholder pods](how-to/placement.md#placeholders), where a policy demands a real image",
     )
     workers: int = Field(2, ge=1, le=64, description="Worker processes under `up`")
     concurrency: int = Field(8, ge=1, le=256, description="Passes at a time in each worker")

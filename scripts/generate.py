@@ -17,7 +17,14 @@ from orchestrator.web import access
 
 ROOT = Path(__file__).parent.parent
 # The chart decides the others.
-CHART_SETTINGS = ["LOG_LEVEL", "LOG_FORMAT", "MAX_REQUEUE_NUM", "MAX_WORKFLOW_NODES", "SPREAD_RECOVERY_SECONDS"]
+CHART_SETTINGS = [
+    "LOG_LEVEL",
+    "LOG_FORMAT",
+    "PLACEHOLDER_IMAGE",
+    "MAX_REQUEUE_NUM",
+    "MAX_WORKFLOW_NODES",
+    "SPREAD_RECOVERY_SECONDS",
+]
 NOTICE = "Written by `make generate`."
 
 

@@ -18,7 +18,7 @@ from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import admission, crds, policies
+from orchestrator.kube import admission, crds, policies, priority
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.controller import Controller, connect
 from orchestrator.kube.errors import KubeError
@@ -129,10 +129,11 @@ def run(settings: Settings) -> None:
 def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
     try:
         policies.install(api, (policy for each in enabled for policy in each.policies()))
+        priority.install(api, (one for each in enabled for one in each.priority_classes))
     except KubeError as error:
         if error.status != 403:
             raise
-        log.warning("cannot install the admission policies; have an administrator run `orchestrator install`")
+        log.warning("cannot install admission policies or priority classes; have an administrator run `install`")
         return False
     return True
 

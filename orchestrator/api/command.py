@@ -9,6 +9,8 @@ from orchestrator.api.options import Options
 
 MAX_NODES = 100
 MAX_OPEN_COMMANDS = 20_000
+# They describe a replacement that the command builds.
+LAUNCH_FIELDS = ("fallbackInstanceTypes", "toNodePool", "require")
 
 _DNS_LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _KUBECTL_PREFIX = re.compile(r"^(?:(?:nodes?|nodeclaims?(?:\.karpenter\.sh)?)/)+")
@@ -51,6 +53,19 @@ class CommandFields(Options):
         default=None, max_length=MAX_NODES, description="Nodes that must be Ready first, whoever makes them."
     )
     rollout: str | None = Field(default=None, max_length=63, description="The NodeRollout that this is a part of.")
+
+    @property
+    def awaits_capacity(self) -> bool:
+        return bool(self.launch or self.replacements or self.wait_for_nodes or self.wait_for_new_nodes)
+
+    @property
+    def checks_placement(self) -> bool:
+        return self.awaits_capacity if self.placement is None else self.placement
+
+    @property
+    def waives_checks(self) -> bool:
+        """Whether submitting it takes the right to override."""
+        return bool(self.override) or (self.awaits_capacity and not self.checks_placement)
 
     def request(self) -> dict[str, object]:
         """These fields alone, by which two submissions under one id are compared."""
@@ -104,10 +119,11 @@ class Command(CommandFields):
             != CommandFields(candidates=self.candidates, action="release", method=self.method).request()
         ):
             raise ValueError("`action: release` takes only candidates")
-        if self.expect and not (arrives or self.replacements):
+        if self.expect and not self.awaits_capacity:
             raise ValueError("expect: there is no replacement to hold to it")
-        if self.fallback_instance_types and not self.launch:
-            raise ValueError("fallbackInstanceTypes needs `launch`")
+        for name in LAUNCH_FIELDS:
+            if self.request().get(name) and not self.launch:
+                raise ValueError(f"{name} needs `launch`")
         if self.terminate_first and (not arrives or self.replacements or self.action != "delete"):
             raise ValueError("terminateFirst needs `action: delete` and launch, waitForNodes or waitForNewNodes")
         if self.pod_selector and self.action != "drain":

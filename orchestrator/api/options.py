@@ -9,8 +9,11 @@ from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from orchestrator.api.durations import Duration
 from orchestrator.api.model import Model
+from orchestrator.api.requirements import Requirement
 
-Check = Literal["budget", "limits", "static-pool", "do-not-disrupt", "pdb", "uninitialized", "unhealthy", "surge"]
+Check = Literal[
+    "budget", "limits", "static-pool", "do-not-disrupt", "pdb", "uninitialized", "unhealthy", "unreachable", "surge"
+]
 _NODE_INFO = {"kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion", "architecture"}
 
 
@@ -50,6 +53,13 @@ class Options(Model):
     )
     fallback_instance_types: list[Word] | None = Field(
         default=None, max_length=20, description="Tried in order when the candidate's type has no capacity."
+    )
+    to_node_pool: Word | None = Field(default=None, description="Build replacements from this NodePool instead.")
+    require: list[Requirement] | None = Field(
+        default=None, max_length=20, description="What replacements must be, each as LABEL=a,b or LABEL!=a."
+    )
+    placement: bool | None = Field(
+        default=None, description="Prove first that each pod has a place. Unset, only if capacity is awaited."
     )
     terminate_first: bool = Field(default=False, description="Delete first, then wait for capacity to return.")
     wait_for_new_nodes: NewNodes | None = Field(default=None, description="Nodes that an autoscaler will add.")

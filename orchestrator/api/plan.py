@@ -1,5 +1,7 @@
 """What a command would do, as a dry run reports it."""
 
+from pydantic import Field
+
 from orchestrator.api.model import Model
 
 
@@ -21,6 +23,8 @@ class PlannedClaim(Model):
     zone: str | None = None
     capacity_type: str | None = None
     requests: dict[str, str]
+    # What is tried next, in order, if the cloud has none of these.
+    otherwise: list[str] = Field(default_factory=list)
 
 
 class PlannedPod(Model):
@@ -28,6 +32,8 @@ class PlannedPod(Model):
     pod: str
     owner: str | None = None
     fate: str
+    # An estimate of where its successor will run.
+    destination: str | None = None
 
 
 class Plan(Model):
@@ -36,3 +42,4 @@ class Plan(Model):
     # Services and workloads whose every Ready pod is evicted.
     outages: list[str]
     blockers: list[Blocker]
+    warnings: list[str] = Field(default_factory=list)

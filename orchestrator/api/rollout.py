@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
 
-from orchestrator.api.command import Command, is_command_id
+from orchestrator.api.command import LAUNCH_FIELDS, Command, is_command_id
 from orchestrator.api.durations import Duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
@@ -47,8 +47,12 @@ class RolloutSpec(Model):
             # There is no new node to hold to `expect`; the rollout checks the old one after its reboot.
             return Command.parse({**fields, "action": "drain", "expect": None})
         if replacement:
-            return Command.parse({**fields, "replacements": [replacement], "fallbackInstanceTypes": None})
+            return Command.parse({**fields, "replacements": [replacement], **dict.fromkeys(LAUNCH_FIELDS)})
         return Command.parse({**fields, "launch": self.command.wait_for_new_nodes is None})
+
+    @property
+    def waives_checks(self) -> bool:
+        return self.command_for("any", "any").waives_checks
 
     @model_validator(mode="after")
     def _can_be_carried_out(self) -> Self:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -58,6 +58,7 @@ class Reason(StrEnum):
     TOO_MANY_UNHEALTHY = "TooManyUnhealthy"
     BLOCKED = "Blocked"
     CANNOT_SURGE = "CannotSurge"
+    NO_PLACE = "NoPlace"
     EXPECTATION_NOT_MET = "ExpectationNotMet"
     CAPACITY_NOT_RESTORED = "CapacityNotRestored"
     REPLACEMENT_LOST = "ReplacementLost"
@@ -92,15 +93,42 @@ class Shape(Model):
     labels: dict[str, str]
     requests: dict[str, str]
     size: dict[str, str] = Field(default_factory=dict)
+    # The extended resources that its NodeClaim asked for.
+    extended: dict[str, str] | None = None
+    # For each kind of pod on it, the sets of label requirements of which a node must meet one.
+    needs: list[list[list[dict[str, Any]]]] | None = None
+    # Set by its provider, and not by its NodePool.
+    termination_grace_period: str | None = None
 
 
 class Workload(Model):
-    """A ReplicaSet or StatefulSet that had pods on a candidate, and how many it had Ready in all."""
+    """The owner of pods that were on a candidate. Its counts are of all its pods, on any node."""
 
     kind: str
     namespace: str
     name: str
-    ready: int
+    deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
+    ready: int = Field(description="Pods that were Ready at the commit.")
+    ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
+    # While successors are awaited: how many pods had a node before the evictions, and so must have one again.
+    scheduled: int | None = None
+    # When it was first seen short of pods, with none of them still stopping.
+    short_at: datetime | None = None
+
+    @property
+    def title(self) -> str:
+        kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
+        return f"{kind} {self.namespace}/{name}"
+
+
+class Proof(Model):
+    """How far the command is in showing that each pod has a place."""
+
+    began_at: datetime
+    # Since when the scheduler has had no node for some pod.
+    refused_at: datetime | None = None
+    pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
+    moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
 
 
 class NodeResult(Model):
@@ -122,12 +150,18 @@ class NodeResult(Model):
     # The types to try, in order, and how many tries have failed.
     instance_types: list[str] | None = None
     attempt: int | None = None
+    # The values that each try may give some labels, best first; which try is on; and types that proved too small.
+    choices: list[dict[str, list[str]]] | None = None
+    choice: int | None = None
+    too_small: list[str] | None = None
     # Kept only when the candidate is deleted first.
     shape: Shape | None = None
     launched_at: datetime | None = None
     startup_seconds: float | None = None
     deleted_at: datetime | None = None
     evicted: list[str] | None = None
+    # UIDs of the pods, there at the commit, whose successors could come back. Only these are evicted, and those not.
+    tolerating: list[str] | None = None
     boot_id: str | None = None
 
 
@@ -160,6 +194,10 @@ class Progress(Model):
     not_new: list[str] | None = None
     surged: list[str] | None = None
     workloads: list[Workload] | None = None
+    # Static NodePools whose replicas it may have raised.
+    raised_pools: list[str] | None = None
+    proof: Proof | None = None
+    unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
 
     def with_role(self, role: Role) -> list[NodeResult]:
         return [node for node in self.nodes if node.role == role and node.state != NodeState.SUPERSEDED]
@@ -198,6 +236,12 @@ class Status(Progress, CommandFields, _Identified):
         return cls.model_validate(
             {**_asked(command_id, now, requester), "reason": Reason.MALFORMED, "message": problem}
         )
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        """A drain deletes nothing, so it can be stopped even after its commit."""
+        is_draining = self.phase is Phase.TERMINATING and self.action == "drain"
+        return is_draining or self.phase in (Phase.PENDING, Phase.WAITING)
 
     def news(self) -> str:
         """What a follower of the event stream is told of it."""

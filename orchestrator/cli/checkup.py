@@ -13,7 +13,7 @@ from orchestrator.kube import admission, installation, policies
 from orchestrator.kube.api import KubeApi
 from orchestrator.kube.controller import OUR_NAMESPACE, Controller, connect
 from orchestrator.kube.errors import KubeError, NotServed
-from orchestrator.kube.objects import LEASE, Kind, annotations_of, name_of
+from orchestrator.kube.objects import LEASE, PRIORITY_CLASS, Kind, annotations_of, name_of
 from orchestrator.settings import Settings
 
 _ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
@@ -47,6 +47,7 @@ def examine(settings: Settings) -> list[Finding]:
         ("rbac", _check_permissions(api, enabled, settings.namespace)),
         ("crds", _check_crds(api, enabled)),
         ("policies", _check_policies(api, enabled)),
+        ("priority", _check_priority_classes(api, enabled)),
         ("rivals", _check_rivals(api, enabled, ours, binding)),
     ):
         try:
@@ -131,6 +132,17 @@ def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Fin
         yield Finding("warn", "policies", f"whoever may create a Disruption may also override its checks; {advice}")
     elif wanted:
         yield Finding("ok", "policies", "the API server checks the rights to override and cancel")
+
+
+def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    for name in (name_of(one) for each in enabled for one in each.priority_classes):
+        try:
+            if api.get(PRIORITY_CLASS, name) is None:
+                yield Finding("fail", "priority", f"PriorityClass {name} is missing; run `orchestrator install`")
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            yield Finding("warn", "priority", "not checked, since these credentials may not read PriorityClasses")
 
 
 def _check_rivals(api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]) -> Iterator[Finding]:

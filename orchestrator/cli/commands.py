@@ -10,7 +10,7 @@ from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Un
 from orchestrator.api.status import Phase, Reason, Status
 from orchestrator.cli.connection import Commands, commands_at
 from orchestrator.cli.options import CommandId, Format, Output, RedisUrl, Server
-from orchestrator.cli.output import Narrator, note, one_line, print_json, print_list, print_status
+from orchestrator.cli.output import Narrator, note, one_line, print_json, print_list, print_outcome, print_status
 
 VERDICT_SECONDS = 10
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
@@ -73,7 +73,7 @@ def wait(
 def cancel(
     command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
 ) -> None:
-    """Roll a command back, unless it is past its commit point."""
+    """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
     client = commands_at(server, redis_url)
     status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
     if status.phase is Phase.ROLLING_BACK:
@@ -85,7 +85,7 @@ def cancel(
         print_json(status.document())
     else:
         summarize(status)
-    if status.phase is Phase.WAITING:
+    if status.phase in (Phase.WAITING, Phase.TERMINATING):
         raise Unavailable(
             f"the cancel is not confirmed: {why_idle(client, status)}; "
             f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
@@ -112,6 +112,8 @@ def follow(client: Commands, command_id: str, output: Format, timeout: float | N
         if output is Format.JSON:
             print_json(status.document())
         raise OrchestratorError(f"stopped waiting; {error}") from None
+    if output is Format.TEXT:
+        print_outcome(status)
     return status
 
 

@@ -44,6 +44,21 @@ Expect = Annotated[
 Fallback = Annotated[
     list[str] | None, Option("--fallback-instance-type", metavar="TYPE", help="To try when there is no capacity.")
 ]
+ToNodePool = Annotated[
+    str | None, Option("--to-nodepool", metavar="NAME", help="Build the replacements from this NodePool.")
+]
+Require = Annotated[
+    list[str] | None,
+    Option(metavar="LABEL=A,B", help="What the replacements must be; LABEL!=A for what they must not."),
+]
+Placement = Annotated[
+    bool | None,
+    Option(
+        "--placement/--no-placement",
+        help="Prove first that each pod has a place.  [default: on if new nodes are awaited]",
+        show_default=False,
+    ),
+]
 TerminateFirst = Annotated[bool, Option("--terminate-first", help="Delete first, then wait for capacity to return.")]
 WaitForNodes = Annotated[list[str] | None, Option("--wait-for-node", metavar="NAME", help="Must be Ready first.")]
 WaitForNewNodes = Annotated[
@@ -65,6 +80,8 @@ SkipWait = Annotated[
 def fields_from(flags: Mapping[str, Any], nodes: int = 1) -> dict[str, Any]:
     """The flags that were given, under the names that a command document uses."""
     given = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
+    if flags.get("placement") is False:
+        given["placement"] = False
     # kubectl's ways of saying that these two are not set.
     if given.get("grace_period", 0) < 0:
         del given["grace_period"]

@@ -8,17 +8,20 @@ import yaml
 
 from orchestrator.api.errors import Refused
 from orchestrator.api.wording import and_more
-from orchestrator.kube import admission, crds, policies
+from orchestrator.kube import admission, crds, policies, priority
 from orchestrator.kube.controller import Controller, Permission, connect
 from orchestrator.kube.errors import Conflict, NotFound, NotServed
 from orchestrator.kube.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
-from orchestrator.kube.objects import CRD, LEASE, Kind, annotations_of, name_of
+from orchestrator.kube.objects import CRD, LEASE, PRIORITY_CLASS, Kind, Object, annotations_of, name_of
 from orchestrator.settings import Settings
 
 
 def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
     yield Permission(CRD, "create")
     yield Permission(CRD, "get", names=tuple(name_of(crd) for each in enabled for crd in each.crds()))
+    if classes := _priority_classes(enabled):
+        yield Permission(PRIORITY_CLASS, "create")
+        yield Permission(PRIORITY_CLASS, "get", names=tuple(map(name_of, classes)))
     wanted = [policy for each in enabled for policy in each.policies()]
     for kind in map(policies.kind_of, wanted):
         yield Permission(kind, "create")
@@ -38,6 +41,7 @@ def uninstall_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]
 def printed(enabled: Sequence[Controller]) -> str:
     wanted = [crd for each in enabled for crd in each.crds()]
     wanted += [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
+    wanted += _priority_classes(enabled)
     # The round trip keeps shared parts from coming out as YAML aliases.
     return str(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False))
 
@@ -47,6 +51,7 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     api, wanted = connect(enabled, settings.context), [crd for each in enabled for crd in each.crds()]
     # First, so that there is no moment at which a Disruption can be created unchecked.
     guards = policies.install(api, (policy for each in enabled for policy in each.policies()))
+    guards |= priority.install(api, _priority_classes(enabled))
     created = crds.install(api, wanted)
     for controller in enabled:
         controller.await_policies(api)
@@ -87,6 +92,10 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
                 with suppress(NotFound, Conflict):
                     api.delete(LEASE, lease)
         yield f"{controller.name} {'can be' if dry_run else 'is'} released by installation {ours}"
+
+
+def _priority_classes(enabled: Sequence[Controller]) -> list[Object]:
+    return [each for controller in enabled for each in controller.priority_classes]
 
 
 def _on_leases(enabled: Sequence[Controller], verbs: str) -> Permission:

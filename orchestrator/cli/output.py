@@ -71,14 +71,29 @@ def print_status(status: Status) -> None:
         print_table([("ROLE", "NODE", "NODECLAIM", "STATE", "DETAIL"), *nodes])
     if evicted := [pod for node in status.nodes for pod in node.evicted or []]:
         typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
+    print_outcome(status)
     typer.echo()
     history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
     print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
 
 
+def print_outcome(status: Status) -> None:
+    """What became of the workloads."""
+    rows = [
+        (each.title, str(each.ready), "-" if each.ready_now is None else str(each.ready_now))
+        for each in status.workloads or []
+    ]
+    if rows:
+        typer.echo()
+        print_table([("WORKLOAD", "READY BEFORE", "READY AT THE END"), *rows])
+    if status.unproved:
+        typer.echo("\nNot proved:")
+        print_table([(each,) for each in status.unproved], indent="  ")
+
+
 def print_plan(plan: Plan, terminate_first: bool) -> None:
-    if terminate_first:
-        typer.echo(f"Warning: {TERMINATE_FIRST}\n")
+    for warning in [TERMINATE_FIRST] * terminate_first + plan.warnings:
+        typer.echo(f"Warning: {one_line(warning)}\n")
     claims = [
         (
             each.replaces,
@@ -87,17 +102,18 @@ def print_plan(plan: Plan, terminate_first: bool) -> None:
             each.zone or "any",
             each.capacity_type or "any",
             " ".join(f"{name}={amount}" for name, amount in each.requests.items()),
+            ", then ".join(each.otherwise) or "fail",
         )
         for each in plan.node_claims
     ]
-    pods = [(each.node, each.pod, each.owner or "-", each.fate) for each in plan.pods]
+    pods = [(each.node, each.pod, each.owner or "-", each.fate, each.destination or "-") for each in plan.pods]
     blockers = [
         (each.reason, f"{each.check} (given)" if each.overridden else each.check or "-", each.message)
         for each in plan.blockers
     ]
     for title, heading, rows in (
-        ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS"), claims),
-        ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS"), pods),
+        ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS", "IF NONE"), claims),
+        ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS", "GOES TO (ESTIMATE)"), pods),
         ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
         ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
     ):

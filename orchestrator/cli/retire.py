@@ -26,7 +26,10 @@ def replace(
     method: flags.Method = None,
     surge: flags.Surge = False,
     expect: flags.Expect = None,
+    to_node_pool: flags.ToNodePool = None,
+    require: flags.Require = None,
     fallback_instance_types: flags.Fallback = None,
+    placement: flags.Placement = None,
     terminate_first: flags.TerminateFirst = False,
     wait_for_pods: flags.WaitForPods = None,
     wait_for_pods_timeout: flags.WaitForPodsTimeout = None,
@@ -58,6 +61,7 @@ def drain(
     skip_wait_for_delete_timeout: flags.SkipWait = None,
     method: flags.Method = None,
     surge: flags.Surge = False,
+    placement: flags.Placement = None,
     wait_for_nodes: flags.WaitForNodes = None,
     wait_for_new_nodes: flags.WaitForNewNodes = None,
     new_nodes: flags.NewNodeCount = None,
@@ -110,6 +114,9 @@ def confirm(facts: dict[str, str], options: Options) -> None:
     if sys.stdin.isatty():
         facts |= {"Warning": TERMINATE_FIRST} if options.terminate_first else {}
         facts |= {"Override": ", ".join(options.override)} if options.override else {}
+        facts |= {"NodePool": options.to_node_pool} if options.to_node_pool else {}
+        facts |= {"Require": " ".join(options.require)} if options.require else {}
+        facts |= {"Placement": "not proved, so pods may be left without a node"} if options.placement is False else {}
         for label, text in facts.items():
             note(f"{label + ':':<10} {text}")
         if not typer.confirm("Go ahead?", err=True):

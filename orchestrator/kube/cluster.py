@@ -88,6 +88,11 @@ class Cluster:
                 return found
         return self.find_live(kind, index, value, namespace, selector)
 
+    def find_mirrored(self, kind: Kind, index: str, value: str) -> list[Object]:
+        """Like `find`, even if the mirror is behind what this key has seen. For when a listing would be too large."""
+        found = self._mirrors[kind].find(index, value, 0)
+        return self.find_live(kind, index, value) if found is None else found
+
     def find_live(
         self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
     ) -> list[Object]:

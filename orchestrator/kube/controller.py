@@ -55,6 +55,8 @@ class Controller:
     # Of its workers and watchers.
     permissions: tuple[Permission, ...] = ()
     webhook_permissions: tuple[Permission, ...] = ()
+    # Installed with its CRDs.
+    priority_classes: tuple[Object, ...] = ()
     # Admission policies, installed with its CRDs.
     policies: Callable[[], list[Object]] = list
     await_policies: Callable[[KubeApi], None] = lambda _: None

@@ -39,6 +39,8 @@ class Watch:
     indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
     # Only objects that match this label selector are mirrored.
     selector: str = ""
+    # And of those, only the ones that this is true of.
+    keep: Callable[[Object], bool] = lambda _: True
     # Whether owners are kept too, and indexed.
     owners: bool = True
     # Told each trimmed object that goes, as it was last seen, before it leaves the mirror.
@@ -160,6 +162,8 @@ class MirrorWriter:
     def _trimmed_one(self, change: Change) -> Object | None:
         obj, deleted = change
         try:
+            if not self._watch.keep(obj):
+                return None
             if deleted and self._watch.witness:
                 self._watch.witness(obj)
             trimmed: Object = storable(self._watch.trimmed(obj))

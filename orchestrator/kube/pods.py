@@ -5,9 +5,19 @@ from collections.abc import Iterable
 from decimal import Decimal
 from math import ceil
 
-from orchestrator.kube.objects import DAEMON_SET, Object, annotations_of, controller_of
+from orchestrator.kube.objects import (
+    DAEMON_SET,
+    Object,
+    annotations_of,
+    condition,
+    controller_of,
+    is_deleting,
+    pick,
+    taints_of,
+)
 
 Resources = dict[str, Decimal]
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 def is_finished(pod: Object) -> bool:
@@ -32,12 +42,72 @@ def containers_of(spec: Object) -> list[Object]:
     return [*(spec.get("initContainers") or []), *(spec.get("containers") or [])]
 
 
-def tolerates(pod: Object, key: str) -> bool:
-    """Whether the pod may be scheduled past a NoSchedule taint with this key."""
+def is_active(pod: Object) -> bool:
+    return not is_finished(pod) and not is_deleting(pod)
+
+
+def is_critical(pod: Object) -> bool:
+    return pod["spec"].get("priorityClassName") in ("system-cluster-critical", "system-node-critical")
+
+
+def refusal_of(pod: Object) -> str | None:
+    """The scheduler's words, if it has found no node for the pod and is not making room for it either."""
+    scheduled = condition(pod, "PodScheduled")
+    if pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName"):
+        return None
+    return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
+
+
+def owner_key(pod: Object) -> str:
+    """The same for all pods of one controller."""
+    owner = controller_of(pod) or {}
+    return f"{pod['metadata']['namespace']}/{owner.get('kind')}/{owner.get('name')}"
+
+
+def was_born_bound(pod: Object) -> bool:
+    """Whether its creator chose its node. The scheduler's binding leaves no trace in the managed fields."""
+    writers = pod.get("metadata", {}).get("managedFields") or []
+    return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in writers)
+
+
+def host_ports_of(pod: Object) -> list[Object]:
+    """Each as a container's port."""
+    spec = pod["spec"]
+    sidecars = [each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"]
+    return [
+        {"containerPort": port["hostPort"], **pick(port, "hostPort", "hostIP", "protocol")}
+        for container in (*sidecars, *spec["containers"])
+        for port in container.get("ports", [])
+        if port.get("hostPort")
+    ]
+
+
+def claim_names_of(pod: Object) -> list[str]:
+    """Of the PersistentVolumeClaims that outlive the pod."""
+    mounted = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
+    return [each["claimName"] for each in mounted if each]
+
+
+def tolerates(pod: Object, key: str, value: str = "", effect: str = "NoSchedule") -> bool:
+    """Whether a pod, or a template of one, may be scheduled past this taint."""
     return any(
-        each.get("key", key) == key and each.get("effect", "NoSchedule") == "NoSchedule"
+        each.get("key", key) == key
+        and each.get("effect", effect) == effect
+        and (each.get("operator") == "Exists" or each.get("value", "") == value)
         for each in pod["spec"].get("tolerations", [])
     )
+
+
+def tolerates_node(pod: Object, node: Object) -> bool:
+    cordon = [{"key": CORDON_TAINT, "effect": "NoSchedule"}] if node["spec"].get("unschedulable") else []
+    return all(
+        each["effect"] == "PreferNoSchedule" or tolerates(pod, each["key"], each.get("value", ""), each["effect"])
+        for each in (*taints_of(node), *cordon)
+    )
+
+
+def fits(requests: Resources, room: Resources) -> bool:
+    return all(amount <= room.get(name, 0) for name, amount in requests.items())
 
 
 def parse_resources(quantities: Object | None) -> Resources:

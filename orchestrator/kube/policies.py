@@ -9,7 +9,7 @@ from orchestrator.kube.objects import Kind, Object, annotations_of, name_of
 
 _GROUP = "admissionregistration.k8s.io"
 _VERSION = "orchestrator.dev/version"
-_FORMAT = "1"
+_FORMAT = "2"
 
 
 def _pair(stem: str, name: str, spec: Object, binding: Object) -> list[Object]:

@@ -96,10 +96,10 @@ def get_command(visit: Visit, id: str) -> Response:
 
 @router.post("/commands/{id}/cancel", response_model=Status, responses={202: _UNCONFIRMED, **documented(404, 409)})
 def cancel_command(visit: Visit, id: str, given: Annotated[Waiting, Query()]) -> Response:
-    """Roll a command back, unless it is past its commit point."""
+    """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
     visit.require(Right.CANCEL)
     status = visit.client.cancel(id, given.wait if visit.client.workers() else 0)
-    return answer(status, 202 if status.phase in (Phase.PENDING, Phase.WAITING) else 200)
+    return answer(status, 202 if status.can_be_cancelled else 200)
 
 
 @router.get("/nodes/{node:path}", response_model=NodeAnswer, responses=documented(404))

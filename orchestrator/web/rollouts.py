@@ -39,7 +39,7 @@ def start_rollout(visit: Visit, body: Body, given: Annotated[Starting, Query()])
     """Begin a rollout over the nodes that match now."""
     visit.require(Right.SUBMIT)
     request = RolloutRequest.parse(one_document(body))
-    visit.require_for(request.command)
+    visit.require_for(request)
     rollouts = visit.rollouts()
     if given.dry_run:
         return answer(rollouts.plan(request) if given.plan else RolloutPlan(nodes=rollouts.choose(request)))

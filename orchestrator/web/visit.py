@@ -10,10 +10,11 @@ from pydantic import ConfigDict
 from redis import Redis
 from starlette.requests import ClientDisconnect
 
+from orchestrator.api.command import Command
 from orchestrator.api.documents import MAX_BYTES
 from orchestrator.api.errors import InvalidInput, TooLarge
 from orchestrator.api.model import Model
-from orchestrator.api.options import Options
+from orchestrator.api.rollout import RolloutSpec
 from orchestrator.api.service import Overview
 from orchestrator.api.status import Requester
 from orchestrator.client import Client, acting_for
@@ -55,8 +56,8 @@ class _Visit:
     def require(self, right: Right) -> None:
         self.service.access.require(self.caller, right)
 
-    def require_for(self, options: Options) -> None:
-        if options.override:
+    def require_for(self, request: Command | RolloutSpec) -> None:
+        if request.waives_checks:
             self.require(Right.OVERRIDE)
 
     def rollouts(self) -> ClusterRollouts:

@@ -8,7 +8,7 @@ from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Next, Retry
 from orchestrator.kube.errors import KubeError
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.karpenter import NODE_CLAIM
 from orchestrator.kube.objects import NODE
 from orchestrator.sandbox.karpenter_removal import QUEUED
 from tests.support.waiting import eventually
@@ -79,15 +79,22 @@ def test_node_that_is_being_deleted_is_refused(fleet, refusal):
     assert refusal(candidates=["a"]) == ("CandidateBusy", "a is already being deleted")
 
 
-def test_replace_is_refused_when_the_pool_no_longer_allows_the_candidates_type(fleet, refusal):
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"require": ["node.kubernetes.io/instance-type=huge"]}, "makes no node with node.kubernetes.io/instance-type"),
+        ({"require": ["team=red"]}, "makes no node with team=red"),
+        ({"fallback_instance_types": ["huge"]}, "does not allow node.kubernetes.io/instance-type=huge"),
+        ({"to_node_pool": "nope"}, "there is no NodePool nope"),
+    ],
+)
+def test_replace_is_refused_when_it_asks_for_what_no_pool_makes(fleet, refusal, fields, why):
     fleet.nodes("a")
-    requirement = {"key": "node.kubernetes.io/instance-type", "operator": "In", "values": ["large"]}
-    fleet.patch(NODE_POOL, "default", {"spec": {"template": {"spec": {"requirements": [requirement]}}}})
 
-    reason, message = refusal(candidates=["a"], launch=True)
+    reason, message = refusal(candidates=["a"], launch=True, **fields)
 
     assert reason == "CannotLaunch"
-    assert "instance-type=medium" in message
+    assert why in message
 
 
 def test_node_that_shares_anothers_provider_id_does_not_get_that_one_deleted(fleet, refusal):
@@ -208,7 +215,7 @@ def test_spec_of_a_disruption_cannot_be_changed(fleet):
 
 def test_record_from_a_newer_release_is_left_untouched(fleet, proxy, stepper):
     fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"]}))
-    fleet.api.set_status(DISRUPTION, fleet.record("c"), {"version": 2, "submittedAt": "2030-01-01T00:00:00Z"})
+    fleet.api.set_status(DISRUPTION, fleet.record("c"), {"version": 99, "submittedAt": "2030-01-01T00:00:00Z"})
     stepper.rebuild()
 
     assert isinstance(stepper.step("c").outcome, Retry)

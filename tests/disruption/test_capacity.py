@@ -143,8 +143,9 @@ def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, step
     status = stepper.finish()
 
     assert status.reason == reason
-    assert status.nodes[1].message == "did not start as medium"
-    assert len(proxy.seen("POST .*/nodeclaims")) == 2
+    assert status.nodes[1].message == "did not start as medium on-demand in zone-a"
+    # Then both, of any capacity type, and lastly in any zone.
+    assert len(proxy.seen("POST .*/nodeclaims")) == (2 if reason == "Completed" else 4)
     (survivor,) = fleet.claim_names()
     assert labels_of(fleet.api.get(NODE_CLAIM, survivor))[INSTANCE_TYPE] == (
         "large" if reason == "Completed" else "medium"
@@ -156,9 +157,9 @@ def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fl
     monkeypatch.setattr(decisions, "GRACE", timedelta())
     monkeypatch.setattr(launch, "RELAUNCH_PAUSE", timedelta())
     fleet.pool(limits={"nodes": "1"})
-    fleet.nodes("a")
+    fleet.nodes("a", requests={"example.com/gpu": "8"})
     fleet.pod("trainer", "a", requests={"example.com/gpu": "8"})
-    fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": "medium"})
+    fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": "medium,large"})
     candidate_at_launch = []
     launches = proxy.on("POST .*/nodeclaims", before=lambda _: candidate_at_launch.append(fleet.claim("a")))
     stepper.start(candidates=["a"], launch=True, terminate_first=True)

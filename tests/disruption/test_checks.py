@@ -155,14 +155,6 @@ def test_usage_that_only_the_pool_reports_counts_too(fleet, stepper):
     assert stepper.start(candidates=["a"], launch=True, override=["limits"]).phase is Phase.WAITING
 
 
-def test_static_pool_refuses_a_replace_but_not_a_delete(fleet, stepper):
-    fleet.pool(replicas=1)
-    fleet.nodes("a")
-
-    assert "is static" in stepper.refusal(candidates=["a"], launch=True)[1]
-    assert stepper.start(candidates=["a"]).committed_at
-
-
 def test_dry_run_shows_the_whole_plan_and_every_blocker_and_writes_nothing(fleet, proxy, stepper):
     fleet.nodes("a")
     fleet.workload("solo")
@@ -177,7 +169,9 @@ def test_dry_run_shows_the_whole_plan_and_every_blocker_and_writes_nothing(fleet
 
     fleet.api.delete(SERVICE, service)
     (claim,) = status.plan.node_claims
-    assert (claim.replaces, claim.instance_types, claim.requests) == ("a", ["medium"], {"cpu": "1", "pods": "5"})
+    assert (claim.replaces, claim.instance_types, claim.requests) == ("a", ["medium"], {})
+    assert claim.otherwise == ["any type on-demand in zone-a", "any type in zone-a", "any type in any zone"]
+    assert {pod.destination for pod in status.plan.pods if pod.owner} == {"the replacement of a"}
     assert {pod.owner: pod.fate for pod in status.plan.pods} == {
         "Deployment solo": "moves, new pod first",
         "Deployment pair": "evicted",

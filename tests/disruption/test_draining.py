@@ -159,7 +159,11 @@ def test_pod_under_several_pdbs_is_named_as_such_and_goes_once_a_person_has_fixe
     for name in ("one", "two"):
         fleet.pdb(name, app="db", minAvailable=0)
 
-    message = stepper.start(candidates=["a"], action="drain", force=True).message
+    fields = {"candidates": ["a"], "action": "drain", "force": True}
+    assert "one and two, so it can never be evicted" in stepper.plan(**fields).plan.blockers[0].message
+    assert stepper.refusal(**fields)[0] == "Blocked"
+
+    message = stepper.start(**fields, override=["pdb"]).message
     assert "more than one PodDisruptionBudget" in message
     assert "Only a person can fix this" in message
 

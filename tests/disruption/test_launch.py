@@ -22,6 +22,7 @@ def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet
         "a",
         labels={"example.com/team": "blue", "karpenter.k8s.aws/instance-cpu": "4", karpenter.ZONE: "zone-c"},
         annotations={"karpenter.k8s.aws/tagged": "true"},
+        requests={"cpu": "1", "example.com/gpu": "2"},
     )
     fleet.pod("trainer", "a", requests={"cpu": "1500m", "example.com/gpu": "2"})
     fleet.patch(NODE_POOL, "default", {"spec": {"template": {"metadata": {"labels": {"example.com/os": "new"}}}}})
@@ -36,7 +37,7 @@ def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet
     assert labels_of(claim)["example.com/team"] == "blue"
     assert labels_of(claim)[karpenter.ZONE] == "zone-c"
     assert "karpenter.k8s.aws/instance-cpu" not in labels_of(claim)
-    assert claim["spec"]["resources"]["requests"] == {"cpu": "1500m", "example.com/gpu": "2", "pods": "1"}
+    assert claim["spec"]["resources"]["requests"] == {"example.com/gpu": "2"}
 
 
 @pytest.mark.parametrize("launch", [None, "stall"])

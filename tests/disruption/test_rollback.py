@@ -60,15 +60,21 @@ def test_failure_deletes_our_empty_replacements_and_only_unguards_the_others(fle
     eventually(lambda: fleet.marked() == [])
 
 
-def test_launch_that_finds_no_capacity_is_rolled_back_and_not_repeated(fleet, proxy, stepper):
+def test_launch_that_finds_no_capacity_is_rolled_back_once_each_choice_was_tried(fleet, proxy, stepper):
     fleet.pool(launch="fail")
     fleet.nodes("a")
     stepper.start(candidates=["a"], launch=True)
-    eventually(lambda: fleet.claim_names() == ["a-claim"])
+    eventually(lambda: stepper.settle("c").nodes[-1].attempt == 3 and fleet.claim_names() == ["a-claim"])
     fleet.age("c", seconds=6)
 
-    assert stepper.settle("c").reason == "ReplacementLost"
-    assert len(proxy.seen("POST .*/nodeclaims")) == 1
+    status = stepper.settle("c")
+    assert status.reason == "ReplacementLost"
+    assert [each.message for each in status.nodes[1:4]] == [
+        "did not start as medium on-demand in zone-a",
+        "did not start as any type on-demand in zone-a",
+        "did not start as any type in zone-a",
+    ]
+    assert len(proxy.seen("POST .*/nodeclaims")) == 4
     assert fleet.is_alive("a")
 
 

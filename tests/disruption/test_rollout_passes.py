@@ -151,7 +151,7 @@ def test_command_that_cannot_be_read_keeps_its_slot_and_the_other_nodes_go_on(fl
     fleet.nodes("a", "b")
     rollout.start(nodePool="default", maxParallel=2)
     newer, other = (node["command"] for node in rollout.status["nodes"])
-    stepper.redis.hset(store.key("disruption", "command", newer), "version", 2)
+    stepper.redis.hset(store.key("disruption", "command", newer), "version", 99)
 
     rollout.change(cancelled=True)
 

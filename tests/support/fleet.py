@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from orchestrator.controllers.disruption.markers import DRAINED
+from orchestrator.controllers.disruption.markers import DRAINED, NO_SCALE_DOWN, PLACEHOLDER
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube.admission import MUTATING, VALIDATING
@@ -20,6 +20,8 @@ from orchestrator.kube.objects import (
     POD,
     REPLICA_SET,
     STATEFUL_SET,
+    VOLUME,
+    VOLUME_ATTACHMENT,
     VOLUME_CLAIM,
     annotations_of,
     condition,
@@ -50,13 +52,13 @@ class Fleet:
         self.api.create(NODE_POOL, pool)
         eventually(lambda: is_true(self.api.get(NODE_POOL, name), "Ready"))
 
-    def plain(self, *names, **labels):
+    def plain(self, *names, capacity=None, **labels):
         for name in names:
-            self.api.create(NODE, manifests.plain_node(name, labels))
+            self.api.create(NODE, manifests.plain_node(name, labels) | {"status": {"capacity": capacity or {}}})
         for name in names:
             eventually(lambda name=name: is_true(self.node(name), "Ready") and not self.taints(name))
 
-    def nodes(self, *names, pool="default", launch=None, labels=None, annotations=None):
+    def nodes(self, *names, pool="default", launch=None, labels=None, annotations=None, requests=None):
         """Makes the NodeClaim `<name>-claim` and waits until it has got as far as `launch` lets it."""
         if self.api.get(NODE_POOL, pool) is None:
             self.pool(pool)
@@ -64,6 +66,7 @@ class Fleet:
             claim = manifests.node_claim(self.api.get(NODE_POOL, pool), name)
             claim["metadata"]["labels"] |= labels or {}
             claim["metadata"]["annotations"] |= ({LAUNCH: launch} if launch else {}) | (annotations or {})
+            claim["spec"] |= {"resources": {"requests": requests}} if requests else {}
             self.api.create(NODE_CLAIM, claim)
         for name in names:
             if launch == "stall":
@@ -118,19 +121,42 @@ class Fleet:
         # Karpenter has seen the pod once the kubelet, which shares its cache, has started it.
         eventually(lambda: not wait or self.api.get(POD, name, "default")["status"]["phase"] != "Pending")
 
-    def workload(self, name, replicas=1, kind=DEPLOYMENT, annotations=None, pod=None, **spec):
-        """Returns once its pods are Ready, on whichever nodes exist by now."""
+    def workload(self, name, replicas=1, kind=DEPLOYMENT, annotations=None, pod=None, needs=None, wait=True, **spec):
+        """Returns once its pods are Ready, on whichever nodes exist by now. `needs` are each pod's requests."""
         obj = manifests.deployment(name, replicas, annotations) | {"kind": kind.name}
         obj["spec"] |= spec
         obj["spec"]["template"]["spec"] |= pod or {}
+        if needs:
+            obj["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": needs, "limits": needs}
         if kind is DAEMON_SET:
             del obj["spec"]["replicas"]
         self.api.create(kind, obj)
         field = "numberReady" if kind is DAEMON_SET else "readyReplicas"
-        eventually(lambda: self.api.get(kind, name, "default")["status"].get(field) == replicas)
+        eventually(lambda: not wait or self.api.get(kind, name, "default")["status"].get(field) == replicas)
 
     def pods(self, app):
         return [pod for pod in self.api.items(POD, labelSelector=f"app={app}") if not is_deleting(pod)]
+
+    def homes(self, app):
+        """The nodes of its pods, with None for one that has none."""
+        return sorted((pod["spec"].get("nodeName") for pod in self.pods(app)), key=str)
+
+    def placeholders(self):
+        return self.api.items(POD, labelSelector=PLACEHOLDER)
+
+    def volume(self, name, key, *values):
+        """A bound claim whose volume can be reached only from nodes with that label. Returns a pod's `volumes`."""
+        term = {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
+        shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
+        source = {"capacity": {"storage": "1Gi"}, "local": {"path": "/simulated"}}
+        affinity = {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+        self.api.create(VOLUME, VOLUME.new({"name": name}, spec=shared | source | affinity))
+        # A claim that comes sooner can miss its volume, and is then bound only at the controller's next round.
+        eventually(lambda: self.api.get(VOLUME, name)["status"]["phase"] == "Available")
+        spec = shared | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+        self.api.create(VOLUME_CLAIM, VOLUME_CLAIM.new({"name": name, "namespace": "default"}, spec=spec))
+        eventually(lambda: self.api.get(VOLUME_CLAIM, name, "default")["status"]["phase"] == "Bound")
+        return [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
 
     def pdb(self, name, app=None, **spec):
         spec["selector"] = {"matchLabels": {"app": app or name}}
@@ -156,7 +182,7 @@ class Fleet:
             for kind in (NODE, NODE_CLAIM)
             for obj in self.api.items(kind)
             if '"orchestrator.dev/' in json.dumps([[*annotations_of(obj).keys() - {DRAINED}], taints_of(obj)])
-            or DO_NOT_DISRUPT in annotations_of(obj)
+            or {DO_NOT_DISRUPT, NO_SCALE_DOWN} & annotations_of(obj).keys()
         )
 
     def events(self, obj):
@@ -176,7 +202,8 @@ class Fleet:
                     fields[name] = (datetime.fromisoformat(value) - timedelta(**by)).isoformat()
 
         current = self.record(command_id)
-        for fields in (current["status"], *current["status"]["nodes"]):
+        status = current["status"]
+        for fields in (status, *status["nodes"], *status.get("workloads", []), status.get("proof", {})):
             earlier(fields)
         self.api.set_status(DISRUPTION, current, current["status"])
 
@@ -184,7 +211,7 @@ class Fleet:
         ours = (NODE_ROLLOUT, DISRUPTION)
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
-        every = (*ours, *workloads, NODE_CLAIM, NODE, NODE_POOL)
+        every = (*ours, *workloads, VOLUME, VOLUME_ATTACHMENT, NODE_CLAIM, NODE, NODE_POOL)
         # Controllers make nothing of the other kinds, so those stay empty once they are.
         remade = (DISRUPTION, REPLICA_SET, POD, VOLUME_CLAIM, NODE_CLAIM, NODE)
         left = set(every)

@@ -69,6 +69,10 @@ class Proxy:
     def writes(self):
         return [line for line in self.seen(f"^({WRITE})") if "/leases" not in line]
 
+    def evictions(self):
+        """Those that were asked for, each as its pod's name up to the first dash."""
+        return [line.split("/")[-2].split("-")[0] for line in self.seen("POST .*/eviction")]
+
     def drop_watches(self):
         for response in list(self._watches):
             hang_up(response)

@@ -53,9 +53,9 @@ class Passes:
             self._controller.rebuild(self._installation.api, self.term)
         self.term.resume()
 
-    def freeze_mirror(self):
+    def freeze_mirror(self, only=None):
         """Fills the mirror with the cluster as it is now, and has it pass for current from then on."""
-        for watch in self._controller.watches:
+        for watch in (each for each in self._controller.watches if only in (None, each.kind)):
             writer = MirrorWriter(self.term, watch, lambda _: None)
             with suppress(NotServed):
                 writer.replace(self._installation.api.pages(watch.kind, **label_query(watch.selector)))

@@ -48,12 +48,14 @@ def admit(case: Case) -> Outcome:
         case.record = case.cluster.edit(records.DISRUPTION, case.record, records.hold)
         case.check_not_cancelled()
     case.record = case.record or case.cluster.create(records.DISRUPTION, records.new_record(status))
-    nodes += capacity.planned(case, case.record, review.instance_types)
+    nodes += capacity.planned(case, case.record, review.launches)
     # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
     # that out; from here on, the record's resourceVersion does.
     case.claim(nodes)
     status.nodes = nodes
     if status.override:
         case.note_override(f"overrides: {', '.join(status.override)}")
+    if status.awaits_capacity and not status.checks_placement:
+        case.note_override("placement is off, so pods may be left without a node")
     case.note_overridden(review.blockers)
     return case.enter(Phase.WAITING, Reason.ADMITTED, "its nodes are claimed")

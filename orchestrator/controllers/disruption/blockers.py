@@ -7,19 +7,25 @@ from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.options import Options
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import Reason
+from orchestrator.controllers.disruption.markers import TAINT
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT
 from orchestrator.kube.objects import (
     Object,
     annotations_of,
+    condition,
     controller_of,
     full_name_of,
     is_deleting,
     is_true,
     labels_of,
     name_of,
+    taints_of,
 )
-from orchestrator.kube.pods import is_finished, is_workload
+from orchestrator.kube.pods import CORDON_TAINT, is_finished, is_workload, tolerates, was_born_bound
 from orchestrator.kube.selectors import matches
+
+# Set by a person, and by a cloud controller, who has seen that the machine is off.
+_IS_OFF = ("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown")
 
 
 def _blocked(pod: Object, why: str, check: str | None = None) -> Blocker:
@@ -59,20 +65,29 @@ def disruptions_allowed(pdb: Object) -> int:
     )
 
 
+def overlap_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
+    if len(found := covering(pod, pdbs)) < 2:
+        return None
+    names = " and ".join(map(name_of, found))
+    return _blocked(pod, f"matches the PodDisruptionBudgets {names}, so it can never be evicted; remove one", "pdb")
+
+
 def pdb_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
     found = covering(pod, pdbs)
-    if len(found) > 1:
-        names = " and ".join(map(name_of, found))
-        return _blocked(pod, f"matches the PodDisruptionBudgets {names}, so it can never be evicted; remove one", "pdb")
-    if not found or disruptions_allowed(found[0]) > 0:
+    if len(found) != 1:
+        return overlap_blocker(pod, pdbs)
+    if disruptions_allowed(found[0]) > 0:
         return None
     pdb, status = found[0], found[0].get("status", {})
     is_met = 0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
     if not is_true(pod, "Ready") and (is_met or pdb["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"):
         return None
-    advice = (
-        "add a replica, or use surge" if status.get("expectedPods") == 1 else "wait for its other pods, or relax it"
-    )
+    if not is_true(pod, "Ready"):
+        advice = "the pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
+    elif status.get("expectedPods") == 1:
+        advice = "add a replica, or use surge"
+    else:
+        advice = "wait for its other pods, or relax it"
     return _blocked(pod, f"is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption; {advice}", "pdb")
 
 
@@ -87,6 +102,23 @@ def drain_blocker(pod: Object, options: Options, daemon_set_is_gone: bool) -> Bl
     if controller_of(pod) is None and not options.force:
         return _blocked(pod, "has no controller to recreate it; use --force to evict it")
     return None
+
+
+def unreachable_blocker(node: Object) -> Blocker | None:
+    """Once the Node is gone, Kubernetes starts its pods elsewhere, whether or not the machine still runs them."""
+    if condition(node, "Ready").get("status") != "Unknown" or any(each["key"] in _IS_OFF for each in taints_of(node)):
+        return None
+    message = (
+        f"{name_of(node)} is unreachable, and may still be running its pods; "
+        f"make sure that it is off, then taint it {_IS_OFF[0]}=nodeshutdown:NoExecute"
+    )
+    return Blocker(check="unreachable", reason=Reason.BLOCKED, message=message)
+
+
+def can_return(pod: Object, command_id: str) -> bool:
+    """Whether its controller's next pod could land on the same node, cordoned and tainted though that is."""
+    gets_past = was_born_bound(pod) or (tolerates(pod, TAINT, command_id) and tolerates(pod, CORDON_TAINT))
+    return gets_past and is_workload(pod) and controller_of(pod) is not None
 
 
 def has_local_data(pod: Object) -> bool:

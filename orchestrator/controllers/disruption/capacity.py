@@ -1,25 +1,25 @@
 """The capacity that takes a candidate's place: naming it, finding it, and following it until it is ready."""
 
-from orchestrator.api.status import NodeResult, NodeState, Reason
+from orchestrator.api.status import NodeResult, NodeState, Reason, Status
 from orchestrator.controllers.disruption import decisions
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.launch import claims_of
+from orchestrator.controllers.disruption.launch import choice_of, claims_of, pool_name_for
 from orchestrator.controllers.disruption.machines import Machine, Read, read_machine, select
-from orchestrator.controllers.disruption.replacement import replacement_name
-from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM
+from orchestrator.controllers.disruption.replacement import Launch, replacement_name
+from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, ZONE
 from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, is_true, labels_of, name_of, uid_of
 
 
-def planned(case: Case, record: Object, instance_types: dict[str, list[str]]) -> list[NodeResult]:
-    """The replacements that have no name until there is a record. `instance_types` is by candidate."""
+def planned(case: Case, record: Object, launches: dict[str, Launch]) -> list[NodeResult]:
+    """The replacements that have no name until there is a record. `launches` is by candidate."""
     results = []
-    for index, (candidate, types) in enumerate(instance_types.items()):
+    for index, (candidate, launch) in enumerate(launches.items()):
         name = replacement_name(case.id, uid_of(record), index)
-        results.append(
-            NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate, instance_types=types)
-        )
+        result = NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate)
+        result.instance_types, result.choices = launch.instance_types, launch.choices
+        results.append(result)
     if wanted := case.status.wait_for_new_nodes:
         results += [NodeResult(role="replacement", name=f"new node {number + 1}") for number in range(wanted.count)]
         present = select(case.cluster, NODE, wanted.selector)
@@ -30,20 +30,31 @@ def planned(case: Case, record: Object, instance_types: dict[str, list[str]]) ->
 def adopt_karpenters(case: Case) -> None:
     """Once a candidate is deleted, Karpenter launches for its pods too, and may get the only machine there is."""
     status = case.status
-    pools = {each.name: each.node_pool for each in status.with_role("candidate")}
+    pools = {each.name: pool_name_for(status, each) for each in status.with_role("candidate")}
     for ours in status.with_role("replacement"):
         pool = pools.get(ours.replaces or "")
         if not pool or not status.committed_at or (ours.launched_at and ours.state != NodeState.LOST):
             continue
         for claim in claims_of(case, pool):
-            suits = not ours.instance_types or labels_of(claim).get(INSTANCE_TYPE) in ours.instance_types
-            if not suits or created_at(claim) < status.committed_at.replace(microsecond=0) or is_deleting(claim):
+            is_new = created_at(claim) >= status.committed_at.replace(microsecond=0) and not is_deleting(claim)
+            if not is_new or not _suits(status, ours, labels_of(claim)):
                 continue
             theirs = NodeResult(role="replacement", name=name_of(claim), node_claim=name_of(claim))
             if is_true(claim, "Initialized") and _take(case, read_machine(theirs, case.cluster.live).identify(theirs)):
                 ours.state, ours.message, ours.shape = NodeState.SUPERSEDED, f"gave way to {theirs.name}", None
                 status.nodes.append(theirs)
                 break
+
+
+def _suits(status: Status, ours: NodeResult, labels: dict[str, str]) -> bool:
+    """One in another zone was launched for other pods, or for only some of ours."""
+    choices = ours.choices or [{INSTANCE_TYPE: ours.instance_types or []}]
+    zones = (choices[0] if ours.choices else choice_of(ours, ours.shape)).get(ZONE)
+    return (
+        any(not each.get(INSTANCE_TYPE) or labels.get(INSTANCE_TYPE) in each[INSTANCE_TYPE] for each in choices)
+        and (not zones or labels.get(ZONE) in zones)
+        and not decisions.unmet_requirement(status.require, labels)
+    )
 
 
 def _take(case: Case, found: NodeResult) -> bool:
@@ -79,7 +90,9 @@ def _find_new_nodes(case: Case) -> None:
 
 
 def _observe(case: Case, replacement: NodeResult, read: Read, confirming: bool) -> None:
-    in_grace = case.turn.now() <= decisions.grace_ends(case.status, replacement)
+    # One that we have seen is known to be gone once a live read says so, and the next choice need not wait.
+    is_retried = replacement.node_claim_uid and decisions.has_next_choice(replacement)
+    in_grace = case.turn.now() <= decisions.grace_ends(case.status, replacement) and not is_retried
     machine = case.read_and_claim(replacement, read)
     state, message = decisions.assess(replacement, machine, in_grace)
     if state is not NodeState.LOST:
@@ -88,6 +101,12 @@ def _observe(case: Case, replacement: NodeResult, read: Read, confirming: bool) 
         state, (message, for_good) = NodeState.LAUNCHING, unmet
         if for_good:
             raise Halt(Reason.EXPECTATION_NOT_MET, f"replacement {replacement.name} {message}")
+    if (
+        state is NodeState.READY
+        and confirming
+        and (text := decisions.unmet_requirement(case.status.require, machine.labels))
+    ):
+        raise Halt(Reason.EXPECTATION_NOT_MET, f"replacement {replacement.name} does not have {text}")
     if machine.claim and state is not NodeState.LOST:
         if replacement.startup_seconds is None:
             replacement.startup_seconds = decisions.startup_seconds(machine.claim)

@@ -24,6 +24,7 @@ from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Object, is_deleting, uid_of, version_of
 
 WRITES_PER_PASS = 40
+_UNPROVED_LISTED = 10
 
 Item = TypeVar("Item")
 log = structlog.get_logger()
@@ -93,11 +94,16 @@ class Case:
         return cls(turn, cluster, copy, records.status_of(record), record)
 
     def check_not_cancelled(self, fresh: bool = False) -> None:
+        if why := self.cancellation(fresh):
+            raise Halt(Reason.CANCELLED, why)
+
+    def cancellation(self, fresh: bool = False) -> str | None:
         copy = self.commands.read(self.id) if fresh else self._copy
         if copy and copy.cancel:
-            raise Halt(Reason.CANCELLED, f"cancelled on request of {copy.cancel}")
+            return f"cancelled on request of {copy.cancel}"
         if is_deleting(self.record) if self.record else self._record_uid:
-            raise Halt(Reason.CANCELLED, "cancelled because its Disruption object was deleted")
+            return "cancelled because its Disruption object was deleted"
+        return None
 
     def claim(self, nodes: list[NodeResult]) -> None:
         """Raises Halt, having claimed none of them, if any is taken."""
@@ -124,6 +130,9 @@ class Case:
             prefix = f"overrode {blocker.check}: "
             if blocker.overridden and not any(entry.message.startswith(prefix) for entry in self.status.history):
                 self.note_override(prefix + blocker.message)
+
+    def note_unproved(self, line: str) -> None:
+        self.status.unproved = list(dict.fromkeys([*(self.status.unproved or []), line]))[-_UNPROVED_LISTED:]
 
     def read_and_claim(self, result: NodeResult, read: Read) -> Machine:
         """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""

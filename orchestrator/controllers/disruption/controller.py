@@ -11,6 +11,7 @@ from orchestrator.api.rollout import RolloutSpec
 from orchestrator.api.status import Requester, Status
 from orchestrator.controllers.disruption import diagnosis, metrics, rights
 from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
@@ -82,6 +83,7 @@ CONTROLLER = Controller(
     crds=lambda: [records.definition(), rollouts.definition()],
     permissions=diagnosis.PERMISSIONS,
     must_finish=(records.DISRUPTION, rollouts.NODE_ROLLOUT),
+    priority_classes=(placeholders.CLASS,),
     policies=rights.admission_policies,
     await_policies=rights.await_policies,
     validators={records.DISRUPTION: _spec_is(Command), rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec)},

@@ -1,11 +1,12 @@
 """The command's rules, as pure functions of state and time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from orchestrator.api.durations import format_duration
+from orchestrator.api.requirements import parse_requirement
 from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.halt import Halt
@@ -13,14 +14,26 @@ from orchestrator.controllers.disruption.machines import Machine
 from orchestrator.controllers.disruption.markers import newer_marker
 from orchestrator.kube.karpenter import has_disrupted_taint
 from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
+from orchestrator.kube.selectors import satisfies
 
 GRACE = timedelta(seconds=5)
 DRY_RUN_RETENTION = timedelta(minutes=1)
 PODS_TIMEOUT = timedelta(hours=24)
 # Whoever queued a deletion while no worker ran would not expect it to start days later.
 LONGEST_PENDING = timedelta(hours=1)
-# Without a NodeClaim to say so, these taints are the sign that a Ready Node cannot take pods yet.
-_STARTING = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "startup-taint.cluster-autoscaler.")
+# These taints are the sign that a Ready Node cannot take pods yet.
+_STARTING = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "startup-taint.cluster-autoscaler.",
+    "ignore-taint.cluster-autoscaler.",
+    "node.cluster.x-k8s.io/uninitialized",
+    "karpenter.sh/unregistered",
+    "readiness.k8s.io/",
+)
+# Network and storage agents, such as Cilium's and the EBS driver, lift these when they are up.
+_AGENT_STARTING = "/agent-not-ready"
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 
 def step_for(status: Status) -> str:
@@ -39,6 +52,18 @@ def step_for(status: Status) -> str:
 
 def unlaunched(status: Status) -> list[NodeResult]:
     return [each for each in status.with_role("replacement") if each.replaces and not each.launched_at]
+
+
+def choice_position(replacement: NodeResult) -> int:
+    if replacement.choices:
+        return replacement.choice or 0
+    return (replacement.attempt or 0) % len(replacement.instance_types or [None])
+
+
+def has_next_choice(replacement: NodeResult) -> bool:
+    """Whether one is left that has never been tried."""
+    tried = choice_position(replacement) if replacement.too_small else replacement.attempt or 0
+    return tried + 1 < len(replacement.choices or replacement.instance_types or [])
 
 
 def deadline(status: Status) -> datetime | None:
@@ -106,7 +131,10 @@ def assess(replacement: NodeResult, machine: Machine, in_grace: bool) -> tuple[N
         return NodeState.LAUNCHING, complaint
     if node["spec"].get("unschedulable"):
         return NodeState.LAUNCHING, "is cordoned"
-    if claim is None and (starting := [each["key"] for each in taints_of(node) if each["key"].startswith(_STARTING)]):
+    keys = [each["key"] for each in taints_of(node) if each.get("effect") != "PreferNoSchedule"]
+    if AUTOSCALER_TAINT in keys:
+        return NodeState.LAUNCHING, "is being removed by Cluster Autoscaler"
+    if starting := [key for key in keys if key.startswith(_STARTING) or key.endswith(_AGENT_STARTING)]:
         return NodeState.LAUNCHING, f"still has the taint {starting[0]}"
     return NodeState.READY, "is ready"
 
@@ -120,6 +148,11 @@ def unmet(expect: Mapping[str, str] | None, node: Object) -> tuple[str, bool] | 
         if not fnmatchcase(str(facts[key]), pattern):
             return f"has {key} {facts[key]}, where {pattern} is expected", True
     return None
+
+
+def unmet_requirement(require: Sequence[str] | None, labels: Mapping[str, str]) -> str | None:
+    parsed = {text: parse_requirement(text) for text in require or []}
+    return next((text for text, each in parsed.items() if not satisfies(labels.get(each["key"]), [each])), None)
 
 
 def _launch_progress(claim: Object) -> str:

@@ -4,11 +4,12 @@ from datetime import UTC, datetime
 
 from orchestrator.api.options import Options
 from orchestrator.controllers.disruption.budgets import binding_budgets
+from orchestrator.controllers.disruption.markers import TAINT
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
 from orchestrator.kube import objects
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import Permission
+from orchestrator.kube.controller import OUR_NAMESPACE, Permission
 from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL
 from orchestrator.kube.objects import NODE, POD, labels_of, name_of
 
@@ -18,22 +19,40 @@ PERMISSIONS = (
     Permission(NODE_ROLLOUT, "get list watch patch"),
     Permission(NODE_ROLLOUT, "patch", "status"),
     Permission(NODE_CLAIM, "get list watch create patch delete"),
-    Permission(NODE_POOL, "get list"),
+    Permission(NODE_POOL, "get list watch patch"),
     Permission(NODE, "get list watch patch delete"),
-    Permission(POD, "list"),
+    Permission(POD, "list watch"),
+    Permission(POD, "create delete", namespace=OUR_NAMESPACE),
     Permission(POD, "create", "eviction"),
     Permission(objects.PDB, "list"),
     Permission(objects.SERVICE, "list"),
     Permission(objects.DEPLOYMENT, "get patch"),
     Permission(objects.REPLICA_SET, "get"),
     Permission(objects.STATEFUL_SET, "get"),
-    Permission(objects.DAEMON_SET, "get"),
+    Permission(objects.DAEMON_SET, "get list"),
     Permission(objects.VOLUME_CLAIM, "get"),
+    Permission(objects.VOLUME, "get"),
+    Permission(objects.VOLUME_ATTACHMENT, "list"),
+    Permission(objects.NAMESPACE, "get"),
     Permission(objects.EVENT, "create", namespace="default"),
 )
 
 
 def warnings(api: KubeApi) -> list[str]:
+    return [*_about_karpenter(api), *_about_cluster_autoscaler(api)]
+
+
+def _about_cluster_autoscaler(api: KubeApi) -> list[str]:
+    """It models a group's next node on one that it has, taints included, and then finds that no pod would fit."""
+    for pod in api.items(POD, "kube-system"):
+        for container in pod["spec"]["containers"]:
+            words = " ".join([*container.get("command", []), *container.get("args", [])])
+            if "cluster-autoscaler" in container["image"] + words and TAINT not in words:
+                return [f"Cluster Autoscaler may copy our taint and not scale up; give it --status-taint={TAINT}"]
+    return []
+
+
+def _about_karpenter(api: KubeApi) -> list[str]:
     pools = api.items(NODE_POOL)
     if not pools:
         return ["no Karpenter NodePool: nodes can be drained and deleted, but no replacement can be launched"]

@@ -1,21 +1,33 @@
-"""Our own drain, through the Eviction API, for nodes that Karpenter will not drain for us."""
+"""Our own drain, through the Eviction API."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from orchestrator.api.options import Options
+from orchestrator.api.plan import Blocker
 from orchestrator.api.status import NodeResult, NodeState
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import markers
+from orchestrator.controllers.disruption.blockers import can_return
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.machines import Machine, pods_on
 from orchestrator.controllers.disruption.survey import Survey
 from orchestrator.kube.errors import Conflict, KubeError, NotFound, TooManyRequests
-from orchestrator.kube.objects import NODE, Object, controller_of, full_name_of, is_deleting, is_true
-from orchestrator.kube.pods import is_finished
+from orchestrator.kube.objects import NODE, Object, controller_of, full_name_of, is_deleting, is_true, uid_of
+from orchestrator.kube.pods import is_active, is_critical, is_finished
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
 _EVICTIONS_LISTED = 110
+
+
+class Remaining(NamedTuple):
+    # To evict, or to wait for.
+    pods: list[Object]
+    blockers: list[Blocker]
+    # Successors of evicted pods that came back to the node. They would do so again, and are left alone.
+    returned: list[Object]
 
 
 def is_given_up(pod: Object, machine: Machine, options: Options, now: datetime) -> bool:
@@ -25,45 +37,72 @@ def is_given_up(pod: Object, machine: Machine, options: Options, now: datetime) 
     return now > datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + patience
 
 
-def drain(case: Case, candidate: NodeResult, machine: Machine) -> bool:
-    """Lists the pods anew and evicts what it can. Returns whether none is left to wait for."""
-    status, cluster = case.status, case.cluster
+def begin(case: Case, survey: Survey, candidate: NodeResult, machine: Machine) -> Remaining:
+    """Cordons the node, and lists its pods anew."""
+    status = case.status
     if machine.node:
-        cluster.edit(NODE, machine.node, lambda current: markers.cordon(current, case.id))
-    pods, blockers = Survey(cluster, status).to_evict(pods_on(cluster, machine, status.pod_selector))
-    pods = [pod for pod in pods if not is_given_up(pod, machine, status, case.turn.now())]
-    if not pods:
-        return True
-    candidate.state = NodeState.DRAINING
+        is_whole = not status.pod_selector
+        case.cluster.edit(NODE, machine.node, lambda current: markers.cordon(current, case.id, stop_traffic=is_whole))
+    present, returned = [], []
+    for pod in pods_on(case.cluster, machine, status.pod_selector):
+        if is_active(pod) and can_return(pod, case.id) and uid_of(pod) not in (candidate.tolerating or []):
+            returned.append(pod)
+        elif not is_given_up(pod, machine, status, case.turn.now()):
+            present.append(pod)
+    return Remaining(*survey.to_evict(present), returned)
+
+
+def drain(case: Case, candidate: NodeResult, machine: Machine) -> Remaining:
+    """Evicts what it can. The node is drained when no pods remain."""
+    remaining = begin(case, Survey(case.cluster, case.status), candidate, machine)
+    if remaining.blockers:
+        candidate.state, candidate.message = NodeState.DRAINING, f"evicts nothing, because {remaining.blockers[0]}"
+    elif remaining.pods:
+        # Critical pods, such as DNS, serve the others until those have stopped.
+        evict_all(case, candidate, [pod for pod in remaining.pods if not is_critical(pod)] or remaining.pods)
+    return remaining
+
+
+def evict_all(case: Case, candidate: NodeResult, pods: Sequence[Object]) -> None:
     denials: dict[object, str] = {}
-    if blockers:
-        candidate.message = f"evicts nothing, because {blockers[0]}"
-        return False
-    case.each([pod for pod in pods if not is_deleting(pod)], lambda pod: _evict(case, candidate, pod, denials))
+
+    def evict(pod: Object) -> None:
+        # A PDB that denies one pod would deny its siblings too, so they are not asked for in the same pass.
+        siblings = ((controller_of(pod) or pod["metadata"])["uid"], is_true(pod, "Ready"), is_finished(pod))
+        if "disruption budget" in denials.get(siblings, ""):
+            return
+        if (denial := try_evict(case, pod)) is None:
+            note_evicted(candidate, pod)
+        elif denial:
+            denials[siblings] = denial
+
+    candidate.state = NodeState.DRAINING
+    case.each([pod for pod in pods if not is_deleting(pod)], evict)
     if denials:
         candidate.message = next(iter(denials.values())) + and_more(len(denials))
     else:
         candidate.message = f"is waiting for pod {full_name_of(pods[0])} to stop" + and_more(len(pods))
-    return False
 
 
-def _evict(case: Case, candidate: NodeResult, pod: Object, denials: dict[object, str]) -> None:
-    name = full_name_of(pod)
-    # A PDB that denies one pod would deny its siblings too, so they are not asked for in the same pass.
-    siblings = ((controller_of(pod) or pod["metadata"])["uid"], is_true(pod, "Ready"), is_finished(pod))
-    if "disruption budget" in denials.get(siblings, ""):
-        return
+def try_evict(case: Case, pod: Object) -> str | None:
+    """Returns None if the pod is evicted. Otherwise it says why not, or nothing if the pod had gone already."""
     try:
         case.cluster.evict(pod, case.status.grace_period)
     except (NotFound, Conflict):
-        return  # gone, or replaced by a namesake; the next listing tells
+        return ""
     except KubeError as error:
         # A PDB and a webhook both say no with 429, which otherwise means that the whole server needs a pause.
         is_denial = "disruption budget" in error.answer or "admission webhook" in error.answer
         if not error.status or (isinstance(error, TooManyRequests) and not is_denial):
             raise
-        hopeless = "more than one PodDisruptionBudget" in error.answer
-        advice = " Only a person can fix this, by removing one." if hopeless else ""
-        denials[siblings] = f"cannot evict pod {name}: {error.answer}{advice}"
-        return
-    candidate.evicted = list(dict.fromkeys([*(candidate.evicted or []), name]))[-_EVICTIONS_LISTED:]
+        advice = ""
+        if "more than one PodDisruptionBudget" in error.answer:
+            advice = " Only a person can fix this, by removing one."
+        elif "disruption budget" in error.answer and not is_true(pod, "Ready"):
+            advice = ". The pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
+        return f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}"
+    return None
+
+
+def note_evicted(candidate: NodeResult, pod: Object) -> None:
+    candidate.evicted = list(dict.fromkeys([*(candidate.evicted or []), full_name_of(pod)]))[-_EVICTIONS_LISTED:]

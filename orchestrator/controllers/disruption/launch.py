@@ -1,23 +1,36 @@
 """The replacements that a command builds itself: creating them, trying again, and removing them."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 
-from orchestrator.api.status import NodeResult, NodeState, Reason
-from orchestrator.controllers.disruption import decisions
+from orchestrator.api.status import NodeResult, NodeState, Reason, Shape, Status
+from orchestrator.controllers.disruption import decisions, static_pools
 from orchestrator.controllers.disruption.budgets import limit_quotas
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.machines import Machine, pods_on, read_machine, select
-from orchestrator.controllers.disruption.replacement import build_replacement, replacement_name, shape_of, with_type
+from orchestrator.controllers.disruption.placement.needs import needs_of
+from orchestrator.controllers.disruption.replacement import (
+    Choice,
+    build_replacement,
+    describe,
+    replacement_name,
+    shape_of,
+)
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.kube import pods
 from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL
+from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, POOL_LABEL, ZONE
 from orchestrator.kube.objects import Object, is_deleting, name_of
-from orchestrator.kube.pods import is_workload
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)
 # An unlaunched NodeClaim pauses all of Karpenter's provisioning, so a cloud with nothing to give is left in peace.
 RELAUNCH_PAUSE = timedelta(seconds=15)
+# Each is a machine that was bought for nothing.
+MOST_TOO_SMALL = 4
 # A machine that is starting reports each stage.
 _CHANGES_OUTWAITED = 5
 NO_ROOM = "not launching: "
@@ -27,21 +40,28 @@ class OverLimit(Exception):
     """The pool has filled up since admission. It may empty again, so this is waited out."""
 
 
+class PoolNotReady(Exception):
+    """Karpenter has yet to see that the pool has room for one more."""
+
+
 def launch_all(case: Case) -> str | None:
-    """Returns why not, if the pool's limits leave no room for one of them."""
+    """Returns why not, if one of them has to wait for its pool."""
+    survey = Survey(case.cluster, case.status)
     try:
-        case.each(decisions.unlaunched(case.status), lambda replacement: _launch(case, replacement))
+        case.each(decisions.unlaunched(case.status), lambda replacement: _launch(case, survey, replacement))
     except OverLimit as full:
         return f"{NO_ROOM}{full}"
+    except PoolNotReady as unready:
+        return str(unready)
     return None
 
 
-def _launch(case: Case, replacement: NodeResult) -> None:
+def _launch(case: Case, survey: Survey, replacement: NodeResult) -> None:
     cluster = case.cluster
     claim = cluster.live(NODE_CLAIM, replacement.name)
     if claim is None:
         try:
-            claim = cluster.create(NODE_CLAIM, _build(case, replacement))
+            claim = cluster.create(NODE_CLAIM, _build(case, survey, replacement))
         except Conflict:
             claim = cluster.live(NODE_CLAIM, replacement.name)
         except KubeError as error:
@@ -53,39 +73,85 @@ def _launch(case: Case, replacement: NodeResult) -> None:
     replacement.launched_at, replacement.state = case.turn.now(), NodeState.LAUNCHING
 
 
-def _build(case: Case, replacement: NodeResult) -> Object:
-    candidate = next(each for each in case.status.with_role("candidate") if each.name == replacement.replaces)
-    shape = replacement.shape
+def _build(case: Case, survey: Survey, replacement: NodeResult) -> Object:
+    status = case.status
+    candidate, shape = candidate_of(status, replacement), replacement.shape
     if shape is None:
         machine = read_machine(candidate, case.cluster.live)
-        if machine.claim is None or machine.is_deleting:
+        if not machine.parts or (candidate.node_claim and machine.claim is None) or machine.is_deleting:
             raise Halt(Reason.CANDIDATE_BUSY, f"something else deleted {candidate.name} before it was replaced")
-        shape = shape_of(machine.labels, pods_on(case.cluster, machine), machine.size)
-    pool = case.cluster.live(NODE_POOL, candidate.node_pool) if candidate.node_pool else None
+        shape = shape_for(survey, Subject(candidate, machine, pods_on(case.cluster, machine), set()))
+    name = pool_name_for(status, candidate)
+    pool = case.cluster.live(NODE_POOL, name) if name else None
     if pool is None:
-        raise Halt(Reason.CANNOT_LAUNCH, f"NodePool {candidate.node_pool} of {candidate.name} no longer exists")
-    if pool["spec"].get("limits"):
-        quotas = limit_quotas(pool, claims_of(case, name_of(pool)), {candidate.name: shape.size})
+        raise Halt(Reason.CANNOT_LAUNCH, f"NodePool {name}, for the replacement of {candidate.name}, no longer exists")
+    if (configured := static_pools.as_configured(pool))["spec"].get("limits"):
+        quotas = limit_quotas(configured, claims_of(case, name_of(pool)), {candidate.name: shape.size})
         if exceeded := case.reserve(quotas):
             raise OverLimit(exceeded[0].message)
-    return build_replacement(
-        replacement.name, case.id, candidate.name, pool, with_type(shape, pool, _type_of(replacement))
-    )
+    choice, too_small = choice_of(replacement, shape), replacement.too_small or ()
+    claim = build_replacement(replacement.name, case.id, candidate.name, pool, shape, status, choice, too_small)
+    if static_pools.is_static(pool) and not status.terminate_first:
+        _make_room(case, pool)
+    return claim
+
+
+def _make_room(case: Case, pool: Object) -> None:
+    status, name = case.status, name_of(pool)
+    count = sum(pool_name_for(status, each) == name for each in status.with_role("candidate"))
+    if name not in (status.raised_pools or []):
+        status.raised_pools = [*(status.raised_pools or []), name]
+        case.save()
+    raised = case.cluster.edit(NODE_POOL, pool, lambda current: static_pools.raise_replicas(current, case.id, count))
+    if raised is None or not static_pools.has_noticed(raised):
+        raise PoolNotReady(f"waiting for Karpenter to see the raised replicas of NodePool {name}")
+
+
+def restore_pools(case: Case) -> None:
+    """A replacement that stays beside its candidate keeps its replica, or Karpenter would delete one of the two."""
+    status = case.status
+    for name in status.raised_pools or []:
+        kept = 0
+        for replacement in status.with_role("replacement"):
+            if replacement.replaces and pool_name_for(status, candidate := candidate_of(status, replacement)) == name:
+                pair = [read_machine(each, case.cluster.live) for each in (candidate, replacement)]
+                if all(each.claim and not each.is_deleting for each in pair):
+                    kept += 1
+                    replacement.message = f"stays, and NodePool {name} keeps one more replica for it"
+        if pool := case.cluster.live(NODE_POOL, name):
+            case.cluster.edit(NODE_POOL, pool, partial(static_pools.lower_replicas, command=case.id, kept=kept))
+
+
+def shape_for(survey: Survey, subject: Subject) -> Shape:
+    return shape_of(subject.machine, subject.affected, needs_of(survey, [subject]), survey.pool_of(subject))
+
+
+def candidate_of(status: Status, replacement: NodeResult) -> NodeResult:
+    return next(each for each in status.with_role("candidate") if each.name == replacement.replaces)
+
+
+def pool_name_for(status: Status, candidate: NodeResult) -> str | None:
+    """The pool that its replacement comes from."""
+    return status.to_node_pool or (candidate.node_pool if candidate.node_claim else None)
 
 
 def claims_of(case: Case, pool: str) -> list[Object]:
     return select(case.cluster, NODE_CLAIM, f"{POOL_LABEL}={pool}")
 
 
-def _type_of(replacement: NodeResult) -> str | None:
-    types = replacement.instance_types
-    return types[(replacement.attempt or 0) % len(types)] if types else None
+def choice_of(replacement: NodeResult, shape: Shape | None) -> Choice:
+    position = decisions.choice_position(replacement)
+    if replacement.choices:
+        return replacement.choices[position]
+    # A command from before there were choices tries its instance types in the candidate's place.
+    place = {key: [value] for key, value in (shape.labels if shape else {}).items() if key in (ZONE, CAPACITY_TYPE)}
+    return place | ({INSTANCE_TYPE: [replacement.instance_types[position]]} if replacement.instance_types else {})
 
 
 def try_again(case: Case) -> bool:
     """Plans another launch for each of ours that never started, if it has another to try. Returns whether all do.
 
-    Before the commit each instance type is tried once. After it the candidate is gone, so the tries go round.
+    Before the commit each choice is tried once. After it the candidate is gone, so the tries go round.
     """
     status = case.status
     lost = [each for each in status.with_role("replacement") if each.state == NodeState.LOST]
@@ -93,34 +159,64 @@ def try_again(case: Case) -> bool:
     def has_another(replacement: NodeResult) -> bool:
         if not replacement.launched_at or (replacement.startup_seconds is not None and not status.committed_at):
             return False
-        if (replacement.attempt or 0) + 1 < len(replacement.instance_types or []):
+        if decisions.has_next_choice(replacement):
             return True
         return bool(status.committed_at) and case.turn.now() > replacement.launched_at + RELAUNCH_PAUSE
 
     if not lost or not all(map(has_another, lost)):
         return False
-    names = [each.name for each in status.with_role("candidate")]
     for old in lost:
-        attempt = (old.attempt or 0) + 1
-        # The last try's name stands for the record's UID, since the record itself may have been forced away.
-        name = replacement_name(case.id, old.name, names.index(old.replaces or ""), attempt)
-        carried = old.model_dump(include={"role", "replaces", "instance_types", "shape"})
-        old.state, old.message, old.shape = NodeState.SUPERSEDED, f"did not start as {_type_of(old)}", None
-        # Only the last few failures are kept, so that hours without capacity do not swell the record.
-        status.nodes = [
-            each for each in status.nodes if each.replaces != old.replaces or (each.attempt or 0) > attempt - 4
-        ]
-        status.nodes.append(
-            NodeResult.model_validate({**carried, "name": name, "node_claim": name, "attempt": attempt})
-        )
+        why = f"did not start as {describe(choice_of(old, old.shape))}"
+        _supersede(case, old, why, (decisions.choice_position(old) + 1) % len(old.choices or [None]))
     return True
+
+
+def try_larger(case: Case, survey: Survey, subjects: Sequence[Subject]) -> bool:
+    """Gives up each of ours that cannot hold its candidate's pods, if another type is left. Returns whether any."""
+    status, by_name, retried = case.status, {each.result.name: each for each in subjects}, False
+    for old in status.with_role("replacement"):
+        subject = by_name.get(old.replaces or "")
+        if not subject or not old.choices or len(old.too_small or []) >= MOST_TOO_SMALL:
+            continue
+        machine, shape = read_machine(old, case.cluster.live), shape_for(survey, subject)
+        instance_type, pool = machine.labels.get(INSTANCE_TYPE), survey.get(NODE_POOL, old.node_pool or "")
+        if not machine.node or not pool or instance_type in (None, shape.labels.get(INSTANCE_TYPE)):
+            continue
+        room = pods.parse_resources(machine.node["status"].get("allocatable"))
+        if pods.fits(pods.parse_resources(shape.requests), room):
+            continue
+        too_small = [*(old.too_small or []), instance_type or ""]
+        usable = []
+        for position, choice in list(enumerate(old.choices))[decisions.choice_position(old) :]:
+            with suppress(Halt):
+                build_replacement(old.name, case.id, subject.result.name, pool, shape, status, choice, too_small)
+                usable.append(position)
+        if usable and remove_if_empty(case, machine):
+            # The later choices must not be tried if they have no type left.
+            old.too_small, old.choices = too_small, [old.choices[position] for position in usable]
+            _supersede(case, old, f"was too small as {instance_type}, and is deleted", 0)
+            retried = True
+    return retried
+
+
+def _supersede(case: Case, old: NodeResult, why: str, choice: int) -> None:
+    status, attempt = case.status, (old.attempt or 0) + 1
+    index = [each.name for each in status.with_role("candidate")].index(old.replaces or "")
+    # The last try's name stands for the record's UID, since the record itself may have been forced away.
+    name = replacement_name(case.id, old.name, index, attempt)
+    carried = old.model_dump(include={"role", "replaces", "instance_types", "choices", "too_small", "shape"})
+    old.state, old.message, old.shape, old.choices = NodeState.SUPERSEDED, why, None, None
+    # Only the last few failures are kept, so that hours without capacity do not swell the record.
+    status.nodes = [each for each in status.nodes if each.replaces != old.replaces or (each.attempt or 0) > attempt - 4]
+    fields = {**carried, "name": name, "node_claim": name, "attempt": attempt, "choice": choice}
+    status.nodes.append(NodeResult.model_validate(fields))
 
 
 def remove_if_empty(case: Case, machine: Machine) -> bool:
     """Returns False if workloads have landed on the machine, which then stays."""
     known, changes = machine.identify(NodeResult(role="replacement", name="")), 0
     while machine.claim and not is_deleting(machine.claim):
-        if any(map(is_workload, pods_on(case.cluster, machine))):
+        if any(map(pods.is_workload, pods_on(case.cluster, machine))):
             return False
         try:
             # Whoever decides to keep it removes our marker, so a stalled worker's delete cannot land after that.

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from orchestrator.api.command import is_object_name
 from orchestrator.api.status import NodeResult, Reason
 from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.markers import command_of_placeholder
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import KubeError, NotServed
 from orchestrator.kube.karpenter import CAPACITY_TYPE, NODE_CLAIM, POOL_LABEL, provider_id_of
@@ -125,6 +126,8 @@ def select(cluster: Cluster, kind: Kind, selector: str | None, **selectors: str)
 
 
 def pods_on(cluster: Cluster, machine: Machine, selector: str | None = None) -> list[Object]:
+    """Without placeholders, which are nobody's workload and need no eviction."""
     if machine.node is None:
         return []
-    return select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
+    found = select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
+    return [pod for pod in found if not command_of_placeholder(pod)]

@@ -9,14 +9,21 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from orchestrator.api.model import Model
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT
-from orchestrator.kube.objects import Object, annotations_of, taints_of
+from orchestrator.kube.karpenter import DO_NOT_DISRUPT, POOL_LABEL
+from orchestrator.kube.objects import Object, annotations_of, labels_of, taints_of
 
 # Karpenter strips its own taint from nodes that it is not disrupting, so we cannot borrow that one.
 TAINT = "orchestrator.dev/disrupting"
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
+NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+# Takes a node out of cloud load balancers. Its value tells ours from anyone else's.
+NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
+_OURS = "orchestrator"
+# On a placeholder pod, with its command's id.
+PLACEHOLDER = "orchestrator.dev/placeholder"
+PLACEHOLDER_CLASS = "orchestrator-placeholder"
 
 
 class Marker(Model):
@@ -27,6 +34,8 @@ class Marker(Model):
     displaced: str | None = None
     # The cordon is ours to lift.
     cordon: bool | None = None
+    # Likewise Cluster Autoscaler's guard, which we set only on a node that is not Karpenter's.
+    no_scale_down: bool | None = None
     # On a replacement that we launched: its candidate, by which its share of the pool's limits is known.
     replaces: str | None = None
 
@@ -55,6 +64,12 @@ def newer_marker(obj: Object) -> str | None:
     return None
 
 
+def command_of_placeholder(pod: Object) -> str | None:
+    """None for any other pod."""
+    is_placeholder = pod["spec"].get("priorityClassName") == PLACEHOLDER_CLASS
+    return labels_of(pod).get(PLACEHOLDER) or None if is_placeholder else None
+
+
 def has_foreign_guard(node: Object) -> bool:
     marker = marker_of(node)
     return annotations_of(node).get(DO_NOT_DISRUPT) == "true" and not (marker and marker.guard)
@@ -80,7 +95,11 @@ def guard_annotations(obj: Object, command: str, replaces: str | None = None) ->
     marker.command = command
     if (value := annotations_of(obj).get(DO_NOT_DISRUPT)) != "true":
         marker.guard, marker.displaced = True, value
-    return {DO_NOT_DISRUPT: "true", MARKER: marker.text()}
+    is_plain = "nodeInfo" in obj.get("status", {}) and POOL_LABEL not in labels_of(obj)
+    if is_plain and NO_SCALE_DOWN not in annotations_of(obj):
+        marker.no_scale_down = True
+    autoscalers = {NO_SCALE_DOWN: "true"} if marker.no_scale_down else {}
+    return {DO_NOT_DISRUPT: "true", **autoscalers, MARKER: marker.text()}
 
 
 def guard(obj: Object, command: str) -> Object | None:
@@ -106,24 +125,35 @@ def unmark(obj: Object, command: str) -> Object | None:
         annotations: dict[str, str | None] = {MARKER: None}
         if marker.guard and annotations_of(obj).get(DO_NOT_DISRUPT) == "true":
             annotations[DO_NOT_DISRUPT] = marker.displaced
+        if marker.no_scale_down:
+            annotations[NO_SCALE_DOWN] = None
         patch["metadata"] = {"annotations": annotations}
         if marker.cordon:
             patch["spec"] = {"unschedulable": None}
     if (stale := _undrained(obj)) and stale.command == command:
         patch.setdefault("metadata", {"annotations": {}})["annotations"][DRAINED] = None
+    if patch and (labels := _resume_traffic(obj)) and not is_drained(obj):
+        patch["metadata"] |= labels
     others = [taint for taint in taints_of(obj) if (taint["key"], taint.get("value")) != (TAINT, command)]
     if others != taints_of(obj):
         patch.setdefault("spec", {})["taints"] = others
     return patch or None
 
 
-def cordon(node: Object, command: str) -> Object | None:
-    if node["spec"].get("unschedulable"):
-        return None
+def _resume_traffic(node: Object) -> Object:
+    return {"labels": {NO_TRAFFIC: None}} if labels_of(node).get(NO_TRAFFIC) == _OURS else {}
+
+
+def cordon(node: Object, command: str, stop_traffic: bool = False) -> Object | None:
+    is_open = not node["spec"].get("unschedulable")
     if newer_marker(node):
-        return {"spec": {"unschedulable": True}}
-    marker = (marker_of(node) or Marker(command=command)).model_copy(update={"command": command, "cordon": True})
-    return {"metadata": {"annotations": {MARKER: marker.text()}}, "spec": {"unschedulable": True}}
+        return {"spec": {"unschedulable": True}} if is_open else None
+    labels = {"labels": {NO_TRAFFIC: _OURS}} if stop_traffic and NO_TRAFFIC not in labels_of(node) else {}
+    if not is_open and not labels:
+        return None
+    marker = marker_of(node) or Marker(command=command)
+    marker.command, marker.cordon = command, is_open or marker.cordon
+    return {"metadata": {"annotations": {MARKER: marker.text()}, **labels}, "spec": {"unschedulable": True}}
 
 
 def leave_drained(node: Object, command: str) -> Object | None:
@@ -142,4 +172,5 @@ def release(node: Object) -> Object | None:
     drained = marker_of(node, DRAINED)
     if drained is None:
         return None
-    return {"metadata": {"annotations": {DRAINED: None}}, "spec": {"unschedulable": None} if drained.cordon else {}}
+    metadata = {"annotations": {DRAINED: None}, **_resume_traffic(node)}
+    return {"metadata": metadata, "spec": {"unschedulable": None} if drained.cordon else {}}

@@ -30,7 +30,7 @@ def increments(before: Status, after: Status) -> list[Increment]:
         was = earlier.get((node.role, node.name))
         if node.startup_seconds is not None and (was is None or was.startup_seconds is None):
             result += STARTUP.observe(node.startup_seconds)
-        if node.deleted_at and node.node_claim and not (was and was.deleted_at):
+        if node.role == "candidate" and node.deleted_at and node.node_claim and not (was and was.deleted_at):
             result += TERMINATED.count(
                 reason=after.method, nodepool=node.node_pool or "", capacity_type=node.capacity_type or ""
             )

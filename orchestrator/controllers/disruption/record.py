@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from orchestrator.api.command import Command
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.status import NodeResult, Phase, Progress, Requester, Status
-from orchestrator.controllers.disruption.store import FORMAT_VERSION
+from orchestrator.controllers.disruption.store import FORMAT_VERSIONS, format_version
 from orchestrator.kube import crds
 from orchestrator.kube.objects import Kind, Object, annotations_of, created_at, name_of
 
@@ -57,7 +57,7 @@ def requester_of(obj: Object) -> Requester:
 
 def progress_of(status: Status) -> Object:
     progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
-    return {"version": FORMAT_VERSION, **progress}
+    return {"version": format_version(status), **progress}
 
 
 def submitted_at(record: Object) -> datetime:
@@ -70,7 +70,7 @@ def submitted_at(record: Object) -> datetime:
 def status_of(record: Object) -> Status:
     """A record without a status is a new submission, and may be malformed."""
     name, progress = name_of(record), record.get("status")
-    if progress and progress.get("version") != FORMAT_VERSION:
+    if progress and progress.get("version") not in FORMAT_VERSIONS:
         raise Unreadable(f"the status of Disruption {name} was written by a newer release, or by hand")
     try:
         command = Command.parse(record["spec"])

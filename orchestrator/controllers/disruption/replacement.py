@@ -1,29 +1,44 @@
 """Builds the NodeClaim that replaces a candidate. It starts from the live NodePool, never from the candidate."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from orchestrator.api.status import Reason, Shape
+from orchestrator.api.command import CommandFields
+from orchestrator.api.requirements import parse_requirement
+from orchestrator.api.status import Shape
 from orchestrator.controllers.disruption import markers
-from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.constraints import PLATFORM, Constraints, cannot
+from orchestrator.controllers.disruption.machines import Machine
+from orchestrator.controllers.disruption.placement.needs import Needs
 from orchestrator.kube import karpenter, pods
 from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE
-from orchestrator.kube.objects import Object, annotations_of, is_deleting, is_true, name_of, pick
-from orchestrator.kube.selectors import satisfies
+from orchestrator.kube.objects import Object, annotations_of, is_deleting, is_true, pick
+from orchestrator.kube.selectors import matches
 
 _MAX_REQUIREMENTS = 100
-# Left open, the provider would pick a cheap type rather than a big enough one, in a zone without our volumes.
-_PINNED = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
-_ALIASES = {
-    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
-    "failure-domain.beta.kubernetes.io/zone": ZONE,
-    "failure-domain.beta.kubernetes.io/region": "topology.kubernetes.io/region",
-    "beta.kubernetes.io/arch": "kubernetes.io/arch",
-    "beta.kubernetes.io/os": "kubernetes.io/os",
-}
-_WELL_KNOWN = {*_PINNED, *_ALIASES.values(), "node.kubernetes.io/windows-build"}
-_PROVIDER_DOMAINS = ("karpenter.sh", "k8s.aws", "ebs.csi.aws.com", "azure.com")
+# Azure puts `aks-` before it, and a label's value has at most 63 characters.
+_LONGEST_NAME = 59
+_SIZING = ("cpu", "memory", "ephemeral-storage", "pods")
+_NAMING_TYPES = ("/instance-type", "/instance-family", "/sku-name", "/sku-series")
+_EKS_AUTO_MODE = "eks.amazonaws.com"
+
+# For one try: the values that it may give some labels. The provider chooses the rest.
+Choice = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How one candidate would be replaced."""
+
+    shape: Shape
+    constraints: Constraints
+    choices: list[Choice]
+
+    @property
+    def instance_types(self) -> list[str]:
+        """Those that are tried by name, in order."""
+        return list(dict.fromkeys(name for each in self.choices for name in each.get(INSTANCE_TYPE, [])))
 
 
 def replacement_name(command_id: str, record_uid: str, index: int, attempt: int = 0) -> str:
@@ -31,125 +46,149 @@ def replacement_name(command_id: str, record_uid: str, index: int, attempt: int 
 
     The UID keeps an id that is used again from meeting the earlier command's replacements.
     """
-    digest = hashlib.sha256(f"{record_uid}/{attempt}".encode()).hexdigest()[:8]
-    return f"{command_id.replace('.', '-')[:48]}-{index}-{digest}"
+    suffix = f"-{index}-{hashlib.sha256(f'{record_uid}/{attempt}'.encode()).hexdigest()[:8]}"
+    return command_id.replace(".", "-")[: _LONGEST_NAME - len(suffix)] + suffix
 
 
-def shape_of(labels: Mapping[str, str], present: Sequence[Object], size: Mapping[str, str] | None = None) -> Shape:
-    """From the candidate's labels, the pods on it, and its capacity."""
-    requests = pods.total(pods.requests_of(pod) for pod in present if not pods.is_finished(pod))
-    return Shape(labels=dict(labels), requests=pods.format_resources(requests), size=dict(size or {}))
+def shape_of(machine: Machine, present: Sequence[Object], needs: Iterable[Needs], pool: Object | None) -> Shape:
+    """From the candidate, the pods on it, what those that will be recreated need, and the pool that it is from."""
+    labels, spec = machine.labels, machine.claim["spec"] if machine.claim else {}
+    wishes = []
+    for each in needs:
+        terms = [term.get("matchExpressions", []) for term in each.terms if "matchFields" not in term]
+        terms.sort(key=lambda term: not matches({"matchExpressions": term}, labels))
+        if each.is_selective and terms and terms not in wishes:
+            wishes.append(terms)
+    asked = spec.get("resources", {}).get("requests", {})
+    return Shape(
+        labels=labels,
+        requests=pods.format_resources(
+            pods.total(pods.requests_of(pod) for pod in present if not pods.is_finished(pod))
+        ),
+        size=machine.size,
+        extended=_extended(asked),
+        needs=wishes,
+        termination_grace_period=spec.get("terminationGracePeriod") if _was_defaulted(machine.claim, pool) else None,
+    )
 
 
-def with_type(shape: Shape, pool: Object, instance_type: str | None) -> Shape:
-    """The provider's other labels describe the old type, and say nothing about another."""
-    if instance_type in (None, shape.labels.get(INSTANCE_TYPE)):
-        return shape
-    node_class = pool["spec"]["template"]["spec"]["nodeClassRef"]
-    kept = {key: value for key, value in shape.labels.items() if key in _PINNED or not _is_providers(key, node_class)}
-    return shape.model_copy(update={"labels": {**kept, INSTANCE_TYPE: instance_type}})
+def _was_defaulted(claim: Object | None, pool: Object | None) -> bool:
+    """Whether what the claim has and its pool lacks came from the provider, and not from the pool as it once was."""
+    if not claim or not pool:
+        return False
+    hashes = {annotations_of(each).get(karpenter.POOL_HASH) for each in (claim, pool)}
+    return len(hashes) == 1 or claim["spec"]["nodeClassRef"]["group"] == _EKS_AUTO_MODE
 
 
-def usable_types(pool: Object, shape: Shape, fallbacks: Sequence[str]) -> list[str]:
-    """The candidate's type, if the pool still allows it, and then the fallbacks. Raises Halt if none will do."""
+def constraints_for(pool: Object, shape: Shape, command: CommandFields) -> Constraints:
+    """What the caller requires must hold. What a pod needs holds where it can: the pod may have a place elsewhere."""
+    if is_deleting(pool) or not is_true(pool, "Ready"):
+        raise cannot(pool, "is being deleted" if is_deleting(pool) else "is not Ready")
+    constraints = Constraints(pool, shape.labels)
+    for text in command.require or []:
+        if not constraints.narrow([parse_requirement(text)]):
+            raise cannot(pool, f"makes no node with {text}")
+    for alternatives in shape.needs or []:
+        any(map(constraints.narrow, alternatives))
+    return constraints
+
+
+def plan_launch(pool: Object, shape: Shape, command: CommandFields) -> Launch:
+    """Each try is less like the candidate than the one before. Raises Halt if the pool can make none."""
+    constraints, fallbacks = constraints_for(pool, shape, command), command.fallback_instance_types or []
     for fallback in fallbacks:
-        build_replacement("any", "any", "any", pool, with_type(shape, pool, fallback))
-    try:
-        build_replacement("any", "any", "any", pool, shape)
-    except Halt:
-        if not fallbacks:
-            raise
-        return list(fallbacks)
-    return list(dict.fromkeys(filter(None, [shape.labels.get(INSTANCE_TYPE), *fallbacks])))
+        if not constraints.can_meet(_as_requirements({INSTANCE_TYPE: [fallback]})):
+            raise cannot(pool, f"does not allow {INSTANCE_TYPE}={fallback}")
+    kept = {key: [shape.labels[key]] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE) if constraints.keeps(key)}
+    named = list(dict.fromkeys([*kept.get(INSTANCE_TYPE, []), *fallbacks]))
+    others = {INSTANCE_TYPE: named} if fallbacks else _same_platform(constraints, shape, command)
+    tries = [{**pick(kept, ZONE, CAPACITY_TYPE), INSTANCE_TYPE: [each]} for each in named]
+    tries += [] if fallbacks else [others | pick(kept, ZONE, CAPACITY_TYPE)]
+    tries += [others | pick(kept, ZONE), others]
+
+    distinct: dict[str, Choice] = {}
+    for choice in tries:
+        claim = build_replacement("any", "any", "any", pool, shape, command, choice)
+        asked = [each for each in claim["spec"]["requirements"] if each["key"] not in PLATFORM]
+        distinct.setdefault(str(asked), choice)
+    return Launch(shape, constraints, list(distinct.values()))
 
 
-def build_replacement(name: str, command_id: str, replaces: str, pool: Object, shape: Shape) -> Object:
-    """Raises Halt if the pool cannot make a node of this shape."""
-    _check_pool(pool)
-    candidate = shape.labels
-    template = pool["spec"]["template"]
-    node_class = template["spec"]["nodeClassRef"]
-    labels = {
-        **template.get("metadata", {}).get("labels", {}),
-        karpenter.POOL_LABEL: name_of(pool),
-        f"{node_class['group']}/{node_class['kind'].lower()}": node_class["name"],
+def _same_platform(constraints: Constraints, shape: Shape, command: CommandFields) -> Choice:
+    """The scheduler would put an amd64 image on an arm64 node. So that is kept, unless someone has named the types."""
+    required = map(parse_requirement, command.require or [])
+    if any(each["operator"] == "In" and each["key"].endswith(_NAMING_TYPES) for each in required):
+        return {}
+    is_listed = constraints.values(INSTANCE_TYPE) is not None
+    same = {key: [shape.labels[key]] for key in PLATFORM if key in shape.labels}
+    return {
+        key: values
+        for key, values in same.items()
+        if (constraints.mentions(key) or not is_listed) and constraints.can_meet(_as_requirements({key: values}))
     }
-    rules: dict[str, list[Object]] = defaultdict(list)
-    for requirement in template["spec"]["requirements"]:
-        key = _ALIASES.get(requirement["key"], requirement["key"])
-        # With the type pinned, no minValues could be met.
-        rules[key].append({"key": key, **pick(requirement, "operator", "values")})
 
-    for key, requirements in rules.items():
-        if key not in labels and not _is_providers(key, node_class) and not satisfies(None, requirements):
-            labels[key] = _custom_value(pool, requirements, candidate.get(key))
-    for key, value in candidate.items():
-        allowed = satisfies(value, rules.get(key, [])) and (key not in _PINNED or labels.get(key, value) == value)
-        if _is_providers(key, node_class) and not allowed:
-            raise _cannot(pool, f"does not allow {key}={value}")
 
-    # A NodeClaim's labels override the provider's, so type, zone and capacity type are only required.
-    for key, value in {**labels, **pick(candidate, *_PINNED)}.items():
-        rules[key] = [{"key": key, "operator": "In", "values": [value]}]
-    requirements = [requirement for key in sorted(rules) for requirement in rules[key]]
+def describe(choice: Choice) -> str:
+    types, zones, capacity = (" or ".join(choice.get(key, [])) for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE))
+    return " ".join(filter(None, [types or "any type", capacity, f"in {zones or 'any zone'}"]))
+
+
+def build_replacement(
+    name: str,
+    command_id: str,
+    replaces: str,
+    pool: Object,
+    shape: Shape,
+    command: CommandFields,
+    choice: Choice,
+    too_small: Sequence[str] = (),
+) -> Object:
+    """Raises Halt if the pool cannot make such a node."""
+    constraints = constraints_for(pool, shape, command)
+    excluded = [{"key": INSTANCE_TYPE, "operator": "NotIn", "values": list(too_small)}] if too_small else []
+    if not constraints.narrow([*_as_requirements(choice), *excluded]):
+        raise cannot(pool, f"does not allow {describe(choice)}")
+    requirements = constraints.requirements()
     if len(requirements) > _MAX_REQUIREMENTS:
-        raise _cannot(pool, f"needs {len(requirements)} requirements, and a NodeClaim takes {_MAX_REQUIREMENTS}")
+        raise cannot(pool, f"needs {len(requirements)} requirements, and a NodeClaim takes {_MAX_REQUIREMENTS}")
 
+    template = pool["spec"]["template"]
     annotations = {
         **template.get("metadata", {}).get("annotations", {}),
         **pick(annotations_of(pool), karpenter.POOL_HASH, karpenter.POOL_HASH_VERSION),
     }
     metadata = {
         "name": name,
-        "labels": labels,
+        "labels": constraints.labels(),
         "annotations": annotations
         | markers.guard_annotations({"metadata": {"annotations": annotations}}, command_id, replaces),
         "ownerReferences": [{**NODE_POOL.reference(pool), "blockOwnerDeletion": True}],
     }
+    is_judged = command.checks_placement and not command.terminate_first
     spec = {
-        **pick(
-            template["spec"],
-            "nodeClassRef",
-            "taints",
-            "startupTaints",
-            "expireAfter",
-            "terminationGracePeriod",
-        ),
+        **({"terminationGracePeriod": shape.termination_grace_period} if shape.termination_grace_period else {}),
+        **pick(template["spec"], "nodeClassRef", "taints", "startupTaints", "expireAfter", "terminationGracePeriod"),
         "requirements": requirements,
-        "resources": {"requests": shape.requests},
+        "resources": {"requests": _requests(shape, constraints.values(INSTANCE_TYPE), is_judged)},
     }
     return NODE_CLAIM.new(metadata, spec=spec)
 
 
-def _check_pool(pool: Object) -> None:
-    if is_deleting(pool):
-        raise _cannot(pool, "is being deleted")
-    if not is_true(pool, "Ready"):
-        raise _cannot(pool, "is not Ready")
+def _requests(shape: Shape, types: list[str] | None, is_judged: bool) -> Mapping[str, str]:
+    """A provider compares them with its own, low, idea of a type, so they are given only where it has to choose.
+
+    It knows only some extended resources: those that it was asked for, or reported, for the candidate.
+    """
+    known = _extended(shape.requests) if shape.extended is None else shape.extended
+    if types == [shape.labels.get(INSTANCE_TYPE)]:
+        return known
+    extended = pick(_extended(shape.requests), *known, *shape.size)
+    return extended if is_judged and types and len(types) == 1 else pick(shape.requests, *_SIZING) | extended
 
 
-def _cannot(pool: Object, why: str) -> Halt:
-    return Halt(Reason.CANNOT_LAUNCH, f"NodePool {name_of(pool)} {why}")
+def _extended(requests: Object) -> dict[str, str]:
+    return {name: str(amount) for name, amount in requests.items() if "/" in name}
 
 
-def _is_providers(key: str, node_class: Object) -> bool:
-    domain = "." + key.rpartition("/")[0]
-    return key in _WELL_KNOWN or domain.endswith(
-        tuple(f".{each}" for each in (*_PROVIDER_DOMAINS, node_class["group"]))
-    )
-
-
-def _custom_value(pool: Object, requirements: list[Object], preferred: str | None) -> str:
-    def choices() -> Iterator[str]:
-        if preferred is not None:
-            yield preferred
-        listed = [value for each in requirements for value in each.get("values") or []]
-        yield from listed
-        # Some integer from here on is above any lower bound and in no NotIn list.
-        floors = [int(each["values"][0]) for each in requirements if each["operator"] in ("Gt", "Gte")]
-        yield from (str(max(floors, default=0) + offset) for offset in range(len(listed) + 2))
-
-    value = next((choice for choice in choices() if satisfies(choice, requirements)), None)
-    if value is None:
-        raise _cannot(pool, f"has requirements on {requirements[0]['key']} that no value meets")
-    return value
+def _as_requirements(choice: Choice) -> list[Object]:
+    return [{"key": key, "operator": "In", "values": values} for key, values in choice.items()]

@@ -12,6 +12,9 @@ from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import Kind, Object, annotations_of
 
 _SCHEMA_SECONDS = 15
+_UNPLACED = "turning placement off"
+# Our models take a name in either spelling.
+_NEW_NODES = ["waitForNewNodes", "wait_for_new_nodes"]
 
 
 class Right(StrEnum):
@@ -64,7 +67,13 @@ def _rules(kind: Kind) -> list[Object]:
         _needs(Right.CANCEL, f"!({created}) && {disowned}", "changing the owners"),
     ]
     if kind is DISRUPTION:
-        return [*shared, _needs(Right.OVERRIDE, f"{created} && object.spec.?override.orValue([]) != []", "an override")]
+        awaited = ["launch", "replacements", "waitForNodes", "wait_for_nodes", *_NEW_NODES]
+        awaits = f"object.spec.exists(field, field in {awaited} && !(object.spec[field] in [dyn(false), dyn([])]))"
+        return [
+            *shared,
+            _needs(Right.OVERRIDE, f"{created} && object.spec.?override.orValue([]) != []", "an override"),
+            _needs(Right.OVERRIDE, f"{created} && object.spec.?placement.orValue(true) != true && {awaits}", _UNPLACED),
+        ]
 
     def differs(one: str, other: str) -> str:
         """By every field, since the CRD keeps unknown ones."""
@@ -77,8 +86,11 @@ def _rules(kind: Kind) -> list[Object]:
     reshaped = f"{created} || {differs('object', 'oldObject')} || {differs('oldObject', 'object')}"
     goes_on = f"{turns('paused', 'false')} || {turns('cancelled', 'false')}"
     stops = f"!({created}) && ({turns('paused', 'true')} || {turns('cancelled', 'true')})"
+    awaits = f"object.spec.?action.orValue('') != 'drain' || object.spec.command.exists(field, field in {_NEW_NODES})"
+    unplaced = f"object.spec.?command.?placement.orValue(true) != true && ({awaits})"
     return [
         *shared,
+        _needs(Right.OVERRIDE, f"({reshaped}) && {unplaced}", _UNPLACED),
         _needs(Right.SUBMIT, f"{reshaped} || {goes_on}", "starting, changing or resuming a rollout"),
         _needs(Right.OVERRIDE, f"({reshaped}) && object.spec.?command.?override.orValue([]) != []", "an override"),
         _needs(Right.CANCEL, stops, "pausing or cancelling a rollout"),

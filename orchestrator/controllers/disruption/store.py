@@ -23,7 +23,7 @@ from orchestrator.engine.outcomes import Backoff
 QUEUE = Queue(
     "disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup", "rollout"), Backoff(first=1, cap=10)
 )
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
@@ -51,7 +51,7 @@ class Stored:
 
     @classmethod
     def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
-        if fields.get("version") != str(FORMAT_VERSION):
+        if fields.get("version", "") not in map(str, FORMAT_VERSIONS):
             raise Unreadable(f"command {command_id} was stored by a newer release; upgrade to read it")
         try:
             status = Status.model_validate_json(fields.get("status", ""))
@@ -74,6 +74,12 @@ class Quota:
     observed: dict[str, float] = field(default_factory=dict)
     # A command that has the scope to itself may go past the limit.
     only_shared: bool = False
+
+
+def format_version(status: Status) -> int:
+    """The lowest that can hold the command. A release that knows only version 1 would ignore what 2 asks for."""
+    is_newer = status.to_node_pool or status.require or status.placement is not None or status.overrides("unreachable")
+    return 2 if is_newer else 1
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -218,7 +224,7 @@ def _command_key(command_id: str) -> str:
 def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
     text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
     listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
-    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
+    return format_version(status), text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
 
 
 def _encode(quotas: Sequence[Quota]) -> str:

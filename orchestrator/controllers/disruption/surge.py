@@ -20,7 +20,7 @@ from orchestrator.kube.objects import (
     name_of,
     timestamp,
 )
-from orchestrator.kube.pods import is_finished, tolerates
+from orchestrator.kube.pods import claim_names_of, is_finished, tolerates
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
@@ -39,8 +39,7 @@ def find_moves(survey: Survey, pods: Sequence[Object]) -> tuple[list[Move], list
             continue
         if not is_true(pod, "Ready") and not deployment["status"].get("readyReplicas"):
             continue  # it is down already, and a new pod that fails in the same way would only hold the command up
-        mounted = filter(None, (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", [])))
-        claims = [survey.get(VOLUME_CLAIM, each["claimName"], pod["metadata"]["namespace"]) for each in mounted]
+        claims = [survey.get(VOLUME_CLAIM, name, pod["metadata"]["namespace"]) for name in claim_names_of(pod)]
         if why := obstacle(deployment, [claim for claim in claims if claim]):
             where = f"Deployment {full_name_of(deployment)} on {pod['spec']['nodeName']}"
             message = f"{where} cannot move without downtime: {why}"

@@ -1,5 +1,6 @@
 """Live reads of the candidates' pods and of what owns and protects them. Each object is read once."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,8 +10,9 @@ from orchestrator.api.status import NodeResult
 from orchestrator.controllers.disruption import blockers
 from orchestrator.controllers.disruption.machines import Machine, pods_on
 from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.objects import DAEMON_SET, DEPLOYMENT, REPLICA_SET, Kind, Object, controller_of, uid_of
-from orchestrator.kube.pods import is_finished, is_mirror
+from orchestrator.kube.karpenter import NODE_POOL
+from orchestrator.kube.objects import DAEMON_SET, DEPLOYMENT, PDB, POD, REPLICA_SET, Kind, Object, controller_of, uid_of
+from orchestrator.kube.pods import is_finished, is_mirror, owner_key
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Survey:
         self._options = options
         self.get = cache(cluster.live)
         self.items = cache(cluster.live_items)
+        self.pods_by_owner = cache(self._pods_by_owner)
 
     def subject(self, result: NodeResult, machine: Machine) -> Subject:
         options = self._options
@@ -48,6 +51,13 @@ class Survey:
             return None
         return self.get(kind, owner["name"], obj["metadata"]["namespace"])
 
+    def pool_of(self, subject: Subject) -> Object | None:
+        name = subject.result.node_pool
+        return self.get(NODE_POOL, name) if name and subject.machine.claim else None
+
+    def pdbs_beside(self, pod: Object) -> list[Object]:
+        return self.items(PDB, pod["metadata"]["namespace"])
+
     def deployment(self, pod: Object) -> Object | None:
         replica_set = self.owner(pod, REPLICA_SET)
         return replica_set and self.owner(replica_set, DEPLOYMENT)
@@ -56,10 +66,16 @@ class Survey:
         """The pods that our own drain removes, and the reasons for which it may not."""
         evicted, found = [], []
         for pod in pods:
-            is_daemon = DAEMON_SET.is_kind_of(controller_of(pod) or {}) and not is_finished(pod)
+            is_daemon = DAEMON_SET.is_kind_of(controller_of(pod) or {})
             if is_mirror(pod) or (is_daemon and self.owner(pod, DAEMON_SET)):
                 continue
             evicted.append(pod)
             if blocker := blockers.drain_blocker(pod, self._options, daemon_set_is_gone=is_daemon):
                 found.append(blocker)
         return evicted, found
+
+    def _pods_by_owner(self, namespace: str) -> dict[str, list[Object]]:
+        found = defaultdict(list)
+        for pod in self.items(POD, namespace):
+            found[owner_key(pod)].append(pod)
+        return found

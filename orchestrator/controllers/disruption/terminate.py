@@ -1,29 +1,53 @@
 """The terminate step. The command is committed, so it only goes forward."""
 
+from datetime import datetime
 from functools import partial
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.status import NodeResult, NodeState, Phase, Reason
+from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import capacity, decisions, drain, launch, markers
+from orchestrator.controllers.disruption import (
+    blockers,
+    capacity,
+    decisions,
+    drain,
+    launch,
+    markers,
+    volumes,
+    workloads,
+)
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.machines import Machine, pods_on, read_machine
-from orchestrator.engine.outcomes import Next, Outcome
+from orchestrator.controllers.disruption.placement import moving, placeholders
+from orchestrator.controllers.disruption.placement.placer import PATIENCE
+from orchestrator.controllers.disruption.survey import Survey
+from orchestrator.engine.outcomes import Next, Outcome, earliest
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.karpenter import NODE_CLAIM, provider_id_of
 from orchestrator.kube.objects import NODE, boot_id_of, full_name_of
 from orchestrator.kube.pods import is_workload
 
 _DONE = {"delete": "retired", "drain": "drained"}
+_WAITS_BEFORE_EXPLAINING = 2
+_EVICTIONS_NAMED = 5
 
 
 def terminate(case: Case) -> Outcome:
-    status, cluster = case.status, case.cluster
+    status = case.status
     if status.reason == Reason.WAITING_FOR_CAPACITY:
         return _await_capacity(case)
+    if status.action == "drain" and (why := case.cancellation()):
+        return _finish(case, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {_aftermath(status)}")
     overdue = decisions.is_overdue(status, case.turn.now())
+    if status.proof and status.proof.pods and not status.proof.moved_at:
+        verdict = moving.move(case, status.proof)
+        if isinstance(verdict, Halt):
+            return _finish(case, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {_aftermath(status)}")
+        if isinstance(verdict, NotYet):
+            return give_up(case, verdict.message) if overdue else _hold_on(case, verdict.message, verdict.look_by)
+        status.proof.moved_at = case.turn.now()
     case.each(_remaining(case), lambda candidate: _advance(case, candidate, confirm=overdue))
     remaining = _remaining(case)
     if not remaining and status.terminate_first:
@@ -33,22 +57,34 @@ def terminate(case: Case) -> Outcome:
         return _succeed(case)
     if overdue and decisions.is_overdue(status, case.turn.now()):
         return give_up(case, decisions.describe(remaining) + _holding(case, remaining[0]))
+    # Most machines are gone before anyone would ask.
+    is_slow = case.turn.position.waits >= _WAITS_BEFORE_EXPLAINING
+    return _hold_on(case, decisions.describe(remaining) + (_holding(case, remaining[0]) if is_slow else ""))
+
+
+def _hold_on(case: Case, message: str, look_by: datetime | None = None) -> Outcome:
     # Karpenter would remove a replacement that is still empty while the drain is slow.
-    for replacement in [] if status.terminate_first else status.with_role("replacement"):
-        case.guard(read_machine(replacement, cluster.get))
-    return case.hold_on(decisions.describe(remaining))
+    for replacement in [] if case.status.terminate_first else case.status.with_role("replacement"):
+        case.guard(read_machine(replacement, case.cluster.get))
+    return case.hold_on(message, earliest(look_by, decisions.deadline(case.status)))
 
 
 def give_up(case: Case, cause: str) -> Outcome:
     status = case.status
     if status.reason == Reason.WAITING_FOR_CAPACITY:
         return _lack_capacity(case, Reason.CAPACITY_NOT_RESTORED, cause)
-    evicted = sum(len(each.evicted or []) for each in status.nodes)
-    aftermath = "Nothing was rolled back, and replacements stay"
-    if any(each.state == NodeState.DRAINING for each in status.nodes):
-        aftermath = f"Pods already evicted: {evicted}. Our cordon is lifted from nodes that are not drained"
-    message = f"stuck after the commit for {format_duration(status.drain_timeout)}: {cause.rstrip('.')}. {aftermath}"
+    waited = format_duration(status.drain_timeout)
+    message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {_aftermath(status)}"
     return _finish(case, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
+
+
+def _aftermath(status: Status) -> str:
+    candidates = status.with_role("candidate")
+    if status.action != "drain" and all(each.state in (NodeState.DELETING, NodeState.GONE) for each in candidates):
+        return "Nothing was rolled back, and replacements stay"
+    evicted = [name for each in candidates for name in each.evicted or []]
+    named = f" ({', '.join(evicted[:_EVICTIONS_NAMED])}{', ...' * (len(evicted) > _EVICTIONS_NAMED)})" * bool(evicted)
+    return f"Pods already evicted: {len(evicted)}{named}. Our cordon is lifted from nodes that are not drained"
 
 
 def _holding(case: Case, candidate: NodeResult) -> str:
@@ -56,6 +92,14 @@ def _holding(case: Case, candidate: NodeResult) -> str:
     if candidate.state != NodeState.DELETING:
         return ""
     left = list(filter(is_workload, pods_on(case.cluster, read_machine(candidate, case.cluster.live))))
+    survey, now = Survey(case.cluster, case.status), case.turn.now()
+    held = [
+        blocker
+        for pod in left
+        if (blocker := blockers.guard_blocker(pod, now) or blockers.pdb_blocker(pod, survey.pdbs_beside(pod)))
+    ]
+    if held:
+        return f", but {held[0].message}{and_more(len(held))}"
     return f", and still has pod {full_name_of(left[0])}{and_more(len(left))}" if left else ""
 
 
@@ -75,14 +119,33 @@ def _advance(case: Case, candidate: NodeResult, confirm: bool) -> None:
         candidate.state = NodeState.RESTORED
         candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
     elif action == "drain" and machine.node:
-        if drain.drain(case, candidate, machine) and (node := read_machine(candidate, cluster.live).node):
+        remaining = drain.drain(case, candidate, machine)
+        if not remaining.pods and (node := read_machine(candidate, cluster.live).node):
             cluster.edit(NODE, node, lambda current: markers.leave_drained(current, case.id))
             candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
+            if back := remaining.returned:
+                name = full_name_of(back[0]) + and_more(len(back))
+                candidate.message += f", but for pod {name}, which came back past the cordon"
             candidate.boot_id = boot_id_of(node)
     elif action != "delete":
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
-    elif candidate.node_claim or candidate.state == NodeState.DELETING or drain.drain(case, candidate, machine):
+    elif candidate.node_claim or candidate.state == NodeState.DELETING or _is_vacated(case, candidate, machine):
         _delete(case, candidate, machine)
+
+
+def _is_vacated(case: Case, candidate: NodeResult, machine: Machine) -> bool:
+    """Drains a plain node, and says whether its Node may be deleted."""
+    if drain.drain(case, candidate, machine).pods:
+        return False
+    unreachable = machine.node and blockers.unreachable_blocker(machine.node)
+    if unreachable and not case.status.overrides(unreachable.check):
+        why = f"is not deleted, because {unreachable.message}"
+    elif attached := volumes.still_attached(Survey(case.cluster, case.status), machine):
+        why = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
+    else:
+        return True
+    candidate.state, candidate.message = NodeState.DRAINING, why
+    return False
 
 
 def _delete(case: Case, candidate: NodeResult, machine: Machine) -> None:
@@ -140,19 +203,35 @@ def _lack_capacity(case: Case, reason: str, cause: str) -> Outcome:
 
 
 def _succeed(case: Case) -> Outcome:
-    candidates = case.status.with_role("candidate")
-    verb = _DONE.get(case.status.action)
+    """Unless a pod that could move only once the candidates had gone is still without a node."""
+    status, now = case.status, case.turn.now()
+    candidates, verb = status.with_role("candidate"), _DONE.get(status.action)
     message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else decisions.describe(candidates)
+    if short := workloads.shortfalls(Survey(case.cluster, status), status, (), now):
+        first = min(short, key=lambda each: each.workload.short_at or now)
+        since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
+        if now >= since + status.timeout and (first.refused or now >= since + PATIENCE):
+            return _finish(case, Phase.FAILED, Reason.NO_PLACE, message)
+        ends = (since + PATIENCE, since + status.timeout)
+        return case.hold_on(message, min(each for each in ends if each > now))
     return _finish(case, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 
 def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
-    def unmark(node: NodeResult) -> None:
-        case.unmark(read_machine(node, case.cluster.live))
+    status, cluster = case.status, case.cluster
 
+    def unmark(node: NodeResult) -> None:
+        case.unmark(read_machine(node, cluster.live))
+
+    tasks = [
+        *(partial(unmark, each) for each in status.nodes),
+        *[partial(workloads.count_ready, Survey(cluster, status), status)] * bool(status.workloads),
+        *[partial(placeholders.remove_all, cluster, case.id)] * bool(status.proof),
+        *[partial(launch.restore_pools, case)] * bool(status.raised_pools),
+    ]
     case.commands.count_replacements([case.status])
     # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
-    error = attempt_all([partial(unmark, each) for each in case.status.nodes])
+    error = attempt_all(tasks)
     # For the same reason, a node that goes on refusing is left to the cleanup step.
     if error and not (case.turn.position.failures and str(error) == case.last_error):
         raise error

@@ -1,18 +1,20 @@
 """The prepare and wait steps: everything between admission and the commit, all of which can be undone."""
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Workload
+from orchestrator.api.status import NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import capacity, decisions, launch, markers, surge
+from orchestrator.controllers.disruption import capacity, decisions, launch, markers, surge, workloads
+from orchestrator.controllers.disruption.blockers import can_return
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.machines import Machine, Read, pods_on, read_machine
-from orchestrator.controllers.disruption.replacement import shape_of
+from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.placement.proof import prove
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.engine.outcomes import Next, Outcome
-from orchestrator.kube.objects import NODE, REPLICA_SET, STATEFUL_SET, full_name_of, name_of, uid_of
+from orchestrator.kube.objects import NODE, full_name_of, uid_of
 from orchestrator.kube.pods import is_finished
 
 
@@ -52,7 +54,7 @@ def wait(case: Case) -> Outcome:
     if isinstance(verdict, NotYet):
         return case.hold_on(verdict.message, verdict.look_by)
     if verdict.reason == Reason.REPLACEMENT_LOST and launch.try_again(case):
-        return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, f"{verdict}; trying the next instance type")
+        return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, f"{verdict}; trying the next choice")
     raise verdict
 
 
@@ -105,6 +107,15 @@ def _commit_if_clear(case: Case) -> Outcome:
     status, overdue = case.status, decisions.is_overdue(case.status, case.turn.now())
     review = Review.for_commit(case.turn, case.cluster, status)
     case.note_overridden(review.blockers)
+    if _proves_first(status):
+        # A pod that a surge is moving has a new pod for its placeholder.
+        surging = {uid_of(move.pod) for move in review.moves} if status.reason == Reason.SURGING else set()
+        needs = [each for each in review.needs if each.uid not in surging]
+        verdict = prove(case, review.survey, review.subjects, needs)
+        if isinstance(verdict, NotYet):
+            return case.hold_on(verdict.message, verdict.look_by)
+        if isinstance(verdict, Halt):
+            return _retry_larger(case, review, verdict)
     if review.moves and not review.standing:
         return _surge(case, review.moves, overdue)
     if standing := review.standing or case.reserve(review.quotas):
@@ -117,16 +128,51 @@ def _commit_if_clear(case: Case) -> Outcome:
         rollout = case.cluster.live(rollouts.NODE_ROLLOUT, status.rollout)
         if rollout and rollouts.is_called_off(rollout):
             raise Halt(Reason.CANCELLED, f"cancelled because rollout {status.rollout} is stopping")
-        status.workloads = _workloads(review)
-    for subject in review.subjects if status.terminate_first else []:
-        for replacement in status.nodes:
-            if replacement.replaces == subject.result.name:
-                replacement.shape = shape_of(subject.machine.labels, subject.pods, subject.machine.size)
     case.check_not_cancelled(fresh=True)
     case.claim(status.nodes)
-    why = "replacements are ready" if _awaits_replacements(case) else "nothing to wait for"
+    _note_what_is_there(case, review)
+    facts = ["replacements are ready"] * _awaits_replacements(case)
+    if status.proof and status.proof.pods:
+        facts.append(
+            "its one pod has a place" if status.proof.pods == 1 else f"all {status.proof.pods} pods have a place"
+        )
     verb = "draining" if status.action == "drain" else "deleting"
+    why = " and ".join(facts) or "nothing to wait for"
     return case.enter(Phase.TERMINATING, Reason.COMMITTED, f"{why}; {verb} the candidates")
+
+
+def _proves_first(status: Status) -> bool:
+    """Capacity that comes after the commit cannot be proved. The caller may still ask for a place on other nodes."""
+    return status.checks_placement and (bool(status.placement) or not status.terminate_first)
+
+
+def _retry_larger(case: Case, review: Review, refusal: Halt) -> Outcome:
+    status = case.status
+    if refusal.reason != Reason.NO_PLACE or not _awaits_replacements(case):
+        raise refusal
+    if decisions.is_overdue(status, case.turn.now()) or not launch.try_larger(case, review.survey, review.subjects):
+        raise refusal
+    placeholders.remove_all(case.cluster, case.id)
+    status.proof = None
+    return case.enter(Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS, f"{refusal}; trying another instance type")
+
+
+def _note_what_is_there(case: Case, review: Review) -> None:
+    """What the steps after the commit need to know of the candidates as they were."""
+    status = case.status
+    status.workloads = workloads.of(review.survey, review.subjects) or None
+    if len(status.workloads or []) == workloads.MOST_WORKLOADS:
+        case.note_unproved(f"only the first {workloads.MOST_WORKLOADS} owners are followed until their pods are back")
+    if status.proof:
+        status.proof.pods = len(review.needs)
+    elif status.checks_placement and review.needs:
+        case.note_unproved("with terminateFirst, pods are seen to have a place only after the candidates are gone")
+        workloads.expect_back(review.survey, status, [each.pod for each in review.needs])
+    for subject in review.subjects:
+        subject.result.tolerating = [uid_of(pod) for pod in subject.pods if can_return(pod, case.id)] or None
+        for replacement in status.nodes if status.terminate_first else []:
+            if replacement.replaces == subject.result.name:
+                replacement.shape = launch.shape_for(review.survey, subject)
 
 
 def _surge(case: Case, moves: list[surge.Move], overdue: bool) -> Outcome:
@@ -140,19 +186,3 @@ def _surge(case: Case, moves: list[surge.Move], overdue: bool) -> Outcome:
         raise decisions.timed_out(status, message)
     case.each(moves, lambda move: surge.restart(case, move))
     return case.hold_on(message)
-
-
-def _workloads(review: Review) -> list[Workload]:
-    owners = {
-        uid_of(owner): Workload(
-            kind=kind.name,
-            namespace=owner["metadata"]["namespace"],
-            name=name_of(owner),
-            ready=owner.get("status", {}).get("readyReplicas", 0),
-        )
-        for subject in review.subjects
-        for pod in subject.pods
-        for kind in (REPLICA_SET, STATEFUL_SET)
-        if (owner := review.survey.owner(pod, kind))
-    }
-    return list(owners.values())

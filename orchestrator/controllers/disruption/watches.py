@@ -5,21 +5,26 @@ from collections.abc import Iterable, Sequence
 from redis import Redis
 
 from orchestrator.api.status import NodeResult
-from orchestrator.controllers.disruption import markers
+from orchestrator.controllers.disruption import markers, static_pools
 from orchestrator.controllers.disruption.cleanup import BY_COMMAND
 from orchestrator.controllers.disruption.machines import BY_POOL, BY_PROVIDER_ID, Machine
+from orchestrator.controllers.disruption.placement.neighbours import BY_SHUNNED_NAMESPACE, shunned_namespaces
+from orchestrator.controllers.disruption.placement.placer import BY_CLOSED, is_closed
 from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.rollout import record as rollout
 from orchestrator.controllers.disruption.store import identities, lookup_claims
-from orchestrator.kube.karpenter import CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_CLAIM, POOL_LABEL, provider_id_of
-from orchestrator.kube.mirror import Watch
-from orchestrator.kube.objects import NODE, Object, annotations_of, condition, labels_of, name_of, pick
+from orchestrator.kube.karpenter import CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL, POOL_LABEL, provider_id_of
+from orchestrator.kube.mirror import Watch, each_to
+from orchestrator.kube.objects import NODE, POD, Object, annotations_of, condition, labels_of, name_of, pick
+from orchestrator.kube.pods import is_finished, refusal_of
 
 
 def _metadata(obj: Object) -> Object:
     return {
-        "annotations": pick(annotations_of(obj), markers.MARKER, markers.DRAINED, DO_NOT_DISRUPT),
-        "labels": pick(labels_of(obj), POOL_LABEL, CAPACITY_TYPE),
+        "annotations": pick(
+            annotations_of(obj), markers.MARKER, markers.DRAINED, markers.NO_SCALE_DOWN, DO_NOT_DISRUPT
+        ),
+        "labels": pick(labels_of(obj), POOL_LABEL, CAPACITY_TYPE, markers.NO_TRAFFIC),
     }
 
 
@@ -38,6 +43,28 @@ def _trim_claim(claim: Object) -> Object:
         "conditions": list(filter(None, stages)),
     }
     return {"metadata": _metadata(claim), "status": status}
+
+
+def _trim_pool(pool: Object) -> Object:
+    noticed = pick(condition(pool, "Ready"), "observedGeneration")
+    return {"metadata": {"annotations": pick(annotations_of(pool), static_pools.RAISED)}, **noticed}
+
+
+def _is_of_interest(pod: Object) -> bool:
+    """Placeholders, and pods whose anti-affinity no listing by label could find."""
+    return bool(markers.command_of_placeholder(pod) or shunned_namespaces(pod))
+
+
+def _trim_pod(pod: Object) -> Object:
+    spec = pick(pod["spec"], "nodeName", "priorityClassName")
+    spec["affinity"] = pick(pod["spec"].get("affinity", {}), "podAntiAffinity")
+    # Whether a placeholder runs makes no difference. That it was refused, or has failed, does.
+    status = {"phase": "Failed" if is_finished(pod) else "", "isRefused": refusal_of(pod) is not None}
+    return {"metadata": {"labels": pick(labels_of(pod), markers.PLACEHOLDER)}, "spec": spec, "status": status}
+
+
+def _placeholders_command(pod: Object) -> Iterable[str]:
+    return filter(None, [markers.command_of_placeholder(pod)])
 
 
 def _trim_record(record: Object) -> Object:
@@ -86,9 +113,13 @@ def _pools(obj: Object) -> Iterable[str]:
 
 
 _INDEXES = {BY_PROVIDER_ID: _provider_ids, BY_COMMAND: markers.commands_marking, BY_POOL: _pools}
+_NODE_INDEXES = {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by, BY_CLOSED: lambda node: ["true"] * is_closed(node)}
+_POD_INDEXES = {BY_COMMAND: _placeholders_command, BY_SHUNNED_NAMESPACE: shunned_namespaces}
 
 WATCHES = (
-    Watch(NODE, _trim_node, _node_keys, {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by}, owners=False),
+    Watch(NODE, _trim_node, _node_keys, _NODE_INDEXES, owners=False),
+    Watch(NODE_POOL, _trim_pool, each_to(static_pools.raised_by), {BY_COMMAND: static_pools.raised_by}, owners=False),
+    Watch(POD, _trim_pod, each_to(_placeholders_command), _POD_INDEXES, keep=_is_of_interest, owners=False),
     Watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES, owners=False),
     Watch(DISRUPTION, _trim_record, _record_keys),
     Watch(rollout.NODE_ROLLOUT, _trim_rollout, lambda found, _: [rollout.key_of(name_of(each)) for each in found]),

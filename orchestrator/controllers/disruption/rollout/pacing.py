@@ -45,7 +45,7 @@ def stage_after(command: Status, stopping: bool) -> Stage:
     """Where a node stands once its command has ended."""
     if command.phase is Phase.SUCCEEDED:
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
-    if command.committed_at is None and (command.reason in PASSING or (stopping and command.phase is Phase.CANCELLED)):
+    if (command.committed_at is None and command.reason in PASSING) or (stopping and command.phase is Phase.CANCELLED):
         return Stage.QUEUED
     return Stage.FAILED
 

@@ -67,8 +67,9 @@ def unfit(spec: RolloutSpec, chosen: list[Object]) -> str | None:
     if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
         return f"none of the nodes has the label {spec.group_by} to group by"
     plain = [node for node in chosen if POOL_LABEL not in labels_of(node)]
-    if plain and spec.action == "replace" and not spec.command.wait_for_new_nodes:
-        return f"{name_of(plain[0])} has no NodePool to replace it from; use --action drain or --wait-for-new-nodes"
+    if plain and spec.action == "replace" and not (spec.command.wait_for_new_nodes or spec.command.to_node_pool):
+        advice = "use --to-nodepool, --action drain or --wait-for-new-nodes"
+        return f"{name_of(plain[0])} has no NodePool to replace it from; {advice}"
     return None
 
 

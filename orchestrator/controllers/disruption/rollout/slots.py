@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.budgets import is_busy
 from orchestrator.controllers.disruption.machines import BY_POOL, Machine
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.rollout import pacing
-from orchestrator.controllers.disruption.rollout.record import OUT_OF_TIME
+from orchestrator.controllers.disruption.rollout.record import NODE_FAILED
 from orchestrator.controllers.disruption.store import CommandStore, Damaged
 from orchestrator.engine.ledger import Turn
 from orchestrator.kube.cluster import Cluster
@@ -127,7 +127,8 @@ class Slots:
             node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
-        if reason and reason != OUT_OF_TIME and command.phase in (Phase.PENDING, Phase.WAITING):
+        is_stopped = reason == Reason.CANCELLED or (reason == NODE_FAILED and not command.committed_at)
+        if is_stopped and command.can_be_cancelled:
             self._turn.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:
             self._admitting = True
@@ -179,8 +180,9 @@ class Slots:
                     neighbour.blocked_at = None
 
     def _is_back(self, workload: Workload) -> bool:
-        kind = REPLICA_SET if workload.kind == REPLICA_SET.name else STATEFUL_SET
-        owner = self._cluster.live(kind, workload.name, workload.namespace)
+        """A Job's pods may finish, and what other owners want is not known."""
+        kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each.name == workload.kind), None)
+        owner = kind and self._cluster.live(kind, workload.name, workload.namespace)
         return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
 
     def _present(self, queued: RolloutNode) -> Object | None:

@@ -1,0 +1,199 @@
+"""What can be said about placement without writing anything: what is plainly impossible, and a guess at the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, tee
+
+from orchestrator.api.status import Status
+from orchestrator.controllers.disruption.constraints import Constraints
+from orchestrator.controllers.disruption.machines import Machine, pods_on
+from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
+from orchestrator.controllers.disruption.placement.neighbours import Neighbours
+from orchestrator.controllers.disruption.placement.placer import is_closed
+from orchestrator.controllers.disruption.placement.topology import Profile
+from orchestrator.controllers.disruption.replacement import Launch
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.kube import pods
+from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
+from orchestrator.kube.objects import NODE, POD, Object, full_name_of, name_of, uid_of
+
+NO_PLACE = "no place found"
+_HOSTNAME = "kubernetes.io/hostname"
+_CHOSEN = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
+_FIRST_NODES = 25
+
+
+@dataclass
+class Destination:
+    """A node that exists, or our idea of one that is to come."""
+
+    title: str
+    node: Object
+    # None if its size is not known yet.
+    room: pods.Resources | None
+    # For one that we will launch: its candidate, and what its labels may turn out to be.
+    replaces: str | None = None
+    constraints: Constraints | None = None
+    # Someone else will add it, so it may have any labels.
+    is_unknown: bool = False
+    ports: list[Object] = field(default_factory=list)
+
+    def could_meet(self, terms: Terms) -> bool:
+        if self.is_unknown:
+            return not all(map(_names_nodes, terms))
+        if self.constraints:
+            return _could_make(self.constraints, terms)
+        return meets(terms, self.node)
+
+    def take(self, pod: Object) -> None:
+        self.ports += pods.host_ports_of(pod)
+        if self.room is not None:
+            self.room = pods.total([self.room, {name: -each for name, each in pods.requests_of(pod).items()}])
+
+
+def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Object] = ()) -> Object:
+    return {"metadata": {"name": name, "labels": {**labels, _HOSTNAME: name}}, "spec": {"taints": list(taints)}}
+
+
+def impossible(
+    survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs], coming: Sequence[Destination]
+) -> Iterator[str]:
+    """For each pod whose labels no node that stays, and no node that could come, would ever match."""
+    homes = {each.result.node: each.machine.labels for each in subjects}
+    for each in needs:
+        if not each.is_selective or any(destination.could_meet(each.terms) for destination in coming):
+            continue
+        home = each.pod["spec"]["nodeName"]
+        if any(name_of(node) not in homes and meets(each.terms, node) for node in survey.items(NODE)):
+            continue
+        if not any(_could_make(Constraints(pool, homes[home]), each.terms) for pool in survey.items(NODE_POOL)):
+            source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
+            yield (
+                f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "
+                f"and no node but {home} and no NodePool has that"
+            )
+
+
+def destinations(
+    survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs], coming: Sequence[Destination], deletes: bool
+) -> dict[str, str]:
+    """Where each pod, by UID, is likely to go. First fit, replacements first; the scheduler may choose otherwise."""
+    if not needs:
+        return {}
+    homes = {each.result.node or "" for each in subjects}
+    others = _present_nodes(survey, homes | {name_of(each.node) for each in coming})
+    neighbours, topology = Neighbours(survey, needs), None
+    if neighbours.matter:
+        leaving = {uid_of(pod) for each in subjects for pod in each.pods if pods.is_workload(pod)}
+        topology = neighbours.topology(homes if deletes else (), leaving, [each.node for each in coming])
+
+    found = {}
+    for each in hardest_first(needs):
+        rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)] if topology else [])
+        home, (others, again) = each.pod["spec"]["nodeName"], tee(others)
+        places = chain(sorted(coming, key=lambda place: place.replaces != home), again)
+        place = next((place for place in places if _takes(place, each, rules)), None)
+        found[each.uid] = place.title if place else NO_PLACE
+        if place:
+            place.take(each.pod)
+            if topology:
+                topology.add(Profile.of(each.pod), name_of(place.node))
+    return found
+
+
+def arrivals(
+    survey: Survey,
+    status: Status,
+    awaited: Sequence[Machine],
+    launches: Mapping[str, Launch],
+    subjects: Sequence[Subject],
+) -> list[Destination]:
+    """The nodes that a command brings. `launches` is by candidate, and `awaited` has those that the caller named."""
+    found = [_launched(survey, each, launch) for each in subjects if (launch := launches.get(each.result.name))]
+    found += [_existing(each.node, pods_on(survey.cluster, each)) for each in awaited if each.node]
+    if status.wait_for_new_nodes or not all(each.node for each in awaited):
+        found.append(Destination("a node still to come", _future_node("unknown", {}), None, is_unknown=True))
+    return found
+
+
+def _launched(survey: Survey, subject: Subject, launch: Launch) -> Destination:
+    machine, name = subject.machine, subject.result.name
+    chosen = {key: values[0] for key, values in launch.choices[0].items()}
+    listed = {key: values[0] for key in _CHOSEN if (values := launch.constraints.values(key))}
+    labels = {**machine.labels, **listed, **launch.constraints.labels(), **chosen}
+    taints = launch.constraints.pool["spec"]["template"]["spec"].get("taints", [])
+    sample = machine.node
+    if (instance_type := chosen.get(INSTANCE_TYPE)) != machine.labels.get(INSTANCE_TYPE):
+        types = [instance_type] if instance_type else launch.constraints.values(INSTANCE_TYPE) or []
+        sample = _node_of_type(survey, types[0]) if len(types) == 1 else None
+    node, room = _future_node(f"for-{name}", labels, taints), _allocatable(sample) if sample else None
+    place = Destination(f"the replacement of {name}", node, room, subject.result.node, launch.constraints)
+    for pod in subject.pods:
+        if pods.belongs_to_node(pod) and pods.is_active(pod):
+            place.take(pod)
+    return place
+
+
+def _node_of_type(survey: Survey, instance_type: str) -> Object | None:
+    pages = survey.cluster.api.pages(NODE, labelSelector=f"{INSTANCE_TYPE}={instance_type}", limit="1")
+    return next((node for page in pages for node in page["items"]), None)
+
+
+def _present_nodes(survey: Survey, excepted: set[str]) -> Iterator[Destination]:
+    """Read only as far as they are asked for, since the first few usually have room."""
+
+    def are_open(nodes: Iterable[Object]) -> list[Object]:
+        return [node for node in nodes if name_of(node) not in excepted and not is_closed(node)]
+
+    first = next(survey.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
+    for node in are_open(first["items"]):
+        yield _existing(node, pods_on(survey.cluster, Machine(node)))
+    if first["metadata"].get("continue"):
+        excepted = excepted | set(map(name_of, first["items"]))
+        by_node = defaultdict(list)
+        for pod in survey.items(POD):
+            by_node[pod["spec"].get("nodeName")].append(pod)
+        yield from (_existing(node, by_node[name_of(node)]) for node in are_open(survey.items(NODE)))
+
+
+def _existing(node: Object, present: Iterable[Object]) -> Destination:
+    place = Destination(name_of(node), node, _allocatable(node))
+    for pod in present:
+        if not pods.is_finished(pod):
+            place.take(pod)
+    return place
+
+
+def _allocatable(node: Object) -> pods.Resources | None:
+    return pods.parse_resources(node["status"].get("allocatable")) or None
+
+
+def _takes(place: Destination, needs: Needs, rules: Terms) -> bool:
+    return (
+        (place.room is None or pods.fits(needs.requests, place.room))
+        and place.could_meet(needs.terms)
+        and pods.tolerates_node(needs.pod, place.node)
+        and (place.is_unknown or meets(rules, place.node))
+        and not any(port in place.ports for port in pods.host_ports_of(needs.pod))
+    )
+
+
+def _names_nodes(term: Object) -> bool:
+    named = [
+        *term.get("matchFields", []),
+        *(each for each in term.get("matchExpressions", []) if each["key"] == _HOSTNAME),
+    ]
+    return any(each["operator"] == "In" for each in named)
+
+
+def _could_make(constraints: Constraints, terms: Terms) -> bool:
+    return any(not _names_nodes(term) and constraints.can_meet(term.get("matchExpressions", [])) for term in terms)
+
+
+def _in_words(terms: Terms) -> str:
+    def phrase(requirement: Object) -> str:
+        relation = {"In": "=", "NotIn": "!="}.get(requirement["operator"], f" {requirement['operator']} ")
+        return f"{requirement['key']}{relation}{','.join(requirement.get('values') or [])}".strip()
+
+    return " or ".join(" and ".join(phrase(each) for part in term.values() for each in part) for term in terms)[:300]

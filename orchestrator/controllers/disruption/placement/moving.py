@@ -1,0 +1,185 @@
+"""After the commit: hands each pod the room that was held for it, while its old node is still there to go back to.
+
+The scheduler is free to put a successor anywhere, and so on room that another pod needs. Pods therefore leave in
+waves. Those of one wave all have a place on the same node, so they fit whichever of them end up there, and before each
+wave every pod that is left must have a place again.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+
+from orchestrator.api.status import NodeState, Proof, Reason
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption import blockers, drain, workloads
+from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.decisions import NotYet, Ready
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import read_machine
+from orchestrator.controllers.disruption.placement import placeholders, topology
+from orchestrator.controllers.disruption.placement.needs import Needs, hardest_first, needs_of, required_terms
+from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
+from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.controllers.disruption.workloads import Shortfall
+from orchestrator.kube import pods
+from orchestrator.kube.fanout import in_parallel
+from orchestrator.kube.objects import (
+    NODE,
+    REPLICA_SET,
+    Object,
+    controller_of,
+    full_name_of,
+    is_deleting,
+    is_true,
+    namespace_of,
+    uid_of,
+)
+
+EVICTIONS_PER_PASS = 128
+# A ReplicaSet's new pod is usually bound by then.
+_SOON = timedelta(milliseconds=250)
+
+
+def move(case: Case, proof: Proof) -> Ready | NotYet | Halt:
+    """Ready once the candidates may go. Whatever is still on them is for the drain, ours or Karpenter's."""
+    return _Move(case, proof).advance()
+
+
+class _Move:
+    def __init__(self, case: Case, proof: Proof) -> None:
+        self._case = case
+        self._proof = proof
+        self._survey = Survey(case.cluster, case.status)
+        self._now = case.turn.now()
+        self._subjects: dict[str, Subject] = {}
+        self._blockers: list[str] = []
+        for candidate in case.status.with_role("candidate"):
+            machine = read_machine(candidate, case.cluster.live)
+            if candidate.node and machine.node and not machine.is_deleting:
+                found = drain.begin(case, self._survey, candidate, machine)
+                self._subjects[candidate.node] = Subject(candidate, machine, found.pods, set())
+                if case.status.action == "drain" or machine.claim is None:
+                    self._blockers += [f"{candidate.name} evicts nothing, because {each}" for each in found.blockers]
+
+    def advance(self) -> Ready | NotYet | Halt:
+        case, subjects = self._case, list(self._subjects.values())
+        stopping = {
+            pods.owner_key(pod) for each in subjects if each.machine.is_ready for pod in each.pods if is_deleting(pod)
+        }
+        short = workloads.shortfalls(self._survey, case.status, stopping, self._now)
+        needs = needs_of(self._survey, subjects)
+        placer = Placer(case, self._survey, subjects, needs)
+        verdict = placer.place(self._proof, {workloads.key_of(each.workload) for each in short})
+        ours = [each for each in needs if not self._is_left_to_karpenter(each.pod)]
+        if awaited := [each for each in short if not self._comes_later(each, bool(ours))]:
+            return self._await(awaited)
+        if not isinstance(verdict, Ready):
+            return verdict
+        if not ours:
+            workloads.expect_back(self._survey, case.status, [each.pod for each in needs])
+            return Ready()
+        if self._blockers:
+            return NotYet(self._blockers[0], None)
+        return self._send_wave(placer, ours)
+
+    def _is_left_to_karpenter(self, pod: Object) -> bool:
+        """It waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
+        status = self._case.status
+        if status.action == "drain" or self._subjects[pod["spec"]["nodeName"]].machine.claim is None:
+            return False
+        is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._survey.pdbs_beside(pod))
+        return bool(is_overridden or blockers.guard_blocker(pod, self._now))
+
+    def _comes_later(self, shortfall: Shortfall, others_remain: bool) -> bool:
+        """A topology spread may have no place for a pod until its fellows, or the nodes themselves, have gone."""
+        pod = shortfall.refused
+        if pod is None or not topology.hard_spread(pod):
+            return False
+        is_deleted = self._case.status.action == "delete"
+        return others_remain or (is_deleted and topology.is_held_up_by(pod, self._subjects, self._survey.items(NODE)))
+
+    def _await(self, awaited: Sequence[Shortfall]) -> NotYet | Halt:
+        for each in awaited:
+            if each.refused and each.workload.short_at and self._now >= each.workload.short_at + PATIENCE:
+                return Halt(Reason.NO_PLACE, each.message)
+        ends = [each.workload.short_at + PATIENCE for each in awaited if each.workload.short_at]
+        if self._case.turn.position.waits < 3:
+            ends.append(self._now + _SOON)
+        look_by = min((each for each in ends if each > self._now), default=None)
+        return NotYet(awaited[0].message + and_more(len(awaited)), look_by)
+
+    def _send_wave(self, placer: Placer, remaining: Sequence[Needs]) -> NotYet:
+        case = self._case
+        if all(pods.is_critical(each.pod) for each in remaining):
+            if waiting := self._clear_others(remaining):
+                return waiting
+        else:
+            remaining = [each for each in remaining if not pods.is_critical(each.pod)]
+        leaders = [each for each in remaining if not self._follows(each, remaining)] or remaining
+        wave, denials = self._choose(placer, leaders)
+        if not wave:
+            return NotYet(denials[0] + and_more(len(denials)), None)
+
+        workloads.expect_back(self._survey, case.status, [each.pod for each in wave])
+        case.save()
+        placer.release([each for each in wave if self._frees_room_first(each.pod)])
+        answers = in_parallel(lambda each: drain.try_evict(case, each.pod), wave)
+        for each, denial in zip(wave, answers, strict=True):
+            if denial is None:
+                candidate = self._subjects[each.pod["spec"]["nodeName"]].result
+                drain.note_evicted(candidate, each.pod)
+                candidate.state, candidate.message = NodeState.DRAINING, "is being drained"
+        if all(answers):
+            return NotYet(f"{answers[0]}{and_more(len(answers))}", None)
+        return NotYet(f"moving pod {full_name_of(wave[0].pod)}{and_more(len(wave))}", case.turn.now() + _SOON)
+
+    def _clear_others(self, critical: Sequence[Needs]) -> NotYet | None:
+        """Critical pods serve the others, so those go first, even if nothing will recreate them."""
+        moving = {each.uid for each in critical}
+        for subject in self._subjects.values():
+            others = [
+                pod
+                for pod in subject.pods
+                if pods.is_workload(pod)
+                and not pods.is_critical(pod)
+                and uid_of(pod) not in moving
+                and not self._is_left_to_karpenter(pod)
+            ]
+            if others:
+                drain.evict_all(self._case, subject.result, others)
+                return NotYet(f"{subject.result.name} {subject.result.message}", None)
+        return None
+
+    def _follows(self, needs: Needs, remaining: Sequence[Needs]) -> bool:
+        """Whether it must be near a pod of another owner that has yet to move, and so has no settled place."""
+        pod, labels = needs.pod, namespace_labels(self._survey)
+        return any(
+            topology.selects(term, namespace_of(pod), topology.Profile.of(other.pod), labels)
+            for term in required_terms(pod, "podAffinity")
+            for other in remaining
+            if pods.owner_key(other.pod) != pods.owner_key(pod)
+        )
+
+    def _choose(self, placer: Placer, ready: Sequence[Needs]) -> tuple[list[Needs], list[str]]:
+        """The next wave, and why other pods cannot be in it."""
+        wave: list[Needs] = []
+        denials: list[str] = []
+        spent: Counter[str] = Counter()
+        for needs in hardest_first(ready):
+            pod, pdbs = needs.pod, self._survey.pdbs_beside(needs.pod)
+            if blocker := blockers.pdb_blocker(pod, pdbs):
+                denials.append(blocker.message)
+            elif not wave or placer.held[needs.uid].node == placer.held[wave[0].uid].node:
+                charged = blockers.covering(pod, pdbs) if is_true(pod, "Ready") else []
+                if all(spent[uid_of(pdb)] < blockers.disruptions_allowed(pdb) for pdb in charged):
+                    spent.update(map(uid_of, charged))
+                    wave.append(needs)
+        return wave[:EVICTIONS_PER_PASS], denials
+
+    def _frees_room_first(self, pod: Object) -> bool:
+        """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
+        spec = pod["spec"]
+        if spec.get("preemptionPolicy") == "Never" or spec.get("priority", 0) <= placeholders.PRIORITY:
+            return True
+        return REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not topology.hard_spread(pod)

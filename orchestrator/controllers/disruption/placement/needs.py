@@ -1,0 +1,159 @@
+"""Which pods will be recreated elsewhere, and what each of them asks of a node."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.kube import pods
+from orchestrator.kube.karpenter import ZONE
+from orchestrator.kube.objects import VOLUME, VOLUME_CLAIM, Object, controller_of, full_name_of, labels_of, uid_of
+from orchestrator.kube.selectors import node_matches
+
+DEFAULT_SCHEDULER = "default-scheduler"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# How volumes that predate node affinity name their zones.
+_VOLUME_LABELS = (ZONE, "topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/zone")
+# Their pods are copies of a template. Other controllers may choose a node anew for each pod.
+_TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+_MOST_TERMS = 64
+
+# Terms of node affinity, of which a node must meet one. Here an empty term is met by every node.
+Terms = list[Object]
+
+
+@dataclass(frozen=True)
+class Needs:
+    pod: Object
+    # From its node selector, its node affinity and its volumes.
+    terms: Terms
+
+    @property
+    def uid(self) -> str:
+        return uid_of(self.pod)
+
+    @property
+    def is_selective(self) -> bool:
+        return all(self.terms)
+
+    @cached_property
+    def requests(self) -> pods.Resources:
+        return pods.requests_of(self.pod)
+
+    def accepts(self, node: Object) -> bool:
+        """By labels and taints alone."""
+        return meets(self.terms, node) and pods.tolerates_node(self.pod, node)
+
+
+def meets(terms: Terms, node: Object) -> bool:
+    return any(not term or node_matches(term, node) for term in terms)
+
+
+def will_be_recreated(pod: Object) -> bool:
+    return pods.is_workload(pod) and pods.is_active(pod) and controller_of(pod) is not None
+
+
+def needs_of(survey: Survey, subjects: Iterable[Subject]) -> list[Needs]:
+    return [
+        Needs(pod, _all_of([own_terms(pod), *_volume_terms(survey, pod)], subject.machine.node))
+        for subject in subjects
+        for pod in subject.affected
+        if will_be_recreated(pod)
+    ]
+
+
+def hardest_first(needs: Iterable[Needs]) -> list[Needs]:
+    """So that a pod that fits anywhere does not take the one place of a pod that is hard to please."""
+
+    def ease(each: Needs) -> tuple[object, ...]:
+        is_special = each.is_selective or pods.host_ports_of(each.pod) or any("/" in name for name in each.requests)
+        follows = bool(required_terms(each.pod, "podAffinity"))
+        return follows, not is_special, -each.requests.get("cpu", 0), -each.requests.get("memory", 0), each.uid
+
+    return sorted(needs, key=ease)
+
+
+def required_terms(pod: Object, kind: str) -> list[Object]:
+    """`kind` is podAffinity or podAntiAffinity."""
+    return pod["spec"].get("affinity", {}).get(kind, {}).get(_REQUIRED) or []
+
+
+def node_affinity(terms: Terms) -> Object:
+    return {_REQUIRED: {"nodeSelectorTerms": terms}} if all(terms) else {}
+
+
+def own_terms(pod: Object) -> Terms:
+    """Of a pod or a template, leaving its volumes aside."""
+    spec = pod["spec"]
+    selected = [
+        {"key": key, "operator": "In", "values": [value]} for key, value in spec.get("nodeSelector", {}).items()
+    ]
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)
+    is_pinned = pods.was_born_bound(pod) and (controller_of(pod) or {}).get("kind") in _TEMPLATED
+    pin = [{"key": "metadata.name", "operator": "In", "values": [spec["nodeName"]]}] if is_pinned else []
+    return narrowed(_listed(affinity), selected, pin)
+
+
+def narrowed(terms: Terms, labels: Sequence[Object], fields: Sequence[Object] = ()) -> Terms:
+    return [_joined([term, {"matchExpressions": labels, "matchFields": fields}]) for term in terms]
+
+
+def _listed(selector: Object | None) -> Terms:
+    """To Kubernetes an empty term matches nothing."""
+    return [term for term in selector["nodeSelectorTerms"] if any(term.values())] or [{}] if selector else [{}]
+
+
+def _joined(terms: Sequence[Object]) -> Object:
+    parts = {
+        name: [each for term in terms for each in term.get(name) or []] for name in ("matchExpressions", "matchFields")
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _all_of(alternatives: Sequence[Terms], present_node: Object | None) -> Terms:
+    """Past a limit, only the terms that its present node meets are kept, which errs on the safe side."""
+    terms: Terms = [{}]
+    for position, others in enumerate(alternatives):
+        if others not in alternatives[:position]:
+            terms = [_joined(pair) for pair in product(terms, others)]
+        if len(terms) > _MOST_TERMS:
+            terms = sorted(terms, key=lambda term: not (present_node and node_matches(term, present_node)))
+            del terms[_MOST_TERMS:]
+    return terms
+
+
+def _volume_terms(survey: Survey, pod: Object) -> Iterator[Terms]:
+    for name in pods.claim_names_of(pod):
+        claim = survey.get(VOLUME_CLAIM, name, pod["metadata"]["namespace"])
+        if volume := claim and claim["spec"].get("volumeName") and survey.get(VOLUME, claim["spec"]["volumeName"]):
+            zones = [
+                {"key": ZONE if key.endswith("/zone") else key, "operator": "In", "values": value.split("__")}
+                for key, value in labels_of(volume).items()
+                if key in _VOLUME_LABELS
+            ]
+            yield narrowed(_listed(volume["spec"].get("nodeAffinity", {}).get("required")), zones)
+
+
+def unproved(needs: Sequence[Needs]) -> list[str]:
+    """What a placeholder cannot stand for: one line for each kind of thing."""
+    found: dict[str, list[str]] = {}
+    for each in needs:
+        spec = each.pod["spec"]
+        scheduler = spec.get("schedulerName", DEFAULT_SCHEDULER)
+        for applies, what in (
+            (scheduler != DEFAULT_SCHEDULER, f"is placed by {scheduler}, and only the default scheduler was asked"),
+            (spec.get("resourceClaims"), "has dynamic resource claims, which were left out"),
+            (
+                pods.claim_names_of(each.pod),
+                "has volumes, whose nodes were checked, but not how many a node can attach",
+            ),
+            (
+                any("ephemeral" in volume for volume in spec.get("volumes", [])),
+                "needs a new volume, which was left out",
+            ),
+        ):
+            if applies:
+                found.setdefault(what, []).append(full_name_of(each.pod))
+    return [f"pod {names[0]}{and_more(len(names))} {what}" for what, names in found.items()]

@@ -1,0 +1,151 @@
+"""A placeholder is a pod that asks the scheduler for what another pod needs, runs nothing, and gives way to any."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+from typing import Literal
+
+import orjson
+from pydantic import ValidationError
+
+from orchestrator.api.model import Model
+from orchestrator.controllers.disruption.markers import PLACEHOLDER, PLACEHOLDER_CLASS
+from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity
+from orchestrator.controllers.disruption.placement.topology import Profile
+from orchestrator.kube import pods
+from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.fanout import attempt_all
+from orchestrator.kube.karpenter import DO_NOT_DISRUPT
+from orchestrator.kube.objects import NODE, POD, PRIORITY_CLASS, Object, annotations_of, labels_of
+from orchestrator.settings import Settings
+
+# Below -10, the least at which a pending pod makes Cluster Autoscaler add a node.
+PRIORITY = -1000
+CLASS = PRIORITY_CLASS.new(
+    {"name": PLACEHOLDER_CLASS},
+    value=PRIORITY,
+    preemptionPolicy="Never",
+    description="For the pods by which the orchestrator proves that a workload has a place, and holds it.",
+)
+_STANDS_FOR = "orchestrator.dev/stands-for"
+# A pod holds its room whether or not it starts, so no image is needed, and none that anybody could publish is named.
+_NO_IMAGE = {"image": "orchestrator.invalid/placeholder", "imagePullPolicy": "Never"}
+
+settings = cache(Settings.load)
+
+
+class Original(Model):
+    """The pod that a placeholder stands for, which may be gone by the time that this is read."""
+
+    version: Literal[1] = 1
+    namespace: str
+    name: str
+    uid: str
+    owner: str
+    labels: dict[str, str]
+    anti_affinity: list[Object]
+    # Of two placeholders that may not be neighbours, the later gives way.
+    made_at: datetime
+    # A digest of the terms that the placeholder was given.
+    terms: str
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.namespace, self.labels, self.anti_affinity)
+
+
+@dataclass(frozen=True)
+class Placeholder:
+    pod: Object
+    original: Original
+
+    @property
+    def command(self) -> str:
+        return labels_of(self.pod)[PLACEHOLDER]
+
+    @property
+    def node(self) -> str | None:
+        """One that a kubelet has rejected holds nothing."""
+        return self.pod["spec"].get("nodeName") if pods.is_active(self.pod) else None
+
+    @property
+    def is_pending(self) -> bool:
+        return pods.is_active(self.pod) and not self.node
+
+
+def digest(terms: Terms) -> str:
+    return hashlib.sha256(orjson.dumps(terms, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
+
+def manifest(
+    command_id: str, needs: Needs, terms: Terms, home: Object, preferred: Sequence[str], now: datetime
+) -> Object:
+    """`home` is the Node that the pod is on, and `preferred` names the Nodes that were brought to take its place."""
+    pod = needs.pod
+    identity = {name: pod["metadata"][name] for name in ("name", "uid")}
+    original = Original(
+        **identity, **Profile.of(pod)._asdict(), owner=pods.owner_key(pod), made_at=now, terms=digest(terms)
+    )
+    metadata = {
+        # The same on every try, so that a repeated create conflicts.
+        "name": "placeholder-" + hashlib.sha256(f"{command_id}/{needs.uid}".encode()).hexdigest()[:20],
+        "namespace": settings().namespace,
+        "labels": {PLACEHOLDER: command_id, "sidecar.istio.io/inject": "false"},
+        # The guard keeps Karpenter from consolidating the room away.
+        "annotations": {_STANDS_FOR: original.model_dump_json(), DO_NOT_DISRUPT: "true"},
+        # Karpenter buys no machine for a pod that a Node owns, and the garbage collector removes it with that Node.
+        "ownerReferences": [{**NODE.reference(home), "controller": True}],
+    }
+    amounts = pods.format_resources({name: each for name, each in needs.requests.items() if each and name != "pods"})
+    container = {
+        "name": "placeholder",
+        **({"image": image} if (image := settings().placeholder_image) else _NO_IMAGE),
+        "resources": {"requests": amounts, "limits": amounts},
+        "ports": pods.host_ports_of(pod),
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    preferences = [
+        {"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}}
+        for name in preferred
+    ]
+    spec = {
+        "priorityClassName": PLACEHOLDER_CLASS,
+        "terminationGracePeriodSeconds": 0,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "tolerations": pod["spec"].get("tolerations", []),
+        "affinity": {
+            "nodeAffinity": {**node_affinity(terms), "preferredDuringSchedulingIgnoredDuringExecution": preferences}
+        },
+        "containers": [container],
+    }
+    return POD.new(metadata, spec=spec)
+
+
+def listed(cluster: Cluster, command_id: str | None = None) -> list[Object]:
+    """By a live read: one command's, or all."""
+    selector = f"{PLACEHOLDER}={command_id}" if command_id else PLACEHOLDER
+    return cluster.live_items(POD, settings().namespace, labelSelector=selector)
+
+
+def parse(pod: Object) -> Placeholder | None:
+    with suppress(ValidationError):
+        return Placeholder(pod, Original.model_validate_json(annotations_of(pod).get(_STANDS_FOR, "")))
+    return None
+
+
+def remove(cluster: Cluster, found: Iterable[Object]) -> None:
+    if error := attempt_all([partial(cluster.delete, POD, pod, gracePeriodSeconds=0) for pod in found]):
+        raise error
+
+
+def remove_all(cluster: Cluster, command_id: str) -> None:
+    remove(cluster, listed(cluster, command_id))

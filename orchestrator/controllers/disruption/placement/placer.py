@@ -1,0 +1,173 @@
+"""Keeps one bound placeholder for each pod that has yet to move."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from functools import cached_property, partial
+
+from orchestrator.api.status import Proof, Reason
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption import markers
+from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.decisions import AUTOSCALER_TAINT, NotYet, Ready
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
+from orchestrator.controllers.disruption.placement.neighbours import Neighbours
+from orchestrator.controllers.disruption.placement.placeholders import Placeholder
+from orchestrator.controllers.disruption.placement.topology import Rule, Topology
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.kube import pods
+from orchestrator.kube.errors import Conflict, KubeError
+from orchestrator.kube.fanout import AT_ONCE, attempt_all
+from orchestrator.kube.karpenter import has_disrupted_taint
+from orchestrator.kube.objects import NODE, POD, Object, full_name_of, is_deleting, is_true, name_of, taints_of, uid_of
+
+# An index of the mirrored nodes.
+BY_CLOSED = "closed"
+# A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
+PATIENCE = timedelta(seconds=15)
+CREATES_PER_PASS = 250
+_LEAVING_TAINTS = (markers.TAINT, AUTOSCALER_TAINT)
+
+
+def is_closed(node: Object) -> bool:
+    """Whether it is no place to count on, even for a pod that tolerates every taint."""
+    is_leaving = has_disrupted_taint(node) or any(each["key"] in _LEAVING_TAINTS for each in taints_of(node))
+    return is_leaving or is_deleting(node) or bool(node["spec"].get("unschedulable")) or not is_true(node, "Ready")
+
+
+class Placer:
+    def __init__(self, case: Case, survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs]) -> None:
+        # By the UID of the pod that each stands for.
+        self.held: dict[str, Placeholder] = {}
+        self._case = case
+        self._survey = survey
+        self._subjects = subjects
+        self._homes = {name_of(node): node for each in subjects if (node := each.machine.node)}
+        self._needs = {each.uid: each for each in needs}
+
+    def place(self, proof: Proof, kept_owners: Collection[str] = ()) -> Ready | NotYet | Halt:
+        """Placeholders of pods that have left are removed, unless their owner is one of `kept_owners`."""
+        cluster, neighbours = self._case.cluster, Neighbours(self._survey, list(self._needs.values()))
+        others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._case.id), kept_owners)
+        topology = self._topology(neighbours, others) if neighbours.matter else None
+        placed = self._verify(topology, others)
+
+        waiting: list[Needs] = []
+        wanted: list[tuple[Needs, Terms]] = []
+        refusals: list[str] = []
+        for needs in hardest_first(each for uid, each in self._needs.items() if uid not in placed):
+            is_next = not topology or not any(topology.depends_on(needs.pod, each.pod) for each in waiting)
+            waiting.append(needs)
+            if is_next:
+                rules = topology.rules_for(needs.pod) if topology else []
+                terms, present = self._terms(needs, rules), self.held.get(needs.uid)
+                if not present or not present.is_pending or present.original.terms != placeholders.digest(terms):
+                    wanted.append((needs, terms))
+                elif (words := pods.refusal_of(present.pod)) is not None:
+                    refusals.append(_explain(needs, words, rules))
+        self._create(wanted[:CREATES_PER_PASS])
+        return self._judge(proof, len(waiting), refusals)
+
+    def release(self, needs: Sequence[Needs]) -> None:
+        placeholders.remove(self._case.cluster, [self.held.pop(each.uid).pod for each in needs])
+
+    def _sort_out(self, found: list[Object], kept_owners: Collection[str]) -> list[Placeholder]:
+        """Fills `held`, removes ours that are of no more use, and returns the rest."""
+        others, useless = [], []
+        for pod in found:
+            placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._case.id
+            if placeholder and is_ours and placeholder.original.uid in self._needs:
+                self.held[placeholder.original.uid] = placeholder
+            elif placeholder and (not is_ours or placeholder.original.owner in kept_owners):
+                others.append(placeholder)
+            elif is_ours:
+                useless.append(pod)
+        placeholders.remove(self._case.cluster, useless)
+        return others
+
+    def _topology(self, neighbours: Neighbours, others: Sequence[Placeholder]) -> Topology:
+        leaving = {uid_of(pod) for each in self._subjects for pod in each.pods if pods.is_workload(pod)}
+        going = self._homes if self._case.status.action == "delete" else ()
+        return neighbours.topology(going, leaving | {each.original.uid for each in others if each.node})
+
+    def _verify(self, topology: Topology | None, others: Sequence[Placeholder]) -> set[str]:
+        """The pods whose placeholder is on a node that would still take them. Each is added to the topology."""
+        placed = set()
+        for each in sorted([*others, *self.held.values()], key=lambda each: (each.original.made_at, name_of(each.pod))):
+            if not each.node:
+                continue
+            if self.held.get(each.original.uid) is each:
+                needs, node = self._needs[each.original.uid], self._survey.get(NODE, each.node)
+                rules = [rule.requirement for rule in topology.rules_for(needs.pod)] if topology else []
+                if not node or is_closed(node) or not needs.accepts(node) or not meets(narrowed([{}], rules), node):
+                    continue
+                placed.add(needs.uid)
+            if topology:
+                topology.add(each.original.profile, each.node)
+        return placed
+
+    @cached_property
+    def _closed(self) -> dict[str, Object]:
+        return {name_of(node): node for node in self._case.cluster.find(NODE, BY_CLOSED, "true")} | self._homes
+
+    def _terms(self, needs: Needs, rules: Sequence[Rule]) -> Terms:
+        """A closed node is named only if its taints do not keep the pod off, so that the scheduler gives the reason."""
+        avoided = [
+            {"key": "metadata.name", "operator": "NotIn", "values": [name]}
+            for name, node in sorted(self._closed.items())
+            if pods.tolerates_node(needs.pod, node)
+        ]
+        return narrowed(needs.terms, [rule.requirement for rule in rules], avoided)
+
+    def _create(self, wanted: Sequence[tuple[Needs, Terms]]) -> None:
+        self.release([needs for needs, _ in wanted if needs.uid in self.held])
+        creates = [partial(self._create_one, *each) for each in wanted]
+        # The scheduler takes them as they come, and the first are the hardest to place.
+        for create in creates[:AT_ONCE]:
+            create()
+        if error := attempt_all(creates[AT_ONCE:]):
+            raise error
+
+    def _create_one(self, needs: Needs, terms: Terms) -> None:
+        case, home = self._case, self._homes[needs.pod["spec"]["nodeName"]]
+        brought = [each for each in case.status.with_role("replacement") if each.node]
+        own = [each for each in brought if each.replaces == name_of(home)]
+        preferred = [each.node or "" for each in own or brought]
+        manifest = placeholders.manifest(case.id, needs, terms, home, preferred, case.turn.now())
+        with suppress(Conflict):
+            try:
+                case.cluster.create(POD, manifest)
+            except KubeError as error:
+                if "violates PodSecurity" not in error.answer or not manifest["spec"]["containers"][0].pop("ports"):
+                    raise
+                case.note_unproved(
+                    f"host ports were left out, since namespace {manifest['metadata']['namespace']} forbids them"
+                )
+                case.cluster.create(POD, manifest)
+
+    def _judge(self, proof: Proof, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Halt:
+        now = self._case.turn.now()
+        if not waiting:
+            proof.refused_at = None
+            return Ready()
+        if not refusals:
+            return NotYet(f"the scheduler is finding a place for {len(self._needs)} pods", None)
+        proof.refused_at = proof.refused_at or now
+        message = refusals[0] + and_more(len(refusals))
+        if now >= proof.refused_at + PATIENCE:
+            return Halt(Reason.NO_PLACE, message)
+        return NotYet(message, proof.refused_at + PATIENCE)
+
+
+def scheduler_says(words: str) -> str:
+    """What follows is about preemption, which a placeholder never tries, and so says nothing."""
+    return words.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,").rstrip(".,")[:600]
+
+
+def _explain(needs: Needs, words: str, rules: Sequence[Rule]) -> str:
+    sources = ["its volumes"] * bool(pods.claim_names_of(needs.pod) and needs.is_selective)
+    sources += dict.fromkeys(rule.source for rule in rules)
+    note = f" (node affinity here includes {' and '.join(sources)})" if sources else ""
+    return f"pod {full_name_of(needs.pod)} has no place: {scheduler_says(words)}{note}"

@@ -1,0 +1,90 @@
+"""Before the commit: has the scheduler found a place for every pod, beside all that a new node must run anyway?"""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from orchestrator.api.status import Proof, Reason
+from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.decisions import NotYet, Ready
+from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.machines import Machine, pods_on
+from orchestrator.controllers.disruption.placement.needs import Needs, meets, own_terms, unproved
+from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer
+from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.kube import pods
+from orchestrator.kube.objects import (
+    DAEMON_SET,
+    NODE,
+    Object,
+    full_name_of,
+    is_controlled_by,
+    is_deleting,
+    is_true,
+    labels_of,
+    name_of,
+    uid_of,
+)
+
+# So that replacements that are ready at the last moment are not discarded before the scheduler could answer.
+_LEAST_TIME = timedelta(minutes=1)
+_ARCHITECTURE = "kubernetes.io/arch"
+
+
+def prove(case: Case, survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs]) -> Ready | NotYet | Halt:
+    status, now = case.status, case.turn.now()
+    if not needs and not status.proof:
+        return Ready()
+    if status.proof is None:
+        # Stored first, since only a command that has it looks for placeholders to remove.
+        status.proof = Proof(began_at=now)
+        case.save()
+    proof, overdue = status.proof, decisions.is_overdue(status, now)
+    verdict = Placer(case, survey, subjects, needs).place(proof)
+    if isinstance(verdict, NotYet) and not (overdue and verdict.look_by):
+        last_chance = max(filter(None, [decisions.deadline(status), proof.began_at + _LEAST_TIME]))
+        if now > last_chance:
+            return decisions.timed_out(status, verdict.message)
+        return NotYet(verdict.message, min(verdict.look_by or last_chance, last_chance))
+    if isinstance(verdict, NotYet):
+        return Halt(Reason.NO_PLACE, verdict.message)
+
+    nodes = [node for each in status.with_role("replacement") if each.node and (node := survey.get(NODE, each.node))]
+    if isinstance(verdict, Halt):
+        # A device plugin or a network agent that is still starting may be about to add what is missing.
+        starting = not overdue and next(_starting_daemons(survey, nodes), None)
+        return NotYet(f"{verdict}; {starting}", decisions.deadline(status)) if starting else verdict
+    if needs and now < proof.began_at + PATIENCE and (missing := next(_missing_daemons(survey, nodes), None)):
+        return NotYet(missing, proof.began_at + PATIENCE)
+    for line in (*unproved(needs), *_new_architectures(subjects, nodes)):
+        case.note_unproved(line)
+    return verdict
+
+
+def _missing_daemons(survey: Survey, nodes: Sequence[Object]) -> Iterator[str]:
+    """A DaemonSet's pod would take its room from a placeholder, so a place counts only once these are there."""
+    for node in nodes:
+        due = [each for each in survey.items(DAEMON_SET) if _runs_on(each, node)]
+        present = pods_on(survey.cluster, Machine(node)) if due else []
+        for each in due:
+            if not any(is_controlled_by(pod, uid_of(each)) for pod in present):
+                yield f"DaemonSet {full_name_of(each)} has no pod on {name_of(node)} yet"
+
+
+def _runs_on(daemon_set: Object, node: Object) -> bool:
+    template = daemon_set["spec"]["template"]
+    return not is_deleting(daemon_set) and meets(own_terms(template), node) and pods.tolerates_node(template, node)
+
+
+def _starting_daemons(survey: Survey, nodes: Sequence[Object]) -> Iterator[str]:
+    for node in nodes:
+        for pod in pods_on(survey.cluster, Machine(node)):
+            if pods.belongs_to_node(pod) and pods.is_active(pod) and not is_true(pod, "Ready"):
+                yield f"pod {full_name_of(pod)} is still starting on {name_of(node)}"
+
+
+def _new_architectures(subjects: Sequence[Subject], nodes: Sequence[Object]) -> Iterator[str]:
+    before = {each.machine.labels.get(_ARCHITECTURE) for each in subjects}
+    for architecture in sorted({labels_of(node).get(_ARCHITECTURE, "") for node in nodes} - before - {""}):
+        if None not in before:
+            yield f"a replacement is {architecture}, and the scheduler cannot tell whether the images run on that"
