@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked frameworks jobflows webhook
+BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook
 
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE

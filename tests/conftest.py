@@ -24,7 +24,7 @@ settings.load_profile("seeded")
 
 
 def pytest_terminal_summary(terminalreporter):
-    """Prints what the fault tests report. Under xdist the process that prints loads no deeper conftest."""
+    """Prints what tests have given to `report`."""
     for outcome in ("passed", "failed"):
         for result in terminalreporter.getreports(outcome):
             for _, line in result.user_properties:
@@ -50,6 +50,12 @@ def no_user_settings(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def report(request):
+    """Adds a line to the test's report, which `make soak` prints even if it passes."""
+    return lambda line: request.node.user_properties.append(("report", line))
 
 
 def our_crds():

@@ -114,6 +114,8 @@ class Workload(Model):
     scheduled: int | None = None
     # When it was first seen short of pods, with none of them still stopping.
     short_at: datetime | None = None
+    # Its pending successors have been evicted, so that the scheduler judges new ones.
+    renewed: bool | None = None
 
     @property
     def title(self) -> str:
@@ -127,6 +129,8 @@ class Proof(Model):
     began_at: datetime
     # Since when the scheduler has had no node for some pod.
     refused_at: datetime | None = None
+    # UIDs of the pods that the first arrangement had no room for. The second begins with them.
+    first: list[str] | None = None
     pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
     moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
 

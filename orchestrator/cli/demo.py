@@ -12,7 +12,7 @@ import typer
 
 from orchestrator import controllers, processes
 from orchestrator.api.errors import OrchestratorError, Unavailable
-from orchestrator.api.status import Phase
+from orchestrator.api.status import Reason
 from orchestrator.cli import showcase
 from orchestrator.cli.commands import follow
 from orchestrator.cli.options import Format
@@ -22,7 +22,6 @@ from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects import NODE, POD, is_deleting, is_true, name_of, taints_of
 from orchestrator.sandbox import binaries, sandbox
 from orchestrator.sandbox.control_plane import ControlPlane
-from orchestrator.sandbox.karpenter_launch import LAUNCH
 from orchestrator.settings import PREFIX
 
 _COMMAND_SECONDS = 120
@@ -38,15 +37,16 @@ def run() -> None:
         _heading("Starting Redis, a watcher and two workers")
         with _orchestrator(plane, "disruption") as (client, _):
             _heading("$ orchestrator replace node-1 --wait")
-            _replace(client, Phase.SUCCEEDED, id="replace-node-1", candidates=["node-1"])
+            _replace(client, Reason.COMPLETED, id="replace-node-1", candidates=["node-1"])
             (survivor,) = _show_nodes(plane)
 
-            _heading("Now the cloud has trouble, and new machines never start")
+            _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
             pool = plane.api.request("GET", NODE_POOL.path(sandbox.POOL))
-            plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"metadata": {"annotations": {LAUNCH: "stall"}}}}})
-            _heading(f"$ orchestrator replace {survivor} --timeout 8s --wait")
-            _replace(client, Phase.FAILED, id="never-starts", candidates=[survivor], timeout="8s")
-            plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the stalled NodeClaim to go")
+            taints = [{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]
+            plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"spec": {"taints": taints}}}})
+            _heading(f"$ orchestrator replace {survivor} --wait")
+            _replace(client, Reason.NO_PLACE, id="no-place", candidates=[survivor])
+            plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
             if _show_nodes(plane) != [survivor] or taints_of(plane.api.request("GET", NODE.path(survivor))):
                 raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
     _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
@@ -114,10 +114,10 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
         processes.stop([up], grace=30)
 
 
-def _replace(client: Client, expected: Phase, **fields: object) -> None:
+def _replace(client: Client, expected: Reason, **fields: object) -> None:
     status = follow(client, client.submit(launch=True, **fields).id, Format.TEXT, _COMMAND_SECONDS)
-    if status.phase is not expected:
-        raise OrchestratorError(f"command {status.id} ended as {status.phase}, not {expected}")
+    if status.reason != expected:
+        raise OrchestratorError(f"command {status.id} ended as {status.reason}, not {expected}")
 
 
 def _show_nodes(plane: ControlPlane) -> list[str]:

@@ -31,7 +31,10 @@ def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet
     name = stepper.start(candidates=["a"], launch=True).nodes[1].name
 
     assert stepper.finish().phase is Phase.SUCCEEDED
-    assert eventually(lambda: condition(fleet.api.get(NODE_CLAIM, name), "Drifted"))["status"] == "False"
+    # Karpenter has judged the replacement by the time that it notices a later change.
+    fleet.nodes("later", labels={"example.com/team": "green"})
+    eventually(lambda: is_true(fleet.claim("later"), "Drifted"))
+    assert condition(fleet.api.get(NODE_CLAIM, name), "Drifted") == {}
     claim, pool = fleet.api.get(NODE_CLAIM, name), fleet.api.get(NODE_POOL, "default")
     assert annotations_of(claim) == annotations_of(pool)
     assert labels_of(claim)["example.com/team"] == "blue"

@@ -202,6 +202,23 @@ def test_pod_that_must_be_near_another_moves_with_it(fleet, stepper):
     assert fleet.homes("cache") == fleet.homes("db") != [None]
 
 
+def test_group_that_keeps_together_moves_although_its_first_pod_must_wait_for_the_last(fleet, stepper):
+    fleet.plain("old", zone="a")
+    fleet.workload("team", 2, needs={"cpu": "2"}, pod=rules.near("team", "zone"))
+    fleet.plain("new", "other", zone="b", capacity={"cpu": "2"})
+
+    assert_moves(fleet, stepper, "team", ["new", "other"])
+
+
+def test_arrangement_that_leaves_a_pod_out_is_made_again_before_the_command_gives_up(fleet, stepper):
+    fleet.plain("old", capacity={"cpu": "8"})
+    fleet.workload("team", 3, needs={"cpu": "2"}, pod=rules.near("team"))
+    fleet.plain("new")
+    fleet.plain("other", capacity={"cpu": "32"})
+
+    assert_moves(fleet, stepper, "team", ["other"] * 3)
+
+
 def test_pod_that_must_be_near_one_that_is_not_recreated_has_no_place(fleet, stepper):
     fleet.plain("old")
     fleet.pod("db", "old", labels={"app": "db"})

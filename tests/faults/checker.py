@@ -8,7 +8,9 @@ import json
 from collections import Counter, defaultdict
 
 MARKER, DRAINED = "orchestrator.dev/marker", "orchestrator.dev/drained"
+PLACEHOLDER, STANDS_FOR = "orchestrator.dev/placeholder", "orchestrator.dev/stands-for"
 OPEN = ("Waiting", "Terminating", "RollingBack")
+NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
 MAY_FOLLOW = {
     None: ("Waiting", "Refused", "Cancelled"),
     "Waiting": ("Terminating", "RollingBack"),
@@ -72,6 +74,7 @@ class _Checker:
         self._open, self._committed, self._unneeded = set(), set(), set()
         # By UID of a Node or NodeClaim: the actions committed against it.
         self._sentenced = defaultdict(set)
+        self._first_specs = {}
         self._made, self._recorded_tasks, self._placed = set(), set(), set()
 
     def see(self, revision):
@@ -123,6 +126,12 @@ class _Checker:
         wanted = len(spec["candidates"]) * spec.get("launch", False) + len(spec.get("replacements", []))
         if not spec.get("terminateFirst") and sum(map(self._is_ready, claims)) < wanted:
             self._report("not ready", f"{command} committed without its replacements")
+        pods = [each for each in self._now["Pod"].values() if each["spec"].get("nodeName") and not is_going(each)]
+        held = {json.loads(annotation(each, STANDS_FOR))["uid"] for each in pods if label(each, PLACEHOLDER) == command}
+        for pod in pods if wanted and not spec.get("terminateFirst") else []:
+            is_displaced = pod["spec"]["nodeName"] in spec["candidates"] and owner(pod).get("kind") == "ReplicaSet"
+            if is_displaced and uid(pod) not in held:
+                self._report("unplaced", f"{command} committed with no place for Pod {name(pod)}")
 
     def _is_ready(self, claim):
         node = holds(claim, "Initialized") and not is_going(claim) and self._named("Node", claim["status"]["nodeName"])
@@ -152,6 +161,9 @@ class _Checker:
             if command is None or (command in self._committed and uid(new) not in self._unneeded):
                 self._report("deleted", f"NodeClaim {name(new)} was deleted without a commit")
 
+    def _nodepool(self, _, new):
+        self._first_specs.setdefault(uid(new), new["spec"])
+
     def _node(self, old, new):
         claim = self._now["NodeClaim"].get(owner(new).get("uid"))
         follows_claim = owner(new) and (claim is None or is_going(claim))
@@ -165,6 +177,8 @@ class _Checker:
             self._report("cordoned", f"Node {name(new)} was cordoned without a commit")
 
     def _pod(self, old, new):
+        if label(new, PLACEHOLDER):
+            return
         if holds(new, "DisruptionTarget") and not holds(old, "DisruptionTarget"):
             node = self._named("Node", new["spec"].get("nodeName"))
             if node and not self._sentenced[uid(node)]:
@@ -222,12 +236,21 @@ class _Checker:
                 each["key"] for each in obj["spec"].get("taints", []) if each["key"].startswith("orchestrator.dev/")
             ]
             left += ["a cordon"] * bool(obj["spec"].get("unschedulable") and not annotation(obj, DRAINED))
+            left += ["no traffic"] * bool(label(obj, NO_TRAFFIC) and not annotation(obj, DRAINED))
             left += ["its life"] * ("delete" in self._sentenced[uid(obj)])
             if left:
                 yield f"leak: {name(obj)} keeps {', '.join(left)}"
         for command, launched in self._launched.items():
             if command not in self._committed and now["NodeClaim"].keys() & launched:
                 yield f"leak: a NodeClaim of {command} outlived its rollback"
+        yield from (
+            f"leak: a placeholder of {each}" for pod in now["Pod"].values() if (each := label(pod, PLACEHOLDER))
+        )
+        for pool in now["NodePool"].values():
+            first = self._first_specs[uid(pool)]
+            is_resized = any(pool["spec"].get(field) != first.get(field) for field in ("replicas", "limits"))
+            if is_resized or annotation(pool, "orchestrator.dev/raised"):
+                yield f"leak: NodePool {name(pool)} is still raised"
         yield from (f"leak: the fault {name(each)} is still on" for each in now["PodChaos"].values())
         for obj in (*now["Pod"].values(), *now["ConfigMap"].values()):
             if label(obj, "FC_FRAMEWORK_NAME"):

@@ -9,11 +9,12 @@ from datetime import UTC, datetime
 
 from orchestrator import Unavailable, UnknownCommand, controllers
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
-from orchestrator.kube import crds
+from orchestrator.kube import crds, priority
+from orchestrator.kube.karpenter import POOL_LABEL
 from orchestrator.kube.objects import DEPLOYMENT, created_at
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter_launch import LAUNCH
-from tests.faults.checker import annotation, holds, name, phase, subset
+from tests.faults.checker import annotation, holds, is_going, label, name, phase, subset
 from tests.faults.witness import KINDS, Witness
 from tests.support import flows, frameworks, spreads, workflows
 from tests.support.waiting import eventually
@@ -28,6 +29,7 @@ def cluster():
     ours = [crd for each in controllers.load_all() for crd in each.crds()]
     chaos = crds.definition(replace(KINDS["PodChaos"], inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
     with sandbox.running(other_crds=[*ours, chaos]) as plane:
+        priority.install(plane.api, [one for each in controllers.load_all() for one in each.priority_classes])
         yield plane
 
 
@@ -119,6 +121,53 @@ class Drain(Replace):
 
     def prepare(self):
         self.site.add_plain(self.name)
+
+
+class Move(Replace):
+    """Two pods that only its own pool can hold."""
+
+    pool_fields = {}
+
+    def prepare(self):
+        pool = manifests.node_pool(self.name)
+        pool["spec"] |= self.pool_fields
+        pool["spec"]["template"]["spec"]["taints"] = _RESERVED
+        self.site.create("NodePool", pool)
+        eventually(lambda: holds(self.site.witness.get("NodePool", self.name), "Ready"))
+        if "replicas" not in self.pool_fields:
+            self.site.add_machine(self.name, self.name)
+        deployment = manifests.deployment(self.name, 2)
+        deployment["spec"]["template"]["spec"] |= {"nodeSelector": {POOL_LABEL: self.name}, "tolerations": _RESERVED}
+        self.site.create(DEPLOYMENT, deployment)
+
+    def is_prepared(self):
+        claims = [each for each in self.site.witness.all("NodeClaim") if label(each, POOL_LABEL) == self.name]
+        return len(self._homes()) == 2 and all(holds(each, "Initialized") for each in claims)
+
+    def start(self):
+        self.site.client.submit(id=self.name, candidates=self._homes()[:1], **self.fields)
+
+    def outcome(self):
+        """Only once both pods run."""
+        return super().outcome() if len(self._homes()) == 2 else None
+
+    def _homes(self):
+        pods = (each for each in self.site.witness.all("Pod") if label(each, "app") == self.name)
+        return [each["spec"]["nodeName"] for each in pods if phase(each) == "Running" and not is_going(each)]
+
+
+class NoPlace(Move):
+    expected = "Failed", "NoPlace"
+
+    def start(self):
+        taints = [*_RESERVED, {"key": "others", "effect": "NoSchedule"}]
+        path, patch = KINDS["NodePool"].path(self.name), {"spec": {"template": {"spec": {"taints": taints}}}}
+        self.site.api.request("PATCH", path, patch, content_type="application/merge-patch+json")
+        super().start()
+
+
+class Static(Move):
+    pool_fields = {"replicas": 1}
 
 
 class Rollout(Replace):
@@ -235,4 +284,4 @@ class Placement(Spread):
         self._deploy()
 
 
-EVERY = (Replace, Rollback, Drain, Rollout, Framework, JobFlow, Workflow, Spread)
+EVERY = (Replace, Rollback, Drain, Move, NoPlace, Static, Rollout, Framework, JobFlow, Workflow, Spread)

@@ -57,6 +57,8 @@ def assert_checker_notices_a_doctored_history(history):
     uncommitted = without("Disruption", lambda each: checker.phase(each.obj) == "Terminating")
     assert {"phases", "deleted", "cordoned", "evicted"} <= rules(uncommitted)
     assert {"not ready"} <= rules(without("NodeClaim", lambda each: checker.holds(each.obj, "Initialized")))
+    assert {"unplaced"} <= rules(without("Pod", lambda each: checker.label(each.obj, checker.PLACEHOLDER)))
+    assert {"leak"} <= rules(without("Pod", lambda each: checker.label(each.obj, checker.PLACEHOLDER) and each.deleted))
     assert {"budget"} <= rules(edited("NodePool", {"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}}))
     assert {"leak"} <= rules(without("NodeClaim", lambda each: each.deleted))
     assert {"launch"} <= rules(

@@ -165,6 +165,7 @@ def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_setti
     assert result.returncode == 0, result.stderr
     phases = dict.fromkeys(re.findall(r"^\d\d:\d\d:\d\d  (\w+)", result.stdout, re.MULTILINE))
     assert list(phases) == ["Pending", "Waiting", "Terminating", "Succeeded", "RollingBack", "Failed"]
+    assert re.search(r"Failed +pod default/web-\S+ has no place: .* untolerated taint", result.stdout)
     assert processes_mentioning(scratch) == []
     assert [path.name for path in scratch.iterdir()] == [".kube"]
     assert redis_server.redis.dbsize() == 0

@@ -21,8 +21,8 @@ class Shortfall:
 
     workload: Workload
     message: str
-    # A successor that the scheduler has no node for.
-    refused: Object | None = None
+    # Successors that the scheduler has no node for.
+    refused: Sequence[Object] = ()
 
 
 def key_of(workload: Workload) -> str:
@@ -69,9 +69,9 @@ def _shortfall(survey: Survey, workload: Workload, is_stopping: bool, now: datet
         return Shortfall(workload, f"waiting for a pod of {workload.title} to stop")
     workload.short_at = workload.short_at or now
     pending = [pod for pod in _active(survey, workload) if not pod["spec"].get("nodeName")]
-    for pod in pending:
-        if (words := pods.refusal_of(pod)) is not None:
-            return Shortfall(workload, f"pod {full_name_of(pod)} has no place: {scheduler_says(words)}", pod)
+    if refused := [pod for pod in pending if pods.refusal_of(pod) is not None]:
+        words = scheduler_says(pods.refusal_of(refused[0]) or "")
+        return Shortfall(workload, f"pod {full_name_of(refused[0])} has no place: {words}", refused)
     # An owner may make no successor, or have it held back, and neither is for want of a place.
     if now < workload.short_at + PATIENCE or any(map(_is_before_the_scheduler, pending)):
         return Shortfall(workload, f"waiting for a new pod of {workload.title} to be scheduled")

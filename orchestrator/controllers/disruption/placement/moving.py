@@ -69,10 +69,12 @@ class _Move:
         }
         short = workloads.shortfalls(self._survey, case.status, stopping, self._now)
         needs = needs_of(self._survey, subjects)
-        placer = Placer(case, self._survey, subjects, needs)
-        verdict = placer.place(self._proof, {workloads.key_of(each.workload) for each in short})
+        placer = Placer(case, self._proof, self._survey, subjects, needs)
+        verdict = placer.place({workloads.key_of(each.workload) for each in short})
         ours = [each for each in needs if not self._is_left_to_karpenter(each.pod)]
-        if awaited := [each for each in short if not self._comes_later(each, bool(ours))]:
+        for each in [] if ours else short:
+            self._renew(each)
+        if awaited := [each for each in short if not self._may_be_kept_out(each, bool(ours))]:
             return self._await(awaited)
         if not isinstance(verdict, Ready):
             return verdict
@@ -81,7 +83,7 @@ class _Move:
             return Ready()
         if self._blockers:
             return NotYet(self._blockers[0], None)
-        return self._send_wave(placer, ours)
+        return self._send_wave(placer, ours, short)
 
     def _is_left_to_karpenter(self, pod: Object) -> bool:
         """It waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
@@ -91,13 +93,21 @@ class _Move:
         is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._survey.pdbs_beside(pod))
         return bool(is_overridden or blockers.guard_blocker(pod, self._now))
 
-    def _comes_later(self, shortfall: Shortfall, others_remain: bool) -> bool:
-        """A topology spread may have no place for a pod until its fellows, or the nodes themselves, have gone."""
-        pod = shortfall.refused
-        if pod is None or not topology.hard_spread(pod):
+    def _may_be_kept_out(self, shortfall: Shortfall, others_remain: bool) -> bool:
+        """A spread or an affinity may have no place for a pod until its fellows, or the nodes themselves, are gone."""
+        pod = next(iter(shortfall.refused), None)
+        if pod is None or not _counts_fellows(pod):
             return False
         is_deleted = self._case.status.action == "delete"
         return others_remain or (is_deleted and topology.is_held_up_by(pod, self._subjects, self._survey.items(NODE)))
+
+    def _renew(self, shortfall: Shortfall) -> None:
+        """An affinity ties successors to the old node while their forerunners stop. That those have gone does not
+        make the scheduler look again for minutes, but a new pod does."""
+        workload, tied = shortfall.workload, [pod for pod in shortfall.refused if required_terms(pod, "podAffinity")]
+        if tied and not workload.renewed:
+            in_parallel(lambda pod: drain.try_evict(self._case, pod), tied)
+            workload.renewed, workload.short_at = True, self._now
 
     def _await(self, awaited: Sequence[Shortfall]) -> NotYet | Halt:
         for each in awaited:
@@ -109,7 +119,7 @@ class _Move:
         look_by = min((each for each in ends if each > self._now), default=None)
         return NotYet(awaited[0].message + and_more(len(awaited)), look_by)
 
-    def _send_wave(self, placer: Placer, remaining: Sequence[Needs]) -> NotYet:
+    def _send_wave(self, placer: Placer, remaining: Sequence[Needs], short: Sequence[Shortfall]) -> NotYet | Halt:
         case = self._case
         if all(pods.is_critical(each.pod) for each in remaining):
             if waiting := self._clear_others(remaining):
@@ -119,7 +129,8 @@ class _Move:
         leaders = [each for each in remaining if not self._follows(each, remaining)] or remaining
         wave, denials = self._choose(placer, leaders)
         if not wave:
-            return NotYet(denials[0] + and_more(len(denials)), None)
+            # A budget that waits for a successor, which in turn waits for its fellows, would do so for ever.
+            return self._await(short) if short else NotYet(denials[0] + and_more(len(denials)), None)
 
         workloads.expect_back(self._survey, case.status, [each.pod for each in wave])
         case.save()
@@ -182,4 +193,8 @@ class _Move:
         spec = pod["spec"]
         if spec.get("preemptionPolicy") == "Never" or spec.get("priority", 0) <= placeholders.PRIORITY:
             return True
-        return REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not topology.hard_spread(pod)
+        return REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not _counts_fellows(pod)
+
+
+def _counts_fellows(pod: Object) -> bool:
+    return bool(topology.hard_spread(pod) or required_terms(pod, "podAffinity"))

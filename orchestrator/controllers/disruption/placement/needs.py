@@ -1,6 +1,6 @@
 """Which pods will be recreated elsewhere, and what each of them asks of a node."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -64,13 +64,14 @@ def needs_of(survey: Survey, subjects: Iterable[Subject]) -> list[Needs]:
     ]
 
 
-def hardest_first(needs: Iterable[Needs]) -> list[Needs]:
+def hardest_first(needs: Iterable[Needs], first: Collection[str] = ()) -> list[Needs]:
     """So that a pod that fits anywhere does not take the one place of a pod that is hard to please."""
 
     def ease(each: Needs) -> tuple[object, ...]:
         is_special = each.is_selective or pods.host_ports_of(each.pod) or any("/" in name for name in each.requests)
         follows = bool(required_terms(each.pod, "podAffinity"))
-        return follows, not is_special, -each.requests.get("cpu", 0), -each.requests.get("memory", 0), each.uid
+        size = (-each.requests.get(name, 0) for name in ("cpu", "memory"))
+        return follows, each.uid not in first, not is_special, *size, each.uid
 
     return sorted(needs, key=ease)
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from functools import cached_property, partial
 
 from orchestrator.api.status import Proof, Reason
-from orchestrator.api.wording import and_more
+from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import AUTOSCALER_TAINT, NotYet, Ready
@@ -38,16 +38,19 @@ def is_closed(node: Object) -> bool:
 
 
 class Placer:
-    def __init__(self, case: Case, survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs]) -> None:
+    def __init__(
+        self, case: Case, proof: Proof, survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs]
+    ) -> None:
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
         self._case = case
+        self._proof = proof
         self._survey = survey
         self._subjects = subjects
         self._homes = {name_of(node): node for each in subjects if (node := each.machine.node)}
         self._needs = {each.uid: each for each in needs}
 
-    def place(self, proof: Proof, kept_owners: Collection[str] = ()) -> Ready | NotYet | Halt:
+    def place(self, kept_owners: Collection[str] = ()) -> Ready | NotYet | Halt:
         """Placeholders of pods that have left are removed, unless their owner is one of `kept_owners`."""
         cluster, neighbours = self._case.cluster, Neighbours(self._survey, list(self._needs.values()))
         others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._case.id), kept_owners)
@@ -56,8 +59,9 @@ class Placer:
 
         waiting: list[Needs] = []
         wanted: list[tuple[Needs, Terms]] = []
-        refusals: list[str] = []
-        for needs in hardest_first(each for uid, each in self._needs.items() if uid not in placed):
+        refusals: dict[str, str] = {}
+        unplaced = [each for uid, each in self._needs.items() if uid not in placed]
+        for needs in hardest_first(unplaced, self._proof.first or ()):
             is_next = not topology or not any(topology.depends_on(needs.pod, each.pod) for each in waiting)
             waiting.append(needs)
             if is_next:
@@ -66,12 +70,24 @@ class Placer:
                 if not present or not present.is_pending or present.original.terms != placeholders.digest(terms):
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
-                    refusals.append(_explain(needs, words, rules))
+                    refusals[needs.uid] = _explain(needs, words, rules)
+        if refusals and placed and self._proof.first is None and not self._case.status.committed_at:
+            return self._begin_again(list(refusals))
         self._create(wanted[:CREATES_PER_PASS])
-        return self._judge(proof, len(waiting), refusals)
+        return self._judge(len(waiting), list(refusals.values()))
 
     def release(self, needs: Sequence[Needs]) -> None:
         placeholders.remove(self._case.cluster, [self.held.pop(each.uid).pod for each in needs])
+
+    def _begin_again(self, refused: list[str]) -> NotYet:
+        """Our own placeholders may be what is in the way. Once, the scheduler gets them in another order."""
+        self._proof.first = refused[:AT_ONCE]
+        self.release([self._needs[uid] for uid in self.held])
+        return NotYet(self._progress, None)
+
+    @property
+    def _progress(self) -> str:
+        return f"the scheduler is finding a place for {counted(len(self._needs), 'pod')}"
 
     def _sort_out(self, found: list[Object], kept_owners: Collection[str]) -> list[Placeholder]:
         """Fills `held`, removes ours that are of no more use, and returns the rest."""
@@ -134,7 +150,8 @@ class Placer:
         case, home = self._case, self._homes[needs.pod["spec"]["nodeName"]]
         brought = [each for each in case.status.with_role("replacement") if each.node]
         own = [each for each in brought if each.replaces == name_of(home)]
-        preferred = [each.node or "" for each in own or brought]
+        # The second arrangement leaves the choice to the scheduler, as the real move will.
+        preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
         manifest = placeholders.manifest(case.id, needs, terms, home, preferred, case.turn.now())
         with suppress(Conflict):
             try:
@@ -147,13 +164,13 @@ class Placer:
                 )
                 case.cluster.create(POD, manifest)
 
-    def _judge(self, proof: Proof, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Halt:
-        now = self._case.turn.now()
+    def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Halt:
+        proof, now = self._proof, self._case.turn.now()
         if not waiting:
             proof.refused_at = None
             return Ready()
         if not refusals:
-            return NotYet(f"the scheduler is finding a place for {len(self._needs)} pods", None)
+            return NotYet(self._progress, None)
         proof.refused_at = proof.refused_at or now
         message = refusals[0] + and_more(len(refusals))
         if now >= proof.refused_at + PATIENCE:

@@ -40,7 +40,7 @@ def prove(case: Case, survey: Survey, subjects: Sequence[Subject], needs: Sequen
         status.proof = Proof(began_at=now)
         case.save()
     proof, overdue = status.proof, decisions.is_overdue(status, now)
-    verdict = Placer(case, survey, subjects, needs).place(proof)
+    verdict = Placer(case, proof, survey, subjects, needs).place()
     if isinstance(verdict, NotYet) and not (overdue and verdict.look_by):
         last_chance = max(filter(None, [decisions.deadline(status), proof.began_at + _LEAST_TIME]))
         if now > last_chance:
