@@ -129,11 +129,13 @@ def run(settings: Settings) -> None:
 def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
     try:
         policies.install(api, (policy for each in enabled for policy in each.policies()))
+        for name in crds.upgrade(api, (crd for each in enabled for crd in each.crds())):
+            log.info("upgraded", crd=name)
         priority.install(api, (one for each in enabled for one in each.priority_classes))
     except KubeError as error:
         if error.status != 403:
             raise
-        log.warning("cannot install admission policies or priority classes; have an administrator run `install`")
+        log.warning("cannot bring policies, CRDs and priority classes up to date; have an administrator run `install`")
         return False
     return True
 

@@ -38,6 +38,9 @@ controllers:
     - apiGroups: [apps]
       resources: [replicasets, statefulsets]
       verbs: [get]
+    - apiGroups: [batch]
+      resources: [jobs]
+      verbs: [get]
     - apiGroups: [apps]
       resources: [daemonsets]
       verbs: [get, list]
@@ -324,7 +327,7 @@ install:
     resources: [customresourcedefinitions]
     resourceNames: [disruptions.orchestrator.dev, noderollouts.orchestrator.dev, frameworks.frameworkcontroller.microsoft.com,
       jobflows.flow.volcano.sh, jobtemplates.flow.volcano.sh, workflows.chaos-mesh.org, workflownodes.chaos-mesh.org, workloadspreads.apps.kruise.io]
-    verbs: [get]
+    verbs: [get, patch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
     verbs: [create]

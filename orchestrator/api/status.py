@@ -104,14 +104,16 @@ class Shape(Model):
 class Workload(Model):
     """The owner of pods that were on a candidate. Its counts are of all its pods, on any node."""
 
+    api_version: str | None = None
     kind: str
     namespace: str
     name: str
     deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
     ready: int = Field(description="Pods that were Ready at the commit.")
     ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
-    # While successors are awaited: how many pods had a node before the evictions, and so must have one again.
-    scheduled: int | None = None
+    # With placement: how many of its pods must have a node again, or for a StatefulSet, which.
+    expected: int | None = None
+    members: list[str] | None = None
     # When it was first seen short of pods, with none of them still stopping.
     short_at: datetime | None = None
     # Its pending successors have been evicted, so that the scheduler judges new ones.
@@ -131,6 +133,8 @@ class Proof(Model):
     refused_at: datetime | None = None
     # UIDs of the pods that the first arrangement had no room for. The second begins with them.
     first: list[str] | None = None
+    # An eviction has been denied, so a placeholder now stays until its pod has really left.
+    was_denied: bool | None = None
     pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
     moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
 
@@ -166,6 +170,8 @@ class NodeResult(Model):
     evicted: list[str] | None = None
     # UIDs of the pods, there at the commit, whose successors could come back. Only these are evicted, and those not.
     tolerating: list[str] | None = None
+    # One that did come back.
+    returned: str | None = None
     boot_id: str | None = None
 
 

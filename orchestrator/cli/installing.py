@@ -18,7 +18,7 @@ from orchestrator.settings import Settings
 
 def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
     yield Permission(CRD, "create")
-    yield Permission(CRD, "get", names=tuple(name_of(crd) for each in enabled for crd in each.crds()))
+    yield Permission(CRD, "get patch", names=tuple(name_of(crd) for each in enabled for crd in each.crds()))
     if classes := _priority_classes(enabled):
         yield Permission(PRIORITY_CLASS, "create")
         yield Permission(PRIORITY_CLASS, "get", names=tuple(map(name_of, classes)))
@@ -52,10 +52,10 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     # First, so that there is no moment at which a Disruption can be created unchecked.
     guards = policies.install(api, (policy for each in enabled for policy in each.policies()))
     guards |= priority.install(api, _priority_classes(enabled))
-    created = crds.install(api, wanted)
+    results = dict.fromkeys(crds.install(api, wanted), "created") | dict.fromkeys(crds.upgrade(api, wanted), "updated")
     for controller in enabled:
         controller.await_policies(api)
-    yield from (f"{name} {'created' if name in created else 'is already there'}" for name in map(name_of, wanted))
+    yield from (f"{name} {results.get(name, 'is already there')}" for name in map(name_of, wanted))
     yield from (f"{label} {result}" for label, result in guards.items())
     for controller in enabled if take_over else ():
         owner = settings.installation or default_name(settings)

@@ -1,4 +1,4 @@
-"""CustomResourceDefinitions: generated from models, and installed where missing."""
+"""CustomResourceDefinitions: generated from models, installed where missing, and upgraded where ours."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -6,13 +6,14 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
-from orchestrator.kube.api import KubeApi
+from orchestrator.kube.api import USER_AGENT, KubeApi
 from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.objects import CRD, Kind, Object, is_true, name_of, pick
+from orchestrator.kube.objects import CRD, Kind, Object, annotations_of, is_true, labels_of, name_of, pick
 
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 ANYTHING = {"type": "object", **KEEP_UNKNOWN}
 _ESTABLISH_SECONDS = 30
+_OUR_GROUP = "orchestrator.dev"
 
 
 def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
@@ -97,3 +98,40 @@ def install(api: KubeApi, crds: Iterable[Object]) -> list[str]:
                 raise KubeError(f"the cluster did not start serving {name_of(crd)} in {_ESTABLISH_SECONDS} s")
             time.sleep(0.1)
     return created
+
+
+def upgrade(api: KubeApi, crds: Iterable[Object]) -> list[str]:
+    """Brings those that are ours up to this release, and returns their names. A later release's are left alone."""
+    upgraded = []
+    for crd in crds:
+        current = api.get(CRD, name_of(crd))
+        if current and is_outdated(current, crd):
+            api.merge(CRD, current, {"spec": pick(crd["spec"], "versions", "names")})
+            upgraded.append(name_of(crd))
+    return upgraded
+
+
+def is_outdated(current: Object, wanted: Object) -> bool:
+    return _is_ours(current) and not _covers(current["spec"]["versions"], wanted["spec"]["versions"])
+
+
+def _is_ours(crd: Object) -> bool:
+    """Another project's CRD stays as it is, and so does one that we made and that anybody else has changed since."""
+    if crd["spec"]["group"] == _OUR_GROUP:
+        return True
+    writers = {each["manager"] for each in crd["metadata"].get("managedFields", []) if not each.get("subresource")}
+    return writers == {USER_AGENT} and not annotations_of(crd) and not labels_of(crd)
+
+
+def _covers(whole: object, part: object) -> bool:
+    """Releases only add to a schema, so one that covers ours is ours or a later one."""
+    if isinstance(part, dict):
+        kept = {name: value for name, value in part.items() if value and not _is_prose(name, value)}
+        return isinstance(whole, dict) and all(_covers(whole.get(name), value) for name, value in kept.items())
+    if isinstance(part, list):
+        return isinstance(whole, list) and all(any(_covers(each, wanted) for each in whole) for wanted in part)
+    return whole == part
+
+
+def _is_prose(name: str, value: object) -> bool:
+    return name == "description" and isinstance(value, str)

@@ -55,6 +55,11 @@ def _node_info(node: Object) -> Object:
     return {"bootID": str(boot), "kernelVersion": annotations.get(PREFIX + "kernel", "6.1.0")}
 
 
+def _has_images(pod: Object) -> bool:
+    """No registry is under `.invalid`, so a pod with such an image stays Pending, as on a real machine."""
+    return not any(each["image"].partition("/")[0].endswith(".invalid") for each in pod["spec"]["containers"])
+
+
 class Kubelet:
     def __init__(self, simulation: Simulation, log_port: int) -> None:
         self._log_endpoint = {
@@ -89,7 +94,7 @@ class Kubelet:
             elif lasted(pod, "stopping", seconds(pod, "stop-delay")):
                 self._report(pod, _SIGTERM_EXIT_CODE)
         elif phase == "Pending":
-            if lasted(pod, "starting", seconds(pod, "start-delay")):
+            if _has_images(pod) and lasted(pod, "starting", seconds(pod, "start-delay")):
                 self._report(pod, None)
         elif not is_finished(pod):
             behaviour = behaviour_of(pod)

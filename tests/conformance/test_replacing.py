@@ -120,6 +120,19 @@ def test_rollback_in_a_static_pool_keeps_both_of_its_nodes(fleet, peer, stepper)
     assert (pool["spec"]["replicas"], pool["spec"].get("limits"), len(peer.bought())) == (2, None, 3)
 
 
+def test_static_pool_does_not_keep_a_replica_for_a_replacement_that_stayed_empty(fleet, peer, proxy, stepper):
+    peer.pool(replicas=1)
+    (old,) = peer.await_nodes(1)
+    fleet.workload("web")
+    proxy.on("POST .*/eviction", status=403)
+    stepper.start(candidates=[old], launch=True)
+    eventually(lambda: "cannot evict" in stepper.settle("c").message)
+
+    fleet.age("c", hours=2)
+
+    assert (stepper.finish().reason, peer.await_nodes(1)) == ("StuckAfterCommit", [old])
+
+
 def test_static_pool_refuses_what_would_change_its_size_but_not_a_delete(peer, stepper):
     peer.pool(replicas=1)
     (old,) = peer.await_nodes(1)

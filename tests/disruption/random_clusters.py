@@ -8,6 +8,7 @@ from typing import NamedTuple
 from orchestrator.kube.objects import DAEMON_SET, DEPLOYMENT, NODE, POD, STATEFUL_SET, is_deleting, is_true, labels_of
 from orchestrator.kube.pods import is_active, refusal_of
 from orchestrator.sandbox import manifests
+from orchestrator.sandbox.simulation import PREFIX
 from tests.support import rules
 from tests.support.waiting import eventually
 
@@ -33,16 +34,17 @@ class RandomCluster:
         self._machines, self._wanted = {}, Counter()
 
     def play(self, placement=True):
-        fields = self._build()
-        status = self._run(f"s{self._seed}", fields, placement)
-        stranded = self._stranded()
-        is_forced = status.reason == "NoPlace" and not stranded
-        is_wrong = (
-            is_forced and self._run(f"f{self._seed}", fields, False).phase == "Succeeded" and not self._stranded()
-        )
+        groups = self._build()
+        ended = self._run(f"s{self._seed}", groups, placement)
+        failed = [each for each in ended if each.phase != "Succeeded"]
+        status, stranded, is_wrong = (failed or ended)[0], self._stranded(), False
+        if status.reason == "NoPlace":
+            forced = self._run(f"f{self._seed}", [each.candidates for each in failed], placement=False)
+            is_wrong = all(each.phase == "Succeeded" for each in forced) and not self._stranded()
         return Result(self._seed, status.reason, status.message, bool(status.committed_at), stranded, is_wrong)
 
     def _build(self):
+        """Returns the candidates of each command."""
         random, fleet = self._random, self._fleet
         for number in range(random.randint(2, 4)):
             self._add_node(f"n{number}", self._machine())
@@ -59,7 +61,7 @@ class RandomCluster:
             changed = dict(random.sample(sorted(self._machine().items()), random.choice([0, 1, 2, 3])))
             self._add_node(f"new-{name}", self._machines[name] | changed)
         self._await_nodes()
-        return {"candidates": candidates, "wait_for_nodes": [f"new-{name}" for name in candidates]}
+        return random.choice([[candidates], [[name] for name in candidates]])
 
     def _machine(self):
         random = self._random
@@ -103,41 +105,58 @@ class RandomCluster:
         chosen = random.sample(range(len(constraints)), random.choice([0, 1, 1, 2]), counts=[4] * 9 + [1])
         for index in sorted(set(chosen)):
             spec = spec if "volumes" in spec else spec | constraints[index]()
-        kind, more = random.choice([(DEPLOYMENT, {})] * 3 + [(STATEFUL_SET, {"podManagementPolicy": "Parallel"})])
+        kind = random.choice([DEPLOYMENT] * 3 + [STATEFUL_SET])
+        more = {"podManagementPolicy": random.choice(["Parallel", "OrderedReady"])} if kind is STATEFUL_SET else {}
+        delays = {PREFIX + each: "500ms" for each in ("start-delay", "stop-delay") if random.random() < 0.25}
         self._wanted[name] = replicas = 1 if "volumes" in spec else random.randint(1, 4)
-        self._fleet.workload(name, replicas, kind, pod=spec, needs=needs, wait=False, **more)
-        eventually(lambda: sum(map(_is_judged, self._fleet.pods(name))) == replicas)
+        self._fleet.workload(name, replicas, kind, delays, spec, needs, wait=False, **more)
+        if random.random() < 0.3:
+            self._fleet.pdb(name, maxUnavailable=1)
+
+        def is_judged():
+            pods = self._fleet.pods(name)
+            return sum(map(_is_judged, pods)) == replicas or any(refusal_of(pod) for pod in pods)
+
+        eventually(is_judged)
 
     def _trim(self):
         """Makes every workload one whose pods all run."""
         fleet = self._fleet
-        while pending := [pod for pod in self._pods() if "nodeName" not in pod["spec"]]:
-            for name, count in Counter(labels_of(pod)["app"] for pod in pending).items():
-                kind = DEPLOYMENT if fleet.api.get(DEPLOYMENT, name, "default") else STATEFUL_SET
-                self._wanted[name] -= count
-                fleet.patch(kind, name, {"spec": {"replicas": self._wanted[name]}}, "default")
-            eventually(lambda: Counter(labels_of(pod)["app"] for pod in self._pods()) == +self._wanted)
-        eventually(lambda: not any(map(is_deleting, fleet.api.items(POD))))
+
+        def all_run():
+            pods = self._pods()
+            running = Counter(labels_of(pod)["app"] for pod in pods if is_true(pod, "Ready"))
+            present = Counter(labels_of(pod)["app"] for pod in pods)
+            for name in {labels_of(pod)["app"] for pod in pods if refusal_of(pod)}:
+                if present[name] <= self._wanted[name]:
+                    kind = DEPLOYMENT if fleet.api.get(DEPLOYMENT, name, "default") else STATEFUL_SET
+                    self._wanted[name] = present[name] - 1
+                    fleet.patch(kind, name, {"spec": {"replicas": self._wanted[name]}}, "default")
+            return running == present == +self._wanted and not any(map(is_deleting, fleet.api.items(POD)))
+
+        eventually(all_run)
 
     def _pods(self):
         found = self._fleet.api.items(POD, "default", labelSelector="app!=agent")
         return list(filter(is_active, found))
 
-    def _run(self, command_id, fields, placement):
-        stepper, refused_since = self._stepper, []
+    def _run(self, prefix, groups, placement):
+        """All at once. A command that has said the same for a while is made to run out of patience."""
+        stepper, since = self._stepper, {}
 
-        def advance():
+        def advance(command_id):
             status = stepper.settle(command_id)
-            if "has no place" not in status.message or status.phase.is_final:
-                refused_since.clear()
-            elif not refused_since:
-                refused_since.append(time.monotonic())
-            elif time.monotonic() > refused_since[0] + QUIET_SECONDS:
-                self._fleet.age(command_id, minutes=11)
+            is_stuck = "has no place" in status.message or (not placement and "cannot evict" in status.message)
+            began = since.setdefault((command_id, status.message), time.monotonic())
+            if is_stuck and not status.phase.is_final and time.monotonic() > began + QUIET_SECONDS:
+                self._fleet.age(command_id, **{"minutes": 11} if placement else {"hours": 2})
             return status.phase.is_final and status
 
-        stepper.client.submit(id=command_id, **fields, placement=placement)
-        return eventually(advance, 120)
+        ids = [f"{prefix}-{number}" for number in range(len(groups))]
+        for command_id, names in zip(ids, groups, strict=True):
+            awaited = [f"new-{name}" for name in names]
+            stepper.client.submit(id=command_id, candidates=names, wait_for_nodes=awaited, placement=placement)
+        return eventually(lambda: all(ended := list(map(advance, ids))) and ended, 180)
 
     def _stranded(self):
         last = [None, 0]
@@ -146,7 +165,8 @@ class RandomCluster:
             pods = self._pods()
             short = self._wanted - Counter(labels_of(pod)["app"] for pod in pods if "nodeName" in pod["spec"])
             state = sorted(pod["metadata"]["resourceVersion"] for pod in pods)
-            if state != last[0] or len(pods) < self._wanted.total() or not all(map(_is_judged, pods)):
+            is_complete = len(pods) >= self._wanted.total() or any(map(refusal_of, pods))
+            if state != last[0] or not is_complete or not all(map(_is_judged, pods)):
                 last[:] = state, time.monotonic()
             return [sorted(short)] if not short or time.monotonic() > last[1] + QUIET_SECONDS else None
 

@@ -85,6 +85,7 @@ def test_node_that_is_being_deleted_is_refused(fleet, refusal):
         ({"require": ["node.kubernetes.io/instance-type=huge"]}, "makes no node with node.kubernetes.io/instance-type"),
         ({"require": ["team=red"]}, "makes no node with team=red"),
         ({"fallback_instance_types": ["huge"]}, "does not allow node.kubernetes.io/instance-type=huge"),
+        ({"require": ["zone!=zone-a"]}, "know no label zone"),
         ({"to_node_pool": "nope"}, "there is no NodePool nope"),
     ],
 )

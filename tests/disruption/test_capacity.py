@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.controllers.disruption import decisions, launch, markers
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
+from orchestrator.kube.karpenter import DO_NOT_DISRUPT, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, ZONE
 from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM, is_true, labels_of, name_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
@@ -174,6 +174,21 @@ def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fl
     assert not any(candidate_at_launch)
     (replacement,) = fleet.claim_names()
     assert fleet.api.get(NODE_CLAIM, replacement)["spec"]["resources"]["requests"]["example.com/gpu"] == "8"
+
+
+@pytest.mark.parametrize(
+    ("labels", "is_adopted"), [({}, True), ({INSTANCE_TYPE: "large"}, False), ({ZONE: "zone-b"}, False)]
+)
+def test_terminate_first_adopts_only_a_machine_like_the_one_that_it_would_launch(fleet, stepper, labels, is_adopted):
+    fleet.nodes("a")
+    fleet.block_drain("a")
+    stepper.start(candidates=["a"], launch=True, terminate_first=True)
+    fleet.nodes("theirs", labels=labels)
+    fleet.unblock_drain("a")
+
+    status = stepper.finish()
+
+    assert (status.phase, status.nodes[-1].name == "theirs-claim") == (Phase.SUCCEEDED, is_adopted)
 
 
 def test_terminate_first_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator import Phase, Refused
 from orchestrator.controllers.disruption.markers import NO_TRAFFIC
+from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.kube.objects import DAEMON_SET, POD, VOLUME_ATTACHMENT, labels_of, name_of
 from orchestrator.sandbox.manifests import node_pool
 from orchestrator.sandbox.simulation import PREFIX
@@ -37,7 +38,21 @@ def test_delete_of_a_dead_node_does_not_chase_such_a_pod_either(fleet, proxy, st
 
     stepper.start(candidates=["a"], skip_wait_for_delete_timeout="1s")
 
-    assert (stepper.finish().phase, proxy.evictions(), fleet.node("a")) == (Phase.SUCCEEDED, ["limpet"], None)
+    status = stepper.finish()
+    assert (status.phase, proxy.evictions(), fleet.node("a")) == (Phase.SUCCEEDED, ["limpet"], None)
+    assert "which had come back past the cordon" in status.nodes[0].message
+
+
+def test_drain_that_an_earlier_release_committed_does_not_take_its_pods_for_ones_that_came_back(fleet, stepper):
+    fleet.plain("a")
+    fleet.workload("limpet", pod=CLINGING)
+    fleet.pdb("limpet", minAvailable=1)
+    stepper.start(candidates=["a"])
+    record = fleet.record("c")
+    del record["status"]["nodes"][0]["tolerating"]
+    fleet.api.set_status(DISRUPTION, record, record["status"])
+
+    assert "cannot evict pod" in stepper.settle("c").message
 
 
 def attach(fleet, volume, node):

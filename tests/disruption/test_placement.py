@@ -247,6 +247,31 @@ def test_spread_that_has_a_place_only_once_the_old_node_is_gone_is_seen_through(
     assert_moves(fleet, stepper, "web", ["new", "new", "other", "other"])
 
 
+@pytest.mark.parametrize(("policy", "reason"), [("Ignore", "NoPlace"), ("Honor", "Completed")])
+def test_spread_and_budget_that_would_wait_for_each_other_are_found_before_the_commit(fleet, stepper, policy, reason):
+    fleet.plain("old", zone="a")
+    fleet.plain("other", zone="b")
+    fleet.workload("web", 4, pod=rules.spread("web", "zone", nodeTaintsPolicy=policy))
+    fleet.pdb("web", maxUnavailable=1)
+    fleet.plain("new", zone="b")
+    stepper.start(**MOVE)
+
+    status = stepper.finish()
+
+    assert (status.reason, bool(status.committed_at)) == (reason, reason == "Completed")
+    assert ("nodeTaintsPolicy: Honor" in status.message) == (reason == "NoPlace")
+
+
+def test_command_whose_placeholders_would_be_rejected_is_refused_before_it_buys_a_machine(fleet, proxy, stepper):
+    fleet.nodes("old")
+    fleet.workload("web")
+    proxy.on("POST .*/kube-system/pods", status=403)
+
+    reason, message = stepper.refusal(candidates=["old"], launch=True)
+
+    assert reason == "NoPlace" and "placeholder pods are rejected" in message
+
+
 def test_room_that_a_daemon_set_takes_on_the_new_node_is_no_place(fleet, stepper):
     fleet.plain("old", capacity={"cpu": "8"})
     fleet.workload("big", needs=THREE_CPUS)

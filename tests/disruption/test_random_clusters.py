@@ -19,11 +19,11 @@ def is_violation(result):
     return result.reason == "Completed" and bool(result.stranded)
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_success_strands_no_pod(fleet, stepper, seed):
-    result = play(fleet, stepper, seed)
+def test_success_strands_no_pod(fleet, stepper):
+    results = [play(fleet, stepper, seed) for seed in range(1, 5)]
 
-    assert result.reason in ("Completed", "NoPlace") and not is_violation(result), result
+    assert [each for each in results if is_violation(each)] == []
+    assert {"Completed"} <= {each.reason for each in results} <= {"Completed", "NoPlace"}, results
 
 
 def test_with_placement_off_success_does_strand_a_pod(fleet, stepper):
@@ -35,6 +35,7 @@ def test_with_placement_off_success_does_strand_a_pod(fleet, stepper):
 @pytest.mark.timeout(7200)
 def test_success_strands_no_pod_and_a_refusal_is_seldom_wrong(fleet, stepper, report):
     results = [play(fleet, stepper, seed) for seed in SOAK_SEEDS]
+    print(*results, sep="\n")
 
     refused = [each for each in results if each.reason == "NoPlace"]
     wrong, late = [each.seed for each in refused if each.is_wrong], [each for each in refused if each.committed]

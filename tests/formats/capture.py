@@ -16,9 +16,9 @@ from orchestrator.client import acting_for
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.spread.places import Places
 from orchestrator.controllers.spread.pods import MARK, NO_VERSION, Mark
-from orchestrator.controllers.spread.workloads import JOB
 from orchestrator.engine import broker
 from orchestrator.kube.installation import cluster_id
+from orchestrator.kube.objects import JOB
 from tests.faults import scenarios
 from tests.faults.checker import name, phase
 from tests.faults.witness import KINDS

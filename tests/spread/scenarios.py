@@ -11,10 +11,10 @@ import pytest
 from orchestrator.controllers.spread.injection import PREFERRED, REQUIRED
 from orchestrator.controllers.spread.pods import COST, MARK, is_active, is_waiting, mark_of
 from orchestrator.controllers.spread.spreads import SPREAD
-from orchestrator.controllers.spread.workloads import JOB
 from orchestrator.kube.errors import KubeError
 from orchestrator.kube.objects import (
     DEPLOYMENT,
+    JOB,
     PDB,
     POD,
     REPLICA_SET,

@@ -110,7 +110,11 @@ def test_install_prints_crds_and_policies_without_a_cluster():
     disruption, rollout, *policies = yaml.safe_load_all(cli("install", "--dry-run").stdout)
 
     assert [crd["spec"]["names"]["kind"] for crd in (disruption, rollout)] == ["Disruption", "NodeRollout"]
-    assert {each["kind"] for each in policies} == {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+    assert {each["kind"] for each in policies} == {
+        "ValidatingAdmissionPolicy",
+        "ValidatingAdmissionPolicyBinding",
+        "PriorityClass",
+    }
 
 
 def test_service_that_only_enqueues_imports_nothing_heavy():

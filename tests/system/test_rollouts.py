@@ -273,7 +273,7 @@ def test_rollout_waits_for_moved_workloads_and_begins_nothing_once_its_time_is_u
     fleet.workload("web", pod={"nodeSelector": {"kubernetes.io/hostname": "a"}})
     fleet.nodes("b")
     stack.start()
-    start(stack, "--nodepool=default", "--settle=1s", "--until=1h")
+    start(stack, "--nodepool=default", "--settle=1s", "--until=1h", "--no-placement")
 
     eventually(lambda: "is not Ready" in message(fleet, "a"))
     assert at(fleet, "Queued") == ["b"]

@@ -7,6 +7,7 @@ from orchestrator.controllers.disruption import capacity, decisions
 from orchestrator.controllers.disruption import record as records
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.halt import Halt
+from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.preview import plan_of
 from orchestrator.controllers.disruption.review import Review, summary
 from orchestrator.controllers.disruption.store import TOO_MANY, open_count
@@ -38,6 +39,11 @@ def admit(case: Case) -> Outcome:
         raise Halt(first.reason, summary([first] if alone else review.standing))
     if status.dry_run:
         return case.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
+
+    # Found out later, this would have cost a machine and the whole of the timeout.
+    sample = review.needs[:1] if status.checks_placement and not status.terminate_first else []
+    if sample and (why := placeholders.rejection(case.cluster, case.id, sample[0], case.turn.now())):
+        raise Halt(Reason.NO_PLACE, f"no place can be proved, since placeholder pods are rejected: {why}")
 
     nodes = [*(subject.result for subject in review.subjects), *review.replacements]
     case.claim(nodes)

@@ -65,6 +65,12 @@ def disruptions_allowed(pdb: Object) -> int:
     )
 
 
+def most_disruptions(pdb: Object) -> int:
+    """What it allows when all its pods are healthy."""
+    status = pdb.get("status", {})
+    return max(0, int(status.get("expectedPods", 0) - status.get("desiredHealthy", 0)))
+
+
 def overlap_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
     if len(found := covering(pod, pdbs)) < 2:
         return None

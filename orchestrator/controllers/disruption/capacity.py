@@ -9,7 +9,8 @@ from orchestrator.controllers.disruption.launch import choice_of, claims_of, poo
 from orchestrator.controllers.disruption.machines import Machine, Read, read_machine, select
 from orchestrator.controllers.disruption.replacement import Launch, replacement_name
 from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, ZONE
-from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, is_true, labels_of, name_of, uid_of
+from orchestrator.kube.objects import NODE, Object, created_at, is_deleting, is_true, labels_of, name_of, pick, uid_of
+from orchestrator.kube.pods import fits, parse_resources
 
 
 def planned(case: Case, record: Object, launches: dict[str, Launch]) -> list[NodeResult]:
@@ -37,7 +38,7 @@ def adopt_karpenters(case: Case) -> None:
             continue
         for claim in claims_of(case, pool):
             is_new = created_at(claim) >= status.committed_at.replace(microsecond=0) and not is_deleting(claim)
-            if not is_new or not _suits(status, ours, labels_of(claim)):
+            if not is_new or not _suits(status, ours, claim):
                 continue
             theirs = NodeResult(role="replacement", name=name_of(claim), node_claim=name_of(claim))
             if is_true(claim, "Initialized") and _take(case, read_machine(theirs, case.cluster.live).identify(theirs)):
@@ -46,15 +47,19 @@ def adopt_karpenters(case: Case) -> None:
                 break
 
 
-def _suits(status: Status, ours: NodeResult, labels: dict[str, str]) -> bool:
-    """One in another zone was launched for other pods, or for only some of ours."""
-    choices = ours.choices or [{INSTANCE_TYPE: ours.instance_types or []}]
-    zones = (choices[0] if ours.choices else choice_of(ours, ours.shape)).get(ZONE)
-    return (
-        any(not each.get(INSTANCE_TYPE) or labels.get(INSTANCE_TYPE) in each[INSTANCE_TYPE] for each in choices)
-        and (not zones or labels.get(ZONE) in zones)
-        and not decisions.unmet_requirement(status.require, labels)
-    )
+def _suits(status: Status, ours: NodeResult, claim: Object) -> bool:
+    """One in another zone, or one that cannot hold the candidate's pods, was launched for other pods."""
+    labels, first = labels_of(claim), ours.choices[0] if ours.choices else choice_of(ours, ours.shape)
+    if labels.get(ZONE) not in first.get(ZONE, [labels.get(ZONE)]) or decisions.unmet_requirement(
+        status.require, labels
+    ):
+        return False
+    if labels.get(INSTANCE_TYPE) in (ours.instance_types or []):
+        return True
+    if not ours.shape or INSTANCE_TYPE in choice_of(ours, ours.shape):
+        return False
+    wanted = {**pick(ours.shape.requests, "cpu", "memory", "pods"), **(ours.shape.extended or {})}
+    return fits(parse_resources(wanted), parse_resources(claim.get("status", {}).get("allocatable")))
 
 
 def _take(case: Case, found: NodeResult) -> bool:

@@ -85,6 +85,9 @@ class Constraints:
             if self._is_providers(key) and describes(key) == aspect and (key == aspect or key not in self._labels)
         )
 
+    def knows(self, key: str) -> bool:
+        return self._is_chosen(_ALIASES.get(key, key)) or key in self._candidate
+
     def mentions(self, key: str) -> bool:
         return bool(self._rules.get(key))
 

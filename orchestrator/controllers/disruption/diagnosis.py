@@ -29,6 +29,7 @@ PERMISSIONS = (
     Permission(objects.DEPLOYMENT, "get patch"),
     Permission(objects.REPLICA_SET, "get"),
     Permission(objects.STATEFUL_SET, "get"),
+    Permission(objects.JOB, "get"),
     Permission(objects.DAEMON_SET, "get list"),
     Permission(objects.VOLUME_CLAIM, "get"),
     Permission(objects.VOLUME, "get"),

@@ -7,15 +7,26 @@ from typing import NamedTuple
 from orchestrator.api.options import Options
 from orchestrator.api.plan import Blocker
 from orchestrator.api.status import NodeResult, NodeState
-from orchestrator.api.wording import and_more
+from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption import markers
-from orchestrator.controllers.disruption.blockers import can_return
+from orchestrator.controllers.disruption.blockers import can_return, disruptions_allowed, most_disruptions
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.machines import Machine, pods_on
 from orchestrator.controllers.disruption.survey import Survey
 from orchestrator.kube.errors import Conflict, KubeError, NotFound, TooManyRequests
-from orchestrator.kube.objects import NODE, Object, controller_of, full_name_of, is_deleting, is_true, uid_of
+from orchestrator.kube.objects import (
+    NODE,
+    Object,
+    controller_of,
+    full_name_of,
+    is_deleting,
+    is_true,
+    labels_of,
+    namespace_of,
+    uid_of,
+)
 from orchestrator.kube.pods import is_active, is_critical, is_finished
+from orchestrator.kube.selectors import matches
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
@@ -40,15 +51,21 @@ def is_given_up(pod: Object, machine: Machine, options: Options, now: datetime) 
 def begin(case: Case, survey: Survey, candidate: NodeResult, machine: Machine) -> Remaining:
     """Cordons the node, and lists its pods anew."""
     status = case.status
-    if machine.node:
+    if machine.node and not machine.is_deleting:
         is_whole = not status.pod_selector
         case.cluster.edit(NODE, machine.node, lambda current: markers.cordon(current, case.id, stop_traffic=is_whole))
     present, returned = [], []
-    for pod in pods_on(case.cluster, machine, status.pod_selector):
-        if is_active(pod) and can_return(pod, case.id) and uid_of(pod) not in (candidate.tolerating or []):
+    found = pods_on(case.cluster, machine, status.pod_selector)
+    if candidate.tolerating is None:
+        # The release that committed this command did not note them.
+        candidate.tolerating = [uid_of(pod) for pod in found if can_return(pod, case.id)]
+        case.save()
+    for pod in found:
+        if is_active(pod) and can_return(pod, case.id) and uid_of(pod) not in candidate.tolerating:
             returned.append(pod)
         elif not is_given_up(pod, machine, status, case.turn.now()):
             present.append(pod)
+    candidate.returned = full_name_of(returned[0]) + and_more(len(returned)) if returned else None
     return Remaining(*survey.to_evict(present), returned)
 
 
@@ -61,6 +78,22 @@ def drain(case: Case, candidate: NodeResult, machine: Machine) -> Remaining:
         # Critical pods, such as DNS, serve the others until those have stopped.
         evict_all(case, candidate, [pod for pod in remaining.pods if not is_critical(pod)] or remaining.pods)
     return remaining
+
+
+def overdrawn_budget(survey: Survey, returned: Sequence[Object]) -> str | None:
+    """Pods that came back end with their node, all at once, and no eviction stands guard over that."""
+    for pdb in {uid_of(pdb): pdb for pod in returned for pdb in survey.pdbs_beside(pod)}.values():
+        beside = [pod for pod in returned if namespace_of(pod) == namespace_of(pdb)]
+        covered = [pod for pod in beside if matches(pdb["spec"].get("selector"), labels_of(pod))]
+        # The first test also counts those that are about to be Ready, which the budget's status does not show yet.
+        if len(covered) > most_disruptions(pdb) or sum(is_true(pod, "Ready") for pod in covered) > disruptions_allowed(
+            pdb
+        ):
+            return (
+                f"is not deleted, because {counted(len(covered), 'pod')} came back past the cordon, which is more than "
+                f"PodDisruptionBudget {full_name_of(pdb)} can spare; narrow their tolerations"
+            )
+    return None
 
 
 def evict_all(case: Case, candidate: NodeResult, pods: Sequence[Object]) -> None:

@@ -108,14 +108,15 @@ def _make_room(case: Case, pool: Object) -> None:
 
 
 def restore_pools(case: Case) -> None:
-    """A replacement that stays beside its candidate keeps its replica, or Karpenter would delete one of the two."""
+    """A replacement that has workloads and stays beside its candidate keeps its replica, or one would be deleted."""
     status = case.status
     for name in status.raised_pools or []:
         kept = 0
         for replacement in status.with_role("replacement"):
             if replacement.replaces and pool_name_for(status, candidate := candidate_of(status, replacement)) == name:
                 pair = [read_machine(each, case.cluster.live) for each in (candidate, replacement)]
-                if all(each.claim and not each.is_deleting for each in pair):
+                are_both_alive = all(each.claim and not each.is_deleting for each in pair)
+                if are_both_alive and any(map(pods.is_workload, pods_on(case.cluster, pair[1]))):
                     kept += 1
                     replacement.message = f"stays, and NodePool {name} keeps one more replica for it"
         if pool := case.cluster.live(NODE_POOL, name):

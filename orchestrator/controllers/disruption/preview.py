@@ -60,6 +60,7 @@ def _claim(status: Status, replaces: str, launch: Launch) -> PlannedClaim:
         first.get(key) or launch.constraints.values(key) or [] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
     )
     listed = " or ".join(types[:_TYPES_SHOWN]) + and_more(len(types) - _TYPES_SHOWN + 1)
+    narrowed = {key: values for key in (ZONE, CAPACITY_TYPE) if (values := launch.constraints.values(key))}
     return PlannedClaim(
         replaces=replaces,
         node_pool=name_of(pool),
@@ -67,7 +68,7 @@ def _claim(status: Status, replaces: str, launch: Launch) -> PlannedClaim:
         zone=" or ".join(zones) or None,
         capacity_type=" or ".join(capacity_types) or None,
         requests=claim["spec"]["resources"]["requests"],
-        otherwise=[describe(each) for each in launch.choices[max(1, len(launch.instance_types)) :]],
+        otherwise=[describe(narrowed | each) for each in launch.choices[max(1, len(launch.instance_types)) :]],
     )
 
 

@@ -86,10 +86,14 @@ def constraints_for(pool: Object, shape: Shape, command: CommandFields) -> Const
         raise cannot(pool, "is being deleted" if is_deleting(pool) else "is not Ready")
     constraints = Constraints(pool, shape.labels)
     for text in command.require or []:
-        if not constraints.narrow([parse_requirement(text)]):
+        requirement = parse_requirement(text)
+        if not constraints.narrow([requirement]):
             raise cannot(pool, f"makes no node with {text}")
+        # Any node would meet it, so a misspelt label would have a whole fleet replaced for nothing.
+        if not constraints.knows(requirement["key"]):
+            raise cannot(pool, f"and the node know no label {requirement['key']}; write its name in full")
     for alternatives in shape.needs or []:
-        any(map(constraints.narrow, alternatives))
+        constraints.narrow(next(filter(constraints.can_meet, alternatives), []))
     return constraints
 
 

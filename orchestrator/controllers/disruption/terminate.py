@@ -48,6 +48,7 @@ def terminate(case: Case) -> Outcome:
         if isinstance(verdict, NotYet):
             return give_up(case, verdict.message) if overdue else _hold_on(case, verdict.message, verdict.look_by)
         status.proof.moved_at = case.turn.now()
+        case.save()
     case.each(_remaining(case), lambda candidate: _advance(case, candidate, confirm=overdue))
     remaining = _remaining(case)
     if not remaining and status.terminate_first:
@@ -123,9 +124,8 @@ def _advance(case: Case, candidate: NodeResult, confirm: bool) -> None:
         if not remaining.pods and (node := read_machine(candidate, cluster.live).node):
             cluster.edit(NODE, node, lambda current: markers.leave_drained(current, case.id))
             candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
-            if back := remaining.returned:
-                name = full_name_of(back[0]) + and_more(len(back))
-                candidate.message += f", but for pod {name}, which came back past the cordon"
+            if candidate.returned:
+                candidate.message += f", but for pod {candidate.returned}, which came back past the cordon"
             candidate.boot_id = boot_id_of(node)
     elif action != "delete":
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
@@ -135,12 +135,15 @@ def _advance(case: Case, candidate: NodeResult, confirm: bool) -> None:
 
 def _is_vacated(case: Case, candidate: NodeResult, machine: Machine) -> bool:
     """Drains a plain node, and says whether its Node may be deleted."""
-    if drain.drain(case, candidate, machine).pods:
+    remaining, survey = drain.drain(case, candidate, machine), Survey(case.cluster, case.status)
+    if remaining.pods:
         return False
     unreachable = machine.node and blockers.unreachable_blocker(machine.node)
     if unreachable and not case.status.overrides(unreachable.check):
         why = f"is not deleted, because {unreachable.message}"
-    elif attached := volumes.still_attached(Survey(case.cluster, case.status), machine):
+    elif not case.status.overrides("pdb") and (overdrawn := drain.overdrawn_budget(survey, remaining.returned)):
+        why = overdrawn
+    elif attached := volumes.still_attached(survey, machine):
         why = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
     else:
         return True
@@ -160,6 +163,8 @@ def _delete(case: Case, candidate: NodeResult, machine: Machine) -> None:
     else:
         candidate.state = NodeState.GONE
         candidate.message = "is gone" if candidate.deleted_at else "was already gone"
+        if candidate.returned:
+            candidate.message += f", and with it pod {candidate.returned}, which had come back past the cordon"
         if machine.node:
             # A namesake NodeClaim may own it by now, and would be deleted with it.
             candidate.message = "lost its NodeClaim to something else; its Node is left alone"
@@ -207,13 +212,12 @@ def _succeed(case: Case) -> Outcome:
     status, now = case.status, case.turn.now()
     candidates, verb = status.with_role("candidate"), _DONE.get(status.action)
     message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else decisions.describe(candidates)
-    if short := workloads.shortfalls(Survey(case.cluster, status), status, (), now):
+    if short := workloads.shortfalls(case, Survey(case.cluster, status)):
         first = min(short, key=lambda each: each.workload.short_at or now)
         since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
-        if now >= since + status.timeout and (first.refused or now >= since + PATIENCE):
+        if now >= since + max(status.timeout, PATIENCE):
             return _finish(case, Phase.FAILED, Reason.NO_PLACE, message)
-        ends = (since + PATIENCE, since + status.timeout)
-        return case.hold_on(message, min(each for each in ends if each > now))
+        return case.hold_on(message, workloads.next_look(short, status, now))
     return _finish(case, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 
@@ -223,12 +227,13 @@ def _finish(case: Case, phase: Phase, reason: str, message: str) -> Outcome:
     def unmark(node: NodeResult) -> None:
         case.unmark(read_machine(node, cluster.live))
 
-    tasks = [
-        *(partial(unmark, each) for each in status.nodes),
-        *[partial(workloads.count_ready, Survey(cluster, status), status)] * bool(status.workloads),
-        *[partial(placeholders.remove_all, cluster, case.id)] * bool(status.proof),
-        *[partial(launch.restore_pools, case)] * bool(status.raised_pools),
-    ]
+    tasks = [partial(unmark, each) for each in status.nodes]
+    if status.workloads:
+        tasks.append(partial(workloads.count_ready, Survey(cluster, status), status))
+    if status.proof:
+        tasks.append(partial(placeholders.remove_all, cluster, case.id))
+    if status.raised_pools:
+        tasks.append(partial(launch.restore_pools, case))
     case.commands.count_replacements([case.status])
     # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
     error = attempt_all(tasks)

@@ -160,16 +160,15 @@ def _retry_larger(case: Case, review: Review, refusal: Halt) -> Outcome:
 def _note_what_is_there(case: Case, review: Review) -> None:
     """What the steps after the commit need to know of the candidates as they were."""
     status = case.status
-    status.workloads = workloads.of(review.survey, review.subjects) or None
+    status.workloads = workloads.of(review.survey, review.subjects, status.checks_placement) or None
     if len(status.workloads or []) == workloads.MOST_WORKLOADS:
         case.note_unproved(f"only the first {workloads.MOST_WORKLOADS} owners are followed until their pods are back")
     if status.proof:
         status.proof.pods = len(review.needs)
     elif status.checks_placement and review.needs:
         case.note_unproved("with terminateFirst, pods are seen to have a place only after the candidates are gone")
-        workloads.expect_back(review.survey, status, [each.pod for each in review.needs])
     for subject in review.subjects:
-        subject.result.tolerating = [uid_of(pod) for pod in subject.pods if can_return(pod, case.id)] or None
+        subject.result.tolerating = [uid_of(pod) for pod in subject.pods if can_return(pod, case.id)]
         for replacement in status.nodes if status.terminate_first else []:
             if replacement.replaces == subject.result.name:
                 replacement.shape = launch.shape_for(review.survey, subject)

@@ -7,12 +7,13 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.spreads import Spread
-from orchestrator.controllers.spread.workloads import BUILT_IN, CLONE_SET, JOB, MIRRORED, Catalogue
+from orchestrator.controllers.spread.workloads import BUILT_IN, CLONE_SET, MIRRORED, Catalogue
 from orchestrator.kube.cluster import Cluster
 from orchestrator.kube.errors import NotFound, NotServed
 from orchestrator.kube.mirror import OWNER
 from orchestrator.kube.objects import (
     DEPLOYMENT,
+    JOB,
     POD,
     REPLICA_SET,
     Kind,

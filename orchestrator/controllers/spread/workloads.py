@@ -12,9 +12,18 @@ from orchestrator.api.model import Manifest
 from orchestrator.api.spread import SpreadSpec, TargetRef
 from orchestrator.controllers.spread.pods import HASH_LABEL
 from orchestrator.kube.api import KubeApi
-from orchestrator.kube.objects import CONFIG_MAP, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, Kind, Object, labels_of, pick
+from orchestrator.kube.objects import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    JOB,
+    REPLICA_SET,
+    STATEFUL_SET,
+    Kind,
+    Object,
+    labels_of,
+    pick,
+)
 
-JOB = Kind("batch/v1", "Job", "jobs")
 CLONE_SET = Kind("apps.kruise.io/v1alpha1", "CloneSet", "clonesets", optional=True)
 ADVANCED_STATEFUL_SET = Kind("apps.kruise.io/v1beta1", "StatefulSet", "statefulsets", optional=True)
 MIRRORED = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB)

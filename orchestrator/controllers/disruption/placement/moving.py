@@ -9,19 +9,20 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from orchestrator.api.status import NodeState, Proof, Reason
+from orchestrator.api.status import NodeResult, NodeState, Proof, Reason
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import blockers, drain, workloads
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.machines import read_machine
+from orchestrator.controllers.disruption.machines import Machine, read_machine
 from orchestrator.controllers.disruption.placement import placeholders, topology
 from orchestrator.controllers.disruption.placement.needs import Needs, hardest_first, needs_of, required_terms
 from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
-from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer
+from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.survey import Subject, Survey
 from orchestrator.controllers.disruption.workloads import Shortfall
+from orchestrator.engine.outcomes import earliest
 from orchestrator.kube import pods
 from orchestrator.kube.fanout import in_parallel
 from orchestrator.kube.objects import (
@@ -39,6 +40,7 @@ from orchestrator.kube.objects import (
 EVICTIONS_PER_PASS = 128
 # A ReplicaSet's new pod is usually bound by then.
 _SOON = timedelta(milliseconds=250)
+_QUICK_LOOKS = 3
 
 
 def move(case: Case, proof: Proof) -> Ready | NotYet | Halt:
@@ -53,70 +55,83 @@ class _Move:
         self._survey = Survey(case.cluster, case.status)
         self._now = case.turn.now()
         self._subjects: dict[str, Subject] = {}
+        # Why nothing may be evicted, and why the candidates may not go even when all has moved.
         self._blockers: list[str] = []
+        self._overdrawn: list[str] = []
+        self._returned: set[str] = set()
         for candidate in case.status.with_role("candidate"):
             machine = read_machine(candidate, case.cluster.live)
-            if candidate.node and machine.node and not machine.is_deleting:
-                found = drain.begin(case, self._survey, candidate, machine)
-                self._subjects[candidate.node] = Subject(candidate, machine, found.pods, set())
-                if case.status.action == "drain" or machine.claim is None:
-                    self._blockers += [f"{candidate.name} evicts nothing, because {each}" for each in found.blockers]
+            if candidate.node and machine.node:
+                self._subjects[candidate.node] = self._read(candidate, machine)
+
+    def _read(self, candidate: NodeResult, machine: Machine) -> Subject:
+        status, found = self._case.status, drain.begin(self._case, self._survey, candidate, machine)
+        if status.action == "drain" or machine.claim is None:
+            self._blockers += [f"{candidate.name} evicts nothing, because {each}" for each in found.blockers]
+        # Pods that came back stay on a drained node. On one that is deleted they need a place all the same.
+        doomed = found.returned if status.action == "delete" else []
+        self._returned |= set(map(uid_of, doomed))
+        if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._survey, doomed)):
+            self._overdrawn.append(f"{candidate.name} {why}")
+        return Subject(candidate, machine, [*found.pods, *doomed], set())
 
     def advance(self) -> Ready | NotYet | Halt:
         case, subjects = self._case, list(self._subjects.values())
-        stopping = {
-            pods.owner_key(pod) for each in subjects if each.machine.is_ready for pod in each.pods if is_deleting(pod)
-        }
-        short = workloads.shortfalls(self._survey, case.status, stopping, self._now)
+        stopping = {uid_of(pod) for each in subjects if each.machine.is_ready for pod in each.pods if is_deleting(pod)}
+        short = workloads.shortfalls(case, self._survey, stopping)
         needs = needs_of(self._survey, subjects)
         placer = Placer(case, self._proof, self._survey, subjects, needs)
         verdict = placer.place({workloads.key_of(each.workload) for each in short})
-        ours = [each for each in needs if not self._is_left_to_karpenter(each.pod)]
-        for each in [] if ours else short:
-            self._renew(each)
+        ours = [each for each in needs if not self._goes_with_its_node(each.pod)]
+        if not ours:
+            self._renew(short)
+        short = [each for each in short if not each.awaits_deletion]
         if awaited := [each for each in short if not self._may_be_kept_out(each, bool(ours))]:
             return self._await(awaited)
-        if not isinstance(verdict, Ready):
+        if isinstance(verdict, Refusal):
+            is_final = self._now >= verdict.final_at
+            return Halt(Reason.NO_PLACE, verdict.message) if is_final else NotYet(verdict.message, verdict.final_at)
+        if isinstance(verdict, NotYet):
             return verdict
         if not ours:
-            workloads.expect_back(self._survey, case.status, [each.pod for each in needs])
-            return Ready()
+            return NotYet(self._overdrawn[0], None) if self._overdrawn else Ready()
         if self._blockers:
             return NotYet(self._blockers[0], None)
         return self._send_wave(placer, ours, short)
 
-    def _is_left_to_karpenter(self, pod: Object) -> bool:
-        """It waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
-        status = self._case.status
-        if status.action == "drain" or self._subjects[pod["spec"]["nodeName"]].machine.claim is None:
+    def _goes_with_its_node(self, pod: Object) -> bool:
+        """Karpenter waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
+        status, machine = self._case.status, self._subjects[pod["spec"]["nodeName"]].machine
+        if uid_of(pod) in self._returned:
+            return True
+        if status.action == "drain" or machine.claim is None:
             return False
         is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._survey.pdbs_beside(pod))
-        return bool(is_overridden or blockers.guard_blocker(pod, self._now))
+        return bool(machine.is_deleting or is_overridden or blockers.guard_blocker(pod, self._now))
 
     def _may_be_kept_out(self, shortfall: Shortfall, others_remain: bool) -> bool:
         """A spread or an affinity may have no place for a pod until its fellows, or the nodes themselves, are gone."""
         pod = next(iter(shortfall.refused), None)
         if pod is None or not _counts_fellows(pod):
             return False
-        is_deleted = self._case.status.action == "delete"
-        return others_remain or (is_deleted and topology.is_held_up_by(pod, self._subjects, self._survey.items(NODE)))
+        going = going_nodes(self._case, self._survey)
+        return others_remain or topology.is_held_up_by(pod, going, self._survey.items(NODE))
 
-    def _renew(self, shortfall: Shortfall) -> None:
+    def _renew(self, short: Sequence[Shortfall]) -> None:
         """An affinity ties successors to the old node while their forerunners stop. That those have gone does not
         make the scheduler look again for minutes, but a new pod does."""
-        workload, tied = shortfall.workload, [pod for pod in shortfall.refused if required_terms(pod, "podAffinity")]
-        if tied and not workload.renewed:
-            in_parallel(lambda pod: drain.try_evict(self._case, pod), tied)
-            workload.renewed, workload.short_at = True, self._now
+        for each in short:
+            tied = [pod for pod in each.refused if required_terms(pod, "podAffinity")]
+            if tied and not each.workload.renewed:
+                in_parallel(lambda pod: drain.try_evict(self._case, pod), tied)
+                each.workload.renewed, each.workload.short_at = True, self._now
 
     def _await(self, awaited: Sequence[Shortfall]) -> NotYet | Halt:
         for each in awaited:
             if each.refused and each.workload.short_at and self._now >= each.workload.short_at + PATIENCE:
                 return Halt(Reason.NO_PLACE, each.message)
-        ends = [each.workload.short_at + PATIENCE for each in awaited if each.workload.short_at]
-        if self._case.turn.position.waits < 3:
-            ends.append(self._now + _SOON)
-        look_by = min((each for each in ends if each > self._now), default=None)
+        soon = self._case.turn.now() + _SOON if self._case.turn.position.waits < _QUICK_LOOKS else None
+        look_by = earliest(soon, workloads.next_look(awaited, self._case.status, self._now))
         return NotYet(awaited[0].message + and_more(len(awaited)), look_by)
 
     def _send_wave(self, placer: Placer, remaining: Sequence[Needs], short: Sequence[Shortfall]) -> NotYet | Halt:
@@ -132,15 +147,20 @@ class _Move:
             # A budget that waits for a successor, which in turn waits for its fellows, would do so for ever.
             return self._await(short) if short else NotYet(denials[0] + and_more(len(denials)), None)
 
-        workloads.expect_back(self._survey, case.status, [each.pod for each in wave])
+        workloads.recount(self._survey, case.status, [each.pod for each in wave])
         case.save()
-        placer.release([each for each in wave if self._frees_room_first(each.pod)])
+        # Giving up the room of a pod that then stays would have us make its placeholder again, without end.
+        early = [each for each in wave if _frees_room_at_once(each.pod) and not self._proof.was_denied]
+        placer.release(early)
         answers = in_parallel(lambda each: drain.try_evict(case, each.pod), wave)
-        for each, denial in zip(wave, answers, strict=True):
-            if denial is None:
-                candidate = self._subjects[each.pod["spec"]["nodeName"]].result
-                drain.note_evicted(candidate, each.pod)
-                candidate.state, candidate.message = NodeState.DRAINING, "is being drained"
+        evicted = [each for each, denial in zip(wave, answers, strict=True) if denial is None]
+        placer.release([each for each in evicted if _frees_room_at_once(each.pod) and each not in early])
+        for each in evicted:
+            candidate = self._subjects[each.pod["spec"]["nodeName"]].result
+            drain.note_evicted(candidate, each.pod)
+            candidate.state, candidate.message = NodeState.DRAINING, "is being drained"
+        if any(answers):
+            self._proof.was_denied = True
         if all(answers):
             return NotYet(f"{answers[0]}{and_more(len(answers))}", None)
         return NotYet(f"moving pod {full_name_of(wave[0].pod)}{and_more(len(wave))}", case.turn.now() + _SOON)
@@ -155,7 +175,7 @@ class _Move:
                 if pods.is_workload(pod)
                 and not pods.is_critical(pod)
                 and uid_of(pod) not in moving
-                and not self._is_left_to_karpenter(pod)
+                and not self._goes_with_its_node(pod)
             ]
             if others:
                 drain.evict_all(self._case, subject.result, others)
@@ -188,12 +208,17 @@ class _Move:
                     wave.append(needs)
         return wave[:EVICTIONS_PER_PASS], denials
 
-    def _frees_room_first(self, pod: Object) -> bool:
-        """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
-        spec = pod["spec"]
-        if spec.get("preemptionPolicy") == "Never" or spec.get("priority", 0) <= placeholders.PRIORITY:
-            return True
-        return REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not _counts_fellows(pod)
+
+def _frees_room_at_once(pod: Object) -> bool:
+    """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
+    comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not _counts_fellows(pod)
+    return comes_at_once or not _can_preempt(pod)
+
+
+def _can_preempt(pod: Object) -> bool:
+    return bool(
+        pod["spec"].get("preemptionPolicy") != "Never" and pod["spec"].get("priority", 0) > placeholders.PRIORITY
+    )
 
 
 def _counts_fellows(pod: Object) -> bool:

@@ -17,9 +17,10 @@ from orchestrator.controllers.disruption.placement.needs import Needs, Terms, no
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.kube import pods
 from orchestrator.kube.cluster import Cluster
+from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.fanout import attempt_all
 from orchestrator.kube.karpenter import DO_NOT_DISRUPT
-from orchestrator.kube.objects import NODE, POD, PRIORITY_CLASS, Object, annotations_of, labels_of
+from orchestrator.kube.objects import POD, PRIORITY_CLASS, Object, annotations_of, labels_of
 from orchestrator.settings import Settings
 
 # Below -10, the least at which a pending pod makes Cluster Autoscaler add a node.
@@ -81,9 +82,9 @@ def digest(terms: Terms) -> str:
 
 
 def manifest(
-    command_id: str, needs: Needs, terms: Terms, home: Object, preferred: Sequence[str], now: datetime
+    command_id: str, needs: Needs, terms: Terms, owners: Sequence[Object], preferred: Sequence[str], now: datetime
 ) -> Object:
-    """`home` is the Node that the pod is on, and `preferred` names the Nodes that were brought to take its place."""
+    """`owners` refer to the pod's Node and the command's record. `preferred` names the Nodes that were brought."""
     pod = needs.pod
     identity = {name: pod["metadata"][name] for name in ("name", "uid")}
     original = Original(
@@ -96,8 +97,8 @@ def manifest(
         "labels": {PLACEHOLDER: command_id, "sidecar.istio.io/inject": "false"},
         # The guard keeps Karpenter from consolidating the room away.
         "annotations": {_STANDS_FOR: original.model_dump_json(), DO_NOT_DISRUPT: "true"},
-        # Karpenter buys no machine for a pod that a Node owns, and the garbage collector removes it with that Node.
-        "ownerReferences": [{**NODE.reference(home), "controller": True}],
+        # Karpenter buys no machine for a pod that a Node owns. The record keeps it once that Node has gone.
+        "ownerReferences": [{**each, "controller": position == 0} for position, each in enumerate(owners)],
     }
     amounts = pods.format_resources({name: each for name, each in needs.requests.items() if each and name != "pods"})
     container = {
@@ -128,6 +129,25 @@ def manifest(
         "containers": [container],
     }
     return POD.new(metadata, spec=spec)
+
+
+def without_ports(placeholder: Object) -> Object:
+    containers = [{**each, "ports": []} for each in placeholder["spec"]["containers"]]
+    return {**placeholder, "spec": {**placeholder["spec"], "containers": containers}}
+
+
+def rejection(cluster: Cluster, command_id: str, needs: Needs, now: datetime) -> str | None:
+    """Why the API server would not take a placeholder for this pod. Nothing is created."""
+    trial = without_ports(manifest(command_id, needs, needs.terms, (), (), now))
+    try:
+        cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
+    except Conflict:
+        pass
+    except KubeError as error:
+        if error.status not in (400, 403, 422):
+            raise
+        return error.answer
+    return None
 
 
 def listed(cluster: Cluster, command_id: str | None = None) -> list[Object]:

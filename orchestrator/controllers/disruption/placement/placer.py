@@ -2,26 +2,38 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-from orchestrator.api.status import Proof, Reason
+from orchestrator.api.status import Proof
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption import markers
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import AUTOSCALER_TAINT, NotYet, Ready
-from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology
+from orchestrator.controllers.disruption.record import DISRUPTION
 from orchestrator.controllers.disruption.survey import Subject, Survey
 from orchestrator.kube import pods
 from orchestrator.kube.errors import Conflict, KubeError
 from orchestrator.kube.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.karpenter import has_disrupted_taint
-from orchestrator.kube.objects import NODE, POD, Object, full_name_of, is_deleting, is_true, name_of, taints_of, uid_of
+from orchestrator.kube.objects import (
+    NODE,
+    POD,
+    Object,
+    full_name_of,
+    is_deleting,
+    is_true,
+    name_of,
+    namespace_of,
+    taints_of,
+    uid_of,
+)
 
 # An index of the mirrored nodes.
 BY_CLOSED = "closed"
@@ -31,10 +43,28 @@ CREATES_PER_PASS = 250
 _LEAVING_TAINTS = (markers.TAINT, AUTOSCALER_TAINT)
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """The scheduler has no node for some pod."""
+
+    message: str
+    final_at: datetime
+
+
+def is_leaving(node: Object) -> bool:
+    is_tainted = has_disrupted_taint(node) or any(each["key"] in _LEAVING_TAINTS for each in taints_of(node))
+    return is_tainted or is_deleting(node)
+
+
 def is_closed(node: Object) -> bool:
     """Whether it is no place to count on, even for a pod that tolerates every taint."""
-    is_leaving = has_disrupted_taint(node) or any(each["key"] in _LEAVING_TAINTS for each in taints_of(node))
-    return is_leaving or is_deleting(node) or bool(node["spec"].get("unschedulable")) or not is_true(node, "Ready")
+    return is_leaving(node) or bool(node["spec"].get("unschedulable")) or not is_true(node, "Ready")
+
+
+def going_nodes(case: Case, survey: Survey) -> set[str]:
+    """Those that will soon no longer count in a topology spread. Other commands are taken to do as ours does."""
+    nodes = survey.items(NODE)
+    return {name_of(each) for each in filter(is_leaving if case.status.action == "delete" else is_deleting, nodes)}
 
 
 class Placer:
@@ -50,7 +80,7 @@ class Placer:
         self._homes = {name_of(node): node for each in subjects if (node := each.machine.node)}
         self._needs = {each.uid: each for each in needs}
 
-    def place(self, kept_owners: Collection[str] = ()) -> Ready | NotYet | Halt:
+    def place(self, kept_owners: Collection[str] = ()) -> Ready | NotYet | Refusal:
         """Placeholders of pods that have left are removed, unless their owner is one of `kept_owners`."""
         cluster, neighbours = self._case.cluster, Neighbours(self._survey, list(self._needs.values()))
         others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._case.id), kept_owners)
@@ -105,7 +135,7 @@ class Placer:
 
     def _topology(self, neighbours: Neighbours, others: Sequence[Placeholder]) -> Topology:
         leaving = {uid_of(pod) for each in self._subjects for pod in each.pods if pods.is_workload(pod)}
-        going = self._homes if self._case.status.action == "delete" else ()
+        going = going_nodes(self._case, self._survey)
         return neighbours.topology(going, leaving | {each.original.uid for each in others if each.node})
 
     def _verify(self, topology: Topology | None, others: Sequence[Placeholder]) -> set[str]:
@@ -152,19 +182,18 @@ class Placer:
         own = [each for each in brought if each.replaces == name_of(home)]
         # The second arrangement leaves the choice to the scheduler, as the real move will.
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
-        manifest = placeholders.manifest(case.id, needs, terms, home, preferred, case.turn.now())
+        owners = [NODE.reference(home), *([DISRUPTION.reference(case.record)] if case.record else [])]
+        manifest = placeholders.manifest(case.id, needs, terms, owners, preferred, case.turn.now())
         with suppress(Conflict):
             try:
                 case.cluster.create(POD, manifest)
             except KubeError as error:
-                if "violates PodSecurity" not in error.answer or not manifest["spec"]["containers"][0].pop("ports"):
+                if "violates PodSecurity" not in error.answer or not pods.host_ports_of(needs.pod):
                     raise
-                case.note_unproved(
-                    f"host ports were left out, since namespace {manifest['metadata']['namespace']} forbids them"
-                )
-                case.cluster.create(POD, manifest)
+                case.note_unproved(f"host ports were left out, since namespace {namespace_of(manifest)} forbids them")
+                case.cluster.create(POD, placeholders.without_ports(manifest))
 
-    def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Halt:
+    def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Refusal:
         proof, now = self._proof, self._case.turn.now()
         if not waiting:
             proof.refused_at = None
@@ -172,10 +201,7 @@ class Placer:
         if not refusals:
             return NotYet(self._progress, None)
         proof.refused_at = proof.refused_at or now
-        message = refusals[0] + and_more(len(refusals))
-        if now >= proof.refused_at + PATIENCE:
-            return Halt(Reason.NO_PLACE, message)
-        return NotYet(message, proof.refused_at + PATIENCE)
+        return Refusal(refusals[0] + and_more(len(refusals)), proof.refused_at + PATIENCE)
 
 
 def scheduler_says(words: str) -> str:

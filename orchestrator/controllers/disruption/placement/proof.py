@@ -5,17 +5,21 @@ from datetime import timedelta
 
 from orchestrator.api.status import Proof, Reason
 from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.blockers import covering, most_disruptions
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
 from orchestrator.controllers.disruption.halt import Halt
 from orchestrator.controllers.disruption.machines import Machine, pods_on
+from orchestrator.controllers.disruption.placement import topology
 from orchestrator.controllers.disruption.placement.needs import Needs, meets, own_terms, unproved
-from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer
+from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal
 from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.engine.outcomes import earliest
 from orchestrator.kube import pods
 from orchestrator.kube.objects import (
     DAEMON_SET,
     NODE,
+    POD,
     Object,
     full_name_of,
     is_controlled_by,
@@ -23,6 +27,7 @@ from orchestrator.kube.objects import (
     is_true,
     labels_of,
     name_of,
+    namespace_of,
     uid_of,
 )
 
@@ -41,24 +46,43 @@ def prove(case: Case, survey: Survey, subjects: Sequence[Subject], needs: Sequen
         case.save()
     proof, overdue = status.proof, decisions.is_overdue(status, now)
     verdict = Placer(case, proof, survey, subjects, needs).place()
-    if isinstance(verdict, NotYet) and not (overdue and verdict.look_by):
-        last_chance = max(filter(None, [decisions.deadline(status), proof.began_at + _LEAST_TIME]))
-        if now > last_chance:
-            return decisions.timed_out(status, verdict.message)
-        return NotYet(verdict.message, min(verdict.look_by or last_chance, last_chance))
     if isinstance(verdict, NotYet):
-        return Halt(Reason.NO_PLACE, verdict.message)
+        last_chance = max(filter(None, [decisions.deadline(status), proof.began_at + _LEAST_TIME]))
+        return (
+            NotYet(verdict.message, last_chance) if now <= last_chance else decisions.timed_out(status, verdict.message)
+        )
 
     nodes = [node for each in status.with_role("replacement") if each.node and (node := survey.get(NODE, each.node))]
-    if isinstance(verdict, Halt):
+    if isinstance(verdict, Refusal):
+        if not overdue and now < verdict.final_at:
+            return NotYet(verdict.message, earliest(verdict.final_at, decisions.deadline(status)))
         # A device plugin or a network agent that is still starting may be about to add what is missing.
-        starting = not overdue and next(_starting_daemons(survey, nodes), None)
-        return NotYet(f"{verdict}; {starting}", decisions.deadline(status)) if starting else verdict
+        if not overdue and (starting := next(_starting_daemons(survey, nodes), None)):
+            return NotYet(f"{verdict.message}; {starting}", decisions.deadline(status))
+        return Halt(Reason.NO_PLACE, verdict.message)
+    if not status.overrides("pdb") and (deadlock := next(_deadlocks(case, survey, needs), None)):
+        return Halt(Reason.NO_PLACE, deadlock)
     if needs and now < proof.began_at + PATIENCE and (missing := next(_missing_daemons(survey, nodes), None)):
         return NotYet(missing, proof.began_at + PATIENCE)
     for line in (*unproved(needs), *_new_architectures(subjects, nodes)):
         case.note_unproved(line)
     return verdict
+
+
+def _deadlocks(case: Case, survey: Survey, needs: Sequence[Needs]) -> Iterator[str]:
+    """Successors that a spread keeps pending until the node goes, under a budget that keeps the node until they run."""
+    homes = {each.node or "" for each in case.status.with_role("candidate")}
+    spread = {pods.owner_key(each.pod): each.pod for each in needs if topology.hard_spread(each.pod)}
+    for pod in spread.values():
+        for pdb in covering(pod, survey.pdbs_beside(pod)):
+            spare = most_disruptions(pdb)
+            late = topology.most_pending(pod, homes, survey.items(NODE), survey.items(POD, namespace_of(pod)))
+            if late > spare > 0:
+                yield (
+                    f"pod {full_name_of(pod)} has no place while its node still counts in its topology spread. "
+                    f"{late} such pods would be pending at once, and PodDisruptionBudget {name_of(pdb)} allows "
+                    f"{spare}; give the spread `nodeTaintsPolicy: Honor`"
+                )
 
 
 def _missing_daemons(survey: Survey, nodes: Sequence[Object]) -> Iterator[str]:

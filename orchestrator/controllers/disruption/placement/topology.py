@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from orchestrator.controllers.disruption.placement.needs import meets, own_terms, required_terms
-from orchestrator.kube.objects import Object, labels_of, name_of, namespace_of
-from orchestrator.kube.pods import tolerates_node
+from orchestrator.kube.objects import Object, labels_of, name_of, namespace_of, pick
+from orchestrator.kube.pods import is_active, tolerates_node
 from orchestrator.kube.selectors import matches
 
 NamespaceLabels = Callable[[str], Mapping[str, str]]
@@ -77,6 +77,35 @@ def is_held_up_by(pod: Object, going: Collection[str], nodes: Collection[Object]
     return False
 
 
+def most_pending(pod: Object, going: Collection[str], nodes: Collection[Object], neighbours: Iterable[Object]) -> int:
+    """At best, how many of its fellows are without a node when the last has left the domains that are `going`."""
+    present = [each for each in neighbours if is_active(each)]
+    worst = 0
+    for constraint in hard_spread(pod):
+        domains = spread_domains(pod, constraint, nodes)
+        staying = Counter({domain: 0 for name, domain in domains.items() if name not in going})
+        leaving = Counter({domain: 0 for domain in domains.values() if domain not in staying})
+        for each in present:
+            domain = domains.get(each["spec"].get("nodeName"))
+            if domain is not None and _is_counted(labels_of(each), pod, constraint):
+                (staying if domain in staying else leaving)[domain] += 1
+        pending = 0
+        while staying and leaving.total():
+            leaving[leaving.most_common(1)[0][0]] -= 1
+            pending += 1
+            while pending and min(staying.values()) + 1 - min(leaving.values()) <= constraint["maxSkew"]:
+                staying[min(staying, key=staying.__getitem__)] += 1
+                pending -= 1
+            worst = max(worst, pending)
+    return worst
+
+
+def _is_counted(labels: Mapping[str, str], pod: Object, constraint: Object) -> bool:
+    """Whether the pod's spread counts a neighbour with these labels."""
+    same = pick(labels_of(pod), *constraint.get("matchLabelKeys", []))
+    return matches(constraint.get("labelSelector"), labels) and same.items() <= labels.items()
+
+
 class Topology:
     def __init__(self, nodes: Iterable[Object], namespace_labels: NamespaceLabels) -> None:
         self._nodes = {name_of(node): node for node in nodes}
@@ -134,9 +163,6 @@ class Topology:
     def _spread(self, pod: Object, profile: Profile) -> Iterator[Rule]:
         for constraint in hard_spread(pod):
             key, selector = constraint["topologyKey"], constraint.get("labelSelector")
-            same = {
-                name: profile.labels[name] for name in constraint.get("matchLabelKeys", []) if name in profile.labels
-            }
             domains = spread_domains(pod, constraint, self._nodes.values())
             counts = Counter(dict.fromkeys(domains.values(), 0))
             counts.update(
@@ -144,8 +170,7 @@ class Topology:
                 for other, node in self._residents
                 if node in domains
                 and other.namespace == profile.namespace
-                and matches(selector, other.labels)
-                and same.items() <= other.labels.items()
+                and _is_counted(other.labels, pod, constraint)
             )
             least = min(counts.values()) if len(counts) >= constraint.get("minDomains", 1) else 0
             most = least + constraint["maxSkew"] - matches(selector, profile.labels)
