@@ -74,6 +74,16 @@ def test_pods_go_to_the_new_node_and_the_result_counts_them(fleet, stepper):
     assert set(fleet.homes("web")) <= {"new", "other"} and status.unproved is None
 
 
+def test_pod_that_is_surged_is_proved_first_and_counted_in_the_result(fleet, stepper):
+    fleet.plain("old")
+    fleet.workload("solo", needs=THREE_CPUS)
+    fleet.plain("new")
+
+    (solo,) = assert_moves(fleet, stepper, "solo", ["new"], surge=True).workloads
+
+    assert (solo.title, solo.ready, solo.ready_now) == ("Deployment default/solo", 1, 1)
+
+
 def test_pod_too_large_for_every_node_keeps_its_old_one(fleet, stepper):
     fleet.plain("old", capacity={"cpu": "16"})
     fleet.workload("big", needs={"cpu": "12"})

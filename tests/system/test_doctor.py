@@ -2,6 +2,7 @@
 
 import json
 
+from orchestrator.kube.objects import POD, PRIORITY_CLASS
 from tests.support.accounts import RULES, Account, grant
 from tests.support.stack import cli
 
@@ -25,6 +26,23 @@ def test_doctor_finds_missing_processes_crds_an_unsafe_redis_and_a_rival(proxy, 
 
     assert (result.returncode, problems(result).keys()) == (1, {"redis", "workers", "watcher", "crds", "rivals"})
     assert "'helm'" in problems(result)["rivals"]
+
+
+def test_doctor_finds_a_missing_priority_class_and_an_autoscaler_that_does_not_know_our_taint(fleet, stack):
+    def warns_of(name, *flags):
+        container = {"name": "main", "image": "simulated", "command": ["./cluster-autoscaler", *flags]}
+        pod = POD.new({"name": name, "namespace": "kube-system"}, spec={"containers": [container]})
+        fleet.api.create(POD, pod)
+        return "--status-taint=orchestrator.dev/disrupting" in stack.cli("doctor").stdout
+
+    assert not warns_of("told", "--status-taint", "orchestrator.dev/disrupting")
+    assert warns_of("untold")
+
+    fleet.api.request("DELETE", PRIORITY_CLASS.path("orchestrator-placeholder"))
+    try:
+        assert "orchestrator-placeholder is missing" in problems(stack.cli("doctor", "-o", "json"))["priority"]
+    finally:
+        assert "priorityclass/orchestrator-placeholder created" in stack.cli("install").stdout
 
 
 def test_permissions_that_doctor_asks_for_are_enough_for_a_rollout_with_surge_and_a_drain(

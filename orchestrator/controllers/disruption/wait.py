@@ -117,7 +117,7 @@ def _commit_if_clear(case: Case) -> Outcome:
         if isinstance(verdict, Halt):
             return _retry_larger(case, review, verdict)
     if review.moves and not review.standing:
-        return _surge(case, review.moves, overdue)
+        return _surge(case, review, overdue)
     if standing := review.standing or case.reserve(review.quotas):
         if overdue:
             raise Halt(standing[0].reason, f"blocked until its timeout: {summary(standing)}")
@@ -160,8 +160,10 @@ def _retry_larger(case: Case, review: Review, refusal: Halt) -> Outcome:
 def _note_what_is_there(case: Case, review: Review) -> None:
     """What the steps after the commit need to know of the candidates as they were."""
     status = case.status
-    status.workloads = workloads.of(review.survey, review.subjects, status.checks_placement) or None
-    if len(status.workloads or []) == workloads.MOST_WORKLOADS:
+    surged = [each for each in status.workloads or [] if f"{each.namespace}/{each.deployment}" in (status.surged or [])]
+    leaving = [pod for each in review.subjects for pod in each.affected]
+    status.workloads = [*surged, *workloads.of(review.survey, leaving, status.checks_placement)] or None
+    if len(status.workloads or []) >= workloads.MOST_WORKLOADS:
         case.note_unproved(f"only the first {workloads.MOST_WORKLOADS} owners are followed until their pods are back")
     if status.proof:
         status.proof.pods = len(review.needs)
@@ -174,10 +176,11 @@ def _note_what_is_there(case: Case, review: Review) -> None:
                 replacement.shape = launch.shape_for(review.survey, subject)
 
 
-def _surge(case: Case, moves: list[surge.Move], overdue: bool) -> Outcome:
+def _surge(case: Case, review: Review, overdue: bool) -> Outcome:
     """A move is over when its Deployment removes the old pod, which it does once the new one is available."""
-    status = case.status
+    status, moves = case.status, review.moves
     if status.reason != Reason.SURGING:
+        status.workloads = workloads.of(review.survey, [move.pod for move in moves], follows=False)
         status.clock_started_at = case.turn.now()
         return case.enter(Phase.WAITING, Reason.SURGING, "moving single-replica Deployments, new pod first")
     message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + and_more(len(moves))

@@ -9,9 +9,10 @@ from orchestrator.api.status import NodeState, Status, Workload
 from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.placement.needs import DEFAULT_SCHEDULER, will_be_recreated
 from orchestrator.controllers.disruption.placement.placer import PATIENCE, scheduler_says
-from orchestrator.controllers.disruption.survey import Subject, Survey
+from orchestrator.controllers.disruption.survey import Survey
 from orchestrator.kube import pods
 from orchestrator.kube.objects import (
+    DEPLOYMENT,
     JOB,
     REPLICA_SET,
     STATEFUL_SET,
@@ -47,10 +48,10 @@ def key_of(workload: Workload) -> str:
     return f"{workload.namespace}/{workload.kind}/{workload.name}"
 
 
-def of(survey: Survey, subjects: Sequence[Subject], follows: bool) -> list[Workload]:
+def of(survey: Survey, leaving: Iterable[Object], follows: bool) -> list[Workload]:
     """If the command `follows` them, it will wait for their pods to be back."""
     displaced = defaultdict(list)
-    for pod in (pod for each in subjects for pod in each.affected if will_be_recreated(pod)):
+    for pod in filter(will_be_recreated, leaving):
         displaced[pods.owner_key(pod)].append(pod)
     found = []
     for key in sorted(displaced)[:MOST_WORKLOADS]:
@@ -66,7 +67,12 @@ def of(survey: Survey, subjects: Sequence[Subject], follows: bool) -> list[Workl
 def count_ready(survey: Survey, status: Status) -> None:
     gone = _deleted_nodes(status)
     for each in status.workloads or []:
-        each.ready_now = _ready(survey, each, gone)
+        if f"{each.namespace}/{each.deployment}" in (status.surged or []):
+            # Its pod now belongs to another ReplicaSet.
+            deployment = survey.get(DEPLOYMENT, each.deployment or "", each.namespace)
+            each.ready_now = deployment["status"].get("readyReplicas", 0) if deployment else 0
+        else:
+            each.ready_now = _ready(survey, each, gone)
 
 
 def recount(survey: Survey, status: Status, leaving: Iterable[Object]) -> None:
