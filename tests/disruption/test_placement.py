@@ -217,7 +217,7 @@ def test_group_that_keeps_together_moves_although_its_first_pod_must_wait_for_th
     fleet.workload("team", 2, needs={"cpu": "2"}, pod=rules.near("team", "zone"))
     fleet.plain("new", "other", zone="b", capacity={"cpu": "2"})
 
-    assert_moves(fleet, stepper, "team", ["new", "other"])
+    assert "keeps together with its fellows" in assert_moves(fleet, stepper, "team", ["new", "other"]).unproved[0]
 
 
 def test_arrangement_that_leaves_a_pod_out_is_made_again_before_the_command_gives_up(fleet, stepper):

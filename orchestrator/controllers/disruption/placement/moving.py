@@ -112,7 +112,7 @@ class _Move:
     def _may_be_kept_out(self, shortfall: Shortfall, others_remain: bool) -> bool:
         """A spread or an affinity may have no place for a pod until its fellows, or the nodes themselves, are gone."""
         pod = next(iter(shortfall.refused), None)
-        if pod is None or not _counts_fellows(pod):
+        if pod is None or not (topology.hard_spread(pod) or required_terms(pod, "podAffinity")):
             return False
         going = going_nodes(self._case, self._survey)
         return others_remain or topology.is_held_up_by(pod, going, self._survey.items(NODE))
@@ -211,7 +211,7 @@ class _Move:
 
 def _frees_room_at_once(pod: Object) -> bool:
     """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
-    comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not _counts_fellows(pod)
+    comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not topology.hard_spread(pod)
     return comes_at_once or not _can_preempt(pod)
 
 
@@ -219,7 +219,3 @@ def _can_preempt(pod: Object) -> bool:
     return bool(
         pod["spec"].get("preemptionPolicy") != "Never" and pod["spec"].get("priority", 0) > placeholders.PRIORITY
     )
-
-
-def _counts_fellows(pod: Object) -> bool:
-    return bool(topology.hard_spread(pod) or required_terms(pod, "podAffinity"))

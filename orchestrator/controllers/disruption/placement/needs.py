@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.survey import Subject, Survey
 from orchestrator.kube import pods
 from orchestrator.kube.karpenter import ZONE
 from orchestrator.kube.objects import VOLUME, VOLUME_CLAIM, Object, controller_of, full_name_of, labels_of, uid_of
-from orchestrator.kube.selectors import node_matches
+from orchestrator.kube.selectors import matches, node_matches
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -141,20 +141,20 @@ def unproved(needs: Sequence[Needs]) -> list[str]:
     """What a placeholder cannot stand for: one line for each kind of thing."""
     found: dict[str, list[str]] = {}
     for each in needs:
-        spec = each.pod["spec"]
-        scheduler = spec.get("schedulerName", DEFAULT_SCHEDULER)
-        for applies, what in (
-            (scheduler != DEFAULT_SCHEDULER, f"is placed by {scheduler}, and only the default scheduler was asked"),
-            (spec.get("resourceClaims"), "has dynamic resource claims, which were left out"),
-            (
-                pods.claim_names_of(each.pod),
-                "has volumes, whose nodes were checked, but not how many a node can attach",
-            ),
-            (
-                any("ephemeral" in volume for volume in spec.get("volumes", [])),
-                "needs a new volume, which was left out",
-            ),
-        ):
-            if applies:
-                found.setdefault(what, []).append(full_name_of(each.pod))
+        for what in _beyond_proof(each.pod):
+            found.setdefault(what, []).append(full_name_of(each.pod))
     return [f"pod {names[0]}{and_more(len(names))} {what}" for what, names in found.items()]
+
+
+def _beyond_proof(pod: Object) -> Iterator[str]:
+    spec = pod["spec"]
+    if (scheduler := spec.get("schedulerName", DEFAULT_SCHEDULER)) != DEFAULT_SCHEDULER:
+        yield f"is placed by {scheduler}, and only the default scheduler was asked"
+    if spec.get("resourceClaims"):
+        yield "has dynamic resource claims, which were left out"
+    if pods.claim_names_of(pod):
+        yield "has volumes, whose nodes were checked, but not how many a node can attach"
+    if any("ephemeral" in volume for volume in spec.get("volumes", [])):
+        yield "needs a new volume, which was left out"
+    if any(matches(term.get("labelSelector"), labels_of(pod)) for term in required_terms(pod, "podAffinity")):
+        yield "keeps together with its fellows, and the scheduler may put the first where not all of them fit"
