@@ -8,9 +8,9 @@ import time
 
 from benchmarks import machines
 from benchmarks.rig import cpu_seconds, installation, peak_megabytes, verdict
-from orchestrator.controllers.disruption.store import open_count
+from orchestrator.controllers.disruption.storage.store import open_count
 from orchestrator.engine import store
-from orchestrator.kube.fanout import in_parallel
+from orchestrator.kube.client.fanout import in_parallel
 from tests.support.waiting import eventually
 
 MOST = int(os.environ.get("BENCH_COMMANDS", 10_000))

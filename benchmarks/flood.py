@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks import widgets
 from benchmarks.peers.engine import GADGET, WIDGET
 from benchmarks.rig import ROUNDS, installation, verdict
-from orchestrator.kube.fanout import in_parallel
+from orchestrator.kube.client.fanout import in_parallel
 from tests.support.waiting import eventually
 
 KEYS = 5000

@@ -6,10 +6,10 @@ import time
 
 from benchmarks.rig import rig
 from orchestrator.controllers.framework.controller import definition
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import POD
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import POD
 from orchestrator.sandbox import sandbox
-from tests.support.frameworks import framework, role
+from tests.support.manifests.frameworks import framework, role
 from tests.support.space import Space
 from tests.support.waiting import eventually
 

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 from benchmarks.rig import bare_cluster
 from orchestrator.controllers.disruption.controller import CONTROLLER
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.engine import metrics
-from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE, name_of, timestamp
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import name_of, timestamp
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE
 from orchestrator.sandbox import manifests
 
 _STAGES = ("Launched", "Registered", "Initialized")

@@ -5,7 +5,7 @@ import time
 
 from benchmarks.rig import rig
 from orchestrator import Phase
-from orchestrator.kube.objects import is_true
+from orchestrator.kube.objects.meta import is_true
 from orchestrator.sandbox import sandbox
 from tests.support.waiting import eventually
 
@@ -35,7 +35,7 @@ def measure(plane, placement, deployments):
             eventually(lambda app=app: sum(is_true(pod, "Ready") for pod in fleet.pods(app)) == REPLICAS)
         seconds = time.monotonic() - started
         eventually(lambda: "finalizers" not in fleet.record("c")["metadata"])
-        # How often a pass finds the mirror behind, and reads a machine or its record live, depends on timing alone.
+        # How often a pass finds the cache behind, and reads a machine or its record live, depends on timing alone.
         sent = proxy.seen(r"^(?!GET \S*/(nodes|nodeclaims|disruptions)/)(?!.*(leases|watch=))")
         return (status.committed_at - status.submitted_at).total_seconds(), seconds, len(sent)
 

@@ -10,9 +10,9 @@ import time
 
 from benchmarks.rig import ROUNDS, rig
 from orchestrator import Phase
-from orchestrator.kube.karpenter import NODE_CLAIM
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.sandbox import sandbox
-from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.sandbox.karpenter.launch import LAUNCH
 from tests.support.waiting import eventually
 
 LONGEST_DELAY_SECONDS = 30

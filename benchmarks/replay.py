@@ -1,6 +1,6 @@
 """Whether a cluster ten times as large costs the watcher more than ten times as much. The events are replayed.
 
-Nodes and pods are listed, and then each changes once. They go as JSON text into the mirrors of the two controllers
+Nodes and pods are listed, and then each changes once. They go as JSON text into the caches of the two controllers
 that keep all of them, disruption and spread, on a real Redis. No API server is involved.
 """
 
@@ -18,17 +18,17 @@ import orjson
 from benchmarks.rig import ROUNDS, cpu_seconds, peak_megabytes, verdict
 from orchestrator import controllers
 from orchestrator.engine import wakeups
-from orchestrator.engine.ledger import Ledger
-from orchestrator.engine.term import Term
-from orchestrator.kube import decoding
-from orchestrator.kube.api import PAGE_SIZE
-from orchestrator.kube.mirror import MirrorWriter
-from orchestrator.kube.objects import NODE, POD, REPLICA_SET
-from orchestrator.kube.watch import Change
+from orchestrator.engine.epoch import Epoch
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.client import decoding
+from orchestrator.kube.client.api import PAGE_SIZE
+from orchestrator.kube.client.watch import Change
+from orchestrator.kube.objects.kinds import NODE, POD, REPLICA_SET
+from orchestrator.runtime.cache import CacheWriter
 from tests.support.redis_server import RedisServer
 
 NODES, PODS_PER_NODE = 5000, 10
-# As many as the watcher gathers into one batch at 1,000 events a second.
+# As many as the watcher puts into one batch at 1,000 events a second.
 BATCH = 50
 _NOON = "2026-01-01T12:00:00Z"
 _BALLAST = [{"manager": "kubelet", "fieldsV1": {f"f:field-{number}": {".": {}} for number in range(120)}}]
@@ -70,10 +70,10 @@ def measure(nodes):
         server, itself = RedisServer(Path(folder)), SimpleNamespace(pid=os.getpid())
         both, streams = [itself, server.process], []
         for controller in controllers.load("disruption,spread"):
-            term = Term(Ledger(server.redis, controller.queue))
+            epoch = Epoch(WorkQueue(server.redis, controller.queue))
             for watch in controller.watches:
                 if source := {NODE: (node, nodes), POD: (pod, nodes * PODS_PER_NODE)}.get(watch.kind):
-                    streams.append((MirrorWriter(term, watch, partial(wakeups.publish, term.ledger)), *source))
+                    streams.append((CacheWriter(epoch, watch, partial(wakeups.publish, epoch.work_queue)), *source))
         before, idle = cpu_seconds(both), sum(map(peak_megabytes, both))
         for writer, make, count in streams:
             writer.replace({"items": items} for items in arriving(make, count, "1", PAGE_SIZE))

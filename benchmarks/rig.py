@@ -11,9 +11,10 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.kube import crds, priority
-from orchestrator.kube.objects import LEASE, name_of
-from orchestrator.kube.watch import ListWatch
+from orchestrator.kube.client.watch import ListWatch
+from orchestrator.kube.objects.kinds import LEASE
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.proxy import Proxy
@@ -59,7 +60,7 @@ def installation(plane, proxied=False):
 def rig(plane):
     """An installation behind a recording proxy, on a sandbox that is emptied afterwards."""
     crds.install(plane.api, CONTROLLER.crds())
-    priority.install(plane.api, CONTROLLER.priority_classes)
+    priority_classes.install(plane.api, CONTROLLER.priority_classes)
     fleet = Fleet(plane)
     try:
         with installation(plane, proxied=True) as parts:

@@ -8,9 +8,10 @@ from statistics import median
 
 from benchmarks import machines
 from benchmarks.rig import ROUNDS, Observer, cpu_seconds, installation, peak_megabytes, start_module, verdict
-from orchestrator.kube.fanout import in_parallel
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE, name_of
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import name_of
 from tests.support.waiting import eventually
 
 MANY, FEW = 1000, 10

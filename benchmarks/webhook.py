@@ -8,11 +8,11 @@ from orchestrator.controllers.spread.controller import definition
 from orchestrator.controllers.spread.pods import mark_of
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.watches import has_just_changed
-from orchestrator.kube.objects import DEPLOYMENT, NAMESPACE, REPLICA_SET
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NAMESPACE, REPLICA_SET
 from orchestrator.sandbox import sandbox
-from tests.spread.scenarios import Site
+from tests.controllers.spread.scenarios import Site
+from tests.support.manifests.spreads import spread
 from tests.support.space import Space
-from tests.support.spreads import spread
 from tests.support.waiting import eventually
 
 CREATES = 150

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from orchestrator.api.command import Command
+    from orchestrator.api.disruption.command import Command
+    from orchestrator.api.disruption.status import Claim, Phase, Status
     from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
-    from orchestrator.api.status import Claim, Phase, Status
     from orchestrator.client import Client
 
 __all__ = [

@@ -10,8 +10,8 @@ import yaml
 
 from orchestrator import controllers
 from orchestrator.cli import installing
-from orchestrator.controllers.disruption.rights import GRANTS
-from orchestrator.kube.controller import Permission
+from orchestrator.controllers.disruption.checks.rights import GRANTS
+from orchestrator.runtime.contract import Permission
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web import access
 

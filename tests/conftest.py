@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from orchestrator import controllers
 from orchestrator.controllers.workflow.kinds import MADE
-from orchestrator.kube import crds, policies, priority
+from orchestrator.runtime.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from tests.support.accounts import RULES, grant
 from tests.support.fleet import Fleet
@@ -66,7 +66,7 @@ def furnished(plane):
     """As the chart leaves a cluster, with a user named after each controller."""
     for each in controllers.load_all():
         policies.install(plane.api, each.policies())
-        priority.install(plane.api, each.priority_classes)
+        priority_classes.install(plane.api, each.priority_classes)
         grant(plane.api, each.name, RULES["controllers"][each.name])
         each.await_policies(plane.api)
     return plane

@@ -7,7 +7,7 @@ from orchestrator import processes
 from orchestrator.api.errors import InvalidInput
 from orchestrator.engine import broker
 from orchestrator.settings import Settings
-from workers import kombu_guard
+from workers.patches import kombu_guard
 
 LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
 

@@ -14,14 +14,14 @@ from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput
 from orchestrator.client import Client
 from orchestrator.engine import store
-from orchestrator.kube import certificates
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import connect
-from orchestrator.kube.errors import KubeError
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.runtime.contract import connect
+from orchestrator.runtime.webhook import certificates
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.access import Access
 from orchestrator.web.app import create_app
-from orchestrator.web.visit import Service
+from orchestrator.web.dependencies import Service
 from workers.listening import listen, load_certificate
 
 # A submission holds one while it waits for its verdict.

@@ -9,8 +9,8 @@ from contextlib import suppress
 import structlog
 
 from orchestrator.api.errors import Unavailable
-from orchestrator.kube.controller import Controller, connect
-from orchestrator.kube.installation import Installation
+from orchestrator.runtime.contract import Controller, connect
+from orchestrator.runtime.installation import Installation
 from orchestrator.settings import Settings
 from workers.listening import listen
 

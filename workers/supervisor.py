@@ -18,11 +18,12 @@ from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import admission, crds, policies, priority
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import Controller, connect
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.installation import Installation, cluster_id, default_name
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.runtime.contract import Controller, connect
+from orchestrator.runtime.install import crds, policies, priority_classes
+from orchestrator.runtime.installation import Installation, cluster_id, default_name
+from orchestrator.runtime.webhook import admission
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
 from workers import embedded_redis, monitor
@@ -131,7 +132,7 @@ def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
         policies.install(api, (policy for each in enabled for policy in each.policies()))
         for name in crds.upgrade(api, (crd for each in enabled for crd in each.crds())):
             log.info("upgraded", crd=name)
-        priority.install(api, (one for each in enabled for one in each.priority_classes))
+        priority_classes.install(api, (one for each in enabled for one in each.priority_classes))
     except KubeError as error:
         if error.status != 403:
             raise

@@ -1,4 +1,4 @@
-"""The watcher: the one process per controller that mirrors the cluster into Redis and wakes keys."""
+"""The watcher: the one process per controller that caches the cluster into Redis and wakes keys."""
 
 import threading
 import time
@@ -11,20 +11,21 @@ from redis import RedisError
 
 from orchestrator import controllers, processes
 from orchestrator.engine import wakeups
-from orchestrator.engine.ledger import Fenced, Ledger
-from orchestrator.engine.term import Term
-from orchestrator.kube.controller import Controller
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.installation import LEASE_SECONDS, Election, Installation
-from orchestrator.kube.mirror import MirrorWriter
-from orchestrator.kube.watch import ListWatch
+from orchestrator.engine.epoch import Epoch
+from orchestrator.engine.work_queue import Fenced, WorkQueue
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.watch import ListWatch
+from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.election import LEASE_SECONDS, Election
+from orchestrator.runtime.installation import Installation
 from orchestrator.settings import Settings
 from workers import startup
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK_SECONDS = 1
 # Storing a batch of events costs little more than storing one.
-_GATHER_SECONDS = 0.05
+_BATCH_SECONDS = 0.05
 
 log = structlog.get_logger()
 
@@ -52,7 +53,7 @@ class Watcher:
                 try:
                     self._installation.bind_redis()
                     if self._election.hold():
-                        self._serve_term()
+                        self._serve_epoch()
                 except (RedisError, KubeError, Fenced) as error:
                     self._log.warning("starting over", error=str(error))
                 self._stopping.wait(_TICK_SECONDS)
@@ -61,34 +62,36 @@ class Watcher:
             with suppress(KubeError):
                 self._election.resign()
 
-    def _serve_term(self) -> None:
+    def _serve_epoch(self) -> None:
         api, queue = self._installation.api, self._controller.queue
-        term = Term(Ledger(self._installation.redis, queue))
-        publish = partial(wakeups.publish, term.ledger)
+        epoch = Epoch(WorkQueue(self._installation.redis, queue))
+        publish = partial(wakeups.publish, epoch.work_queue)
         watches = [
-            ListWatch(api, each.kind, MirrorWriter(term, each, publish), selector=each.selector, gather=_GATHER_SECONDS)
+            ListWatch(
+                api, each.kind, CacheWriter(epoch, each, publish), selector=each.selector, batch_seconds=_BATCH_SECONDS
+            )
             for each in self._controller.watches
         ]
         pool = ThreadPoolExecutor(len(watches) + 1, f"watch-{queue.name}")
         try:
             jobs = [pool.submit(watch.run) for watch in watches]
-            self._keep(term, [*jobs, pool.submit(self._rebuild, term, watches)])
+            self._keep(epoch, [*jobs, pool.submit(self._rebuild, epoch, watches)])
         finally:
             for watch in watches:
                 watch.stop()
             pool.shutdown(wait=False)
             with suppress(RedisError, Fenced):
-                term.end()
+                epoch.end()
 
-    def _rebuild(self, term: Term, watches: list[ListWatch]) -> None:
+    def _rebuild(self, epoch: Epoch, watches: list[ListWatch]) -> None:
         if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, term)
+            self._controller.rebuild(self._installation.api, epoch)
         if all(watch.await_sync() for watch in watches):
-            term.resume()
+            epoch.resume()
             self._log.info("synced")
-            wakeups.publish(term.ledger, term.ledger.sweep())
+            wakeups.publish(epoch.work_queue, epoch.work_queue.sweep())
 
-    def _keep(self, term: Term, jobs: list[Future[None]]) -> None:
+    def _keep(self, epoch: Epoch, jobs: list[Future[None]]) -> None:
         renewed = time.monotonic()
         while not self._stopping.wait(_TICK_SECONDS):
             self._pulse()
@@ -103,7 +106,7 @@ class Watcher:
                 except KubeError:
                     if time.monotonic() - renewed > LEASE_SECONDS:
                         raise
-            term.renew()
+            epoch.renew()
 
 
 def run(settings: Settings) -> None:

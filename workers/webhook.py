@@ -18,14 +18,14 @@ from redis import RedisError
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import presence, store, wakeups
-from orchestrator.engine.ledger import Ledger, Message
-from orchestrator.kube import admission, certificates
-from orchestrator.kube.admission import Endpoint, Webhook
-from orchestrator.kube.controller import connect
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.installation import Installation
-from orchestrator.kube.objects import Object
-from orchestrator.kube.watch import Change, ListWatch
+from orchestrator.engine.work_queue import Message, WorkQueue
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.watch import Change, ListWatch
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.contract import connect
+from orchestrator.runtime.installation import Installation
+from orchestrator.runtime.webhook import admission, certificates
+from orchestrator.runtime.webhook.admission import Endpoint, Webhook
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.admission import create_app
 from workers.listening import listen, load_certificate
@@ -127,13 +127,13 @@ def run(settings: Settings) -> None:
         installation = Installation(api, store.connect(settings.find_redis_url()), settings.installation)
     sender = ThreadPoolExecutor(1, "publish")
 
-    def publish(ledger: Ledger, messages: Sequence[Message]) -> None:
+    def publish(work_queue: WorkQueue, messages: Sequence[Message]) -> None:
         """No review waits for the broker."""
         if messages:
-            sender.submit(wakeups.publish, ledger, messages)
+            sender.submit(wakeups.publish, work_queue, messages)
 
     webhooks = {
-        each.name: each.webhook(settings, installation, partial(publish, Ledger(installation.redis, each.queue)))
+        each.name: each.webhook(settings, installation, partial(publish, WorkQueue(installation.redis, each.queue)))
         for each in enabled
         if each.webhook
     }

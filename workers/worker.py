@@ -15,15 +15,16 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.engine import aside, broker, wakeups
+from orchestrator.engine import broker, dead_letters, wakeups
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
-from orchestrator.kube.controller import Controller, EntryTask
-from orchestrator.kube.passes import runner_for
+from orchestrator.runtime.contract import Controller, EntryTask
+from orchestrator.runtime.passes import runner_for
 from orchestrator.settings import Settings
-from workers import kombu_guard, startup, tuning
+from workers import startup
 from workers.exits import exit_on_error
+from workers.patches import kombu_guard, tuning
 
 log = structlog.get_logger()
 
@@ -59,9 +60,9 @@ class Worker:
         if runner is None:
             return
         cause = ascii(cause)[1:-1][:200]
-        log.warning("set a message aside", controller=runner.ledger.queue.name, cause=cause)
+        log.warning("set a message aside", controller=runner.work_queue.spec.name, cause=cause)
         with suppress(RedisError):
-            aside.drop_message(runner.ledger.redis, runner.ledger.queue.name, cause, message)
+            dead_letters.drop_message(runner.work_queue.redis, runner.work_queue.spec.name, cause, message)
 
     def note_failure(self, sender: Any, exception: Exception, args: object, **_: Any) -> None:
         """A pass cannot raise, so the fault lies with the message."""
@@ -81,7 +82,7 @@ class Worker:
                 return "interrupted"
             if result is None:
                 return "superseded"
-            wakeups.publish(runner.ledger, result.others)
+            wakeups.publish(runner.work_queue, result.others)
             outcome, message = result.outcome, result.message
             repeats = message and wakeups.task_name(controller.queue, message.step) == task.name
             if message and repeats and isinstance(outcome, Wait | Retry):
@@ -90,20 +91,20 @@ class Worker:
                     task.retry(args=wakeups.arguments(message), countdown=message.countdown, exc=error_shown)
                 except Reject:
                     return "interrupted"
-            wakeups.publish(runner.ledger, [message] if message else [])
+            wakeups.publish(runner.work_queue, [message] if message else [])
             return f"next: {outcome.step}" if isinstance(outcome, Next) else type(outcome).__name__.lower()
 
         return run
 
     def entry(self, controller: Controller, handle: EntryTask) -> Callable[..., None]:
         def run(task: Any, document: object = None) -> None:
-            ledger = self._runners[controller.name].ledger
+            work_queue = self._runners[controller.name].work_queue
             try:
-                messages = handle(ledger, task.request.id, document, task.request.origin)
+                messages = handle(work_queue, task.request.id, document, task.request.origin)
             except RedisError as error:
-                # Until it is in the ledger, this message is the only copy.
+                # Until it is in the work queue, this message is the only copy.
                 raise Reject(str(error), requeue=True) from error
-            wakeups.publish(ledger, messages)
+            wakeups.publish(work_queue, messages)
 
         return run
 
@@ -115,7 +116,7 @@ def build_app(settings: Settings) -> Celery:
         task_queues=[Queue(each.name, routing_key=each.name) for each in enabled],
         task_default_queue=enabled[0].name,
         worker_concurrency=settings.concurrency,
-        worker_consumer="workers.consumer:Consumer",
+        worker_consumer="workers.patches.consumer:Consumer",
     )
     worker = Worker(settings, enabled)
     app.set_aside = worker.set_aside

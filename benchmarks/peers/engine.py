@@ -5,11 +5,12 @@ import sys
 from types import SimpleNamespace
 
 from orchestrator import controllers
-from orchestrator.engine.ledger import Queue
 from orchestrator.engine.outcomes import Backoff, Done
-from orchestrator.kube.controller import Controller
-from orchestrator.kube.mirror import Watch
-from orchestrator.kube.objects import Kind, name_of, pick
+from orchestrator.engine.work_queue import QueueSpec
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import name_of, pick
+from orchestrator.runtime.cache import Watch
+from orchestrator.runtime.contract import Controller
 from workers.__main__ import main
 
 WIDGET = Kind("bench.orchestrator.dev/v1", "Widget", "widgets")
@@ -17,8 +18,8 @@ GADGET = Kind("bench.orchestrator.dev/v1", "Gadget", "gadgets")
 
 
 def controller_of(kind):
-    def reconcile(turn, cluster):
-        obj = cluster.get(kind, turn.name)
+    def reconcile(context, cluster):
+        obj = cluster.get(kind, context.name)
         if obj and "status" not in obj:
             cluster.set_status(kind, obj, {"seen": True})
         return Done()
@@ -29,7 +30,7 @@ def controller_of(kind):
         return [name for name, obj in newest.items() if "status" not in obj or "ECHO" in os.environ]
 
     watch = Watch(kind, lambda obj: pick(obj, "spec", "status"), keys)
-    return Controller(Queue(kind.plural, ("sync",), Backoff(1, 10)), (watch,), reconcile, subject=kind)
+    return Controller(QueueSpec(kind.plural, ("sync",), Backoff(1, 10)), (watch,), reconcile, primary=kind)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from orchestrator.api.command import Command
+from orchestrator.api.disruption.command import Command
 from orchestrator.api.errors import InvalidInput
 
 MAX_BYTES = 256 * 1024

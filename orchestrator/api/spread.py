@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from orchestrator.api.model import Manifest, Opaque
-from orchestrator.api.placement import LabelSelector, NodeTerm, PreferredTerm, Toleration
+from orchestrator.api.scheduling import LabelSelector, NodeTerm, PreferredTerm, Toleration
 
 
 def _is_cap(value: object) -> object:

@@ -9,7 +9,7 @@ def main() -> None:
     gc.set_threshold(50_000)
     from orchestrator.api.errors import OrchestratorError
     from orchestrator.cli.main import app
-    from orchestrator.cli.output import note
+    from orchestrator.cli.views.output import note
 
     try:
         app(prog_name="orchestrator")

@@ -3,14 +3,14 @@
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
+from orchestrator.api.disruption.status import Requester
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.status import Requester
-from orchestrator.cli.options import export
+from orchestrator.cli.flags.common import export
 
 if TYPE_CHECKING:
-    from orchestrator.cli.remote import RemoteCommands, RemoteRollouts
     from orchestrator.client import Client
-    from orchestrator.rollouts import ClusterRollouts
+    from orchestrator.client.remote import RemoteCommands, RemoteRollouts
+    from orchestrator.client.rollouts import ClusterRollouts
 
 Commands: TypeAlias = "Client | RemoteCommands"
 Rollouts: TypeAlias = "ClusterRollouts | RemoteRollouts"
@@ -22,7 +22,7 @@ def commands_at(server: str | None, redis_url: str | None) -> Commands:
     export(server=server)
     # A flag wins over a variable.
     if not redis_url and os.environ.get("ORCHESTRATOR_SERVER"):
-        from orchestrator.cli.remote import RemoteCommands, Server
+        from orchestrator.client.remote import RemoteCommands, Server
 
         return RemoteCommands(Server())
     return _client(redis_url)
@@ -31,19 +31,20 @@ def commands_at(server: str | None, redis_url: str | None) -> Commands:
 def rollouts_at(server: str | None, context: str | None) -> Rollouts:
     export(server=server, context=context)
     if server or (not context and os.environ.get("ORCHESTRATOR_SERVER")):
-        from orchestrator.cli.remote import RemoteRollouts, Server
+        from orchestrator.client.remote import RemoteRollouts, Server
 
         return RemoteRollouts(Server())
 
-    from orchestrator.kube.api import KubeApi
-    from orchestrator.kube.credentials import Credentials
-    from orchestrator.rollouts import ClusterRollouts
+    from orchestrator.client.rollouts import ClusterRollouts
+    from orchestrator.kube.client.api import KubeApi
+    from orchestrator.kube.client.credentials import Credentials
     from orchestrator.settings import Settings
 
     return ClusterRollouts(KubeApi(Credentials.discover(Settings.load().context)), _client)
 
 
 def _client(redis_url: str | None = None) -> "Client":
-    from orchestrator.client import Client, acting_for, local_user
+    from orchestrator.client import Client
+    from orchestrator.client.commands import acting_for, local_user
 
     return acting_for(Client(redis_url), Requester(local_user(), "cli"))

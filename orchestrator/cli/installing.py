@@ -8,11 +8,14 @@ import yaml
 
 from orchestrator.api.errors import Refused
 from orchestrator.api.wording import and_more
-from orchestrator.kube import admission, crds, policies, priority
-from orchestrator.kube.controller import Controller, Permission, connect
-from orchestrator.kube.errors import Conflict, NotFound, NotServed
-from orchestrator.kube.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
-from orchestrator.kube.objects import CRD, LEASE, PRIORITY_CLASS, Kind, Object, annotations_of, name_of
+from orchestrator.kube.client.errors import Conflict, NotFound, NotServed
+from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
+from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.contract import Controller, Permission, connect
+from orchestrator.runtime.install import crds, policies, priority_classes
+from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
+from orchestrator.runtime.webhook import admission
 from orchestrator.settings import Settings
 
 
@@ -51,7 +54,7 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     api, wanted = connect(enabled, settings.context), [crd for each in enabled for crd in each.crds()]
     # First, so that there is no moment at which a Disruption can be created unchecked.
     guards = policies.install(api, (policy for each in enabled for policy in each.policies()))
-    guards |= priority.install(api, _priority_classes(enabled))
+    guards |= priority_classes.install(api, _priority_classes(enabled))
     results = dict.fromkeys(crds.install(api, wanted), "created") | dict.fromkeys(crds.upgrade(api, wanted), "updated")
     for controller in enabled:
         controller.await_policies(api)

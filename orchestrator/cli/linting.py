@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import yaml
 
 from orchestrator import controllers
-from orchestrator.api.command import Command
+from orchestrator.api.disruption.command import Command
 from orchestrator.api.documents import Document, read_manifests
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import SUBDOMAIN

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli import barrier, commands, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
-from orchestrator.cli.options import Server, export
+from orchestrator.cli.commands import barrier, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
+from orchestrator.cli.commands import status as commands
+from orchestrator.cli.flags.common import Server, export
 
 app = typer.Typer(
     help="Retire and replace Kubernetes nodes safely: new capacity first, rolled back on failure.",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from orchestrator.api.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from orchestrator.kube.controller import Controller
+    from orchestrator.runtime.contract import Controller
 
 NAMES = ("disruption", "framework", "jobflow", "workflow", "spread")
 

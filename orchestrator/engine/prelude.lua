@@ -1,4 +1,4 @@
--- In scope in every script. `state` and `entries` are the keys that ledger.lua describes.
+-- In scope in every script. `state` and `entries` are the keys that work_queue.lua describes.
 
 local function now_ms()
   local time = redis.call('TIME')

@@ -9,8 +9,8 @@ from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unreadable
 from orchestrator.engine import metrics
-from orchestrator.engine.ledger import LEASE_SECONDS, Fenced, Ledger, Message, Turn
 from orchestrator.engine.outcomes import Outcome, Retry, follow
+from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, ReconcileContext, WorkQueue
 
 # A thread cannot be interrupted. Letting the lease of a pass this old lapse hands its key to another worker.
 LONGEST_PASS_SECONDS = 120
@@ -26,39 +26,43 @@ class Result:
 
 
 class Runner:
-    def __init__(self, ledger: Ledger, reconcile: Callable[[Turn], Outcome], subject_keys: Sequence[str] = ()) -> None:
-        self.ledger = ledger
-        self._subject_keys = subject_keys
+    def __init__(
+        self, work_queue: WorkQueue, reconcile: Callable[[ReconcileContext], Outcome], primary_keys: Sequence[str] = ()
+    ) -> None:
+        self.work_queue = work_queue
+        self._primary_keys = primary_keys
         self._reconcile = reconcile
-        self._running: dict[str, Turn] = {}
+        self._running: dict[str, ReconcileContext] = {}
 
     def run(self, name: str, generation: int) -> Result | None:
         """Returns None for a stale message."""
-        turn = self.ledger.begin(name, generation, self._subject_keys)
-        if turn is None:
+        context = self.work_queue.begin(name, generation, self._primary_keys)
+        if context is None:
             return None
-        self._running[turn.token] = turn
+        self._running[context.token] = context
         try:
-            outcome = self._attempt(turn)
+            outcome = self._attempt(context)
         finally:
-            del self._running[turn.token]
-        position, delay = follow(outcome, turn.position, self.ledger.queue.backoff, turn.crowd, turn.now())
+            del self._running[context.token]
+        position, delay = follow(outcome, context.position, self.work_queue.spec.backoff, context.crowd, context.now())
         unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""
         return Result(
-            outcome, self.ledger.finish(turn, position, delay, unreadable, self._counts(turn, outcome)), turn.outbox
+            outcome,
+            self.work_queue.finish(context, position, delay, unreadable, self._counts(context, outcome)),
+            context.outbox,
         )
 
     def renew_leases(self) -> None:
-        for turn in list(self._running.values()):
+        for context in list(self._running.values()):
             now = time.monotonic()
-            if now - turn.renewed > LEASE_SECONDS / 4 and now - turn.began < LONGEST_PASS_SECONDS:
-                self.ledger.renew(turn)
+            if now - context.renewed > LEASE_SECONDS / 4 and now - context.began < LONGEST_PASS_SECONDS:
+                self.work_queue.renew(context)
 
-    def _attempt(self, turn: Turn) -> Outcome:
-        context = {"controller": self.ledger.queue.name, "key": turn.name, "step": turn.position.step}
-        with structlog.contextvars.bound_contextvars(**context):
+    def _attempt(self, context: ReconcileContext) -> Outcome:
+        fields = {"controller": self.work_queue.spec.name, "key": context.name, "step": context.position.step}
+        with structlog.contextvars.bound_contextvars(**fields):
             try:
-                outcome = self._reconcile(turn)
+                outcome = self._reconcile(context)
             except Exception as error:
                 outcome = Retry(error)
             if isinstance(outcome, Retry):
@@ -66,11 +70,11 @@ class Runner:
                 log.warning("pass failed", error=str(outcome.error), exc_info=None if expected else outcome.error)
         return outcome
 
-    def _counts(self, turn: Turn, outcome: Outcome) -> list[metrics.Increment]:
-        controller = self.ledger.queue.name
+    def _counts(self, context: ReconcileContext, outcome: Outcome) -> list[metrics.Increment]:
+        controller = self.work_queue.spec.name
         return [
             *metrics.PASSES.count(
-                controller=controller, step=turn.position.step, outcome=type(outcome).__name__.lower()
+                controller=controller, step=context.position.step, outcome=type(outcome).__name__.lower()
             ),
-            *metrics.PASS_SECONDS.observe(time.monotonic() - turn.began, controller=controller),
+            *metrics.PASS_SECONDS.observe(time.monotonic() - context.began, controller=controller),
         ]

@@ -30,10 +30,10 @@ class Sweeper(threading.Thread):
             self._pulse(self.name)
             try:
                 for runner in self._runners:
-                    ledger = runner.ledger
+                    work_queue = runner.work_queue
                     runner.renew_leases()
-                    presence.announce(ledger.redis, ledger.queue.name, self._worker)
-                    wakeups.publish(ledger, ledger.sweep())
+                    presence.announce(work_queue.redis, work_queue.spec.name, self._worker)
+                    wakeups.publish(work_queue, work_queue.sweep())
                 failing = False
             except RedisError as error:
                 if not failing:
@@ -46,4 +46,4 @@ class Sweeper(threading.Thread):
         self.join()
         with suppress(RedisError):
             for runner in self._runners:
-                presence.withdraw(runner.ledger.redis, runner.ledger.queue.name, self._worker)
+                presence.withdraw(runner.work_queue.redis, runner.work_queue.spec.name, self._worker)

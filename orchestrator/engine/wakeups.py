@@ -12,16 +12,16 @@ from datetime import UTC, datetime, timedelta
 import orjson
 from redis import RedisError
 
-from orchestrator.engine.ledger import Ledger, Message, Queue
+from orchestrator.engine.work_queue import Message, QueueSpec, WorkQueue
 
 MESSAGE_VERSION = 1
-# Begins the delivery tag of a message that runs at once. If that is lost, the ledger sends it again.
+# Begins the delivery tag of a message that runs at once. If that is lost, the work queue sends it again.
 EXPENDABLE = "wake-up:"
 
 _NO_CANVAS = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))
 
 
-def task_name(queue: Queue, step: str) -> str:
+def task_name(queue: QueueSpec, step: str) -> str:
     return f"{queue.name}.{step}"
 
 
@@ -29,18 +29,20 @@ def arguments(message: Message) -> tuple[str, int, int]:
     return message.name, message.generation, MESSAGE_VERSION
 
 
-def publish(ledger: Ledger, messages: Sequence[Message]) -> None:
-    """Never fails: the ledger already holds these, so the sweeper sends whatever does not get through."""
+def publish(work_queue: WorkQueue, messages: Sequence[Message]) -> None:
+    """Never fails: the work queue already holds these, so the sweeper sends whatever does not get through."""
     try:
         if messages:
-            ledger.redis.lpush(ledger.queue.name, *(_envelope(ledger.queue, each) for each in messages))
+            work_queue.redis.lpush(work_queue.spec.name, *(_envelope(work_queue.spec, each) for each in messages))
     except RedisError as error:
         import structlog  # slow to import, and a client needs it for nothing else
 
-        structlog.get_logger().warning("left wake-ups to the sweeper", controller=ledger.queue.name, error=str(error))
+        structlog.get_logger().warning(
+            "left wake-ups to the sweeper", controller=work_queue.spec.name, error=str(error)
+        )
 
 
-def _envelope(queue: Queue, message: Message) -> bytes:
+def _envelope(queue: QueueSpec, message: Message) -> bytes:
     task_id = str(uuid.uuid4())
     headers = {
         "lang": "py",

@@ -4,7 +4,8 @@ import re
 import shlex
 from typing import NamedTuple
 
-from orchestrator.kube.objects import Object, annotations_of
+from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import Object
 from orchestrator.sandbox.simulation import PREFIX, seconds
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 from orchestrator import pki, processes
 from orchestrator.api.errors import Unavailable
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.objects import Kind
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.sandbox import binaries
-from orchestrator.sandbox.relay import Relay
+from orchestrator.sandbox.peers.relay import Relay
 
 CONTEXT = "orchestrator-sandbox"
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")

@@ -5,23 +5,13 @@ from datetime import UTC, datetime
 from ipaddress import ip_network
 from itertools import cycle
 
-from orchestrator.kube.karpenter import INSTANCE_TYPE
-from orchestrator.kube.objects import (
-    NODE,
-    POD,
-    Object,
-    annotations_of,
-    boot_id_of,
-    condition,
-    is_deleting,
-    is_true,
-    labels_of,
-    timestamp,
-    uid_of,
-)
-from orchestrator.kube.pods import is_finished
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, timestamp, uid_of
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, boot_id_of
+from orchestrator.kube.objects.pods import is_finished
+from orchestrator.kube.objects.shapes import Object
 from orchestrator.sandbox.behaviour import behaviour_of
-from orchestrator.sandbox.instance_types import CAPACITY, instance_type
+from orchestrator.sandbox.karpenter.instance_types import CAPACITY, instance_type
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
 # Only Nodes with one of these labels have a kubelet. The second comes from Karpenter's KWOK provider.

@@ -6,7 +6,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from orchestrator.kube.objects import POD, full_name
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import full_name
 from orchestrator.sandbox.behaviour import behaviour_of
 from orchestrator.sandbox.simulation import Simulation
 

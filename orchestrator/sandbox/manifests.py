@@ -3,10 +3,14 @@
 import re
 from copy import deepcopy
 
-from orchestrator.kube import crds, karpenter
-from orchestrator.kube.karpenter import INSTANCE_TYPE, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DEPLOYMENT, NODE, Object, annotations_of, name_of, pick
-from orchestrator.sandbox.instance_types import allowed_values
+from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE
+from orchestrator.kube.objects.meta import annotations_of, name_of, pick
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.install import crds
+from orchestrator.sandbox.karpenter.instance_types import allowed_values
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX
 

@@ -5,13 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from orchestrator.kube import crds
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import DEPLOYMENT, NODE, POD, Kind, Object, is_true, name_of
-from orchestrator.sandbox import kwok, manifests, stand_in
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, Kind
+from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.install import crds
+from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.karpenter import stand_in
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.logs import LogServer
+from orchestrator.sandbox.peers import kwok
 from orchestrator.sandbox.simulation import PREFIX, Simulation
 
 POOL = "default"

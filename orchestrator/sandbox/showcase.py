@@ -1,6 +1,6 @@
 """Objects for every controller, to keep a demo busy."""
 
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects.shapes import Object
 from orchestrator.sandbox import manifests
 
 

@@ -7,10 +7,12 @@ from datetime import UTC, datetime
 import structlog
 
 from orchestrator.api.durations import parse_duration
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.errors import Conflict, KubeError, NotFound
-from orchestrator.kube.objects import Kind, Object, annotations_of, full_name_of, timestamp, uid_of
-from orchestrator.kube.watch import Change, ListWatch
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
+from orchestrator.kube.client.watch import Change, ListWatch
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import annotations_of, full_name_of, timestamp, uid_of
+from orchestrator.kube.objects.shapes import Object
 
 PREFIX = "sandbox.orchestrator.dev/"
 _TICK_SECONDS = 0.2

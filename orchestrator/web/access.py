@@ -10,15 +10,17 @@ from dataclasses import dataclass, field
 from redis import Redis
 
 from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
-from orchestrator.controllers.disruption.record import DISRUPTION
-from orchestrator.controllers.disruption.rights import Right
+from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import READS_CLUSTER_ID, Controller, Permission
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.installation import cluster_id
-from orchestrator.kube.objects import NODE, Kind, Object, pick
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import NODE, Kind
+from orchestrator.kube.objects.meta import pick
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.contract import READS_CLUSTER_ID, Controller, Permission
+from orchestrator.runtime.installation import cluster_id
 from orchestrator.settings import Settings
 
 TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")

@@ -10,9 +10,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import PlainTextResponse, Response
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.kube import decoding
-from orchestrator.kube.admission import Denied, Hook
-from orchestrator.kube.objects import Object
+from orchestrator.kube.client import decoding
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.webhook.admission import Denied, Hook
 
 # An update carries two objects, and the API server takes none over 3 MiB.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024

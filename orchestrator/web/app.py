@@ -11,18 +11,18 @@ from fastapi.responses import PlainTextResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
 from redis import RedisError
 
-from orchestrator.api.command import Command
-from orchestrator.api.rollout import RolloutRequest
-from orchestrator.api.service import Overview
-from orchestrator.controllers.disruption.rights import Right
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.api.disruption.service import Overview
+from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.web import commands, events, rollouts
 from orchestrator.web.dashboard import pages
 from orchestrator.web.dashboard.reading import Reader
+from orchestrator.web.dependencies import Service, Visit, answer
 from orchestrator.web.exporter import Exporter
-from orchestrator.web.gate import Gate
+from orchestrator.web.middleware import Gate
 from orchestrator.web.problems import documented, handle_errors
 from orchestrator.web.readiness import problems
-from orchestrator.web.visit import Service, Visit, answer
 
 
 def create_app(service: Service, is_stopping: Callable[[], bool]) -> FastAPI:

@@ -8,15 +8,15 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import Field
 
-from orchestrator.api.command import Command
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.service import MAX_PAGE, CommandPage, NodeAnswer
+from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.documents import one_document
 from orchestrator.api.errors import InvalidInput, UnknownCommand
-from orchestrator.api.service import MAX_PAGE, CommandPage, NodeAnswer
-from orchestrator.api.status import Phase, Status
-from orchestrator.controllers.disruption.rights import Right
-from orchestrator.controllers.disruption.store import Place
+from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.storage.store import Place
+from orchestrator.web.dependencies import Body, Parameters, Visit, answer, takes
 from orchestrator.web.problems import documented
-from orchestrator.web.visit import Body, Parameters, Visit, answer, takes
 
 router = APIRouter(tags=["commands"])
 _UNCONFIRMED = {"model": Status, "description": "Stored, and no worker has acted on it yet."}

@@ -14,9 +14,9 @@ from pydantic import Field
 from redis import RedisError
 
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
-from orchestrator.controllers.disruption.rights import Right
+from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import feed
-from orchestrator.web.visit import Parameters, Visit
+from orchestrator.web.dependencies import Parameters, Visit
 
 MAX_STREAMS = 200
 _MEDIA_TYPE = "text/event-stream"

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 from redis import Redis
 
 from orchestrator.engine import metrics
-from orchestrator.kube.controller import Controller
+from orchestrator.runtime.contract import Controller
 from orchestrator.web.readiness import pool_of
 
 Labels = tuple[tuple[str, str], ...]

@@ -12,7 +12,7 @@ from redis import RedisError
 from starlette.exceptions import HTTPException
 
 from orchestrator.api import errors
-from orchestrator.api.service import Problem
+from orchestrator.api.disruption.service import Problem
 
 # An error answers as the first of its classes that is here, and that class's name is its reason.
 _STATUSES: dict[type[Exception], int] = {

@@ -4,26 +4,26 @@ from collections.abc import Iterable
 
 from redis import Redis, RedisError
 
-from orchestrator.api.service import Pool
-from orchestrator.engine import aside, presence, term
-from orchestrator.engine.ledger import Ledger
-from orchestrator.kube import admission
-from orchestrator.kube.controller import Controller
+from orchestrator.api.disruption.service import Pool
+from orchestrator.engine import dead_letters, epoch, presence
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.webhook import admission
 
 
 def pool_of(redis: Redis, controller: Controller) -> Pool:
-    ledger = Ledger(redis, controller.queue)
-    load = ledger.load()
+    work_queue = WorkQueue(redis, controller.queue)
+    load = work_queue.load()
     return Pool(
         controller=controller.name,
         workers=presence.live_workers(redis, controller.name),
-        watcher_synced=all(term.standing(ledger)),
+        watcher_synced=all(epoch.standing(work_queue)),
         keys=load.keys,
         running_keys=load.running,
         overdue_keys=load.overdue,
         lag_seconds=load.lag_seconds,
         queued_messages=load.messages,
-        set_aside=aside.count(redis, controller.name),
+        set_aside=dead_letters.count(redis, controller.name),
     )
 
 
@@ -31,7 +31,7 @@ def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
     found = []
     try:
         for controller in controllers:
-            if not all(term.standing(Ledger(redis, controller.queue))):
+            if not all(epoch.standing(WorkQueue(redis, controller.queue))):
                 found.append(f"{controller.name}: no watcher has synced")
             if not presence.live_workers(redis, controller.name):
                 found.append(f"{controller.name}: no worker is running")

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import Field
 
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPlan, RolloutRequest
+from orchestrator.api.disruption.service import RolloutPage
 from orchestrator.api.documents import one_document
-from orchestrator.api.rollout import Change, Rollout, RolloutPlan, RolloutRequest
-from orchestrator.api.service import RolloutPage
-from orchestrator.controllers.disruption.rights import Right
-from orchestrator.controllers.disruption.store import Place
+from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.storage.store import Place
 from orchestrator.web.commands import Paging, cursor_of, place_of
+from orchestrator.web.dependencies import Body, Parameters, Visit, answer, takes
 from orchestrator.web.problems import documented
-from orchestrator.web.visit import Body, Parameters, Visit, answer, takes
 
 router = APIRouter(tags=["rollouts"])
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from orchestrator.sandbox import kwok, sandbox
+from orchestrator.sandbox import sandbox
+from orchestrator.sandbox.peers import kwok
 from tests.conformance.peer import GeneratedNamesFleet, Peer
 from tests.conftest import furnished, our_crds
 

@@ -3,30 +3,20 @@
 import threading
 from itertools import count
 
-from orchestrator.kube.karpenter import (
+from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
-    INSTANCE_TYPE,
     NODE_CLAIM,
     NODE_POOL,
     POOL_HASH,
     POOL_LABEL,
-    ZONE,
 )
-from orchestrator.kube.objects import (
-    NODE,
-    POD,
-    annotations_of,
-    condition,
-    is_deleting,
-    is_true,
-    name_of,
-    taints_of,
-    uid_of,
-)
-from orchestrator.kube.watch import ListWatch
-from orchestrator.sandbox import kwok
-from orchestrator.sandbox.karpenter_pools import PROVISION
+from orchestrator.kube.client.watch import ListWatch
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, taints_of
+from orchestrator.sandbox.karpenter.pools import PROVISION
 from orchestrator.sandbox.manifests import one_of
+from orchestrator.sandbox.peers import kwok
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator import processes
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.objects import NODE, name_of
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import name_of
 from tests.support.stack import BIN
 from tests.support.waiting import eventually
 

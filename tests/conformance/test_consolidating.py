@@ -1,7 +1,8 @@
 """Which empty nodes Karpenter removes by itself."""
 
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM
-from orchestrator.kube.objects import NODE, name_of
+from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import name_of
 from tests.support.waiting import eventually
 
 

@@ -1,7 +1,7 @@
 """The orchestrator's own fixtures work beside either Karpenter."""
 
 from orchestrator import Phase
-from orchestrator.kube.objects import name_of
+from orchestrator.kube.objects.meta import name_of
 
 
 def test_replacement_counts_as_the_one_machine_bought(peer, fleet, stepper):

@@ -1,7 +1,9 @@
 """From NodeClaim to initialized Node."""
 
-from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, ZONE
-from orchestrator.kube.objects import NODE, condition, labels_of, name_of, pick
+from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_CLAIM
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import condition, labels_of, name_of, pick
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from tests.conformance.peer import LARGE, MEDIUM, ZONE_A, ZONE_B, ZONE_C, ZONE_D, taint
 from tests.support.waiting import eventually
 

@@ -1,7 +1,9 @@
 """Nodes that Karpenter launches for pods."""
 
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT, INSTANCE_TYPE, NODE_CLAIM, POOL_LABEL, ZONE
-from orchestrator.kube.objects import DAEMON_SET, NODE, POD, condition, labels_of, taints_of
+from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, POOL_LABEL
+from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
+from orchestrator.kube.objects.meta import condition, labels_of
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, taints_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.manifests import one_of
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_C, taint

@@ -3,12 +3,14 @@
 import pytest
 
 from orchestrator import Phase, processes
+from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_CLAIM, NODE_POOL, POOL_LABEL
+from orchestrator.controllers.disruption.providers.karpenter.static_pools import RAISED
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
-from orchestrator.controllers.disruption.static_pools import RAISED
-from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_CLAIM, NODE_POOL, POOL_LABEL, ZONE
-from orchestrator.kube.objects import NODE, POD, annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_A, ZONE_B, taint
-from tests.support import rules
+from tests.support.manifests import rules
 from tests.support.waiting import eventually
 
 TWELVE_CPUS = {"cpu": "12"}

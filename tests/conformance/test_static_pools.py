@@ -1,7 +1,8 @@
 """Pools with `spec.replicas`."""
 
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import NODE, is_deleting, labels_of, name_of
+from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.sandbox.manifests import one_of
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually

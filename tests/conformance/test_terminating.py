@@ -4,10 +4,11 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.kube.errors import NotFound
-from orchestrator.kube.karpenter import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM
-from orchestrator.kube.objects import DAEMON_SET, NODE, POD, condition, is_deleting, labels_of, name_of
-from orchestrator.sandbox.karpenter_drain import VOLUME_ATTACHMENT
+from orchestrator.controllers.disruption.providers.karpenter.api import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
+from orchestrator.kube.objects.meta import condition, is_deleting, labels_of, name_of
+from orchestrator.sandbox.karpenter.drain import VOLUME_ATTACHMENT
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 

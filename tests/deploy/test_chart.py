@@ -12,17 +12,19 @@ from orchestrator import controllers
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
-from orchestrator.kube.admission import MUTATING
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import DEPLOYMENT, LEASE, NAMESPACE, POD, is_true
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import DEPLOYMENT, LEASE, NAMESPACE, POD
+from orchestrator.kube.objects.meta import is_true
+from orchestrator.runtime.webhook.admission import MUTATING
 from orchestrator.sandbox import manifests
 from orchestrator.web.access import ACCESS_REVIEW
 from scripts import generate
-from tests.support import flows, frameworks, spreads, tools, workflows
+from tests.support import tools
 from tests.support.accounts import Account
 from tests.support.host import PodRunner
 from tests.support.http import Http
 from tests.support.kubectl import kubectl
+from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.waiting import eventually
 
 CHART = str(tools.ROOT / "chart")

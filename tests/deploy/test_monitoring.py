@@ -9,9 +9,9 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 from orchestrator import controllers
-from orchestrator.controllers.disruption.store import QUEUE
-from orchestrator.engine.ledger import Ledger
-from orchestrator.engine.term import Term
+from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.engine.epoch import Epoch
+from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.web.exporter import Exporter
 from tests.support import tools
 from tests.support.waiting import eventually
@@ -83,15 +83,15 @@ def test_alerts_and_panels_name_only_metrics_that_exist(redis_server):
 
 
 def test_key_is_overdue_from_a_second_past_its_time_until_a_pass_takes_it(redis_server):
-    ledger = Ledger(redis_server.redis, QUEUE)
-    Term(ledger).resume()
-    late, _, planned = ledger.wake(["late", "later", "planned"])[1]
-    turn = ledger.begin(planned.name, planned.generation)
-    ledger.finish(turn, turn.position, 3600)
-    eventually(lambda: ledger.load().overdue == 2)
-    ledger.sweep()
+    work_queue = WorkQueue(redis_server.redis, QUEUE)
+    Epoch(work_queue).resume()
+    late, _, planned = work_queue.wake(["late", "later", "planned"])[1]
+    context = work_queue.begin(planned.name, planned.generation)
+    work_queue.finish(context, context.position, 3600)
+    eventually(lambda: work_queue.load().overdue == 2)
+    work_queue.sweep()
 
-    ledger.begin(late.name, late.generation)
+    work_queue.begin(late.name, late.generation)
 
     assert 'orchestrator_overdue_keys{controller="disruption"} 1.0' in exposed(redis_server.redis)
-    assert (ledger.load().keys, ledger.load().running, ledger.load().lag_seconds >= 1) == (3, 1, True)
+    assert (work_queue.load().keys, work_queue.load().running, work_queue.load().lag_seconds >= 1) == (3, 1, True)

@@ -7,17 +7,17 @@ from datetime import datetime, timedelta
 from kombu.transport.redis import Channel
 
 from orchestrator.engine import broker, wakeups
-from orchestrator.engine.ledger import Ledger, Message, Queue
 from orchestrator.engine.outcomes import Backoff
-from workers import tuning
+from orchestrator.engine.work_queue import Message, QueueSpec, WorkQueue
+from workers.patches import tuning
 
-QUEUE = Queue("sample", ("sync",), Backoff(1, 10))
+QUEUE = QueueSpec("sample", ("sync",), Backoff(1, 10))
 _OF_ITS_OWN = {"id", "root_id", "correlation_id", "delivery_tag", "eta"}
 
 
 def test_wake_up_says_nothing_that_celerys_own_message_would_not(redis_server):
     message = Message('ns/"n\u00e4me"', "sync", 7, countdown=3600)
-    wakeups.publish(Ledger(redis_server.redis, QUEUE), [message])
+    wakeups.publish(WorkQueue(redis_server.redis, QUEUE), [message])
     with broker.celery_app(redis_server.url) as app:
         app.send_task("sample.sync", wakeups.arguments(message), queue="sample", countdown=3600, ignore_result=True)
 
@@ -32,10 +32,10 @@ def test_wake_up_says_nothing_that_celerys_own_message_would_not(redis_server):
 
 
 def test_wake_ups_keep_their_order_and_only_a_countdown_is_worth_restoring(redis_server):
-    ledger = Ledger(redis_server.redis, QUEUE)
-    wakeups.publish(ledger, [Message("now", "sync", 1, 0), Message("later", "sync", 2, 5)])
+    work_queue = WorkQueue(redis_server.redis, QUEUE)
+    wakeups.publish(work_queue, [Message("now", "sync", 1, 0), Message("later", "sync", 2, 5)])
 
-    tags = [json.loads(each)["properties"]["delivery_tag"] for each in ledger.redis.rpop("sample", 2)]
+    tags = [json.loads(each)["properties"]["delivery_tag"] for each in work_queue.redis.rpop("sample", 2)]
 
     assert [tag.startswith(wakeups.EXPENDABLE) for tag in tags] == [True, False]
 
@@ -45,7 +45,7 @@ def test_wake_up_that_was_fetched_has_no_copy_in_redis_and_is_handed_back_all_th
         monkeypatch.setattr(Channel, name, getattr(Channel, name))
     tuning.install()
     redis = redis_server.redis
-    wakeups.publish(Ledger(redis, QUEUE), [Message(name, "sync", 1, 0) for name in ("done", "not begun")])
+    wakeups.publish(WorkQueue(redis, QUEUE), [Message(name, "sync", 1, 0) for name in ("done", "not begun")])
 
     with broker.celery_app(redis_server.url) as app, app.connection_for_read() as connection:
         done, _ = (connection.default_channel.basic_get("sample") for _ in range(2))

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from copy import copy
 
 from orchestrator import controllers, processes
-from orchestrator.kube.errors import KubeError
+from orchestrator.kube.client.errors import KubeError
 from tests.faults.crashes import start_saboteur
 from tests.support.proxy import Proxy
 from tests.support.sentinels import PASSWORD, Sentinels

@@ -281,7 +281,7 @@ def still_held(redis):
 def redis_leaks(redis, witness):
     """For a system at rest, with every drop-in controller's objects deleted.
 
-    A key must expire, or be one of a fixed few, or be a finished command that the ledger will remove in time.
+    A key must expire, or be one of a fixed few, or be a finished command that the work queue will remove in time.
     """
     prefix = "orchestrator:v1:"
     kept = {

@@ -9,7 +9,7 @@ from itertools import count
 
 from orchestrator import Unavailable, UnknownCommand
 from orchestrator.engine import broker
-from orchestrator.kube.errors import Conflict
+from orchestrator.kube.client.errors import Conflict
 from tests.faults import checker, scenarios
 from tests.faults.checker import holds, is_going, label, name, phase
 

@@ -165,25 +165,26 @@ def _label(args):
 
 def patch_out(safeguard):
     """To show that the checker notices."""
-    from orchestrator.controllers.disruption import case, review
-    from orchestrator.controllers.disruption import store as commands
-    from orchestrator.engine.ledger import Ledger
+    from orchestrator.controllers.disruption import scope
+    from orchestrator.controllers.disruption.checks import preflight
+    from orchestrator.controllers.disruption.storage import store as commands
+    from orchestrator.engine.work_queue import WorkQueue
 
     if safeguard == "claims":
-        commands.CommandStore.claim, review.lookup_claims = lambda *_: None, lambda *_: []
+        commands.CommandStore.claim, preflight.lookup_claims = lambda *_: None, lambda *_: []
     elif safeguard == "sweeper":
-        Ledger.sweep = lambda _: []
+        WorkQueue.sweep = lambda _: []
     elif safeguard == "commit":
-        enter = case.Case.enter
+        enter = scope.Scope.enter
 
         def act_first(self, phase, *rest):
-            from orchestrator.controllers.disruption import terminate
+            from orchestrator.controllers.disruption.steps import terminate
 
             for candidate in self.status.with_role("candidate") if phase == "Terminating" else []:
                 terminate._advance(self, candidate, confirm=True)
             return enter(self, phase, *rest)
 
-        case.Case.enter = act_first
+        scope.Scope.enter = act_first
 
 
 if __name__ == "__main__":

@@ -8,15 +8,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from orchestrator import Unavailable, UnknownCommand, controllers
+from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
-from orchestrator.kube import crds, priority
-from orchestrator.kube.karpenter import POOL_LABEL
-from orchestrator.kube.objects import DEPLOYMENT, created_at
+from orchestrator.kube.objects.kinds import DEPLOYMENT
+from orchestrator.kube.objects.meta import created_at
+from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox import manifests, sandbox
-from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.sandbox.karpenter.launch import LAUNCH
 from tests.faults.checker import annotation, holds, is_going, label, name, phase, subset
 from tests.faults.witness import KINDS, Witness
-from tests.support import flows, frameworks, spreads, workflows
+from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.waiting import eventually
 
 SOAK_BUDGET = 14
@@ -29,7 +30,7 @@ def cluster():
     ours = [crd for each in controllers.load_all() for crd in each.crds()]
     chaos = crds.definition(replace(KINDS["PodChaos"], inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
     with sandbox.running(other_crds=[*ours, chaos]) as plane:
-        priority.install(plane.api, [one for each in controllers.load_all() for one in each.priority_classes])
+        priority_classes.install(plane.api, [one for each in controllers.load_all() for one in each.priority_classes])
         yield plane
 
 

@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
-from orchestrator.kube.objects import DEPLOYMENT
+from orchestrator.kube.objects.kinds import DEPLOYMENT
 from tests.faults import checker, scenarios
 from tests.faults.breakage import Breakage
 from tests.faults.crashes import settled

@@ -3,8 +3,9 @@
 import threading
 from typing import NamedTuple
 
-from orchestrator.kube.objects import Kind, full_name_of
-from orchestrator.kube.watch import ListWatch
+from orchestrator.kube.client.watch import ListWatch
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import full_name_of
 from tests.support.waiting import eventually
 
 _SERVED = {

@@ -11,19 +11,19 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator import controllers, processes
-from orchestrator.api.status import Requester
-from orchestrator.client import acting_for
+from orchestrator.api.disruption.status import Requester
+from orchestrator.client.commands import acting_for
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.spread.places import Places
 from orchestrator.controllers.spread.pods import MARK, NO_VERSION, Mark
 from orchestrator.engine import broker
-from orchestrator.kube.installation import cluster_id
-from orchestrator.kube.objects import JOB
+from orchestrator.kube.objects.kinds import JOB
+from orchestrator.runtime.installation import cluster_id
 from tests.faults import scenarios
 from tests.faults.checker import name, phase
 from tests.faults.witness import KINDS
-from tests.support import flows, frameworks, spreads, workflows
 from tests.support.fleet import STOP_DELAY
+from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.redis_server import RedisServer
 from tests.support.stack import Stack
 from tests.support.waiting import eventually

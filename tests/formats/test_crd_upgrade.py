@@ -5,7 +5,8 @@ from copy import deepcopy
 import pytest
 
 from orchestrator import controllers
-from orchestrator.kube.objects import CRD, name_of
+from orchestrator.kube.objects.kinds import CRD
+from orchestrator.kube.objects.meta import name_of
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.support.stack import cli
 

@@ -9,15 +9,17 @@ from pathlib import Path
 import pytest
 
 from orchestrator import controllers
-from orchestrator.api.rollout import RolloutStatus
-from orchestrator.controllers.disruption import markers, record
-from orchestrator.controllers.disruption.store import Stored
+from orchestrator.api.disruption.rollout import RolloutStatus
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.storage import record
+from orchestrator.controllers.disruption.storage.store import Stored
 from orchestrator.controllers.spread.pods import MARK, mark_of
-from orchestrator.kube import frameworks
-from orchestrator.kube.errors import Conflict, NotFound
-from orchestrator.kube.installation import cluster_id
-from orchestrator.kube.objects import POD, is_true, pick, uid_of
-from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.kube.client.errors import Conflict, NotFound
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import is_true, pick, uid_of
+from orchestrator.runtime.installation import cluster_id
+from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
 from tests.formats.capture import INSTALLATION, STORED
 from tests.support.fleet import STOP_DELAY

@@ -6,13 +6,13 @@ import json
 import pytest
 
 from orchestrator import OrchestratorError
-from orchestrator.controllers.disruption.markers import DRAINED, MARKER
-from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.nodes.markers import DRAINED, MARKER
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
-from orchestrator.engine import aside, store
-from orchestrator.kube.objects import NODE
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.engine import dead_letters, store
+from orchestrator.kube.objects.kinds import NODE
 from tests.support.waiting import eventually
-from workers.kombu_guard import MAX_MESSAGE_BYTES
+from workers.patches.kombu_guard import MAX_MESSAGE_BYTES
 
 
 def envelope(task="disruption.admit", body='[["c", 1, 1], {}, {}]', headers=None, **fields):
@@ -54,7 +54,7 @@ def test_poison_messages_are_set_aside_and_the_worker_goes_on(stack):
 
     assert stack.finished("after").reason == "UnknownNode"
     eventually(lambda: not stack.redis.hlen("unacked") and not stack.redis.llen("disruption"))
-    causes = "\n".join(aside.causes(stack.redis, "disruption"))
+    causes = "\n".join(dead_letters.causes(stack.redis, "disruption"))
     assert [each for each in POISON if each not in causes] == [], causes
     assert "disruption.wait" not in causes and stack.workers[0].poll() is None
     assert "a message was dropped" in stack.cli("doctor").stdout
@@ -82,13 +82,13 @@ def test_newer_and_damaged_records_are_untouched_and_shown_until_they_can_be_rea
         assert fields.items() <= stepper.redis.hgetall(store.key("disruption", "command", command_id)).items()
         with pytest.raises(OrchestratorError, match=r"newer release|damaged"):
             stepper.client.get(command_id)
-    assert aside.count(stepper.redis, "disruption") == 4
+    assert dead_letters.count(stepper.redis, "disruption") == 4
     assert stepper.start("rival", candidates=["a"], override=["do-not-disrupt"]).reason == "Conflict"
     assert stepper.start("other", candidates=["b"]).committed_at
     assert {each.id for each in stepper.client.list()} == {"newer-record", "rival", "other"}
     fleet.api.set_status(DISRUPTION, record, original)
     stepper.rest("newer-record")
-    assert aside.count(stepper.redis, "disruption") == 3
+    assert dead_letters.count(stepper.redis, "disruption") == 3
 
 
 def test_damaged_copy_is_restored_from_the_record(fleet, stepper):
@@ -99,7 +99,7 @@ def test_damaged_copy_is_restored_from_the_record(fleet, stepper):
     stepper.redis.hset(store.key("disruption", "command", "c"), "status", "{")
 
     assert stepper.settle("c").history == before.history
-    assert aside.count(stepper.redis, "disruption") == 0
+    assert dead_letters.count(stepper.redis, "disruption") == 0
 
 
 @pytest.mark.parametrize("annotation", [MARKER, DRAINED])
@@ -121,12 +121,12 @@ def test_node_with_a_newer_marker_is_left_to_the_release_that_wrote_it(annotatio
     assert newer.items() <= fleet.node("a")["metadata"]["annotations"].items()
 
 
-def test_damaged_ledger_entry_is_begun_afresh_and_stalls_no_sweep(stepper):
+def test_damaged_work_queue_entry_is_begun_afresh_and_stalls_no_sweep(stepper):
     for command_id in ("damaged", "healthy"):
         stepper.client.submit(id=command_id, candidates=["a"])
-    stepper.redis.hset(stepper.ledger.entries_key, "damaged", "{not json")
+    stepper.redis.hset(stepper.work_queue.entries_key, "damaged", "{not json")
     stepper.redis.delete("disruption")
     stepper.redis.zadd(store.key("disruption", "schedule"), {"damaged": 0, "healthy": 0})
 
-    assert {each.name for each in stepper.ledger.sweep()} == {"damaged", "healthy"}
+    assert {each.name for each in stepper.work_queue.sweep()} == {"damaged", "healthy"}
     assert stepper.settle("damaged").reason == "UnknownNode"

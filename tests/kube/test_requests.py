@@ -9,12 +9,14 @@ from datetime import UTC, datetime
 import pytest
 from kubernetes.config.incluster_config import InClusterConfigLoader
 
-from orchestrator.kube import api as api_module
-from orchestrator.kube import credentials, events
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.errors import Conflict, KubeError, TooManyRequests
-from orchestrator.kube.objects import NAMESPACE, NODE, Kind, name_of
+from orchestrator.kube.client import api as api_module
+from orchestrator.kube.client import credentials
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
+from orchestrator.kube.objects.kinds import NAMESPACE, NODE, Kind
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.runtime import events
 from tests.support.proxy import write_kubeconfig
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")

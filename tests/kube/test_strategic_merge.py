@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from orchestrator.kube.strategic import patch_pod
+from orchestrator.kube.objects.strategic_merge import patch_pod
 from tests.support.kubectl import kubectl
 
 PATCHES = 40

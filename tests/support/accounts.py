@@ -4,7 +4,7 @@ import uuid
 
 import yaml
 
-from orchestrator.kube.objects import Kind
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.web.access import ACCESS_REVIEW
 from tests.support.proxy import write_kubeconfig
 from tests.support.space import SERVICE_ACCOUNT

@@ -4,13 +4,12 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from orchestrator.controllers.disruption.markers import DRAINED, NO_SCALE_DOWN, PLACEHOLDER
-from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.nodes.markers import DRAINED, NO_SCALE_DOWN, PLACEHOLDER
+from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
-from orchestrator.kube.admission import MUTATING, VALIDATING
-from orchestrator.kube.errors import NotFound
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects import (
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
     DEPLOYMENT,
     EVENT,
@@ -23,16 +22,12 @@ from orchestrator.kube.objects import (
     VOLUME,
     VOLUME_ATTACHMENT,
     VOLUME_CLAIM,
-    annotations_of,
-    condition,
-    is_deleting,
-    is_true,
-    name_of,
-    taints_of,
-    uid_of,
 )
+from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
-from orchestrator.sandbox.karpenter_launch import LAUNCH
+from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 

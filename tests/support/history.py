@@ -1,6 +1,6 @@
 import threading
 
-from orchestrator.kube.watch import ListWatch
+from orchestrator.kube.client.watch import ListWatch
 
 
 class History:

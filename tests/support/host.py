@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator import processes
-from orchestrator.kube.certificates import SECRET
-from orchestrator.kube.errors import NotFound
-from orchestrator.kube.objects import POD, is_deleting, labels_of, name_of, uid_of
+from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of, uid_of
+from orchestrator.runtime.webhook.certificates import SECRET
 from orchestrator.sandbox import binaries
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.accounts import Account

@@ -11,9 +11,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import urllib3
 
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.gathering import hang_up
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.batching import hang_up
+from orchestrator.kube.client.credentials import Credentials
 
 WRITE = "POST|PATCH|PUT|DELETE"
 _AS = "as:"

@@ -3,8 +3,9 @@
 import uuid
 from contextlib import suppress
 
-from orchestrator.kube.errors import NotFound
-from orchestrator.kube.objects import DEPLOYMENT, EVENT, NAMESPACE, POD, REPLICA_SET, Kind, name_of, uid_of
+from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, REPLICA_SET, Kind
+from orchestrator.kube.objects.meta import name_of, uid_of
 from tests.support.waiting import eventually
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from orchestrator import Client, Unavailable, UnknownCommand, controllers, processes
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.engine import presence, term
-from orchestrator.engine.ledger import Ledger
+from orchestrator.engine import epoch, presence
+from orchestrator.engine.work_queue import WorkQueue
 from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
@@ -26,7 +26,7 @@ class Stack:
         self.env = {"KUBECONFIG": str(kubeconfig), "ORCHESTRATOR_REDIS_URL": redis_server.url}
         self.redis = redis_server.redis
         self.client = Client(redis_server.url)
-        self.ledger = Ledger(self.redis, CONTROLLER.queue)
+        self.work_queue = WorkQueue(self.redis, CONTROLLER.queue)
         self.workers = []
         self._folder = folder
         self._logs = {}
@@ -39,7 +39,7 @@ class Stack:
 
     def await_serving(self, workers):
         for each in controllers.load(self.env["ORCHESTRATOR_CONTROLLERS"]):
-            eventually(lambda each=each: all(term.standing(Ledger(self.redis, each.queue))))
+            eventually(lambda each=each: all(epoch.standing(WorkQueue(self.redis, each.queue))))
             eventually(lambda each=each: presence.live_workers(self.redis, each.name) == workers)
 
     def hook(self, count=1, **env):
@@ -62,7 +62,7 @@ class Stack:
         return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))
 
     def await_synced(self):
-        eventually(lambda: all(term.standing(self.ledger)))
+        eventually(lambda: all(epoch.standing(self.work_queue)))
 
     def cli(self, *arguments, env=None, stdin=""):
         return cli(*arguments, env=self.env | (env or {}), stdin=stdin)

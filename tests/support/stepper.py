@@ -7,24 +7,24 @@ from contextlib import suppress
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import metrics, presence, store
-from orchestrator.engine.term import Term
-from orchestrator.kube.api import label_query
-from orchestrator.kube.errors import NotServed
-from orchestrator.kube.installation import Installation
-from orchestrator.kube.mirror import MirrorWriter
-from orchestrator.kube.passes import runner_for
+from orchestrator.engine.epoch import Epoch
+from orchestrator.kube.client.api import label_query
+from orchestrator.kube.client.errors import NotServed
+from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.installation import Installation
+from orchestrator.runtime.passes import runner_for
 from tests.support.waiting import eventually
 
 
-def make_due(ledger, name):
+def make_due(work_queue, name):
     """Skips a key's countdown without counting as a wake-up. Returns its generation."""
-    entry = json.loads(ledger.redis.hget(ledger.entries_key, name))
-    ledger.redis.hset(ledger.entries_key, name, json.dumps(entry | {"due": 0}))
+    entry = json.loads(work_queue.redis.hget(work_queue.entries_key, name))
+    work_queue.redis.hset(work_queue.entries_key, name, json.dumps(entry | {"due": 0}))
     return entry["generation"]
 
 
-def lapse_lease(ledger, name):
-    ledger.redis.zadd(store.key(ledger.queue.name, "schedule"), {name: 0})
+def lapse_lease(work_queue, name):
+    work_queue.redis.zadd(store.key(work_queue.spec.name, "schedule"), {name: 0})
 
 
 def metric(redis, name, suffix="_total", **labels):
@@ -43,27 +43,27 @@ class Passes:
         self.redis = redis_server.redis
         self._installation = Installation(proxy.api(controller.name), self.redis, "stepper")
         self.runner = runner_for(controller, self._installation)
-        self.ledger = self.runner.ledger
+        self.work_queue = self.runner.work_queue
         self.rebuild()
 
     def rebuild(self):
-        """What a watcher does at the start of its term, but for the mirror, so that every read is live."""
-        self.term = Term(self.ledger)
+        """What a watcher does at the start of its epoch, but for the cache, so that every read is live."""
+        self.epoch = Epoch(self.work_queue)
         if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, self.term)
-        self.term.resume()
+            self._controller.rebuild(self._installation.api, self.epoch)
+        self.epoch.resume()
 
-    def freeze_mirror(self, only=None):
-        """Fills the mirror with the cluster as it is now, and has it pass for current from then on."""
+    def freeze_cache(self, only=None):
+        """Fills the cache with the cluster as it is now, and has it pass for current from then on."""
         for watch in (each for each in self._controller.watches if only in (None, each.kind)):
-            writer = MirrorWriter(self.term, watch, lambda _: None)
+            writer = CacheWriter(self.epoch, watch, lambda _: None)
             with suppress(NotServed):
                 writer.replace(self._installation.api.pages(watch.kind, **label_query(watch.selector)))
             writer.apply([], str(2**40))
-        self.redis.hset(self.ledger.state_key, "watched_until", 2**43)
+        self.redis.hset(self.work_queue.state_key, "watched_until", 2**43)
 
-    def thaw_mirror(self):
-        self.redis.hdel(self.ledger.state_key, "watched_until")
+    def thaw_cache(self):
+        self.redis.hdel(self.work_queue.state_key, "watched_until")
 
     def sees_deleted(self, kind, obj):
         """What the watcher does on learning of it."""
@@ -71,9 +71,9 @@ class Passes:
         watch.on_delete(watch.trimmed(obj), self.redis)
 
     def step(self, key):
-        if not self.redis.hexists(self.ledger.entries_key, key):
-            self.ledger.wake([key])
-        return self.runner.run(key, make_due(self.ledger, key))
+        if not self.redis.hexists(self.work_queue.entries_key, key):
+            self.work_queue.wake([key])
+        return self.runner.run(key, make_due(self.work_queue, key))
 
     def rest(self, key):
         """Runs passes for as long as each asks for the next at once. Returns the last one's outcome."""
@@ -108,7 +108,7 @@ class Stepper(Passes):
         with ThreadPoolExecutor(1) as caller:
             presence.announce(self.redis, "disruption", "stepper")
             answer = caller.submit(self.client.plan, **fields)
-            self.step(eventually(lambda: self.redis.hkeys(self.ledger.entries_key))[0])
+            self.step(eventually(lambda: self.redis.hkeys(self.work_queue.entries_key))[0])
             return answer.result()
 
     def refusal(self, command_id="refused", **fields):

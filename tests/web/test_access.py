@@ -4,12 +4,12 @@ import re
 
 import pytest
 
-from orchestrator.controllers.disruption.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA, requester_of
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA, requester_of
 from orchestrator.engine import store
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.errors import KubeError
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.client.errors import KubeError
 from tests.support.accounts import Account
 from tests.support.http import Http, cause
 from tests.support.stack import cli

@@ -12,14 +12,14 @@ from playwright.sync_api import expect, sync_playwright
 from orchestrator import Client, processes
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.objects import NODE
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox import manifests
-from tests.support.spreads import spread
+from tests.support.manifests.spreads import spread
+from tests.support.manifests.workflows import pause, workflow
 from tests.support.stack import BIN
 from tests.support.waiting import eventually
-from tests.support.workflows import pause, workflow
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img/src=x/onerror=alert(1)><b>bold</b>"

@@ -2,13 +2,14 @@
 
 from collections import Counter
 
-from orchestrator.api.framework_status import Failure, FrameworkStatus, Lifecycle, Role, State
-from orchestrator.cli.output import table_lines
+from orchestrator.api.framework.status import Failure, FrameworkStatus, Lifecycle, Role, State
+from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import Picture
-from orchestrator.controllers.framework.lifecycle import retry_due
+from orchestrator.controllers.framework.decisions.lifecycle import retry_due
 from orchestrator.controllers.framework.outline import GROUPS, group_of
-from orchestrator.kube import frameworks
-from orchestrator.kube.objects import Object, full_name_of
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.shapes import Object
 
 _TASKS_SHOWN = 30
 _FAILURES_SHOWN = 3
@@ -36,14 +37,14 @@ def picture(framework: Object, every_task: bool) -> Picture:
     return Picture(lines, is_final=status.state is State.COMPLETED)
 
 
-def _state(subject: Lifecycle) -> str:
-    due = retry_due(subject)
-    return f"{subject.state}, retrying at {due:%H:%M:%S} UTC" if due else subject.state
+def _state(target: Lifecycle) -> str:
+    due = retry_due(target)
+    return f"{target.state}, retrying at {due:%H:%M:%S} UTC" if due else target.state
 
 
-def _attempt(subject: Lifecycle) -> str:
-    free = subject.attempt_status.id - subject.retry_policy_status.accountable_retried_count
-    return f"{subject.attempt_status.id}" + (f" ({free} free)" if free else "")
+def _attempt(target: Lifecycle) -> str:
+    free = target.attempt_status.id - target.retry_policy_status.accountable_retried_count
+    return f"{target.attempt_status.id}" + (f" ({free} free)" if free else "")
 
 
 def _roles(roles: list[Role]) -> list[str]:

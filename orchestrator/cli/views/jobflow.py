@@ -4,14 +4,15 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from orchestrator.api.durations import format_duration
-from orchestrator.api.jobflow import Step
-from orchestrator.api.jobflow_status import FINAL, Entry, FlowPhase
-from orchestrator.cli.output import table_lines
+from orchestrator.api.jobflow.spec import Step
+from orchestrator.api.jobflow.status import FINAL, Entry, FlowPhase
 from orchestrator.cli.views.graph import margins
+from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import SYMBOLS, Picture
-from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.outline import state_of, tone_of
-from orchestrator.kube.objects import Object, full_name_of, name_of, namespace_of
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
+from orchestrator.kube.objects.shapes import Object
 
 _TARGETS_SHOWN = 5
 

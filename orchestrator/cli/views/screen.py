@@ -11,12 +11,14 @@ from rich.live import Live
 from rich.text import Text
 
 from orchestrator.api.errors import Refused
-from orchestrator.cli.options import export
-from orchestrator.cli.output import one_line, table_lines
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials, default_namespace
-from orchestrator.kube.errors import KubeError, NotServed
-from orchestrator.kube.objects import EVENT, Kind, Object, uid_of
+from orchestrator.cli.flags.common import export
+from orchestrator.cli.views.output import one_line, table_lines
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials, default_namespace
+from orchestrator.kube.client.errors import KubeError, NotServed
+from orchestrator.kube.objects.kinds import EVENT, Kind
+from orchestrator.kube.objects.meta import uid_of
+from orchestrator.kube.objects.shapes import Object
 from orchestrator.settings import Settings
 
 _REFRESH_SECONDS = 1
@@ -46,7 +48,7 @@ def _fitted(text: str, height: int) -> str:
     return "\n".join([*kept, f"({len(lines) - len(kept)} more lines; --no-watch shows them all)", *below])
 
 
-class Subject:
+class Target:
     def __init__(self, kind: Kind, name: str, namespace: str | None, context: str | None) -> None:
         export(context=context)
         context = Settings.load().context

@@ -4,14 +4,15 @@ from math import ceil
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import Subset
-from orchestrator.cli.output import table_lines
+from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import Picture
 from orchestrator.controllers.spread.outline import bars_of
 from orchestrator.controllers.spread.spreads import Spread
-from orchestrator.controllers.spread.workloads import BUILT_IN, MIRRORED
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.objects import Object, full_name_of
-from orchestrator.kube.outline import Bar
+from orchestrator.controllers.spread.workloads import BUILT_IN, CACHED
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.outline import Bar
 
 _BAR = 20
 
@@ -30,7 +31,7 @@ def picture(api: KubeApi, obj: Object) -> Picture:
         strategy = "Fixed, because Adaptive needs adaptive.rescheduleCriticalSeconds"
     target = spec.target_ref
     kind = BUILT_IN.get(target.identity[:2])
-    is_missing = kind is not None and kind in MIRRORED and api.get(kind, target.name, spread.namespace) is None
+    is_missing = kind is not None and kind in CACHED and api.get(kind, target.name, spread.namespace) is None
     facts += [("Target:", f"{target.kind} {target.name}" + " (not found)" * is_missing), ("Strategy:", strategy)]
     if status.get("observedGeneration") != obj["metadata"]["generation"]:
         facts.append(("Status:", "behind the spec; is `orchestrator up --controllers spread` running?"))

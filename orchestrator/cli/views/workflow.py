@@ -7,25 +7,17 @@ from datetime import UTC, datetime
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import LONGEST_NAME
-from orchestrator.cli.output import table_lines
+from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import SYMBOLS, Picture
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import state_of, walk
 from orchestrator.controllers.workflow.validation import validate
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.objects import (
-    EVENT,
-    Object,
-    condition,
-    full_name_of,
-    is_true,
-    name_of,
-    namespace_of,
-    uid_of,
-    version_of,
-)
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import EVENT
+from orchestrator.kube.objects.meta import condition, full_name_of, is_true, name_of, namespace_of, uid_of, version_of
+from orchestrator.kube.objects.shapes import Object
 
 # A loop nests deeper with every round.
 _WIDEST_MARGIN = 36

@@ -4,38 +4,40 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
-from orchestrator.api.command import Command
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.rollout import RolloutSpec
+from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
-from orchestrator.api.rollout import RolloutSpec
-from orchestrator.api.status import Requester, Status
-from orchestrator.controllers.disruption import diagnosis, metrics, rights
-from orchestrator.controllers.disruption import record as records
+from orchestrator.controllers.disruption import diagnosis, metrics
+from orchestrator.controllers.disruption.checks import rights
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
-from orchestrator.controllers.disruption.store import QUEUE, CommandStore, oldest_open_seconds, open_count
+from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, oldest_open_seconds, open_count
 from orchestrator.controllers.disruption.watches import WATCHES
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Ledger, Message, Turn
+from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.outcomes import Outcome
-from orchestrator.engine.term import Term
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.controller import Controller
-from orchestrator.kube.objects import Object, name_of
+from orchestrator.engine.work_queue import Message, ReconcileContext, WorkQueue
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.contract import Controller
 
 log = structlog.get_logger()
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    return (reconcile_rollout if turn.name.startswith(rollouts.KEY_PREFIX) else reconcile_command)(turn, cluster)
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    return (reconcile_rollout if context.name.startswith(rollouts.KEY_PREFIX) else reconcile_command)(context, cluster)
 
 
-def submit(ledger: Ledger, task_id: str, document: object, sender: str | None) -> list[Message]:
+def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | None) -> list[Message]:
     """The `orchestrator.submit` task. Its sender hears nothing back, so a refusal is stored to be read by id."""
-    now, requester = store.now(ledger.redis), Requester(sender if isinstance(sender, str) else None, "celery")
+    now, requester = store.now(work_queue.redis), Requester(sender if isinstance(sender, str) else None, "celery")
     given = document.get("id") if isinstance(document, Mapping) else None
     command_id = given if isinstance(given, str) and 0 < len(given) <= 253 and "/" not in given else task_id
     try:
@@ -44,15 +46,15 @@ def submit(ledger: Ledger, task_id: str, document: object, sender: str | None) -
         status = Status.submitted(command_id, Command.parse(document), now, requester)
     except InvalidInput as error:
         status = Status.malformed(command_id, str(error), now, requester)
-    stored, messages = CommandStore(ledger).submit(status)
+    stored, messages = CommandStore(work_queue).submit(status)
     if stored.request() != status.request():
         taken = f"the id {command_id} already belongs to a different command"
         log.warning("refused a submission", task=task_id, message=taken)
-        messages += CommandStore(ledger).submit(Status.malformed(task_id, taken, now, requester))[1]
+        messages += CommandStore(work_queue).submit(Status.malformed(task_id, taken, now, requester))[1]
     return messages
 
 
-def rebuild_claims(api: KubeApi, term: Term) -> None:
+def rebuild_claims(api: KubeApi, epoch: Epoch) -> None:
     """Should two records name one node, the committed or else the older keeps it, and the other rolls back."""
     statuses = []
     for record in api.items(records.DISRUPTION):
@@ -63,9 +65,9 @@ def rebuild_claims(api: KubeApi, term: Term) -> None:
             statuses += records.nodes_held_by(record)
     unfinished = [status for status in statuses if status.admitted_at and not status.phase.is_final]
     unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
-    commands = CommandStore(term.ledger)
+    commands = CommandStore(epoch.work_queue)
     commands.count_replacements(statuses)
-    commands.replace_claims(term.token, unfinished)
+    commands.replace_claims(epoch.token, unfinished)
 
 
 def _spec_is(model: type[Model]) -> Callable[[Object], None]:
@@ -79,7 +81,7 @@ CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
-    subject=records.DISRUPTION,
+    primary=records.DISRUPTION,
     crds=lambda: [records.definition(), rollouts.definition()],
     permissions=diagnosis.PERMISSIONS,
     must_finish=(records.DISRUPTION, rollouts.NODE_ROLLOUT),

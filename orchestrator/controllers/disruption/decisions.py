@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
+from orchestrator.api.disruption.requirements import parse_requirement
+from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.durations import format_duration
-from orchestrator.api.requirements import parse_requirement
-from orchestrator.api.status import Claim, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.machines import Machine
-from orchestrator.controllers.disruption.markers import newer_marker
-from orchestrator.kube.karpenter import has_disrupted_taint
-from orchestrator.kube.objects import Object, condition, created_at, is_true, labels_of, taints_of
-from orchestrator.kube.selectors import satisfies
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.nodes.markers import newer_marker
+from orchestrator.controllers.disruption.providers.karpenter.api import has_disrupted_taint
+from orchestrator.kube.objects.meta import condition, created_at, is_true, labels_of
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.selectors import satisfies
+from orchestrator.kube.objects.shapes import Object
 
 GRACE = timedelta(seconds=5)
 DRY_RUN_RETENTION = timedelta(minutes=1)
@@ -89,18 +91,18 @@ def grace_ends(status: Status, replacement: NodeResult) -> datetime:
     return (replacement.launched_at or status.admitted_at or status.submitted_at) + GRACE
 
 
-def conflict_over(command_id: str, node: NodeResult, holder: Claim) -> Halt:
+def conflict_over(command_id: str, node: NodeResult, holder: Claim) -> TerminalError:
     if holder.command == command_id:
-        return Halt(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
-    return Halt(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
+        return TerminalError(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
+    return TerminalError(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
 
 
 def check_candidate(candidate: NodeResult, machine: Machine) -> None:
     """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
     if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
-        raise Halt(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
+        raise TerminalError(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
     if complaint := _newer_marker(machine):
-        raise Halt(Reason.CANDIDATE_BUSY, f"{candidate.name} {complaint}")
+        raise TerminalError(Reason.CANDIDATE_BUSY, f"{candidate.name} {complaint}")
 
 
 def _newer_marker(machine: Machine) -> str | None:
@@ -180,11 +182,11 @@ class NotYet:
     look_by: datetime | None
 
 
-def judge(status: Status, now: datetime) -> Ready | NotYet | Halt:
+def judge(status: Status, now: datetime) -> Ready | NotYet | TerminalError:
     """Readiness is judged before the timeout, so that a late worker does not discard a ready command."""
     replacements = status.with_role("replacement")
     if lost := [each for each in replacements if each.state == NodeState.LOST]:
-        return Halt(Reason.REPLACEMENT_LOST, f"replacement {describe(lost)}")
+        return TerminalError(Reason.REPLACEMENT_LOST, f"replacement {describe(lost)}")
     waiting = [each for each in replacements if each.state != NodeState.READY]
     if not waiting:
         return Ready()
@@ -195,8 +197,8 @@ def judge(status: Status, now: datetime) -> Ready | NotYet | Halt:
     return NotYet(f"replacement {describe(waiting)}", look_by)
 
 
-def timed_out(status: Status, cause: str) -> Halt:
-    return Halt(Reason.TIMEOUT, f"not ready within {format_duration(status.timeout)}: {cause}")
+def timed_out(status: Status, cause: str) -> TerminalError:
+    return TerminalError(Reason.TIMEOUT, f"not ready within {format_duration(status.timeout)}: {cause}")
 
 
 def describe(nodes: list[NodeResult]) -> str:

@@ -2,16 +2,17 @@
 
 from datetime import UTC, datetime
 
-from orchestrator.api.options import Options
-from orchestrator.controllers.disruption.budgets import binding_budgets
-from orchestrator.controllers.disruption.markers import TAINT
-from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.api.disruption.options import Options
+from orchestrator.controllers.disruption.checks.budgets import binding_budgets
+from orchestrator.controllers.disruption.nodes.markers import TAINT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL, POOL_LABEL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
-from orchestrator.kube import objects
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.controller import OUR_NAMESPACE, Permission
-from orchestrator.kube.karpenter import NODE_CLAIM, NODE_POOL, POOL_LABEL
-from orchestrator.kube.objects import NODE, POD, labels_of, name_of
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects import kinds
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.runtime.contract import OUR_NAMESPACE, Permission
 
 PERMISSIONS = (
     Permission(DISRUPTION, "get list watch create patch delete delegate"),
@@ -24,18 +25,18 @@ PERMISSIONS = (
     Permission(POD, "list watch"),
     Permission(POD, "create delete", namespace=OUR_NAMESPACE),
     Permission(POD, "create", "eviction"),
-    Permission(objects.PDB, "list"),
-    Permission(objects.SERVICE, "list"),
-    Permission(objects.DEPLOYMENT, "get patch"),
-    Permission(objects.REPLICA_SET, "get"),
-    Permission(objects.STATEFUL_SET, "get"),
-    Permission(objects.JOB, "get"),
-    Permission(objects.DAEMON_SET, "get list"),
-    Permission(objects.VOLUME_CLAIM, "get"),
-    Permission(objects.VOLUME, "get"),
-    Permission(objects.VOLUME_ATTACHMENT, "list"),
-    Permission(objects.NAMESPACE, "get"),
-    Permission(objects.EVENT, "create", namespace="default"),
+    Permission(kinds.PDB, "list"),
+    Permission(kinds.SERVICE, "list"),
+    Permission(kinds.DEPLOYMENT, "get patch"),
+    Permission(kinds.REPLICA_SET, "get"),
+    Permission(kinds.STATEFUL_SET, "get"),
+    Permission(kinds.JOB, "get"),
+    Permission(kinds.DAEMON_SET, "get list"),
+    Permission(kinds.VOLUME_CLAIM, "get"),
+    Permission(kinds.VOLUME, "get"),
+    Permission(kinds.VOLUME_ATTACHMENT, "list"),
+    Permission(kinds.NAMESPACE, "get"),
+    Permission(kinds.EVENT, "create", namespace="default"),
 )
 
 

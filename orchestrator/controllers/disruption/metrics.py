@@ -1,6 +1,6 @@
 """Disruption metrics. They are derived from a change of status and saved with it, so each counts once."""
 
-from orchestrator.api.status import Phase, Status
+from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.engine.metrics import Increment, Metric
 
 QUEUE_DEPTH = Metric("orchestrator_disruption_queue_depth", "gauge", "Unfinished commands.")

@@ -2,15 +2,16 @@
 
 from contextlib import suppress
 
-from orchestrator.api.status import Phase, Reason
-from orchestrator.controllers.disruption import admit, cleanup, decisions, rollback, terminate, wait
-from orchestrator.controllers.disruption.case import Case, SliceEnded
-from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.store import CommandStore
-from orchestrator.engine.ledger import Turn
+from orchestrator.api.disruption.status import Phase, Reason
+from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.scope import Scope, SliceEnded
+from orchestrator.controllers.disruption.steps import admit, cleanup, rollback, terminate, wait
+from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.outcomes import Next, Outcome, Retry
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError, TooManyRequests
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
+from orchestrator.runtime.cluster import Cluster
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.
 FAILURES_BEFORE_GIVING_UP = 4
@@ -24,54 +25,54 @@ _STEPS = {
 }
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    case = None
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    scope = None
     try:
-        case = Case.load(turn, cluster)
-        if case:
-            case.save()
-        step = decisions.step_for(case.status) if case else "cleanup"
-        if step != turn.position.step:
+        scope = Scope.load(context, cluster)
+        if scope:
+            scope.save()
+        step = decisions.step_for(scope.status) if scope else "cleanup"
+        if step != context.position.step:
             return Next(step)
-        if case is None or step == "cleanup":
-            return cleanup.cleanup(turn, cluster, case)
-        outcome = _run(case, step)
-        case.clear_error()
+        if scope is None or step == "cleanup":
+            return cleanup.cleanup(context, cluster, scope)
+        outcome = _run(scope, step)
+        scope.clear_error()
     except KubeError as error:
-        if case:
+        if scope:
             with suppress(KubeError):
-                case.save()
-        CommandStore(turn.ledger).note_error(turn, str(error))
-        return Retry(error, until=decisions.deadline(case.status) if case else None)
+                scope.save()
+        CommandStore(context.work_queue).note_error(context, str(error))
+        return Retry(error, until=decisions.deadline(scope.status) if scope else None)
     return outcome
 
 
-def _run(case: Case, step: str) -> Outcome:
+def _run(scope: Scope, step: str) -> Outcome:
     try:
         try:
-            return _STEPS[step](case)
+            return _STEPS[step](scope)
         except KubeError as error:
-            if not _is_persistent(case, error) or not decisions.is_overdue(case.status, case.turn.now()):
+            if not _is_persistent(scope, error) or not decisions.is_overdue(scope.status, scope.context.now()):
                 raise
-            if case.status.phase is Phase.TERMINATING:
-                return terminate.give_up(case, str(error))
-            raise decisions.timed_out(case.status, str(error)) from error
-    except Halt as halt:
-        return _halt(case, halt)
+            if scope.status.phase is Phase.TERMINATING:
+                return terminate.give_up(scope, str(error))
+            raise decisions.timed_out(scope.status, str(error)) from error
+    except TerminalError as terminal:
+        return _halt(scope, terminal)
     except SliceEnded:
-        case.save()
+        scope.save()
         return Next(step)
 
 
-def _is_persistent(case: Case, error: KubeError) -> bool:
+def _is_persistent(scope: Scope, error: KubeError) -> bool:
     """The failures of an outage do not count against the first hiccup after it."""
-    repeated = case.turn.position.failures >= FAILURES_BEFORE_GIVING_UP and str(error) == case.last_error
+    repeated = scope.context.position.failures >= FAILURES_BEFORE_GIVING_UP and str(error) == scope.last_error
     return repeated and not isinstance(error, TooManyRequests | Conflict)
 
 
-def _halt(case: Case, halt: Halt) -> Outcome:
-    if case.status.phase is Phase.WAITING:
-        return case.enter(Phase.ROLLING_BACK, halt.reason, str(halt))
-    assert case.status.phase is Phase.PENDING, "nothing halts a command after its commit"
-    case.status.nodes, case.status.reservations = [], None
-    return case.enter(Phase.CANCELLED if halt.reason == Reason.CANCELLED else Phase.REFUSED, halt.reason, str(halt))
+def _halt(scope: Scope, error: TerminalError) -> Outcome:
+    if scope.status.phase is Phase.WAITING:
+        return scope.enter(Phase.ROLLING_BACK, error.reason, str(error))
+    assert scope.status.phase is Phase.PENDING, "nothing halts a command after its commit"
+    scope.status.nodes, scope.status.reservations = [], None
+    return scope.enter(Phase.CANCELLED if error.reason == Reason.CANCELLED else Phase.REFUSED, error.reason, str(error))

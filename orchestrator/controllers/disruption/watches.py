@@ -1,22 +1,32 @@
-"""What the disruption controller mirrors, and which commands a change wakes."""
+"""What the disruption controller caches, and which commands a change wakes."""
 
 from collections.abc import Iterable, Sequence
 
 from redis import Redis
 
-from orchestrator.api.status import NodeResult
-from orchestrator.controllers.disruption import markers, static_pools
-from orchestrator.controllers.disruption.cleanup import BY_COMMAND
-from orchestrator.controllers.disruption.machines import BY_POOL, BY_PROVIDER_ID, Machine
+from orchestrator.api.disruption.status import NodeResult
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machines import BY_POOL, BY_PROVIDER_ID, Machine
 from orchestrator.controllers.disruption.placement.neighbours import BY_SHUNNED_NAMESPACE, shunned_namespaces
 from orchestrator.controllers.disruption.placement.placer import BY_CLOSED, is_closed
-from orchestrator.controllers.disruption.record import DISRUPTION
+from orchestrator.controllers.disruption.providers.karpenter import static_pools
+from orchestrator.controllers.disruption.providers.karpenter.api import (
+    CAPACITY_TYPE,
+    DO_NOT_DISRUPT,
+    NODE_CLAIM,
+    NODE_POOL,
+    POOL_LABEL,
+    provider_id_of,
+)
 from orchestrator.controllers.disruption.rollout import record as rollout
-from orchestrator.controllers.disruption.store import identities, lookup_claims
-from orchestrator.kube.karpenter import CAPACITY_TYPE, DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL, POOL_LABEL, provider_id_of
-from orchestrator.kube.mirror import Watch, each_to
-from orchestrator.kube.objects import NODE, POD, Object, annotations_of, condition, labels_of, name_of, pick
-from orchestrator.kube.pods import is_finished, refusal_of
+from orchestrator.controllers.disruption.steps.cleanup import BY_COMMAND
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.store import identities, lookup_claims
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import annotations_of, condition, labels_of, name_of, pick
+from orchestrator.kube.objects.pods import is_finished, refusal_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import Watch, each_to
 
 
 def _metadata(obj: Object) -> Object:

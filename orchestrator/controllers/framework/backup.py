@@ -6,7 +6,8 @@ import orjson
 from redis import Redis
 
 from orchestrator.engine import store
-from orchestrator.kube.objects import Object, uid_of
+from orchestrator.kube.objects.meta import uid_of
+from orchestrator.kube.objects.shapes import Object
 
 # Only for a Framework whose deletion no watcher saw.
 _KEPT_SECONDS = 45 * 86400

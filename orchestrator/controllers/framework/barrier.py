@@ -12,12 +12,12 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more
-from orchestrator.kube import frameworks
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.credentials import Credentials
-from orchestrator.kube.errors import KubeError, NotFound, NotServed
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import Object
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.client.errors import KubeError, NotFound, NotServed
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.shapes import Object
 
 Addresses = dict[str, list[str | None]]
 

@@ -4,12 +4,14 @@ import re
 
 import orjson
 
-from orchestrator.api.framework_options import ORDINAL
-from orchestrator.api.framework_status import FrameworkStatus, Role, Task
-from orchestrator.controllers.framework.scene import Scene
-from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
-from orchestrator.kube.objects import CONFIG_MAP, POD, Object, name_of, namespace_of, pick, uid_of
-from orchestrator.kube.pods import containers_of
+from orchestrator.api.framework.options import ORDINAL
+from orchestrator.api.framework.status import FrameworkStatus, Role, Task
+from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
+from orchestrator.kube.objects.meta import name_of, namespace_of, pick, uid_of
+from orchestrator.kube.objects.pods import containers_of
+from orchestrator.kube.objects.shapes import Object
 
 _PLACEHOLDER = re.compile(r"\{\{(FC_[A-Z_]+)\}\}")
 # The API server sets these. A template that was copied from a live pod has them, and would be refused for ever.
@@ -35,8 +37,8 @@ def config_map(framework: Object, status: FrameworkStatus) -> Object:
     )
 
 
-def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scene: Scene) -> Object:
-    attempt, owner = status.attempt_status, scene.config_map
+def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> Object:
+    attempt, owner = status.attempt_status, scope.config_map
     assert owner is not None
     place = {
         "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
@@ -60,8 +62,8 @@ def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scen
         {"name": "FC_POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}},
         {"name": "FC_TASK_ATTEMPT_INSTANCE_UID", "value": f"{task.attempt_status.id}_$(FC_POD_UID)"},
     ]
-    ordinal = {ORDINAL: str(task.index + 1)} if role.name in scene.options.roles else {}
-    filled = _filled(scene.spec.roles[role.name].task.pod, place | ordinal)
+    ordinal = {ORDINAL: str(task.index + 1)} if role.name in scope.options.roles else {}
+    filled = _filled(scope.spec.roles[role.name].task.pod, place | ordinal)
     spec, given = filled.get("spec") or {}, filled.get("metadata") or {}
     for container in containers_of(spec):
         container["env"] = [*env, *(container.get("env") or [])]

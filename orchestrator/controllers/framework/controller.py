@@ -3,17 +3,20 @@
 import re
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework import NAME_PATTERN, FrameworkSpec
-from orchestrator.controllers.framework import config, news
+from orchestrator.api.framework.spec import NAME_PATTERN, FrameworkSpec
+from orchestrator.controllers.framework import config, events
 from orchestrator.controllers.framework.outline import OUTLINE
 from orchestrator.controllers.framework.reconcile import STEP, reconcile
 from orchestrator.controllers.framework.watches import WATCHES
-from orchestrator.engine.ledger import Queue
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import crds, frameworks, rivals
-from orchestrator.kube.controller import Controller, Permission
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, EVENT, POD, Object
+from orchestrator.engine.work_queue import QueueSpec
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, POD
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import coexistence
+from orchestrator.runtime.contract import Controller, Permission
+from orchestrator.runtime.install import crds
 
 
 def definition() -> Object:
@@ -39,10 +42,10 @@ def validate(framework: Object) -> str | None:
 
 
 CONTROLLER = Controller(
-    queue=Queue("framework", (STEP,), Backoff(first=0.5, cap=10)),
+    queue=QueueSpec("framework", (STEP,), Backoff(first=0.5, cap=10)),
     watches=WATCHES,
     reconcile=reconcile,
-    subject=FRAMEWORK,
+    primary=FRAMEWORK,
     crds=lambda: [definition()],
     configure=lambda: config.current().address,
     permissions=(
@@ -56,6 +59,6 @@ CONTROLLER = Controller(
     ),
     outline=OUTLINE,
     validators={FRAMEWORK: validate},
-    warnings=lambda api: rivals.warnings(api, FRAMEWORK),
-    metrics=news.METRICS,
+    warnings=lambda api: coexistence.warnings(api, FRAMEWORK),
+    metrics=events.METRICS,
 )

@@ -3,18 +3,21 @@
 import time
 from collections.abc import Sequence
 
-from orchestrator.api.framework_status import Role, Task
-from orchestrator.controllers.framework import attempts, children, codes, tasks
-from orchestrator.controllers.framework.classify import shortened, text_limit
-from orchestrator.controllers.framework.lifecycle import ended
-from orchestrator.controllers.framework.news import CREATION_ERRORS
+from orchestrator.api.framework.status import Role, Task
+from orchestrator.controllers.framework import children
+from orchestrator.controllers.framework.decisions import attempts, tasks
+from orchestrator.controllers.framework.decisions.lifecycle import ended
+from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.events import CREATION_ERRORS
+from orchestrator.controllers.framework.failures import codes
+from orchestrator.controllers.framework.failures.classify import shortened, text_limit
 from orchestrator.controllers.framework.record import Record
-from orchestrator.controllers.framework.scene import Scene
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.events import Notice
-from orchestrator.kube.fanout import AT_ONCE, in_parallel
-from orchestrator.kube.objects import CONFIG_MAP, POD, is_controlled_by, namespace_of
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
+from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
+from orchestrator.kube.objects.meta import is_controlled_by, namespace_of
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.events import Notice
 
 # A worker that dies has at most this many unrecorded pods, which the next one deletes and makes again.
 PODS_PER_PASS = 128
@@ -22,12 +25,12 @@ _SLICE_SECONDS = 3
 
 
 class Launch:
-    def __init__(self, cluster: Cluster, record: Record, scene: Scene) -> None:
+    def __init__(self, cluster: Cluster, record: Record, scope: Scope) -> None:
         # Transient errors. What they hit stays pending.
         self.errors: list[KubeError] = []
         self._cluster = cluster
         self._record = record
-        self._scene = scene
+        self._scope = scope
 
     def config_map(self) -> None:
         record = self._record
@@ -38,7 +41,7 @@ class Launch:
             self.errors.append(error)
             self._report("the attempt's ConfigMap")
         else:
-            record.store(attempts.created(record.status, made, self._scene.now), self._scene, despite_edits=True)
+            record.store(attempts.created(record.status, made, self._scope.now), self._scope, despite_edits=True)
 
     def pods(self, pending: Sequence[tuple[Role, Task]]) -> None:
         """In concurrent waves. A role that is turned away whole, as over quota, makes way for the others."""
@@ -57,26 +60,26 @@ class Launch:
             queue = [each for each in queue if each[0].name not in refused]
         if settled:
             status = attempts.with_tasks(self._record.status, lambda _, task: settled.get(task.instance_uid, task))
-            self._record.store(status, self._scene, despite_edits=True)
+            self._record.store(status, self._scope, despite_edits=True)
         if self.errors:
             self._report("a pod")
 
     def _pod(self, role: Role, task: Task) -> Task | KubeError:
-        record, scene = self._record, self._scene
-        spec = scene.spec.roles[role.name].task
-        wanted = children.pod(record.framework, record.status, role, task, scene)
+        record, scope = self._record, self._scope
+        spec = scope.spec.roles[role.name].task
+        wanted = children.pod(record.framework, record.status, role, task, scope)
         try:
-            return tasks.created(task, self._cluster.create(POD, wanted), scene.now)
+            return tasks.created(task, self._cluster.create(POD, wanted), scope.now)
         except KubeError as error:
             self._count(error)
             outcome = codes.of_creation_error(error)
-            options = scene.options.roles.get(role.name)
+            options = scope.options.roles.get(role.name)
             may_pass = error.status == 403 and options and options.wait_if_forbidden
             if outcome is None or may_pass or not self._is_surely_absent(task):
                 return error
-            diagnostics = shortened(outcome.diagnostics, text_limit(scene.spec.task_count))
-            refused = ended(task, outcome.but(diagnostics=diagnostics), scene.now)
-            return tasks.advance(refused, tasks.Situation(scene, None, spec.retry_policy, role.name)).task
+            diagnostics = shortened(outcome.diagnostics, text_limit(scope.spec.task_count))
+            refused = ended(task, outcome.but(diagnostics=diagnostics), scope.now)
+            return tasks.advance(refused, tasks.Situation(scope, None, spec.retry_policy, role.name)).task
 
     def _is_surely_absent(self, task: Task) -> bool:
         record = self._record

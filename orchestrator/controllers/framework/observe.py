@@ -1,17 +1,14 @@
-"""Finding a framework's ConfigMap and pods. The mirror shows what exists; only a live read shows what is gone."""
+"""Finding a framework's ConfigMap and pods. The cache shows what exists; only a live read shows what is gone."""
 
 from typing import NamedTuple
 
-from orchestrator.api.framework_status import FrameworkStatus, State
-from orchestrator.controllers.framework.lifecycle import has_reached
+from orchestrator.api.framework.status import FrameworkStatus, State
+from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.watches import BY_FRAMEWORK
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.fanout import in_parallel
-from orchestrator.kube.frameworks import NAME_LABEL
-from orchestrator.kube.objects import (
-    CONFIG_MAP,
-    POD,
-    Object,
+from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.objects.frameworks import NAME_LABEL
+from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
+from orchestrator.kube.objects.meta import (
     controller_of,
     full_name_of,
     is_controlled_by,
@@ -20,6 +17,8 @@ from orchestrator.kube.objects import (
     namespace_of,
     uid_of,
 )
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 _SINGLE_READS = 64
 
@@ -27,7 +26,7 @@ _SINGLE_READS = 64
 class Sighting(NamedTuple):
     config_map: Object | None
     pods: dict[str, Object]
-    # Something exists that the mirror lacks. If its label was removed, no watch will ever report on it.
+    # Something exists that the cache lacks. If its label was removed, no watch will ever report on it.
     unwatched: bool
 
 
@@ -54,7 +53,7 @@ def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sig
     overlooked = ours(_live_pods(cluster, namespace, missing))
     pods |= overlooked
 
-    config_map = mirrored = cluster.get(CONFIG_MAP, attempt.config_map_name, namespace)
+    config_map = cached = cluster.get(CONFIG_MAP, attempt.config_map_name, namespace)
     is_expected = attempt.config_map_uid and not has_reached(status, State.ATTEMPT_COMPLETED)
     # The two watches are not in step, and a pod that went with its ConfigMap must not take the blame.
     has_lost_pod = any(
@@ -62,12 +61,12 @@ def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sig
         for task in recorded.values()
         if not task.outcome
     )
-    if is_expected and (has_lost_pod or not mirrored or uid_of(mirrored) != attempt.config_map_uid):
+    if is_expected and (has_lost_pod or not cached or uid_of(cached) != attempt.config_map_uid):
         config_map = cluster.live(CONFIG_MAP, attempt.config_map_name, namespace)
     if config_map and not is_controlled_by(config_map, uid_of(framework)):
         is_ours_but_orphaned = uid_of(config_map) == attempt.config_map_uid and not controller_of(config_map)
         config_map = config_map if is_ours_but_orphaned else None
-    return Sighting(config_map, pods, unwatched=bool(overlooked or (config_map and not mirrored)))
+    return Sighting(config_map, pods, unwatched=bool(overlooked or (config_map and not cached)))
 
 
 def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Object]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from orchestrator.api.framework_status import State, Task
-from orchestrator.controllers.framework.codes import REQUESTED
-from orchestrator.controllers.framework.lifecycle import has_reached
-from orchestrator.kube import frameworks
-from orchestrator.kube.objects import Object
-from orchestrator.kube.outline import Outline, Part, Sketch, Tone
+from orchestrator.api.framework.status import State, Task
+from orchestrator.controllers.framework.decisions.lifecycle import has_reached
+from orchestrator.controllers.framework.failures.codes import REQUESTED
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
 # Most notable first.
 GROUPS: dict[str, Tone] = {

@@ -7,35 +7,39 @@ from functools import partial
 from random import Random
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework import ExecutionType, FrameworkSpec, RetryPolicy
-from orchestrator.api.framework_options import FrameworkOptions
-from orchestrator.api.framework_status import FrameworkStatus
+from orchestrator.api.framework.options import FrameworkOptions
+from orchestrator.api.framework.spec import ExecutionType, FrameworkSpec, RetryPolicy
+from orchestrator.api.framework.status import FrameworkStatus
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.framework import attempts, backup, codes, config
+from orchestrator.controllers.framework import backup, config
+from orchestrator.controllers.framework.decisions import attempts
+from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.decisions.work import Work, called_for, disowning
+from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.launch import PODS_PER_PASS, Launch
 from orchestrator.controllers.framework.observe import observe
 from orchestrator.controllers.framework.record import Record
-from orchestrator.controllers.framework.scene import Scene
-from orchestrator.controllers.framework.work import Work, called_for, disowning
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
-from orchestrator.kube import frameworks
-from orchestrator.kube.cluster import FOREGROUND, Cluster
-from orchestrator.kube.errors import KubeError, TooManyRequests
-from orchestrator.kube.events import Notice
-from orchestrator.kube.fanout import attempt_all
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, POD, Object, is_deleting, name_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import KubeError, TooManyRequests
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
+from orchestrator.kube.objects.meta import is_deleting, name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import FOREGROUND, Cluster
+from orchestrator.runtime.events import Notice
 
 STEP = "sync"
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    namespace, _, name = turn.name.partition("/")
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    namespace, _, name = context.name.partition("/")
     framework = cluster.get(FRAMEWORK, name, namespace)
     if framework is None:
         return Done()
-    if not framework.get("status") and (erased := backup.find(framework, turn.ledger.redis)):
+    if not framework.get("status") and (erased := backup.find(framework, context.work_queue.redis)):
         framework = cluster.set_status(FRAMEWORK, framework, erased)
     try:
         status = frameworks.status_of(framework)
@@ -47,24 +51,24 @@ def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
         status = None  # it came along when another Framework was copied, and names that one's pods
 
     spec, options, fault = _spec_of(framework)
-    now = turn.now().replace(microsecond=0)
-    scene = Scene(name, spec, config.current(), now, Random(), is_deleting(framework), None, {}, options)
-    record = Record(cluster, turn.ledger.redis, framework, status or attempts.first_status(scene))
+    now = context.now().replace(microsecond=0)
+    scope = Scope(name, spec, config.current(), now, Random(), is_deleting(framework), None, {}, options)
+    record = Record(cluster, context.work_queue.redis, framework, status or attempts.first_status(scope))
     unwatched = False
     if status:
         config_map, pods, unwatched = observe(cluster, framework, status)
-        scene = replace(scene, config_map=config_map, pods=pods)
+        scope = replace(scope, config_map=config_map, pods=pods)
     if fault:
-        if not _carry_on_despite(fault, record, status, scene):
+        if not _carry_on_despite(fault, record, status, scope):
             return Done()
     elif status is None:
-        record.store(record.status, scene)
+        record.store(record.status, scope)
 
-    wake_at = _settle(record, scene)
-    work = called_for(record.status, scene)
+    wake_at = _settle(record, scope)
+    work = called_for(record.status, scope)
     wake_at = earliest(wake_at, work.wake_at)
     if work:
-        return _perform(work, turn, cluster, record, scene, wake_at)
+        return _perform(work, context, cluster, record, scope, wake_at)
     if unwatched:
         return Wait(wake_at)
     return Next(STEP, wake_at) if wake_at else Done()
@@ -83,40 +87,40 @@ def _spec_of(framework: Object) -> tuple[FrameworkSpec, FrameworkOptions, str | 
     return inert, FrameworkOptions(), fault
 
 
-def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None, scene: Scene) -> bool:
+def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None, scope: Scope) -> bool:
     """A new framework fails. One that was edited is held as it is, since a slip must not cost its work."""
     if stored is None:
-        failed = attempts.end(record.status, codes.SPEC_INVALID.because(fault), scene.now)
-        record.store(attempts.advance(failed, scene).status, scene)
+        failed = attempts.end(record.status, codes.SPEC_INVALID.because(fault), scope.now)
+        record.store(attempts.advance(failed, scope).status, scope)
     elif stored.outcome is None:
-        if scene.spec.execution_type is not ExecutionType.STOP:
+        if scope.spec.execution_type is not ExecutionType.STOP:
             record.announce(Notice("InvalidSpec", f"held until the spec is mended or stopped: {fault}", warning=True))
             return False
-        record.store(attempts.end(stored, attempts.STOPPED, scene.now), scene)
+        record.store(attempts.end(stored, attempts.STOPPED, scope.now), scope)
     return True
 
 
-def _settle(record: Record, scene: Scene) -> datetime | None:
+def _settle(record: Record, scope: Scope) -> datetime | None:
     """Ends, because the scene and its time stand still, and only an act can open the way to a further attempt."""
-    while (move := attempts.advance(record.status, scene)).status != record.status:
-        record.store(move.status, scene)
+    while (move := attempts.advance(record.status, scope)).status != record.status:
+        record.store(move.status, scope)
     return move.wake_at
 
 
 def _perform(
-    work: Work, turn: Turn, cluster: Cluster, record: Record, scene: Scene, wake_at: datetime | None
+    work: Work, context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope, wake_at: datetime | None
 ) -> Outcome:
     if not record.written:
         status = disowning(record.status, work)
         # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
-        if turn.unsure or status != record.status:
-            record.store(status, scene)
+        if context.unsure or status != record.status:
+            record.store(status, scope)
         elif not cluster.is_current(FRAMEWORK, record.framework):
             return Wait(wake_at)
 
     writes = cluster.writes
     failure = _delete(work, cluster, record)
-    launch = Launch(cluster, record, scene)
+    launch = Launch(cluster, record, scope)
     if work.create_config_map:
         launch.config_map()
     elif work.create_pods:

@@ -5,18 +5,21 @@ from contextlib import suppress
 
 from redis import Redis
 
-from orchestrator.api.framework_status import Failure, FrameworkStatus, Task
-from orchestrator.controllers.framework import attempts, backup, codes, snapshots
-from orchestrator.controllers.framework.lifecycle import amended
-from orchestrator.controllers.framework.news import HISTORY_LENGTH, News
-from orchestrator.controllers.framework.scene import Scene
-from orchestrator.kube import frameworks
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.events import Notice
-from orchestrator.kube.fanout import in_parallel
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import Kind, Object
+from orchestrator.api.framework.status import Failure, FrameworkStatus, Task
+from orchestrator.controllers.framework import backup, snapshots
+from orchestrator.controllers.framework.decisions import attempts
+from orchestrator.controllers.framework.decisions.lifecycle import amended
+from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.events import HISTORY_LENGTH, Events
+from orchestrator.controllers.framework.failures import codes
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.events import Notice
 
 _LOG_LINES = 30
 _LOG_BYTES = 256 * 1024
@@ -31,32 +34,32 @@ class Record:
         self._cluster = cluster
         self._redis = redis
 
-    def store(self, status: FrameworkStatus, scene: Scene, despite_edits: bool = False) -> None:
+    def store(self, status: FrameworkStatus, scope: Scope, despite_edits: bool = False) -> None:
         """An edit of the spec voids a decision. It must not void the record of a create, which would then be undone."""
         write = self._cluster.replace_status if despite_edits else self._cluster.set_status
-        snapshots.before_change(self.framework, self.status, status, scene)
-        status = self._with_history(status, scene)
+        snapshots.before_change(self.framework, self.status, status, scope)
+        status = self._with_history(status, scope)
         try:
-            self.framework = self._written(write, status, scene)
+            self.framework = self._written(write, status, scope)
         except KubeError as error:
             if not error.is_too_large:
                 raise
-            status = self._given_up(status, error, scene)
-            self.framework = self._written(write, status, scene)
+            status = self._given_up(status, error, scope)
+            self.framework = self._written(write, status, scope)
         backup.save(self.framework, self._redis)
-        news, self.status, self.written = News(self.status, status), status, True
-        self._cluster.count(news.increments())
-        if not scene.deleting:
-            for notice in news.notices():
+        events, self.status, self.written = Events(self.status, status), status, True
+        self._cluster.count(events.increments())
+        if not scope.deleting:
+            for notice in events.notices():
                 self.announce(notice)
 
     def announce(self, notice: Notice) -> None:
         self._cluster.announce(FRAMEWORK, self.framework, *notice)
 
     def _written(
-        self, write: Callable[[Kind, Object, Object], Object], status: FrameworkStatus, scene: Scene
+        self, write: Callable[[Kind, Object, Object], Object], status: FrameworkStatus, scope: Scope
     ) -> Object:
-        may_pack = scene.config.large_framework_compression or frameworks.is_packed(self.framework)
+        may_pack = scope.config.large_framework_compression or frameworks.is_packed(self.framework)
         try:
             threshold = frameworks.COMPRESS_FROM_BYTES if may_pack else None
             return write(FRAMEWORK, self.framework, frameworks.stored_form(status, threshold))
@@ -70,24 +73,24 @@ class Record:
             self.announce(Notice("StatusCompressed", advice, warning=True))
         return framework
 
-    def _given_up(self, status: FrameworkStatus, error: KubeError, scene: Scene) -> FrameworkStatus:
+    def _given_up(self, status: FrameworkStatus, error: KubeError, scope: Scope) -> FrameworkStatus:
         """Without its tasks the status fits again. The pods still go, since they are known by their owner."""
         cause = f"the status cannot be stored, even compressed: {error.answer}"
         self.announce(Notice("StatusTooLarge", cause, warning=True))
-        return attempts.end(amended(status, task_role_statuses=[]), codes.STATUS_TOO_LARGE.because(cause), scene.now)
+        return attempts.end(amended(status, task_role_statuses=[]), codes.STATUS_TOO_LARGE.because(cause), scope.now)
 
-    def _with_history(self, status: FrameworkStatus, scene: Scene) -> FrameworkStatus:
+    def _with_history(self, status: FrameworkStatus, scope: Scope) -> FrameworkStatus:
         def with_log(entry: tuple[Failure, Task | None]) -> Failure:
             failure, task = entry
-            return failure.but(log=task and self._log_tail(task, scene))
+            return failure.but(log=task and self._log_tail(task, scope))
 
-        new = in_parallel(with_log, News(self.status, status).failures(scene.now))
+        new = in_parallel(with_log, Events(self.status, status).failures(scope.now))
         history = [*status.orchestrator.history, *new][-HISTORY_LENGTH:]
         return status.but(orchestrator=status.orchestrator.but(history=history))
 
-    def _log_tail(self, task: Task, scene: Scene) -> str | None:
+    def _log_tail(self, task: Task, scope: Scope) -> str | None:
         """Read now, because storing the outcome is what lets the pod be deleted."""
-        pod, ending = scene.pods.get(task.attempt_status.pod_name), task.outcome and task.outcome.pod
+        pod, ending = scope.pods.get(task.attempt_status.pod_name), task.outcome and task.outcome.pod
         if not pod or not ending or not ending.containers:
             return None
         culprit = next((each for each in ending.containers if each.code), ending.containers[-1])

@@ -5,12 +5,14 @@ from typing import Any
 
 import orjson
 
-from orchestrator.api.framework_status import FrameworkStatus, Role, Task
+from orchestrator.api.framework.status import FrameworkStatus, Role, Task
 from orchestrator.controllers.framework import config
-from orchestrator.controllers.framework.scene import Scene
-from orchestrator.kube.decoding import storable
-from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
-from orchestrator.kube.objects import POD, Object, full_name_of, name_of, namespace_of, uid_of
+from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.kube.client.decoding import storable
+from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
 
 _COPIES_OF_THE_SPEC = ("kubectl.kubernetes.io/last-applied-configuration", "managedFields")
 
@@ -25,9 +27,9 @@ def pod_deleted(pod: Object) -> None:
         _log("OnPodDeletion", POD.new(**_body(pod)))
 
 
-def before_change(framework: Object, before: FrameworkStatus, after: FrameworkStatus, scene: Scene) -> None:
+def before_change(framework: Object, before: FrameworkStatus, after: FrameworkStatus, scope: Scope) -> None:
     """Called before the write, so that a crash repeats a line and never loses one."""
-    wanted = scene.config.log_object_snapshot
+    wanted = scope.config.log_object_snapshot
     if after.attempt_status.id != before.attempt_status.id:
         if wanted.framework.on_framework_retry:
             _log("OnFrameworkRetry", FRAMEWORK.new(**_body(framework)))
@@ -36,16 +38,16 @@ def before_change(framework: Object, before: FrameworkStatus, after: FrameworkSt
     for role, task in before.tasks():
         attempt = attempts.get(task.instance_uid)
         if attempt is None and wanted.task.on_task_deletion:
-            _log("OnTaskDeletion", _as_object(framework, before, role, task, scene))
+            _log("OnTaskDeletion", _as_object(framework, before, role, task, scope))
         elif attempt not in (None, task.attempt_status.id) and wanted.task.on_task_retry:
-            _log("OnTaskRetry", _as_object(framework, before, role, task, scene))
+            _log("OnTaskRetry", _as_object(framework, before, role, task, scope))
 
 
 def _body(obj: Object) -> Object:
     return {field: value for field, value in obj.items() if field not in ("apiVersion", "kind")}
 
 
-def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Task, scene: Scene) -> Object:
+def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> Object:
     labels = {NAME_LABEL: name_of(framework), "FC_TASKROLE_NAME": role.name, "FC_TASK_INDEX": str(task.index)}
     annotations = labels | {
         "FC_FRAMEWORK_UID": uid_of(framework),
@@ -53,7 +55,7 @@ def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Tas
         "FC_TASKROLE_UID": role.instance_uid,
     }
     identity = {"name": task.attempt_status.pod_name, "namespace": namespace_of(framework), "uid": task.instance_uid}
-    spec = scene.spec.roles.get(role.name)
+    spec = scope.spec.roles.get(role.name)
     return {
         "apiVersion": FRAMEWORK.api_version,
         "kind": "Task",

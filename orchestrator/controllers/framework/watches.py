@@ -1,10 +1,12 @@
-"""What the framework controller mirrors. Of pods and ConfigMaps, only those with a framework's label."""
+"""What the framework controller caches. Of pods and ConfigMaps, only those with a framework's label."""
 
 from orchestrator.controllers.framework import backup, snapshots
-from orchestrator.kube.frameworks import FRAMEWORK, NAME_LABEL
-from orchestrator.kube.mirror import Watch, each_to, whole
-from orchestrator.kube.objects import CONFIG_MAP, POD, Object, full_name, full_name_of, labels_of, namespace_of, pick
-from orchestrator.kube.pods import is_finished
+from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
+from orchestrator.kube.objects.meta import full_name, full_name_of, labels_of, namespace_of, pick
+from orchestrator.kube.objects.pods import is_finished
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import Watch, each_to, whole
 
 BY_FRAMEWORK = "framework"
 

@@ -1,10 +1,11 @@
 """What runs a step: Volcano where it is installed, and otherwise a Framework."""
 
 from orchestrator.controllers.jobflow.as_framework.backend import FrameworkBackend
-from orchestrator.controllers.jobflow.job import Backend, Report
+from orchestrator.controllers.jobflow.decisions.job import Backend, Report
 from orchestrator.controllers.jobflow.kinds import VOLCANO_JOB
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.objects import Object, name_of
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 
 class VolcanoBackend:

@@ -1,28 +1,31 @@
 """Registers the jobflow controller."""
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.jobflow import FlowSpec
-from orchestrator.controllers.jobflow import news, requeue, templates
+from orchestrator.api.jobflow.spec import FlowSpec
+from orchestrator.controllers.jobflow import events, requeue, templates
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.controllers.jobflow.outline import OUTLINE
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
 from orchestrator.controllers.jobflow.watches import FLOW_KEY, QUEUE, TEMPLATE_KEY, WATCHES
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Outcome
-from orchestrator.kube import crds, rivals
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.controller import Controller, Permission
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM, Object, annotations_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM
+from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import coexistence
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.contract import Controller, Permission
+from orchestrator.runtime.install import crds
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    if turn.name.startswith(FLOW_KEY):
-        return requeue.guarded(turn, cluster, JOB_FLOW, turn.name.removeprefix(FLOW_KEY), reconcile_flow)
-    return requeue.guarded(turn, cluster, JOB_TEMPLATE, turn.name.removeprefix(TEMPLATE_KEY), templates.reconcile)
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    if context.name.startswith(FLOW_KEY):
+        return requeue.guarded(context, cluster, JOB_FLOW, context.name.removeprefix(FLOW_KEY), reconcile_flow)
+    return requeue.guarded(context, cluster, JOB_TEMPLATE, context.name.removeprefix(TEMPLATE_KEY), templates.reconcile)
 
 
 def definitions() -> list[Object]:
@@ -51,7 +54,7 @@ def validate_template(template: Object) -> str | None:
 
 
 def warnings(api: KubeApi) -> list[str]:
-    found = rivals.warnings(api, JOB_FLOW, JOB_TEMPLATE)
+    found = coexistence.warnings(api, JOB_FLOW, JOB_TEMPLATE)
     if not api.serves(VOLCANO_JOB) and not api.serves(FRAMEWORK):
         found.append("nothing can run a step: install Volcano, or run with --controllers jobflow,framework")
     return found
@@ -77,5 +80,5 @@ CONTROLLER = Controller(
     outline=OUTLINE,
     validators={JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template},
     warnings=warnings,
-    metrics=(news.FINISHED, news.DROPPED),
+    metrics=(events.FINISHED, events.DROPPED),
 )

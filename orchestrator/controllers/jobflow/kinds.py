@@ -1,6 +1,6 @@
 """Volcano's kinds and labels, and ours on a step's Job."""
 
-from orchestrator.kube.objects import Kind
+from orchestrator.kube.objects.kinds import Kind
 
 JOB_FLOW = Kind("flow.volcano.sh/v1alpha1", "JobFlow", "jobflows", optional=True)
 JOB_TEMPLATE = Kind("flow.volcano.sh/v1alpha1", "JobTemplate", "jobtemplates", optional=True)

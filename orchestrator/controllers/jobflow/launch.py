@@ -9,19 +9,20 @@ from random import random
 from redis import Redis
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.jobflow import Step
+from orchestrator.api.jobflow.spec import Step
 from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.jobflow import backends, departures
-from orchestrator.controllers.jobflow.flow import Flow
-from orchestrator.controllers.jobflow.job import Backend
+from orchestrator.controllers.jobflow import backends, tombstones
+from orchestrator.controllers.jobflow.decisions.flow import Flow
+from orchestrator.controllers.jobflow.decisions.job import Backend
+from orchestrator.controllers.jobflow.decisions.patch import patched
 from orchestrator.controllers.jobflow.kinds import FLOW_LABEL, JOB_FLOW, JOB_TEMPLATE, RUN, TEMPLATE_LABEL
-from orchestrator.controllers.jobflow.patch import patched
 from orchestrator.engine.outcomes import earliest
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError, NotServed
-from orchestrator.kube.fanout import attempt_all, in_parallel
-from orchestrator.kube.objects import Object, is_controlled_by, name_of, namespace_of, uid_of
+from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
+from orchestrator.kube.client.fanout import attempt_all, in_parallel
+from orchestrator.kube.objects.meta import is_controlled_by, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 STEPS_PER_PASS = 64
 RESYNC = timedelta(minutes=10)
@@ -130,7 +131,7 @@ class Launch:
             obj["metadata"]["annotations"][RUN] = str(run)
         called = f"{kind.name} {name_of(obj)}" + ("" if name_of(obj) == job else f" for Job {job}")
         try:
-            departures.note_birth(backend, self._cluster.create(kind, obj), self._redis)
+            tombstones.note_birth(backend, self._cluster.create(kind, obj), self._redis)
         except Conflict:
             found = self._cluster.live(kind, name_of(obj), self._namespace)
             if found and not is_controlled_by(found, uid_of(self._flow.obj)):

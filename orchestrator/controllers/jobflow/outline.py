@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from orchestrator.api.jobflow_status import COMPLETED, FAILURES, Entry, FlowPhase
-from orchestrator.controllers.jobflow.flow import Flow
+from orchestrator.api.jobflow.status import COMPLETED, FAILURES, Entry, FlowPhase
+from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
-from orchestrator.kube.objects import Object
-from orchestrator.kube.outline import Outline, Part, Sketch, Tone
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
 _TONES: dict[FlowPhase | None, Tone] = {None: "idle", FlowPhase.SUCCEED: "good", FlowPhase.FAILED: "bad"}
 

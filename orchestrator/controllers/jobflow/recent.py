@@ -1,12 +1,13 @@
-"""The flows that this process has parsed lately. The mirror says whether each is still the current version."""
+"""The flows that this process has parsed lately. The cache says whether each is still the current version."""
 
 import threading
 from collections import OrderedDict
 from functools import cached_property
 
-from orchestrator.controllers.jobflow.flow import Flow
-from orchestrator.controllers.jobflow.frontier import Frontier
-from orchestrator.kube.objects import Object, uid_of, version_of
+from orchestrator.controllers.jobflow.decisions.flow import Flow
+from orchestrator.controllers.jobflow.decisions.frontier import Frontier
+from orchestrator.kube.objects.meta import uid_of, version_of
+from orchestrator.kube.objects.shapes import Object
 
 _STEPS_KEPT = 5000
 

@@ -6,25 +6,27 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
-from orchestrator.api.jobflow import RERUN
-from orchestrator.api.jobflow_status import FINAL, MISSING, NEW_RUN, FlowPhase, FlowStatus
-from orchestrator.controllers.jobflow import departures, news, progress, recent
+from orchestrator.api.jobflow.spec import RERUN
+from orchestrator.api.jobflow.status import FINAL, MISSING, NEW_RUN, FlowPhase, FlowStatus
+from orchestrator.controllers.jobflow import events, recent, tombstones
 from orchestrator.controllers.jobflow.backends import BACKENDS
-from orchestrator.controllers.jobflow.entries import is_about
-from orchestrator.controllers.jobflow.flow import Flow
-from orchestrator.controllers.jobflow.job import Job
+from orchestrator.controllers.jobflow.decisions import progress
+from orchestrator.controllers.jobflow.decisions.entries import is_about
+from orchestrator.controllers.jobflow.decisions.flow import Flow
+from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name_in
 from orchestrator.controllers.jobflow.watches import STEP
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
-from orchestrator.kube.cluster import FOREGROUND, Cluster
-from orchestrator.kube.departures import patience
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.fanout import attempt_all
-from orchestrator.kube.mirror import OWNER
-from orchestrator.kube.objects import Object, is_deleting, name_of, namespace_of, uid_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.meta import is_deleting, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import OWNER
+from orchestrator.runtime.cluster import FOREGROUND, Cluster
+from orchestrator.runtime.tombstones import patience
 
 # A status costs as much to write as its flow is long, so a long flow's is written less often.
 SMALL_FLOW = 20
@@ -33,7 +35,7 @@ _DELETES_PER_PASS = 128
 _JOBLESS = (*FINAL, *NEW_RUN, MISSING)
 
 
-def reconcile(turn: Turn, cluster: Cluster, header: Object) -> Outcome:
+def reconcile(context: ReconcileContext, cluster: Cluster, header: Object) -> Outcome:
     if is_deleting(header):
         return Done()
     parsed = recent.find(header)
@@ -45,24 +47,24 @@ def reconcile(turn: Turn, cluster: Cluster, header: Object) -> Outcome:
         parsed = recent.keep(obj)
     if parsed.flow.status.state.phase is FlowPhase.TERMINATING:
         return Done()
-    return _hurry(turn, cluster, parsed) or _FullPass(turn, cluster, parsed.flow, is_fresh).run()
+    return _hurry(context, cluster, parsed) or _FullPass(context, cluster, parsed.flow, is_fresh).run()
 
 
-def _hurry(turn: Turn, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
+def _hurry(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
     """Starts what is ready, and leaves the status to the full pass that is soon due."""
-    flow, redis = parsed.flow, turn.ledger.redis
-    if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or turn.unsure:
+    flow, redis = parsed.flow, context.work_queue.redis
+    if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.unsure:
         return None
     left: Any = redis.pttl(_pace_key(flow))
     if left <= 0 or (ready := parsed.frontier.advance(cluster)) is None:
         return None
-    if departures.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
+    if tombstones.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
         return None
-    launch = Launch(cluster, redis, flow, ready, turn.now())
+    launch = Launch(cluster, redis, flow, ready, context.now())
     if launch.faults:
         return None
     launch.create({})
-    return Next(STEP, earliest(launch.wake_at, turn.now() + timedelta(milliseconds=left + 1)))
+    return Next(STEP, earliest(launch.wake_at, context.now() + timedelta(milliseconds=left + 1)))
 
 
 def _pace_key(flow: Flow) -> str:
@@ -70,13 +72,13 @@ def _pace_key(flow: Flow) -> str:
 
 
 class _FullPass:
-    def __init__(self, turn: Turn, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
-        self._redis = turn.ledger.redis
+    def __init__(self, context: ReconcileContext, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
+        self._redis = context.work_queue.redis
         self._cluster, self._flow = cluster, flow
         # The flow was read or written in this pass, so it may be acted on.
         self._is_fresh = is_fresh
-        self._now: datetime = turn.now().replace(microsecond=0)
-        self._patience = patience(turn.watched)
+        self._now: datetime = context.now().replace(microsecond=0)
+        self._patience = patience(context.watched)
 
     def run(self) -> Outcome:
         cluster = self._cluster
@@ -145,8 +147,8 @@ class _FullPass:
             for obj in self._cluster.find(backend.kind, OWNER, uid, namespace)
             if (job := Job.of(backend, obj))
         }
-        # Read second: the watcher notes a departure before it takes the Job out of the mirror.
-        gone = departures.of(flow.obj, self._redis)
+        # Read second: the watcher notes a departure before it takes the Job out of the cache.
+        gone = tombstones.of(flow.obj, self._redis)
         expected = {name for name, entry in flow.entries.items() if entry.state not in _JOBLESS}
         expected |= {name for name, job in gone.items() if job.unheard and is_about(flow.entries.get(name), job)}
         for name in expected - jobs.keys():
@@ -166,6 +168,6 @@ class _FullPass:
             return
         stored = self._cluster.set_status(JOB_FLOW, flow.obj, status.document())
         self._flow, self._is_fresh = recent.keep(stored).flow, True
-        self._cluster.count(news.increments(flow, status))
-        for notice in news.notices(flow, status, causes or {}):
+        self._cluster.count(events.increments(flow, status))
+        for notice in events.notices(flow, status, causes or {}):
             self._cluster.announce(JOB_FLOW, flow.obj, *notice)

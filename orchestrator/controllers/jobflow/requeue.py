@@ -7,14 +7,15 @@ import structlog
 from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.controllers.jobflow import news
+from orchestrator.controllers.jobflow import events
 from orchestrator.controllers.jobflow.launch import RESYNC
 from orchestrator.controllers.jobflow.watches import STEP
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Fenced, Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.objects import Kind, Object
+from orchestrator.engine.work_queue import Fenced, ReconcileContext
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
 _MILLISECONDS_PER_RETRY = 100
@@ -29,23 +30,27 @@ def limit() -> int:
 
 
 def guarded(
-    turn: Turn, cluster: Cluster, kind: Kind, name: str, reconcile: Callable[[Turn, Cluster, Object], Outcome]
+    context: ReconcileContext,
+    cluster: Cluster,
+    kind: Kind,
+    name: str,
+    reconcile: Callable[[ReconcileContext, Cluster, Object], Outcome],
 ) -> Outcome:
     namespace, _, name = name.partition("/")
     obj = None
     try:
         obj = cluster.get(kind, name, namespace)
-        return reconcile(turn, cluster, obj) if obj else Done()
+        return reconcile(context, cluster, obj) if obj else Done()
     except (Fenced, RedisError):
         raise
     except Exception as error:
-        if not 0 <= limit() <= turn.position.failures:
-            bucket = store.script(turn.ledger.redis, __package__, "requeue.lua")
+        if not 0 <= limit() <= context.position.failures:
+            bucket = store.script(context.work_queue.redis, __package__, "requeue.lua")
             wait = bucket([store.key("jobflow", "retry-budget")], [_MILLISECONDS_PER_RETRY, _BURST])
             return Retry(error, not_within=wait / 1000)
-        message = f"gave up after {turn.position.failures + 1} attempts, until the next change or resync: {error}"
+        message = f"gave up after {context.position.failures + 1} attempts, until the next change or resync: {error}"
         log.warning("dropped a key", error=str(error), exc_info=None if isinstance(error, OrchestratorError) else error)
-        cluster.count(news.DROPPED.count())
-        if obj := obj or cluster.last_mirrored(kind, name, namespace):
+        cluster.count(events.DROPPED.count())
+        if obj := obj or cluster.last_cached(kind, name, namespace):
             cluster.announce(kind, obj, f"Sync{kind.name}", message, warning=True)
-        return Next(STEP, turn.now() + RESYNC)
+        return Next(STEP, context.now() + RESYNC)

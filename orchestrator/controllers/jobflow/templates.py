@@ -1,18 +1,19 @@
 """The JobTemplate controller: lists the Jobs that were made from each template."""
 
 from orchestrator.controllers.jobflow.backends import BACKENDS
-from orchestrator.controllers.jobflow.job import Job
+from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.jobflow.watches import BY_TEMPLATE
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Outcome
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.objects import Object, full_name_of, namespace_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.meta import full_name_of, namespace_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 _FIELD = "jobDependsOnList"
 
 
-def reconcile(_: Turn, cluster: Cluster, template: Object) -> Outcome:
+def reconcile(_: ReconcileContext, cluster: Cluster, template: Object) -> Outcome:
     names = sorted(
         Job.of(backend, obj).name
         for backend in BACKENDS

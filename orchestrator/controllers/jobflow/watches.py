@@ -1,4 +1,4 @@
-"""What the jobflow controller mirrors, and its two kinds of key."""
+"""What the jobflow controller caches, and its two kinds of key."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,13 @@ from functools import partial
 
 from redis import Redis
 
-from orchestrator.api.jobflow import RERUN, RETRIES
-from orchestrator.controllers.jobflow import job
+from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow.backends import BACKENDS
+from orchestrator.controllers.jobflow.decisions import job
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
-from orchestrator.engine.ledger import Ledger, Queue
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import departures
-from orchestrator.kube.mirror import Mirror, Watch, each_to, whole
-from orchestrator.kube.objects import (
-    Object,
+from orchestrator.engine.work_queue import QueueSpec, WorkQueue
+from orchestrator.kube.objects.meta import (
     annotations_of,
     controller_of,
     full_name,
@@ -25,9 +22,12 @@ from orchestrator.kube.objects import (
     pick,
     uid_of,
 )
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import tombstones
+from orchestrator.runtime.cache import Cache, Watch, each_to, whole
 
 STEP = "sync"
-QUEUE = Queue("jobflow", (STEP,), Backoff(first=0.005, cap=1000))
+QUEUE = QueueSpec("jobflow", (STEP,), Backoff(first=0.005, cap=1000))
 FLOW_KEY, TEMPLATE_KEY = "flow/", "template/"
 BY_TEMPLATE = "template"
 
@@ -61,7 +61,7 @@ def _keys_of_jobs(changed: Sequence[Object], _: Redis) -> Iterator[str]:
 
 
 def _keys_of_templates(changed: Sequence[Object], redis: Redis) -> Iterator[str]:
-    flows = Mirror(Ledger(redis, QUEUE), _FLOWS)
+    flows = Cache(WorkQueue(redis, QUEUE), _FLOWS)
     versions = Counter((uid_of(obj), obj["metadata"].get("generation")) for obj in changed)
     for obj in changed:
         yield TEMPLATE_KEY + full_name_of(obj)
@@ -83,7 +83,7 @@ WATCHES = (
             _keys_of_jobs,
             {BY_TEMPLATE: _template_of_job},
             selector=TEMPLATE_LABEL,
-            on_delete=departures.note,
+            on_delete=tombstones.note,
         )
         for backend in BACKENDS
     ),

@@ -7,22 +7,13 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.spreads import Spread
-from orchestrator.controllers.spread.workloads import BUILT_IN, CLONE_SET, MIRRORED, Catalogue
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import NotFound, NotServed
-from orchestrator.kube.mirror import OWNER
-from orchestrator.kube.objects import (
-    DEPLOYMENT,
-    JOB,
-    POD,
-    REPLICA_SET,
-    Kind,
-    Object,
-    is_controlled_by,
-    is_deleting,
-    labels_of,
-    uid_of,
-)
+from orchestrator.controllers.spread.workloads import BUILT_IN, CACHED, CLONE_SET, Catalogue
+from orchestrator.kube.client.errors import NotFound, NotServed
+from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, POD, REPLICA_SET, Kind
+from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, labels_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import OWNER
+from orchestrator.runtime.cluster import Cluster
 
 
 @dataclass(frozen=True)
@@ -42,7 +33,7 @@ def take(cluster: Cluster, catalogue: Catalogue, spread: Spread, live: bool = Fa
     reference, paths = spread.spec.target_ref, catalogue.replica_paths(spread.spec)
     kind, target = catalogue.kind(reference.identity[:2]), None
     if kind:
-        read = cluster.get if kind in MIRRORED and not paths else cluster.live
+        read = cluster.get if kind in CACHED and not paths else cluster.live
         with suppress(NotServed):
             target = read(kind, reference.name, spread.namespace)
     total, slip = 0, None

@@ -1,18 +1,21 @@
 """Registers the spread controller."""
 
 from orchestrator.api.spread import SpreadSpec
-from orchestrator.controllers.spread import tending, workloads
+from orchestrator.controllers.spread import pod_updates, workloads
 from orchestrator.controllers.spread.outline import OUTLINE
 from orchestrator.controllers.spread.places import QUEUE
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
 from orchestrator.controllers.spread.spreads import SPREAD
-from orchestrator.controllers.spread.trial import POD_TEMPLATE
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.watches import WATCHES
-from orchestrator.controllers.spread.webhook import webhook
-from orchestrator.kube import admission, certificates, crds, rivals
-from orchestrator.kube.controller import OUR_NAMESPACE, Controller, Permission
-from orchestrator.kube.objects import CONFIG_MAP, EVENT, NODE, POD, Object
+from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
+from orchestrator.controllers.spread.webhook.hooks import webhook
+from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import coexistence
+from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
+from orchestrator.runtime.install import crds
+from orchestrator.runtime.webhook import admission, certificates
 
 _REGISTRATIONS = (admission.MUTATING, admission.VALIDATING)
 _SHARED_PERMISSIONS = (
@@ -46,14 +49,14 @@ CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
-    subject=SPREAD,
+    primary=SPREAD,
     crds=lambda: [definition()],
     webhook=webhook,
     permissions=(
         Permission(SPREAD, "get list watch"),
         Permission(SPREAD, "patch", "status"),
         Permission(POD, "get list watch patch delete"),
-        *(Permission(kind, "get list watch") for kind in (NODE, *workloads.MIRRORED)),
+        *(Permission(kind, "get list watch") for kind in (NODE, *workloads.CACHED)),
         *_SHARED_PERMISSIONS,
         Permission(EVENT, "create"),
     ),
@@ -61,7 +64,7 @@ CONTROLLER = Controller(
         Permission(SPREAD, "list"),
         Permission(SPREAD, "create", namespace=OUR_NAMESPACE),
         Permission(POD, "get"),
-        *(Permission(kind, "get") for kind in workloads.MIRRORED),
+        *(Permission(kind, "get") for kind in workloads.CACHED),
         *_SHARED_PERMISSIONS,
         *(Permission(kind, "list watch create") for kind in _REGISTRATIONS),
         *(
@@ -73,6 +76,6 @@ CONTROLLER = Controller(
     ),
     outline=OUTLINE,
     validators={SPREAD: validate},
-    warnings=lambda api: rivals.warnings(api, SPREAD),
-    metrics=(tending.UNSPREAD, tending.ADOPTED, RESCHEDULED),
+    warnings=lambda api: coexistence.warnings(api, SPREAD),
+    metrics=(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED),
 )

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
-from orchestrator.kube.objects import Object
-from orchestrator.kube.outline import Bar, Outline, Sketch, Tone
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.outline import Bar, Outline, Sketch, Tone
 
 
 def bars_of(spread: Spread) -> list[Bar]:

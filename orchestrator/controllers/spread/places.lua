@@ -1,19 +1,19 @@
--- One spread's places. A subset holds, for each version, its active pods in the mirror, plus those being created,
+-- One spread's places. A subset holds, for each version, its active pods in the cache, plus those being created,
 -- minus those being deleted. An entry ends in the same call that counts, so no pod is ever counted twice or not at all.
 --
 -- KEYS[1] entries   hash: "create:<ticket>" or "delete:<pod uid>" -> JSON with
 --                     subset, version, at
 --                     name    the key under which the status shows it
---                     proof   create: the prefix in the mirror's index that its pod will have
+--                     proof   create: the prefix in the cache's index that its pod will have
 --                             delete: the member of that index that its pod has while it is active
 --                     former  create by name: the proof of an earlier pod of that name
---                     vacated create: the field of its own pod's delete, if that came before the mirror saw the pod
+--                     vacated create: the field of its own pod's delete, if that came before the cache saw the pod
 --                     ticket  delete: the ticket that its pod was created with
 --                     own     delete: the proof of its pod's creation
--- KEYS[2] state     the controller's state hash (see term.lua)
--- KEYS[3] index     the index of the mirror of pods (see mirror.lua)
--- KEYS[4] position  that mirror's position
--- KEYS[5] counted   string: the Redis instance on which that mirror has been whole
+-- KEYS[2] state     the controller's state hash (see epoch.lua)
+-- KEYS[3] index     the index of the cache of pods (see cache.lua)
+-- KEYS[4] position  that cache's position
+-- KEYS[5] counted   string: the Redis instance on which that cache has been whole
 
 local entries, state, index, position, counted = unpack(KEYS)
 local now = now_ms()
@@ -31,7 +31,7 @@ local function has_appeared(entry)
   return false
 end
 
--- Drops the entries that the mirror has caught up with, and returns the others.
+-- Drops the entries that the cache has caught up with, and returns the others.
 local function settle()
   local open, fields = {}, redis.call('HGETALL', entries)
   for i = 1, #fields, 2 do open[fields[i]] = cjson.decode(fields[i + 1]) end
@@ -86,7 +86,7 @@ function operations.reserve(field, entry, choices)
       end
     end
   end
-  -- While the mirror lags, an old reservation is more likely a pod that it has not seen than one that was never made.
+  -- While the cache lags, an old reservation is more likely a pod that it has not seen than one that was never made.
   local is_current = is_watched(state) and redis.call('EXISTS', position) == 1
   local extra = {}
   for _, each in pairs(open) do

@@ -1,4 +1,4 @@
-"""Reserving places in subsets, atomically, in Redis. The mirror's index of pods is the other half of the count."""
+"""Reserving places in subsets, atomically, in Redis. The cache's index of pods is the other half of the count."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -10,13 +10,15 @@ from redis import Redis
 from orchestrator.api.errors import Unavailable
 from orchestrator.controllers.spread import pods
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Ledger, Queue
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube.mirror import index_member, keys_of
-from orchestrator.kube.objects import POD, Object, controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
+from orchestrator.engine.work_queue import QueueSpec, WorkQueue
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import index_member, keys_of
 
 STEP = "sync"
-QUEUE = Queue("spread", (STEP,), Backoff(first=0.1, cap=10))
+QUEUE = QueueSpec("spread", (STEP,), Backoff(first=0.1, cap=10))
 CREATE_PATIENCE, DELETE_PATIENCE = timedelta(seconds=30), timedelta(seconds=15)
 _PLACE, _TICKET, _ACTIVE = "place", "ticket", "active"
 
@@ -78,7 +80,7 @@ POD_INDEXES = {
 class Places:
     def __init__(self, redis: Redis, namespace: str, spread: str) -> None:
         self._namespace, self._key = namespace, full_name(spread, namespace)
-        state, _, index, position = keys_of(Ledger(redis, QUEUE), POD)
+        state, _, index, position = keys_of(WorkQueue(redis, QUEUE), POD)
         self._keys = [
             store.key(QUEUE.name, "places", self._key),
             state,
@@ -103,7 +105,7 @@ class Places:
         return str(subset) or None
 
     def vacate(self, pod: Object, subset: str) -> None:
-        """So that its replacement, which may come before the mirror has heard, finds the place free."""
+        """So that its replacement, which may come before the cache has heard, finds the place free."""
         entry = {
             "name": name_of(pod),
             "subset": subset,

@@ -4,17 +4,10 @@ from typing import NamedTuple
 
 import orjson
 
-from orchestrator.kube.objects import (
-    REPLICA_SET,
-    Object,
-    annotations_of,
-    condition,
-    controller_of,
-    is_deleting,
-    labels_of,
-    pick,
-)
-from orchestrator.kube.pods import is_finished
+from orchestrator.kube.objects.kinds import REPLICA_SET
+from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, labels_of, pick
+from orchestrator.kube.objects.pods import is_finished
+from orchestrator.kube.objects.shapes import Object
 
 MARK = "apps.kruise.io/matched-workloadspread"
 COST = "controller.kubernetes.io/pod-deletion-cost"

@@ -6,27 +6,30 @@ from functools import cache, partial
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.spread import adaptive, census, counts, spreads, watches, workloads
+from orchestrator.controllers.spread import census, spreads, watches, workloads
 from orchestrator.controllers.spread import pods as facts
+from orchestrator.controllers.spread.decisions import adaptive, counts
 from orchestrator.controllers.spread.places import STEP, Pending, Places, ticket_of
+from orchestrator.controllers.spread.pod_updates import PODS_PER_PASS, PodUpdates
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
-from orchestrator.controllers.spread.tending import PODS_PER_PASS, Tending
-from orchestrator.controllers.spread.trial import try_patches
 from orchestrator.controllers.spread.validation import check_rules
-from orchestrator.controllers.spread.vetting import unlisted
+from orchestrator.controllers.spread.webhook.dry_run import try_patches
+from orchestrator.controllers.spread.webhook.validating import unlisted
 from orchestrator.controllers.spread.workloads import Catalogue
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, earliest
-from orchestrator.kube.cluster import Cluster, unchanged_since
-from orchestrator.kube.errors import KubeError
-from orchestrator.kube.fanout import attempt_all
-from orchestrator.kube.objects import POD, Object, is_deleting, uid_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import is_deleting, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster, unchanged_since
 from orchestrator.settings import Settings
 
 RESCHEDULED = Metric("orchestrator_spread_rescheduled_pods", "counter", "Unschedulable pods deleted, to be made again.")
-# From the mirror, so it costs no request, unless the workload is of a kind that is not mirrored.
+# From the cache, so it costs no request, unless the workload is of a kind that is not cached.
 _RESYNC = timedelta(minutes=1)
 _TRIED_SECONDS = 3600
 
@@ -34,16 +37,16 @@ settings = cache(Settings.load)
 catalogue_for = cache(lambda api: Catalogue(api, settings().namespace))
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    namespace, _, name = turn.name.partition("/")
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    namespace, _, name = context.name.partition("/")
     obj = cluster.get(SPREAD, name, namespace)
     if obj is None or is_deleting(obj):
         return Done()
     try:
-        return _Pass(turn, cluster, _usable(cluster, obj)).run()
+        return _Pass(context, cluster, _usable(cluster, obj)).run()
     except InvalidInput as error:
         cluster.announce(SPREAD, obj, "InvalidSpread", f"it has no effect: {error}", warning=True)
-        return Next(STEP, turn.now() + _RESYNC)
+        return Next(STEP, context.now() + _RESYNC)
 
 
 def _usable(cluster: Cluster, obj: Object) -> Spread:
@@ -64,24 +67,24 @@ def _usable(cluster: Cluster, obj: Object) -> Spread:
 
 
 class _Pass:
-    def __init__(self, turn: Turn, cluster: Cluster, spread: Spread) -> None:
-        self._turn, self._cluster, self._spread = turn, cluster, spread
-        self._places = Places(turn.ledger.redis, spread.namespace, spread.name)
+    def __init__(self, context: ReconcileContext, cluster: Cluster, spread: Spread) -> None:
+        self._context, self._cluster, self._spread = context, cluster, spread
+        self._places = Places(context.work_queue.redis, spread.namespace, spread.name)
 
     def run(self) -> Outcome:
-        turn, cluster, spread = self._turn, self._cluster, self._spread
+        context, cluster, spread = self._context, self._cluster, self._spread
         # Before the pods: an entry that has ended by now has its pod in any later reading.
-        pending, now = self._places.pending(), turn.now()
+        pending, now = self._places.pending(), context.now()
         has_overdue = any(now > entry.deadline for entry in pending)
         found = census.take(cluster, catalogue_for(cluster.api), spread, live=has_overdue)
         caps = {subset.name: subset.cap(found.total) for subset in spread.spec.subsets}
-        tending = Tending(turn, cluster, spread, found.pods, caps)
+        updates = PodUpdates(context, cluster, spread, found.pods, caps)
         self._warn_of_slips(found)
-        tending.adopt(workloads.selector_of(found.target or {}))
+        updates.adopt(workloads.selector_of(found.target or {}))
         if found.old_versions is not None:
-            tending.set_costs(found.old_versions)
+            updates.set_costs(found.old_versions)
 
-        pods = [pod for pod in tending.pods.values() if facts.is_active(pod)]
+        pods = [pod for pod in updates.pods.values() if facts.is_active(pod)]
         unseen = _unseen(pending, found.pods, pods)
         awaited = [entry for entry in unseen if now <= entry.deadline]
         verdict = adaptive.judge(spread, pods, timedelta(seconds=settings().spread_recovery_seconds), now)
@@ -94,15 +97,15 @@ class _Pass:
         for name in verdict.recovered:
             self._announce("RecoverSchedulable", f"subset {name} takes new pods again")
         self._give_up([entry for entry in unseen if now > entry.deadline])
-        if error := self._delete(verdict.stuck[:PODS_PER_PASS]) or tending.error:
+        if error := self._delete(verdict.stuck[:PODS_PER_PASS]) or updates.error:
             return Retry(error, verdict.wake_at)
-        if tending.has_more or len(verdict.stuck) > PODS_PER_PASS:
+        if updates.has_more or len(verdict.stuck) > PODS_PER_PASS:
             return Next(STEP)
         return Next(STEP, earliest(now + _RESYNC, verdict.wake_at, *(entry.deadline for entry in awaited)))
 
     def _warn_of_slips(self, found: census.Census) -> None:
         """The webhook could not try the patches on a workload that came later, or on a template that has changed."""
-        spread, redis, slip = self._spread, self._turn.ledger.redis, found.slip
+        spread, redis, slip = self._spread, self._context.work_queue.redis, found.slip
         if found.target and any(subset.patch for subset in spread.spec.subsets):
             versions = (
                 uid_of(spread.obj),
@@ -145,7 +148,7 @@ class _Pass:
                 self._cluster.count(RESCHEDULED.count(namespace=self._spread.namespace, spread=self._spread.name))
 
         if stuck:
-            watches.note_change(self._turn.ledger.redis, self._spread.namespace)
+            watches.note_change(self._context.work_queue.redis, self._spread.namespace)
         if error := attempt_all([partial(delete, pod) for pod in stuck]):
             self._announce("DeletePodFailed", f"cannot delete a stuck pod: {error.cause}", warning=True)
         return error
@@ -155,6 +158,6 @@ class _Pass:
 
 
 def _unseen(pending: list[Pending], every_pod: list[Object], active: list[Object]) -> list[Pending]:
-    """This pass may have read pods that the mirror lacks. Their entries stay, since the webhook counts them."""
+    """This pass may have read pods that the cache lacks. Their entries stay, since the webhook counts them."""
     created, staying = set(map(ticket_of, every_pod)), {f"delete:{uid_of(pod)}" for pod in active}
     return [entry for entry in pending if (entry.name not in created if entry.is_create else entry.field in staying)]

@@ -9,8 +9,10 @@ import orjson
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import SpreadSpec
-from orchestrator.kube import selectors
-from orchestrator.kube.objects import Kind, Object, is_deleting, labels_of, name_of, namespace_of
+from orchestrator.kube.objects import selectors
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of, namespace_of
+from orchestrator.kube.objects.shapes import Object
 
 SPREAD = Kind("apps.kruise.io/v1alpha1", "WorkloadSpread", "workloadspreads", optional=True)
 SCHEDULABLE = "Schedulable"

@@ -2,10 +2,10 @@
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import SpreadSpec
-from orchestrator.controllers.spread.injection import injected
+from orchestrator.controllers.spread.decisions.injection import injected
 from orchestrator.controllers.spread.pods import Mark
 from orchestrator.controllers.spread.workloads import has_ordinals
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects.shapes import Object
 
 # Left for the last pod to be deleted and made again before the first subset recovers.
 _MARGIN_SECONDS = 5

@@ -1,4 +1,4 @@
-"""What the spread controller and its webhook read from the mirror, and what wakes a spread."""
+"""What the spread controller and its webhook read from the cache, and what wakes a spread."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
@@ -9,22 +9,12 @@ from orchestrator.controllers.spread import pods, workloads
 from orchestrator.controllers.spread.places import POD_INDEXES, QUEUE, Places
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.engine import store
-from orchestrator.engine.ledger import Ledger
-from orchestrator.kube.mirror import Mirror, Watch, each_to, whole
-from orchestrator.kube.objects import (
-    NODE,
-    POD,
-    REPLICA_SET,
-    Kind,
-    Object,
-    controller_of,
-    full_name,
-    full_name_of,
-    labels_of,
-    namespace_of,
-    pick,
-    taints_of,
-)
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.objects.kinds import NODE, POD, REPLICA_SET, Kind
+from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, labels_of, namespace_of, pick
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import Cache, Watch, each_to, whole
 
 BY_NAMESPACE, _BY_TARGET = "namespace", "target"
 # Its pods may be any number of owners away, so any pod in the namespace may be one.
@@ -53,7 +43,7 @@ def _target_of(spread: Object) -> list[str]:
 
 def _targeting(redis: Redis, targets: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Of namespaces and the targets in them. Most namespaces have no spread, and cost one look."""
-    spreads = Mirror(Ledger(redis, QUEUE), SPREADS)
+    spreads = Cache(WorkQueue(redis, QUEUE), SPREADS)
     has_any = cache(partial(spreads.names, BY_NAMESPACE))
     for namespace, target in set(targets):
         if has_any(namespace):
@@ -80,7 +70,7 @@ def _keys_of_workloads(kind: Kind, changed: Sequence[Object], redis: Redis) -> I
 def _keys_of_spreads(changed: Sequence[Object], redis: Redis) -> Iterator[str]:
     """Also any other with the same target, which comes into force when this one goes."""
     yield from map(full_name_of, changed)
-    spreads = Mirror(Ledger(redis, QUEUE), SPREADS)
+    spreads = Cache(WorkQueue(redis, QUEUE), SPREADS)
     for target in {target for each in changed for target in _target_of(each) if not target.endswith(_CUSTOM)}:
         yield from spreads.names(_BY_TARGET, target)
 
@@ -102,5 +92,5 @@ WATCHES = (
     SPREADS,
     Watch(POD, pods.trim, _keys_of_pods, POD_INDEXES, on_delete=_pod_departed),
     Watch(NODE, _trim_node, each_to(lambda _: [])),
-    *(Watch(kind, workloads.trim, partial(_keys_of_workloads, kind)) for kind in workloads.MIRRORED),
+    *(Watch(kind, workloads.trim, partial(_keys_of_workloads, kind)) for kind in workloads.CACHED),
 )

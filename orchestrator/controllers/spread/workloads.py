@@ -11,22 +11,14 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Manifest
 from orchestrator.api.spread import SpreadSpec, TargetRef
 from orchestrator.controllers.spread.pods import HASH_LABEL
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.objects import (
-    CONFIG_MAP,
-    DEPLOYMENT,
-    JOB,
-    REPLICA_SET,
-    STATEFUL_SET,
-    Kind,
-    Object,
-    labels_of,
-    pick,
-)
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.kinds import CONFIG_MAP, DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Kind
+from orchestrator.kube.objects.meta import labels_of, pick
+from orchestrator.kube.objects.shapes import Object
 
 CLONE_SET = Kind("apps.kruise.io/v1alpha1", "CloneSet", "clonesets", optional=True)
 ADVANCED_STATEFUL_SET = Kind("apps.kruise.io/v1beta1", "StatefulSet", "statefulsets", optional=True)
-MIRRORED = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB)
+CACHED = (DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB)
 CONFIGURATION, ALLOW_LIST = "kruise-configuration", "WorkloadSpread_Watch_Custom_Workload_WhiteList"
 _KRUISE_NAMESPACE = "kruise-system"
 _ALLOW_LIST_SECONDS = 10
@@ -38,7 +30,7 @@ def group_kind(reference: Object) -> GroupKind:
     return reference["apiVersion"].rpartition("/")[0], reference["kind"]
 
 
-BUILT_IN = {(kind.group, kind.name): kind for kind in (*MIRRORED, CLONE_SET, ADVANCED_STATEFUL_SET)}
+BUILT_IN = {(kind.group, kind.name): kind for kind in (*CACHED, CLONE_SET, ADVANCED_STATEFUL_SET)}
 
 
 def has_ordinals(target: TargetRef) -> bool:

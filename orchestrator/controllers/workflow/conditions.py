@@ -3,7 +3,8 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from orchestrator.kube.objects import Object, condition, is_true
+from orchestrator.kube.objects.meta import condition, is_true
+from orchestrator.kube.objects.shapes import Object
 
 ACCOMPLISHED, DEADLINE, ABORTED, INJECTED = "Accomplished", "DeadlineExceed", "Aborted", "ChaosInjected"
 OMITTED = "NodeDeadlineOmitted"

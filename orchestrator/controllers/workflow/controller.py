@@ -5,23 +5,25 @@ from dataclasses import replace
 from orchestrator.controllers.workflow import node, root
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import OUTLINE
+from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.controllers.workflow.validation import lint
-from orchestrator.controllers.workflow.visit import Visit
 from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Outcome
-from orchestrator.kube import crds, rivals
-from orchestrator.kube.api import KubeApi
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.controller import Controller, Permission
-from orchestrator.kube.objects import EVENT, POD, Object
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.kinds import EVENT, POD
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import coexistence
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.contract import Controller, Permission
+from orchestrator.runtime.install import crds
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    _, namespace, name = turn.name.split("/")
-    kind, handle = (WORKFLOW_NODE, node.reconcile) if turn.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    _, namespace, name = context.name.split("/")
+    kind, handle = (WORKFLOW_NODE, node.reconcile) if context.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
     obj = cluster.get(kind, name, namespace)
-    return handle(Visit(turn, cluster, kind, obj)) if obj else Done()
+    return handle(Scope(context, cluster, kind, obj)) if obj else Done()
 
 
 def definitions() -> list[Object]:
@@ -47,7 +49,7 @@ def definitions() -> list[Object]:
 
 
 def warnings(api: KubeApi) -> list[str]:
-    found = rivals.warnings(api, WORKFLOW, WORKFLOW_NODE)
+    found = coexistence.warnings(api, WORKFLOW, WORKFLOW_NODE)
     if not api.serves(MADE["PodChaos"]):
         found.append("Chaos Mesh is not installed, so only Serial, Parallel, Suspend and Task templates can run")
     return found

@@ -4,7 +4,7 @@ import hashlib
 
 from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.workflow import CHAOS_KINDS
-from orchestrator.kube.objects import POD, Kind
+from orchestrator.kube.objects.kinds import POD, Kind
 
 GROUP = "chaos-mesh.org"
 _VERSION = f"{GROUP}/v1alpha1"

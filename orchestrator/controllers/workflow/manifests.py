@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.workflow import FIELDS, Template
 from orchestrator.controllers.workflow.kinds import MADE, PARENT_LABEL, WORKFLOW_LABEL, WORKFLOW_NODE, fixed_name
-from orchestrator.kube.objects import Kind, Object, name_of, pick, timestamp, uid_of
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import name_of, pick, timestamp, uid_of
+from orchestrator.kube.objects.shapes import Object
 
 _FINALIZERS = {"finalizers": ["foregroundDeletion"]}
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.workflow import conditions
-from orchestrator.controllers.workflow.clearance import names_in, slots_of
+from orchestrator.controllers.workflow.ancestors import names_in, slots_of
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
-from orchestrator.kube.objects import Object, condition, controller_of, is_true, name_of, uid_of
-from orchestrator.kube.outline import Outline, Part, Sketch, Tone
+from orchestrator.kube.objects.meta import condition, controller_of, is_true, name_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
 DELETED = " (deleted)"
 _ENDINGS = {

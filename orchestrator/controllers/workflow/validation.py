@@ -9,7 +9,7 @@ from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.workflow import Template, WorkflowSpec
 from orchestrator.controllers.workflow.expressions import syntax
 from orchestrator.controllers.workflow.expressions.evaluation import holds
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects.shapes import Object
 
 _MAX_SEARCHES = 100
 _NAMES = {"exitCode", "stdout", "true", "false", "nil"}

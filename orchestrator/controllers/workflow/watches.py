@@ -1,16 +1,18 @@
-"""What the workflow controller mirrors, and its two kinds of key."""
+"""What the workflow controller caches, and its two kinds of key."""
 
 from redis import Redis
 
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.engine.ledger import Queue
 from orchestrator.engine.outcomes import Backoff
-from orchestrator.kube import departures
-from orchestrator.kube.mirror import Watch, each_to, whole
-from orchestrator.kube.objects import POD, Kind, Object, controller_of, full_name, labels_of, namespace_of, pick
+from orchestrator.engine.work_queue import QueueSpec
+from orchestrator.kube.objects.kinds import POD, Kind
+from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, namespace_of, pick
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import tombstones
+from orchestrator.runtime.cache import Watch, each_to, whole
 
 STEP = "sync"
-QUEUE = Queue("workflow", (STEP,), Backoff(first=0.25, cap=10))
+QUEUE = QueueSpec("workflow", (STEP,), Backoff(first=0.25, cap=10))
 WORKFLOW_KEY, NODE_KEY = "workflow/", "node/"
 BY_WORKFLOW = "workflow"
 
@@ -51,7 +53,7 @@ def _trim_pod(pod: Object) -> Object:
 
 def _note_departure(obj: Object, redis: Redis) -> None:
     if owners_key(obj):
-        departures.note({**_conditions(obj), "metadata": pick(obj["metadata"], "name", "ownerReferences")}, redis)
+        tombstones.note({**_conditions(obj), "metadata": pick(obj["metadata"], "name", "ownerReferences")}, redis)
 
 
 def _made(kind: Kind) -> Watch:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.kube.outline import Part
+from orchestrator.runtime.outline import Part
 
 BOX_WIDTH, BOX_HEIGHT = 104, 36
 _COLUMN, _ROW = 128, 44

@@ -14,13 +14,13 @@ from starlette.exceptions import HTTPException
 
 from orchestrator.api.errors import Unavailable
 from orchestrator.controllers.disruption import decisions
-from orchestrator.controllers.disruption.rights import Right
+from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import store
-from orchestrator.kube.controller import Controller
+from orchestrator.runtime.contract import Controller
 from orchestrator.web.commands import cursor_of, place_of
 from orchestrator.web.dashboard import layout
 from orchestrator.web.dashboard.reading import Reader
-from orchestrator.web.visit import Visit
+from orchestrator.web.dependencies import Visit
 
 _TONES = {
     "busy": "Running Waiting Terminating Active Settling Drained Launching Draining Deleting Tainted",

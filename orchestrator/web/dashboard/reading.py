@@ -1,4 +1,4 @@
-"""What the dashboard shows of the cluster. The API server is asked only when the mirror shows a change."""
+"""What the dashboard shows of the cluster. The API server is asked only when the cache shows a change."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,16 +7,18 @@ from typing import Any, TypeVar
 
 import structlog
 
+from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.errors import InvalidInput, Unavailable
-from orchestrator.api.rollout import Rollout
+from orchestrator.client.rollouts import shown
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
-from orchestrator.engine.ledger import Ledger
-from orchestrator.kube.controller import Controller
-from orchestrator.kube.mirror import Mirror
-from orchestrator.kube.objects import Kind, Object, full_name_of, name_of, uid_of, version_of
-from orchestrator.kube.outline import Outline, Sketch
-from orchestrator.rollouts import shown
-from orchestrator.web.visit import Service
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of, version_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.outline import Outline, Sketch
+from orchestrator.web.dependencies import Service
 
 _REMEMBERED = 200
 
@@ -44,27 +46,27 @@ class Reader:
         def urgency(obj: Object) -> tuple[bool, str]:
             return bool(obj["metadata"].get("finalizers")), obj["metadata"]["creationTimestamp"]
 
-        mirror = self._mirror(controller, NODE_ROLLOUT)
-        chosen = sorted(mirror.stored(mirror.all_names()), key=urgency, reverse=True)[:limit]
+        cache = self._cache(controller, NODE_ROLLOUT)
+        chosen = sorted(cache.stored(cache.all_names()), key=urgency, reverse=True)[:limit]
         read = (self._unless_unchanged([each], lambda obj: shown(self._live(NODE_ROLLOUT, obj))) for each in chosen)
         return sorted(filter(None, read), key=lambda each: each.phase.is_final)
 
     def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:
-        mirror = self._mirror(controller, outline.kind)
-        matching = sorted(name for name in mirror.all_names() if match in name)
+        cache = self._cache(controller, outline.kind)
+        matching = sorted(name for name in cache.all_names() if match in name)
         names = [name for name in matching if name > after]
-        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in mirror.stored(names[:limit])}
+        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in cache.stored(names[:limit])}
         drawn = {name: sketch for name, sketch in sketches.items() if sketch}
         return Page(drawn, len(matching), names[limit - 1] if len(names) > limit else None)
 
     def _sketch(self, controller: Controller, outline: Outline, obj: Object) -> Sketch | None:
         children: list[Object] = []
         if outline.children:
-            mirror = self._mirror(controller, outline.children[0])
-            children = mirror.stored(mirror.names(outline.children[1], full_name_of(obj)))
+            cache = self._cache(controller, outline.children[0])
+            children = cache.stored(cache.names(outline.children[1], full_name_of(obj)))
 
-        def draw(mirrored: Object) -> Sketch:
-            whole = self._live(outline.kind, mirrored) if outline.is_live else mirrored
+        def draw(cached: Object) -> Sketch:
+            whole = self._live(outline.kind, cached) if outline.is_live else cached
             try:
                 return outline.draw(whole, children)
             except InvalidInput as error:
@@ -100,9 +102,9 @@ class Reader:
             raise _Gone
         return live
 
-    def _mirror(self, controller: Controller, kind: Kind) -> Mirror:
+    def _cache(self, controller: Controller, kind: Kind) -> Cache:
         (watch,) = (each for each in controller.watches if each.kind == kind)
-        return Mirror(Ledger(self._service.redis, controller.queue), watch)
+        return Cache(WorkQueue(self._service.redis, controller.queue), watch)
 
 
 class _Gone(Exception):

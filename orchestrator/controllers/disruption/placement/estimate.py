@@ -5,18 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, tee
 
-from orchestrator.api.status import Status
-from orchestrator.controllers.disruption.constraints import Constraints
-from orchestrator.controllers.disruption.machines import Machine, pods_on
+from orchestrator.api.disruption.status import Status
+from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
 from orchestrator.controllers.disruption.placement.topology import Profile
-from orchestrator.controllers.disruption.replacement import Launch
-from orchestrator.controllers.disruption.survey import Subject, Survey
-from orchestrator.kube import pods
-from orchestrator.kube.karpenter import CAPACITY_TYPE, INSTANCE_TYPE, NODE_POOL, ZONE
-from orchestrator.kube.objects import NODE, POD, Object, full_name_of, name_of, uid_of
+from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_POOL
+from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
+from orchestrator.controllers.disruption.providers.karpenter.replacement import Launch
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.kube.objects.shapes import Object
 
 NO_PLACE = "no place found"
 _HOSTNAME = "kubernetes.io/hostname"
@@ -57,17 +60,17 @@ def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Object] 
 
 
 def impossible(
-    survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs], coming: Sequence[Destination]
+    lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Needs], coming: Sequence[Destination]
 ) -> Iterator[str]:
     """For each pod whose labels no node that stays, and no node that could come, would ever match."""
-    homes = {each.result.node: each.machine.labels for each in subjects}
+    homes = {each.result.node: each.machine.labels for each in candidates}
     for each in needs:
         if not each.is_selective or any(destination.could_meet(each.terms) for destination in coming):
             continue
         home = each.pod["spec"]["nodeName"]
-        if any(name_of(node) not in homes and meets(each.terms, node) for node in survey.items(NODE)):
+        if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
             continue
-        if not any(_could_make(Constraints(pool, homes[home]), each.terms) for pool in survey.items(NODE_POOL)):
+        if not any(_could_make(Constraints(pool, homes[home]), each.terms) for pool in lookups.items(NODE_POOL)):
             source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
             yield (
                 f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "
@@ -76,16 +79,20 @@ def impossible(
 
 
 def destinations(
-    survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs], coming: Sequence[Destination], deletes: bool
+    lookups: Lookups,
+    candidates: Sequence[Candidate],
+    needs: Sequence[Needs],
+    coming: Sequence[Destination],
+    deletes: bool,
 ) -> dict[str, str]:
     """Where each pod, by UID, is likely to go. First fit, replacements first; the scheduler may choose otherwise."""
     if not needs:
         return {}
-    homes = {each.result.node or "" for each in subjects}
-    others = _present_nodes(survey, homes | {name_of(each.node) for each in coming})
-    neighbours, topology = Neighbours(survey, needs), None
+    homes = {each.result.node or "" for each in candidates}
+    others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming})
+    neighbours, topology = Neighbours(lookups, needs), None
     if neighbours.matter:
-        leaving = {uid_of(pod) for each in subjects for pod in each.pods if pods.is_workload(pod)}
+        leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
         topology = neighbours.topology(homes if deletes else (), leaving, [each.node for each in coming])
 
     found = {}
@@ -103,22 +110,22 @@ def destinations(
 
 
 def arrivals(
-    survey: Survey,
+    lookups: Lookups,
     status: Status,
     awaited: Sequence[Machine],
     launches: Mapping[str, Launch],
-    subjects: Sequence[Subject],
+    candidates: Sequence[Candidate],
 ) -> list[Destination]:
     """The nodes that a command brings. `launches` is by candidate, and `awaited` has those that the caller named."""
-    found = [_launched(survey, each, launch) for each in subjects if (launch := launches.get(each.result.name))]
-    found += [_existing(each.node, pods_on(survey.cluster, each)) for each in awaited if each.node]
+    found = [_launched(lookups, each, launch) for each in candidates if (launch := launches.get(each.result.name))]
+    found += [_existing(each.node, pods_on(lookups.cluster, each)) for each in awaited if each.node]
     if status.wait_for_new_nodes or not all(each.node for each in awaited):
         found.append(Destination("a node still to come", _future_node("unknown", {}), None, is_unknown=True))
     return found
 
 
-def _launched(survey: Survey, subject: Subject, launch: Launch) -> Destination:
-    machine, name = subject.machine, subject.result.name
+def _launched(lookups: Lookups, candidate: Candidate, launch: Launch) -> Destination:
+    machine, name = candidate.machine, candidate.result.name
     chosen = {key: values[0] for key, values in launch.choices[0].items()}
     listed = {key: values[0] for key in _CHOSEN if (values := launch.constraints.values(key))}
     labels = {**machine.labels, **listed, **launch.constraints.labels(), **chosen}
@@ -126,35 +133,35 @@ def _launched(survey: Survey, subject: Subject, launch: Launch) -> Destination:
     sample = machine.node
     if (instance_type := chosen.get(INSTANCE_TYPE)) != machine.labels.get(INSTANCE_TYPE):
         types = [instance_type] if instance_type else launch.constraints.values(INSTANCE_TYPE) or []
-        sample = _node_of_type(survey, types[0]) if len(types) == 1 else None
+        sample = _node_of_type(lookups, types[0]) if len(types) == 1 else None
     node, room = _future_node(f"for-{name}", labels, taints), _allocatable(sample) if sample else None
-    place = Destination(f"the replacement of {name}", node, room, subject.result.node, launch.constraints)
-    for pod in subject.pods:
+    place = Destination(f"the replacement of {name}", node, room, candidate.result.node, launch.constraints)
+    for pod in candidate.pods:
         if pods.belongs_to_node(pod) and pods.is_active(pod):
             place.take(pod)
     return place
 
 
-def _node_of_type(survey: Survey, instance_type: str) -> Object | None:
-    pages = survey.cluster.api.pages(NODE, labelSelector=f"{INSTANCE_TYPE}={instance_type}", limit="1")
+def _node_of_type(lookups: Lookups, instance_type: str) -> Object | None:
+    pages = lookups.cluster.api.pages(NODE, labelSelector=f"{INSTANCE_TYPE}={instance_type}", limit="1")
     return next((node for page in pages for node in page["items"]), None)
 
 
-def _present_nodes(survey: Survey, excepted: set[str]) -> Iterator[Destination]:
+def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination]:
     """Read only as far as they are asked for, since the first few usually have room."""
 
     def are_open(nodes: Iterable[Object]) -> list[Object]:
         return [node for node in nodes if name_of(node) not in excepted and not is_closed(node)]
 
-    first = next(survey.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
+    first = next(lookups.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
     for node in are_open(first["items"]):
-        yield _existing(node, pods_on(survey.cluster, Machine(node)))
+        yield _existing(node, pods_on(lookups.cluster, Machine(node)))
     if first["metadata"].get("continue"):
         excepted = excepted | set(map(name_of, first["items"]))
         by_node = defaultdict(list)
-        for pod in survey.items(POD):
+        for pod in lookups.items(POD):
             by_node[pod["spec"].get("nodeName")].append(pod)
-        yield from (_existing(node, by_node[name_of(node)]) for node in are_open(survey.items(NODE)))
+        yield from (_existing(node, by_node[name_of(node)]) for node in are_open(lookups.items(NODE)))
 
 
 def _existing(node: Object, present: Iterable[Object]) -> Destination:

@@ -9,33 +9,26 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from orchestrator.api.status import NodeResult, NodeState, Proof, Reason
+from orchestrator.api.disruption.status import NodeResult, NodeState, Proof, Reason
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import blockers, drain, workloads
-from orchestrator.controllers.disruption.case import Case
+from orchestrator.controllers.disruption.checks import blockers
 from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.machines import Machine, read_machine
-from orchestrator.controllers.disruption.placement import placeholders, topology
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes import drain
+from orchestrator.controllers.disruption.nodes.machines import Machine, read_machine
+from orchestrator.controllers.disruption.placement import placeholders, topology, workloads
 from orchestrator.controllers.disruption.placement.needs import Needs, hardest_first, needs_of, required_terms
 from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
 from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal, going_nodes
-from orchestrator.controllers.disruption.survey import Subject, Survey
-from orchestrator.controllers.disruption.workloads import Shortfall
+from orchestrator.controllers.disruption.placement.workloads import Shortfall
+from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
-from orchestrator.kube import pods
-from orchestrator.kube.fanout import in_parallel
-from orchestrator.kube.objects import (
-    NODE,
-    REPLICA_SET,
-    Object,
-    controller_of,
-    full_name_of,
-    is_deleting,
-    is_true,
-    namespace_of,
-    uid_of,
-)
+from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import NODE, REPLICA_SET
+from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, is_true, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
 
 EVICTIONS_PER_PASS = 128
 # A ReplicaSet's new pod is usually bound by then.
@@ -43,44 +36,46 @@ _SOON = timedelta(milliseconds=250)
 _QUICK_LOOKS = 3
 
 
-def move(case: Case, proof: Proof) -> Ready | NotYet | Halt:
+def move(scope: Scope, proof: Proof) -> Ready | NotYet | TerminalError:
     """Ready once the candidates may go. Whatever is still on them is for the drain, ours or Karpenter's."""
-    return _Move(case, proof).advance()
+    return _Move(scope, proof).advance()
 
 
 class _Move:
-    def __init__(self, case: Case, proof: Proof) -> None:
-        self._case = case
+    def __init__(self, scope: Scope, proof: Proof) -> None:
+        self._scope = scope
         self._proof = proof
-        self._survey = Survey(case.cluster, case.status)
-        self._now = case.turn.now()
-        self._subjects: dict[str, Subject] = {}
+        self._lookups = Lookups(scope.cluster, scope.status)
+        self._now = scope.context.now()
+        self._candidates: dict[str, Candidate] = {}
         # Why nothing may be evicted, and why the candidates may not go even when all has moved.
         self._blockers: list[str] = []
         self._overdrawn: list[str] = []
         self._returned: set[str] = set()
-        for candidate in case.status.with_role("candidate"):
-            machine = read_machine(candidate, case.cluster.live)
+        for candidate in scope.status.with_role("candidate"):
+            machine = read_machine(candidate, scope.cluster.live)
             if candidate.node and machine.node:
-                self._subjects[candidate.node] = self._read(candidate, machine)
+                self._candidates[candidate.node] = self._read(candidate, machine)
 
-    def _read(self, candidate: NodeResult, machine: Machine) -> Subject:
-        status, found = self._case.status, drain.begin(self._case, self._survey, candidate, machine)
+    def _read(self, candidate: NodeResult, machine: Machine) -> Candidate:
+        status, found = self._scope.status, drain.begin(self._scope, self._lookups, candidate, machine)
         if status.action == "drain" or machine.claim is None:
             self._blockers += [f"{candidate.name} evicts nothing, because {each}" for each in found.blockers]
         # Pods that came back stay on a drained node. On one that is deleted they need a place all the same.
         doomed = found.returned if status.action == "delete" else []
         self._returned |= set(map(uid_of, doomed))
-        if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._survey, doomed)):
+        if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._lookups, doomed)):
             self._overdrawn.append(f"{candidate.name} {why}")
-        return Subject(candidate, machine, [*found.pods, *doomed], set())
+        return Candidate(candidate, machine, [*found.pods, *doomed], set())
 
-    def advance(self) -> Ready | NotYet | Halt:
-        case, subjects = self._case, list(self._subjects.values())
-        stopping = {uid_of(pod) for each in subjects if each.machine.is_ready for pod in each.pods if is_deleting(pod)}
-        short = workloads.shortfalls(case, self._survey, stopping)
-        needs = needs_of(self._survey, subjects)
-        placer = Placer(case, self._proof, self._survey, subjects, needs)
+    def advance(self) -> Ready | NotYet | TerminalError:
+        scope, candidates = self._scope, list(self._candidates.values())
+        stopping = {
+            uid_of(pod) for each in candidates if each.machine.is_ready for pod in each.pods if is_deleting(pod)
+        }
+        short = workloads.shortfalls(scope, self._lookups, stopping)
+        needs = needs_of(self._lookups, candidates)
+        placer = Placer(scope, self._proof, self._lookups, candidates, needs)
         verdict = placer.place({workloads.key_of(each.workload) for each in short})
         ours = [each for each in needs if not self._goes_with_its_node(each.pod)]
         if not ours:
@@ -90,7 +85,11 @@ class _Move:
             return self._await(awaited)
         if isinstance(verdict, Refusal):
             is_final = self._now >= verdict.final_at
-            return Halt(Reason.NO_PLACE, verdict.message) if is_final else NotYet(verdict.message, verdict.final_at)
+            return (
+                TerminalError(Reason.NO_PLACE, verdict.message)
+                if is_final
+                else NotYet(verdict.message, verdict.final_at)
+            )
         if isinstance(verdict, NotYet):
             return verdict
         if not ours:
@@ -101,12 +100,12 @@ class _Move:
 
     def _goes_with_its_node(self, pod: Object) -> bool:
         """Karpenter waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
-        status, machine = self._case.status, self._subjects[pod["spec"]["nodeName"]].machine
+        status, machine = self._scope.status, self._candidates[pod["spec"]["nodeName"]].machine
         if uid_of(pod) in self._returned:
             return True
         if status.action == "drain" or machine.claim is None:
             return False
-        is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._survey.pdbs_beside(pod))
+        is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._lookups.pdbs_beside(pod))
         return bool(machine.is_deleting or is_overridden or blockers.guard_blocker(pod, self._now))
 
     def _may_be_kept_out(self, shortfall: Shortfall, others_remain: bool) -> bool:
@@ -114,8 +113,8 @@ class _Move:
         pod = next(iter(shortfall.refused), None)
         if pod is None or not (topology.hard_spread(pod) or required_terms(pod, "podAffinity")):
             return False
-        going = going_nodes(self._case, self._survey)
-        return others_remain or topology.is_held_up_by(pod, going, self._survey.items(NODE))
+        going = going_nodes(self._scope, self._lookups)
+        return others_remain or topology.is_held_up_by(pod, going, self._lookups.items(NODE))
 
     def _renew(self, short: Sequence[Shortfall]) -> None:
         """An affinity ties successors to the old node while their forerunners stop. That those have gone does not
@@ -123,19 +122,21 @@ class _Move:
         for each in short:
             tied = [pod for pod in each.refused if required_terms(pod, "podAffinity")]
             if tied and not each.workload.renewed:
-                in_parallel(lambda pod: drain.try_evict(self._case, pod), tied)
+                in_parallel(lambda pod: drain.try_evict(self._scope, pod), tied)
                 each.workload.renewed, each.workload.short_at = True, self._now
 
-    def _await(self, awaited: Sequence[Shortfall]) -> NotYet | Halt:
+    def _await(self, awaited: Sequence[Shortfall]) -> NotYet | TerminalError:
         for each in awaited:
             if each.refused and each.workload.short_at and self._now >= each.workload.short_at + PATIENCE:
-                return Halt(Reason.NO_PLACE, each.message)
-        soon = self._case.turn.now() + _SOON if self._case.turn.position.waits < _QUICK_LOOKS else None
-        look_by = earliest(soon, workloads.next_look(awaited, self._case.status, self._now))
+                return TerminalError(Reason.NO_PLACE, each.message)
+        soon = self._scope.context.now() + _SOON if self._scope.context.position.waits < _QUICK_LOOKS else None
+        look_by = earliest(soon, workloads.next_look(awaited, self._scope.status, self._now))
         return NotYet(awaited[0].message + and_more(len(awaited)), look_by)
 
-    def _send_wave(self, placer: Placer, remaining: Sequence[Needs], short: Sequence[Shortfall]) -> NotYet | Halt:
-        case = self._case
+    def _send_wave(
+        self, placer: Placer, remaining: Sequence[Needs], short: Sequence[Shortfall]
+    ) -> NotYet | TerminalError:
+        scope = self._scope
         if all(pods.is_critical(each.pod) for each in remaining):
             if waiting := self._clear_others(remaining):
                 return waiting
@@ -147,44 +148,44 @@ class _Move:
             # A budget that waits for a successor, which in turn waits for its fellows, would do so for ever.
             return self._await(short) if short else NotYet(denials[0] + and_more(len(denials)), None)
 
-        workloads.recount(self._survey, case.status, [each.pod for each in wave])
-        case.save()
+        workloads.recount(self._lookups, scope.status, [each.pod for each in wave])
+        scope.save()
         # Giving up the room of a pod that then stays would have us make its placeholder again, without end.
         early = [each for each in wave if _frees_room_at_once(each.pod) and not self._proof.was_denied]
         placer.release(early)
-        answers = in_parallel(lambda each: drain.try_evict(case, each.pod), wave)
+        answers = in_parallel(lambda each: drain.try_evict(scope, each.pod), wave)
         evicted = [each for each, denial in zip(wave, answers, strict=True) if denial is None]
         placer.release([each for each in evicted if _frees_room_at_once(each.pod) and each not in early])
         for each in evicted:
-            candidate = self._subjects[each.pod["spec"]["nodeName"]].result
+            candidate = self._candidates[each.pod["spec"]["nodeName"]].result
             drain.note_evicted(candidate, each.pod)
             candidate.state, candidate.message = NodeState.DRAINING, "is being drained"
         if any(answers):
             self._proof.was_denied = True
         if all(answers):
             return NotYet(f"{answers[0]}{and_more(len(answers))}", None)
-        return NotYet(f"moving pod {full_name_of(wave[0].pod)}{and_more(len(wave))}", case.turn.now() + _SOON)
+        return NotYet(f"moving pod {full_name_of(wave[0].pod)}{and_more(len(wave))}", scope.context.now() + _SOON)
 
     def _clear_others(self, critical: Sequence[Needs]) -> NotYet | None:
         """Critical pods serve the others, so those go first, even if nothing will recreate them."""
         moving = {each.uid for each in critical}
-        for subject in self._subjects.values():
+        for candidate in self._candidates.values():
             others = [
                 pod
-                for pod in subject.pods
+                for pod in candidate.pods
                 if pods.is_workload(pod)
                 and not pods.is_critical(pod)
                 and uid_of(pod) not in moving
                 and not self._goes_with_its_node(pod)
             ]
             if others:
-                drain.evict_all(self._case, subject.result, others)
-                return NotYet(f"{subject.result.name} {subject.result.message}", None)
+                drain.evict_all(self._scope, candidate.result, others)
+                return NotYet(f"{candidate.result.name} {candidate.result.message}", None)
         return None
 
     def _follows(self, needs: Needs, remaining: Sequence[Needs]) -> bool:
         """Whether it must be near a pod of another owner that has yet to move, and so has no settled place."""
-        pod, labels = needs.pod, namespace_labels(self._survey)
+        pod, labels = needs.pod, namespace_labels(self._lookups)
         return any(
             topology.selects(term, namespace_of(pod), topology.Profile.of(other.pod), labels)
             for term in required_terms(pod, "podAffinity")
@@ -198,7 +199,7 @@ class _Move:
         denials: list[str] = []
         spent: Counter[str] = Counter()
         for needs in hardest_first(ready):
-            pod, pdbs = needs.pod, self._survey.pdbs_beside(needs.pod)
+            pod, pdbs = needs.pod, self._lookups.pdbs_beside(needs.pod)
             if blocker := blockers.pdb_blocker(pod, pdbs):
                 denials.append(blocker.message)
             elif not wave or placer.held[needs.uid].node == placer.held[wave[0].uid].node:

@@ -6,11 +6,13 @@ from functools import cached_property
 from itertools import product
 
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.survey import Subject, Survey
-from orchestrator.kube import pods
-from orchestrator.kube.karpenter import ZONE
-from orchestrator.kube.objects import VOLUME, VOLUME_CLAIM, Object, controller_of, full_name_of, labels_of, uid_of
-from orchestrator.kube.selectors import matches, node_matches
+from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import VOLUME, VOLUME_CLAIM
+from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, uid_of
+from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.kube.objects.selectors import matches, node_matches
+from orchestrator.kube.objects.shapes import Object
 
 DEFAULT_SCHEDULER = "default-scheduler"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -55,11 +57,11 @@ def will_be_recreated(pod: Object) -> bool:
     return pods.is_workload(pod) and pods.is_active(pod) and controller_of(pod) is not None
 
 
-def needs_of(survey: Survey, subjects: Iterable[Subject]) -> list[Needs]:
+def needs_of(lookups: Lookups, candidates: Iterable[Candidate]) -> list[Needs]:
     return [
-        Needs(pod, _all_of([own_terms(pod), *_volume_terms(survey, pod)], subject.machine.node))
-        for subject in subjects
-        for pod in subject.affected
+        Needs(pod, _all_of([own_terms(pod), *_volume_terms(lookups, pod)], candidate.machine.node))
+        for candidate in candidates
+        for pod in candidate.affected
         if will_be_recreated(pod)
     ]
 
@@ -125,10 +127,10 @@ def _all_of(alternatives: Sequence[Terms], present_node: Object | None) -> Terms
     return terms
 
 
-def _volume_terms(survey: Survey, pod: Object) -> Iterator[Terms]:
+def _volume_terms(lookups: Lookups, pod: Object) -> Iterator[Terms]:
     for name in pods.claim_names_of(pod):
-        claim = survey.get(VOLUME_CLAIM, name, pod["metadata"]["namespace"])
-        if volume := claim and claim["spec"].get("volumeName") and survey.get(VOLUME, claim["spec"]["volumeName"]):
+        claim = lookups.get(VOLUME_CLAIM, name, pod["metadata"]["namespace"])
+        if volume := claim and claim["spec"].get("volumeName") and lookups.get(VOLUME, claim["spec"]["volumeName"]):
             zones = [
                 {"key": ZONE if key.endswith("/zone") else key, "operator": "In", "values": value.split("__")}
                 for key, value in labels_of(volume).items()

@@ -12,15 +12,17 @@ import orjson
 from pydantic import ValidationError
 
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption.markers import PLACEHOLDER, PLACEHOLDER_CLASS
+from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity
 from orchestrator.controllers.disruption.placement.topology import Profile
-from orchestrator.kube import pods
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.fanout import attempt_all
-from orchestrator.kube.karpenter import DO_NOT_DISRUPT
-from orchestrator.kube.objects import POD, PRIORITY_CLASS, Object, annotations_of, labels_of
+from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
+from orchestrator.kube.objects.meta import annotations_of, labels_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
 # Below -10, the least at which a pending pod makes Cluster Autoscaler add a node.

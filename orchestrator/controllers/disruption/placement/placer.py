@@ -6,36 +6,28 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-from orchestrator.api.status import Proof
+from orchestrator.api.disruption.status import Proof
 from orchestrator.api.wording import and_more, counted
-from orchestrator.controllers.disruption import markers
-from orchestrator.controllers.disruption.case import Case
 from orchestrator.controllers.disruption.decisions import AUTOSCALER_TAINT, NotYet, Ready
+from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology
-from orchestrator.controllers.disruption.record import DISRUPTION
-from orchestrator.controllers.disruption.survey import Subject, Survey
-from orchestrator.kube import pods
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.fanout import AT_ONCE, attempt_all
-from orchestrator.kube.karpenter import has_disrupted_taint
-from orchestrator.kube.objects import (
-    NODE,
-    POD,
-    Object,
-    full_name_of,
-    is_deleting,
-    is_true,
-    name_of,
-    namespace_of,
-    taints_of,
-    uid_of,
-)
+from orchestrator.controllers.disruption.providers.karpenter.api import has_disrupted_taint
+from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.shapes import Object
 
-# An index of the mirrored nodes.
+# An index of the cached nodes.
 BY_CLOSED = "closed"
 # A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
 PATIENCE = timedelta(seconds=15)
@@ -61,29 +53,31 @@ def is_closed(node: Object) -> bool:
     return is_leaving(node) or bool(node["spec"].get("unschedulable")) or not is_true(node, "Ready")
 
 
-def going_nodes(case: Case, survey: Survey) -> set[str]:
+def going_nodes(scope: Scope, lookups: Lookups) -> set[str]:
     """Those that will soon no longer count in a topology spread. Other commands are taken to do as ours does."""
-    nodes = survey.items(NODE)
-    return {name_of(each) for each in filter(is_leaving if case.status.action == "delete" else is_deleting, nodes)}
+    nodes = lookups.items(NODE)
+    return {name_of(each) for each in filter(is_leaving if scope.status.action == "delete" else is_deleting, nodes)}
 
 
 class Placer:
     def __init__(
-        self, case: Case, proof: Proof, survey: Survey, subjects: Sequence[Subject], needs: Sequence[Needs]
+        self, scope: Scope, proof: Proof, lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Needs]
     ) -> None:
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
-        self._case = case
+        self._scope = scope
         self._proof = proof
-        self._survey = survey
-        self._subjects = subjects
-        self._homes = {name_of(node): node for each in subjects if (node := each.machine.node)}
+        self._lookups = lookups
+        self._candidates = candidates
+        self._homes = {name_of(node): node for each in candidates if (node := each.machine.node)}
         self._needs = {each.uid: each for each in needs}
 
     def place(self, kept_owners: Collection[str] = ()) -> Ready | NotYet | Refusal:
         """Placeholders of pods that have left are removed, unless their owner is one of `kept_owners`."""
-        cluster, neighbours = self._case.cluster, Neighbours(self._survey, list(self._needs.values()))
-        others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._case.id), kept_owners)
+        cluster, neighbours = self._scope.cluster, Neighbours(self._lookups, list(self._needs.values()))
+        others = self._sort_out(
+            placeholders.listed(cluster, None if neighbours.matter else self._scope.id), kept_owners
+        )
         topology = self._topology(neighbours, others) if neighbours.matter else None
         placed = self._verify(topology, others)
 
@@ -101,13 +95,13 @@ class Placer:
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
                     refusals[needs.uid] = _explain(needs, words, rules)
-        if refusals and placed and self._proof.first is None and not self._case.status.committed_at:
+        if refusals and placed and self._proof.first is None and not self._scope.status.committed_at:
             return self._begin_again(list(refusals))
         self._create(wanted[:CREATES_PER_PASS])
         return self._judge(len(waiting), list(refusals.values()))
 
     def release(self, needs: Sequence[Needs]) -> None:
-        placeholders.remove(self._case.cluster, [self.held.pop(each.uid).pod for each in needs])
+        placeholders.remove(self._scope.cluster, [self.held.pop(each.uid).pod for each in needs])
 
     def _begin_again(self, refused: list[str]) -> NotYet:
         """Our own placeholders may be what is in the way. Once, the scheduler gets them in another order."""
@@ -123,19 +117,19 @@ class Placer:
         """Fills `held`, removes ours that are of no more use, and returns the rest."""
         others, useless = [], []
         for pod in found:
-            placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._case.id
+            placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._scope.id
             if placeholder and is_ours and placeholder.original.uid in self._needs:
                 self.held[placeholder.original.uid] = placeholder
             elif placeholder and (not is_ours or placeholder.original.owner in kept_owners):
                 others.append(placeholder)
             elif is_ours:
                 useless.append(pod)
-        placeholders.remove(self._case.cluster, useless)
+        placeholders.remove(self._scope.cluster, useless)
         return others
 
     def _topology(self, neighbours: Neighbours, others: Sequence[Placeholder]) -> Topology:
-        leaving = {uid_of(pod) for each in self._subjects for pod in each.pods if pods.is_workload(pod)}
-        going = going_nodes(self._case, self._survey)
+        leaving = {uid_of(pod) for each in self._candidates for pod in each.pods if pods.is_workload(pod)}
+        going = going_nodes(self._scope, self._lookups)
         return neighbours.topology(going, leaving | {each.original.uid for each in others if each.node})
 
     def _verify(self, topology: Topology | None, others: Sequence[Placeholder]) -> set[str]:
@@ -145,7 +139,7 @@ class Placer:
             if not each.node:
                 continue
             if self.held.get(each.original.uid) is each:
-                needs, node = self._needs[each.original.uid], self._survey.get(NODE, each.node)
+                needs, node = self._needs[each.original.uid], self._lookups.get(NODE, each.node)
                 rules = [rule.requirement for rule in topology.rules_for(needs.pod)] if topology else []
                 if not node or is_closed(node) or not needs.accepts(node) or not meets(narrowed([{}], rules), node):
                     continue
@@ -156,7 +150,7 @@ class Placer:
 
     @cached_property
     def _closed(self) -> dict[str, Object]:
-        return {name_of(node): node for node in self._case.cluster.find(NODE, BY_CLOSED, "true")} | self._homes
+        return {name_of(node): node for node in self._scope.cluster.find(NODE, BY_CLOSED, "true")} | self._homes
 
     def _terms(self, needs: Needs, rules: Sequence[Rule]) -> Terms:
         """A closed node is named only if its taints do not keep the pod off, so that the scheduler gives the reason."""
@@ -177,24 +171,24 @@ class Placer:
             raise error
 
     def _create_one(self, needs: Needs, terms: Terms) -> None:
-        case, home = self._case, self._homes[needs.pod["spec"]["nodeName"]]
-        brought = [each for each in case.status.with_role("replacement") if each.node]
+        scope, home = self._scope, self._homes[needs.pod["spec"]["nodeName"]]
+        brought = [each for each in scope.status.with_role("replacement") if each.node]
         own = [each for each in brought if each.replaces == name_of(home)]
         # The second arrangement leaves the choice to the scheduler, as the real move will.
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
-        owners = [NODE.reference(home), *([DISRUPTION.reference(case.record)] if case.record else [])]
-        manifest = placeholders.manifest(case.id, needs, terms, owners, preferred, case.turn.now())
+        owners = [NODE.reference(home), *([DISRUPTION.reference(scope.record)] if scope.record else [])]
+        manifest = placeholders.manifest(scope.id, needs, terms, owners, preferred, scope.context.now())
         with suppress(Conflict):
             try:
-                case.cluster.create(POD, manifest)
+                scope.cluster.create(POD, manifest)
             except KubeError as error:
                 if "violates PodSecurity" not in error.answer or not pods.host_ports_of(needs.pod):
                     raise
-                case.note_unproved(f"host ports were left out, since namespace {namespace_of(manifest)} forbids them")
-                case.cluster.create(POD, placeholders.without_ports(manifest))
+                scope.note_unproved(f"host ports were left out, since namespace {namespace_of(manifest)} forbids them")
+                scope.cluster.create(POD, placeholders.without_ports(manifest))
 
     def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Refusal:
-        proof, now = self._proof, self._case.turn.now()
+        proof, now = self._proof, self._scope.context.now()
         if not waiting:
             proof.refused_at = None
             return Ready()

@@ -3,8 +3,8 @@
 import hashlib
 from datetime import datetime, timedelta
 
-from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.status import Phase, Reason, Status
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.rollout.record import NODE_FAILED, OUT_OF_TIME
 

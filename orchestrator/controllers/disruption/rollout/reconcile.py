@@ -3,37 +3,39 @@
 import json
 from contextlib import suppress
 
-from orchestrator.api.command import is_command_id
+from orchestrator.api.disruption.command import is_command_id
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.api.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.status import Reason
-from orchestrator.controllers.disruption import record as records
-from orchestrator.controllers.disruption.case import SliceEnded, for_each
-from orchestrator.controllers.disruption.halt import Halt
-from orchestrator.controllers.disruption.machines import select
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.machines import select
+from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
+from orchestrator.controllers.disruption.scope import SliceEnded, for_each
+from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.engine import feed
-from orchestrator.engine.ledger import Turn
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.karpenter import POOL_LABEL
-from orchestrator.kube.objects import NODE, Object, labels_of, name_of, pick, uid_of
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import labels_of, name_of, pick, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 STEP = "rollout"
 
 
-def reconcile(turn: Turn, cluster: Cluster) -> Outcome:
-    if turn.position.step != STEP:
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    if context.position.step != STEP:
         return Next(STEP)
-    name = turn.name.removeprefix(rollouts.KEY_PREFIX)
+    name = context.name.removeprefix(rollouts.KEY_PREFIX)
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
         if record:
-            rollout = Rollout(turn, cluster, record)
+            rollout = Rollout(context, cluster, record)
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
             cluster.edit(NODE_ROLLOUT, rollout.record, records.let_go)
@@ -48,13 +50,13 @@ def _dequeue(cluster: Cluster, name: str, nodes: list[Object]) -> None:
 
 
 class Rollout:
-    def __init__(self, turn: Turn, cluster: Cluster, record: Object) -> None:
+    def __init__(self, context: ReconcileContext, cluster: Cluster, record: Object) -> None:
         self.record = record
-        self._turn = turn
+        self._context = context
         self._cluster = cluster
         self._name = name_of(record)
         try:
-            self.status = RolloutStatus.parse(record.get("status") or {"startedAt": turn.now()})
+            self.status = RolloutStatus.parse(record.get("status") or {"startedAt": context.now()})
         except InvalidInput as error:
             raise Unreadable(f"NodeRollout {self._name} has a newer or damaged status: {error}") from None
 
@@ -83,7 +85,7 @@ class Rollout:
             self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.hold) or self.record
             self._save()
 
-        slots = Slots(self._turn, self._cluster, self.record, spec, status)
+        slots = Slots(self._context, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         self._follow(slots, has_spec=not problem)
         stopped_before = status.reason
@@ -129,9 +131,11 @@ class Rollout:
 
     def _choose(self, spec: RolloutSpec) -> str | None:
         try:
-            chosen = rollouts.choose(spec, select(self._cluster, NODE, rollouts.label_selector(spec)), self._turn.now())
-        except Halt as halt:
-            return str(halt)
+            chosen = rollouts.choose(
+                spec, select(self._cluster, NODE, rollouts.label_selector(spec)), self._context.now()
+            )
+        except TerminalError as error:
+            return str(error)
         if problem := rollouts.unfit(spec, chosen):
             return problem
         self.status.nodes = [
@@ -147,7 +151,7 @@ class Rollout:
 
     def _consider_stopping(self, spec: RolloutSpec) -> None:
         if self.status.reason in (None, rollouts.OUT_OF_TIME):
-            self.status.reason = pacing.reason_to_stop(spec, self.status, self._turn.now()) or self.status.reason
+            self.status.reason = pacing.reason_to_stop(spec, self.status, self._context.now()) or self.status.reason
 
     def _keep_taints(self) -> None:
         """Also notices the queued nodes that something else has retired."""
@@ -172,11 +176,11 @@ class Rollout:
         if self.status.document() != self.record.get("status"):
             self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, self.status.document())
             news = {"name": self._name, **pick(self.record["status"], "phase", "reason", "message", "progress")}
-            feed.add(self._turn.ledger.redis, "rollout", json.dumps(news))
+            feed.add(self._context.work_queue.redis, "rollout", json.dumps(news))
 
     def _end(self) -> None:
         status = self.status
-        status.finished_at = self._turn.now()
+        status.finished_at = self._context.now()
         self._save()
         warning = status.phase in (RolloutPhase.FAILED, RolloutPhase.REFUSED)
         self._cluster.announce(NODE_ROLLOUT, self.record, f"Rollout{status.phase}", status.message, warning)

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 
+from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutSpec, RolloutStatus
+from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import format_duration
-from orchestrator.api.rollout import MAX_ROLLOUT_NODES, RolloutSpec, RolloutStatus
-from orchestrator.api.status import Reason
-from orchestrator.kube import crds
-from orchestrator.kube.karpenter import POOL_LABEL
-from orchestrator.kube.objects import Kind, Object, created_at, is_deleting, labels_of, name_of, taints_of
+from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import created_at, is_deleting, labels_of, name_of
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.install import crds
 
 NODE_ROLLOUT = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 # Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
@@ -15,7 +18,7 @@ QUEUED_TAINT = "orchestrator.dev/queued"
 NODE_FAILED = "NodeFailed"
 OUT_OF_TIME = "OutOfTime"
 BY_ROLLOUT = "rollout"
-# Rollouts share the ledger with commands, whose ids have no slash.
+# Rollouts share the work queue with commands, whose ids have no slash.
 KEY_PREFIX = "rollout/"
 
 

@@ -2,32 +2,26 @@
 
 from datetime import datetime, timedelta
 
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.disruption.status import NodeState, Phase, Reason, Status, Workload
 from orchestrator.api.durations import format_duration
-from orchestrator.api.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.status import NodeState, Phase, Reason, Status, Workload
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import decisions, markers
-from orchestrator.controllers.disruption import record as records
-from orchestrator.controllers.disruption.budgets import is_busy
-from orchestrator.controllers.disruption.machines import BY_POOL, Machine
-from orchestrator.controllers.disruption.review import Review, summary
+from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.checks.budgets import is_busy
+from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machines import BY_POOL, Machine
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout.record import NODE_FAILED
-from orchestrator.controllers.disruption.store import CommandStore, Damaged
-from orchestrator.engine.ledger import Turn
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.karpenter import NODE_CLAIM
-from orchestrator.kube.objects import (
-    NODE,
-    REPLICA_SET,
-    STATEFUL_SET,
-    Object,
-    boot_id_of,
-    is_deleting,
-    is_true,
-    name_of,
-    uid_of,
-)
+from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.kinds import NODE, REPLICA_SET, STATEFUL_SET
+from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 _REVIEWS_PER_PASS = 5
 _MESSAGE_LENGTH = 300
@@ -35,16 +29,18 @@ _SOON = timedelta(milliseconds=300)
 
 
 class Slots:
-    def __init__(self, turn: Turn, cluster: Cluster, record: Object, spec: RolloutSpec, status: RolloutStatus) -> None:
+    def __init__(
+        self, context: ReconcileContext, cluster: Cluster, record: Object, spec: RolloutSpec, status: RolloutStatus
+    ) -> None:
         self.look_again = False
-        self.look_by: datetime | None = spec.until if spec.until and spec.until > turn.now() else None
-        self._turn = turn
+        self.look_by: datetime | None = spec.until if spec.until and spec.until > context.now() else None
+        self._context = context
         self._cluster = cluster
         self._name = name_of(record)
         self._requester = records.requester_of(record)._replace(via="rollout")
         self._spec = spec
         self._status = status
-        self._commands = CommandStore(turn.ledger)
+        self._commands = CommandStore(context.work_queue)
         self._admitting = False
 
     def choose_next(self, rollout_uid: str) -> RolloutNode | None:
@@ -53,27 +49,27 @@ class Slots:
         Asking first keeps a night of waiting for a budget from leaving thousands of refused commands, and one at
         a time lets each review see the shares that the last command reserved.
         """
-        now = self._turn.now()
+        now = self._context.now()
         line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
         for _ in range(_REVIEWS_PER_PASS):
             if not line:
                 break
             node = line.pop(0)
-            review = Review.for_admission(self._turn, self._cluster, self._new_command("unnamed", node))
-            if review.subjects and review.subjects[0].result.node_uid != node.uid:
+            preflight = Preflight.for_admission(self._context, self._cluster, self._new_command("unnamed", node))
+            if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
-            elif not review.standing:
+            elif not preflight.standing:
                 node.attempts += 1
                 node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
                 node.stage, node.message, node.blocked_at = Stage.ACTIVE, None, None
                 return node
-            elif wrong := [each for each in review.standing if each.reason not in pacing.PASSING]:
+            elif wrong := [each for each in preflight.standing if each.reason not in pacing.PASSING]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
                 self.look_again = True
                 return None
             else:
-                node.message = summary(review.standing)[:_MESSAGE_LENGTH]
-                if all(each.reason == Reason.BUDGET_EXCEEDED for each in review.standing):
+                node.message = summary(preflight.standing)[:_MESSAGE_LENGTH]
+                if all(each.reason == Reason.BUDGET_EXCEEDED for each in preflight.standing):
                     # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
                     pool = self._cluster.find(NODE, BY_POOL, node.node_pool or "")
                     alike = {uid_of(each) for each in pool if not is_busy(Machine(node=each))}
@@ -99,7 +95,7 @@ class Slots:
         command = self._spec.command_for(
             self._name, node.name, node.replacement if kept and not is_deleting(kept) else None
         )
-        return Status.submitted(command_id, command, self._turn.now(), self._requester)
+        return Status.submitted(command_id, command, self._context.now(), self._requester)
 
     def _command_of(self, node: RolloutNode) -> Status | None:
         try:
@@ -117,28 +113,28 @@ class Slots:
             if reason or self._spec.paused or self._present(node) is None:
                 node.stage = Stage.QUEUED
                 return
-            command, messages = self._commands.submit(self._new_command(node.command or "", node), self._turn)
-            self._turn.outbox += messages
+            command, messages = self._commands.submit(self._new_command(node.command or "", node), self._context)
+            self._context.outbox += messages
         node.message = command.last_error or command.message
         if command.phase.is_final:
             node.stage = pacing.stage_after(command, stopping=bool(reason))
-            node.blocked_at = self._turn.now() if node.stage is Stage.QUEUED else None
+            node.blocked_at = self._context.now() if node.stage is Stage.QUEUED else None
             kept = (each.node_claim for each in command.with_role("replacement") if each.state == NodeState.KEPT)
             node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
         is_stopped = reason == Reason.CANCELLED or (reason == NODE_FAILED and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
-            self._turn.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
+            self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:
             self._admitting = True
         # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.
-        if self._turn.position.waits < 2:
-            self._look_by(self._turn.now() + _SOON)
+        if self._context.position.waits < 2:
+            self._look_by(self._context.now() + _SOON)
 
     def _await_return(self, queued: RolloutNode) -> None:
         """The slot is free when the machine is Ready again, having been rebooted, imaged anew or released."""
-        node, now = self._cluster.live(NODE, queued.name), self._turn.now()
+        node, now = self._cluster.live(NODE, queued.name), self._context.now()
         if node is None:
             queued.retired_at = queued.retired_at or now
             queued.message = "its Node is gone; waiting for it to register again"
@@ -158,7 +154,7 @@ class Slots:
             queued.stage, queued.retired_at = Stage.SETTLING, None
 
     def _settle(self, node: RolloutNode) -> None:
-        now, command = self._turn.now(), self._command_of(node)
+        now, command = self._context.now(), self._command_of(node)
         node.retired_at = node.retired_at or now
         unready = [each for each in (command and command.workloads) or [] if not self._is_back(each)]
         if unready:

@@ -2,27 +2,20 @@
 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework_status import CONFIG_MAP_DELETED_CODE
-from orchestrator.api.jobflow_status import FAILURES
+from orchestrator.api.framework.status import CONFIG_MAP_DELETED_CODE
+from orchestrator.api.jobflow.status import FAILURES
 from orchestrator.controllers.jobflow.as_framework import plugins
 from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, Terms, plain
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.as_framework.verdict import Verdict
-from orchestrator.controllers.jobflow.job import Report
-from orchestrator.kube import frameworks
-from orchestrator.kube.cluster import Cluster
-from orchestrator.kube.errors import Conflict, KubeError
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import (
-    VOLUME_CLAIM,
-    Object,
-    annotations_of,
-    created_at,
-    is_deleting,
-    name_of,
-    namespace_of,
-    uid_of,
-)
+from orchestrator.controllers.jobflow.decisions.job import Report
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import VOLUME_CLAIM
+from orchestrator.kube.objects.meta import annotations_of, created_at, is_deleting, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
 
 # On a Framework that was never started: why not.
 _FAULT = "orchestrator.dev/fault"

@@ -1,12 +1,14 @@
 """What the env, svc and pytorch plugins and a job's volumes add: to each pod, and as objects of their own."""
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework_options import ORDINAL
+from orchestrator.api.framework.options import ORDINAL
 from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
 from orchestrator.controllers.jobflow.as_framework.terms import ServiceTerms, Terms
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import CONFIG_MAP, SERVICE, VOLUME_CLAIM, Kind, Object, namespace_of
-from orchestrator.kube.pods import containers_of
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import CONFIG_MAP, SERVICE, VOLUME_CLAIM, Kind
+from orchestrator.kube.objects.meta import namespace_of
+from orchestrator.kube.objects.pods import containers_of
+from orchestrator.kube.objects.shapes import Object
 
 NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 INDEX = "{{FC_TASK_INDEX}}"

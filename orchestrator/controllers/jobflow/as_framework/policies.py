@@ -1,7 +1,7 @@
 """Volcano's lifecycle policies as a role's rules."""
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework_options import Reaction, Rule
+from orchestrator.api.framework.options import Reaction, Rule
 from orchestrator.controllers.jobflow.as_framework.job_spec import Action, JobSpec, Policy, Task
 
 _RESTARTS = ("RestartJob", "RestartTask", "RestartPod")

@@ -3,15 +3,15 @@
 import re
 from copy import deepcopy
 
-from orchestrator.api import framework_options
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.framework import FrameworkSpec, TaskSpec
-from orchestrator.api.framework_options import FrameworkOptions, Reaction, RoleOptions, StartAfter
+from orchestrator.api.framework import options as framework_options
+from orchestrator.api.framework.options import FrameworkOptions, Reaction, RoleOptions, StartAfter
+from orchestrator.api.framework.spec import FrameworkSpec, TaskSpec
 from orchestrator.controllers.jobflow.as_framework import plugins, policies
 from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
 from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, TaskTerms, Terms, plain
-from orchestrator.kube.frameworks import FRAMEWORK
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.shapes import Object
 
 
 def framework_for(job_name: str, metadata: Object, document: Object) -> Object:

@@ -3,10 +3,10 @@
 from collections import Counter
 from functools import cached_property
 
-from orchestrator.api.framework_options import FrameworkOptions
-from orchestrator.api.framework_status import ATTEMPT_ENDED_CODE, STOPPED_CODE, FrameworkStatus, State, Task
+from orchestrator.api.framework.options import FrameworkOptions
+from orchestrator.api.framework.status import ATTEMPT_ENDED_CODE, STOPPED_CODE, FrameworkStatus, State, Task
 from orchestrator.controllers.jobflow.as_framework.terms import Terms
-from orchestrator.kube.objects import Object
+from orchestrator.kube.objects.shapes import Object
 
 _AFTER_ACTION = {"CompleteJob": "Completed", "TerminateJob": "Terminated", "AbortJob": "Aborted"}
 _ON_THE_WAY = {"Completed": "Completing", "Terminated": "Terminating", "Aborted": "Aborting", "Failed": "Restarting"}

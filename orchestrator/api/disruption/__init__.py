@@ -1,0 +1,1 @@
+"""Commands that retire nodes, their status, and rollouts of them."""

@@ -1,0 +1,270 @@
+"""Where a command stands."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from orchestrator.api.disruption.command import CommandFields
+from orchestrator.api.disruption.plan import Plan
+from orchestrator.api.model import Model
+
+Role = Literal["candidate", "replacement"]
+_LONGEST_REQUESTER = 256
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    WAITING = "Waiting"
+    TERMINATING = "Terminating"
+    ROLLING_BACK = "RollingBack"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    CANCELLED = "Cancelled"
+    REFUSED = "Refused"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED, Phase.CANCELLED, Phase.REFUSED)
+
+
+class Reason(StrEnum):
+    """Stable codes. A status holds them as plain text, so that an older client can read newer ones."""
+
+    SUBMITTED = "Submitted"
+    ADMITTED = "Admitted"
+    WAITING_FOR_REPLACEMENTS = "WaitingForReplacements"
+    WAITING_FOR_PODS = "WaitingForPods"
+    SURGING = "Surging"
+    OVERRIDDEN = "Overridden"
+    WAITING_FOR_CAPACITY = "WaitingForCapacity"
+    DRY_RUN = "DryRun"
+    COMMITTED = "Committed"
+    COMPLETED = "Completed"
+    CANCELLED = "Cancelled"
+    MALFORMED = "Malformed"
+    OVERLOADED = "Overloaded"
+    EXPIRED = "Expired"
+    INTERRUPTED = "Interrupted"
+    UNKNOWN_NODE = "UnknownNode"
+    AMBIGUOUS_NODE = "AmbiguousNode"
+    CONFLICT = "Conflict"
+    CANDIDATE_BUSY = "CandidateBusy"
+    CANNOT_LAUNCH = "CannotLaunch"
+    NOT_DRAINED = "NotDrained"
+    BUDGET_EXCEEDED = "BudgetExceeded"
+    LIMIT_EXCEEDED = "LimitExceeded"
+    TOO_MANY_UNHEALTHY = "TooManyUnhealthy"
+    BLOCKED = "Blocked"
+    CANNOT_SURGE = "CannotSurge"
+    NO_PLACE = "NoPlace"
+    EXPECTATION_NOT_MET = "ExpectationNotMet"
+    CAPACITY_NOT_RESTORED = "CapacityNotRestored"
+    REPLACEMENT_LOST = "ReplacementLost"
+    TIMEOUT = "Timeout"
+    STUCK_AFTER_COMMIT = "StuckAfterCommit"
+
+
+class NodeState(StrEnum):
+    PENDING = "Pending"
+    TAINTED = "Tainted"
+    DRAINING = "Draining"
+    DRAINED = "Drained"
+    DELETING = "Deleting"
+    GONE = "Gone"
+    RESTORED = "Restored"
+    LAUNCHING = "Launching"
+    READY = "Ready"
+    LOST = "Lost"
+    SUPERSEDED = "Superseded"
+    REMOVED = "Removed"
+    KEPT = "Kept"
+
+
+class Requester(NamedTuple):
+    name: str | None
+    via: str
+
+
+class Shape(Model):
+    """What a replacement takes from its candidate."""
+
+    labels: dict[str, str]
+    requests: dict[str, str]
+    size: dict[str, str] = Field(default_factory=dict)
+    # The extended resources that its NodeClaim asked for.
+    extended: dict[str, str] | None = None
+    # For each kind of pod on it, the sets of label requirements of which a node must meet one.
+    needs: list[list[list[dict[str, Any]]]] | None = None
+    # Set by its provider, and not by its NodePool.
+    termination_grace_period: str | None = None
+
+
+class Workload(Model):
+    """The owner of pods that were on a candidate. Its counts are of all its pods, on any node."""
+
+    api_version: str | None = None
+    kind: str
+    namespace: str
+    name: str
+    deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
+    ready: int = Field(description="Pods that were Ready at the commit.")
+    ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
+    # With placement: how many of its pods must have a node again, or for a StatefulSet, which.
+    expected: int | None = None
+    members: list[str] | None = None
+    # When it was first seen short of pods, with none of them still stopping.
+    short_at: datetime | None = None
+    # Its pending successors have been evicted, so that the scheduler judges new ones.
+    renewed: bool | None = None
+
+    @property
+    def title(self) -> str:
+        kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
+        return f"{kind} {self.namespace}/{name}"
+
+
+class Proof(Model):
+    """How far the command is in showing that each pod has a place."""
+
+    began_at: datetime
+    # Since when the scheduler has had no node for some pod.
+    refused_at: datetime | None = None
+    # UIDs of the pods that the first arrangement had no room for. The second begins with them.
+    first: list[str] | None = None
+    # An eviction has been denied, so a placeholder now stays until its pod has really left.
+    was_denied: bool | None = None
+    pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
+    moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
+
+
+class NodeResult(Model):
+    """One machine in a command: a Node, its NodeClaim, or both."""
+
+    role: Role
+    name: str
+    state: str = NodeState.PENDING
+    message: str | None = None
+    node: str | None = None
+    node_uid: str | None = None
+    node_claim: str | None = None
+    node_claim_uid: str | None = None
+    provider_id: str | None = None
+    node_pool: str | None = None
+    capacity_type: str | None = None
+    # Set only on a replacement that this command builds: the name of the candidate it stands in for.
+    replaces: str | None = None
+    # The types to try, in order, and how many tries have failed.
+    instance_types: list[str] | None = None
+    attempt: int | None = None
+    # The values that each try may give some labels, best first; which try is on; and types that proved too small.
+    choices: list[dict[str, list[str]]] | None = None
+    choice: int | None = None
+    too_small: list[str] | None = None
+    # Kept only when the candidate is deleted first.
+    shape: Shape | None = None
+    launched_at: datetime | None = None
+    startup_seconds: float | None = None
+    deleted_at: datetime | None = None
+    evicted: list[str] | None = None
+    # UIDs of the pods, there at the commit, whose successors could come back. Only these are evicted, and those not.
+    tolerating: list[str] | None = None
+    # One that did come back.
+    returned: str | None = None
+    boot_id: str | None = None
+
+
+class HistoryEntry(Model):
+    at: datetime
+    phase: Phase
+    reason: str
+    message: str
+
+
+class Progress(Model):
+    """What has happened to a command. This is the `status` of its Disruption record."""
+
+    phase: Phase = Phase.PENDING
+    reason: str = Reason.SUBMITTED
+    message: str = "waiting for a worker to admit it"
+    nodes: list[NodeResult] = Field(default_factory=list)
+    history: list[HistoryEntry] = Field(default_factory=list)
+    requested_by: str | None = Field(default=None, description="Who asked.")
+    via: str | None = Field(default=None, description="The way in: http, kubernetes, rollout, cli, python or celery.")
+    submitted_at: datetime
+    admitted_at: datetime | None = None
+    committed_at: datetime | None = None
+    finished_at: datetime | None = None
+    # When `timeout` began to run, if that was later than admission.
+    clock_started_at: datetime | None = None
+    # The shares of budgets and limits that the command holds: scope, then item, then amount.
+    reservations: dict[str, dict[str, float]] | None = None
+    # UIDs of Nodes that are as young as the command, but were there before it.
+    not_new: list[str] | None = None
+    surged: list[str] | None = None
+    workloads: list[Workload] | None = None
+    # Static NodePools whose replicas it may have raised.
+    raised_pools: list[str] | None = None
+    proof: Proof | None = None
+    unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
+
+    def with_role(self, role: Role) -> list[NodeResult]:
+        return [node for node in self.nodes if node.role == role and node.state != NodeState.SUPERSEDED]
+
+    def enter(self, phase: Phase, reason: str, message: str, now: datetime) -> None:
+        self.phase, self.reason, self.message = phase, reason, message
+        self.history.append(HistoryEntry(at=now, phase=phase, reason=reason, message=message))
+        if phase is Phase.WAITING:
+            self.admitted_at = self.admitted_at or now
+        elif phase is Phase.TERMINATING:
+            self.committed_at = self.committed_at or now
+        elif phase.is_final:
+            self.finished_at = now
+
+
+class _Identified(Model):
+    id: str
+
+
+class Status(Progress, CommandFields, _Identified):
+    """A command and its progress."""
+
+    last_error: str | None = None
+    dry_run: bool | None = None
+    plan: Plan | None = None
+
+    @classmethod
+    def submitted(cls, command_id: str, command: CommandFields, now: datetime, requester: Requester) -> "Status":
+        status = cls.model_validate({**command.request(), **_asked(command_id, now, requester)})
+        status.enter(status.phase, status.reason, status.message, now)
+        return status
+
+    @classmethod
+    def malformed(cls, command_id: str, problem: str, now: datetime, requester: Requester) -> "Status":
+        """Admission refuses it like any other command, so that it is counted and announced."""
+        return cls.model_validate(
+            {**_asked(command_id, now, requester), "reason": Reason.MALFORMED, "message": problem}
+        )
+
+    @property
+    def can_be_cancelled(self) -> bool:
+        """A drain deletes nothing, so it can be stopped even after its commit."""
+        is_draining = self.phase is Phase.TERMINATING and self.action == "drain"
+        return is_draining or self.phase in (Phase.PENDING, Phase.WAITING)
+
+    def news(self) -> str:
+        """What a follower of the event stream is told of it."""
+        return self.model_dump_json(include={"id", "phase", "reason", "message"})
+
+
+def _asked(command_id: str, now: datetime, requester: Requester) -> dict[str, object]:
+    name = requester.name and requester.name[:_LONGEST_REQUESTER]
+    return {"id": command_id, "submittedAt": now, "requestedBy": name, "via": requester.via[:_LONGEST_REQUESTER]}
+
+
+class Claim(Model):
+    """The open command that holds a node, and the node's role in it."""
+
+    command: str
+    role: Role

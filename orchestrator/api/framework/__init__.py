@@ -1,0 +1,1 @@
+"""FrameworkController's Framework."""

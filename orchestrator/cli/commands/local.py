@@ -1,0 +1,71 @@
+"""Commands that run a cluster on this machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+
+def sandbox(
+    nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Karpenter nodes to start with.")] = 3,
+    plain_nodes: Annotated[int, Option(metavar="N", min=0, max=500, help="Nodes without a NodeClaim.")] = 0,
+    karpenter: Annotated[
+        Path | None,
+        Option(metavar="PROGRAM", help="Run this Karpenter, built with its KWOK provider, in place of the stand-in."),
+    ] = None,
+    karpenter_crds: Annotated[
+        Path | None,
+        Option(metavar="FOLDER", exists=True, file_okay=False, help="Use Karpenter's own CRDs, from YAML files."),
+    ] = None,
+) -> None:
+    """Run a throwaway cluster with simulated machines until interrupted."""
+    import shlex
+    import shutil
+    import time
+
+    import yaml
+
+    from orchestrator import processes
+    from orchestrator.sandbox import binaries
+    from orchestrator.sandbox import sandbox as local_cluster
+    from orchestrator.settings import Settings
+
+    processes.interrupt_on_stop()
+    folder = Settings.load().home / "sandbox"
+    own_crds = (
+        [yaml.safe_load(path.read_bytes()) for path in sorted(karpenter_crds.glob("*.yaml"))] if karpenter_crds else []
+    )
+    with processes.exclusive(folder, "a sandbox"), local_cluster.running(own_crds, karpenter=karpenter) as plane:
+        local_cluster.furnish(plane, nodes, plain_nodes)
+        kubeconfig = processes.write_private(folder / "kubeconfig", plane.kubeconfig.read_text())
+        try:
+            typer.echo(
+                f"The sandbox is ready at {plane.api.host}, with {nodes + plain_nodes} nodes. In another terminal:\n"
+            )
+            typer.echo(f"  export KUBECONFIG={shlex.quote(str(kubeconfig.absolute()))}")
+            fetched = binaries.cache_folder() / binaries.KUBERNETES.folder / "bin/kubectl"
+            if not shutil.which("kubectl") and fetched.exists():
+                typer.echo(f"  alias kubectl={shlex.quote(str(fetched))}")
+            typer.echo("  orchestrator up\n\nCtrl-C ends it and removes everything in it.")
+            while True:
+                plane.check_alive()
+                time.sleep(1)
+        except KeyboardInterrupt:
+            typer.echo("Stopping the sandbox.")
+        finally:
+            kubeconfig.unlink(missing_ok=True)
+
+
+def demo(
+    keep: Annotated[
+        bool, Option("--keep", help="Instead, stay up with all five controllers busy, and a dashboard.")
+    ] = False,
+) -> None:
+    """Replace a node on a sandbox, then watch a failed replacement roll back."""
+    from orchestrator.cli.demo import scenario
+
+    if keep:
+        scenario.stay_up()
+    else:
+        scenario.run()

@@ -1,0 +1,179 @@
+"""The commands that submit. They talk only to Redis, or to a server."""
+
+import sys
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.options import Options
+from orchestrator.api.disruption.status import Phase
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
+from orchestrator.cli.commands.status import (
+    NO_WORKER_SECONDS,
+    VERDICT_SECONDS,
+    conclude,
+    see_through,
+    summarize,
+    why_idle,
+)
+from orchestrator.cli.connection import Commands, commands_at
+from orchestrator.cli.flags import command_fields
+from orchestrator.cli.flags.common import Format, Output, RedisUrl, Server, Wait, Yes
+from orchestrator.cli.views.output import TERMINATE_FIRST, note, print_plan
+
+
+def replace(
+    context: typer.Context,
+    candidates: command_fields.Nodes,
+    id: command_fields.Id = None,
+    timeout: command_fields.Timeout = None,
+    drain_timeout: command_fields.DrainTimeout = None,
+    method: command_fields.Method = None,
+    surge: command_fields.Surge = False,
+    expect: command_fields.Expect = None,
+    to_node_pool: command_fields.ToNodePool = None,
+    require: command_fields.Require = None,
+    fallback_instance_types: command_fields.Fallback = None,
+    placement: command_fields.Placement = None,
+    terminate_first: command_fields.TerminateFirst = False,
+    wait_for_pods: command_fields.WaitForPods = None,
+    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
+    override: command_fields.Override = None,
+    dry_run: command_fields.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """Launch a replacement for each Karpenter node, then delete the nodes."""
+    command = Command.parse({**command_fields.fields_from(context.params), "launch": True})
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+
+
+def drain(
+    context: typer.Context,
+    candidates: command_fields.Nodes,
+    id: command_fields.Id = None,
+    delete: Annotated[bool, Option("--delete", help="Delete the nodes too, and do not leave them cordoned.")] = False,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="For each wait, the drain included.")] = None,
+    drain_timeout: command_fields.DrainTimeout = None,
+    force: command_fields.Force = False,
+    delete_emptydir_data: command_fields.DeleteEmptydirData = False,
+    ignore_daemonsets: command_fields.IgnoreDaemonsets = False,
+    grace_period: command_fields.GracePeriod = None,
+    pod_selector: command_fields.PodSelector = None,
+    skip_wait_for_delete_timeout: command_fields.SkipWait = None,
+    method: command_fields.Method = None,
+    surge: command_fields.Surge = False,
+    placement: command_fields.Placement = None,
+    wait_for_nodes: command_fields.WaitForNodes = None,
+    wait_for_new_nodes: command_fields.WaitForNewNodes = None,
+    new_nodes: command_fields.NewNodeCount = None,
+    expect: command_fields.Expect = None,
+    terminate_first: command_fields.TerminateFirst = False,
+    wait_for_pods: command_fields.WaitForPods = None,
+    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
+    override: command_fields.Override = None,
+    dry_run: command_fields.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """Evict the pods from any kind of node, and leave it cordoned."""
+    if timeout in ("0", "0s"):
+        raise InvalidInput("--timeout: every drain has a deadline here; give a long one, such as 30d")
+    fields = command_fields.fields_from(
+        {**context.params, "drain_timeout": drain_timeout or timeout}, len(set(candidates))
+    )
+    command = Command.parse({**fields, "action": "delete" if delete else "drain"})
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+
+
+def release(
+    candidates: command_fields.Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
+) -> None:
+    """Return drained nodes to service."""
+    command = Command.parse({"candidates": candidates, "action": "release"})
+    _enqueue(command, commands_at(server, redis_url), output, wait=True, yes=True, dry_run=False)
+
+
+def submit(
+    file: Annotated[str, Option("--file", "-f", metavar="FILE", help="YAML or JSON; - for standard input.")],
+    dry_run: command_fields.DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """Enqueue the command in a file."""
+    from orchestrator.api.documents import read_command
+
+    command = read_command(file)
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes or file == "-", dry_run)
+
+
+def confirm(facts: dict[str, str], options: Options) -> None:
+    """Only on a terminal."""
+    if sys.stdin.isatty():
+        facts |= {"Warning": TERMINATE_FIRST} if options.terminate_first else {}
+        facts |= {"Override": ", ".join(options.override)} if options.override else {}
+        facts |= {"NodePool": options.to_node_pool} if options.to_node_pool else {}
+        facts |= {"Require": " ".join(options.require)} if options.require else {}
+        facts |= {"Placement": "not proved, so pods may be left without a node"} if options.placement is False else {}
+        for label, text in facts.items():
+            note(f"{label + ':':<10} {text}")
+        if not typer.confirm("Go ahead?", err=True):
+            raise OrchestratorError("nothing was submitted")
+
+
+def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
+    if dry_run:
+        status = client.plan(command)
+        if output is Format.TEXT and status.plan:
+            print_plan(status.plan, command.terminate_first)
+        conclude(status, output)
+        if output is Format.TEXT:
+            typer.echo("It would be admitted. Nothing was changed.")
+        return
+    if not yes:
+        confirm(_facts(command, client), command)
+    status = client.submit(command)
+    if status.phase.is_final and status.phase is not Phase.SUCCEEDED:
+        note(f"{status.id} has ended before, and this is how; to try again, give it a new id")
+    status = client.verdict(status.id, NO_WORKER_SECONDS)
+    if status.phase is Phase.PENDING and client.workers():
+        status = client.verdict(status.id, VERDICT_SECONDS - NO_WORKER_SECONDS)
+    if status.phase is Phase.PENDING:
+        queued = f"{why_idle(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
+        if status.last_error or (wait and not client.workers()):
+            raise Unavailable(queued)
+        note(queued)
+    if wait and status.phase is not Phase.REFUSED:
+        if output is Format.TEXT:
+            typer.echo(f"Command {status.id}")
+        see_through(client, status.id, output)
+        return
+    if output is Format.TEXT and status.phase is not Phase.REFUSED:
+        summarize(status)
+    conclude(status, output)
+
+
+def _facts(command: Command, client: Commands) -> dict[str, str]:
+    new = command.wait_for_new_nodes
+    waits = [
+        *command.replacements,
+        *(command.wait_for_nodes or []),
+        *["a new node for each"] * command.launch,
+        *([f"{new.count} new with {new.selector}"] if new else []),
+    ]
+    return {
+        "Cluster": client.cluster() or "unknown, since no worker has used this Redis yet",
+        command.action.title(): ", ".join(command.candidates),
+        "Then" if command.terminate_first else "Wait for": ", ".join(waits) or "nothing",
+    }

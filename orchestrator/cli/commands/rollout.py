@@ -1,0 +1,146 @@
+"""`orchestrator rollout`. A rollout is an object in the cluster, so these need a kubeconfig or a server."""
+
+import re
+import sys
+from datetime import UTC, datetime, time, timedelta
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.api.durations import parse_duration
+from orchestrator.api.errors import InvalidInput
+from orchestrator.cli.commands.retire import confirm
+from orchestrator.cli.flags import command_fields
+from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait, Yes
+
+if TYPE_CHECKING:
+    from orchestrator.cli.views.rollout import RolloutView
+
+app = typer.Typer(help="Replace or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None)
+
+Name = Annotated[str | None, Argument(metavar="[NAME]", help="Not needed while only one rollout is unfinished.")]
+_NAMES_SHOWN = 10
+
+
+@app.command()
+def start(
+    invocation: typer.Context,
+    selector: Annotated[
+        str | None, Option("--selector", "-l", metavar="SELECTOR", help="Nodes with these labels.")
+    ] = None,
+    node_pool: Annotated[str | None, Option("--nodepool", metavar="NAME", help="Nodes of this NodePool.")] = None,
+    older_than: Annotated[str | None, Option(metavar="DURATION", help="Nodes at least this old, as in 30d.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: made from the time]")] = None,
+    action: Annotated[str, Option(metavar="replace|drain", help="A drain waits for each node's reboot.")] = "replace",
+    max_parallel: Annotated[int, Option(metavar="N", help="Nodes at a time.")] = 1,
+    max_failures: Annotated[int, Option(metavar="N", help="Failed nodes to put up with.")] = 0,
+    group_by: Annotated[str | None, Option(metavar="LABEL", help="Work on one zone or rack at a time.")] = None,
+    settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
+    expect: command_fields.Expect = None,
+    surge: command_fields.Surge = False,
+    timeout: command_fields.Timeout = None,
+    drain_timeout: command_fields.DrainTimeout = None,
+    method: command_fields.Method = None,
+    override: command_fields.Override = None,
+    to_node_pool: command_fields.ToNodePool = None,
+    require: command_fields.Require = None,
+    fallback_instance_types: command_fields.Fallback = None,
+    placement: command_fields.Placement = None,
+    terminate_first: command_fields.TerminateFirst = False,
+    wait_for_new_nodes: command_fields.WaitForNewNodes = None,
+    wait_for_pods: command_fields.WaitForPods = None,
+    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
+    force: command_fields.Force = False,
+    delete_emptydir_data: command_fields.DeleteEmptydirData = False,
+    ignore_daemonsets: command_fields.IgnoreDaemonsets = False,
+    grace_period: command_fields.GracePeriod = None,
+    skip_wait_for_delete_timeout: command_fields.SkipWait = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show every node's plan, and start nothing.")] = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    context: Context = None,
+    server: Server = None,
+) -> None:
+    """Begin a rollout over the nodes that match now."""
+    now = datetime.now(UTC)
+    choice = {"selector": selector, "nodePool": node_pool, "olderThan": older_than, "action": action}
+    pace = {"maxParallel": max_parallel, "maxFailures": max_failures, "groupBy": group_by, "settle": settle}
+    template = command_fields.fields_from({**invocation.params, "action": None})
+    spec = RolloutRequest.parse(
+        {"name": name, **choice, **pace, "until": until and parse_until(until, now), "command": template}
+    )
+
+    rollouts = _connect(context, server, output)
+    if dry_run:
+        rollouts.preview(spec)
+        return
+    if not yes and sys.stdin.isatty():
+        nodes = rollouts.source.choose(spec)
+        shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
+        facts = {
+            "Cluster": rollouts.source.host,
+            action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}",
+        }
+        confirm(facts, spec.command)
+    rollouts.create(spec, wait)
+
+
+@app.command()
+def status(
+    name: Name = None, wait: Wait = False, output: Output = Format.TEXT, context: Context = None, server: Server = None
+) -> None:
+    """Show how far a rollout is and what is left; by default the newest."""
+    rollouts = _connect(context, server, output)
+    if wait:
+        rollouts.follow(name or rollouts.newest())
+    else:
+        rollouts.report(name or rollouts.newest())
+
+
+@app.command("list")
+def list_rollouts(output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
+    """List rollouts, newest first."""
+    _connect(context, server, output).list_all()
+
+
+@app.command()
+def pause(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
+    """Begin no more nodes. Those under way are finished."""
+    _connect(context, server, output).change(name, "pause")
+
+
+@app.command()
+def resume(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
+    """Go on with a paused rollout."""
+    _connect(context, server, output).change(name, "resume")
+
+
+@app.command()
+def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
+    """End a rollout, rolling back every node that has not committed."""
+    _connect(context, server, output).change(name, "cancel")
+
+
+def parse_until(text: str, now: datetime) -> datetime:
+    """A time without a zone is local, and a time of day is the next one."""
+    try:
+        if re.fullmatch(r"\d\d?:\d\d", text):
+            today = datetime.combine(now.astimezone().date(), time.fromisoformat(text.zfill(5)))
+            return (today if today.astimezone() > now else today + timedelta(days=1)).astimezone(UTC)
+        moment = datetime.fromisoformat(text).astimezone(UTC) if "-" in text else now + parse_duration(text)
+    except ValueError:
+        raise InvalidInput(f"--until: write {text!r} as 05:30, 6h or 2030-01-31T05:30Z") from None
+    if moment <= now:
+        raise InvalidInput(f"--until: {text} is in the past")
+    return moment
+
+
+def _connect(context: str | None, server: str | None, output: Format) -> "RolloutView":
+    from orchestrator.cli.connection import rollouts_at
+    from orchestrator.cli.views.rollout import RolloutView
+
+    return RolloutView(rollouts_at(server, context), output)

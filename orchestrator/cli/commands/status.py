@@ -1,0 +1,139 @@
+"""Looking at commands, following them and cancelling them. They talk only to Redis, or to a server."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from orchestrator.api.disruption.status import Phase, Reason, Status
+from orchestrator.api.durations import parse_duration
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
+from orchestrator.cli.connection import Commands, commands_at
+from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Server
+from orchestrator.cli.views.output import Narrator, note, one_line, print_json, print_list, print_outcome, print_status
+
+VERDICT_SECONDS = 10
+# Covers workers that are just starting, or that Redis has forgotten in a restart.
+NO_WORKER_SECONDS = 3
+_NO_WORKER = "no worker is running"
+
+
+def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
+    """Show a command, its nodes and its history."""
+    status = commands_at(server, redis_url).get(command_id)
+    if output is Format.JSON:
+        print_json(status.document())
+    else:
+        print_status(status)
+
+
+def list_commands(
+    only_open: Annotated[bool, Option("--open", help="Only unfinished commands.")] = False,
+    node: Annotated[str | None, Option(metavar="NAME", help="Only the command that holds this node.")] = None,
+    limit: Annotated[int, Option(metavar="N", help="At most this many.")] = 100,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """List commands, newest first."""
+    client = commands_at(server, redis_url)
+    if node is None:
+        statuses = client.list(limit, only_open)
+    else:
+        claim = client.disrupting(node)
+        statuses = [client.get(claim.command)] if claim else []
+    if output is Format.JSON:
+        print_json([status.document() for status in statuses])
+    elif statuses:
+        print_list(statuses)
+    else:
+        note(f"no open command holds {node}" if node else "no commands")
+    if node is None and len(statuses) == limit:
+        note(f"showing the newest {limit}; raise --limit for more")
+
+
+def wait(
+    command_id: CommandId,
+    timeout: Annotated[str | None, Option(metavar="DURATION", help="Stop waiting after this long.")] = None,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """Show a command's progress until it ends, and exit as it did."""
+    try:
+        seconds = None if timeout is None else parse_duration(timeout).total_seconds()
+    except ValueError as error:
+        raise InvalidInput(f"--timeout: {error}") from None
+    client = commands_at(server, redis_url)
+    if not client.get(command_id).phase.is_final and not client.workers():
+        note(f"{_NO_WORKER}; waiting for one")
+    see_through(client, command_id, output, seconds)
+
+
+def cancel(
+    command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
+) -> None:
+    """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
+    client = commands_at(server, redis_url)
+    status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
+    if status.phase is Phase.ROLLING_BACK:
+        try:
+            status = client.wait(command_id, VERDICT_SECONDS)
+        except TimeoutError:
+            status = client.get(command_id)
+    if output is Format.JSON:
+        print_json(status.document())
+    else:
+        summarize(status)
+    if status.phase in (Phase.WAITING, Phase.TERMINATING):
+        raise Unavailable(
+            f"the cancel is not confirmed: {why_idle(client, status)}; "
+            f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
+        )
+    if status.phase is Phase.PENDING:
+        note(f"{why_idle(client, status)}; the request to cancel stands until a worker sees it")
+
+
+def see_through(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
+    try:
+        conclude(follow(client, command_id, output, timeout), output)
+    except KeyboardInterrupt:
+        note(f"the command goes on; until it commits, `orchestrator cancel {command_id}` rolls it back")
+        raise
+
+
+def follow(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> Status:
+    narrator = Narrator()
+    try:
+        for status in client.follow(command_id, timeout):
+            if output is Format.TEXT:
+                narrator.tell(status)
+    except TimeoutError as error:
+        if output is Format.JSON:
+            print_json(status.document())
+        raise OrchestratorError(f"stopped waiting; {error}") from None
+    if output is Format.TEXT:
+        print_outcome(status)
+    return status
+
+
+def why_idle(client: Commands, status: Status) -> str:
+    if not client.workers():
+        return _NO_WORKER
+    return (
+        status.last_error
+        or "the workers are busy, or cut off from the cluster or a watcher (try `orchestrator doctor`)"
+    )
+
+
+def summarize(status: Status) -> None:
+    typer.echo(one_line(f"{status.id}  {status.phase}  {status.message}"))
+
+
+def conclude(status: Status, output: Format) -> None:
+    if output is Format.JSON:
+        print_json(status.document())
+    if status.phase is Phase.REFUSED:
+        raise (InvalidInput if status.reason == Reason.MALFORMED else Refused)(f"refused: {status.message}")
+    if status.phase in (Phase.FAILED, Phase.CANCELLED):
+        raise typer.Exit(1)

@@ -1,0 +1,142 @@
+"""The demo: one node replaced and one command rolled back, each checked against the cluster."""
+
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+import typer
+
+from orchestrator import controllers, processes
+from orchestrator.api.disruption.status import Reason
+from orchestrator.api.errors import OrchestratorError, Unavailable
+from orchestrator.cli.commands.status import follow
+from orchestrator.cli.demo import showcase
+from orchestrator.cli.flags.common import Format
+from orchestrator.cli.views.output import print_table
+from orchestrator.client import Client
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.sandbox import binaries, sandbox
+from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.settings import PREFIX
+
+_COMMAND_SECONDS = 120
+
+
+def run() -> None:
+    processes.interrupt_on_stop()
+    started = time.monotonic()
+    _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
+    with _sandbox("disruption") as plane:
+        sandbox.furnish(plane, nodes=1)
+        _show_nodes(plane)
+        _heading("Starting Redis, a watcher and two workers")
+        with _orchestrator(plane, "disruption") as (client, _):
+            _heading("$ orchestrator replace node-1 --wait")
+            _replace(client, Reason.COMPLETED, id="replace-node-1", candidates=["node-1"])
+            (survivor,) = _show_nodes(plane)
+
+            _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
+            pool = plane.api.request("GET", NODE_POOL.path(sandbox.POOL))
+            taints = [{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]
+            plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"spec": {"taints": taints}}}})
+            _heading(f"$ orchestrator replace {survivor} --wait")
+            _replace(client, Reason.NO_PLACE, id="no-place", candidates=[survivor])
+            plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
+            if _show_nodes(plane) != [survivor] or taints_of(plane.api.request("GET", NODE.path(survivor))):
+                raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
+    _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
+
+
+def stay_up() -> None:
+    processes.interrupt_on_stop()
+    _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
+    names = ",".join(controllers.NAMES)
+    with suppress(KeyboardInterrupt), _sandbox(names) as plane:
+        sandbox.furnish(plane, showcase.NODES)
+        _heading("Starting all five controllers")
+        with _orchestrator(plane, names) as (client, env):
+            _invite(env)
+            showcase.keep_busy(plane, client)
+    _heading("All stopped.")
+
+
+def _sandbox(names: str) -> AbstractContextManager[ControlPlane]:
+    return sandbox.running(other_crds=[crd for each in controllers.load(names) for crd in each.crds()])
+
+
+def _invite(env: dict[str, str]) -> None:
+    home = Path(env[f"{PREFIX}HOME"])
+    token = home / "api-token"
+    # A link that signs in is for a person's eyes, and not for a log.
+    way_in = f"#token={token.read_text().strip()}" if sys.stdout.isatty() else f" (token in {token})"
+    typer.echo(
+        f"\n  Dashboard  http://127.0.0.1:{env[f'{PREFIX}HTTP_PORT']}/{way_in}\n"
+        f"  Flower     http://127.0.0.1:{env[f'{PREFIX}FLOWER_PORT']}/ (login in {home / 'flower-login'})\n\n"
+        "To give orders from another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(env['KUBECONFIG'])} {PREFIX}HOME={shlex.quote(str(home))}\n\n"
+        "Ctrl-C ends it and removes everything in it."
+    )
+
+
+@contextmanager
+def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dict[str, str]]]:
+    """With the variables that it runs under."""
+    home, log = plane.folder / "home", plane.folder / "up.log"
+    http_port, flower_port, webhook_port = processes.free_ports(3)
+    # None of the user's settings: one of them could name the Redis of a real cluster.
+    env = {name: value for name, value in os.environ.items() if not name.startswith((PREFIX, "CELERY_", "FLOWER_"))}
+    env |= {
+        "KUBECONFIG": str(plane.kubeconfig),
+        f"{PREFIX}HOME": str(home),
+        f"{PREFIX}HTTP_PORT": str(http_port),
+        f"{PREFIX}FLOWER_PORT": str(flower_port),
+        f"{PREFIX}WEBHOOK_PORT": str(webhook_port),
+        f"{PREFIX}CONTROLLERS": names,
+        f"{PREFIX}REDIS_SERVER": str(binaries.locate(binaries.REDIS)["redis-server"]),
+    }
+    up = processes.spawn(processes.role_command("up"), env, log)
+
+    def is_ready() -> bool:
+        if up.poll() is not None:
+            raise Unavailable(f"`orchestrator up` exited: {log.read_text()[-500:]}")
+        return "Ready." in log.read_text()
+
+    try:
+        plane.wait_until(is_ready, "the workers")
+        with Client((home / "redis-url").read_text().strip()) as client:
+            yield client, env
+    finally:
+        processes.stop([up], grace=30)
+
+
+def _replace(client: Client, expected: Reason, **fields: object) -> None:
+    status = follow(client, client.submit(launch=True, **fields).id, Format.TEXT, _COMMAND_SECONDS)
+    if status.reason != expected:
+        raise OrchestratorError(f"command {status.id} ended as {status.reason}, not {expected}")
+
+
+def _show_nodes(plane: ControlPlane) -> list[str]:
+    def pods_have_settled() -> bool:
+        pods = plane.api.items(POD, "default")
+        return len(pods) == 2 and all(is_true(pod, "Ready") and not is_deleting(pod) for pod in pods)
+
+    plane.wait_until(pods_have_settled, "the Deployment's pods")
+    nodes, pods = plane.api.items(NODE), plane.api.items(POD, "default")
+    rows = [("NODE", "TAINTS", "READY PODS")]
+    for node in nodes:
+        carried = [name_of(pod) for pod in pods if pod["spec"]["nodeName"] == name_of(node)]
+        rows.append((name_of(node), ",".join(each["key"] for each in taints_of(node)) or "none", ", ".join(carried)))
+    typer.echo()
+    print_table(rows, indent="  ")
+    return [name_of(node) for node in nodes]
+
+
+def _heading(text: str) -> None:
+    typer.secho(f"\n{text}", bold=True)

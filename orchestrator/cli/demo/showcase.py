@@ -1,0 +1,63 @@
+"""`demo --keep`: gives every controller new work whenever it has finished the last."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+
+from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.api.errors import Refused
+from orchestrator.client import Client
+from orchestrator.client.rollouts import ClusterRollouts
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.workflow.kinds import WORKFLOW
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.frameworks import FRAMEWORK
+from orchestrator.kube.objects.kinds import DEPLOYMENT, Kind
+from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.sandbox import sandbox, showcase
+from orchestrator.sandbox.control_plane import ControlPlane
+
+NODES = 12
+_ROUND_SECONDS = 5
+_SHOP_SIZES = (7, 7, 7, 11, 11, 11, 4, 4, 4)
+_ROLLOUTS_KEPT = 3
+_REPEATED: list[tuple[Kind, Object, Callable[[Object], bool]]] = [
+    (FRAMEWORK, showcase.framework(), lambda obj: obj.get("status", {}).get("state") == "Completed"),
+    (
+        JOB_FLOW,
+        showcase.job_flow(),
+        lambda obj: obj.get("status", {}).get("state", {}).get("phase") in ("Succeed", "Failed"),
+    ),
+    (WORKFLOW, showcase.workflow(), lambda obj: is_true(obj, "Accomplished")),
+]
+
+
+def keep_busy(plane: ControlPlane, client: Client) -> None:
+    """Until interrupted. What a visitor has paused stays paused."""
+    api, rollouts = plane.api, ClusterRollouts(plane.api, lambda: client)
+    for template in showcase.job_templates():
+        api.create(JOB_TEMPLATE, template)
+    api.create(SPREAD, showcase.spread())
+    shop = api.create(DEPLOYMENT, showcase.shop(0))
+    for context in count():
+        plane.check_alive()
+        # A visitor may edit or delete any of these.
+        with suppress(KubeError, Refused):
+            for kind, manifest, has_ended in _REPEATED:
+                if not (current := api.get(kind, name_of(manifest), "default")):
+                    api.create(kind, manifest)
+                elif has_ended(current):
+                    api.delete(kind, current, propagationPolicy="Foreground")
+            earlier = rollouts.all()
+            if all(each.phase.is_final for each in earlier):
+                pace = {"maxParallel": 3, "maxFailures": NODES, "settle": "2s"}
+                rollouts.create(RolloutRequest.parse({"name": f"rotate-{context}", "nodePool": sandbox.POOL, **pace}))
+                for old in earlier[_ROLLOUTS_KEPT:]:
+                    api.request("DELETE", NODE_ROLLOUT.path(old.name))
+            size = {"spec": {"replicas": _SHOP_SIZES[context % len(_SHOP_SIZES)]}}
+            api.request("PATCH", DEPLOYMENT.path_of(shop), size, content_type="application/merge-patch+json")
+        time.sleep(_ROUND_SECONDS)

@@ -1,0 +1,161 @@
+"""The checks behind `orchestrator doctor`. One that cannot run does not hide the others."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from redis import Redis, ResponseError
+
+from orchestrator import controllers
+from orchestrator.api.errors import Unavailable
+from orchestrator.engine import dead_letters, epoch, presence, store
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError, NotServed
+from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
+from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.runtime import installation
+from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, connect
+from orchestrator.runtime.install import policies
+from orchestrator.runtime.webhook import admission
+from orchestrator.settings import Settings
+
+_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+
+
+class Finding(NamedTuple):
+    result: Literal["ok", "warn", "fail", "unreachable"]
+    check: str
+    detail: str
+
+
+def examine(settings: Settings) -> list[Finding]:
+    enabled = controllers.load(settings.controllers)
+    findings: list[Finding] = []
+    binding: Any = {}
+    try:
+        redis = store.connect(settings.find_redis_url())
+        with store.reachable(redis):
+            binding = redis.hgetall(store.BINDING)
+            findings += _check_redis(redis, enabled)
+    except Unavailable as error:
+        findings.append(Finding("unreachable", "redis", str(error)))
+    try:
+        api = connect(enabled, settings.context)
+        version = api.request("GET", "/version")["gitVersion"]
+    except KubeError as error:
+        return [*findings, Finding("unreachable", "cluster", str(error))]
+    findings.append(Finding("ok", "cluster", f"Kubernetes {version} at {api.host}"))
+    ours = settings.installation or binding.get("installation") or installation.default_name(settings)
+    for name, check in (
+        ("rbac", _check_permissions(api, enabled, settings.namespace)),
+        ("crds", _check_crds(api, enabled)),
+        ("policies", _check_policies(api, enabled)),
+        ("priority", _check_priority_classes(api, enabled)),
+        ("rivals", _check_rivals(api, enabled, ours, binding)),
+    ):
+        try:
+            findings.extend(check)
+        except KubeError as error:
+            findings.append(Finding("fail", name, str(error)))
+    return findings
+
+
+def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    try:
+        info: Any = redis.info()
+        standings = [epoch.standing(WorkQueue(redis, each.queue)) for each in enabled]
+    except ResponseError as error:
+        yield Finding("fail", "redis", f"it must allow INFO, also from Lua: {error}")
+        return
+    yield Finding("ok", "redis", f"Redis {info['redis_version']} at {store.location(redis)}")
+    if not info.get("aof_enabled"):
+        yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
+    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+        yield Finding("fail", "redis", "it may evict claims and locks; set maxmemory-policy to noeviction")
+    for controller, standing in zip(enabled, standings, strict=True):
+        if count := presence.live_workers(redis, controller.name):
+            yield Finding("ok", "workers", f"{count} serving {controller.name}")
+        else:
+            yield Finding("fail", "workers", f"none serves {controller.name}; start `orchestrator up` or `worker`")
+        if controller.webhook and presence.live_workers(redis, admission.presence_name(controller.name)):
+            yield Finding("ok", "webhook", f"the API server calls it for {controller.name}")
+        elif controller.webhook:
+            yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
+        yield from (Finding("warn", "set aside", cause) for cause in dead_letters.causes(redis, controller.name)[:10])
+        if all(standing):
+            yield Finding("ok", "watcher", f"synced for {controller.name}")
+        else:
+            yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
+
+
+def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: str) -> Iterator[Finding]:
+    denied = []
+    for needed in dict.fromkeys(permission for each in enabled for permission in each.all_permissions):
+        target = {
+            "group": needed.kind.group,
+            "resource": needed.kind.plural,
+            "subresource": needed.subresource,
+            "namespace": namespace if needed.namespace == OUR_NAMESPACE else needed.namespace,
+            "name": next(iter(needed.names), None),
+        }
+        for verb in needed.verbs.split():
+            review = _ACCESS_REVIEW.new({}, spec={"resourceAttributes": {**target, "verb": verb}})
+            if not api.create(_ACCESS_REVIEW, review)["status"]["allowed"]:
+                denied.append(f"{verb} {'/'.join(filter(None, [needed.kind.plural, needed.subresource]))}")
+    if denied:
+        yield Finding("fail", "rbac", f"these credentials may not: {', '.join(denied)}")
+    else:
+        yield Finding("ok", "rbac", "these credentials may do all that workers and watchers need")
+
+
+def _check_crds(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    for crd in (crd for each in enabled for crd in each.crds()):
+        spec = crd["spec"]
+        kind = Kind(f"{spec['group']}/{spec['versions'][0]['name']}", spec["names"]["kind"], spec["names"]["plural"])
+        try:
+            next(api.pages(kind, limit="1"))
+            yield Finding("ok", "crds", f"{name_of(crd)} is served")
+        except NotServed:
+            yield Finding("fail", "crds", f"{name_of(crd)} is missing; run `orchestrator install`")
+
+
+def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    wanted = [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
+    try:
+        missing = [
+            each for each in wanted if not ((kind := policies.served_kind(api, each)) and api.get(kind, name_of(each)))
+        ]
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield Finding("warn", "policies", "not checked, since these credentials may not read admission policies")
+        return
+    if missing:
+        advice = "run `orchestrator install`, on Kubernetes 1.30 or newer"
+        yield Finding("warn", "policies", f"whoever may create a Disruption may also override its checks; {advice}")
+    elif wanted:
+        yield Finding("ok", "policies", "the API server checks the rights to override and cancel")
+
+
+def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    for name in (name_of(one) for each in enabled for one in each.priority_classes):
+        try:
+            if api.get(PRIORITY_CLASS, name) is None:
+                yield Finding("fail", "priority", f"PriorityClass {name} is missing; run `orchestrator install`")
+        except KubeError as error:
+            if error.status != 403:
+                raise
+            yield Finding("warn", "priority", "not checked, since these credentials may not read PriorityClasses")
+
+
+def _check_rivals(api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]) -> Iterator[Finding]:
+    if binding and binding["cluster"] != installation.cluster_id(api):
+        yield Finding("fail", "rivals", f"this Redis serves another cluster, at {binding['address']}")
+    for controller in enabled:
+        lease = api.get(LEASE, installation.lease_name(controller.name), installation.LEASE_NAMESPACE)
+        owner = annotations_of(lease).get(installation.OWNER) if lease else None
+        if owner in (None, ours):
+            yield Finding("ok", "rivals", f"no other installation owns {controller.name}")
+        else:
+            yield Finding("fail", "rivals", f"{controller.name} belongs to {owner!r}, not {ours!r}; see --take-over")
+        yield from (Finding("warn", controller.name, warning) for warning in controller.warnings(api))

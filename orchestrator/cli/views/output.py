@@ -1,0 +1,153 @@
+"""How a status is shown. Text from users and clusters is printed as it is, never as markup or escapes."""
+
+import json
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import typer
+
+from orchestrator.api.disruption.plan import Plan
+from orchestrator.api.disruption.status import Phase, Status
+from orchestrator.api.durations import format_duration
+
+TERMINATE_FIRST = "each node is deleted before its replacement exists, and that cannot be rolled back"
+_COLOURS = {
+    Phase.SUCCEEDED: "green",
+    Phase.FAILED: "red",
+    Phase.REFUSED: "red",
+    Phase.ROLLING_BACK: "yellow",
+    Phase.CANCELLED: "yellow",
+}
+
+
+def one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def note(text: str) -> None:
+    typer.echo(one_line(text), err=True)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def table_lines(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    for line in table_lines(rows, indent):
+        typer.echo(line)
+
+
+def print_list(statuses: Iterable[Status]) -> None:
+    rows = [("ID", "PHASE", "REASON", "AGE", "CANDIDATES")]
+    for status in statuses:
+        names = ",".join(status.candidates[:3]) + (",..." if len(status.candidates) > 3 else "")
+        rows.append((status.id, status.phase, status.reason, _age(status.submitted_at), names))
+    print_table(rows)
+
+
+def print_status(status: Status) -> None:
+    facts = [
+        ("Command:", status.id),
+        ("Phase:", f"{status.phase} ({status.reason})"),
+        ("Message:", status.message),
+        ("Last error:", status.last_error or ""),
+        ("Requested:", f"by {status.requested_by or 'someone unnamed'}, via {status.via}" if status.via else ""),
+        ("Candidates:", ", ".join(status.candidates)),
+        (
+            "Timeouts:",
+            f"{format_duration(status.timeout)} to be ready, {format_duration(status.drain_timeout)} to drain",
+        ),
+    ]
+    print_table([fact for fact in facts if fact[1]])
+    if status.nodes:
+        nodes = [(n.role, n.node or "-", n.node_claim or "-", n.state, n.message or "") for n in status.nodes]
+        typer.echo()
+        print_table([("ROLE", "NODE", "NODECLAIM", "STATE", "DETAIL"), *nodes])
+    if evicted := [pod for node in status.nodes for pod in node.evicted or []]:
+        typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
+    print_outcome(status)
+    typer.echo()
+    history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
+    print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
+
+
+def print_outcome(status: Status) -> None:
+    """What became of the workloads."""
+    rows = [
+        (each.title, str(each.ready), "-" if each.ready_now is None else str(each.ready_now))
+        for each in status.workloads or []
+    ]
+    if rows:
+        typer.echo()
+        print_table([("WORKLOAD", "READY BEFORE", "READY AT THE END"), *rows])
+    if status.unproved:
+        typer.echo("\nNot proved:")
+        print_table([(each,) for each in status.unproved], indent="  ")
+
+
+def print_plan(plan: Plan, terminate_first: bool) -> None:
+    for warning in [TERMINATE_FIRST] * terminate_first + plan.warnings:
+        typer.echo(f"Warning: {one_line(warning)}\n")
+    claims = [
+        (
+            each.replaces,
+            each.node_pool,
+            ", then ".join(each.instance_types) or "any",
+            each.zone or "any",
+            each.capacity_type or "any",
+            " ".join(f"{name}={amount}" for name, amount in each.requests.items()),
+            ", then ".join(each.otherwise) or "fail",
+        )
+        for each in plan.node_claims
+    ]
+    pods = [(each.node, each.pod, each.owner or "-", each.fate, each.destination or "-") for each in plan.pods]
+    blockers = [
+        (each.reason, f"{each.check} (given)" if each.overridden else each.check or "-", each.message)
+        for each in plan.blockers
+    ]
+    for title, heading, rows in (
+        ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS", "IF NONE"), claims),
+        ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS", "GOES TO (ESTIMATE)"), pods),
+        ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
+        ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
+    ):
+        typer.echo(f"{title}:" if rows else f"{title}: none")
+        if rows:
+            print_table([heading, *rows], indent="  ")
+        typer.echo()
+
+
+class Narrator:
+    """Prints each phase of a command once, including those that came and went between two looks."""
+
+    def __init__(self) -> None:
+        self._entries = 0
+        self._last = ""
+        self._error: str | None = None
+
+    def tell(self, status: Status) -> None:
+        for entry in status.history[self._entries :]:
+            self._line(entry.at, entry.phase, entry.message)
+        self._entries = len(status.history)
+        if status.message != self._last:
+            self._line(datetime.now(UTC), status.phase, status.message)
+        if status.last_error and status.last_error != self._error:
+            note(f"retrying: {status.last_error}")
+        self._error = status.last_error
+
+    def _line(self, at: datetime, phase: Phase, message: str) -> None:
+        label = typer.style(f"{phase:<11}", fg=_COLOURS.get(phase, "cyan"))
+        typer.echo(f"{at.astimezone():%H:%M:%S}  {label}  {one_line(message)}")
+        self._last = message
+
+
+def _age(since: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
+    size, unit = next(each for each in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= each[0])
+    return f"{seconds // size}{unit}"

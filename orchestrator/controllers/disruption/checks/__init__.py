@@ -1,0 +1,1 @@
+"""What can hold a command back. `preflight.py` runs all of them."""

@@ -1,0 +1,1 @@
+"""What a command reads of nodes, and does to them."""

@@ -1,0 +1,200 @@
+"""One command during one pass: where its state comes from, and the order in which it is saved."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import TypeVar
+
+import structlog
+
+from orchestrator.api.disruption.command import is_command_id
+from orchestrator.api.disruption.plan import Blocker
+from orchestrator.api.disruption.status import HistoryEntry, NodeResult, Phase, Reason, Status
+from orchestrator.controllers.disruption import metrics
+from orchestrator.controllers.disruption.decisions import conflict_over, deadline, step_for
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machines import Machine, Read, read_machine
+from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Quota, Stored
+from orchestrator.engine.outcomes import Next, Wait
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.cluster import Cluster
+
+WRITES_PER_PASS = 40
+_UNPROVED_LISTED = 10
+
+Item = TypeVar("Item")
+log = structlog.get_logger()
+
+
+class SliceEnded(Exception):
+    """This pass has written its share. The next one carries on."""
+
+
+def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], object]) -> None:
+    """One item's failure does not keep the others waiting, unless the whole API server is in trouble."""
+    first_error = None
+    for item in items:
+        if cluster.writes >= WRITES_PER_PASS:
+            raise SliceEnded
+        try:
+            act(item)
+        except KubeError as error:
+            if error.is_general:
+                raise
+            first_error = first_error or error
+    if first_error:
+        raise first_error
+
+
+class Scope:
+    """The record is written first, guarded by its resourceVersion, and Redis follows."""
+
+    def __init__(
+        self, context: ReconcileContext, cluster: Cluster, copy: Stored | None, status: Status, record: Object | None
+    ) -> None:
+        self.context = context
+        self.cluster = cluster
+        self.id = context.name
+        self.status = status.model_copy(deep=True, update={"last_error": None})
+        self.record = record
+        self.commands = CommandStore(context.work_queue)
+        self.last_error = copy.status.last_error if copy else None
+        self._copy = copy
+        self._recorded = record.get("status") if record else None
+        self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
+
+    @classmethod
+    def load(cls, context: ReconcileContext, cluster: Cluster) -> "Scope | None":
+        """Returns None if neither Redis nor the cluster knows the id."""
+        try:
+            copy = CommandStore(context.work_queue).read(context.name)
+        except Damaged:
+            if not is_command_id(context.name) or cluster.live(DISRUPTION, context.name) is None:
+                raise
+            copy = None
+        if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(context.name):
+            seen = cluster.get(DISRUPTION, context.name)
+            if seen is None and copy.status.phase.is_final:
+                return cls(context, cluster, copy, copy.status, None)
+            if seen and version_of(seen) == copy.record_version and copy.status.admitted_at:
+                return cls(context, cluster, copy, copy.status, {**seen, "status": records.progress_of(copy.status)})
+
+        record = cluster.live(DISRUPTION, context.name) if is_command_id(context.name) else None
+        if copy and record and copy.record_uid not in ("", uid_of(record)) and not copy.status.phase.is_final:
+            record = None  # a namesake, which must wait until this command has been wound up
+        if record is None:
+            return cls(context, cluster, copy, copy.status, None) if copy else None
+        if copy and "status" not in record and records.submitted_at(record) == copy.status.submitted_at:
+            # Were this record taken for a new submission, one created late would revive a cancelled command.
+            return cls(context, cluster, copy, copy.status, record)
+        return cls(context, cluster, copy, records.status_of(record), record)
+
+    def check_not_cancelled(self, fresh: bool = False) -> None:
+        if why := self.cancellation(fresh):
+            raise TerminalError(Reason.CANCELLED, why)
+
+    def cancellation(self, fresh: bool = False) -> str | None:
+        copy = self.commands.read(self.id) if fresh else self._copy
+        if copy and copy.cancel:
+            return f"cancelled on request of {copy.cancel}"
+        if is_deleting(self.record) if self.record else self._record_uid:
+            return "cancelled because its Disruption object was deleted"
+        return None
+
+    def claim(self, nodes: list[NodeResult]) -> None:
+        """Raises TerminalError, having claimed none of them, if any is taken."""
+        if conflict := self.commands.claim(self.context, nodes):
+            raise conflict_over(self.id, *conflict)
+
+    def reserve(self, quotas: Sequence[Quota]) -> list[Blocker]:
+        """Reserves every share, or else none and says why. A check that is overridden sets no limit."""
+        enforced = [replace(each, limit=None) if self.status.overrides(each.blocker.check) else each for each in quotas]
+        blockers = self.commands.reserve(self.context, enforced)
+        for quota in [] if blockers else quotas:
+            held = self.status.reservations or {}
+            self.status.reservations = {**held, quota.scope: held.get(quota.scope, {}) | quota.wanted}
+        return blockers
+
+    def note_override(self, message: str) -> None:
+        if all(entry.message != message for entry in self.status.history):
+            entry = HistoryEntry(
+                at=self.context.now(), phase=self.status.phase, reason=Reason.OVERRIDDEN, message=message
+            )
+            self.status.history.append(entry)
+
+    def note_overridden(self, blockers: Sequence[Blocker]) -> None:
+        """The first that each override goes past; a message with live figures in it would be noted again and again."""
+        for blocker in blockers:
+            prefix = f"overrode {blocker.check}: "
+            if blocker.overridden and not any(entry.message.startswith(prefix) for entry in self.status.history):
+                self.note_override(prefix + blocker.message)
+
+    def note_unproved(self, line: str) -> None:
+        self.status.unproved = list(dict.fromkeys([*(self.status.unproved or []), line]))[-_UNPROVED_LISTED:]
+
+    def read_and_claim(self, result: NodeResult, read: Read) -> Machine:
+        """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
+        machine = read_machine(result, read)
+        identified = machine.identify(result.model_copy())
+        if identified != result:
+            self.claim([identified])
+            machine.identify(result)
+        return machine
+
+    def hold_on(self, message: str, look_by: datetime | None = None) -> Wait:
+        self.status.message = message
+        self.save()
+        return Wait(until=look_by or deadline(self.status))
+
+    def save(self) -> None:
+        self._save(self.status)
+
+    def enter(self, phase: Phase, reason: str, message: str) -> Next:
+        """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
+        status = self.status.model_copy(deep=True)
+        status.enter(phase, reason, message, self.context.now())
+        self._save(status)
+        log.info(phase, reason=str(reason), message=message)
+        if phase.is_final and self.record:
+            warning = phase in (Phase.FAILED, Phase.REFUSED)
+            self.cluster.announce(DISRUPTION, self.record, f"Disruption{phase}", message, warning)
+        return Next(step_for(status))
+
+    def clear_error(self) -> None:
+        if self.last_error:
+            self.commands.note_error(self.context, "")
+
+    def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:
+        for_each(self.cluster, items, act)
+
+    def guard(self, machine: Machine) -> None:
+        for kind, obj in machine.parts:
+            self.cluster.edit(kind, obj, lambda current: markers.guard(current, self.id))
+
+    def unmark(self, machine: Machine) -> None:
+        for kind, obj in machine.parts:
+            self.cluster.edit(kind, obj, lambda current: markers.unmark(current, self.id))
+
+    def _save(self, status: Status) -> None:
+        progress = records.progress_of(status)
+        if self.record and status.phase is not Phase.PENDING and progress != self._recorded:
+            self.record = self.cluster.set_status(DISRUPTION, self.record, progress)
+            self._recorded = progress
+        self.status = status
+        if self.record:
+            self._record_uid = uid_of(self.record)
+        before = self._copy
+        stored = status.model_copy(deep=True, update={"last_error": before and before.status.last_error})
+        version = version_of(self.record) if self.record else ""
+        after = Stored(stored, self._record_uid, version, cancel=before.cancel if before else "")
+        if after != before:
+            same_command = before and before.status.submitted_at == status.submitted_at
+            counts = metrics.increments(before.status, status) if before and same_command else []
+            self.commands.save(self.context, after, counts)
+            self._copy = after

@@ -1,0 +1,239 @@
+"""The terminate step. The command is committed, so it only goes forward."""
+
+from datetime import datetime
+from functools import partial
+
+from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.api.durations import format_duration
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption.checks import blockers
+from orchestrator.controllers.disruption.decisions import NotYet, Ready
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.lookups import Lookups
+from orchestrator.controllers.disruption.nodes import capacity, drain, markers, volumes
+from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on, read_machine
+from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
+from orchestrator.controllers.disruption.placement.placer import PATIENCE
+from orchestrator.controllers.disruption.providers.karpenter import launch
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, provider_id_of
+from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.engine.outcomes import Next, Outcome, earliest
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.kube.objects.pods import is_workload
+
+_DONE = {"delete": "retired", "drain": "drained"}
+_WAITS_BEFORE_EXPLAINING = 2
+_EVICTIONS_NAMED = 5
+
+
+def terminate(scope: Scope) -> Outcome:
+    status = scope.status
+    if status.reason == Reason.WAITING_FOR_CAPACITY:
+        return _await_capacity(scope)
+    if status.action == "drain" and (why := scope.cancellation()):
+        return _finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {_aftermath(status)}")
+    overdue = decisions.is_overdue(status, scope.context.now())
+    if status.proof and status.proof.pods and not status.proof.moved_at:
+        verdict = moving.move(scope, status.proof)
+        if isinstance(verdict, TerminalError):
+            return _finish(scope, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {_aftermath(status)}")
+        if isinstance(verdict, NotYet):
+            return give_up(scope, verdict.message) if overdue else _hold_on(scope, verdict.message, verdict.look_by)
+        status.proof.moved_at = scope.context.now()
+        scope.save()
+    scope.each(_remaining(scope), lambda candidate: _advance(scope, candidate, confirm=overdue))
+    remaining = _remaining(scope)
+    if not remaining and status.terminate_first:
+        status.clock_started_at = scope.context.now()
+        return scope.enter(Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY, "the candidates are gone; replacing them")
+    if not remaining:
+        return _succeed(scope)
+    if overdue and decisions.is_overdue(status, scope.context.now()):
+        return give_up(scope, decisions.describe(remaining) + _holding(scope, remaining[0]))
+    # Most machines are gone before anyone would ask.
+    is_slow = scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING
+    return _hold_on(scope, decisions.describe(remaining) + (_holding(scope, remaining[0]) if is_slow else ""))
+
+
+def _hold_on(scope: Scope, message: str, look_by: datetime | None = None) -> Outcome:
+    # Karpenter would remove a replacement that is still empty while the drain is slow.
+    for replacement in [] if scope.status.terminate_first else scope.status.with_role("replacement"):
+        scope.guard(read_machine(replacement, scope.cluster.get))
+    return scope.hold_on(message, earliest(look_by, decisions.deadline(scope.status)))
+
+
+def give_up(scope: Scope, cause: str) -> Outcome:
+    status = scope.status
+    if status.reason == Reason.WAITING_FOR_CAPACITY:
+        return _lack_capacity(scope, Reason.CAPACITY_NOT_RESTORED, cause)
+    waited = format_duration(status.drain_timeout)
+    message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {_aftermath(status)}"
+    return _finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
+
+
+def _aftermath(status: Status) -> str:
+    candidates = status.with_role("candidate")
+    if status.action != "drain" and all(each.state in (NodeState.DELETING, NodeState.GONE) for each in candidates):
+        return "Nothing was rolled back, and replacements stay"
+    evicted = [name for each in candidates for name in each.evicted or []]
+    named = f" ({', '.join(evicted[:_EVICTIONS_NAMED])}{', ...' * (len(evicted) > _EVICTIONS_NAMED)})" * bool(evicted)
+    return f"Pods already evicted: {len(evicted)}{named}. Our cordon is lifted from nodes that are not drained"
+
+
+def _holding(scope: Scope, candidate: NodeResult) -> str:
+    """Karpenter does not say what its drain is waiting for, but the pods that are left do."""
+    if candidate.state != NodeState.DELETING:
+        return ""
+    left = list(filter(is_workload, pods_on(scope.cluster, read_machine(candidate, scope.cluster.live))))
+    lookups, now = Lookups(scope.cluster, scope.status), scope.context.now()
+    held = [
+        blocker
+        for pod in left
+        if (blocker := blockers.guard_blocker(pod, now) or blockers.pdb_blocker(pod, lookups.pdbs_beside(pod)))
+    ]
+    if held:
+        return f", but {held[0].message}{and_more(len(held))}"
+    return f", and still has pod {full_name_of(left[0])}{and_more(len(left))}" if left else ""
+
+
+def _remaining(scope: Scope) -> list[NodeResult]:
+    done = (NodeState.GONE, NodeState.DRAINED, NodeState.RESTORED)
+    return [each for each in scope.status.with_role("candidate") if each.state not in done]
+
+
+def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
+    cluster, action = scope.cluster, scope.status.action
+    if candidate.state == NodeState.DELETING and not confirm and read_machine(candidate, cluster.get).parts:
+        return
+    machine = read_machine(candidate, cluster.live)
+    if action == "release" and machine.node:
+        node = cluster.edit(NODE, machine.node, markers.release)
+        cordoned = node and node["spec"].get("unschedulable")
+        candidate.state = NodeState.RESTORED
+        candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
+    elif action == "drain" and machine.node:
+        remaining = drain.drain(scope, candidate, machine)
+        if not remaining.pods and (node := read_machine(candidate, cluster.live).node):
+            cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
+            candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
+            if candidate.returned:
+                candidate.message += f", but for pod {candidate.returned}, which came back past the cordon"
+            candidate.boot_id = boot_id_of(node)
+    elif action != "delete":
+        candidate.state, candidate.message = NodeState.GONE, "was already gone"
+    elif candidate.node_claim or candidate.state == NodeState.DELETING or _is_vacated(scope, candidate, machine):
+        _delete(scope, candidate, machine)
+
+
+def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
+    """Drains a plain node, and says whether its Node may be deleted."""
+    remaining, lookups = drain.drain(scope, candidate, machine), Lookups(scope.cluster, scope.status)
+    if remaining.pods:
+        return False
+    unreachable = machine.node and blockers.unreachable_blocker(machine.node)
+    if unreachable and not scope.status.overrides(unreachable.check):
+        why = f"is not deleted, because {unreachable.message}"
+    elif not scope.status.overrides("pdb") and (overdrawn := drain.overdrawn_budget(lookups, remaining.returned)):
+        why = overdrawn
+    elif attached := volumes.still_attached(lookups, machine):
+        why = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
+    else:
+        return True
+    candidate.state, candidate.message = NodeState.DRAINING, why
+    return False
+
+
+def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
+    kind, target = (NODE_CLAIM, machine.claim) if candidate.node_claim else (NODE, machine.node)
+    if candidate.state != NodeState.DELETING and target and scope.cluster.delete(kind, target):
+        candidate.deleted_at = scope.context.now()
+        for part_kind, part in machine.parts:
+            text = f"Deleted by command {scope.id}: {decisions.disruption_reason(scope.status)}"
+            scope.cluster.announce(part_kind, part, "DisruptionTerminating", text)
+    if machine.parts and (candidate.deleted_at or machine.is_deleting):
+        candidate.state, candidate.message = NodeState.DELETING, "is being drained and deleted"
+    else:
+        candidate.state = NodeState.GONE
+        candidate.message = "is gone" if candidate.deleted_at else "was already gone"
+        if candidate.returned:
+            candidate.message += f", and with it pod {candidate.returned}, which had come back past the cordon"
+        if machine.node:
+            # A namesake NodeClaim may own it by now, and would be deleted with it.
+            candidate.message = "lost its NodeClaim to something else; its Node is left alone"
+
+
+def _await_capacity(scope: Scope) -> Outcome:
+    # A machine that is imaged anew comes back under its old name and provider ID, as its own replacement.
+    scope.commands.unclaim(scope.context, scope.status.with_role("candidate"))
+    overdue = decisions.is_overdue(scope.status, scope.context.now())
+    capacity.adopt_karpenters(scope)
+    try:
+        if no_room := launch.launch_all(scope):
+            return give_up(scope, no_room) if overdue else scope.hold_on(no_room)
+    except TerminalError as error:
+        return _lack_capacity(scope, error.reason, str(error))
+    verdict = capacity.look(scope, scope.cluster.get, confirming=False)
+    if not isinstance(verdict, NotYet):
+        verdict = capacity.look(scope, scope.cluster.live, confirming=True)
+    if isinstance(verdict, Ready):
+        return _succeed(scope)
+    if isinstance(verdict, NotYet):
+        return scope.hold_on(verdict.message, verdict.look_by)
+    if verdict.reason == Reason.EXPECTATION_NOT_MET:
+        return _lack_capacity(scope, verdict.reason, str(verdict))
+    if decisions.is_overdue(scope.status, scope.context.now()):
+        return give_up(scope, str(verdict))
+    if launch.try_again(scope):
+        scope.save()
+        return Next("terminate")
+    return scope.hold_on(f"waiting for capacity to return: {verdict}")
+
+
+def _lack_capacity(scope: Scope, reason: str, cause: str) -> Outcome:
+    """A machine that is starting may still be of use. A claim with no machine only holds Karpenter up."""
+    for replacement in scope.status.with_role("replacement"):
+        machine = read_machine(replacement, scope.cluster.live)
+        if replacement.replaces and machine.claim and not provider_id_of(machine.claim):
+            launch.remove_if_empty(scope, machine)
+            replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
+    return _finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")
+
+
+def _succeed(scope: Scope) -> Outcome:
+    """Unless a pod that could move only once the candidates had gone is still without a node."""
+    status, now = scope.status, scope.context.now()
+    candidates, verb = status.with_role("candidate"), _DONE.get(status.action)
+    message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else decisions.describe(candidates)
+    if short := workloads.shortfalls(scope, Lookups(scope.cluster, status)):
+        first = min(short, key=lambda each: each.workload.short_at or now)
+        since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
+        if now >= since + max(status.timeout, PATIENCE):
+            return _finish(scope, Phase.FAILED, Reason.NO_PLACE, message)
+        return scope.hold_on(message, workloads.next_look(short, status, now))
+    return _finish(scope, Phase.SUCCEEDED, Reason.COMPLETED, message)
+
+
+def _finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
+    status, cluster = scope.status, scope.cluster
+
+    def unmark(node: NodeResult) -> None:
+        scope.unmark(read_machine(node, cluster.live))
+
+    tasks = [partial(unmark, each) for each in status.nodes]
+    if status.workloads:
+        tasks.append(partial(workloads.count_ready, Lookups(cluster, status), status))
+    if status.proof:
+        tasks.append(partial(placeholders.remove_all, cluster, scope.id))
+    if status.raised_pools:
+        tasks.append(partial(launch.restore_pools, scope))
+    scope.commands.count_replacements([scope.status])
+    # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
+    error = attempt_all(tasks)
+    # For the same reason, a node that goes on refusing is left to the cleanup step.
+    if error and not (scope.context.position.failures and str(error) == scope.last_error):
+        raise error
+    return scope.enter(phase, reason, message)

@@ -1,0 +1,1 @@
+"""Where a command is kept: its record in the cluster, and its copy in Redis."""

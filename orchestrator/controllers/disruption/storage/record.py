@@ -1,0 +1,110 @@
+"""The Disruption object: a command's durable record in the cluster, and another way to submit one."""
+
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
+from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.controllers.disruption.storage.store import FORMAT_VERSIONS, format_version
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import annotations_of, created_at, name_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.install import crds
+
+DISRUPTION = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
+# Holds a record that someone deletes until its work has been rolled back or finished.
+FINALIZER = "orchestrator.dev/disruption"
+# Tells the record of one submission from that of another with the same id.
+SUBMITTED_AT = "orchestrator.dev/submitted-at"
+REQUESTED_BY = "orchestrator.dev/requested-by"
+VIA = "orchestrator.dev/via"
+
+
+def definition() -> Object:
+    # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
+    # misspelt `replacements`, the candidates would be deleted with nothing waited for.
+    immutable = [{"rule": "self == oldSelf", "message": "a command cannot be changed; cancel it and submit another"}]
+    spec = crds.schema_of(Command) | {"required": ["candidates"], "x-kubernetes-validations": immutable}
+    columns = {
+        "Phase": ".status.phase",
+        "Reason": ".status.reason",
+        "Candidates": ".spec.candidates",
+        "Message": ".status.message",
+    }
+    return crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
+
+
+def new_record(status: Status) -> Object:
+    annotations = {
+        SUBMITTED_AT: status.submitted_at.isoformat(),
+        **naming(Requester(status.requested_by, status.via or "")),
+    }
+    metadata = {"name": status.id, "annotations": annotations, "finalizers": [FINALIZER]}
+    return DISRUPTION.new(metadata, spec=status.request())
+
+
+def naming(requester: Requester) -> dict[str, str]:
+    return {name: value for name, value in zip((REQUESTED_BY, VIA), requester, strict=True) if value}
+
+
+def requester_of(obj: Object) -> Requester:
+    """A cluster without mutating admission policies tells only which program made an object."""
+    annotations, writers = annotations_of(obj), obj["metadata"].get("managedFields") or []
+    program = next((each.get("manager") for each in writers if "f:spec" in each.get("fieldsV1", {})), None)
+    name = annotations.get(REQUESTED_BY) or (f"an unnamed user of {program}" if program else None)
+    return Requester(name, annotations.get(VIA) or "kubernetes")
+
+
+def progress_of(status: Status) -> Object:
+    progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
+    return {"version": format_version(status), **progress}
+
+
+def submitted_at(record: Object) -> datetime:
+    try:
+        return datetime.fromisoformat(annotations_of(record)[SUBMITTED_AT]).astimezone(UTC)
+    except (KeyError, ValueError, OverflowError):
+        return created_at(record)
+
+
+def status_of(record: Object) -> Status:
+    """A record without a status is a new submission, and may be malformed."""
+    name, progress = name_of(record), record.get("status")
+    if progress and progress.get("version") not in FORMAT_VERSIONS:
+        raise Unreadable(f"the status of Disruption {name} was written by a newer release, or by hand")
+    try:
+        command = Command.parse(record["spec"])
+        if command.id not in (None, name):
+            raise InvalidInput(f"id: {command.id} differs from the Disruption's name")
+        status = Status.submitted(name, command, submitted_at(record), requester_of(record))
+    except InvalidInput as error:
+        status = Status.malformed(name, str(error), submitted_at(record), requester_of(record))
+    try:
+        return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
+    except ValidationError as error:
+        raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def nodes_held_by(record: Object) -> list[Status]:
+    """Of a record that cannot be read, enough to keep other commands off its candidates while it has our finalizer."""
+    if FINALIZER not in record["metadata"].get("finalizers", []):
+        return []
+    nodes = [
+        NodeResult(role="candidate", name=name, node=name, node_claim=name, provider_id=name)
+        for name in record["spec"].get("candidates", [])
+    ]
+    began = created_at(record)
+    return [Status(id=name_of(record), submitted_at=began, admitted_at=began, phase=Phase.WAITING, nodes=nodes)]
+
+
+def hold(record: Object) -> Object | None:
+    finalizers = record["metadata"].get("finalizers", [])
+    return None if FINALIZER in finalizers else {"metadata": {"finalizers": [*finalizers, FINALIZER]}}
+
+
+def let_go(record: Object) -> Object | None:
+    finalizers = record["metadata"].get("finalizers", [])
+    others = [each for each in finalizers if each != FINALIZER]
+    return None if others == finalizers else {"metadata": {"finalizers": others}}

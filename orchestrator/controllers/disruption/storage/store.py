@@ -1,0 +1,264 @@
+"""Commands and claims in Redis. The client imports this module, so it stays light."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from pydantic import ValidationError
+from redis import Redis
+from redis.client import Pipeline
+
+from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
+from orchestrator.api.disruption.plan import Blocker
+from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Status
+from orchestrator.api.errors import Overloaded, Unreadable
+from orchestrator.engine import feed, metrics, store
+from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, ReconcileContext, WorkQueue
+
+QUEUE = QueueSpec(
+    "disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup", "rollout"), Backoff(first=1, cap=10)
+)
+FORMAT_VERSIONS = (1, 2)
+RETENTION = timedelta(days=7)
+
+TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
+_FENCED = "another process took over, or Redis is being rebuilt"
+_CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
+_RESERVED = store.key(QUEUE.name, "reserved")
+
+# Where a command stands in a listing: when it was submitted, and its id.
+Place = tuple[float, str]
+
+
+class Damaged(Unreadable):
+    """Unlike a newer copy, this one may be replaced from the command's record."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Redis's copy of a command. Once there is a record, that is the truth and this may lag behind it."""
+
+    status: Status
+    record_uid: str = ""
+    record_version: str = ""
+    # Who asked to cancel it.
+    cancel: str = ""
+
+    @classmethod
+    def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
+        if fields.get("version", "") not in map(str, FORMAT_VERSIONS):
+            raise Unreadable(f"command {command_id} was stored by a newer release; upgrade to read it")
+        try:
+            status = Status.model_validate_json(fields.get("status", ""))
+        except ValidationError:
+            raise Damaged(f"the stored copy of command {command_id} is damaged") from None
+        status.last_error = fields.get("error") or None
+        return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), fields.get("cancel", ""))
+
+
+@dataclass(frozen=True)
+class Quota:
+    """A share that a command wants of something that commands compete for, such as a NodePool's budget."""
+
+    scope: str
+    wanted: dict[str, float]
+    blocker: Blocker
+    # Without a limit the share is only noted, for commands that do have one.
+    limit: float | None = None
+    # What the cluster shows as used already.
+    observed: dict[str, float] = field(default_factory=dict)
+    # A command that has the scope to itself may go past the limit.
+    only_shared: bool = False
+
+
+def format_version(status: Status) -> int:
+    """The lowest that can hold the command. A release that knows only version 1 would ignore what 2 asks for."""
+    is_newer = status.to_node_pool or status.require or status.placement is not None or status.overrides("unreachable")
+    return 2 if is_newer else 1
+
+
+def identities(node: NodeResult) -> list[str]:
+    """Every key under which the map holds a machine. A NodeClaim has a name before it has a provider ID."""
+    keys = [
+        node.provider_id or (node.node_uid and f"uid/{node.node_uid}"),
+        node.node and f"node/{node.node}",
+        node.node_claim and f"nodeclaim/{node.node_claim}",
+    ]
+    return [key for key in keys if key]
+
+
+def lookup_claims(redis: Redis, keys: Sequence[str]) -> list[Claim]:
+    found: Any = redis.hmget(_CLAIMS, keys) if keys else []
+    return [_parse_claim(claim) for claim in found if claim]
+
+
+def open_count(redis: Redis) -> int:
+    return redis.zcard(_OPEN)
+
+
+def oldest_open_seconds(redis: Redis) -> float:
+    oldest: Any = redis.zrange(_OPEN, 0, 0, withscores=True)
+    return max(0, store.now(redis).timestamp() - float(oldest[0][1])) if oldest else 0
+
+
+class CommandStore:
+    def __init__(self, work_queue: WorkQueue) -> None:
+        self._work_queue = work_queue
+        self._redis = work_queue.redis
+        self._script = store.script(work_queue.redis, __package__, "store.lua")
+
+    def read(self, command_id: str) -> Stored | None:
+        fields: Any = self._redis.hgetall(_command_key(command_id))
+        return Stored.parse(command_id, fields) if fields else None
+
+    def newest(
+        self, limit: int, only_open: bool = False, after: Place | None = None
+    ) -> tuple[list[Status], Place | None]:
+        """One page, and where the next begins, if there is one."""
+        index, (since, last_id) = _OPEN if only_open else _ALL, after or (math.inf, "")
+        # Among commands of one millisecond, Redis sorts by id.
+        ties = self._redis.zcount(index, since, since)
+        found: Any = self._redis.zrevrangebyscore(index, since, "-inf", 0, limit + ties + 1, withscores=True)
+        places = [(at, name) for name, at in found if (at, name) < (since, last_id)]
+        pipeline = self._redis.pipeline(transaction=False)
+        for _, command_id in places[:limit]:
+            pipeline.hgetall(_command_key(command_id))
+        statuses = []
+        for (_, command_id), fields in zip(places, pipeline.execute(), strict=False):
+            with suppress(Unreadable):
+                statuses.append(Stored.parse(command_id, fields).status)
+        return statuses, places[limit - 1] if len(places) > limit else None
+
+    def submit(self, status: Status, sender: ReconcileContext | None = None) -> tuple[Status, list[Message]]:
+        """Stores the command unless its id is taken. Returns the one that has the id."""
+        transaction = self._redis.pipeline()
+        fence = (sender.name, sender.token) if sender else ("", "")
+        self._run("submit", status.id, *fence, MAX_OPEN_COMMANDS, *_columns(status), transaction=transaction)
+        (reply,), messages = self._work_queue.wake([status.id], transaction)
+        if reply is None:
+            raise Fenced(_FENCED)
+        if not reply:
+            raise Overloaded(TOO_MANY)
+        return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
+
+    def is_inherited(self, command_id: str) -> bool:
+        """Whether it was submitted to a master that this Redis has since taken over from."""
+        return bool(self._run("inherited", command_id))
+
+    def request_cancel(self, command_id: str, requester: str) -> list[Message]:
+        transaction = self._redis.pipeline()
+        self._run("cancel", command_id, requester, transaction=transaction)
+        return self._work_queue.wake([command_id], transaction)[1]
+
+    def claim(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
+        """Claims all the nodes or none. Returns one that is taken, and by whom."""
+        conflict = self._fenced("claim", context.name, context.token, json.dumps(_claims(context.name, nodes)))
+        if not conflict:
+            return None
+        identity, holder = conflict
+        return next(node for node in nodes if identity in identities(node)), _parse_claim(holder)
+
+    def exceeded(self, command_id: str, quotas: Sequence[Quota]) -> list[Blocker]:
+        return _blockers(quotas, self._run("exceeded", command_id, _encode(quotas))) if quotas else []
+
+    def reserve(self, context: ReconcileContext, quotas: Sequence[Quota]) -> list[Blocker]:
+        """Reserves every share, or else none and says why."""
+        return (
+            _blockers(quotas, self._fenced("reserve", context.name, context.token, _encode(quotas))) if quotas else []
+        )
+
+    def unclaim(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
+        self._fenced(
+            "unclaim", context.name, context.token, *(identity for node in nodes for identity in identities(node))
+        )
+
+    def count_replacements(self, commands: Iterable[Status]) -> None:
+        """A committed command's replacements are spent: one that waits for new nodes must not count them again."""
+        pipeline = self._redis.pipeline(transaction=False)
+        for status in commands:
+            for node in status.with_role("replacement") if status.committed_at else []:
+                if node.node_uid:
+                    pipeline.set(store.key(QUEUE.name, "counted", node.node_uid), status.id, ex=RETENTION)
+        pipeline.execute()
+
+    def is_counted(self, node_uid: str) -> bool:
+        return bool(self._redis.exists(store.key(QUEUE.name, "counted", node_uid)))
+
+    def save(self, context: ReconcileContext, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
+        """Saving a finished command releases its claims."""
+        record = (copy.record_uid, copy.record_version)
+        self._fenced("save", context.name, context.token, *record, json.dumps(increments), *_columns(copy.status))
+
+    def note_error(self, context: ReconcileContext, error: str) -> None:
+        """Kept out of the record, since the usual error is that the cluster cannot be reached."""
+        self._fenced("error", context.name, context.token, error)
+
+    def forget(self, context: ReconcileContext) -> None:
+        self._fenced("forget", context.name, context.token)
+
+    def replace_claims(self, epoch_token: str, commands: Sequence[Status]) -> None:
+        """Where two commands name one node, the first gets it."""
+        claims = [pair for status in commands for pair in _claims(status.id, status.nodes)]
+        shares = [(status.id, *share) for status in commands for share in (status.reservations or {}).items()]
+        self._fenced("rebuild", "", epoch_token, json.dumps(claims), json.dumps(shares))
+
+    def _fenced(self, operation: str, command_id: str, *arguments: str | float) -> Any:
+        reply = self._run(operation, command_id, *arguments)
+        if reply is None:
+            raise Fenced(_FENCED)
+        return reply
+
+    def _run(
+        self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
+    ) -> Any:
+        work_queue = self._work_queue
+        keys = [
+            work_queue.entries_key,
+            work_queue.state_key,
+            _CLAIMS,
+            _HELD,
+            _ALL,
+            _OPEN,
+            metrics.KEY,
+            _RESERVED,
+            feed.KEY,
+        ]
+        return self._script([*keys, _command_key(command_id)], [operation, command_id, *arguments], transaction)
+
+
+def _command_key(command_id: str) -> str:
+    return store.key(QUEUE.name, "command", command_id)
+
+
+def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
+    text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
+    listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
+    return format_version(status), text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
+
+
+def _encode(quotas: Sequence[Quota]) -> str:
+    return json.dumps([{**vars(quota), "blocker": None} for quota in quotas])
+
+
+def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[Blocker]:
+    blockers = []
+    for position, other in exceeded:
+        blocker = quotas[position].blocker
+        shared = f"; command {other} holds a share" if other else ""
+        blockers.append(blocker.model_copy(update={"message": blocker.message + shared}))
+    return blockers
+
+
+def _claims(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
+    present = (node for node in nodes if node.state != NodeState.GONE)
+    return [(identity, f"{node.role}:{command_id}") for node in present for identity in identities(node)]
+
+
+def _parse_claim(text: str) -> Claim:
+    role, _, command = text.partition(":")
+    return Claim.model_validate({"command": command, "role": role})

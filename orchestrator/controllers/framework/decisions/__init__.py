@@ -1,0 +1,1 @@
+"""The state machines of frameworks and tasks. Pure decisions."""

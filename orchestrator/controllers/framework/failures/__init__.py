@@ -1,0 +1,1 @@
+"""Why a pod failed, and what that means for its task."""

@@ -1,0 +1,67 @@
+"""The outcome of a pod that has finished."""
+
+from collections.abc import Sequence
+
+from orchestrator.api.framework.status import Completion, ContainerEnding, PodEnding
+from orchestrator.controllers.framework.failures import codes
+from orchestrator.controllers.framework.failures.codes import Code
+from orchestrator.controllers.framework.failures.known import RESERVED
+from orchestrator.controllers.framework.failures.patterns import FailureRule, containers_of
+from orchestrator.kube.objects.shapes import Object
+
+_LONGEST_TEXT = 4096
+_TEXT_FOR_ALL_TASKS = 512 * 1024
+
+
+def text_limit(tasks: int) -> int:
+    """Characters for each message, so that a status still fits in etcd when all its tasks fail."""
+    return min(_LONGEST_TEXT, _TEXT_FOR_ALL_TASKS // max(tasks, 1))
+
+
+def shortened(text: str, limit: int) -> str:
+    """Keeps both ends: the first says what matched, and the last holds a log's final words."""
+    head = limit // 4
+    return text if len(text) <= limit else f"{text[:head]}…{text[head + 1 - limit :]}"
+
+
+def classify(pod: Object, rules: Sequence[FailureRule], limit: int = _LONGEST_TEXT) -> Completion:
+    ending = _ending(pod, limit)
+    if pod["status"]["phase"] == "Succeeded":
+        code, diagnostics = codes.SUCCEEDED, "the pod succeeded"
+    else:
+        code, quotes = _failure(pod, rules)
+        diagnostics = ", ".join(quotes) or ending.model_dump_json()
+    return code.because(shortened(diagnostics, limit)).but(pod=ending)
+
+
+def _failure(pod: Object, rules: Sequence[FailureRule]) -> tuple[Code, list[str]]:
+    for rule in (*RESERVED, *rules):
+        if (quotes := rule.quote(pod)) is not None:
+            return Code(rule.code, rule.phrase, tuple(rule.type.attributes)), quotes
+    failed = [ending for ending in map(_terminated, containers_of(pod)) if ending.get("exitCode")]
+    if not failed:
+        return codes.NO_FAILED_CONTAINER, []
+    last = max(failed, key=lambda ending: ending.get("finishedAt") or "")
+    return Code(last["exitCode"], "ContainerUnrecognizedFailed"), []
+
+
+def _terminated(container: Object) -> Object:
+    return container.get("state", {}).get("terminated") or {}
+
+
+def _ending(pod: Object, limit: int) -> PodEnding:
+    def message(fields: Object) -> str | None:
+        return shortened(fields.get("message", ""), limit) or None
+
+    containers = [
+        ContainerEnding(
+            name=container["name"],
+            reason=(ending := _terminated(container)).get("reason") or None,
+            message=message(ending),
+            signal=ending.get("signal") or None,
+            code=ending.get("exitCode", 0),
+        )
+        for container in containers_of(pod)
+    ]
+    status = pod["status"]
+    return PodEnding(reason=status.get("reason") or None, message=message(status), containers=containers or None)

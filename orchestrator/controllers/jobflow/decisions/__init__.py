@@ -1,0 +1,1 @@
+"""What a flow does next. Pure decisions."""

@@ -1,0 +1,1 @@
+"""The admission webhook, which gives each new pod its subset."""

@@ -1,0 +1,62 @@
+"""Whether a spread's patches make pods that the API server accepts, and that their workload still owns."""
+
+from contextlib import suppress
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.controllers.spread import workloads
+from orchestrator.controllers.spread.spreads import Spread
+from orchestrator.controllers.spread.validation import pods_from
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError, NotServed
+from orchestrator.kube.objects import selectors
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import labels_of, name_of, pick
+from orchestrator.kube.objects.pods import containers_of
+from orchestrator.kube.objects.shapes import Object
+
+POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
+DRY_RUN = {"dryRun": "All"}
+
+
+def would_orphan(before: Object, after: Object, selector: Object | None) -> bool:
+    """A workload lets go of a pod that it no longer selects, and makes another, without end."""
+    return selectors.matches(selector, labels_of(before)) and not selectors.matches(selector, labels_of(after))
+
+
+def try_patches(api: KubeApi, spread: Spread) -> None:
+    """In a dry run of a PodTemplate, which meets no quota and no other webhook of pods. Raises InvalidInput."""
+    target, workload = spread.spec.target_ref, None
+    kind = workloads.BUILT_IN.get(target.identity[:2])
+    if kind and any(subset.patch for subset in spread.spec.subsets):
+        with suppress(NotServed):
+            workload = api.get(kind, target.name, spread.namespace)
+    if workload is None:
+        return
+    template = _as_admission_sees_it(workload["spec"])
+    for index, pod in enumerate(pods_from(template, spread.spec)):
+        if would_orphan(template, pod, workload["spec"].get("selector")):
+            raise InvalidInput(f"subsets[{index}].patch: it changes a label that the workload selects its pods by")
+        trial = POD_TEMPLATE.new({"generateName": "trial-"}, template=pick(pod, "metadata", "spec"))
+        try:
+            if spread.spec.subsets[index].patch:
+                api.request("POST", POD_TEMPLATE.path(namespace=spread.namespace), trial, DRY_RUN)
+        except KubeError as error:
+            if error.status not in (400, 422):
+                raise
+            cause = error.answer.partition(" is invalid: ")[2] or error.answer
+            raise InvalidInput(f"subsets[{index}].patch: it makes an invalid pod: {cause}") from None
+
+
+def _as_admission_sees_it(workload_spec: Object) -> Object:
+    """With its claims as volumes, and with the requests that a pod, unlike a template, takes from its limits."""
+    template: Object = {"metadata": {}, **workload_spec["template"]}
+    spec = template["spec"]
+    claims = [name_of(claim) for claim in workload_spec.get("volumeClaimTemplates") or []]
+    spec["volumes"] = [
+        *(volume for volume in spec.get("volumes") or [] if volume["name"] not in claims),
+        *({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims),
+    ]
+    for container in containers_of(spec):
+        resources = container.setdefault("resources", {})
+        resources["requests"] = resources.get("limits", {}) | resources.get("requests", {})
+    return template

@@ -1,0 +1,61 @@
+"""The spread controller's hooks, and which requests each is for."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from orchestrator.controllers.spread.pods import MARK
+from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.spread.webhook import validating
+from orchestrator.controllers.spread.webhook.mutating import PodReviews
+from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.engine import store
+from orchestrator.engine.work_queue import Message
+from orchestrator.kube.objects.kinds import POD, Kind
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime.installation import Installation
+from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING, Hook, Webhook
+from orchestrator.settings import Settings
+
+_REDIS_SECONDS = 1
+_IS_OWNED = "has(object.metadata.ownerReferences)"
+_IS_MARKED = (
+    f"has(oldObject.metadata.annotations) && '{MARK}' in oldObject.metadata.annotations"
+    " && !has(oldObject.metadata.deletionTimestamp)"
+)
+
+
+def webhook(settings: Settings, installation: Installation, publish: Callable[[Sequence[Message]], None]) -> Webhook:
+    api, catalogue = installation.api, Catalogue(installation.api, settings.namespace)
+    pods = PodReviews(api, store.connect(settings.find_redis_url(), _REDIS_SECONDS), catalogue, publish)
+    spreads = validating.SpreadReviews(api, catalogue, settings.spread_recovery_seconds, pods.note_change)
+    # The webhook's own pods, and the cluster's, must never depend on the webhook.
+    spared = [
+        {
+            "key": "kubernetes.io/metadata.name",
+            "operator": "NotIn",
+            "values": sorted({"kube-system", settings.namespace}),
+        },
+        {"key": "control-plane", "operator": "DoesNotExist"},
+    ]
+
+    def of_pods(operation: str, resource: str, seconds: int, only_if: str = "true") -> Object:
+        return {
+            **_registration(POD, resource, [operation], seconds),
+            "namespaceSelector": {"matchExpressions": spared},
+            "matchConditions": [{"name": "relevant", "expression": only_if}],
+        }
+
+    creates = of_pods("CREATE", "pods", 5, _IS_OWNED) | {"failurePolicy": settings.webhook_failure_policy}
+    hooks = [
+        Hook("create-pod", MUTATING, creates, pods.create),
+        Hook("delete-pod", VALIDATING, of_pods("DELETE", "pods", 3, _IS_MARKED), pods.delete),
+        Hook("evict-pod", VALIDATING, of_pods("CREATE", "pods/eviction", 3), pods.evict),
+        Hook("validate", VALIDATING, _registration(SPREAD, SPREAD.plural, ["CREATE", "UPDATE"], 10), spreads.review),
+    ]
+    return Webhook(hooks, partial(validating.is_called, api, settings.namespace))
+
+
+def _registration(kind: Kind, resource: str, operations: list[str], seconds: int) -> Object:
+    group, _, version = kind.api_version.rpartition("/")
+    rule = {"apiGroups": [group], "apiVersions": [version], "resources": [resource], "operations": operations}
+    return {"rules": [rule], "failurePolicy": "Ignore", "timeoutSeconds": seconds}

@@ -1,0 +1,172 @@
+-- Every transition of one controller's work queue.
+--
+-- KEYS[1] entries   hash: key name -> JSON with
+--                     generation  only a message that carries it may start a pass
+--                     step        the task that runs next
+--                     due         when it should run
+--                     sent        when its message was last published; absent if none is under way
+--                     resent      an earlier copy of that message may still be under way
+--                     waits       healthy waits since anything changed
+--                     failures    failed passes in a row
+--                     token       the lock, while a pass runs
+--                     expires     when the lock runs out
+--                     woken       a wake-up arrived during that pass
+--                     unsure      the last pass may have made writes that it did not note
+-- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
+-- KEYS[3] state     hash: generation, frontier, and the fields of epoch.lua
+-- KEYS[4] queue     Celery's list of this controller's messages
+-- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
+-- KEYS[6] aside     hash: key name -> why its last pass could not read its record
+-- KEYS[7] notes     string: what one pass leaves for the next (begin and finish only)
+-- KEYS[8] metrics   hash of counters
+-- KEYS[9] subjects  a hash whose field of the key's name `begin` reads along, to save the pass a round trip (optional)
+-- KEYS[10] position a string that says how current that hash is
+
+local entries, schedule, state, queue, waiting, aside, notes, metrics, subjects, position = unpack(KEYS)
+local operation, first_step = ARGV[1], ARGV[2]
+local now = now_ms()
+
+local OVERDUE_MS = 5000    -- a message this late is presumed lost
+local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers what a worker holds for long
+local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
+local LATE_MS = 1000       -- a key this late is waiting for a free worker
+local NOTES_MS = 600000
+local CROWD_WINDOW_MS = 3600000
+
+local function load(name)
+  local text = redis.call('HGET', entries, name)
+  if not text then return nil end
+  local is_json, entry = pcall(cjson.decode, text)
+  if is_json and type(entry) == 'table' and entry.step and tonumber(entry.due) then return entry end
+  -- An entry only says when to look. One that is damaged is begun afresh, as if its worker had died.
+  return {step = first_step, due = 0, waits = 0, failures = 0, token = 'damaged', expires = 0}
+end
+
+local function store(name, entry, look_at)
+  redis.call('HSET', entries, name, cjson.encode(entry))
+  redis.call('ZADD', schedule, look_at, name)
+end
+
+-- Returns the message that the caller must now publish.
+local function send(name, entry)
+  entry.sent = now
+  store(name, entry, math.max(entry.due, now) + OVERDUE_MS)
+  return {name, entry.step, entry.generation, math.max(0, entry.due - now)}
+end
+
+local function plan(name, entry, delay)
+  entry.generation = redis.call('HINCRBY', state, 'generation', 1)
+  entry.due, entry.sent, entry.resent = now + delay, nil, nil
+  redis.call('ZADD', waiting, entry.due, name)
+  if delay <= COUNTDOWN_MS then return send(name, entry) end
+  store(name, entry, entry.due - COUNTDOWN_MS / 2)
+  return false
+end
+
+local operations = {}
+
+function operations.wake(...)
+  local messages = {}
+  for _, name in ipairs({...}) do
+    local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
+    entry.waits = 0
+    if entry.token then
+      entry.woken = true
+      redis.call('HSET', entries, name, cjson.encode(entry))
+    elseif entry.due > now then
+      table.insert(messages, plan(name, entry, 0))
+    end
+  end
+  return messages
+end
+
+function operations.begin(name, generation, token, lease)
+  local entry = load(name)
+  if not entry then return false end
+  if entry.token ~= token then
+    if entry.token or entry.generation ~= tonumber(generation) then return false end
+    if entry.due > now + EARLY_MS or not is_rebuilt(state) then
+      entry.sent = nil
+      store(name, entry, entry.due)
+      return false
+    end
+    -- If this were the earlier of two copies, the whole backlog between them would pass for overtaken.
+    if not entry.resent and (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
+      redis.call('HSET', state, 'frontier', entry.sent)
+    end
+    entry.token, entry.expires, entry.sent = token, now + lease, nil
+    store(name, entry, now + lease)
+    redis.call('ZREM', waiting, name)
+  end
+  return {
+    now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
+    redis.call('ZCOUNT', schedule, '-inf', now + CROWD_WINDOW_MS), redis.call('GET', notes) or '',
+    subjects and redis.call('HGET', subjects, name) or '', position and redis.call('GET', position) or '',
+  }
+end
+
+function operations.renew(name, token, lease)
+  local entry = load(name)
+  -- Even with no rival, a worker that stalled this long must not act on what it read before.
+  if not entry or entry.token ~= token or entry.expires <= now then return 0 end
+  entry.expires = now + lease
+  store(name, entry, entry.expires)
+  return 1
+end
+
+-- `delay` is negative when the key has nothing more to do. The last arguments are pairs of a counter and an amount.
+function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable, ...)
+  local entry, counts = load(name), {...}
+  if not entry or entry.token ~= token then return false end
+  for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
+  if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
+  if unreadable ~= '' then redis.call('HSET', aside, name, unreadable) else redis.call('HDEL', aside, name) end
+  local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
+  next_entry.unsure = next_entry.failures > 0 or nil
+  if entry.woken then
+    next_entry.waits = 0
+    return plan(name, next_entry, 0)
+  end
+  if tonumber(delay) >= 0 then return plan(name, next_entry, tonumber(delay)) end
+  redis.call('HDEL', entries, name)
+  redis.call('ZREM', schedule, name)
+  return false
+end
+
+function operations.sweep(limit)
+  if not is_rebuilt(state) then return {} end
+  -- The queue is first in, first out. While it has a backlog, a message is lost only if one sent after it
+  -- has already run; republishing the others would multiply the backlog.
+  local frontier = tonumber(redis.call('HGET', state, 'frontier')) or 0
+  if redis.call('LLEN', queue) == 0 then frontier = math.huge end
+  local messages = {}
+  for _, name in ipairs(redis.call('ZRANGEBYSCORE', schedule, '-inf', now, 'LIMIT', 0, limit)) do
+    local entry = load(name)
+    if not entry then
+      redis.call('ZREM', schedule, name)
+      redis.call('ZREM', waiting, name)
+    elseif entry.token then
+      entry.token, entry.expires, entry.woken, entry.unsure = nil, nil, nil, true
+      table.insert(messages, plan(name, entry, 0))
+    elseif not entry.sent then
+      table.insert(messages, send(name, entry))
+    elseif entry.sent < frontier then
+      entry.resent = true
+      table.insert(messages, send(name, entry))
+    else
+      redis.call('ZADD', schedule, now + OVERDUE_MS, name)
+    end
+  end
+  return messages
+end
+
+function operations.measure()
+  local oldest = tonumber(redis.call('ZRANGE', waiting, 0, 0, 'WITHSCORES')[2]) or now
+  local keys = redis.call('HLEN', entries)
+  return {
+    keys, keys - redis.call('ZCARD', waiting), redis.call('ZCOUNT', waiting, '-inf', now - LATE_MS),
+    math.max(0, now - oldest), redis.call('LLEN', queue),
+  }
+end
+
+return operations[operation](unpack(ARGV, 3))

@@ -1,0 +1,1 @@
+"""Requests to the API server: credentials, errors and watches."""

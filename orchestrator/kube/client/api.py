@@ -1,0 +1,181 @@
+"""Requests to the API server: raw JSON, always with a timeout, and never retried behind the caller's back."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import orjson
+import urllib3
+from urllib3 import BaseHTTPResponse
+
+from orchestrator.kube.client import decoding
+from orchestrator.kube.client.credentials import Connection, Credentials
+from orchestrator.kube.client.errors import KubeError, NotFound, NotServed, error_for
+from orchestrator.kube.objects.kinds import POD, Kind
+from orchestrator.kube.objects.meta import name_of, uid_of, version_of
+from orchestrator.kube.objects.shapes import Object
+
+PAGE_SIZE = 500
+USER_AGENT = "orchestrator"
+_LOG_SECONDS = 5
+_CONNECT_SECONDS = 3
+_JSON = "application/json"
+
+
+class KubeApi:
+    def __init__(self, credentials: Credentials, timeout: float = 10) -> None:
+        self._credentials = credentials
+        self._timeout = timeout
+
+    @property
+    def host(self) -> str:
+        return self._credentials.current().host
+
+    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+        try:
+            return self.request("GET", kind.path(name, namespace))
+        except NotFound:
+            return None
+
+    def pages(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Object]:
+        """One consistent listing. `selectors` are query parameters, such as `fieldSelector`."""
+        query = {"limit": str(PAGE_SIZE), **selectors}
+        while True:
+            page = self.request("GET", kind.path(namespace=namespace), query=query)
+            yield page
+            if not page["metadata"].get("continue"):
+                return
+            query["continue"] = page["metadata"]["continue"]
+
+    def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
+        try:
+            return [item for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
+        except NotServed:
+            if kind.optional:
+                return []
+            raise
+
+    def serves(self, kind: Kind) -> bool:
+        return self.discover(kind.api_version, kind.name) is not None
+
+    def discover(self, api_version: str, name: str) -> Kind | None:
+        try:
+            resources = self.request("GET", Kind(api_version, name, "").path().rstrip("/"))["resources"]
+        except NotServed:
+            return None
+        plurals = (each["name"] for each in resources if each["kind"] == name and "/" not in each["name"])
+        return next((Kind(api_version, name, plural, optional=True) for plural in plurals), None)
+
+    def create(self, kind: Kind, obj: Object) -> Object:
+        return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)
+
+    def merge(self, kind: Kind, obj: Object, patch: Object, subresource: str | None = None) -> Object:
+        """A merge patch. Raises Conflict if the object has changed since `obj` was read."""
+        guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}}
+        path = kind.path_of(obj, subresource)
+        return self.request("PATCH", path, guarded, content_type="application/merge-patch+json")
+
+    def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+        """Replaces the whole status. Raises Conflict if the object has changed since `obj` was read."""
+        patch = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": version_of(obj)},
+            {"op": "add", "path": "/status", "value": status},
+        ]
+        path = kind.path_of(obj, None if kind.inline_status else "status")
+        return self.request("PATCH", path, patch, content_type="application/json-patch+json")
+
+    def delete(self, kind: Kind, obj: Object, **options: Any) -> Object:
+        """Raises Conflict if the name now belongs to another object."""
+        return self.request("DELETE", kind.path_of(obj), {"preconditions": {"uid": uid_of(obj)}, **options})
+
+    def evict(self, pod: Object, grace_period: int | None = None) -> Object:
+        """Raises Conflict if the name now belongs to another pod."""
+        options = {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": grace_period}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
+        return self.request("POST", POD.path_of(pod, "eviction"), {**eviction, "deleteOptions": options})
+
+    def log(self, pod: Object, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
+        path = POD.path_of(pod, "log")
+        query = {"container": container, "limitBytes": str(limit_bytes)}
+        query |= {"tailLines": str(tail_lines)} if tail_lines else {}
+        # The answer comes from a kubelet, which may be on the very machine that has died.
+        response = self.open("GET", path, query=query, timeout=_LOG_SECONDS)
+        return self._read(response, "GET", path).decode(errors="replace")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = _JSON,
+    ) -> Object:
+        response = self.open(method, path, body, query, content_type)
+        answer: Object = decoding.loads(self._read(response, method, path))
+        return answer
+
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = _JSON,
+        timeout: float | None = None,
+    ) -> BaseHTTPResponse:
+        """A successful response whose body is still unread."""
+
+        def send(connection: Connection) -> BaseHTTPResponse:
+            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": USER_AGENT}
+            if connection.authorization:
+                headers["Authorization"] = connection.authorization
+            try:
+                return connection.pool.urlopen(
+                    method,
+                    connection.host + path + (f"?{urlencode(query)}" if query else ""),
+                    body=None if body is None else orjson.dumps(body),
+                    headers=headers,
+                    timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout or self._timeout),
+                    redirect=False,
+                    preload_content=False,
+                )
+            except urllib3.exceptions.HTTPError as error:
+                raise self._no_answer(method, path, error) from error
+
+        connection = self._credentials.current()
+        response = send(connection)
+        if response.status == 401 and self._credentials.rejected(connection):
+            response.drain_conn()
+            response = send(self._credentials.current())
+        if response.status >= 300:
+            cause, names_object = _cause(self._read(response, method, path))
+            if response.status == 404 and names_object:
+                raise NotFound(f"{method} {path} answered 404: {cause}", 404, cause)
+            raise error_for(response.status, f"{method} {path}", cause, response.headers.get("Retry-After", ""))
+        return response
+
+    def _read(self, response: BaseHTTPResponse, method: str, path: str) -> bytes:
+        try:
+            return response.read()
+        except urllib3.exceptions.HTTPError as error:
+            raise self._no_answer(method, path, error) from error
+
+    def _no_answer(self, method: str, path: str, error: Exception) -> KubeError:
+        return KubeError(f"no answer from the cluster at {self.host} to {method} {path}: {error.__cause__ or error}")
+
+
+def label_query(selector: str) -> dict[str, str]:
+    return {"labelSelector": selector} if selector else {}
+
+
+def _cause(body: bytes) -> tuple[str, bool]:
+    """The server's Status message, or whatever a proxy in front of it said; and whether it names an object."""
+    try:
+        status = orjson.loads(body)
+        details = status.get("details", {})
+        # Only the causes name the PodDisruptionBudget that denied an eviction.
+        causes = [each.get("message", "") for each in details.get("causes", [])]
+        text = " ".join([status["message"], *(cause for cause in causes if cause not in status["message"])])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        text, details = body.decode(errors="replace"), {}
+    return " ".join(text.split())[:500], "name" in details

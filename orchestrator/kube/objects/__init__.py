@@ -1,0 +1,1 @@
+"""Kubernetes objects as typed JSON, and pure functions of them."""

@@ -1,0 +1,143 @@
+"""What pods ask of a node, and which of them make it worth keeping."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from math import ceil
+
+from orchestrator.kube.objects.kinds import DAEMON_SET
+from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, pick
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.shapes import Object
+
+Resources = dict[str, Decimal]
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+
+def is_finished(pod: Object) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def is_mirror(pod: Object) -> bool:
+    return "kubernetes.io/config.mirror" in annotations_of(pod)
+
+
+def belongs_to_node(pod: Object) -> bool:
+    """DaemonSet and mirror pods come and go with their node."""
+    return is_mirror(pod) or DAEMON_SET.is_kind_of(controller_of(pod) or {})
+
+
+def is_workload(pod: Object) -> bool:
+    return not is_finished(pod) and not belongs_to_node(pod)
+
+
+def containers_of(spec: Object) -> list[Object]:
+    """Init containers too."""
+    return [*(spec.get("initContainers") or []), *(spec.get("containers") or [])]
+
+
+def is_active(pod: Object) -> bool:
+    return not is_finished(pod) and not is_deleting(pod)
+
+
+def is_critical(pod: Object) -> bool:
+    return pod["spec"].get("priorityClassName") in ("system-cluster-critical", "system-node-critical")
+
+
+def refusal_of(pod: Object) -> str | None:
+    """The scheduler's words, if it has found no node for the pod and is not making room for it either."""
+    scheduled = condition(pod, "PodScheduled")
+    if pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName"):
+        return None
+    return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
+
+
+def owner_key(pod: Object) -> str:
+    """The same for all pods of one controller."""
+    owner = controller_of(pod) or {}
+    return f"{pod['metadata']['namespace']}/{owner.get('kind')}/{owner.get('name')}"
+
+
+def was_born_bound(pod: Object) -> bool:
+    """Whether its creator chose its node. The scheduler's binding leaves no trace in the managed fields."""
+    writers = pod.get("metadata", {}).get("managedFields") or []
+    return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in writers)
+
+
+def host_ports_of(pod: Object) -> list[Object]:
+    """Each as a container's port."""
+    spec = pod["spec"]
+    sidecars = [each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"]
+    return [
+        {"containerPort": port["hostPort"], **pick(port, "hostPort", "hostIP", "protocol")}
+        for container in (*sidecars, *spec["containers"])
+        for port in container.get("ports", [])
+        if port.get("hostPort")
+    ]
+
+
+def claim_names_of(pod: Object) -> list[str]:
+    """Of the PersistentVolumeClaims that outlive the pod."""
+    mounted = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
+    return [each["claimName"] for each in mounted if each]
+
+
+def tolerates(pod: Object, key: str, value: str = "", effect: str = "NoSchedule") -> bool:
+    """Whether a pod, or a template of one, may be scheduled past this taint."""
+    return any(
+        each.get("key", key) == key
+        and each.get("effect", effect) == effect
+        and (each.get("operator") == "Exists" or each.get("value", "") == value)
+        for each in pod["spec"].get("tolerations", [])
+    )
+
+
+def tolerates_node(pod: Object, node: Object) -> bool:
+    cordon = [{"key": CORDON_TAINT, "effect": "NoSchedule"}] if node["spec"].get("unschedulable") else []
+    return all(
+        each["effect"] == "PreferNoSchedule" or tolerates(pod, each["key"], each.get("value", ""), each["effect"])
+        for each in (*taints_of(node), *cordon)
+    )
+
+
+def fits(requests: Resources, room: Resources) -> bool:
+    return all(amount <= room.get(name, 0) for name, amount in requests.items())
+
+
+def parse_resources(quantities: Object | None) -> Resources:
+    from kubernetes.utils import parse_quantity
+
+    return {name: parse_quantity(quantity) for name, quantity in (quantities or {}).items()}
+
+
+def format_resources(resources: Resources) -> dict[str, str]:
+    return {
+        name: str(int(amount)) if amount == int(amount) else f"{ceil(amount * 1000)}m"
+        for name, amount in sorted(resources.items())
+    }
+
+
+def total(parts: Iterable[Resources]) -> Resources:
+    result: Resources = defaultdict(Decimal)
+    for part in parts:
+        for name, amount in part.items():
+            result[name] += amount
+    return dict(result)
+
+
+def requests_of(pod: Object) -> Resources:
+    """What the scheduler reserves: the pod's peak, from its first init container to its main ones."""
+    spec = pod["spec"]
+    sidecars: Resources = {}
+    stages = []
+    for container in spec.get("initContainers", []):
+        stages.append(total([sidecars, _requests(container)]))
+        if container.get("restartPolicy") == "Always":
+            sidecars = stages[-1]
+    stages.append(total([sidecars, *map(_requests, spec["containers"])]))
+    peak = {name: max(stage.get(name, Decimal()) for stage in stages) for name in total(stages)}
+    return total([peak | _requests(spec), parse_resources(spec.get("overhead")), {"pods": Decimal(1)}])
+
+
+def _requests(holder: Object) -> Resources:
+    return parse_resources(holder.get("resources", {}).get("requests"))

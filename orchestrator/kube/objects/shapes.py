@@ -1,0 +1,3 @@
+from typing import Any
+
+Object = dict[str, Any]

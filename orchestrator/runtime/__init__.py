@@ -1,0 +1,1 @@
+"""What every controller stands on. `contract.py` is where a controller begins."""

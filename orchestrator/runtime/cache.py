@@ -1,0 +1,233 @@
+"""A trimmed copy in Redis of the objects that a controller reads. Only the active watcher writes it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+import structlog
+from redis import Redis, RedisError
+
+from orchestrator.engine import store
+from orchestrator.engine.epoch import Epoch
+from orchestrator.engine.work_queue import Fenced, Message, ReconcileContext, WorkQueue
+from orchestrator.kube.client.api import PAGE_SIZE
+from orchestrator.kube.client.decoding import storable
+from orchestrator.kube.client.watch import Change
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import full_name_of, pick, uid_of
+from orchestrator.kube.objects.shapes import Object
+
+OWNER = "owner"
+_METADATA = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
+
+# Trimmed objects by full name, or None for one that has gone. An object's second change is in the second round.
+Round = dict[str, Object | None]
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What a controller wants of one kind."""
+
+    kind: Kind
+    # The parts that decisions read. Identity is always kept. A change to the rest wakes nothing.
+    trim: Callable[[Object], Object]
+    # The keys to wake when any of these trimmed objects changes.
+    keys: Callable[[Sequence[Object], Redis], Iterable[str]]
+    indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
+    # Only objects that match this label selector are cached.
+    selector: str = ""
+    # And of those, only the ones that this is true of.
+    keep: Callable[[Object], bool] = lambda _: True
+    # Whether owners are kept too, and indexed.
+    owners: bool = True
+    # Told each trimmed object that goes, as it was last seen, before it leaves the cache.
+    on_delete: Callable[[Object, Redis], None] | None = None
+    # Told each whole object whose deletion the watcher sees as it happens.
+    witness: Callable[[Object], None] | None = None
+
+    def trimmed(self, obj: Object) -> Object:
+        parts = self.trim(obj)
+        kept = (*_METADATA, "ownerReferences") if self.owners else _METADATA
+        identity = pick(obj["metadata"], *kept)
+        return {**parts, "metadata": {**parts.get("metadata", {}), **identity}}
+
+    def index_values(self, index: str, obj: Object) -> Iterable[str]:
+        if index == OWNER:
+            return [owner["uid"] for owner in obj["metadata"].get("ownerReferences", [])]
+        return self.indexes[index](obj)
+
+
+def whole(obj: Object) -> Object:
+    """A `trim` that keeps all but the bookkeeping."""
+    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
+    return {**obj, "metadata": metadata}
+
+
+def each_to(keys: Callable[[Object], Iterable[str]]) -> Callable[[Sequence[Object], Redis], Iterable[str]]:
+    """A `keys` for objects that name their keys themselves."""
+    return lambda changed, _: (key for obj in changed for key in keys(obj))
+
+
+def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
+    """Those that `cache.lua` describes."""
+    objects = store.key(work_queue.spec.name, "mirror", kind.plural)
+    return [work_queue.state_key, objects, f"{objects}:index", f"{objects}:position"]
+
+
+class Cache:
+    """Reads return None when the cache cannot vouch for being at `floor` or later."""
+
+    def __init__(self, work_queue: WorkQueue, watch: Watch) -> None:
+        self.watch = watch
+        self._redis = work_queue.redis
+        self.keys = keys_of(work_queue, watch.kind)
+        _, self.objects_key, _, position_key = self.keys
+        self.primary_keys = (self.objects_key, position_key)
+        self.script = store.script(work_queue.redis, __package__, "cache.lua")
+
+    def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:
+        return self._read("get", floor, *full_names)
+
+    def read_along(self, context: ReconcileContext, floor: int) -> list[Object] | None:
+        """Like `get` of the key's own name, as of the moment that its lock was taken."""
+        text, position = context.primary
+        if not context.watched or not position or int(position) < floor:
+            return None
+        return [orjson.loads(text)] if text else []
+
+    def find(self, index: str, value: str, floor: int) -> list[Object] | None:
+        return self._read("find", floor, index_member(index, value, ""))
+
+    def names(self, index: str, value: str) -> list[str]:
+        """Whatever is there, current or not. For deciding whom to wake."""
+        prefix = index_member(index, value, "")
+        members: Any = self._redis.zrangebylex(self.keys[2], f"[{prefix}", f"({prefix[:-1]}\1")
+        return [member.removeprefix(prefix) for member in members]
+
+    def all_names(self) -> list[str]:
+        names: Any = self._redis.hkeys(self.objects_key)
+        return list(names)
+
+    def stored(self, full_names: Sequence[str]) -> list[Object]:
+        """Current or not. For showing."""
+        found: Any = self._redis.hmget(self.objects_key, list(full_names)) if full_names else []
+        return [orjson.loads(each) for each in found if each]
+
+    def _read(self, operation: str, floor: int, *arguments: str) -> list[Object] | None:
+        reply = self.script(self.keys, [operation, floor, *arguments])
+        return None if reply is None else [orjson.loads(each) for each in reply]
+
+
+class CacheWriter:
+    """A sink for a watch. A change and the wake-ups that it causes are stored in one transaction."""
+
+    def __init__(self, epoch: Epoch, watch: Watch, publish: Callable[[list[Message]], None]) -> None:
+        self._epoch = epoch
+        self._watch = watch
+        self._publish = publish
+        self._redis = epoch.work_queue.redis
+        self._cache = Cache(epoch.work_queue, watch)
+        self._listed = False
+
+    def replace(self, pages: Iterable[Object]) -> None:
+        self.fall_behind()
+        vanished = {name for name, _ in self._redis.hscan_iter(self._cache.objects_key, count=PAGE_SIZE)}
+        for page in pages:
+            vanished -= {full_name_of(obj) for obj in page["items"]}
+            # A term's first listing wakes every key: the work queue may have lost some that the cache kept.
+            self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed, is_listing=True)
+        names = sorted(vanished)
+        for start in range(0, len(names), PAGE_SIZE):
+            self._write([dict.fromkeys(names[start : start + PAGE_SIZE])], "", is_listing=True)
+        self._listed = True
+
+    def apply(self, changes: Sequence[Change], version: str) -> None:
+        self._write(self._trimmed(changes), version)
+
+    def fall_behind(self) -> None:
+        self._write([], "")
+
+    def _trimmed(self, changes: Iterable[Change]) -> list[Round]:
+        rounds: dict[int, Round] = defaultdict(dict)
+        times_seen: Counter[str] = Counter()
+        for change in changes:
+            name = full_name_of(change.obj)
+            rounds[times_seen[name]][name] = self._trimmed_one(change)
+            times_seen[name] += 1
+        return list(rounds.values())
+
+    def _trimmed_one(self, change: Change) -> Object | None:
+        obj, deleted = change
+        try:
+            if not self._watch.keep(obj):
+                return None
+            if deleted and self._watch.witness:
+                self._watch.witness(obj)
+            trimmed: Object = storable(self._watch.trimmed(obj))
+            if deleted and self._watch.on_delete:
+                self._watch.on_delete(trimmed, self._redis)
+        except RedisError:
+            raise
+        except Exception:
+            log.exception("left an unreadable object out", kind=self._watch.kind.name, name=full_name_of(obj))
+            return None
+        return None if deleted else trimmed
+
+    def _write(self, rounds: Sequence[Round], version: str, wake_all: bool = False, is_listing: bool = False) -> None:
+        """Stores each object's last state, and wakes what each of its changes would have woken by itself."""
+        names = list(rounds[0]) if rounds else []
+        texts: Any = self._redis.hmget(self._cache.objects_key, names) if names else []
+        stored = dict(zip(names, map(_parsed, texts), strict=True))
+        latest, keys = dict(stored), set[str]()
+        for states in rounds:
+            changed: list[Object] = []
+            for name, new in states.items():
+                old, latest[name] = latest[name], new
+                if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
+                    self._watch.on_delete(old, self._redis)
+                if wake_all or _without_version(old) != _without_version(new):
+                    changed += filter(None, (old, new))
+            keys.update(self._watch.keys(changed, self._redis) if changed else ())
+        commands: list[list[str]] = []
+        for name, new in latest.items():
+            commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
+            before, after = self._index_members(name, stored[name]), self._index_members(name, new)
+            commands += [["ZREM", member] for member in before - after]
+            commands += [["ZADD", "0", member] for member in after - before]
+        transaction = self._redis.pipeline()
+        arguments = ["write", self._epoch.token, version, orjson.dumps(commands).decode()]
+        self._cache.script(self._cache.keys, arguments, transaction)
+        (written,), messages = self._epoch.work_queue.wake(keys, transaction)
+        self._publish(messages)
+        if not written:
+            raise Fenced("this watcher's term is over")
+
+    def _index_members(self, name: str, obj: Object | None) -> set[str]:
+        if obj is None:
+            return set()
+        return {
+            index_member(index, value, name)
+            for index in (OWNER, *self._watch.indexes)
+            for value in self._watch.index_values(index, obj)
+        }
+
+
+def index_member(index: str, value: str, name: str) -> str:
+    # JSON escapes a NUL in the value, so that no value can pose as a prefix of another.
+    return f"{index}\0{orjson.dumps(value).decode()}\0{name}"
+
+
+def _without_version(obj: Object | None) -> Object | None:
+    return obj and {**obj, "metadata": {**obj["metadata"], "resourceVersion": ""}}
+
+
+def _parsed(text: str | None) -> Object | None:
+    """A damaged copy counts as none, and so is replaced."""
+    with suppress(orjson.JSONDecodeError):
+        return orjson.loads(text) if text else None
+    return None

@@ -1,0 +1,1 @@
+"""What `orchestrator install` puts in a cluster."""

@@ -1,0 +1,139 @@
+"""CustomResourceDefinitions: generated from models, installed where missing, and upgraded where ours."""
+
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from orchestrator.kube.client.api import USER_AGENT, KubeApi
+from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.objects.kinds import CRD, Kind
+from orchestrator.kube.objects.meta import annotations_of, is_true, labels_of, name_of, pick
+from orchestrator.kube.objects.shapes import Object
+
+KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
+ANYTHING = {"type": "object", **KEEP_UNKNOWN}
+_ESTABLISH_SECONDS = 30
+_OUR_GROUP = "orchestrator.dev"
+
+
+def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
+    """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions.
+
+    A strict one also has the API server check bounds and refuse misspelt fields. It requires no field.
+    """
+    root = model.model_json_schema()
+    checks = ("pattern", "minimum", "maximum") if strict else ("required",)
+
+    def convert(schema: Object) -> Object:
+        if "$ref" in schema:
+            schema = {**root["$defs"][schema["$ref"].rpartition("/")[2]], **pick(schema, "description")}
+        if "anyOf" in schema:
+            (only,) = (choice for choice in schema["anyOf"] if choice.get("type") != "null")
+            return convert({**only, **pick(schema, "description")}) | ({"nullable": True} if strict else {})
+        result = pick(
+            schema, "type", "description", "enum", "format", "maxItems", "x-kubernetes-int-or-string", *checks
+        )
+        if "items" in schema:
+            result["items"] = convert(schema["items"])
+        if isinstance(schema.get("additionalProperties"), dict):
+            result["additionalProperties"] = convert(schema["additionalProperties"])
+        if "properties" in schema:
+            result["properties"] = {name: convert(field) for name, field in schema["properties"].items()}
+        if schema.get("additionalProperties") is True or ("properties" in schema and not strict):
+            result |= KEEP_UNKNOWN
+        return result
+
+    return convert(root)
+
+
+def cluster_scoped(kind: Kind, spec: Object, status: Object, columns: dict[str, str]) -> Object:
+    # Names end up as values of taints and labels.
+    return definition(kind, spec, status, columns, name={"maxLength": 63}, scope="Cluster", required=["spec"])
+
+
+def definition(
+    kind: Kind,
+    spec: Object,
+    status: Object,
+    columns: dict[str, str],
+    name: Object | None = None,
+    short_names: Sequence[str] = (),
+    scope: str = "Namespaced",
+    required: Sequence[str] = (),
+) -> Object:
+    """`columns` maps each heading of `kubectl get` to a JSON path, and `name` restricts the objects' names."""
+    group, version = kind.api_version.split("/")
+    metadata = {"type": "object", "properties": {"name": {"type": "string", **(name or {})}}}
+    properties = {"metadata": metadata, "spec": spec, "status": status}
+    schema = {"type": "object", "required": list(required), "properties": properties}
+    printed = [{"name": heading, "type": "string", "jsonPath": path} for heading, path in columns.items()]
+    served = {
+        "name": version,
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": schema},
+        "subresources": {} if kind.inline_status else {"status": {}},
+        "additionalPrinterColumns": [
+            *printed,
+            {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
+        ],
+    }
+    names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower(), "shortNames": list(short_names)}
+    return CRD.new(
+        {"name": f"{kind.plural}.{group}"},
+        spec={"group": group, "scope": scope, "names": names, "versions": [served]},
+    )
+
+
+def install(api: KubeApi, crds: Iterable[Object]) -> list[str]:
+    """Creates those that are missing, waits until all are served, and returns the names it created."""
+    created = []
+    for crd in crds:
+        if api.get(CRD, name_of(crd)) is None:
+            with suppress(Conflict):
+                created.append(name_of(api.create(CRD, crd)))
+        deadline = time.monotonic() + _ESTABLISH_SECONDS
+        while not is_true(api.request("GET", CRD.path_of(crd)), "Established"):
+            if time.monotonic() > deadline:
+                raise KubeError(f"the cluster did not start serving {name_of(crd)} in {_ESTABLISH_SECONDS} s")
+            time.sleep(0.1)
+    return created
+
+
+def upgrade(api: KubeApi, crds: Iterable[Object]) -> list[str]:
+    """Brings those that are ours up to this release, and returns their names. A later release's are left alone."""
+    upgraded = []
+    for crd in crds:
+        current = api.get(CRD, name_of(crd))
+        if current and is_outdated(current, crd):
+            api.merge(CRD, current, {"spec": pick(crd["spec"], "versions", "names")})
+            upgraded.append(name_of(crd))
+    return upgraded
+
+
+def is_outdated(current: Object, wanted: Object) -> bool:
+    return _is_ours(current) and not _covers(current["spec"]["versions"], wanted["spec"]["versions"])
+
+
+def _is_ours(crd: Object) -> bool:
+    """Another project's CRD stays as it is, and so does one that we made and that anybody else has changed since."""
+    if crd["spec"]["group"] == _OUR_GROUP:
+        return True
+    writers = {each["manager"] for each in crd["metadata"].get("managedFields", []) if not each.get("subresource")}
+    return writers == {USER_AGENT} and not annotations_of(crd) and not labels_of(crd)
+
+
+def _covers(whole: object, part: object) -> bool:
+    """Releases only add to a schema, so one that covers ours is ours or a later one."""
+    if isinstance(part, dict):
+        kept = {name: value for name, value in part.items() if value and not _is_prose(name, value)}
+        return isinstance(whole, dict) and all(_covers(whole.get(name), value) for name, value in kept.items())
+    if isinstance(part, list):
+        return isinstance(whole, list) and all(any(_covers(each, wanted) for each in whole) for wanted in part)
+    return whole == part
+
+
+def _is_prose(name: str, value: object) -> bool:
+    return name == "description" and isinstance(value, str)

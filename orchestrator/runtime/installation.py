@@ -1,0 +1,117 @@
+"""One installation per cluster and controller, and one active watcher in it.
+
+Two installations would each hand out the same node, since each has its own Redis. A Lease per controller
+names the installation that owns it and elects that installation's watcher. Redis, in turn, remembers which
+cluster and installation it serves.
+"""
+
+import hashlib
+import re
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from redis import Redis
+
+from orchestrator.api.errors import Refused
+from orchestrator.engine import store
+from orchestrator.engine.address import Address
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.objects.kinds import LEASE, NAMESPACE
+from orchestrator.kube.objects.meta import annotations_of, uid_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.settings import Settings
+
+# Fixed, because rivals must look in the same place to find each other.
+LEASE_NAMESPACE = "kube-system"
+OWNER = "orchestrator.dev/installation"
+
+
+def cluster_id(api: KubeApi) -> str:
+    return uid_of(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE)))
+
+
+def default_name(settings: Settings) -> str:
+    """A name that comes out the same after Redis is emptied, and differs for another Redis."""
+    place = Address.parse(settings.find_redis_url()).location if settings.redis_url else str(settings.home.resolve())
+    is_local = place.startswith(("/", "127.", "localhost:", "[::1]:"))
+    host = socket.gethostname() if is_local else place.partition(":")[0]
+    digest = hashlib.sha256(f"{host} {place}".encode()).hexdigest()[:8]
+    return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest}"
+
+
+def lease_name(controller: str) -> str:
+    return f"orchestrator-{controller}"
+
+
+def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Object:
+    """Returns the controller's Lease, claiming it if nobody has. Raises Refused if a rival owns it."""
+    name = lease_name(controller)
+    while True:
+        lease = api.get(LEASE, name, LEASE_NAMESPACE)
+        owner = annotations_of(lease).get(OWNER) if lease else None
+        if lease and owner == installation:
+            return lease
+        if owner and not take_over:
+            raise Refused(
+                f"{controller} on this cluster belongs to installation {owner!r}, and this is {installation!r}; "
+                "to replace it, run `orchestrator up` or `orchestrator install` with --take-over"
+            )
+        metadata = {"name": name, "namespace": LEASE_NAMESPACE, "annotations": {OWNER: installation}}
+        with suppress(Conflict):
+            if lease:
+                return api.merge(LEASE, lease, {"metadata": metadata})
+            return api.create(LEASE, LEASE.new(metadata, spec={}))
+
+
+class Installation:
+    """A cluster and a Redis that belong together."""
+
+    def __init__(self, api: KubeApi, redis: Redis, name: str) -> None:
+        self.api = api
+        self.redis = redis
+        self.name = name
+        self._cluster = cluster_id(api)
+
+    @classmethod
+    def join(
+        cls,
+        settings: Settings,
+        controllers: Iterable[str],
+        api: KubeApi,
+        take_over: bool = False,
+    ) -> "Installation":
+        """How every process starts. Raises Refused if the cluster or the Redis belongs to another."""
+        redis = store.connect(settings.find_redis_url())
+        with store.reachable(redis):
+            name = settings.installation or redis.hget(store.BINDING, "installation") or default_name(settings)
+            installation = cls(api, redis, str(name))
+            # Checked before and bound after, so that a refusal by either side leaves the other unclaimed.
+            installation._check_redis(redis.hgetall(store.BINDING))
+            for controller in controllers:
+                own_lease(installation.api, installation.name, controller, take_over)
+            installation.bind_redis()
+        return installation
+
+    def bind_redis(self) -> None:
+        transaction = self.redis.pipeline()
+        for field, value in {
+            "cluster": self._cluster,
+            "installation": self.name,
+            "address": self.api.host,
+        }.items():
+            transaction.hsetnx(store.BINDING, field, value)
+        transaction.hgetall(store.BINDING)
+        self._check_redis(transaction.execute()[-1])
+
+    def own(self, controller: str) -> Object:
+        return own_lease(self.api, self.name, controller)
+
+    def _check_redis(self, bound: Any) -> None:
+        where = f"the Redis at {store.location(self.redis)}"
+        if bound and bound["cluster"] != self._cluster:
+            raise Refused(f"{where} serves another cluster ({bound['address']}); give each cluster its own Redis")
+        if bound and bound["installation"] != self.name:
+            raise Refused(f"{where} belongs to installation {bound['installation']!r}, not to {self.name!r}")

@@ -1,0 +1,47 @@
+"""How a controller describes one of its objects to the dashboard, in terms that name no controller."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.shapes import Object
+
+Tone = Literal["idle", "busy", "good", "warn", "bad"]
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    state: str
+    tone: Tone
+    # In a graph, the positions of the earlier parts that lead to this one.
+    after: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bar(Part):
+    filled: int = 0
+    size: int | None = None
+
+
+@dataclass(frozen=True)
+class Sketch:
+    state: str
+    tone: Tone
+    detail: str = ""
+    grid: dict[str, list[Part]] = field(default_factory=dict)
+    graph: list[Part] = field(default_factory=list)
+    bars: list[Bar] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outline:
+    title: str
+    kind: Kind
+    # Given the object and its children. Raises InvalidInput.
+    draw: Callable[[Object, Sequence[Object]], Sketch]
+    # A cached kind, and its index by the object's full name.
+    children: tuple[Kind, str] | None = None
+    # The cache holds too little of the object, so it is read from the cluster whenever it has changed.
+    is_live: bool = False

@@ -1,0 +1,1 @@
+"""What a controller's admission webhook needs."""

@@ -1,0 +1,1 @@
+"""A stand-in for Karpenter. `stand_in.py` puts its parts together."""

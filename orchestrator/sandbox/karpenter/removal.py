@@ -1,0 +1,82 @@
+"""The part of the Karpenter stand-in that ends deleted machines, with no more regard for us than the real one."""
+
+from datetime import UTC, datetime
+
+from orchestrator.api.durations import parse_go_duration
+from orchestrator.controllers.disruption.providers.karpenter.api import (
+    DISRUPTED_TAINT,
+    NODE_CLAIM,
+    has_disrupted_taint,
+    provider_id_of,
+)
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import annotations_of, is_deleting, labels_of, timestamp
+from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.shapes import Object
+from orchestrator.sandbox.karpenter import drain
+from orchestrator.sandbox.karpenter.claims import FINALIZER, claim_of, node_of, release, report
+from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition
+
+# On a Node: Karpenter has a command of its own for it, and so keeps its taint there.
+QUEUED = PREFIX + "karpenter-queued"
+_DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
+_NO_LOAD_BALANCERS = {"node.kubernetes.io/exclude-from-external-load-balancers": "karpenter"}
+
+
+class Remover:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation = simulation
+        self._api = simulation.api
+
+    def tend_claim(self, claim: Object) -> None:
+        if not is_deleting(claim):
+            return
+        grace = claim["spec"].get("terminationGracePeriod")
+        if grace and _DEADLINE not in annotations_of(claim):
+            deadline = datetime.fromisoformat(claim["metadata"]["deletionTimestamp"]) + parse_go_duration(grace)
+            claim = self._api.merge(NODE_CLAIM, claim, {"metadata": {"annotations": {_DEADLINE: timestamp(deadline)}}})
+        node = node_of(self._simulation, claim)
+        if node is None and provider_id_of(claim):
+            # Read live: a Node that registered a moment ago would otherwise be left behind.
+            node = next((n for n in self._api.items(NODE) if provider_id_of(n) == provider_id_of(claim)), None)
+        if node is None:
+            release(self._simulation, NODE_CLAIM, claim)
+        elif not is_deleting(node):
+            self._api.delete(NODE, node)
+
+    def tend_node(self, node: Object) -> None:
+        if FINALIZER not in node["metadata"].get("finalizers", []):
+            return
+        wants_taint = is_deleting(node) or QUEUED in annotations_of(node)
+        labels = _NO_LOAD_BALANCERS if is_deleting(node) else {}
+        if wants_taint != has_disrupted_taint(node) or not labels.items() <= labels_of(node).items():
+            taints = [taint for taint in taints_of(node) if taint["key"] != DISRUPTED_TAINT]
+            taints += [drain.TAINT] if wants_taint else []
+            self._api.merge(NODE, node, {"metadata": {"labels": labels}, "spec": {"taints": taints}})
+        elif is_deleting(node):
+            self._terminate(node)
+
+    def _terminate(self, node: Object) -> None:
+        claim = claim_of(self._simulation, node)
+        if claim and not is_deleting(claim):
+            self._api.delete(NODE_CLAIM, claim)
+            return
+        noted = annotations_of(claim).get(_DEADLINE) if claim else None
+        deadline = datetime.fromisoformat(noted) if noted else None
+        if not drain.drain(self._simulation, node, deadline):
+            self._report(claim, new_condition("Drained", "Unknown", "Draining"))
+            return
+        drained = new_condition("Drained", "True")
+        if not drain.has_volumes_to_detach(self._simulation, node):
+            volumes = new_condition("VolumesDetached", "True")
+        elif deadline and deadline < datetime.now(UTC):
+            volumes = new_condition("VolumesDetached", "False", "TerminationGracePeriodElapsed")
+        else:
+            self._report(claim, drained, new_condition("VolumesDetached", "Unknown", "AwaitingVolumeDetachment"))
+            return
+        self._report(claim, drained, volumes, new_condition("InstanceTerminating", "True"))
+        release(self._simulation, NODE, node)
+
+    def _report(self, claim: Object | None, *conditions: Object) -> None:
+        if claim:
+            report(self._simulation, claim, *conditions)

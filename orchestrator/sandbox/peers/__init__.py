@@ -1,0 +1,1 @@
+"""Running other projects' real programs in the sandbox, confined to loopback."""

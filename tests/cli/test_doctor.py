@@ -1,0 +1,68 @@
+"""`orchestrator doctor`, and the permissions that it checks for."""
+
+import json
+
+from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
+from tests.support.accounts import RULES, Account, grant
+from tests.support.stack import cli
+
+
+def problems(result):
+    return {each["check"]: each["detail"] for each in json.loads(result.stdout) if each["result"] not in ("ok", "warn")}
+
+
+def test_doctor_reports_both_redis_and_the_cluster_being_out_of_reach():
+    result = cli("doctor", "-o", "json")
+
+    assert (result.returncode, problems(result).keys()) == (4, {"redis", "cluster"})
+
+
+def test_doctor_finds_missing_processes_crds_an_unsafe_redis_and_a_rival(proxy, stack):
+    stack.cli("install", "--take-over", "--installation=helm")
+    stack.redis.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+    proxy.on("/noderollouts", status=404)
+
+    result = stack.cli("doctor", "-o", "json")
+
+    assert (result.returncode, problems(result).keys()) == (1, {"redis", "workers", "watcher", "crds", "rivals"})
+    assert "'helm'" in problems(result)["rivals"]
+
+
+def test_doctor_finds_a_missing_priority_class_and_an_autoscaler_that_does_not_know_our_taint(fleet, stack):
+    def warns_of(name, *flags):
+        container = {"name": "main", "image": "simulated", "command": ["./cluster-autoscaler", *flags]}
+        pod = POD.new({"name": name, "namespace": "kube-system"}, spec={"containers": [container]})
+        fleet.api.create(POD, pod)
+        return "--status-taint=orchestrator.dev/disrupting" in stack.cli("doctor").stdout
+
+    assert not warns_of("told", "--status-taint", "orchestrator.dev/disrupting")
+    assert warns_of("untold")
+
+    fleet.api.request("DELETE", PRIORITY_CLASS.path("orchestrator-placeholder"))
+    try:
+        assert "orchestrator-placeholder is missing" in problems(stack.cli("doctor", "-o", "json"))["priority"]
+    finally:
+        assert "priorityclass/orchestrator-placeholder created" in stack.cli("install").stdout
+
+
+def test_permissions_that_doctor_asks_for_are_enough_for_a_rollout_with_surge_and_a_drain(
+    plane, fleet, stack, tmp_path
+):
+    account = Account(plane)
+    fleet.nodes("a")
+    fleet.workload("solo")
+    admin = {"KUBECONFIG": stack.env["KUBECONFIG"]}
+    stack.env["KUBECONFIG"] = account.kubeconfig(tmp_path)
+    assert "create pods/eviction" in problems(stack.cli("doctor", "-o", "json"))["rbac"]
+
+    grant(plane.api, account.user, RULES["controllers"]["disruption"])
+    stack.start(workers=1)
+    assert stack.cli("doctor").returncode == 0
+
+    plan = stack.cli("replace", "a", "--dry-run")
+    assert (plan.returncode, "Deployment solo in default" in plan.stdout) == (0, True)
+    fleet_plan = json.loads(stack.cli("rollout", "start", "--nodepool=default", "--dry-run", "-o", "json").stdout)
+    assert (fleet_plan["nodes"], fleet_plan["plan"]["outages"]) == (["a"], ["Deployment solo in default"])
+    assert stack.cli("rollout", "start", "--nodepool=default", "--surge", "--wait", env=admin).returncode == 0
+    assert stack.cli("drain", fleet.pods("solo")[0]["spec"]["nodeName"], "--wait").returncode == 0
+    assert "answered 403" not in stack.log()
