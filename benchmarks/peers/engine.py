@@ -9,8 +9,10 @@ from orchestrator.engine.outcomes import Backoff, Done
 from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, pick
+from orchestrator.kube.objects.shapes import OwnedMeta
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.trimming import Cached, trimmed_metadata
 from workers.__main__ import main
 
 WIDGET = Kind("bench.orchestrator.dev/v1", "Widget", "widgets")
@@ -18,8 +20,10 @@ GADGET = Kind("bench.orchestrator.dev/v1", "Gadget", "gadgets")
 
 
 def controller_of(kind):
+    cached = Cached(kind, lambda obj: {"metadata": trimmed_metadata(obj, OwnedMeta), **pick(obj, "spec", "status")})
+
     def reconcile(context, cluster):
-        obj = cluster.get(kind, context.name)
+        obj = cluster.get(cached, context.name)
         if obj and "status" not in obj:
             cluster.set_status(kind, obj, {"seen": True})
         return Done()
@@ -29,7 +33,7 @@ def controller_of(kind):
         newest = {name_of(obj): obj for obj in changed}
         return [name for name, obj in newest.items() if "status" not in obj or "ECHO" in os.environ]
 
-    watch = Watch(kind, lambda obj: pick(obj, "spec", "status"), keys)
+    watch = Watch(cached, keys)
     return Controller(QueueSpec(kind.plural, ("sync",), Backoff(1, 10)), (watch,), reconcile, primary=kind)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import orjson
 import structlog
@@ -18,59 +18,61 @@ from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, pick, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import IdentityMeta, Named, OwnedMeta, Page, Resource
+from orchestrator.runtime.trimming import Cached, Whole
 
 OWNER = "owner"
-_METADATA = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
 
 # Trimmed objects by full name, or None for one that has gone. An object's second change is in the second round.
-Round = dict[str, Object | None]
+Round = dict[str, Named | None]
+Trimmed = TypeVar("Trimmed", bound=Named)
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Watch:
+class Watch(Generic[Whole, Trimmed]):
     """What a controller wants of one kind."""
 
-    kind: Kind
-    # The parts that decisions read. Identity is always kept. A change to the rest wakes nothing.
-    trim: Callable[[Object], Object]
-    # The keys to wake when any of these trimmed objects changes.
-    keys: Callable[[Sequence[Object], Redis], Iterable[str]]
-    indexes: Mapping[str, Callable[[Object], Iterable[str]]] = field(default_factory=dict)
+    cached: Cached[Whole, Trimmed]
+    # The keys to wake when any of these objects changes.
+    keys: Callable[[Sequence[Trimmed], Redis], Iterable[str]]
+    indexes: Mapping[str, Callable[[Trimmed], Iterable[str]]] = field(default_factory=dict)
     # Only objects that match this label selector are cached.
     selector: str = ""
     # And of those, only the ones that this is true of.
-    keep: Callable[[Object], bool] = lambda _: True
-    # Whether owners are kept too, and indexed.
-    owners: bool = True
-    # Told each trimmed object that goes, as it was last seen, before it leaves the cache.
-    on_delete: Callable[[Object, Redis], None] | None = None
+    keep: Callable[[Whole], bool] = lambda _: True
+    # Told each object that goes, as it was last seen, before it leaves the cache.
+    on_delete: Callable[[Trimmed, Redis], None] | None = None
     # Told each whole object whose deletion the watcher sees as it happens.
-    witness: Callable[[Object], None] | None = None
+    on_delete_event: Callable[[Whole], None] | None = None
 
-    def trimmed(self, obj: Object) -> Object:
-        parts = self.trim(obj)
-        kept = (*_METADATA, "ownerReferences") if self.owners else _METADATA
-        identity = pick(obj["metadata"], *kept)
-        return {**parts, "metadata": {**parts.get("metadata", {}), **identity}}
+    @property
+    def kind(self) -> Kind[Whole]:
+        return self.cached.kind
 
-    def index_values(self, index: str, obj: Object) -> Iterable[str]:
+    def index_values(self, index: str, obj: Any) -> Iterable[str]:
+        """`obj` is trimmed or whole. Every cache whose objects keep their owners has an index of those."""
         if index == OWNER:
             return [owner["uid"] for owner in obj["metadata"].get("ownerReferences", [])]
         return self.indexes[index](obj)
 
 
-def whole(obj: Object) -> Object:
-    """A `trim` that keeps all but the bookkeeping."""
-    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
-    return {**obj, "metadata": metadata}
-
-
-def each_to(keys: Callable[[Object], Iterable[str]]) -> Callable[[Sequence[Object], Redis], Iterable[str]]:
+def each_to(keys: Callable[[Trimmed], Iterable[str]]) -> Callable[[Sequence[Trimmed], Redis], Iterable[str]]:
     """A `keys` for objects that name their keys themselves."""
     return lambda changed, _: (key for obj in changed for key in keys(obj))
+
+
+def legacy_watch(
+    kind: Any, trim: Any, *rest: Any, witness: Any = None, owners: bool = True, **more: Any
+) -> Any:  # TRANSITIONAL
+    def trimmed(obj: Any) -> Any:
+        parts = trim(obj)
+        kept = (OwnedMeta if owners else IdentityMeta).__annotations__
+        return {**parts, "metadata": {**parts.get("metadata", {}), **pick(obj["metadata"], *kept)}}
+
+    more["on_delete_event"] = witness
+    return Watch(Cached(kind, trimmed), *rest, **more)
 
 
 def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
@@ -79,10 +81,10 @@ def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
     return [work_queue.state_key, objects, f"{objects}:index", f"{objects}:position"]
 
 
-class Cache:
+class Cache(Generic[Trimmed]):
     """Reads return None when the cache cannot vouch for being at `floor` or later."""
 
-    def __init__(self, work_queue: WorkQueue, watch: Watch) -> None:
+    def __init__(self, work_queue: WorkQueue, watch: Watch[Any, Trimmed]) -> None:
         self.watch = watch
         self._redis = work_queue.redis
         self.keys = keys_of(work_queue, watch.kind)
@@ -90,17 +92,17 @@ class Cache:
         self.primary_keys = (self.objects_key, position_key)
         self.script = store.script(work_queue.redis, __package__, "cache.lua")
 
-    def get(self, full_names: Sequence[str], floor: int) -> list[Object] | None:
+    def get(self, full_names: Sequence[str], floor: int) -> list[Trimmed] | None:
         return self._read("get", floor, *full_names)
 
-    def read_along(self, context: ReconcileContext, floor: int) -> list[Object] | None:
+    def read_along(self, context: ReconcileContext, floor: int) -> list[Trimmed] | None:
         """Like `get` of the key's own name, as of the moment that its lock was taken."""
         text, position = context.primary
         if not context.watched or not position or int(position) < floor:
             return None
         return [orjson.loads(text)] if text else []
 
-    def find(self, index: str, value: str, floor: int) -> list[Object] | None:
+    def find(self, index: str, value: str, floor: int) -> list[Trimmed] | None:
         return self._read("find", floor, index_member(index, value, ""))
 
     def names(self, index: str, value: str) -> list[str]:
@@ -113,12 +115,12 @@ class Cache:
         names: Any = self._redis.hkeys(self.objects_key)
         return list(names)
 
-    def stored(self, full_names: Sequence[str]) -> list[Object]:
+    def stored(self, full_names: Sequence[str]) -> list[Trimmed]:
         """Current or not. For showing."""
         found: Any = self._redis.hmget(self.objects_key, list(full_names)) if full_names else []
         return [orjson.loads(each) for each in found if each]
 
-    def _read(self, operation: str, floor: int, *arguments: str) -> list[Object] | None:
+    def _read(self, operation: str, floor: int, *arguments: str) -> list[Trimmed] | None:
         reply = self.script(self.keys, [operation, floor, *arguments])
         return None if reply is None else [orjson.loads(each) for each in reply]
 
@@ -126,7 +128,7 @@ class Cache:
 class CacheWriter:
     """A sink for a watch. A change and the wake-ups that it causes are stored in one transaction."""
 
-    def __init__(self, epoch: Epoch, watch: Watch, publish: Callable[[list[Message]], None]) -> None:
+    def __init__(self, epoch: Epoch, watch: Watch[Any, Any], publish: Callable[[list[Message]], None]) -> None:
         self._epoch = epoch
         self._watch = watch
         self._publish = publish
@@ -134,12 +136,12 @@ class CacheWriter:
         self._cache = Cache(epoch.work_queue, watch)
         self._listed = False
 
-    def replace(self, pages: Iterable[Object]) -> None:
+    def replace(self, pages: Iterable[Page[Resource]]) -> None:
         self.fall_behind()
         vanished = {name for name, _ in self._redis.hscan_iter(self._cache.objects_key, count=PAGE_SIZE)}
         for page in pages:
             vanished -= {full_name_of(obj) for obj in page["items"]}
-            # A term's first listing wakes every key: the work queue may have lost some that the cache kept.
+            # An epoch's first listing wakes every key: the work queue may have lost some that the cache kept.
             self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed, is_listing=True)
         names = sorted(vanished)
         for start in range(0, len(names), PAGE_SIZE):
@@ -161,14 +163,14 @@ class CacheWriter:
             times_seen[name] += 1
         return list(rounds.values())
 
-    def _trimmed_one(self, change: Change) -> Object | None:
+    def _trimmed_one(self, change: Change) -> Named | None:
         obj, deleted = change
         try:
             if not self._watch.keep(obj):
                 return None
-            if deleted and self._watch.witness:
-                self._watch.witness(obj)
-            trimmed: Object = storable(self._watch.trimmed(obj))
+            if deleted and self._watch.on_delete_event:
+                self._watch.on_delete_event(obj)
+            trimmed: Named = storable(self._watch.cached.trim(obj))
             if deleted and self._watch.on_delete:
                 self._watch.on_delete(trimmed, self._redis)
         except RedisError:
@@ -185,7 +187,7 @@ class CacheWriter:
         stored = dict(zip(names, map(_parsed, texts), strict=True))
         latest, keys = dict(stored), set[str]()
         for states in rounds:
-            changed: list[Object] = []
+            changed: list[Named] = []
             for name, new in states.items():
                 old, latest[name] = latest[name], new
                 if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
@@ -205,9 +207,9 @@ class CacheWriter:
         (written,), messages = self._epoch.work_queue.wake(keys, transaction)
         self._publish(messages)
         if not written:
-            raise Fenced("this watcher's term is over")
+            raise Fenced("this watcher's epoch is over")
 
-    def _index_members(self, name: str, obj: Object | None) -> set[str]:
+    def _index_members(self, name: str, obj: Named | None) -> set[str]:
         if obj is None:
             return set()
         return {
@@ -222,11 +224,11 @@ def index_member(index: str, value: str, name: str) -> str:
     return f"{index}\0{orjson.dumps(value).decode()}\0{name}"
 
 
-def _without_version(obj: Object | None) -> Object | None:
+def _without_version(obj: Named | None) -> Named | None:
     return obj and {**obj, "metadata": {**obj["metadata"], "resourceVersion": ""}}
 
 
-def _parsed(text: str | None) -> Object | None:
+def _parsed(text: str | None) -> Named | None:
     """A damaged copy counts as none, and so is replaced."""
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(text) if text else None

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import orjson
 
@@ -13,9 +13,10 @@ from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import full_name, is_controlled_by, name_of, namespace_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Patch
 from orchestrator.runtime import events
 from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.trimming import Cached, Whole
 
 FOREGROUND = {"propagationPolicy": "Foreground"}
 # Even for an object with the finalizer foregroundDeletion, which would stay until the garbage collector got to it.
@@ -23,17 +24,24 @@ BACKGROUND = {"propagationPolicy": "Background"}
 _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
 
+Seen = TypeVar("Seen", bound=Named)
+Written = TypeVar("Written", bound=Mapping[str, Any])
 
-def unchanged_since(obj: Object) -> Object:
+
+def unchanged_since(obj: Named) -> JsonObject:
     """Preconditions for a delete."""
     return {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
+
+
+def _legacy(cached: Any) -> Any:  # TRANSITIONAL
+    return Cached(cached, lambda obj: obj) if isinstance(cached, Kind) else cached
 
 
 class Cluster:
     """Notes the newest version of each kind that the key has seen, and bypasses a cache that is behind it."""
 
     def __init__(
-        self, api: KubeApi, caches: Mapping[Kind, Cache], context: ReconcileContext, primary: Kind | None = None
+        self, api: KubeApi, caches: Mapping[Kind, Cache[Any]], context: ReconcileContext, primary: Kind | None = None
     ) -> None:
         self.writes = 0
         # For reads of kinds that are not cached. Every write goes through this class.
@@ -41,101 +49,111 @@ class Cluster:
         self._caches = caches
         self._context = context
         self._primary = primary
-        self._listings: dict[Kind, dict[tuple[str | None, str], list[Object]]] = {}
+        self._listings: dict[Kind, dict[tuple[str | None, str], list[Any]]] = {}
         self._lock = threading.Lock()
         self._floors: dict[str, int] = orjson.loads(context.notes or "{}")
 
-    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
-        """Perhaps trimmed and slightly old. Confirm with `live` before acting on it for good."""
+    def get(self, cached: Cached[Any, Seen], name: str, namespace: str | None = None) -> Seen | None:
+        """Perhaps slightly old. Confirm with `live` before acting on it for good."""
+        cached = _legacy(cached)  # TRANSITIONAL
+        kind = cached.kind
         if not self._context.unsure:
-            cache, floor, wanted = self._caches[kind], self._floors.get(kind.plural, 0), full_name(name, namespace)
+            cache: Cache[Seen] = self._caches[kind]
+            floor, wanted = self._floors.get(kind.plural, 0), full_name(name, namespace)
             is_primary = (kind, wanted) == (self._primary, self._context.name)
             found = cache.read_along(self._context, floor) if is_primary else cache.get([wanted], floor)
             if found is not None:
                 return found[0] if found else None
-        return self.live(kind, name, namespace)
+        obj = self.live(kind, name, namespace)
+        return cached.trim(obj) if obj else None
 
-    def get_many(self, kind: Kind, names: Sequence[str], namespace: str) -> list[Object]:
+    def get_many(self, cached: Cached[Any, Seen], names: Sequence[str], namespace: str) -> list[Seen]:
         """Like `get`, for those of these names that exist."""
-        cache, floor = self._caches[kind], self._floors.get(kind.plural, 0)
+        cached = _legacy(cached)  # TRANSITIONAL
+        kind = cached.kind
+        cache: Cache[Seen] = self._caches[kind]
         if not names:
             return []
-        if (
-            not self._context.unsure
-            and (found := cache.get([full_name(n, namespace) for n in names], floor)) is not None
-        ):
-            return found
+        if not self._context.unsure:
+            found = cache.get([full_name(name, namespace) for name in names], self._floors.get(kind.plural, 0))
+            if found is not None:
+                return found
         if len(names) <= _SINGLE_READS:
-            return [obj for name in names if (obj := self._live_if_served(kind, name, namespace))]
+            return [cached.trim(obj) for name in names if (obj := self._live_if_served(kind, name, namespace))]
         wanted = set(names)
         listed = self.live_items(kind, namespace, **label_query(cache.watch.selector))
-        return [obj for obj in listed if name_of(obj) in wanted]
+        return [cached.trim(obj) for obj in listed if name_of(obj) in wanted]
 
-    def last_cached(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+    def last_cached(self, cached: Cached[Any, Seen], name: str, namespace: str | None = None) -> Seen | None:
         """Even if it is older than what this key has already seen, and never by a request."""
-        return next(iter(self._caches[kind].get([full_name(name, namespace)], 0) or []), None)
+        cached = _legacy(cached)  # TRANSITIONAL
+        return next(iter(self._caches[cached.kind].get([full_name(name, namespace)], 0) or []), None)
 
     def find(
-        self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
-    ) -> list[Object]:
+        self, cached: Cached[Any, Seen], index: str, value: str, namespace: str | None = None, selector: str = ""
+    ) -> list[Seen]:
         """Like `get`, by one of the watch's indexes. The namespace and label selector narrow a live listing."""
+        cached = _legacy(cached)  # TRANSITIONAL
+        kind = cached.kind
         if not self._context.unsure:
             found = self._caches[kind].find(index, value, self._floors.get(kind.plural, 0))
             if found is not None:
                 return found
-        return self.find_live(kind, index, value, namespace, selector)
+        return list(map(cached.trim, self.find_live(kind, index, value, namespace, selector)))
 
-    def find_cached(self, kind: Kind, index: str, value: str) -> list[Object]:
+    def find_cached(self, cached: Cached[Any, Seen], index: str, value: str) -> list[Seen]:
         """Like `find`, even if the cache is behind what this key has seen. For when a listing would be too large."""
-        found = self._caches[kind].find(index, value, 0)
-        return self.find_live(kind, index, value) if found is None else found
+        cached = _legacy(cached)  # TRANSITIONAL
+        found = self._caches[cached.kind].find(index, value, 0)
+        return list(map(cached.trim, self.find_live(cached.kind, index, value))) if found is None else found
 
     def find_live(
-        self, kind: Kind, index: str, value: str, namespace: str | None = None, selector: str = ""
-    ) -> list[Object]:
+        self, kind: Kind[Whole], index: str, value: str, namespace: str | None = None, selector: str = ""
+    ) -> list[Whole]:
         """From one listing for the whole pass, until the pass writes to that kind."""
         watch, listings = self._caches[kind].watch, self._listings.setdefault(kind, {})
         if (namespace, selector) not in listings:
             listings[namespace, selector] = self.live_items(kind, namespace, **label_query(selector or watch.selector))
         return [obj for obj in listings[namespace, selector] if value in watch.index_values(index, obj)]
 
-    def live(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+    def live(self, kind: Kind[Whole], name: str, namespace: str | None = None) -> Whole | None:
         obj = self.api.get(kind, name, namespace)
-        return obj and self._seen(kind, obj)
+        return self._seen(kind, obj) if obj else None
 
-    def live_child(self, kind: Kind, name: str, owner: Object) -> Object | None:
+    def live_child(self, kind: Kind[Whole], name: str, owner: Named) -> Whole | None:
         """None also if the name is a stranger's."""
         obj = self._live_if_served(kind, name, namespace_of(owner))
         return obj if obj and is_controlled_by(obj, uid_of(owner)) else None
 
-    def is_current(self, kind: Kind, obj: Object) -> bool:
+    def is_current(self, kind: Kind, obj: Named) -> bool:
         """By a live read. If it is not, the next pass reads a newer one."""
         live = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
         return live is not None and version_of(live) == version_of(obj)
 
-    def live_items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
+    def live_items(self, kind: Kind[Whole], namespace: str | None = None, **selectors: str) -> list[Whole]:
         return [self._seen(kind, obj) for obj in self.api.items(kind, namespace, **selectors)]
 
-    def create(self, kind: Kind, obj: Object) -> Object:
-        return self._write(kind, lambda: self.api.create(kind, obj))
+    def create(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
+        return self._write(kind, lambda: self.api.create(kind, manifest))
 
-    def merge(self, kind: Kind, obj: Object, patch: Object) -> Object:
+    def merge(self, kind: Kind[Whole], obj: Named, patch: Patch) -> Whole:
         return self._write(kind, lambda: self.api.merge(kind, obj, patch))
 
-    def patch_metadata(self, kind: Kind, obj: Object, metadata: Object) -> Object | None:
+    def patch_metadata(self, kind: Kind[Whole], obj: Named, metadata: Patch) -> Whole | None:
         """A strategic merge that only a namesake, and no other change, stands in the way of. None if it is gone."""
         patch, style = {"metadata": {**metadata, "uid": uid_of(obj)}}, "application/strategic-merge-patch+json"
         try:
-            return self._write(kind, lambda: self.api.request("PATCH", kind.path_of(obj), patch, content_type=style))
+            written = self._write(kind, lambda: self.api.request("PATCH", kind.path_of(obj), patch, content_type=style))
         except KubeError as error:
-            if isinstance(error, NotFound | Conflict) or "metadata.uid" in error.answer:
+            if isinstance(error, NotFound | Conflict) or error.is_about_a_namesake:
                 return None
             raise
+        return cast(Whole, written)
 
-    def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+    def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
         return self._write(kind, lambda: self.api.set_status(kind, obj, status))
 
-    def replace_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+    def replace_status(self, kind: Kind[Whole], obj: Whole, status: Mapping[str, object]) -> Whole:
         """Like `set_status`, but only a change to the status is a conflict. An edit must not lose what a pass did."""
         for _ in range(_EDIT_ATTEMPTS - 1):
             try:
@@ -147,7 +165,7 @@ class Cluster:
                 obj = current
         return self.set_status(kind, obj, status)
 
-    def delete(self, kind: Kind, obj: Object, **options: Any) -> bool:
+    def delete(self, kind: Kind, obj: Named, **options: Any) -> bool:
         """Returns False if this very object was already gone. A namesake is left alone."""
         try:
             self._write(kind, lambda: self.api.delete(kind, obj, **options))
@@ -155,23 +173,23 @@ class Cluster:
             return False
         return True
 
-    def delete_unchanged(self, kind: Kind, obj: Object) -> None:
+    def delete_unchanged(self, kind: Kind, obj: Named) -> None:
         """Raises Conflict if the object has changed since `obj` was read."""
         with suppress(NotFound):
             self._write(kind, lambda: self.api.delete(kind, obj, preconditions=unchanged_since(obj)))
 
-    def evict(self, pod: Object, grace_period: int | None) -> None:
+    def evict(self, pod: Named, grace_period: int | None) -> None:
         self._write(POD, lambda: self.api.evict(pod, grace_period))
 
-    def edit(self, kind: Kind, obj: Object, change: Callable[[Object], Object | None]) -> Object | None:
+    def edit(self, kind: Kind, obj: Seen, change: Callable[[Seen], Patch | None]) -> Seen | None:
         """Applies the merge patch that `change` asks for, if any, on an object that others write too.
 
-        Returns the object as it now is, or None if it is gone.
+        Returns the object as it now is, or None if it is gone. After a conflict, `change` is given the whole object.
         """
         attempts = 0
         while patch := change(obj):
             try:
-                return self.merge(kind, obj, patch)
+                return cast(Seen, self.merge(kind, obj, patch))
             except NotFound:
                 return None
             except Conflict:
@@ -181,17 +199,17 @@ class Cluster:
             current = self.live(kind, name_of(obj), obj["metadata"].get("namespace"))
             if current is None or uid_of(current) != uid_of(obj):
                 return None
-            obj = current
+            obj = cast(Seen, current)
         return obj
 
-    def announce(self, kind: Kind, obj: Object, reason: str, message: str, warning: bool = False) -> None:
+    def announce(self, kind: Kind, obj: Named, reason: str, message: str, warning: bool = False) -> None:
         event = events.Event(kind, obj, reason, message, warning)
         events.emit(self.api, self._context.work_queue.redis, event, self._context.now())
 
     def count(self, increments: Iterable[metrics.Increment]) -> None:
         metrics.add(self._context.work_queue.redis, increments)
 
-    def _live_if_served(self, kind: Kind, name: str, namespace: str) -> Object | None:
+    def _live_if_served(self, kind: Kind[Whole], name: str, namespace: str) -> Whole | None:
         try:
             return self.live(kind, name, namespace)
         except NotServed:
@@ -199,7 +217,7 @@ class Cluster:
                 return None
             raise
 
-    def _write(self, kind: Kind, request: Callable[[], Object]) -> Object:
+    def _write(self, kind: Kind, request: Callable[[], Written]) -> Written:
         self._context.ensure_held()
         self._listings.pop(kind, None)
         obj = self._seen(kind, request())
@@ -207,7 +225,7 @@ class Cluster:
             self.writes += 1
         return obj
 
-    def _seen(self, kind: Kind, obj: Object) -> Object:
+    def _seen(self, kind: Kind, obj: Written) -> Written:
         version = int(obj["metadata"].get("resourceVersion") or 0)  # a delete can answer with a bare Status
         with self._lock:
             if kind in self._caches and version > self._floors.get(kind.plural, 0):

@@ -17,8 +17,8 @@ def warnings(api: KubeApi, *kinds: Kind) -> list[str]:
         for obj in api.items(kind):
             for entry in obj["metadata"].get("managedFields", []):
                 manager, time = entry.get("manager", ""), entry.get("time")
-                is_rival = manager != USER_AGENT and not manager.startswith("kubectl")
-                if is_rival and time and "f:status" in entry.get("fieldsV1", {}):
+                is_foreign = manager != USER_AGENT and not manager.startswith("kubectl")
+                if is_foreign and time and "f:status" in entry.get("fieldsV1", {}):
                     found = (time, full_name_of(obj))
                     latest[manager, kind.name] = max(latest.get((manager, kind.name), found), found)
     return [

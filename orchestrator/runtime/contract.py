@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from redis import Redis
 
@@ -13,7 +14,7 @@ from orchestrator.engine.work_queue import Message, QueueSpec, ReconcileContext,
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Address, Credentials
 from orchestrator.kube.objects.kinds import LEASE, NAMESPACE, Kind
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.installation import LEASE_NAMESPACE, Installation, lease_name
@@ -42,11 +43,11 @@ EntryTask = Callable[[WorkQueue, str, object, str | None], list[Message]]
 @dataclass(frozen=True)
 class Controller:
     queue: QueueSpec
-    watches: tuple[Watch, ...]
+    watches: tuple[Watch[Any, Any], ...]
     reconcile: Callable[[ReconcileContext, Cluster], Outcome]
     # The watched kind, if any, whose objects' full names are its keys. A pass gets that object along with its lock.
     primary: Kind | None = None
-    crds: Callable[[], list[Object]] = list
+    crds: Callable[[], list[JsonObject]] = list
     # Reads its configuration, raising InvalidInput. Every process calls it as it starts.
     configure: Callable[[], Address] = Address
     # Restores the controller's own Redis keys from the cluster, while its passes are paused.
@@ -57,9 +58,9 @@ class Controller:
     permissions: tuple[Permission, ...] = ()
     webhook_permissions: tuple[Permission, ...] = ()
     # Installed with its CRDs.
-    priority_classes: tuple[Object, ...] = ()
+    priority_classes: tuple[JsonObject, ...] = ()
     # Admission policies, installed with its CRDs.
-    policies: Callable[[], list[Object]] = list
+    policies: Callable[[], list[JsonObject]] = list
     await_policies: Callable[[KubeApi], None] = lambda _: None
     # Kinds that leave marks on other objects until their status has a `finishedAt`. Uninstalling waits for them.
     must_finish: tuple[Kind, ...] = ()
@@ -68,7 +69,7 @@ class Controller:
     # How the dashboard shows its objects.
     outline: Outline | None = None
     # For `orchestrator lint`. Each raises InvalidInput for a faulty manifest, and may return a warning.
-    validators: Mapping[Kind, Callable[[Object], str | None]] = field(default_factory=dict)
+    validators: Mapping[Kind, Callable[[Unstructured], str | None]] = field(default_factory=dict)
     # What `orchestrator doctor` should warn of, such as another controller at the same work.
     warnings: Callable[[KubeApi], list[str]] = lambda _: []
     metrics: tuple[Metric, ...] = ()

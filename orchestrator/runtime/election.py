@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import timestamp, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Object, Unstructured
 from orchestrator.runtime.installation import Installation
 
 LEASE_SECONDS = 12
@@ -21,11 +21,11 @@ class Election:
         self._installation = installation
         self._controller = controller
         self._identity = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
-        self._held: Object | None = None
+        self._held: Unstructured | None = None
         self._observed = ("", 0.0)
 
     def hold(self) -> bool:
-        """Acquires or renews the Lease. Raises Refused once a rival installation owns it."""
+        """Acquires or renews the Lease. Raises Refused once another installation owns it."""
         held, self._held = self._held, None
         lease = held or self._installation.own(self._controller)
         if lease["spec"].get("holderIdentity") not in (None, "", self._identity) and not self._has_lapsed(lease):

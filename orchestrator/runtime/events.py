@@ -1,6 +1,5 @@
-"""Kubernetes Events, sent once however many workers and passes arrive at the same news."""
+"""Kubernetes Events, sent once however many workers and passes arrive at the same one."""
 
-import hashlib
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -13,7 +12,8 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import EVENT, Kind
 from orchestrator.kube.objects.meta import name_of, pick, timestamp, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.shapes import Named
 
 QUIET_SECONDS = 120
 
@@ -31,7 +31,7 @@ class Notice(NamedTuple):
 @dataclass(frozen=True)
 class Event:
     kind: Kind
-    about: Object
+    about: Named
     reason: str
     message: str
     warning: bool = False
@@ -40,7 +40,7 @@ class Event:
 def emit(api: KubeApi, redis: Redis, event: Event, now: datetime) -> None:
     """Best effort: no work waits for an Event. The same text about the same object is sent once in a while."""
     about = event.about
-    fingerprint = hashlib.sha256(f"{uid_of(about)}/{event.reason}/{event.message}".encode()).hexdigest()[:24]
+    fingerprint = digest(f"{uid_of(about)}/{event.reason}/{event.message}", 24)
     quiet = store.key("events", fingerprint)
     if not redis.set(quiet, "", nx=True, ex=QUIET_SECONDS):
         return

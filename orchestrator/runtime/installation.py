@@ -1,11 +1,10 @@
-"""One installation per cluster and controller, and one active watcher in it.
+"""One installation per cluster and controller.
 
 Two installations would each hand out the same node, since each has its own Redis. A Lease per controller
 names the installation that owns it and elects that installation's watcher. Redis, in turn, remembers which
 cluster and installation it serves.
 """
 
-import hashlib
 import re
 import socket
 from collections.abc import Iterable
@@ -20,17 +19,18 @@ from orchestrator.engine.address import Address
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import LEASE, NAMESPACE
-from orchestrator.kube.objects.meta import annotations_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.settings import Settings
 
-# Fixed, because rivals must look in the same place to find each other.
+# Fixed, because other installations must look in the same place to find each other.
 LEASE_NAMESPACE = "kube-system"
 OWNER = "orchestrator.dev/installation"
 
 
 def cluster_id(api: KubeApi) -> str:
-    return uid_of(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE)))
+    return str(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE))["metadata"]["uid"])
 
 
 def default_name(settings: Settings) -> str:
@@ -38,16 +38,15 @@ def default_name(settings: Settings) -> str:
     place = Address.parse(settings.find_redis_url()).location if settings.redis_url else str(settings.home.resolve())
     is_local = place.startswith(("/", "127.", "localhost:", "[::1]:"))
     host = socket.gethostname() if is_local else place.partition(":")[0]
-    digest = hashlib.sha256(f"{host} {place}".encode()).hexdigest()[:8]
-    return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest}"
+    return f"{re.sub('[^A-Za-z0-9]+', '-', host).strip('-')[:40] or 'redis'}-{digest(f'{host} {place}', 8)}"
 
 
 def lease_name(controller: str) -> str:
     return f"orchestrator-{controller}"
 
 
-def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Object:
-    """Returns the controller's Lease, claiming it if nobody has. Raises Refused if a rival owns it."""
+def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Unstructured:
+    """Returns the controller's Lease, claiming it if nobody has. Raises Refused if another installation owns it."""
     name = lease_name(controller)
     while True:
         lease = api.get(LEASE, name, LEASE_NAMESPACE)
@@ -106,7 +105,7 @@ class Installation:
         transaction.hgetall(store.BINDING)
         self._check_redis(transaction.execute()[-1])
 
-    def own(self, controller: str) -> Object:
+    def own(self, controller: str) -> Unstructured:
         return own_lease(self.api, self.name, controller)
 
     def _check_redis(self, bound: Any) -> None:

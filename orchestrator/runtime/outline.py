@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 Tone = Literal["idle", "busy", "good", "warn", "bad"]
 
@@ -38,9 +38,9 @@ class Sketch:
 @dataclass(frozen=True)
 class Outline:
     title: str
-    kind: Kind
+    kind: Kind[Unstructured]
     # Given the object and its children. Raises InvalidInput.
-    draw: Callable[[Object, Sequence[Object]], Sketch]
+    draw: Callable[[Unstructured, Sequence[Any]], Sketch]
     # A cached kind, and its index by the object's full name.
     children: tuple[Kind, str] | None = None
     # The cache holds too little of the object, so it is read from the cluster whenever it has changed.

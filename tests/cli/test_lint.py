@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from orchestrator import InvalidInput
+from orchestrator.api.workflow import CHAOS_KINDS
 from orchestrator.cli.linting import findings
-from orchestrator.controllers.workflow.kinds import CHAOS_KINDS
 from orchestrator.controllers.workflow.validation import validate
 from tests.support.manifests.flows import flow
 from tests.support.manifests.flows import template as job_template

@@ -11,14 +11,16 @@ from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.objects.kinds import CRD, NODE, Kind
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of, version_of
+from orchestrator.kube.objects.shapes import OwnedMeta
 from orchestrator.runtime.cache import OWNER, Cache, CacheWriter, Watch
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import Cached, trimmed_metadata
 from tests.support.waiting import eventually
 
+NODES = Cached(NODE, lambda node: {"metadata": trimmed_metadata(node, OwnedMeta) | {"labels": labels_of(node)}})
 WATCH = Watch(
-    NODE,
-    trim=lambda obj: {"metadata": {"labels": labels_of(obj)}},
+    NODES,
     keys=lambda objects, _: map(name_of, objects),
     indexes={"rack": lambda obj: filter(None, [labels_of(obj).get("rack")])},
 )
@@ -103,7 +105,7 @@ def test_kind_is_picked_up_when_its_crd_arrives_and_its_410_in_the_stream_leads_
 ):
     kind = Kind("example.com/v1", "Widget", "widgets")
     definition = crds.cluster_scoped(kind, {"type": "object"}, {"type": "object"}, {})
-    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, kind=kind))
+    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, cached=replace(NODES, kind=kind)))
     rig.follow()
     try:
         crds.install(fleet.api, [definition])
@@ -141,7 +143,8 @@ def test_only_a_change_to_what_is_cached_wakes_a_key_and_indexes_follow_it(fleet
 
 
 def test_object_that_cannot_be_trimmed_holds_up_no_other(fleet, proxy, redis_server):
-    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, trim=lambda obj: {"rack": labels_of(obj)["rack"]}))
+    racked = Cached(NODE, lambda node: NODES.trim(node) | {"rack": labels_of(node)["rack"]})
+    rig = Rig(redis_server.redis, proxy.api(), replace(WATCH, cached=racked))
 
     rig.writer.apply([Change(add(fleet, "bad")), Change(add(fleet, "good", labels={"rack": "r1"}))], "1")
 
@@ -164,17 +167,17 @@ def test_pass_never_reads_older_than_its_keys_last_write(fleet, proxy, rig):
     node = add(fleet, "a")
     rig.writer.apply([Change(node)], version_of(node))
     context, cluster = rig.new_pass()
-    written = cluster.edit(NODE, cluster.get(NODE, "a"), lambda _: {"metadata": {"labels": {"rack": "r1"}}})
+    written = cluster.edit(NODE, cluster.get(NODES, "a"), lambda _: {"metadata": {"labels": {"rack": "r1"}}})
     rig.work_queue.finish(context, Position("sync"), None)
 
     _, cluster = rig.new_pass()
-    assert [name_of(each) for each in cluster.find(NODE, "rack", "r1")] == ["a"]
-    assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+    assert [name_of(each) for each in cluster.find(NODES, "rack", "r1")] == ["a"]
+    assert labels_of(cluster.get(NODES, "a")) == {"rack": "r1"}
 
     rig.writer.apply([Change(written)], str(2**40))
     rig.epoch.renew()
     proxy.requests.clear()
-    assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+    assert labels_of(cluster.get(NODES, "a")) == {"rack": "r1"}
     assert proxy.requests == []
 
 
@@ -187,12 +190,12 @@ def test_object_that_comes_with_the_lock_is_trusted_no_further_than_the_cache(fl
         context = rig.work_queue.begin("a", rig.work_queue.wake(["a"])[1][0].generation, rig.cache.primary_keys)
         cluster = Cluster(rig.api, {NODE: rig.cache}, context, primary=NODE)
         proxy.requests.clear()
-        node = cluster.get(NODE, "a")
+        node = cluster.get(NODES, "a")
         assert labels_of(node) == expected
         requests = len(proxy.requests)
         if change == "write":
             cluster.edit(NODE, node, lambda _: {"metadata": {"labels": {"rack": "r1"}}})
-            assert labels_of(cluster.get(NODE, "a")) == {"rack": "r1"}
+            assert labels_of(cluster.get(NODES, "a")) == {"rack": "r1"}
         rig.work_queue.finish(context, context.position, None)
         return requests
 

@@ -68,7 +68,7 @@ class Passes:
     def sees_deleted(self, kind, obj):
         """What the watcher does on learning of it."""
         (watch,) = (each for each in self._controller.watches if each.kind == kind)
-        watch.on_delete(watch.trimmed(obj), self.redis)
+        watch.on_delete(watch.cached.trim(obj), self.redis)
 
     def step(self, key):
         if not self.redis.hexists(self.work_queue.entries_key, key):

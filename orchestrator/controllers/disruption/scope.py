@@ -23,9 +23,9 @@ from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
-WRITES_PER_PASS = 40
 _UNPROVED_LISTED = 10
 
 Item = TypeVar("Item")
@@ -40,7 +40,7 @@ def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], obje
     """One item's failure does not keep the others waiting, unless the whole API server is in trouble."""
     first_error = None
     for item in items:
-        if cluster.writes >= WRITES_PER_PASS:
+        if cluster.writes >= limits.SERIAL_WRITES:
             raise SliceEnded
         try:
             act(item)

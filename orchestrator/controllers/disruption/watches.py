@@ -26,7 +26,7 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, labels_of, name_of, pick
 from orchestrator.kube.objects.pods import is_finished, refusal_of
 from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.cache import each_to, legacy_watch
 
 
 def _metadata(obj: Object) -> Object:
@@ -127,10 +127,14 @@ _NODE_INDEXES = {**_INDEXES, rollout.BY_ROLLOUT: rollout.queued_by, BY_CLOSED: l
 _POD_INDEXES = {BY_COMMAND: _placeholders_command, BY_SHUNNED_NAMESPACE: shunned_namespaces}
 
 WATCHES = (
-    Watch(NODE, _trim_node, _node_keys, _NODE_INDEXES, owners=False),
-    Watch(NODE_POOL, _trim_pool, each_to(static_pools.raised_by), {BY_COMMAND: static_pools.raised_by}, owners=False),
-    Watch(POD, _trim_pod, each_to(_placeholders_command), _POD_INDEXES, keep=_is_of_interest, owners=False),
-    Watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES, owners=False),
-    Watch(DISRUPTION, _trim_record, _record_keys),
-    Watch(rollout.NODE_ROLLOUT, _trim_rollout, lambda found, _: [rollout.key_of(name_of(each)) for each in found]),
+    legacy_watch(NODE, _trim_node, _node_keys, _NODE_INDEXES, owners=False),
+    legacy_watch(
+        NODE_POOL, _trim_pool, each_to(static_pools.raised_by), {BY_COMMAND: static_pools.raised_by}, owners=False
+    ),
+    legacy_watch(POD, _trim_pod, each_to(_placeholders_command), _POD_INDEXES, keep=_is_of_interest, owners=False),
+    legacy_watch(NODE_CLAIM, _trim_claim, _claim_keys, _INDEXES, owners=False),
+    legacy_watch(DISRUPTION, _trim_record, _record_keys),
+    legacy_watch(
+        rollout.NODE_ROLLOUT, _trim_rollout, lambda found, _: [rollout.key_of(name_of(each)) for each in found]
+    ),
 )

@@ -16,11 +16,10 @@ from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_controlled_by, namespace_of
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.events import Notice
 
-# A worker that dies has at most this many unrecorded pods, which the next one deletes and makes again.
-PODS_PER_PASS = 128
 _SLICE_SECONDS = 3
 
 
@@ -47,7 +46,7 @@ class Launch:
         """In concurrent waves. A role that is turned away whole, as over quota, makes way for the others."""
         settled: dict[str, Task] = {}
         queue, deadline = list(pending), time.monotonic() + _SLICE_SECONDS
-        while queue and len(settled) < PODS_PER_PASS and not self._must_stop(deadline if settled else None):
+        while queue and len(settled) < limits.PARALLEL_WRITES and not self._must_stop(deadline if settled else None):
             wave, queue = queue[:AT_ONCE], queue[AT_ONCE:]
             results = in_parallel(lambda each: self._pod(*each), wave)
             settled |= {result.instance_uid: result for result in results if isinstance(result, Task)}

@@ -16,7 +16,7 @@ from orchestrator.controllers.framework.decisions import attempts
 from orchestrator.controllers.framework.decisions.scope import Scope
 from orchestrator.controllers.framework.decisions.work import Work, called_for, disowning
 from orchestrator.controllers.framework.failures import codes
-from orchestrator.controllers.framework.launch import PODS_PER_PASS, Launch
+from orchestrator.controllers.framework.launch import Launch
 from orchestrator.controllers.framework.observe import observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
@@ -28,6 +28,7 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import FOREGROUND, Cluster
 from orchestrator.runtime.events import Notice
 
@@ -132,9 +133,9 @@ def _perform(
 
 def _delete(work: Work, cluster: Cluster, record: Record) -> KubeError | None:
     """Returns the first error, so that a pod that may not be deleted keeps no other from being created."""
-    forced = work.force_pods[:PODS_PER_PASS]
+    forced = work.force_pods[: limits.PARALLEL_WRITES]
     requests = [
-        *(partial(cluster.delete, POD, pod) for pod in work.delete_pods[:PODS_PER_PASS]),
+        *(partial(cluster.delete, POD, pod) for pod in work.delete_pods[: limits.PARALLEL_WRITES]),
         *(partial(cluster.delete, POD, pod, gracePeriodSeconds=0) for pod in forced),
     ]
     if work.delete_config_map:

@@ -6,7 +6,8 @@ from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import full_name, full_name_of, labels_of, namespace_of, pick
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime.cache import Watch, each_to, whole
+from orchestrator.runtime.cache import each_to, legacy_watch
+from orchestrator.runtime.trimming import whole
 
 BY_FRAMEWORK = "framework"
 
@@ -31,15 +32,15 @@ def _trim_pod(pod: Object) -> Object:
 
 
 WATCHES = (
-    Watch(
+    legacy_watch(
         FRAMEWORK,
         whole,
         each_to(lambda obj: [full_name_of(obj)]),
         on_delete=backup.forget,
         witness=snapshots.framework_deleted,
     ),
-    Watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
-    Watch(
+    legacy_watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
+    legacy_watch(
         POD,
         _trim_pod,
         each_to(_framework_of),

@@ -22,9 +22,9 @@ from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.client.fanout import attempt_all, in_parallel
 from orchestrator.kube.objects.meta import is_controlled_by, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
-STEPS_PER_PASS = 64
 RESYNC = timedelta(minutes=10)
 # No watch of ours need report when a stranger's Job goes.
 _NAME_CHECK = timedelta(seconds=10)
@@ -71,7 +71,7 @@ class Launch:
         self._namespace = namespace_of(flow.obj)
         self._missing: list[str] = []
         self._built: list[tuple[Step, Backend, Object]] = []
-        self._has_more = len(steps) > STEPS_PER_PASS
+        self._has_more = len(steps) > limits.PREPARED_WRITES
         if steps:
             self._build(self._slice(steps))
 
@@ -96,7 +96,7 @@ class Launch:
         known = {
             name_of(each) for each in self._cluster.get_many(JOB_TEMPLATE, [s.name for s in steps], self._namespace)
         }
-        return sorted(steps, key=lambda step: (step.name not in known, random()))[:STEPS_PER_PASS]
+        return sorted(steps, key=lambda step: (step.name not in known, random()))[: limits.PREPARED_WRITES]
 
     def _build(self, steps: list[Step]) -> None:
         flow, backend = self._flow, backends.for_new_jobs(self._cluster)

@@ -24,6 +24,7 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.meta import is_deleting, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cache import OWNER
 from orchestrator.runtime.cluster import FOREGROUND, Cluster
 from orchestrator.runtime.tombstones import patience
@@ -31,7 +32,6 @@ from orchestrator.runtime.tombstones import patience
 # A status costs as much to write as its flow is long, so a long flow's is written less often.
 SMALL_FLOW = 20
 STATUS_LAG_PER_STEP = timedelta(milliseconds=10)
-_DELETES_PER_PASS = 128
 _JOBLESS = (*FINAL, *NEW_RUN, MISSING)
 
 
@@ -107,11 +107,11 @@ class _FullPass:
             *(partial(self._tend, job) for job in plan.tend),
             *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
         ]
-        error = attempt_all(chores[:_DELETES_PER_PASS])
+        error = attempt_all(chores[: limits.PARALLEL_WRITES])
         launch.create({name: entry.run for name, entry in self._flow.entries.items()})
         if error:
             raise error
-        wake_at = self._now if len(chores) > _DELETES_PER_PASS else earliest(plan.wake_at, launch.wake_at)
+        wake_at = self._now if len(chores) > limits.PARALLEL_WRITES else earliest(plan.wake_at, launch.wake_at)
         return Next(STEP, wake_at) if wake_at else Done()
 
     def _tend(self, job: Job) -> None:

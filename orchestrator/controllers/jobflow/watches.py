@@ -24,7 +24,8 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.shapes import Object
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Cache, Watch, each_to, whole
+from orchestrator.runtime.cache import Cache, each_to, legacy_watch
+from orchestrator.runtime.trimming import whole
 
 STEP = "sync"
 QUEUE = QueueSpec("jobflow", (STEP,), Backoff(first=0.005, cap=1000))
@@ -70,14 +71,14 @@ def _keys_of_templates(changed: Sequence[Object], redis: Redis) -> Iterator[str]
             yield from (FLOW_KEY + name for name in flows.names(BY_TEMPLATE, full_name_of(obj)))
 
 
-_FLOWS = Watch(
+_FLOWS = legacy_watch(
     JOB_FLOW, _trim_flow, each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]), {BY_TEMPLATE: _templates_of_flow}
 )
 WATCHES = (
     _FLOWS,
-    Watch(JOB_TEMPLATE, whole, _keys_of_templates),
+    legacy_watch(JOB_TEMPLATE, whole, _keys_of_templates),
     *(
-        Watch(
+        legacy_watch(
             backend.kind,
             partial(job.trimmed, backend),
             _keys_of_jobs,

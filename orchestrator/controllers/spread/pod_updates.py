@@ -19,12 +19,12 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, created_at, name_of, uid_of
 from orchestrator.kube.objects.shapes import Object
 from orchestrator.kube.objects.strategic_merge import patch_pod
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 UNSPREAD = Metric("orchestrator_spread_unspread_pods", "counter", "Pods that were created without a subset.")
 ADOPTED = Metric("orchestrator_spread_adopted_pods", "counter", "Pods given a subset by the node that they run on.")
 MARK_ONLY = "workloadspread.kruise.io/ignore-patch-existing-pods-metadata"
-PODS_PER_PASS = 64
 _NOTED_SECONDS = 86400
 
 
@@ -49,13 +49,13 @@ class PodUpdates:
         self._report_unspread(unmarked)
         held = Counter((facts.version_of(pod), facts.subset_of(pod, spread.name)) for pod in self.pods.values())
         adopted = 0
-        if len(unmarked) > PODS_PER_PASS:
+        if len(unmarked) > limits.PREPARED_WRITES:
             shuffle(unmarked)  # so that some that cannot be patched do not keep the others waiting
         for pod in unmarked:
             node = pod["spec"].get("nodeName") and self._cluster.get(NODE, pod["spec"]["nodeName"])
             if not node or not adoption.candidates(pod, node, spread.spec.subsets):
                 continue
-            if adopted == PODS_PER_PASS:
+            if adopted == limits.PREPARED_WRITES:
                 self.has_more = True
                 break
             adopted += 1
@@ -72,8 +72,8 @@ class PodUpdates:
             for uid, cost in wanted.items()
             if annotations_of(self.pods[uid]).get(facts.COST) != str(cost)
         ]
-        self.has_more |= len(changes) > PODS_PER_PASS
-        if error := attempt_all(changes[:PODS_PER_PASS]):
+        self.has_more |= len(changes) > limits.PREPARED_WRITES
+        if error := attempt_all(changes[: limits.PREPARED_WRITES]):
             self.error = error
             self._warn("PatchPodDeletionCostFailed", f"cannot set a pod's deletion cost: {error.cause}")
 

@@ -10,7 +10,7 @@ from orchestrator.controllers.spread import census, spreads, watches, workloads
 from orchestrator.controllers.spread import pods as facts
 from orchestrator.controllers.spread.decisions import adaptive, counts
 from orchestrator.controllers.spread.places import STEP, Pending, Places, ticket_of
-from orchestrator.controllers.spread.pod_updates import PODS_PER_PASS, PodUpdates
+from orchestrator.controllers.spread.pod_updates import PodUpdates
 from orchestrator.controllers.spread.spreads import SPREAD, Spread
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.webhook.dry_run import try_patches
@@ -25,6 +25,7 @@ from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster, unchanged_since
 from orchestrator.settings import Settings
 
@@ -97,9 +98,9 @@ class _Pass:
         for name in verdict.recovered:
             self._announce("RecoverSchedulable", f"subset {name} takes new pods again")
         self._give_up([entry for entry in unseen if now > entry.deadline])
-        if error := self._delete(verdict.stuck[:PODS_PER_PASS]) or updates.error:
+        if error := self._delete(verdict.stuck[: limits.PREPARED_WRITES]) or updates.error:
             return Retry(error, verdict.wake_at)
-        if updates.has_more or len(verdict.stuck) > PODS_PER_PASS:
+        if updates.has_more or len(verdict.stuck) > limits.PREPARED_WRITES:
             return Next(STEP)
         return Next(STEP, earliest(now + _RESYNC, verdict.wake_at, *(entry.deadline for entry in awaited)))
 

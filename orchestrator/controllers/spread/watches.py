@@ -14,7 +14,8 @@ from orchestrator.kube.objects.kinds import NODE, POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, labels_of, namespace_of, pick
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime.cache import Cache, Watch, each_to, whole
+from orchestrator.runtime.cache import Cache, each_to, legacy_watch
+from orchestrator.runtime.trimming import whole
 
 BY_NAMESPACE, _BY_TARGET = "namespace", "target"
 # Its pods may be any number of owners away, so any pod in the namespace may be one.
@@ -85,12 +86,12 @@ def _trim_node(node: Object) -> Object:
     return {"metadata": {"labels": labels_of(node)}, "spec": {"taints": taints}}
 
 
-SPREADS = Watch(
+SPREADS = legacy_watch(
     SPREAD, whole, _keys_of_spreads, {BY_NAMESPACE: lambda each: [namespace_of(each)], _BY_TARGET: _target_of}
 )
 WATCHES = (
     SPREADS,
-    Watch(POD, pods.trim, _keys_of_pods, POD_INDEXES, on_delete=_pod_departed),
-    Watch(NODE, _trim_node, each_to(lambda _: [])),
-    *(Watch(kind, workloads.trim, partial(_keys_of_workloads, kind)) for kind in workloads.CACHED),
+    legacy_watch(POD, pods.trim, _keys_of_pods, POD_INDEXES, on_delete=_pod_departed),
+    legacy_watch(NODE, _trim_node, each_to(lambda _: [])),
+    *(legacy_watch(kind, workloads.trim, partial(_keys_of_workloads, kind)) for kind in workloads.CACHED),
 )

@@ -9,7 +9,8 @@ from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, namespace_of, pick
 from orchestrator.kube.objects.shapes import Object
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Watch, each_to, whole
+from orchestrator.runtime.cache import Watch, each_to, legacy_watch
+from orchestrator.runtime.trimming import whole
 
 STEP = "sync"
 QUEUE = QueueSpec("workflow", (STEP,), Backoff(first=0.25, cap=10))
@@ -58,12 +59,12 @@ def _note_departure(obj: Object, redis: Redis) -> None:
 
 def _made(kind: Kind) -> Watch:
     trim = _trim_pod if kind is POD else _conditions
-    return Watch(kind, trim, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure)
+    return legacy_watch(kind, trim, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure)
 
 
 WATCHES = (
-    Watch(WORKFLOW, whole, each_to(lambda workflow: _own_key(WORKFLOW, workflow))),
-    Watch(
+    legacy_watch(WORKFLOW, whole, each_to(lambda workflow: _own_key(WORKFLOW, workflow))),
+    legacy_watch(
         WORKFLOW_NODE,
         whole,
         each_to(lambda node: [*_own_key(WORKFLOW_NODE, node), *owners_key(node)]),

@@ -1,7 +1,7 @@
 """Requests to the API server: raw JSON, always with a timeout, and never retried behind the caller's back."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
 import orjson
@@ -13,13 +13,15 @@ from orchestrator.kube.client.credentials import Connection, Credentials
 from orchestrator.kube.client.errors import KubeError, NotFound, NotServed, error_for
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import name_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Page, Patch, Resource, Unstructured
 
 PAGE_SIZE = 500
 USER_AGENT = "orchestrator"
 _LOG_SECONDS = 5
 _CONNECT_SECONDS = 3
 _JSON = "application/json"
+
+Whole = TypeVar("Whole", bound=Resource)
 
 
 class KubeApi:
@@ -31,23 +33,23 @@ class KubeApi:
     def host(self) -> str:
         return self._credentials.current().host
 
-    def get(self, kind: Kind, name: str, namespace: str | None = None) -> Object | None:
+    def get(self, kind: Kind[Whole], name: str, namespace: str | None = None) -> Whole | None:
         try:
-            return self.request("GET", kind.path(name, namespace))
+            return cast(Whole, self.request("GET", kind.path(name, namespace)))
         except NotFound:
             return None
 
-    def pages(self, kind: Kind, namespace: str | None = None, **selectors: str) -> Iterator[Object]:
+    def pages(self, kind: Kind[Whole], namespace: str | None = None, **selectors: str) -> Iterator[Page[Whole]]:
         """One consistent listing. `selectors` are query parameters, such as `fieldSelector`."""
         query = {"limit": str(PAGE_SIZE), **selectors}
         while True:
-            page = self.request("GET", kind.path(namespace=namespace), query=query)
+            page = cast(Page[Whole], self.request("GET", kind.path(namespace=namespace), query=query))
             yield page
             if not page["metadata"].get("continue"):
                 return
             query["continue"] = page["metadata"]["continue"]
 
-    def items(self, kind: Kind, namespace: str | None = None, **selectors: str) -> list[Object]:
+    def items(self, kind: Kind[Whole], namespace: str | None = None, **selectors: str) -> list[Whole]:
         try:
             return [item for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
         except NotServed:
@@ -58,43 +60,43 @@ class KubeApi:
     def serves(self, kind: Kind) -> bool:
         return self.discover(kind.api_version, kind.name) is not None
 
-    def discover(self, api_version: str, name: str) -> Kind | None:
+    def discover(self, api_version: str, name: str) -> Kind[Unstructured] | None:
         try:
             resources = self.request("GET", Kind(api_version, name, "").path().rstrip("/"))["resources"]
         except NotServed:
             return None
         plurals = (each["name"] for each in resources if each["kind"] == name and "/" not in each["name"])
-        return next((Kind(api_version, name, plural, optional=True) for plural in plurals), None)
+        return next((Kind[Unstructured](api_version, name, plural, optional=True) for plural in plurals), None)
 
-    def create(self, kind: Kind, obj: Object) -> Object:
-        return self.request("POST", kind.path(namespace=obj["metadata"].get("namespace")), obj)
+    def create(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
+        return cast(Whole, self.request("POST", kind.path(namespace=manifest["metadata"].get("namespace")), manifest))
 
-    def merge(self, kind: Kind, obj: Object, patch: Object, subresource: str | None = None) -> Object:
+    def merge(self, kind: Kind[Whole], obj: Named, patch: Patch, subresource: str | None = None) -> Whole:
         """A merge patch. Raises Conflict if the object has changed since `obj` was read."""
         guarded = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version_of(obj)}}
         path = kind.path_of(obj, subresource)
-        return self.request("PATCH", path, guarded, content_type="application/merge-patch+json")
+        return cast(Whole, self.request("PATCH", path, guarded, content_type="application/merge-patch+json"))
 
-    def set_status(self, kind: Kind, obj: Object, status: Object) -> Object:
+    def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
         """Replaces the whole status. Raises Conflict if the object has changed since `obj` was read."""
         patch = [
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version_of(obj)},
             {"op": "add", "path": "/status", "value": status},
         ]
         path = kind.path_of(obj, None if kind.inline_status else "status")
-        return self.request("PATCH", path, patch, content_type="application/json-patch+json")
+        return cast(Whole, self.request("PATCH", path, patch, content_type="application/json-patch+json"))
 
-    def delete(self, kind: Kind, obj: Object, **options: Any) -> Object:
+    def delete(self, kind: Kind, obj: Named, **options: Any) -> JsonObject:
         """Raises Conflict if the name now belongs to another object."""
         return self.request("DELETE", kind.path_of(obj), {"preconditions": {"uid": uid_of(obj)}, **options})
 
-    def evict(self, pod: Object, grace_period: int | None = None) -> Object:
+    def evict(self, pod: Named, grace_period: int | None = None) -> JsonObject:
         """Raises Conflict if the name now belongs to another pod."""
         options = {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": grace_period}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
         return self.request("POST", POD.path_of(pod, "eviction"), {**eviction, "deleteOptions": options})
 
-    def log(self, pod: Object, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
+    def log(self, pod: Named, container: str, limit_bytes: int, tail_lines: int | None = None) -> str:
         path = POD.path_of(pod, "log")
         query = {"container": container, "limitBytes": str(limit_bytes)}
         query |= {"tailLines": str(tail_lines)} if tail_lines else {}
@@ -109,9 +111,9 @@ class KubeApi:
         body: object = None,
         query: Mapping[str, str] | None = None,
         content_type: str = _JSON,
-    ) -> Object:
+    ) -> JsonObject:
         response = self.open(method, path, body, query, content_type)
-        answer: Object = decoding.loads(self._read(response, method, path))
+        answer: JsonObject = decoding.loads(self._read(response, method, path))
         return answer
 
     def open(

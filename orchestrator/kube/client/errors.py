@@ -27,6 +27,29 @@ class KubeError(Unavailable):
         """The API server, its client for etcd and etcd itself each have a limit, and their own words for it."""
         return self.status == 413 or "request is too large" in self.answer or "larger than max" in self.answer
 
+    # The API server gives the causes below no code of their own, so this is the one place that reads its words.
+
+    @property
+    def is_denied_by_pdb(self) -> bool:
+        return "disruption budget" in self.answer
+
+    @property
+    def is_denied_by_webhook(self) -> bool:
+        return "admission webhook" in self.answer
+
+    @property
+    def has_overlapping_pdbs(self) -> bool:
+        return "more than one PodDisruptionBudget" in self.answer
+
+    @property
+    def violates_pod_security(self) -> bool:
+        return "violates PodSecurity" in self.answer
+
+    @property
+    def is_about_a_namesake(self) -> bool:
+        """A patch gave the UID of an object whose name now belongs to another."""
+        return "metadata.uid" in self.answer
+
 
 class NotFound(KubeError):
     """The API server says that this very object does not exist."""

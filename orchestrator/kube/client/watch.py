@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import orjson
 import structlog
@@ -17,7 +17,7 @@ from orchestrator.kube.client.batching import batched, hang_up
 from orchestrator.kube.client.errors import Expired, KubeError, NotServed, TooManyRequests, error_for
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Page, Resource
 
 _RECONNECT = Backoff(first=0.25, cap=5)
 
@@ -25,12 +25,13 @@ log = structlog.get_logger()
 
 
 class Change(NamedTuple):
-    obj: Object
+    # Whole, and of the watch's kind.
+    obj: Any
     deleted: bool = False
 
 
 class Sink(Protocol):
-    def replace(self, pages: Iterable[Object]) -> None:
+    def replace(self, pages: Iterable[Page[Any]]) -> None:
         """Takes a whole listing. What it holds and the listing lacks has been deleted."""
 
     def apply(self, changes: Sequence[Change], version: str) -> None:
@@ -102,9 +103,9 @@ class ListWatch:
     def _list(self) -> None:
         versions = []
 
-        def pages() -> Iterator[Object]:
+        def pages() -> Iterator[Page[Resource]]:
             for page in self._api.pages(self._kind, None, **self._labels):
-                versions.append(version_of(page))
+                versions.append(page["metadata"]["resourceVersion"])
                 yield page
 
         self._sink.replace(pages())
@@ -134,7 +135,7 @@ class ListWatch:
                     self._failures = 0
             self._failures = 0
 
-    def _batches(self, response: BaseHTTPResponse) -> Generator[list[Object], None, None]:
+    def _batches(self, response: BaseHTTPResponse) -> Generator[list[JsonObject], None, None]:
         partial = b""
         try:
             with closing(batched(response, self._batch_seconds)) as chunks:
@@ -145,14 +146,16 @@ class ListWatch:
         except (urllib3.exceptions.HTTPError, orjson.JSONDecodeError) as error:
             raise KubeError(f"the watch of {self._kind.plural} broke: {error}") from error
 
-    def _deliver(self, events: list[Object]) -> None:
-        news = [event for event in events if event["type"] != "ERROR"]
-        if news:
-            version = version_of(news[-1]["object"])
-            changes = [Change(each["object"], each["type"] == "DELETED") for each in news if each["type"] != "BOOKMARK"]
+    def _deliver(self, events: list[JsonObject]) -> None:
+        changed = [event for event in events if event["type"] != "ERROR"]
+        if changed:
+            version = version_of(changed[-1]["object"])
+            changes = [
+                Change(each["object"], each["type"] == "DELETED") for each in changed if each["type"] != "BOOKMARK"
+            ]
             self._sink.apply(changes, version)
             self._version = version
-        if len(news) < len(events):
+        if len(changed) < len(events):
             status = events[-1]["object"]
             raise error_for(status.get("code", 500), f"the watch of {self._kind.plural}", status.get("message", ""))
 

@@ -13,9 +13,11 @@ from orchestrator.api.framework.spec import FrameworkSpec
 from orchestrator.api.framework.status import VERSION, FrameworkStatus
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
-FRAMEWORK = Kind("frameworkcontroller.microsoft.com/v1", "Framework", "frameworks", optional=True, inline_status=True)
+FRAMEWORK: Kind[Unstructured] = Kind(
+    "frameworkcontroller.microsoft.com/v1", "Framework", "frameworks", optional=True, inline_status=True
+)
 NAME_LABEL = "FC_FRAMEWORK_NAME"
 COMPRESS_FROM_BYTES = 700 * 1024
 _MAX_UNPACKED_BYTES = 64 * 1024 * 1024
@@ -26,12 +28,12 @@ def config_map_name(framework: str) -> str:
     return f"{framework}-attempt"
 
 
-def spec_of(framework: Object) -> FrameworkSpec:
+def spec_of(framework: Unstructured) -> FrameworkSpec:
     """Raises InvalidInput."""
     return FrameworkSpec.parse(framework.get("spec") or {})
 
 
-def options_of(framework: Object) -> FrameworkOptions:
+def options_of(framework: Unstructured) -> FrameworkOptions:
     """Raises InvalidInput."""
     try:
         return FrameworkOptions.parse_json(annotations_of(framework).get(framework_options.ANNOTATION, "{}"))
@@ -39,7 +41,7 @@ def options_of(framework: Object) -> FrameworkOptions:
         raise InvalidInput(f"{framework_options.ANNOTATION}: {error}") from None
 
 
-def status_of(framework: Object) -> FrameworkStatus | None:
+def status_of(framework: Unstructured) -> FrameworkStatus | None:
     """Raises InvalidInput if it is unreadable, or from a newer release."""
     if not framework.get("status"):
         return None
@@ -49,11 +51,11 @@ def status_of(framework: Object) -> FrameworkStatus | None:
     return status
 
 
-def is_packed(framework: Object) -> bool:
+def is_packed(framework: Unstructured) -> bool:
     return bool((framework.get("status") or {}).get("attemptStatus", {}).get(_PACKED))
 
 
-def unpacked(framework: Object) -> Object:
+def unpacked(framework: Unstructured) -> Unstructured:
     """The same Framework with its roles in the plain field. Raises InvalidInput."""
     try:
         attempt = dict(framework["status"]["attemptStatus"])
@@ -67,7 +69,7 @@ def unpacked(framework: Object) -> Object:
     return {**framework, "status": {**framework["status"], "attemptStatus": attempt}}
 
 
-def stored_form(status: FrameworkStatus, compress_from: int | None) -> Object:
+def stored_form(status: FrameworkStatus, compress_from: int | None) -> JsonObject:
     """Compresses the roles if their JSON reaches that many bytes."""
     document = status.model_dump(mode="json")
     attempt = document["attemptStatus"]

@@ -1,15 +1,42 @@
 """Kinds of object, and those that more than one part of the project uses."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic
 from urllib.parse import quote
 
+from typing_extensions import TypeVar
+
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import (
+    JsonObject,
+    Named,
+    Node,
+    ObjectReference,
+    Pod,
+    Resource,
+    Unstructured,
+)
+from orchestrator.kube.objects.workload_shapes import (
+    DaemonSet,
+    Deployment,
+    Job,
+    Pdb,
+    ReplicaSet,
+    Service,
+    StatefulSet,
+    Volume,
+    VolumeAttachment,
+    VolumeClaim,
+)
+
+Shape = TypeVar("Shape", bound=Resource, covariant=True, default=Resource)
 
 
 @dataclass(frozen=True)
-class Kind:
+class Kind(Generic[Shape]):
+    """Its parameter is the shape of the objects that reading it gives."""
+
     api_version: str
     name: str
     plural: str
@@ -28,39 +55,42 @@ class Kind:
         root = "apis" if "/" in self.api_version else "api"
         return f"/{root}/{self.api_version}/" + "/".join(quote(part, safe="") for part in parts)
 
-    def path_of(self, obj: Object, subresource: str | None = None) -> str:
+    def path_of(self, obj: Named, subresource: str | None = None) -> str:
         return self.path(name_of(obj), obj["metadata"].get("namespace"), subresource)
 
-    def new(self, metadata: Object, **fields: Any) -> Object:
+    def new(self, metadata: Mapping[str, Any], **fields: Any) -> JsonObject:
         return {"apiVersion": self.api_version, "kind": self.name, "metadata": metadata, **fields}
 
-    def is_kind_of(self, reference: Object) -> bool:
-        return (reference.get("apiVersion"), reference.get("kind")) == (self.api_version, self.name)
+    def is_kind_of(self, reference: Mapping[str, object] | None) -> bool:
+        return reference is not None and (reference.get("apiVersion"), reference.get("kind")) == (
+            self.api_version,
+            self.name,
+        )
 
-    def reference(self, obj: Object) -> Object:
+    def reference(self, obj: Named) -> ObjectReference:
         return {"apiVersion": self.api_version, "kind": self.name, "name": name_of(obj), "uid": uid_of(obj)}
 
-    def child_metadata(self, owner: Object, name: str) -> Object:
+    def child_metadata(self, owner: Named, name: str) -> JsonObject:
         """For an object that `owner`, of this kind, controls."""
         reference = {**self.reference(owner), "controller": True, "blockOwnerDeletion": True}
         return {"name": name, "namespace": namespace_of(owner), "ownerReferences": [reference]}
 
 
-NODE = Kind("v1", "Node", "nodes")
-POD = Kind("v1", "Pod", "pods")
+NODE: Kind[Node] = Kind("v1", "Node", "nodes")
+POD: Kind[Pod] = Kind("v1", "Pod", "pods")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
-DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
-REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
-STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
-DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
-JOB = Kind("batch/v1", "Job", "jobs")
-SERVICE = Kind("v1", "Service", "services")
-VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
-VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes")
-VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
+DEPLOYMENT: Kind[Deployment] = Kind("apps/v1", "Deployment", "deployments")
+REPLICA_SET: Kind[ReplicaSet] = Kind("apps/v1", "ReplicaSet", "replicasets")
+STATEFUL_SET: Kind[StatefulSet] = Kind("apps/v1", "StatefulSet", "statefulsets")
+DAEMON_SET: Kind[DaemonSet] = Kind("apps/v1", "DaemonSet", "daemonsets")
+JOB: Kind[Job] = Kind("batch/v1", "Job", "jobs")
+SERVICE: Kind[Service] = Kind("v1", "Service", "services")
+VOLUME_CLAIM: Kind[VolumeClaim] = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
+VOLUME: Kind[Volume] = Kind("v1", "PersistentVolume", "persistentvolumes")
+VOLUME_ATTACHMENT: Kind[VolumeAttachment] = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
-PDB = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
-LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
-CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+PDB: Kind[Pdb] = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+LEASE: Kind[Unstructured] = Kind("coordination.k8s.io/v1", "Lease", "leases")
+CRD: Kind[Unstructured] = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")

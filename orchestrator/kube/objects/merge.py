@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 
 # The lists of a pod that every dialect merges, and by what.
 POD_KEYS = {
@@ -35,7 +35,7 @@ class Merger:
     def key_of(self, path: tuple[str, ...]) -> str | None:
         return self.keys.get(path[-1]) if path else None
 
-    def merge_map(self, original: Object, patch: Object, path: tuple[str, ...]) -> Object:
+    def merge_map(self, original: JsonObject, patch: JsonObject, path: tuple[str, ...]) -> JsonObject:
         merged = dict(original)
         for field, value in patch.items():
             if value is None:
@@ -44,7 +44,7 @@ class Merger:
                 merged[field] = self.merge(original.get(field), value, (*path, field))
         return merged
 
-    def merge_list(self, original: list[Any], patch: list[Object], key: str, path: tuple[str, ...]) -> list[Any]:
+    def merge_list(self, original: list[Any], patch: list[JsonObject], key: str, path: tuple[str, ...]) -> list[Any]:
         merged = list(original)
         for item in patch:
             same = (n for n, each in enumerate(merged) if isinstance(each, dict) and each.get(key) == item.get(key))

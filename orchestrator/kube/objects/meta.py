@@ -1,70 +1,91 @@
 """Reading what every object has: its metadata and its conditions."""
 
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
-from orchestrator.kube.objects.shapes import Object
-
-
-def name_of(obj: Object) -> str:
-    return str(obj["metadata"]["name"])
-
-
-def namespace_of(obj: Object) -> str:
-    return str(obj["metadata"]["namespace"])
-
-
-def uid_of(obj: Object) -> str:
-    return str(obj["metadata"]["uid"])
+from orchestrator.kube.objects.shapes import (
+    Condition,
+    HasConditions,
+    JsonObject,
+    Labelled,
+    Named,
+    Owned,
+    OwnerReference,
+    Resource,
+)
 
 
-def version_of(obj: Object) -> str:
-    return str(obj["metadata"]["resourceVersion"])
+def name_of(obj: Named) -> str:
+    return obj["metadata"]["name"]
+
+
+def namespace_of(obj: Named) -> str:
+    return obj["metadata"]["namespace"]
+
+
+def uid_of(obj: Named) -> str:
+    return obj["metadata"]["uid"]
+
+
+def version_of(obj: Named) -> str:
+    return obj["metadata"]["resourceVersion"]
 
 
 def full_name(name: str, namespace: str | None) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
-def full_name_of(obj: Object) -> str:
+def full_name_of(obj: Named) -> str:
     return full_name(name_of(obj), obj["metadata"].get("namespace"))
 
 
-def labels_of(obj: Object) -> dict[str, str]:
+def labels_of(obj: Resource) -> dict[str, str]:
     return obj["metadata"].get("labels") or {}
 
 
-def annotations_of(obj: Object) -> dict[str, str]:
+def annotations_of(obj: Resource) -> dict[str, str]:
     return obj["metadata"].get("annotations") or {}
 
 
-def controller_of(obj: Object) -> Object | None:
+def cached_labels(obj: Labelled) -> dict[str, str]:
+    """Of an object that may be a cached one. Read only the keys that its cache keeps."""
+    return obj["metadata"].get("labels") or {}
+
+
+def cached_annotations(obj: Labelled) -> dict[str, str]:
+    """Of an object that may be a cached one. Read only the keys that its cache keeps."""
+    return obj["metadata"].get("annotations") or {}
+
+
+def controller_of(obj: Owned) -> OwnerReference | None:
     return next((each for each in obj["metadata"].get("ownerReferences", []) if each.get("controller")), None)
 
 
-def is_controlled_by(obj: Object, owner_uid: str | None) -> bool:
+def is_controlled_by(obj: Owned, owner_uid: str | None) -> bool:
     owner = controller_of(obj)
     return owner is not None and owner["uid"] == owner_uid
 
 
-def is_deleting(obj: Object) -> bool:
+def is_deleting(obj: Named) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
-def created_at(obj: Object) -> datetime:
+def created_at(obj: Named) -> datetime:
     return datetime.fromisoformat(obj["metadata"]["creationTimestamp"])
 
 
-def condition(obj: Object, name: str) -> Object:
+def condition(obj: HasConditions, name: str) -> Condition:
     """The named condition, or an empty one."""
     conditions = obj.get("status", {}).get("conditions") or []
-    return next((each for each in conditions if each["type"] == name), {})
+    return next((each for each in conditions if each["type"] == name), Condition())
 
 
-def is_true(obj: Object, name: str) -> bool:
+def is_true(obj: HasConditions, name: str) -> bool:
     return condition(obj, name).get("status") == "True"
 
 
-def pick(fields: Object, *names: str) -> Object:
+def pick(fields: Mapping[str, Any], *names: str) -> JsonObject:
     return {name: fields[name] for name in names if name in fields}
 
 

@@ -1,50 +1,61 @@
 """What pods ask of a node, and which of them make it worth keeping."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from math import ceil
+from typing import Any
 
 from orchestrator.kube.objects.kinds import DAEMON_SET
-from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, pick
-from orchestrator.kube.objects.nodes import taints_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, namespace_of, pick
+from orchestrator.kube.objects.nodes import is_cordoned, taints_of
+from orchestrator.kube.objects.shapes import (
+    Container,
+    HasNodeSpec,
+    HasPhase,
+    JsonObject,
+    Pod,
+    PodSpec,
+    PodTemplate,
+    Quantities,
+    Taint,
+)
 
 Resources = dict[str, Decimal]
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
-def is_finished(pod: Object) -> bool:
+def is_finished(pod: HasPhase) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def is_mirror(pod: Object) -> bool:
+def is_mirror(pod: Pod) -> bool:
     return "kubernetes.io/config.mirror" in annotations_of(pod)
 
 
-def belongs_to_node(pod: Object) -> bool:
+def belongs_to_node(pod: Pod) -> bool:
     """DaemonSet and mirror pods come and go with their node."""
-    return is_mirror(pod) or DAEMON_SET.is_kind_of(controller_of(pod) or {})
+    return is_mirror(pod) or DAEMON_SET.is_kind_of(controller_of(pod))
 
 
-def is_workload(pod: Object) -> bool:
+def is_workload(pod: Pod) -> bool:
     return not is_finished(pod) and not belongs_to_node(pod)
 
 
-def containers_of(spec: Object) -> list[Object]:
-    """Init containers too."""
+def containers_of(spec: Mapping[str, Any]) -> list[JsonObject]:
+    """Of a template that has not been checked, init containers too."""
     return [*(spec.get("initContainers") or []), *(spec.get("containers") or [])]
 
 
-def is_active(pod: Object) -> bool:
+def is_active(pod: HasPhase) -> bool:
     return not is_finished(pod) and not is_deleting(pod)
 
 
-def is_critical(pod: Object) -> bool:
+def is_critical(pod: Pod) -> bool:
     return pod["spec"].get("priorityClassName") in ("system-cluster-critical", "system-node-critical")
 
 
-def refusal_of(pod: Object) -> str | None:
+def refusal_of(pod: Pod) -> str | None:
     """The scheduler's words, if it has found no node for the pod and is not making room for it either."""
     scheduled = condition(pod, "PodScheduled")
     if pod["spec"].get("nodeName") or pod["status"].get("nominatedNodeName"):
@@ -52,19 +63,19 @@ def refusal_of(pod: Object) -> str | None:
     return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
 
 
-def owner_key(pod: Object) -> str:
+def owner_key(pod: Pod) -> str:
     """The same for all pods of one controller."""
-    owner = controller_of(pod) or {}
-    return f"{pod['metadata']['namespace']}/{owner.get('kind')}/{owner.get('name')}"
+    owner = controller_of(pod)
+    return f"{namespace_of(pod)}/{owner and owner['kind']}/{owner and owner['name']}"
 
 
-def was_born_bound(pod: Object) -> bool:
+def was_born_bound(pod: Pod) -> bool:
     """Whether its creator chose its node. The scheduler's binding leaves no trace in the managed fields."""
     writers = pod.get("metadata", {}).get("managedFields") or []
     return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in writers)
 
 
-def host_ports_of(pod: Object) -> list[Object]:
+def host_ports_of(pod: Pod) -> list[JsonObject]:
     """Each as a container's port."""
     spec = pod["spec"]
     sidecars = [each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"]
@@ -76,13 +87,13 @@ def host_ports_of(pod: Object) -> list[Object]:
     ]
 
 
-def claim_names_of(pod: Object) -> list[str]:
+def claim_names_of(pod: Pod) -> list[str]:
     """Of the PersistentVolumeClaims that outlive the pod."""
     mounted = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
     return [each["claimName"] for each in mounted if each]
 
 
-def tolerates(pod: Object, key: str, value: str = "", effect: str = "NoSchedule") -> bool:
+def tolerates(pod: PodTemplate, key: str, value: str = "", effect: str = "NoSchedule") -> bool:
     """Whether a pod, or a template of one, may be scheduled past this taint."""
     return any(
         each.get("key", key) == key
@@ -92,8 +103,8 @@ def tolerates(pod: Object, key: str, value: str = "", effect: str = "NoSchedule"
     )
 
 
-def tolerates_node(pod: Object, node: Object) -> bool:
-    cordon = [{"key": CORDON_TAINT, "effect": "NoSchedule"}] if node["spec"].get("unschedulable") else []
+def tolerates_node(pod: PodTemplate, node: HasNodeSpec) -> bool:
+    cordon = [Taint(key=CORDON_TAINT, effect="NoSchedule")] if is_cordoned(node) else []
     return all(
         each["effect"] == "PreferNoSchedule" or tolerates(pod, each["key"], each.get("value", ""), each["effect"])
         for each in (*taints_of(node), *cordon)
@@ -104,7 +115,7 @@ def fits(requests: Resources, room: Resources) -> bool:
     return all(amount <= room.get(name, 0) for name, amount in requests.items())
 
 
-def parse_resources(quantities: Object | None) -> Resources:
+def parse_resources(quantities: Quantities | None) -> Resources:
     from kubernetes.utils import parse_quantity
 
     return {name: parse_quantity(quantity) for name, quantity in (quantities or {}).items()}
@@ -125,7 +136,7 @@ def total(parts: Iterable[Resources]) -> Resources:
     return dict(result)
 
 
-def requests_of(pod: Object) -> Resources:
+def requests_of(pod: PodTemplate) -> Resources:
     """What the scheduler reserves: the pod's peak, from its first init container to its main ones."""
     spec = pod["spec"]
     sidecars: Resources = {}
@@ -139,5 +150,5 @@ def requests_of(pod: Object) -> Resources:
     return total([peak | _requests(spec), parse_resources(spec.get("overhead")), {"pods": Decimal(1)}])
 
 
-def _requests(holder: Object) -> Resources:
+def _requests(holder: Container | PodSpec) -> Resources:
     return parse_resources(holder.get("resources", {}).get("requests"))

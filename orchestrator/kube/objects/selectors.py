@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Iterable, Mapping
 
-from orchestrator.kube.objects.meta import labels_of, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import cached_labels, name_of
+from orchestrator.kube.objects.shapes import Labelled, LabelSelector, NodeSelectorTerm, Requirement
 
 _COMPARISONS = {"Gt": operator.gt, "Lt": operator.lt, "Gte": operator.ge, "Lte": operator.le}
 
 
-def matches(selector: Object | None, labels: Mapping[str, str]) -> bool:
+def matches(selector: LabelSelector | None, labels: Mapping[str, str]) -> bool:
     """An empty selector matches everything, and a missing one nothing."""
     if selector is None:
         return False
@@ -18,7 +18,7 @@ def matches(selector: Object | None, labels: Mapping[str, str]) -> bool:
     )
 
 
-def satisfies(value: str | None, requirements: Iterable[Object]) -> bool:
+def satisfies(value: str | None, requirements: Iterable[Requirement]) -> bool:
     """Whether a label's value, or its absence, meets every requirement on that label."""
     return all(_meets(value, each["operator"], each.get("values") or []) for each in requirements)
 
@@ -36,7 +36,8 @@ def _meets(value: str | None, relation: str, values: list[str]) -> bool:
     return value is not None and value.isdecimal() and _COMPARISONS[relation](int(value), int(values[0]))
 
 
-def node_matches(term: Object, node: Object) -> bool:
-    """A term of node affinity. An empty one matches nothing."""
+def node_matches(term: NodeSelectorTerm, node: Labelled) -> bool:
+    """A term of node affinity. An empty one matches nothing. A cached node must have kept all its labels."""
     labels, fields = term.get("matchExpressions") or [], term.get("matchFields") or []
-    return bool(labels or fields) and matches(term, labels_of(node)) and satisfies(name_of(node), fields)
+    is_labelled = matches({"matchExpressions": labels}, cached_labels(node))
+    return bool(labels or fields) and is_labelled and satisfies(name_of(node), fields)

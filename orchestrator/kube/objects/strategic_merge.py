@@ -5,7 +5,7 @@ from typing import Any
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.objects.merge import POD_KEYS, Merger
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 
 _DIRECTIVE, _RETAIN = "$patch", "$retainKeys"
 _ORDER, _DELETE_VALUES = "$setElementOrder/", "$deleteFromPrimitiveList/"
@@ -20,7 +20,7 @@ class _Strategic(Merger):
             return _ordered(values, patch, before, None)
         return super().merge(original, patch, path)
 
-    def merge_map(self, original: Object, patch: Object, path: tuple[str, ...]) -> Object:
+    def merge_map(self, original: JsonObject, patch: JsonObject, path: tuple[str, ...]) -> JsonObject:
         fields = {field: value for field, value in patch.items() if not field.startswith("$")}
         if _DIRECTIVE in patch:
             return super().merge_map({}, fields, path) if _directive(patch, path) == "replace" else {}
@@ -39,7 +39,7 @@ class _Strategic(Merger):
                     merged[field] = [item for item in items if item not in listed]
         return merged
 
-    def merge_list(self, original: list[Any], patch: list[Object], key: str, path: tuple[str, ...]) -> list[Any]:
+    def merge_list(self, original: list[Any], patch: list[JsonObject], key: str, path: tuple[str, ...]) -> list[Any]:
         plain = [item for item in patch if _DIRECTIVE not in item]
         for item in patch:
             if _DIRECTIVE in item and _directive(item, path) == "replace":
@@ -51,13 +51,13 @@ class _Strategic(Merger):
         return _ordered(super().merge_list(original, plain, key, path), plain, original, key)
 
 
-def _directive(holder: Object, path: tuple[str, ...]) -> str:
+def _directive(holder: JsonObject, path: tuple[str, ...]) -> str:
     if holder[_DIRECTIVE] not in ("replace", "delete"):
         raise InvalidInput(f"{'.'.join((*path, _DIRECTIVE))}: it is replace or delete")
     return str(holder[_DIRECTIVE])
 
 
-def _listed(patch: Object, name: str, path: tuple[str, ...]) -> list[Any]:
+def _listed(patch: JsonObject, name: str, path: tuple[str, ...]) -> list[Any]:
     if not isinstance(patch[name], list):
         raise InvalidInput(f"{'.'.join((*path, name))}: must be a list")
     return list(patch[name])
@@ -94,6 +94,6 @@ _PODS = _Strategic(
 )
 
 
-def patch_pod(pod: Object, patch: Object) -> Object:
+def patch_pod(pod: JsonObject, patch: JsonObject) -> JsonObject:
     """Changes neither argument. Raises InvalidInput."""
     return _PODS.merge_map(pod, patch, ())

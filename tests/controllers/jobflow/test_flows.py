@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from orchestrator.api.jobflow.spec import RERUN, RETRIES
-from orchestrator.controllers.jobflow import launch, reconcile, requeue
+from orchestrator.controllers.jobflow import reconcile, requeue
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.engine.outcomes import Done, Next, Retry
@@ -241,7 +241,7 @@ def test_what_the_cache_knew_of_a_job_outlives_a_listing_that_lacks_it(flows, pr
 
 
 def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch):
-    monkeypatch.setattr(launch, "STEPS_PER_PASS", 2)
+    monkeypatch.setattr("orchestrator.runtime.limits.PREPARED_WRITES", 2)
     flows.start({"b-x": [], "b-y": []}, name="a")
     flows.start({"x": [], "y": [], "z": []}, name="a-b", rest=False)
 

@@ -29,8 +29,8 @@ from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, REPLICA_SET
 from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, is_true, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 
-EVICTIONS_PER_PASS = 128
 # A ReplicaSet's new pod is usually bound by then.
 _SOON = timedelta(milliseconds=250)
 _QUICK_LOOKS = 3
@@ -207,7 +207,7 @@ class _Move:
                 if all(spent[uid_of(pdb)] < blockers.disruptions_allowed(pdb) for pdb in charged):
                     spent.update(map(uid_of, charged))
                     wave.append(needs)
-        return wave[:EVICTIONS_PER_PASS], denials
+        return wave[: limits.PARALLEL_WRITES], denials
 
 
 def _frees_room_at_once(pod: Object) -> bool:

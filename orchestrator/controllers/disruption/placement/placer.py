@@ -26,12 +26,12 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 
 # An index of the cached nodes.
 BY_CLOSED = "closed"
 # A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
 PATIENCE = timedelta(seconds=15)
-CREATES_PER_PASS = 250
 _LEAVING_TAINTS = (markers.TAINT, AUTOSCALER_TAINT)
 
 
@@ -97,7 +97,7 @@ class Placer:
                     refusals[needs.uid] = _explain(needs, words, rules)
         if refusals and placed and self._proof.first is None and not self._scope.status.committed_at:
             return self._begin_again(list(refusals))
-        self._create(wanted[:CREATES_PER_PASS])
+        self._create(wanted[: limits.PLACEHOLDERS])
         return self._judge(len(waiting), list(refusals.values()))
 
     def release(self, needs: Sequence[Needs]) -> None:

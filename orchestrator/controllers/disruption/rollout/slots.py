@@ -21,9 +21,9 @@ from orchestrator.kube.objects.kinds import NODE, REPLICA_SET, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
-_REVIEWS_PER_PASS = 5
 _MESSAGE_LENGTH = 300
 _SOON = timedelta(milliseconds=300)
 
@@ -51,7 +51,7 @@ class Slots:
         """
         now = self._context.now()
         line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
-        for _ in range(_REVIEWS_PER_PASS):
+        for _ in range(limits.PREFLIGHTS):
             if not line:
                 break
             node = line.pop(0)

@@ -14,10 +14,9 @@ from orchestrator.controllers.workflow.scope import Held, Scope
 from orchestrator.controllers.workflow.validation import template_of
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
 from orchestrator.kube.objects.shapes import Object
+from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import FOREGROUND
 from orchestrator.runtime.events import Notice
-
-_CHILDREN_PER_PASS = 40
 
 
 class Children:
@@ -50,7 +49,7 @@ class Children:
         if doomed:
             if not scope.cluster.is_current(WORKFLOW_NODE, scope.obj):
                 raise Held
-            for child in doomed[:_CHILDREN_PER_PASS]:
+            for child in doomed[: limits.SERIAL_WRITES]:
                 scope.cluster.delete(WORKFLOW_NODE, child, **FOREGROUND)
         if ready := [s for s in missing if s.name not in self._was_active or scope.has_been_heard_out(s.name)]:
             try:
@@ -113,7 +112,7 @@ class Children:
         ancestors.admit_nodes(scope, workflow, [slot.name for slot in slots])
         new = []
         try:
-            for slot in slots[:_CHILDREN_PER_PASS]:
+            for slot in slots[: limits.SERIAL_WRITES]:
                 template, now = templates[slot.template], scope.context.now()
                 manifest = manifests.node(WORKFLOW_NODE, scope.obj, name_of(workflow), template, slot.name, now)
                 present[slot.name], is_new = scope.make(WORKFLOW_NODE, manifest, "NodesCreateFailed")
@@ -121,7 +120,7 @@ class Children:
         finally:
             if new:
                 scope.news.append(Notice("NodesCreated", f"created node {new[0]}{and_more(len(new))}"))
-        if len(slots) > _CHILDREN_PER_PASS:
+        if len(slots) > limits.SERIAL_WRITES:
             scope.wake_at = scope.context.now()
 
     def _templates(self, workflow: Object | None, slots: list[Slot]) -> dict[str, Template]:

@@ -142,7 +142,7 @@ def test_stuck_drain_ends_though_one_node_refuses_to_be_uncordoned_and_that_is_s
 
 
 def test_stuck_drain_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
-    monkeypatch.setattr("orchestrator.controllers.disruption.scope.WRITES_PER_PASS", 2)
+    monkeypatch.setattr("orchestrator.runtime.limits.SERIAL_WRITES", 2)
     fleet.plain(*"abc")
     for node in "abc":
         fleet.block_drain(node)
