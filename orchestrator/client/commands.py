@@ -22,7 +22,7 @@ from orchestrator.api.errors import (
     UnknownCommand,
 )
 from orchestrator.client.waiter import OUTAGE_SECONDS, Waiter
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, lookup_claims
+from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, lookup_locks
 from orchestrator.engine import epoch, presence, store, wakeups
 from orchestrator.engine.work_queue import WorkQueue
 
@@ -130,7 +130,7 @@ class Client(Waiter):
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         with store.reachable(self._redis):
-            claims = lookup_claims(self._redis, [name, f"node/{name}", f"nodeclaim/{name}"])
+            claims = lookup_locks(self._redis, [name, f"node/{name}", f"nodeclaim/{name}"])
             if not claims and not epoch.standing(self._work_queue).rebuilt:
                 raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
         return claims[0] if claims else None

@@ -116,6 +116,9 @@ class Cluster:
             listings[namespace, selector] = self.live_items(kind, namespace, **label_query(selector or watch.selector))
         return [obj for obj in listings[namespace, selector] if value in watch.index_values(index, obj)]
 
+    def index_values(self, kind: Kind, index: str, obj: Named) -> Iterable[str]:
+        return self._caches[kind].watch.index_values(index, obj)
+
     def live(self, kind: Kind[Whole], name: str, namespace: str | None = None) -> Whole | None:
         obj = self.api.get(kind, name, namespace)
         return self._seen(kind, obj) if obj else None

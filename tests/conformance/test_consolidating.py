@@ -1,6 +1,7 @@
 """Which empty nodes Karpenter removes by itself."""
 
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from tests.support.waiting import eventually

@@ -1,6 +1,7 @@
 """Nodes that Karpenter launches for pods."""
 
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, POOL_LABEL
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, POOL_LABEL
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
 from orchestrator.kube.objects.meta import condition, labels_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, taints_of

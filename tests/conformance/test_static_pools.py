@@ -1,6 +1,7 @@
 """Pools with `spec.replicas`."""
 
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.sandbox.manifests import one_of

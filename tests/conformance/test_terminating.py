@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import pytest
 
-from orchestrator.controllers.disruption.providers.karpenter.api import DISRUPTED_TAINT, DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
 from orchestrator.kube.objects.meta import condition, is_deleting, labels_of, name_of

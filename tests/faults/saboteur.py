@@ -171,7 +171,7 @@ def patch_out(safeguard):
     from orchestrator.engine.work_queue import WorkQueue
 
     if safeguard == "claims":
-        commands.CommandStore.claim, preflight.lookup_claims = lambda *_: None, lambda *_: []
+        commands.CommandStore.lock, preflight.lookup_locks = lambda *_: None, lambda *_: []
     elif safeguard == "sweeper":
         WorkQueue.sweep = lambda _: []
     elif safeguard == "commit":

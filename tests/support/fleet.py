@@ -4,8 +4,9 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
-from orchestrator.controllers.disruption.nodes.markers import DRAINED, NO_SCALE_DOWN, PLACEHOLDER
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
+from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import NotFound

@@ -1,5 +1,6 @@
 """A rollout: many nodes, retired a few at a time by one command each."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
@@ -80,6 +81,20 @@ class RolloutPhase(StrEnum):
         return self in (RolloutPhase.SUCCEEDED, RolloutPhase.FAILED, RolloutPhase.CANCELLED, RolloutPhase.REFUSED)
 
 
+class StopCause(StrEnum):
+    """Why a rollout begins no more nodes. Each is also the reason that it shows."""
+
+    CANCELLED = "Cancelled"
+    NODE_FAILED = "NodeFailed"
+    OUT_OF_TIME = "OutOfTime"
+
+    @classmethod
+    def stored_in(cls, status: Mapping[str, object]) -> "StopCause | None":
+        """The first release stored it only as the reason, and drops the field when it writes."""
+        stored = status.get("stopping") or status.get("reason")
+        return next((each for each in cls if each == stored), None)
+
+
 class Stage(StrEnum):
     QUEUED = "Queued"
     ACTIVE = "Active"
@@ -115,11 +130,18 @@ class RolloutStatus(Model):
     version: Literal[1] = 1
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
+    stopping: StopCause | None = Field(default=None, description="Why it begins no more nodes.")
     message: str = ""
     progress: str = "0/0"
     nodes: list[RolloutNode] = Field(default_factory=list)
     started_at: datetime
     finished_at: datetime | None = None
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if not self.phase.is_final:
+            self.stopping = StopCause.stored_in({"stopping": self.stopping, "reason": self.reason})
+        return self
 
     def at(self, *stages: Stage) -> list[RolloutNode]:
         return [node for node in self.nodes if node.stage in stages]

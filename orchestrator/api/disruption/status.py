@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Plan
@@ -64,6 +64,57 @@ class Reason(StrEnum):
     REPLACEMENT_LOST = "ReplacementLost"
     TIMEOUT = "Timeout"
     STUCK_AFTER_COMMIT = "StuckAfterCommit"
+
+
+_TRANSIENT = frozenset(
+    {
+        Reason.BUDGET_EXCEEDED,
+        Reason.LIMIT_EXCEEDED,
+        Reason.TOO_MANY_UNHEALTHY,
+        Reason.BLOCKED,
+        Reason.CANNOT_SURGE,
+        Reason.CONFLICT,
+        Reason.INTERRUPTED,
+        Reason.CANDIDATE_BUSY,
+        Reason.UNKNOWN_NODE,
+        Reason.EXPIRED,
+    }
+)
+
+
+def is_transient(reason: str) -> bool:
+    """Whether the code says "not now" about a node. Any other says that something is wrong."""
+    return reason in _TRANSIENT
+
+
+class Activity(StrEnum):
+    """What an unfinished command is doing within its phase. Steps read this, and people read the reason."""
+
+    REFUSING = "Refusing"
+    PREPARING = "Preparing"
+    AWAITING_PODS = "AwaitingPods"
+    AWAITING_REPLACEMENTS = "AwaitingReplacements"
+    SURGING = "Surging"
+    RETIRING = "Retiring"
+    RESTORING_CAPACITY = "RestoringCapacity"
+    CANCELLING = "Cancelling"
+
+    @property
+    def shown_as(self) -> tuple[Phase, Reason]:
+        return _SHOWN_AS[self]
+
+
+_SHOWN_AS = {
+    Activity.REFUSING: (Phase.PENDING, Reason.MALFORMED),
+    Activity.PREPARING: (Phase.WAITING, Reason.ADMITTED),
+    Activity.AWAITING_PODS: (Phase.WAITING, Reason.WAITING_FOR_PODS),
+    Activity.AWAITING_REPLACEMENTS: (Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS),
+    Activity.SURGING: (Phase.WAITING, Reason.SURGING),
+    Activity.RETIRING: (Phase.TERMINATING, Reason.COMMITTED),
+    Activity.RESTORING_CAPACITY: (Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY),
+    Activity.CANCELLING: (Phase.ROLLING_BACK, Reason.CANCELLED),
+}
+_ACTIVITY_OF: dict[tuple[Phase, str], Activity] = {shown: activity for activity, shown in _SHOWN_AS.items()}
 
 
 class NodeState(StrEnum):
@@ -180,6 +231,7 @@ class HistoryEntry(Model):
     phase: Phase
     reason: str
     message: str
+    check: str | None = Field(default=None, description="The check that an override went past.")
 
 
 class Progress(Model):
@@ -188,6 +240,9 @@ class Progress(Model):
     phase: Phase = Phase.PENDING
     reason: str = Reason.SUBMITTED
     message: str = "waiting for a worker to admit it"
+    activity: str | None = Field(default=None, description="What it is doing within its phase.")
+    # A launch is waiting for room under its pool's limits.
+    over_limit: bool | None = None
     nodes: list[NodeResult] = Field(default_factory=list)
     history: list[HistoryEntry] = Field(default_factory=list)
     requested_by: str | None = Field(default=None, description="Who asked.")
@@ -209,11 +264,20 @@ class Progress(Model):
     proof: Proof | None = None
     unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """The first release stored these two only as its reason and message, and drops them when it writes."""
+        if self.activity is None and not self.phase.is_final:
+            self.activity = _ACTIVITY_OF.get((self.phase, self.reason))
+            self.over_limit = self.message.startswith("not launching: ") or None
+        return self
+
     def with_role(self, role: Role) -> list[NodeResult]:
         return [node for node in self.nodes if node.role == role and node.state != NodeState.SUPERSEDED]
 
-    def enter(self, phase: Phase, reason: str, message: str, now: datetime) -> None:
+    def enter(self, phase: Phase, reason: str, message: str, now: datetime, activity: Activity | None = None) -> None:
         self.phase, self.reason, self.message = phase, reason, message
+        self.activity, self.over_limit = activity, None
         self.history.append(HistoryEntry(at=now, phase=phase, reason=reason, message=message))
         if phase is Phase.WAITING:
             self.admitted_at = self.admitted_at or now
@@ -244,7 +308,12 @@ class Status(Progress, CommandFields, _Identified):
     def malformed(cls, command_id: str, problem: str, now: datetime, requester: Requester) -> "Status":
         """Admission refuses it like any other command, so that it is counted and announced."""
         return cls.model_validate(
-            {**_asked(command_id, now, requester), "reason": Reason.MALFORMED, "message": problem}
+            {
+                **_asked(command_id, now, requester),
+                "reason": Reason.MALFORMED,
+                "message": problem,
+                "activity": Activity.REFUSING,
+            }
         )
 
     @property
@@ -254,7 +323,7 @@ class Status(Progress, CommandFields, _Identified):
         return is_draining or self.phase in (Phase.PENDING, Phase.WAITING)
 
     def news(self) -> str:
-        """What a follower of the event stream is told of it."""
+        """What a reader of the event stream is told of it."""
         return self.model_dump_json(include={"id", "phase", "reason", "message"})
 
 
@@ -264,7 +333,7 @@ def _asked(command_id: str, now: datetime, requester: Requester) -> dict[str, ob
 
 
 class Claim(Model):
-    """The open command that holds a node, and the node's role in it."""
+    """A node's lock: the open command that holds it, and the node's role in it."""
 
     command: str
     role: Role

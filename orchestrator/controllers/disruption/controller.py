@@ -24,7 +24,7 @@ from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import Message, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Controller
 
@@ -54,7 +54,7 @@ def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | 
     return messages
 
 
-def rebuild_claims(api: KubeApi, epoch: Epoch) -> None:
+def rebuild_locks(api: KubeApi, epoch: Epoch) -> None:
     """Should two records name one node, the committed or else the older keeps it, and the other rolls back."""
     statuses = []
     for record in api.items(records.DISRUPTION):
@@ -67,11 +67,11 @@ def rebuild_claims(api: KubeApi, epoch: Epoch) -> None:
     unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
     commands = CommandStore(epoch.work_queue)
     commands.count_replacements(statuses)
-    commands.replace_claims(epoch.token, unfinished)
+    commands.replace_locks(epoch.token, unfinished)
 
 
-def _spec_is(model: type[Model]) -> Callable[[Object], None]:
-    def validate(manifest: Object) -> None:
+def _spec_is(model: type[Model]) -> Callable[[Unstructured], None]:
+    def validate(manifest: Unstructured) -> None:
         model.parse(manifest["spec"])
 
     return validate
@@ -90,7 +90,7 @@ CONTROLLER = Controller(
     await_policies=rights.await_policies,
     validators={records.DISRUPTION: _spec_is(Command), rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec)},
     warnings=diagnosis.warnings,
-    rebuild=rebuild_claims,
+    rebuild=rebuild_locks,
     entry_tasks={"orchestrator.submit": submit},
     metrics=metrics.ALL,
     gauges={metrics.QUEUE_DEPTH: open_count, metrics.OLDEST: oldest_open_seconds},

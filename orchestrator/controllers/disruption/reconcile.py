@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from orchestrator.api.disruption.status import Phase, Reason
-from orchestrator.controllers.disruption import decisions
-from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.scope import Scope, SliceEnded
-from orchestrator.controllers.disruption.steps import admit, cleanup, rollback, terminate, wait
+from orchestrator.api.disruption.status import Activity, Phase
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
+from orchestrator.controllers.disruption.scope import PassLimitReached, Scope
+from orchestrator.controllers.disruption.steps import admit, cleanup, prepare, rollback, terminate, wait
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.outcomes import Next, Outcome, Retry
 from orchestrator.engine.work_queue import ReconcileContext
@@ -18,7 +18,7 @@ FAILURES_BEFORE_GIVING_UP = 4
 
 _STEPS = {
     "admit": admit.admit,
-    "prepare": wait.prepare,
+    "prepare": prepare.prepare,
     "wait": wait.wait,
     "terminate": terminate.terminate,
     "rollback": rollback.rollback,
@@ -31,7 +31,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         scope = Scope.load(context, cluster)
         if scope:
             scope.save()
-        step = decisions.step_for(scope.status) if scope else "cleanup"
+        step = lifecycle.step_for(scope.status) if scope else "cleanup"
         if step != context.position.step:
             return Next(step)
         if scope is None or step == "cleanup":
@@ -43,7 +43,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             with suppress(KubeError):
                 scope.save()
         CommandStore(context.work_queue).note_error(context, str(error))
-        return Retry(error, until=decisions.deadline(scope.status) if scope else None)
+        return Retry(error, until=lifecycle.deadline(scope.status) if scope else None)
     return outcome
 
 
@@ -52,27 +52,27 @@ def _run(scope: Scope, step: str) -> Outcome:
         try:
             return _STEPS[step](scope)
         except KubeError as error:
-            if not _is_persistent(scope, error) or not decisions.is_overdue(scope.status, scope.context.now()):
+            if not _is_persistent(scope, error) or not lifecycle.is_overdue(scope.status, scope.context.now()):
                 raise
             if scope.status.phase is Phase.TERMINATING:
                 return terminate.give_up(scope, str(error))
-            raise decisions.timed_out(scope.status, str(error)) from error
+            raise lifecycle.timed_out(scope.status, str(error)) from error
     except TerminalError as terminal:
-        return _halt(scope, terminal)
-    except SliceEnded:
+        return _end(scope, terminal)
+    except PassLimitReached:
         scope.save()
         return Next(step)
 
 
 def _is_persistent(scope: Scope, error: KubeError) -> bool:
     """The failures of an outage do not count against the first hiccup after it."""
-    repeated = scope.context.position.failures >= FAILURES_BEFORE_GIVING_UP and str(error) == scope.last_error
-    return repeated and not isinstance(error, TooManyRequests | Conflict)
+    return scope.has_failed_with(error, FAILURES_BEFORE_GIVING_UP) and not isinstance(error, TooManyRequests | Conflict)
 
 
-def _halt(scope: Scope, error: TerminalError) -> Outcome:
+def _end(scope: Scope, error: TerminalError) -> Outcome:
+    is_cancelled = isinstance(error, Cancelled)
     if scope.status.phase is Phase.WAITING:
-        return scope.enter(Phase.ROLLING_BACK, error.reason, str(error))
-    assert scope.status.phase is Phase.PENDING, "nothing halts a command after its commit"
+        return scope.enter(Phase.ROLLING_BACK, error.reason, str(error), Activity.CANCELLING if is_cancelled else None)
+    assert scope.status.phase is Phase.PENDING, "nothing ends a command this way after its commit"
     scope.status.nodes, scope.status.reservations = [], None
-    return scope.enter(Phase.CANCELLED if error.reason == Reason.CANCELLED else Phase.REFUSED, error.reason, str(error))
+    return scope.enter(Phase.CANCELLED if is_cancelled else Phase.REFUSED, error.reason, str(error))

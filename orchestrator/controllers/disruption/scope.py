@@ -3,26 +3,28 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import TypeVar
 
 import structlog
 
 from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.plan import Blocker
-from orchestrator.api.disruption.status import HistoryEntry, NodeResult, Phase, Reason, Status
+from orchestrator.api.disruption.status import Activity, Claim, HistoryEntry, NodeResult, Phase, Reason, Status
 from orchestrator.controllers.disruption import metrics
-from orchestrator.controllers.disruption.decisions import conflict_over, deadline, step_for
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
+from orchestrator.controllers.disruption.lifecycle import deadline, step_for
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machines import Machine, Read, read_machine
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.storage import record as records
-from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Quota, Stored
 from orchestrator.engine.outcomes import Next, Wait
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
@@ -32,8 +34,14 @@ Item = TypeVar("Item")
 log = structlog.get_logger()
 
 
-class SliceEnded(Exception):
-    """This pass has written its share. The next one carries on."""
+class PassLimitReached(Exception):
+    """This pass has written as much as one may. The next one carries on."""
+
+
+def lock_conflict(command_id: str, node: NodeResult, holder: Claim) -> TerminalError:
+    if holder.command == command_id:
+        return TerminalError(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
+    return TerminalError(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
 
 
 def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], object]) -> None:
@@ -41,7 +49,7 @@ def for_each(cluster: Cluster, items: Iterable[Item], act: Callable[[Item], obje
     first_error = None
     for item in items:
         if cluster.writes >= limits.SERIAL_WRITES:
-            raise SliceEnded
+            raise PassLimitReached
         try:
             act(item)
         except KubeError as error:
@@ -56,8 +64,15 @@ class Scope:
     """The record is written first, guarded by its resourceVersion, and Redis follows."""
 
     def __init__(
-        self, context: ReconcileContext, cluster: Cluster, copy: Stored | None, status: Status, record: Object | None
+        self,
+        context: ReconcileContext,
+        cluster: Cluster,
+        copy: Stored | None,
+        status: Status,
+        record: Finalized | None = None,
+        recorded: JsonObject | None = None,
     ) -> None:
+        """`recorded` is the status that the record has."""
         self.context = context
         self.cluster = cluster
         self.id = context.name
@@ -66,7 +81,7 @@ class Scope:
         self.commands = CommandStore(context.work_queue)
         self.last_error = copy.status.last_error if copy else None
         self._copy = copy
-        self._recorded = record.get("status") if record else None
+        self._recorded = recorded
         self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
 
     @classmethod
@@ -79,25 +94,25 @@ class Scope:
                 raise
             copy = None
         if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(context.name):
-            seen = cluster.get(DISRUPTION, context.name)
+            seen = cluster.get(RECORDS, context.name)
             if seen is None and copy.status.phase.is_final:
-                return cls(context, cluster, copy, copy.status, None)
+                return cls(context, cluster, copy, copy.status)
             if seen and version_of(seen) == copy.record_version and copy.status.admitted_at:
-                return cls(context, cluster, copy, copy.status, {**seen, "status": records.progress_of(copy.status)})
+                return cls(context, cluster, copy, copy.status, seen, records.progress_of(copy.status))
 
         record = cluster.live(DISRUPTION, context.name) if is_command_id(context.name) else None
         if copy and record and copy.record_uid not in ("", uid_of(record)) and not copy.status.phase.is_final:
             record = None  # a namesake, which must wait until this command has been wound up
         if record is None:
-            return cls(context, cluster, copy, copy.status, None) if copy else None
+            return cls(context, cluster, copy, copy.status) if copy else None
         if copy and "status" not in record and records.submitted_at(record) == copy.status.submitted_at:
             # Were this record taken for a new submission, one created late would revive a cancelled command.
             return cls(context, cluster, copy, copy.status, record)
-        return cls(context, cluster, copy, records.status_of(record), record)
+        return cls(context, cluster, copy, records.status_of(record), record, record.get("status"))
 
     def check_not_cancelled(self, fresh: bool = False) -> None:
         if why := self.cancellation(fresh):
-            raise TerminalError(Reason.CANCELLED, why)
+            raise Cancelled(why)
 
     def cancellation(self, fresh: bool = False) -> str | None:
         copy = self.commands.read(self.id) if fresh else self._copy
@@ -107,10 +122,10 @@ class Scope:
             return "cancelled because its Disruption object was deleted"
         return None
 
-    def claim(self, nodes: list[NodeResult]) -> None:
-        """Raises TerminalError, having claimed none of them, if any is taken."""
-        if conflict := self.commands.claim(self.context, nodes):
-            raise conflict_over(self.id, *conflict)
+    def lock(self, nodes: list[NodeResult]) -> None:
+        """Raises TerminalError, having locked none of them, if any is taken."""
+        if conflict := self.commands.lock(self.context, nodes):
+            raise lock_conflict(self.id, *conflict)
 
     def reserve(self, quotas: Sequence[Quota]) -> list[Blocker]:
         """Reserves every share, or else none and says why. A check that is overridden sets no limit."""
@@ -121,33 +136,23 @@ class Scope:
             self.status.reservations = {**held, quota.scope: held.get(quota.scope, {}) | quota.wanted}
         return blockers
 
-    def note_override(self, message: str) -> None:
-        if all(entry.message != message for entry in self.status.history):
-            entry = HistoryEntry(
-                at=self.context.now(), phase=self.status.phase, reason=Reason.OVERRIDDEN, message=message
-            )
+    def note_override(self, message: str, check: str | None = None) -> None:
+        entry = HistoryEntry(
+            at=self.context.now(), phase=self.status.phase, reason=Reason.OVERRIDDEN, message=message, check=check
+        )
+        if all(each.message != message for each in self.status.history):
             self.status.history.append(entry)
 
     def note_overridden(self, blockers: Sequence[Blocker]) -> None:
         """The first that each override goes past; a message with live figures in it would be noted again and again."""
         for blocker in blockers:
-            prefix = f"overrode {blocker.check}: "
-            if blocker.overridden and not any(entry.message.startswith(prefix) for entry in self.status.history):
-                self.note_override(prefix + blocker.message)
+            if blocker.overridden and all(entry.check != blocker.check for entry in self.status.history):
+                self.note_override(f"overrode {blocker.check}: {blocker.message}", blocker.check)
 
     def note_unproved(self, line: str) -> None:
         self.status.unproved = list(dict.fromkeys([*(self.status.unproved or []), line]))[-_UNPROVED_LISTED:]
 
-    def read_and_claim(self, result: NodeResult, read: Read) -> Machine:
-        """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
-        machine = read_machine(result, read)
-        identified = machine.identify(result.model_copy())
-        if identified != result:
-            self.claim([identified])
-            machine.identify(result)
-        return machine
-
-    def hold_on(self, message: str, look_by: datetime | None = None) -> Wait:
+    def keep_waiting(self, message: str, look_by: datetime | None = None) -> Wait:
         self.status.message = message
         self.save()
         return Wait(until=look_by or deadline(self.status))
@@ -155,16 +160,23 @@ class Scope:
     def save(self) -> None:
         self._save(self.status)
 
-    def enter(self, phase: Phase, reason: str, message: str) -> Next:
+    def begin(self, activity: Activity, message: str) -> Next:
+        return self.enter(*activity.shown_as, message, activity)
+
+    def enter(self, phase: Phase, reason: str, message: str, activity: Activity | None = None) -> Next:
         """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
         status = self.status.model_copy(deep=True)
-        status.enter(phase, reason, message, self.context.now())
+        status.enter(phase, reason, message, self.context.now(), activity)
         self._save(status)
         log.info(phase, reason=str(reason), message=message)
         if phase.is_final and self.record:
             warning = phase in (Phase.FAILED, Phase.REFUSED)
             self.cluster.announce(DISRUPTION, self.record, f"Disruption{phase}", message, warning)
         return Next(step_for(status))
+
+    def has_failed_with(self, error: KubeError, times: int) -> bool:
+        """Whether at least so many passes in a row have failed before this one, the last with this very error."""
+        return self.context.position.failures >= times and str(error) == self.last_error
 
     def clear_error(self) -> None:
         if self.last_error:
@@ -173,11 +185,12 @@ class Scope:
     def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:
         for_each(self.cluster, items, act)
 
-    def guard(self, machine: Machine) -> None:
+    def guard(self, machine: Machine[CachedNode], result: NodeResult) -> None:
         for kind, obj in machine.parts:
-            self.cluster.edit(kind, obj, lambda current: markers.guard(current, self.id))
+            is_plain = kind is NODE and not result.node_pool
+            self.cluster.edit(kind, obj, partial(markers.guard, command=self.id, is_plain=is_plain))
 
-    def unmark(self, machine: Machine) -> None:
+    def unmark(self, machine: Machine[CachedNode]) -> None:
         for kind, obj in machine.parts:
             self.cluster.edit(kind, obj, lambda current: markers.unmark(current, self.id))
 

@@ -254,7 +254,11 @@ class PodVolume(TypedDict, total=False):
     ephemeral: JsonObject
 
 
-class PodSpec(TypedDict, total=False):
+class PodClass(TypedDict, total=False):
+    priorityClassName: str
+
+
+class PodSpec(PodClass, total=False):
     containers: Required[list[Container]]
     initContainers: list[Container]
     volumes: list[PodVolume]
@@ -271,7 +275,6 @@ class PodSpec(TypedDict, total=False):
     schedulerName: str
     schedulingGates: list[JsonObject]
     priority: int
-    priorityClassName: str
     preemptionPolicy: str
 
 

@@ -13,7 +13,7 @@ from markupsafe import Markup
 from starlette.exceptions import HTTPException
 
 from orchestrator.api.errors import Unavailable
-from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import store
 from orchestrator.runtime.contract import Controller
@@ -34,7 +34,7 @@ router = APIRouter()
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"layout": layout, "deadline": decisions.deadline}
+_templates.globals |= {"layout": layout, "deadline": lifecycle.deadline}
 _templates.filters["tone"] = lambda state: _TONE_OF.get(state, "idle")
 
 

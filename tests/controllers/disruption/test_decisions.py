@@ -6,10 +6,12 @@ from hypothesis import strategies as st
 
 from orchestrator import Command, Phase, Status
 from orchestrator.api.disruption.status import NodeResult, NodeState, Requester
-from orchestrator.controllers.disruption.decisions import NotYet, Ready, assess, judge
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.providers.karpenter.api import DISRUPTED_TAINT, DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.readiness import assess, judge
+from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
 from orchestrator.engine.outcomes import Backoff, Position, Retry, Throttled, Wait, follow
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -54,7 +56,7 @@ def test_command_is_ready_exactly_when_every_replacement_is_whatever_the_time(st
 )
 def test_initialized_replacement_is_ready_only_if_pods_can_go_there(spec, state):
     node = {"metadata": {}, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
-    claim = {"metadata": {}, "status": {"conditions": [{"type": "Initialized", "status": "True"}]}}
+    claim = ClaimInstance({"metadata": {}, "status": {"conditions": [{"type": "Initialized", "status": "True"}]}})
 
     assert (
         assess(NodeResult(role="replacement", name="r", node_claim="r"), Machine(node, claim), in_grace=False)[0]

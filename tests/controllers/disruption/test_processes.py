@@ -9,7 +9,8 @@ from celery import Celery
 
 from orchestrator import Client, Phase
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.providers.karpenter.api import DISRUPTED_TAINT, NODE_CLAIM
+from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE

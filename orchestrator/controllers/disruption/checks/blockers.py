@@ -7,8 +7,8 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import parse_go_duration
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT
 from orchestrator.kube.objects.meta import (
     annotations_of,
     condition,
@@ -19,21 +19,22 @@ from orchestrator.kube.objects.meta import (
     labels_of,
     name_of,
 )
-from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.nodes import has_taint
 from orchestrator.kube.objects.pods import CORDON_TAINT, is_finished, is_workload, tolerates, was_born_bound
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Node, Pod
+from orchestrator.kube.objects.workload_shapes import Pdb
 
 # Set by a person, and by a cloud controller, who has seen that the machine is off.
 _IS_OFF = ("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown")
 
 
-def _blocked(pod: Object, why: str, check: str | None = None) -> Blocker:
+def _blocked(pod: Pod, why: str, check: str | None = None) -> Blocker:
     where = f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
     return Blocker(check=check, reason=Reason.BLOCKED, message=f"{where} {why}")
 
 
-def guard_blocker(pod: Object, now: datetime) -> Blocker | None:
+def guard_blocker(pod: Pod, now: datetime) -> Blocker | None:
     """The guard is `true`, or a duration that runs from the pod's start. Karpenter ignores any other value."""
     value = annotations_of(pod).get(DO_NOT_DISRUPT)
     if value is None or is_finished(pod) or is_deleting(pod):
@@ -51,34 +52,34 @@ def guard_blocker(pod: Object, now: datetime) -> Blocker | None:
     )
 
 
-def covering(pod: Object, pdbs: Sequence[Object]) -> list[Object]:
+def covering(pod: Pod, pdbs: Sequence[Pdb]) -> list[Pdb]:
     """The PodDisruptionBudgets, of those in its namespace, that have a say in the pod's eviction."""
     if not is_workload(pod) or is_deleting(pod) or pod["status"].get("phase") == "Pending":
         return []
     return [pdb for pdb in pdbs if matches(pdb["spec"].get("selector"), labels_of(pod))]
 
 
-def disruptions_allowed(pdb: Object) -> int:
+def disruptions_allowed(pdb: Pdb) -> int:
     status = pdb.get("status", {})
     return (
         status.get("disruptionsAllowed", 0) if status.get("observedGeneration") == pdb["metadata"]["generation"] else 0
     )
 
 
-def most_disruptions(pdb: Object) -> int:
+def most_disruptions(pdb: Pdb) -> int:
     """What it allows when all its pods are healthy."""
     status = pdb.get("status", {})
     return max(0, int(status.get("expectedPods", 0) - status.get("desiredHealthy", 0)))
 
 
-def overlap_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
+def overlap_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
     if len(found := covering(pod, pdbs)) < 2:
         return None
     names = " and ".join(map(name_of, found))
     return _blocked(pod, f"matches the PodDisruptionBudgets {names}, so it can never be evicted; remove one", "pdb")
 
 
-def pdb_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
+def pdb_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
     found = covering(pod, pdbs)
     if len(found) != 1:
         return overlap_blocker(pod, pdbs)
@@ -97,7 +98,7 @@ def pdb_blocker(pod: Object, pdbs: Sequence[Object]) -> Blocker | None:
     return _blocked(pod, f"is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption; {advice}", "pdb")
 
 
-def drain_blocker(pod: Object, options: Options, daemon_set_is_gone: bool) -> Blocker | None:
+def drain_blocker(pod: Pod, options: Options, daemon_set_is_gone: bool) -> Blocker | None:
     """kubectl's rules, for a pod that our own drain would evict."""
     if is_finished(pod) or is_deleting(pod):
         return None
@@ -110,9 +111,9 @@ def drain_blocker(pod: Object, options: Options, daemon_set_is_gone: bool) -> Bl
     return None
 
 
-def unreachable_blocker(node: Object) -> Blocker | None:
+def unreachable_blocker(node: Node) -> Blocker | None:
     """Once the Node is gone, Kubernetes starts its pods elsewhere, whether or not the machine still runs them."""
-    if condition(node, "Ready").get("status") != "Unknown" or any(each["key"] in _IS_OFF for each in taints_of(node)):
+    if condition(node, "Ready").get("status") != "Unknown" or has_taint(node, *_IS_OFF):
         return None
     message = (
         f"{name_of(node)} is unreachable, and may still be running its pods; "
@@ -121,11 +122,11 @@ def unreachable_blocker(node: Object) -> Blocker | None:
     return Blocker(check="unreachable", reason=Reason.BLOCKED, message=message)
 
 
-def can_return(pod: Object, command_id: str) -> bool:
+def can_return(pod: Pod, command_id: str) -> bool:
     """Whether its controller's next pod could land on the same node, cordoned and tainted though that is."""
     gets_past = was_born_bound(pod) or (tolerates(pod, TAINT, command_id) and tolerates(pod, CORDON_TAINT))
     return gets_past and is_workload(pod) and controller_of(pod) is not None
 
 
-def has_local_data(pod: Object) -> bool:
+def has_local_data(pod: Pod) -> bool:
     return any("emptyDir" in volume for volume in pod["spec"].get("volumes", []))

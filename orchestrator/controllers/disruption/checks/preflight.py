@@ -1,36 +1,32 @@
 """Everything that can hold a command back. It is asked at admission, before the commit, and for a dry run."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
-from orchestrator.controllers.disruption import decisions
 from orchestrator.controllers.disruption.checks import blockers, budgets
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers, surge
-from orchestrator.controllers.disruption.nodes.machines import BY_POOL, Machine, read_machine, resolve, select
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.finding import identify, members, read_live, resolve
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
+from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement import estimate
 from orchestrator.controllers.disruption.placement.needs import Needs, needs_of
-from orchestrator.controllers.disruption.providers.karpenter import static_pools
-from orchestrator.controllers.disruption.providers.karpenter.api import (
-    DO_NOT_DISRUPT,
-    NODE_CLAIM,
-    NODE_POOL,
-    POOL_LABEL,
-    provider_id_of,
-)
-from orchestrator.controllers.disruption.providers.karpenter.replacement import Launch, plan_launch, shape_of
-from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_claims
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import Launcher, LaunchPlan, Pool
+from orchestrator.controllers.disruption.scope import lock_conflict
+from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of, is_true, name_of, uid_of
 from orchestrator.kube.objects.pods import is_workload
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
 from orchestrator.runtime.cluster import Cluster
 
 
@@ -42,13 +38,14 @@ class Preflight:
         self.candidates: list[Candidate] = []
         self.replacements: list[NodeResult] = []
         # By candidate.
-        self.launches: dict[str, Launch] = {}
+        self.launches: dict[str, LaunchPlan] = {}
         self.moves: list[surge.Move] = []
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
         self._work_queue = context.work_queue
         self._cluster = cluster
         self.status = status
+        self._plans_by_launcher: dict[Launcher, dict[str, LaunchPlan]] = defaultdict(dict)
         self._awaited: list[Machine] = []
         self._now: datetime = context.now()
 
@@ -68,7 +65,7 @@ class Preflight:
     def for_commit(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
         for result in status.with_role("candidate"):
-            machine = read_machine(result, cluster.live)
+            machine = read_live(cluster, result)
             if machine.parts and not machine.is_deleting:
                 preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine))
                 if candidate.awaited:
@@ -91,9 +88,8 @@ class Preflight:
             return []
         return estimate.arrivals(self.lookups, self.status, self._awaited, self.launches, self.candidates)
 
-    def drains_itself(self, candidate: Candidate) -> bool:
-        """Otherwise Karpenter does the draining."""
-        return self.status.action == "drain" or candidate.machine.claim is None
+    def is_drained_by_us(self, candidate: Candidate) -> bool:
+        return self.status.action == "drain" or not registry.drains(candidate)
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -108,7 +104,7 @@ class Preflight:
             with self._noting_errors():
                 machine = resolve(self._cluster, reference)
                 _, best_known = machine.parts[-1]
-                result = machine.identify(NodeResult(role="candidate", name=name_of(best_known)))
+                result = identify(machine, NodeResult(role="candidate", name=name_of(best_known)))
                 # A machine that is named twice, say as a Node and as a NodeClaim, is one candidate.
                 found[uid_of(best_known)] = self.lookups.candidate(result, machine)
         self.candidates = list(found.values())
@@ -117,24 +113,24 @@ class Preflight:
             *(NodeResult(role="replacement", name=name, node=name) for name in status.wait_for_nodes or []),
         ]
         for replacement in self.replacements:
-            self._awaited.append(machine := read_machine(replacement, self._cluster.live))
-            machine.identify(replacement)
+            self._awaited.append(machine := read_live(self._cluster, replacement))
+            identify(machine, replacement)
         if status.wait_for_new_nodes:
             with self._noting_errors():
                 select(self._cluster, NODE, status.wait_for_new_nodes.selector, fieldSelector="metadata.name=-")
         for node in (*(candidate.result for candidate in self.candidates), *self.replacements):
             holders = [
-                each for each in lookup_claims(self._work_queue.redis, identities(node)) if each.command != status.id
+                each for each in lookup_locks(self._work_queue.redis, identities(node)) if each.command != status.id
             ]
             if holders:
                 with self._noting_errors():
-                    raise decisions.conflict_over(status.id, node, holders[0])
+                    raise lock_conflict(status.id, node, holders[0])
 
     def _check_eligible(self, candidate: Candidate) -> None:
         status, machine, name = self.status, candidate.machine, candidate.result.name
         if machine.is_deleting:
             raise TerminalError(Reason.CANDIDATE_BUSY, f"{name} is already being deleted")
-        decisions.check_candidate(candidate.result, machine)
+        check_candidate(candidate.result, machine)
         if status.action != "delete" and machine.node is None:
             raise TerminalError(Reason.UNKNOWN_NODE, f"NodeClaim {name} has no Node to {status.action}")
         if status.action == "release" and machine.node and not markers.marker_of(machine.node, markers.DRAINED):
@@ -145,35 +141,30 @@ class Preflight:
             self._plan_launch(candidate)
 
     def _plan_launch(self, candidate: Candidate) -> None:
-        status, name = self.status, candidate.result.name
-        source, pool = self.lookups.pool_of(candidate), self._target_pool(candidate)
-        if pool is None and status.to_node_pool:
-            raise TerminalError(Reason.CANNOT_LAUNCH, f"there is no NodePool {status.to_node_pool}")
-        if pool is None:
-            raise TerminalError(
-                Reason.CANNOT_LAUNCH,
-                f"{name} has no Karpenter NodePool to build a replacement from; "
-                "use --to-nodepool, or `drain --delete --wait-for-new-nodes` and have its autoscaler add one",
-            )
-        shape = shape_of(candidate.machine, candidate.affected, needs_of(self.lookups, [candidate]), source)
-        self.launches[name] = plan_launch(pool, shape, status)
-        static = next((each for each in (source, pool) if each and static_pools.is_static(each)), None)
-        if static and (status.terminate_first or source is not pool):
-            advice = f"delete {name} and it refills" if source is pool else "change its replicas yourself"
-            message = f"NodePool {name_of(static)} is static, and would undo this to keep its size; {advice}"
-            self.blockers.append(Blocker(check="static-pool", reason=Reason.CANNOT_LAUNCH, message=message))
+        name = candidate.result.name
+        for launcher in registry.LAUNCHERS:
+            if plan := launcher.plan(self.lookups, self.status, candidate):
+                self.launches[name] = self._plans_by_launcher[launcher][name] = plan
+                self.blockers += plan.blockers
+                return
+        raise TerminalError(
+            Reason.CANNOT_LAUNCH,
+            f"{name} has no Karpenter NodePool to build a replacement from; "
+            "use --to-nodepool, or `drain --delete --wait-for-new-nodes` and have its autoscaler add one",
+        )
 
     def _checked(self, at_commit: bool) -> "Preflight":
         if self.status.action != "release":
             by_pool: dict[str | None, list[Candidate]] = defaultdict(list)
             for candidate in self.candidates:
                 self._check_node(candidate)
-                pool = self.lookups.pool_of(candidate)
-                by_pool[name_of(pool) if pool else None].append(candidate)
+                pool = self._pool_of(candidate)
+                by_pool[uid_of(pool.obj) if pool else None].append(candidate)
             for candidates in by_pool.values():
-                self._check_pool(self.lookups.pool_of(candidates[0]), candidates, at_commit)
+                self._check_pool(candidates, at_commit)
             if not at_commit and not self.status.terminate_first:
-                self._check_limits()
+                for launcher, plans in self._plans_by_launcher.items():
+                    self.quotas += launcher.limits(self.lookups, plans)
             if at_commit and self.status.rollout:
                 self._share_pdbs()
             self.blockers += CommandStore(self._work_queue).exceeded(self.status.id, self.quotas)
@@ -197,40 +188,42 @@ class Preflight:
             self.moves += moves
             found += obstacles
         # A plain drain retries a denied eviction, as kubectl does. A rollout has other nodes to go on with.
-        judge = blockers.pdb_blocker if machine.claim or status.rollout else blockers.overlap_blocker
+        judge = blockers.pdb_blocker if registry.drains(candidate) or status.rollout else blockers.overlap_blocker
         found += [judge(pod, self.lookups.pdbs_beside(pod)) for pod in self.evicted(candidate) if is_workload(pod)]
-        if machine.node and machine.claim is None and status.action == "delete":
+        if machine.node and machine.instance is None and status.action == "delete":
             found.append(blockers.unreachable_blocker(machine.node))
-        if self.drains_itself(candidate):
+        if self.is_drained_by_us(candidate):
             found += self.lookups.to_evict(candidate.affected)[1]
         self.blockers += filter(None, found)
 
-    def evicted(self, candidate: Candidate) -> list[Object]:
+    def evicted(self, candidate: Candidate) -> list[Pod]:
         moved = {uid_of(move.pod) for move in self.moves}
         return [pod for pod in candidate.affected if uid_of(pod) not in moved]
 
-    def _check_pool(self, pool: Object | None, candidates: list[Candidate], at_commit: bool) -> None:
-        status, machines = self.status, [candidate.machine for candidate in candidates]
+    def _pool_of(self, candidate: Candidate) -> Pool | None:
+        name = candidate.result.node_pool
+        if not name or not candidate.machine.instance:
+            return None
+        return registry.provider_of(candidate.result).pool(self.lookups, name, self.status, self._now)
+
+    def _check_pool(self, candidates: list[Candidate], at_commit: bool) -> None:
+        """The candidates are all of one pool, or all of none."""
+        pool, machines = self._pool_of(candidates[0]), [candidate.machine for candidate in candidates]
         repairs = not all(machine.is_ready and machine.is_initialized for machine in machines)
-        binding = budgets.binding_budgets(pool, status, self._now) if pool else []
-        members = self._members(pool, live=at_commit or repairs) if repairs or binding else []
+        fellows: Sequence[Machine[CachedNode]] = []
+        if pool and (repairs or pool.budgets):
+            provider = registry.provider_of(candidates[0].result)
+            fellows = members(self._cluster, provider, name_of(pool.obj), live=at_commit or repairs)
+        elif repairs:
+            fellows = [Machine(node) for node in self._cluster.live_items(NODE)]
         if repairs:
-            where = f"NodePool {name_of(pool)}" if pool else "the cluster"
+            where = f"NodePool {name_of(pool.obj)}" if pool else "the cluster"
             uninitialized = sum(not machine.is_initialized for machine in machines)
-            self.blockers += filter(None, [budgets.too_many_unhealthy(where, members, uninitialized)])
+            self.blockers += filter(None, [budgets.too_many_unhealthy(where, fellows, uninitialized)])
         if pool:
             # Commands that are only waiting have disrupted nothing, and must not keep one another from committing.
-            scope = f"{'committed' if at_commit else 'budget'}/{name_of(pool)}"
-            self.quotas.append(budgets.budget_quota(scope, pool, binding, members, machines))
-
-    def _check_limits(self) -> None:
-        sizes: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
-        for name, launch in self.launches.items():
-            sizes[name_of(launch.constraints.pool)][name] = launch.shape.size
-        for name, wanted in sizes.items():
-            pool = self.lookups.get(NODE_POOL, name)
-            if pool and (pool := static_pools.as_configured(pool))["spec"].get("limits"):
-                self.quotas += budgets.limit_quotas(pool, self._cluster.find(NODE_CLAIM, BY_POOL, name), wanted)
+            scope = f"{'committed' if at_commit else 'budget'}/{name_of(pool.obj)}"
+            self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, machines))
 
     def _share_pdbs(self) -> None:
         """A PDB's status does not yet show the evictions that another committed command is about to cause."""
@@ -245,21 +238,10 @@ class Preflight:
                     quota.wanted[uid_of(pod)] = 1
         self.quotas += quotas.values()
 
-    def _target_pool(self, candidate: Candidate) -> Object | None:
-        name = self.status.to_node_pool
-        return self.lookups.get(NODE_POOL, name) if name else self.lookups.pool_of(candidate)
 
-    def _members(self, pool: Object | None, live: bool) -> list[Machine]:
-        if pool is None:
-            return [Machine(node=node) for node in self._cluster.live_items(NODE)]
-        nodes, claims = (
-            select(self._cluster, kind, f"{POOL_LABEL}={name_of(pool)}")
-            if live
-            else self._cluster.find(kind, BY_POOL, name_of(pool))
-            for kind in (NODE, NODE_CLAIM)
-        )
-        by_provider_id = {provider_id_of(node): node for node in nodes if provider_id_of(node)}
-        return [Machine(by_provider_id.get(provider_id_of(claim)), claim) for claim in claims]
+def refusal(found: list[Blocker]) -> str:
+    """Whatever else is wrong with a node that is taken or unknown, that alone explains it."""
+    return summary(found[:1] if found[0].reason in (Reason.CONFLICT, Reason.UNKNOWN_NODE) else found)
 
 
 def summary(found: list[Blocker]) -> str:

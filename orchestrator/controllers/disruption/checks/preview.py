@@ -1,24 +1,20 @@
-"""Turns a review into the plan that a dry run shows."""
+"""Turns a preflight into the plan that a dry run shows."""
 
 from collections.abc import Iterator
 
-from orchestrator.api.disruption.plan import Plan, PlannedClaim, PlannedPod
-from orchestrator.api.disruption.status import Status
+from orchestrator.api.disruption.plan import Plan, PlannedPod
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.blockers import can_return, has_local_data, pdb_blocker
 from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
 from orchestrator.controllers.disruption.placement import estimate
 from orchestrator.controllers.disruption.placement.needs import unproved, will_be_recreated
-from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, DISRUPTED_TAINT
-from orchestrator.controllers.disruption.providers.karpenter.replacement import Launch, build_replacement, describe
+from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects.kinds import POD, SERVICE
 from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, is_true, labels_of, name_of, uid_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.pods import belongs_to_node, is_finished, is_workload, tolerates
-from orchestrator.kube.objects.shapes import Object
-
-_TYPES_SHOWN = 3
+from orchestrator.kube.objects.shapes import Pod
 
 
 def plan_of(preflight: Preflight) -> Plan:
@@ -39,30 +35,11 @@ def plan_of(preflight: Preflight) -> Plan:
         for pod in candidate.pods
     ]
     return Plan(
-        node_claims=[_claim(status, name, launch) for name, launch in preflight.launches.items()],
+        node_claims=[plan.preview.model_copy(update={"replaces": name}) for name, plan in preflight.launches.items()],
         pods=pods,
         outages=_outages(preflight),
         blockers=preflight.blockers,
         warnings=list(_warnings(preflight, [each.pod for each in pods if each.destination == estimate.NO_PLACE])),
-    )
-
-
-def _claim(status: Status, replaces: str, launch: Launch) -> PlannedClaim:
-    first, pool = launch.choices[0], launch.constraints.pool
-    claim = build_replacement("any", "any", replaces, pool, launch.shape, status, first)
-    types, zones, capacity_types = (
-        first.get(key) or launch.constraints.values(key) or [] for key in (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
-    )
-    listed = " or ".join(types[:_TYPES_SHOWN]) + and_more(len(types) - _TYPES_SHOWN + 1)
-    narrowed = {key: values for key in (ZONE, CAPACITY_TYPE) if (values := launch.constraints.values(key))}
-    return PlannedClaim(
-        replaces=replaces,
-        node_pool=name_of(pool),
-        instance_types=launch.instance_types or [listed] * bool(types),
-        zone=" or ".join(zones) or None,
-        capacity_type=" or ".join(capacity_types) or None,
-        requests=claim["spec"]["resources"]["requests"],
-        otherwise=[describe(narrowed | each) for each in launch.choices[max(1, len(launch.instance_types)) :]],
     )
 
 
@@ -75,22 +52,19 @@ def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
     if status.checks_placement:
         yield from unproved(preflight.needs)
     for candidate in preflight.candidates:
-        period = candidate.machine.claim and candidate.machine.claim["spec"].get("terminationGracePeriod")
-        if period and not preflight.drains_itself(candidate):
-            yield (
-                f"{candidate.result.name} has a terminationGracePeriod of {period}: by then Karpenter deletes the pods "
-                "that are left on it, past PodDisruptionBudgets and do-not-disrupt"
-            )
+        warning = registry.provider_of(candidate.result).termination_warning(candidate.machine)
+        if warning and not preflight.is_drained_by_us(candidate):
+            yield f"{candidate.result.name} {warning}"
 
 
-def _owner(preflight: Preflight, pod: Object) -> str | None:
+def _owner(preflight: Preflight, pod: Pod) -> str | None:
     if deployment := preflight.lookups.deployment(pod):
         return f"Deployment {name_of(deployment)}"
     owner = controller_of(pod)
     return f"{owner['kind']} {owner['name']}" if owner else None
 
 
-def _fate(preflight: Preflight, candidate: Candidate, pod: Object) -> str:
+def _fate(preflight: Preflight, candidate: Candidate, pod: Pod) -> str:
     if uid_of(pod) in candidate.awaited:
         return "finishes first"
     if any(uid_of(move.pod) == uid_of(pod) for move in preflight.moves):
@@ -99,7 +73,7 @@ def _fate(preflight: Preflight, candidate: Candidate, pod: Object) -> str:
         return "stays with the node"
     if is_finished(pod):
         return "removed"
-    is_ours = preflight.drains_itself(candidate) or (preflight.status.checks_placement and will_be_recreated(pod))
+    is_ours = preflight.is_drained_by_us(candidate) or (preflight.status.checks_placement and will_be_recreated(pod))
     if not is_ours and tolerates(pod, DISRUPTED_TAINT):
         return "not evicted, since it tolerates Karpenter's taint; ends with the machine"
     if pdb_blocker(pod, preflight.lookups.pdbs_beside(pod)):

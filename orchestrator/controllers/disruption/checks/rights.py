@@ -8,8 +8,7 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINAL
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.contract import Permission
 from orchestrator.runtime.install import policies
 
@@ -44,7 +43,7 @@ def _may(right: Right) -> str:
     return f"authorizer.group('{DISRUPTION.group}').resource('{DISRUPTION.plural}').check('{right}').allowed()"
 
 
-def _needs(right: Right, when: str, deed: str) -> Object:
+def _needs(right: Right, when: str, deed: str) -> JsonObject:
     message = f"{deed} needs the verb '{right}' on {DISRUPTION.plural}.{DISRUPTION.group}"
     return {"expression": f"!({when}) || variables.delegated || {_may(right)}", "message": message}
 
@@ -53,7 +52,7 @@ def _annotation(candidate: str, name: str) -> str:
     return f"{candidate}.metadata.?annotations[?'{name}'].orValue('')"
 
 
-def _rules(kind: Kind) -> list[Object]:
+def _rules(kind: Kind) -> list[JsonObject]:
     created = "request.operation == 'CREATE'"
     name, via = (_annotation("object", each) for each in (REQUESTED_BY, VIA))
     renamed = " || ".join(
@@ -99,7 +98,7 @@ def _rules(kind: Kind) -> list[Object]:
     ]
 
 
-def admission_policies() -> list[Object]:
+def admission_policies() -> list[JsonObject]:
     variables = {"delegated": _may(Right.DELEGATE)}
     deletion = [_needs(Right.CANCEL, "!has(oldObject.status) || !has(oldObject.status.finishedAt)", "cancelling")]
     return [
@@ -115,7 +114,8 @@ def await_policies(api: KubeApi) -> None:
     probe, deadline = NODE_ROLLOUT.new({"generateName": "probe-"}, spec={}), time.monotonic() + _SCHEMA_SECONDS
     while policies.served_kind(api, admission_policies()[-1]) and time.monotonic() < deadline:
         try:
-            if REQUESTED_BY in annotations_of(api.request("POST", NODE_ROLLOUT.path(), probe, {"dryRun": "All"})):
+            created = api.request("POST", NODE_ROLLOUT.path(), probe, {"dryRun": "All"})
+            if REQUESTED_BY in created["metadata"].get("annotations", {}):
                 return
         except KubeError as error:
             if error.status != 503:

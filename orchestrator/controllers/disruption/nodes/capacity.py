@@ -1,22 +1,24 @@
 """The capacity that takes a candidate's place: naming it, finding it, and following it until it is ready."""
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status
-from orchestrator.controllers.disruption import decisions
-from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes.machines import Machine, Read, read_machine, select
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
-from orchestrator.controllers.disruption.providers.karpenter.launch import choice_of, claims_of, pool_name_for
-from orchestrator.controllers.disruption.providers.karpenter.replacement import Launch, replacement_name
+from collections.abc import Mapping
+
+from orchestrator.api.disruption.status import NodeResult, NodeState, Status
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.nodes import readiness
+from orchestrator.controllers.disruption.nodes.finding import identify, identify_and_lock, read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import LaunchPlan
+from orchestrator.controllers.disruption.providers.choices import has_next_choice, replacement_name, unmet_requirement
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import created_at, is_deleting, is_true, labels_of, name_of, pick, uid_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
-from orchestrator.kube.objects.pods import fits, parse_resources
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import created_at, name_of, uid_of
+from orchestrator.kube.objects.shapes import Named
 
 
-def planned(scope: Scope, record: Object, launches: dict[str, Launch]) -> list[NodeResult]:
+def planned(scope: Scope, record: Named, launches: Mapping[str, LaunchPlan]) -> list[NodeResult]:
     """The replacements that have no name until there is a record. `launches` is by candidate."""
     results = []
     for index, (candidate, launch) in enumerate(launches.items()):
@@ -31,60 +33,37 @@ def planned(scope: Scope, record: Object, launches: dict[str, Launch]) -> list[N
     return results
 
 
-def adopt_karpenters(scope: Scope) -> None:
-    """Once a candidate is deleted, Karpenter launches for its pods too, and may get the only machine there is."""
+def adopt_substitutes(scope: Scope) -> None:
+    """Once a candidate is deleted, its provider may launch for its pods too, and get the only machine there is."""
     status = scope.status
-    pools = {each.name: pool_name_for(status, each) for each in status.with_role("candidate")}
     for ours in status.with_role("replacement"):
-        pool = pools.get(ours.replaces or "")
-        if not pool or not status.committed_at or (ours.launched_at and ours.state != NodeState.LOST):
+        if not ours.replaces or (ours.launched_at and ours.state != NodeState.LOST):
             continue
-        for claim in claims_of(scope, pool):
-            is_new = created_at(claim) >= status.committed_at.replace(microsecond=0) and not is_deleting(claim)
-            if not is_new or not _suits(status, ours, claim):
-                continue
-            theirs = NodeResult(role="replacement", name=name_of(claim), node_claim=name_of(claim))
-            if is_true(claim, "Initialized") and _take(
-                scope, read_machine(theirs, scope.cluster.live).identify(theirs)
-            ):
+        for theirs in registry.launcher_of(ours).substitutes(scope, ours):
+            if _take(scope, identify(read_live(scope.cluster, theirs), theirs)):
                 ours.state, ours.message, ours.shape = NodeState.SUPERSEDED, f"gave way to {theirs.name}", None
                 status.nodes.append(theirs)
                 break
 
 
-def _suits(status: Status, ours: NodeResult, claim: Object) -> bool:
-    """One in another zone, or one that cannot hold the candidate's pods, was launched for other pods."""
-    labels, first = labels_of(claim), ours.choices[0] if ours.choices else choice_of(ours, ours.shape)
-    if labels.get(ZONE) not in first.get(ZONE, [labels.get(ZONE)]) or decisions.unmet_requirement(
-        status.require, labels
-    ):
-        return False
-    if labels.get(INSTANCE_TYPE) in (ours.instance_types or []):
-        return True
-    if not ours.shape or INSTANCE_TYPE in choice_of(ours, ours.shape):
-        return False
-    wanted = {**pick(ours.shape.requests, "cpu", "memory", "pods"), **(ours.shape.extended or {})}
-    return fits(parse_resources(wanted), parse_resources(claim.get("status", {}).get("allocatable")))
-
-
 def _take(scope: Scope, found: NodeResult) -> bool:
-    """Claims a new node, unless it is not new or makes up for another candidate already."""
+    """Locks a new node, unless it is not new or makes up for another candidate already."""
     known = {*(scope.status.not_new or []), *(each.node_uid for each in scope.status.nodes)}
     if not found.node_uid or found.node_uid in known or scope.commands.is_counted(found.node_uid):
         return False
-    return scope.commands.claim(scope.context, [found]) is None
+    return scope.commands.lock(scope.context, [found]) is None
 
 
-def look(scope: Scope, read: Read, confirming: bool) -> Ready | NotYet | TerminalError:
-    """`confirming` says that `read` is live, and so shows the fields that `expect` names."""
+def look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
+    """Only a live read shows the fields that `expect` and `require` name, so only that is a verdict to act on."""
     # Taken first: only what is still unready when read *after* the deadline has timed out.
     now = scope.context.now()
     try:
         _find_new_nodes(scope)
-        scope.each(scope.status.with_role("replacement"), lambda each: _observe(scope, each, read, confirming))
+        scope.each(scope.status.with_role("replacement"), lambda each: _observe(scope, each, live))
     except TerminalError as error:
         return error
-    return decisions.judge(scope.status, now)
+    return readiness.judge(scope.status, now)
 
 
 def _find_new_nodes(scope: Scope) -> None:
@@ -93,37 +72,46 @@ def _find_new_nodes(scope: Scope) -> None:
     if not wanted or not vacant or not scope.record:
         return
     for node in select(scope.cluster, NODE, wanted.selector):
-        found = Machine(node=node).identify(NodeResult(role="replacement", name=name_of(node)))
-        usable = decisions.assess(found, Machine(node=node), in_grace=False)[0] is NodeState.READY
+        found = identify(Machine(node), NodeResult(role="replacement", name=name_of(node)))
+        usable = readiness.assess(found, Machine(node), in_grace=False)[0] is NodeState.READY
         if vacant and usable and created_at(node) >= created_at(scope.record) and _take(scope, found):
             status.nodes[status.nodes.index(vacant.pop(0))] = found
 
 
-def _observe(scope: Scope, replacement: NodeResult, read: Read, confirming: bool) -> None:
+def _observe(scope: Scope, replacement: NodeResult, live: bool) -> None:
     # One that we have seen is known to be gone once a live read says so, and the next choice need not wait.
-    is_retried = replacement.node_claim_uid and decisions.has_next_choice(replacement)
-    in_grace = scope.context.now() <= decisions.grace_ends(scope.status, replacement) and not is_retried
-    machine = scope.read_and_claim(replacement, read)
-    state, message = decisions.assess(replacement, machine, in_grace)
+    is_retried = replacement.node_claim_uid and has_next_choice(replacement)
+    in_grace = scope.context.now() <= readiness.grace_ends(scope.status, replacement) and not is_retried
+    whole = read_live(scope.cluster, replacement) if live else None
+    machine = whole or read_cached(scope.cluster, replacement)
+    identify_and_lock(scope, machine, replacement)
+    state, message = readiness.assess(replacement, machine, in_grace)
     if state is not NodeState.LOST:
-        scope.guard(machine)
-    if state is NodeState.READY and confirming and (unmet := decisions.unmet(scope.status.expect, machine.node or {})):
-        state, (message, for_good) = NodeState.LAUNCHING, unmet
-        if for_good:
-            raise TerminalError(Reason.EXPECTATION_NOT_MET, f"replacement {replacement.name} {message}")
-    if (
-        state is NodeState.READY
-        and confirming
-        and (text := decisions.unmet_requirement(scope.status.require, machine.labels))
-    ):
-        raise TerminalError(Reason.EXPECTATION_NOT_MET, f"replacement {replacement.name} does not have {text}")
-    if machine.claim and state is not NodeState.LOST:
+        scope.guard(machine, replacement)
+    if state is NodeState.READY and whole and (pending := _check_expectations(scope.status, replacement, whole)):
+        state, message = NodeState.LAUNCHING, pending
+    if machine.instance and state is not NodeState.LOST:
         if replacement.startup_seconds is None:
-            replacement.startup_seconds = decisions.startup_seconds(machine.claim)
+            replacement.startup_seconds = machine.instance.startup_seconds
         if message != replacement.message:
-            text = f"Launching for command {scope.id}: {decisions.disruption_reason(scope.status)}"
-            scope.cluster.announce(NODE_CLAIM, machine.claim, "DisruptionLaunching", text)
-            if state is not NodeState.READY:
-                text = f"Command {scope.id} is waiting for this NodeClaim to be ready"
-                scope.cluster.announce(NODE_CLAIM, machine.claim, "DisruptionWaitingReadiness", text)
+            _announce_launch(scope, machine.instance, is_ready=state is NodeState.READY)
     replacement.state, replacement.message = state, message
+
+
+def _check_expectations(status: Status, replacement: NodeResult, machine: Machine) -> str | None:
+    """Returns what may yet come to be met. Raises ExpectationNotMet for what will not."""
+    if machine.node and (unmet := readiness.unmet_expectation(status.expect, machine.node)):
+        if unmet.is_final:
+            raise ExpectationNotMet(f"replacement {replacement.name} {unmet.message}")
+        return unmet.message
+    if text := unmet_requirement(status, machine.labels):
+        raise ExpectationNotMet(f"replacement {replacement.name} does not have {text}")
+    return None
+
+
+def _announce_launch(scope: Scope, instance: Instance, is_ready: bool) -> None:
+    text = f"Launching for command {scope.id}: {lifecycle.disruption_reason(scope.status)}"
+    scope.cluster.announce(instance.kind, instance.obj, "DisruptionLaunching", text)
+    if not is_ready:
+        text = f"Command {scope.id} is waiting for this {instance.kind.name} to be ready"
+        scope.cluster.announce(instance.kind, instance.obj, "DisruptionWaitingReadiness", text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from enum import Enum, auto
 from typing import NamedTuple
 
 from orchestrator.api.disruption.options import Options
@@ -26,7 +27,7 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.pods import is_active, is_critical, is_finished
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
@@ -35,13 +36,23 @@ _EVICTIONS_LISTED = 110
 
 class Remaining(NamedTuple):
     # To evict, or to wait for.
-    pods: list[Object]
+    pods: list[Pod]
     blockers: list[Blocker]
     # Successors of evicted pods that came back to the node. They would do so again, and are left alone.
-    returned: list[Object]
+    returned: list[Pod]
 
 
-def is_given_up(pod: Object, machine: Machine, options: Options, now: datetime) -> bool:
+class Eviction(Enum):
+    ACCEPTED = auto()
+    ALREADY_GONE = auto()
+
+
+class Denial(NamedTuple):
+    message: str
+    is_by_pdb: bool
+
+
+def is_given_up(pod: Pod, machine: Machine, options: Options, now: datetime) -> bool:
     patience = options.skip_wait_for_delete_timeout or (None if machine.is_ready else DEAD_POD_PATIENCE)
     if patience is None or not is_deleting(pod):
         return False
@@ -80,7 +91,7 @@ def drain(scope: Scope, candidate: NodeResult, machine: Machine) -> Remaining:
     return remaining
 
 
-def overdrawn_budget(lookups: Lookups, returned: Sequence[Object]) -> str | None:
+def overdrawn_budget(lookups: Lookups, returned: Sequence[Pod]) -> str | None:
     """Pods that came back end with their node, all at once, and no eviction stands guard over that."""
     for pdb in {uid_of(pdb): pdb for pod in returned for pdb in lookups.pdbs_beside(pod)}.values():
         beside = [pod for pod in returned if namespace_of(pod) == namespace_of(pdb)]
@@ -96,46 +107,47 @@ def overdrawn_budget(lookups: Lookups, returned: Sequence[Object]) -> str | None
     return None
 
 
-def evict_all(scope: Scope, candidate: NodeResult, pods: Sequence[Object]) -> None:
-    denials: dict[object, str] = {}
+def evict_all(scope: Scope, candidate: NodeResult, pods: Sequence[Pod]) -> None:
+    denials: dict[object, Denial] = {}
 
-    def evict(pod: Object) -> None:
+    def evict(pod: Pod) -> None:
         # A PDB that denies one pod would deny its siblings too, so they are not asked for in the same pass.
-        siblings = ((controller_of(pod) or pod["metadata"])["uid"], is_true(pod, "Ready"), is_finished(pod))
-        if "disruption budget" in denials.get(siblings, ""):
+        owner = controller_of(pod)
+        siblings = (owner["uid"] if owner else uid_of(pod), is_true(pod, "Ready"), is_finished(pod))
+        if siblings in denials and denials[siblings].is_by_pdb:
             return
-        if (denial := try_evict(scope, pod)) is None:
-            note_evicted(candidate, pod)
-        elif denial:
-            denials[siblings] = denial
+        match try_evict(scope, pod):
+            case Denial() as denial:
+                denials[siblings] = denial
+            case Eviction.ACCEPTED:
+                note_evicted(candidate, pod)
 
     candidate.state = NodeState.DRAINING
     scope.each([pod for pod in pods if not is_deleting(pod)], evict)
     if denials:
-        candidate.message = next(iter(denials.values())) + and_more(len(denials))
+        candidate.message = next(iter(denials.values())).message + and_more(len(denials))
     else:
         candidate.message = f"is waiting for pod {full_name_of(pods[0])} to stop" + and_more(len(pods))
 
 
-def try_evict(scope: Scope, pod: Object) -> str | None:
-    """Returns None if the pod is evicted. Otherwise it says why not, or nothing if the pod had gone already."""
+def try_evict(scope: Scope, pod: Pod) -> Eviction | Denial:
     try:
         scope.cluster.evict(pod, scope.status.grace_period)
     except (NotFound, Conflict):
-        return ""
+        return Eviction.ALREADY_GONE
     except KubeError as error:
         # A PDB and a webhook both say no with 429, which otherwise means that the whole server needs a pause.
-        is_denial = "disruption budget" in error.answer or "admission webhook" in error.answer
+        is_denial = error.is_denied_by_pdb or error.is_denied_by_webhook
         if not error.status or (isinstance(error, TooManyRequests) and not is_denial):
             raise
         advice = ""
-        if "more than one PodDisruptionBudget" in error.answer:
+        if error.has_overlapping_pdbs:
             advice = " Only a person can fix this, by removing one."
-        elif "disruption budget" in error.answer and not is_true(pod, "Ready"):
+        elif error.is_denied_by_pdb and not is_true(pod, "Ready"):
             advice = ". The pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
-        return f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}"
-    return None
+        return Denial(f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}", error.is_denied_by_pdb)
+    return Eviction.ACCEPTED
 
 
-def note_evicted(candidate: NodeResult, pod: Object) -> None:
+def note_evicted(candidate: NodeResult, pod: Pod) -> None:
     candidate.evicted = list(dict.fromkeys([*(candidate.evicted or []), full_name_of(pod)]))[-_EVICTIONS_LISTED:]

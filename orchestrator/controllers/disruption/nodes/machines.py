@@ -1,40 +1,85 @@
-"""A machine is a Node, a NodeClaim, or both. This finds one by what a person calls it, and again by UID."""
+"""A machine is a Node, its provider's own object for it, or both."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, Protocol
 
-from orchestrator.api.disruption.command import is_object_name
+from typing_extensions import ReadOnly, TypedDict, TypeVar
+
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.markers import command_of_placeholder
-from orchestrator.controllers.disruption.providers.karpenter.api import (
-    CAPACITY_TYPE,
-    NODE_CLAIM,
-    POOL_LABEL,
-    provider_id_of,
-)
-from orchestrator.kube.client.errors import KubeError, NotServed
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, POD, Kind
-from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import cached_labels, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.kube.objects.shapes import Conditions, HasNodeSpec, Labelled, Node, Pod, Quantities
 from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.trimming import Whole
 
-BY_PROVIDER_ID = "providerID"
-BY_POOL = "pool"
 
-# Either `Cluster.get` or `Cluster.live`.
-Read = Callable[[Kind, str], Object | None]
+class BootId(TypedDict, total=False):
+    bootID: str
+
+
+class CachedNodeStatus(Conditions, total=False):
+    nodeInfo: ReadOnly[BootId]
+
+
+class CachedNode(Labelled, HasNodeSpec):
+    """Of its conditions, only whether it is Ready is kept."""
+
+    status: ReadOnly[CachedNodeStatus]
+
+
+NodeShape = TypeVar("NodeShape", bound=CachedNode, covariant=True, default=Node)
+
+
+class Instance(Protocol):
+    """A provider's own object for one machine, such as a NodeClaim. A status names it in `nodeClaim`."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def obj(self) -> Labelled:
+        """It carries our markers, as a Node does."""
+
+    @property
+    def provider_id(self) -> str | None: ...
+
+    @property
+    def node_name(self) -> str | None: ...
+
+    @property
+    def capacity(self) -> Quantities: ...
+
+    @property
+    def is_initialized(self) -> bool: ...
+
+    @property
+    def is_terminating(self) -> bool:
+        """The cloud has been told to end the machine."""
+
+    @property
+    def launch_progress(self) -> str:
+        """What an uninitialized machine is waiting for, as a phrase that follows its name."""
+
+    @property
+    def startup_seconds(self) -> float | None: ...
 
 
 @dataclass(frozen=True)
-class Machine:
-    node: Object | None = None
-    claim: Object | None = None
+class Machine(Generic[NodeShape]):
+    """A plain `Machine` was read live. A `Machine[CachedNode]` may be from the cache, and offers less."""
+
+    node: NodeShape | None = None
+    instance: Instance | None = None
 
     @property
-    def parts(self) -> list[tuple[Kind, Object]]:
-        """The NodeClaim comes first: a Node that registers meanwhile copies its annotations."""
-        return [(kind, obj) for kind, obj in ((NODE_CLAIM, self.claim), (NODE, self.node)) if obj]
+    def parts(self) -> list[tuple[Kind, Labelled]]:
+        """The instance comes first: a Node that registers meanwhile copies its annotations."""
+        parts = [(self.instance.kind, self.instance.obj)] if self.instance else []
+        return [*parts, (NODE, self.node)] if self.node else parts
 
     @property
     def is_deleting(self) -> bool:
@@ -42,101 +87,53 @@ class Machine:
 
     @property
     def is_initialized(self) -> bool:
-        return self.claim is None or is_true(self.claim, "Initialized")
+        return self.instance is None or self.instance.is_initialized
 
     @property
     def is_ready(self) -> bool:
         return self.node is not None and is_true(self.node, "Ready")
 
     @property
-    def size(self) -> dict[str, str]:
-        capacities = (obj.get("status", {}).get("capacity") for _, obj in self.parts)
-        return {name: str(amount) for name, amount in next(filter(None, capacities), {}).items()}
+    def provider_id(self) -> str | None:
+        return (self.instance and self.instance.provider_id) or (provider_id_of(self.node) if self.node else None)
 
     @property
-    def labels(self) -> dict[str, str]:
-        """The NodeClaim's win, because a kubelet can edit its Node's."""
-        return {key: value for _, obj in reversed(self.parts) for key, value in labels_of(obj).items()}
+    def cached_labels(self) -> dict[str, str]:
+        """The instance's win, because a kubelet can edit its Node's."""
+        return {key: value for _, obj in reversed(self.parts) for key, value in cached_labels(obj).items()}
+
+    @property
+    def labels(self: "Machine[Node]") -> dict[str, str]:
+        return self.cached_labels
+
+    @property
+    def size(self: "Machine[Node]") -> dict[str, str]:
+        reported = self.node.get("status", {}).get("capacity") if self.node else None
+        capacity = (self.instance and self.instance.capacity) or reported or {}
+        return {name: str(amount) for name, amount in capacity.items()}
 
     def identify(self, result: NodeResult) -> NodeResult:
         """Fills in the names and UIDs that are known by now."""
-        if self.claim:
-            result.node_claim, result.node_claim_uid = name_of(self.claim), uid_of(self.claim)
+        if self.instance:
+            result.node_claim, result.node_claim_uid = name_of(self.instance.obj), uid_of(self.instance.obj)
         if self.node:
             result.node, result.node_uid = name_of(self.node), uid_of(self.node)
-        for _, obj in self.parts:
-            result.provider_id = result.provider_id or provider_id_of(obj)
-        result.node_pool = result.node_pool or self.labels.get(POOL_LABEL)
-        result.capacity_type = result.capacity_type or self.labels.get(CAPACITY_TYPE)
+        result.provider_id = result.provider_id or self.provider_id
         return result
 
 
-def resolve(cluster: Cluster, reference: str) -> Machine:
-    """By live reads. Raises TerminalError unless the name or provider ID means exactly one machine."""
-    node = cluster.live(NODE, reference) if is_object_name(reference) else None
-    claim = _claim_named(cluster, reference, node) if is_object_name(reference) else None
-    provider_ids = {provider_id_of(obj) for obj in (node, claim) if obj} or {reference}
-    if len(provider_ids) > 1:
-        raise TerminalError(
-            Reason.AMBIGUOUS_NODE, f"{reference} names a Node and an unrelated NodeClaim; use the provider ID"
-        )
-    if provider_id := provider_ids.pop():
-        node = node or _with_provider_id(cluster, NODE, provider_id)
-        claim = claim or _with_provider_id(cluster, NODE_CLAIM, provider_id)
-    if node and claim and (registered := claim.get("status", {}).get("nodeName")) not in (None, name_of(node)):
-        raise TerminalError(Reason.AMBIGUOUS_NODE, f"{name_of(node)} has the provider ID of another Node, {registered}")
-    if not node and not claim:
-        raise TerminalError(Reason.UNKNOWN_NODE, f"unknown node {reference}: no Node, NodeClaim or provider ID matches")
-    return Machine(node, claim)
-
-
-def _claim_named(cluster: Cluster, name: str, node: Object | None) -> Object | None:
-    try:
-        return cluster.live(NODE_CLAIM, name)
-    except NotServed:
-        # A cluster without Karpenter is fine. Taking one of its nodes for a plain one would skip its budget.
-        if node and POOL_LABEL in labels_of(node):
-            raise
-        return None
-
-
-def _with_provider_id(cluster: Cluster, kind: Kind, provider_id: str) -> Object | None:
-    hinted = (cluster.live(kind, name_of(obj)) for obj in cluster.find(kind, BY_PROVIDER_ID, provider_id))
-    found = [obj for obj in hinted if obj and provider_id_of(obj) == provider_id]
-    found = found or cluster.find_live(kind, BY_PROVIDER_ID, provider_id)
-    if len(found) > 1:
-        names = " and ".join(sorted(map(name_of, found)))
-        raise TerminalError(Reason.AMBIGUOUS_NODE, f"the {kind.name}s {names} share the provider ID {provider_id}")
-    return found[0] if found else None
-
-
-def read_machine(result: NodeResult, read: Read) -> Machine:
-    """The very objects that the command knows. A namesake with another UID counts as absent."""
-
-    def same(kind: Kind, name: str | None, uid: str | None) -> Object | None:
-        obj = read(kind, name) if name else None
-        return obj if obj and uid in (None, uid_of(obj)) else None
-
-    claim = same(NODE_CLAIM, result.node_claim, result.node_claim_uid)
-    if result.node or not claim:
-        return Machine(same(NODE, result.node, result.node_uid), claim)
-    node = same(NODE, claim.get("status", {}).get("nodeName"), None)
-    return Machine(node if node and provider_id_of(node) == provider_id_of(claim) else None, claim)
-
-
-def select(cluster: Cluster, kind: Kind, selector: str | None, **selectors: str) -> list[Object]:
+def select(cluster: Cluster, kind: Kind[Whole], selector: str | None, **selectors: str) -> list[Whole]:
     """A live listing by a label selector that a user wrote. Raises TerminalError if the server cannot parse it."""
     try:
         return cluster.live_items(kind, None, labelSelector=selector or "", **selectors)
     except KubeError as error:
         if error.status == 400 and selector:
-            raise TerminalError(
-                Reason.MALFORMED, f"{selector!r:.80} is not a label selector: {error.answer}"
-            ) from error
+            message = f"{selector!r:.80} is not a label selector: {error.answer}"
+            raise TerminalError(Reason.MALFORMED, message) from error
         raise
 
 
-def pods_on(cluster: Cluster, machine: Machine, selector: str | None = None) -> list[Object]:
+def pods_on(cluster: Cluster, machine: Machine[CachedNode], selector: str | None = None) -> list[Pod]:
     """Without placeholders, which are nobody's workload and need no eviction."""
     if machine.node is None:
         return []

@@ -12,18 +12,19 @@ from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import DEPLOYMENT, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import condition, full_name_of, is_deleting, is_true, name_of, timestamp
 from orchestrator.kube.objects.pods import claim_names_of, is_finished, tolerates
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.workload_shapes import Deployment, VolumeClaim
 
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
 @dataclass(frozen=True)
 class Move:
-    pod: Object
-    deployment: Object
+    pod: Pod
+    deployment: Deployment
 
 
-def find_moves(lookups: Lookups, pods: Sequence[Object]) -> tuple[list[Move], list[Blocker]]:
+def find_moves(lookups: Lookups, pods: Sequence[Pod]) -> tuple[list[Move], list[Blocker]]:
     moves, found = [], []
     for pod in pods:
         deployment = None if is_finished(pod) or is_deleting(pod) else lookups.deployment(pod)
@@ -41,7 +42,7 @@ def find_moves(lookups: Lookups, pods: Sequence[Object]) -> tuple[list[Move], li
     return moves, found
 
 
-def obstacle(deployment: Object, volume_claims: Sequence[Object]) -> str | None:
+def obstacle(deployment: Deployment, volume_claims: Sequence[VolumeClaim]) -> str | None:
     spec = deployment["spec"]
     if spec.get("paused"):
         return "it is paused; resume it"

@@ -2,7 +2,7 @@
 
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
-from orchestrator.kube.objects.kinds import VOLUME, VOLUME_ATTACHMENT, VOLUME_CLAIM
+from orchestrator.kube.objects.kinds import VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import name_of, namespace_of
 from orchestrator.kube.objects.pods import claim_names_of, is_active
 
@@ -24,8 +24,7 @@ def still_attached(lookups: Lookups, machine: Machine) -> list[str]:
     for pod in filter(is_active, pods_on(lookups.cluster, machine)):
         ephemeral = [f"{name_of(pod)}-{each['name']}" for each in pod["spec"].get("volumes", []) if "ephemeral" in each]
         for name in (*claim_names_of(pod), *ephemeral):
-            claim = lookups.get(VOLUME_CLAIM, name, namespace_of(pod))
-            if volume := claim and claim["spec"].get("volumeName") and lookups.get(VOLUME, claim["spec"]["volumeName"]):
+            if volume := lookups.volume(name, namespace_of(pod)):
                 csi = volume["spec"].get("csi", {})
                 in_use |= {name_of(volume), f"kubernetes.io/csi/{csi.get('driver')}^{csi.get('volumeHandle')}"}
     return [name for name in (*attached, *reported) if name not in in_use]

@@ -12,18 +12,15 @@ from orchestrator.controllers.disruption.placement.needs import Needs, Terms, ha
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
 from orchestrator.controllers.disruption.placement.topology import Profile
-from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_POOL
-from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
-from orchestrator.controllers.disruption.providers.karpenter.replacement import Launch
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE
+from orchestrator.kube.objects.shapes import JsonObject, Node, NodeSelectorTerm, ObjectMeta, Pod, Requirement, Taint
 
 NO_PLACE = "no place found"
-_HOSTNAME = "kubernetes.io/hostname"
-_CHOSEN = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE)
 _FIRST_NODES = 25
 
 
@@ -32,15 +29,15 @@ class Destination:
     """A node that exists, or our idea of one that is to come."""
 
     title: str
-    node: Object
+    node: Node
     # None if its size is not known yet.
     room: pods.Resources | None
     # For one that we will launch: its candidate, and what its labels may turn out to be.
     replaces: str | None = None
-    constraints: Constraints | None = None
+    constraints: LabelChoices | None = None
     # Someone else will add it, so it may have any labels.
     is_unknown: bool = False
-    ports: list[Object] = field(default_factory=list)
+    ports: list[JsonObject] = field(default_factory=list)
 
     def could_meet(self, terms: Terms) -> bool:
         if self.is_unknown:
@@ -49,14 +46,17 @@ class Destination:
             return _could_make(self.constraints, terms)
         return meets(terms, self.node)
 
-    def take(self, pod: Object) -> None:
+    def take(self, pod: Pod) -> None:
         self.ports += pods.host_ports_of(pod)
         if self.room is not None:
             self.room = pods.total([self.room, {name: -each for name, each in pods.requests_of(pod).items()}])
 
 
-def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Object] = ()) -> Object:
-    return {"metadata": {"name": name, "labels": {**labels, _HOSTNAME: name}}, "spec": {"taints": list(taints)}}
+def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Taint] = ()) -> Node:
+    metadata = ObjectMeta(
+        name=name, uid="", resourceVersion="", creationTimestamp="", labels={**labels, HOSTNAME: name}
+    )
+    return {"metadata": metadata, "spec": {"taints": list(taints)}, "status": {}}
 
 
 def impossible(
@@ -70,7 +70,8 @@ def impossible(
         home = each.pod["spec"]["nodeName"]
         if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
             continue
-        if not any(_could_make(Constraints(pool, homes[home]), each.terms) for pool in lookups.items(NODE_POOL)):
+        pools = (pool for launcher in registry.LAUNCHERS for pool in launcher.label_choices(lookups, homes[home]))
+        if not any(_could_make(pool, each.terms) for pool in pools):
             source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
             yield (
                 f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "
@@ -113,7 +114,7 @@ def arrivals(
     lookups: Lookups,
     status: Status,
     awaited: Sequence[Machine],
-    launches: Mapping[str, Launch],
+    launches: Mapping[str, LaunchPlan],
     candidates: Sequence[Candidate],
 ) -> list[Destination]:
     """The nodes that a command brings. `launches` is by candidate, and `awaited` has those that the caller named."""
@@ -124,17 +125,13 @@ def arrivals(
     return found
 
 
-def _launched(lookups: Lookups, candidate: Candidate, launch: Launch) -> Destination:
+def _launched(lookups: Lookups, candidate: Candidate, launch: LaunchPlan) -> Destination:
     machine, name = candidate.machine, candidate.result.name
-    chosen = {key: values[0] for key, values in launch.choices[0].items()}
-    listed = {key: values[0] for key in _CHOSEN if (values := launch.constraints.values(key))}
-    labels = {**machine.labels, **listed, **launch.constraints.labels(), **chosen}
-    taints = launch.constraints.pool["spec"]["template"]["spec"].get("taints", [])
-    sample = machine.node
-    if (instance_type := chosen.get(INSTANCE_TYPE)) != machine.labels.get(INSTANCE_TYPE):
+    sample, instance_type = machine.node, next(iter(launch.choices[0].get(INSTANCE_TYPE, [])), None)
+    if instance_type != machine.labels.get(INSTANCE_TYPE):
         types = [instance_type] if instance_type else launch.constraints.values(INSTANCE_TYPE) or []
         sample = _node_of_type(lookups, types[0]) if len(types) == 1 else None
-    node, room = _future_node(f"for-{name}", labels, taints), _allocatable(sample) if sample else None
+    node, room = _future_node(f"for-{name}", launch.labels, launch.taints), _allocatable(sample) if sample else None
     place = Destination(f"the replacement of {name}", node, room, candidate.result.node, launch.constraints)
     for pod in candidate.pods:
         if pods.belongs_to_node(pod) and pods.is_active(pod):
@@ -142,7 +139,7 @@ def _launched(lookups: Lookups, candidate: Candidate, launch: Launch) -> Destina
     return place
 
 
-def _node_of_type(lookups: Lookups, instance_type: str) -> Object | None:
+def _node_of_type(lookups: Lookups, instance_type: str) -> Node | None:
     pages = lookups.cluster.api.pages(NODE, labelSelector=f"{INSTANCE_TYPE}={instance_type}", limit="1")
     return next((node for page in pages for node in page["items"]), None)
 
@@ -150,7 +147,7 @@ def _node_of_type(lookups: Lookups, instance_type: str) -> Object | None:
 def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination]:
     """Read only as far as they are asked for, since the first few usually have room."""
 
-    def are_open(nodes: Iterable[Object]) -> list[Object]:
+    def are_open(nodes: Iterable[Node]) -> list[Node]:
         return [node for node in nodes if name_of(node) not in excepted and not is_closed(node)]
 
     first = next(lookups.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
@@ -164,7 +161,7 @@ def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination
         yield from (_existing(node, by_node[name_of(node)]) for node in are_open(lookups.items(NODE)))
 
 
-def _existing(node: Object, present: Iterable[Object]) -> Destination:
+def _existing(node: Node, present: Iterable[Pod]) -> Destination:
     place = Destination(name_of(node), node, _allocatable(node))
     for pod in present:
         if not pods.is_finished(pod):
@@ -172,7 +169,7 @@ def _existing(node: Object, present: Iterable[Object]) -> Destination:
     return place
 
 
-def _allocatable(node: Object) -> pods.Resources | None:
+def _allocatable(node: Node) -> pods.Resources | None:
     return pods.parse_resources(node["status"].get("allocatable")) or None
 
 
@@ -186,21 +183,22 @@ def _takes(place: Destination, needs: Needs, rules: Terms) -> bool:
     )
 
 
-def _names_nodes(term: Object) -> bool:
+def _names_nodes(term: NodeSelectorTerm) -> bool:
     named = [
         *term.get("matchFields", []),
-        *(each for each in term.get("matchExpressions", []) if each["key"] == _HOSTNAME),
+        *(each for each in term.get("matchExpressions", []) if each["key"] == HOSTNAME),
     ]
     return any(each["operator"] == "In" for each in named)
 
 
-def _could_make(constraints: Constraints, terms: Terms) -> bool:
+def _could_make(constraints: LabelChoices, terms: Terms) -> bool:
     return any(not _names_nodes(term) and constraints.can_meet(term.get("matchExpressions", [])) for term in terms)
 
 
 def _in_words(terms: Terms) -> str:
-    def phrase(requirement: Object) -> str:
+    def phrase(requirement: Requirement) -> str:
         relation = {"In": "=", "NotIn": "!="}.get(requirement["operator"], f" {requirement['operator']} ")
         return f"{requirement['key']}{relation}{','.join(requirement.get('values') or [])}".strip()
 
-    return " or ".join(" and ".join(phrase(each) for part in term.values() for each in part) for term in terms)[:300]
+    parts = ([*term.get("matchExpressions", []), *term.get("matchFields", [])] for term in terms)
+    return " or ".join(" and ".join(map(phrase, part)) for part in parts)[:300]

@@ -9,26 +9,28 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Proof, Reason
+from orchestrator.api.disruption.status import NodeResult, NodeState, Proof
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import blockers
-from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import drain
-from orchestrator.controllers.disruption.nodes.machines import Machine, read_machine
+from orchestrator.controllers.disruption.nodes.finding import read_live
+from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology, workloads
 from orchestrator.controllers.disruption.placement.needs import Needs, hardest_first, needs_of, required_terms
 from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
 from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.placement.workloads import Shortfall
+from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, REPLICA_SET
 from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, is_true, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
 from orchestrator.runtime import limits
 
 # A ReplicaSet's new pod is usually bound by then.
@@ -37,7 +39,7 @@ _QUICK_LOOKS = 3
 
 
 def move(scope: Scope, proof: Proof) -> Ready | NotYet | TerminalError:
-    """Ready once the candidates may go. Whatever is still on them is for the drain, ours or Karpenter's."""
+    """Ready once the candidates may go. Whatever is still on them is for the drain, ours or the provider's."""
     return _Move(scope, proof).advance()
 
 
@@ -53,20 +55,21 @@ class _Move:
         self._overdrawn: list[str] = []
         self._returned: set[str] = set()
         for candidate in scope.status.with_role("candidate"):
-            machine = read_machine(candidate, scope.cluster.live)
+            machine = read_live(scope.cluster, candidate)
             if candidate.node and machine.node:
                 self._candidates[candidate.node] = self._read(candidate, machine)
 
-    def _read(self, candidate: NodeResult, machine: Machine) -> Candidate:
-        status, found = self._scope.status, drain.begin(self._scope, self._lookups, candidate, machine)
-        if status.action == "drain" or machine.claim is None:
-            self._blockers += [f"{candidate.name} evicts nothing, because {each}" for each in found.blockers]
+    def _read(self, result: NodeResult, machine: Machine) -> Candidate:
+        status, found = self._scope.status, drain.begin(self._scope, self._lookups, result, machine)
         # Pods that came back stay on a drained node. On one that is deleted they need a place all the same.
-        doomed = found.returned if status.action == "delete" else []
-        self._returned |= set(map(uid_of, doomed))
-        if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._lookups, doomed)):
-            self._overdrawn.append(f"{candidate.name} {why}")
-        return Candidate(candidate, machine, [*found.pods, *doomed], set())
+        stranded = found.returned if status.action == "delete" else []
+        self._returned |= set(map(uid_of, stranded))
+        if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._lookups, stranded)):
+            self._overdrawn.append(f"{result.name} {why}")
+        candidate = Candidate(result, machine, [*found.pods, *stranded], set())
+        if status.action == "drain" or not registry.drains(candidate):
+            self._blockers += [f"{result.name} evicts nothing, because {each}" for each in found.blockers]
+        return candidate
 
     def advance(self) -> Ready | NotYet | TerminalError:
         scope, candidates = self._scope, list(self._candidates.values())
@@ -85,11 +88,7 @@ class _Move:
             return self._await(awaited)
         if isinstance(verdict, Refusal):
             is_final = self._now >= verdict.final_at
-            return (
-                TerminalError(Reason.NO_PLACE, verdict.message)
-                if is_final
-                else NotYet(verdict.message, verdict.final_at)
-            )
+            return NoPlace(verdict.message) if is_final else NotYet(verdict.message, verdict.final_at)
         if isinstance(verdict, NotYet):
             return verdict
         if not ours:
@@ -98,15 +97,15 @@ class _Move:
             return NotYet(self._blockers[0], None)
         return self._send_wave(placer, ours, short)
 
-    def _goes_with_its_node(self, pod: Object) -> bool:
-        """Karpenter waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
-        status, machine = self._scope.status, self._candidates[pod["spec"]["nodeName"]].machine
+    def _goes_with_its_node(self, pod: Pod) -> bool:
+        """A provider waits for a guarded pod, and only it can go past a budget, under a terminationGracePeriod."""
+        status, candidate = self._scope.status, self._candidates[pod["spec"]["nodeName"]]
         if uid_of(pod) in self._returned:
             return True
-        if status.action == "drain" or machine.claim is None:
+        if status.action == "drain" or not registry.drains(candidate):
             return False
         is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._lookups.pdbs_beside(pod))
-        return bool(machine.is_deleting or is_overridden or blockers.guard_blocker(pod, self._now))
+        return bool(candidate.machine.is_deleting or is_overridden or blockers.guard_blocker(pod, self._now))
 
     def _may_be_kept_out(self, shortfall: Shortfall, others_remain: bool) -> bool:
         """A spread or an affinity may have no place for a pod until its fellows, or the nodes themselves, are gone."""
@@ -128,7 +127,7 @@ class _Move:
     def _await(self, awaited: Sequence[Shortfall]) -> NotYet | TerminalError:
         for each in awaited:
             if each.refused and each.workload.short_at and self._now >= each.workload.short_at + PATIENCE:
-                return TerminalError(Reason.NO_PLACE, each.message)
+                return NoPlace(each.message)
         soon = self._scope.context.now() + _SOON if self._scope.context.position.waits < _QUICK_LOOKS else None
         look_by = earliest(soon, workloads.next_look(awaited, self._scope.status, self._now))
         return NotYet(awaited[0].message + and_more(len(awaited)), look_by)
@@ -154,16 +153,17 @@ class _Move:
         early = [each for each in wave if _frees_room_at_once(each.pod) and not self._proof.was_denied]
         placer.release(early)
         answers = in_parallel(lambda each: drain.try_evict(scope, each.pod), wave)
-        evicted = [each for each, denial in zip(wave, answers, strict=True) if denial is None]
+        evicted = [each for each, answer in zip(wave, answers, strict=True) if answer is drain.Eviction.ACCEPTED]
+        denials = [answer.message for answer in answers if isinstance(answer, drain.Denial)]
         placer.release([each for each in evicted if _frees_room_at_once(each.pod) and each not in early])
         for each in evicted:
             candidate = self._candidates[each.pod["spec"]["nodeName"]].result
             drain.note_evicted(candidate, each.pod)
             candidate.state, candidate.message = NodeState.DRAINING, "is being drained"
-        if any(answers):
+        if denials:
             self._proof.was_denied = True
-        if all(answers):
-            return NotYet(f"{answers[0]}{and_more(len(answers))}", None)
+        if len(denials) == len(wave):
+            return NotYet(denials[0] + and_more(len(denials)), None)
         return NotYet(f"moving pod {full_name_of(wave[0].pod)}{and_more(len(wave))}", scope.context.now() + _SOON)
 
     def _clear_others(self, critical: Sequence[Needs]) -> NotYet | None:
@@ -210,13 +210,13 @@ class _Move:
         return wave[: limits.PARALLEL_WRITES], denials
 
 
-def _frees_room_at_once(pod: Object) -> bool:
+def _frees_room_at_once(pod: Pod) -> bool:
     """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
-    comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod) or {}) and not topology.hard_spread(pod)
+    comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod)) and not topology.hard_spread(pod)
     return comes_at_once or not _can_preempt(pod)
 
 
-def _can_preempt(pod: Object) -> bool:
+def _can_preempt(pod: Pod) -> bool:
     return bool(
         pod["spec"].get("preemptionPolicy") != "Never" and pod["spec"].get("priority", 0) > placeholders.PRIORITY
     )

@@ -4,18 +4,27 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from typing import Final, Literal
 
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import VOLUME, VOLUME_CLAIM
-from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, uid_of
+from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.kube.objects.selectors import matches, node_matches
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import (
+    Node,
+    NodeAffinity,
+    NodeSelector,
+    NodeSelectorTerm,
+    Pod,
+    PodAffinityTerm,
+    PodTemplate,
+    Requirement,
+)
 
 DEFAULT_SCHEDULER = "default-scheduler"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 # How volumes that predate node affinity name their zones.
 _VOLUME_LABELS = (ZONE, "topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/zone")
 # Their pods are copies of a template. Other controllers may choose a node anew for each pod.
@@ -23,12 +32,12 @@ _TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 _MOST_TERMS = 64
 
 # Terms of node affinity, of which a node must meet one. Here an empty term is met by every node.
-Terms = list[Object]
+Terms = list[NodeSelectorTerm]
 
 
 @dataclass(frozen=True)
 class Needs:
-    pod: Object
+    pod: Pod
     # From its node selector, its node affinity and its volumes.
     terms: Terms
 
@@ -44,16 +53,16 @@ class Needs:
     def requests(self) -> pods.Resources:
         return pods.requests_of(self.pod)
 
-    def accepts(self, node: Object) -> bool:
+    def accepts(self, node: Node) -> bool:
         """By labels and taints alone."""
         return meets(self.terms, node) and pods.tolerates_node(self.pod, node)
 
 
-def meets(terms: Terms, node: Object) -> bool:
+def meets(terms: Terms, node: Node) -> bool:
     return any(not term or node_matches(term, node) for term in terms)
 
 
-def will_be_recreated(pod: Object) -> bool:
+def will_be_recreated(pod: Pod) -> bool:
     return pods.is_workload(pod) and pods.is_active(pod) and controller_of(pod) is not None
 
 
@@ -78,44 +87,54 @@ def hardest_first(needs: Iterable[Needs], first: Collection[str] = ()) -> list[N
     return sorted(needs, key=ease)
 
 
-def required_terms(pod: Object, kind: str) -> list[Object]:
-    """`kind` is podAffinity or podAntiAffinity."""
+def required_terms(pod: Pod, kind: Literal["podAffinity", "podAntiAffinity"]) -> list[PodAffinityTerm]:
     return pod["spec"].get("affinity", {}).get(kind, {}).get(_REQUIRED) or []
 
 
-def node_affinity(terms: Terms) -> Object:
+def node_affinity(terms: Terms) -> NodeAffinity:
     return {_REQUIRED: {"nodeSelectorTerms": terms}} if all(terms) else {}
 
 
-def own_terms(pod: Object) -> Terms:
-    """Of a pod or a template, leaving its volumes aside."""
-    spec = pod["spec"]
+def template_terms(template: PodTemplate) -> Terms:
+    """From its node selector and node affinity."""
+    spec = template["spec"]
     selected = [
-        {"key": key, "operator": "In", "values": [value]} for key, value in spec.get("nodeSelector", {}).items()
+        Requirement(key=key, operator="In", values=[value]) for key, value in spec.get("nodeSelector", {}).items()
     ]
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)
-    is_pinned = pods.was_born_bound(pod) and (controller_of(pod) or {}).get("kind") in _TEMPLATED
-    pin = [{"key": "metadata.name", "operator": "In", "values": [spec["nodeName"]]}] if is_pinned else []
-    return narrowed(_listed(affinity), selected, pin)
+    return narrowed(_listed(spec.get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED)), selected)
 
 
-def narrowed(terms: Terms, labels: Sequence[Object], fields: Sequence[Object] = ()) -> Terms:
-    return [_joined([term, {"matchExpressions": labels, "matchFields": fields}]) for term in terms]
+def own_terms(pod: Pod) -> Terms:
+    """Leaving its volumes aside. A pod whose template names a node is tied to that node."""
+    owner = controller_of(pod)
+    if owner and owner["kind"] in _TEMPLATED and pods.was_born_bound(pod):
+        return narrowed(template_terms(pod), (), [node_name_is("In", pod["spec"]["nodeName"])])
+    return template_terms(pod)
 
 
-def _listed(selector: Object | None) -> Terms:
+def node_name_is(operator: str, name: str) -> Requirement:
+    return {"key": "metadata.name", "operator": operator, "values": [name]}
+
+
+def narrowed(terms: Terms, labels: Sequence[Requirement], fields: Sequence[Requirement] = ()) -> Terms:
+    return [_joined([term, {"matchExpressions": list(labels), "matchFields": list(fields)}]) for term in terms]
+
+
+def _listed(selector: NodeSelector | None) -> Terms:
     """To Kubernetes an empty term matches nothing."""
     return [term for term in selector["nodeSelectorTerms"] if any(term.values())] or [{}] if selector else [{}]
 
 
-def _joined(terms: Sequence[Object]) -> Object:
-    parts = {
-        name: [each for term in terms for each in term.get(name) or []] for name in ("matchExpressions", "matchFields")
-    }
-    return {name: part for name, part in parts.items() if part}
+def _joined(terms: Sequence[NodeSelectorTerm]) -> NodeSelectorTerm:
+    joined = NodeSelectorTerm()
+    if labels := [each for term in terms for each in term.get("matchExpressions") or []]:
+        joined["matchExpressions"] = labels
+    if fields := [each for term in terms for each in term.get("matchFields") or []]:
+        joined["matchFields"] = fields
+    return joined
 
 
-def _all_of(alternatives: Sequence[Terms], present_node: Object | None) -> Terms:
+def _all_of(alternatives: Sequence[Terms], present_node: Node | None) -> Terms:
     """Past a limit, only the terms that its present node meets are kept, which errs on the safe side."""
     terms: Terms = [{}]
     for position, others in enumerate(alternatives):
@@ -127,12 +146,11 @@ def _all_of(alternatives: Sequence[Terms], present_node: Object | None) -> Terms
     return terms
 
 
-def _volume_terms(lookups: Lookups, pod: Object) -> Iterator[Terms]:
+def _volume_terms(lookups: Lookups, pod: Pod) -> Iterator[Terms]:
     for name in pods.claim_names_of(pod):
-        claim = lookups.get(VOLUME_CLAIM, name, pod["metadata"]["namespace"])
-        if volume := claim and claim["spec"].get("volumeName") and lookups.get(VOLUME, claim["spec"]["volumeName"]):
+        if volume := lookups.volume(name, namespace_of(pod)):
             zones = [
-                {"key": ZONE if key.endswith("/zone") else key, "operator": "In", "values": value.split("__")}
+                Requirement(key=ZONE if key.endswith("/zone") else key, operator="In", values=value.split("__"))
                 for key, value in labels_of(volume).items()
                 if key in _VOLUME_LABELS
             ]
@@ -148,7 +166,7 @@ def unproved(needs: Sequence[Needs]) -> list[str]:
     return [f"pod {names[0]}{and_more(len(names))} {what}" for what, names in found.items()]
 
 
-def _beyond_proof(pod: Object) -> Iterator[str]:
+def _beyond_proof(pod: Pod) -> Iterator[str]:
     spec = pod["spec"]
     if (scheduler := spec.get("schedulerName", DEFAULT_SCHEDULER)) != DEFAULT_SCHEDULER:
         yield f"is placed by {scheduler}, and only the default scheduler was asked"

@@ -1,27 +1,26 @@
 """A placeholder is a pod that asks the scheduler for what another pod needs, runs nothing, and gives way to any."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, partial
-from typing import Literal
+from typing import Literal, cast
 
-import orjson
 from pydantic import ValidationError
 
 from orchestrator.api.model import Model
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS
-from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity
+from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.controllers.disruption.placement.topology import Profile
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
-from orchestrator.kube.objects.meta import annotations_of, labels_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
+from orchestrator.kube.objects.names import digest, json_digest
+from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
@@ -49,7 +48,7 @@ class Original(Model):
     uid: str
     owner: str
     labels: dict[str, str]
-    anti_affinity: list[Object]
+    anti_affinity: list[JsonObject]
     # Of two placeholders that may not be neighbours, the later gives way.
     made_at: datetime
     # A digest of the terms that the placeholder was given.
@@ -57,12 +56,12 @@ class Original(Model):
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.namespace, self.labels, self.anti_affinity)
+        return Profile(self.namespace, self.labels, cast(list[PodAffinityTerm], self.anti_affinity))
 
 
 @dataclass(frozen=True)
 class Placeholder:
-    pod: Object
+    pod: Pod
     original: Original
 
     @property
@@ -79,22 +78,31 @@ class Placeholder:
         return pods.is_active(self.pod) and not self.node
 
 
-def digest(terms: Terms) -> str:
-    return hashlib.sha256(orjson.dumps(terms, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+def terms_digest(terms: Terms) -> str:
+    return json_digest(terms, 12)
 
 
 def manifest(
-    command_id: str, needs: Needs, terms: Terms, owners: Sequence[Object], preferred: Sequence[str], now: datetime
-) -> Object:
+    command_id: str,
+    needs: Needs,
+    terms: Terms,
+    owners: Sequence[ObjectReference],
+    preferred: Sequence[str],
+    now: datetime,
+) -> JsonObject:
     """`owners` refer to the pod's Node and the command's record. `preferred` names the Nodes that were brought."""
     pod = needs.pod
-    identity = {name: pod["metadata"][name] for name in ("name", "uid")}
     original = Original(
-        **identity, **Profile.of(pod)._asdict(), owner=pods.owner_key(pod), made_at=now, terms=digest(terms)
+        name=name_of(pod),
+        uid=needs.uid,
+        **Profile.of(pod)._asdict(),
+        owner=pods.owner_key(pod),
+        made_at=now,
+        terms=terms_digest(terms),
     )
     metadata = {
         # The same on every try, so that a repeated create conflicts.
-        "name": "placeholder-" + hashlib.sha256(f"{command_id}/{needs.uid}".encode()).hexdigest()[:20],
+        "name": "placeholder-" + digest(f"{command_id}/{needs.uid}", 20),
         "namespace": settings().namespace,
         "labels": {PLACEHOLDER: command_id, "sidecar.istio.io/inject": "false"},
         # The guard keeps Karpenter from consolidating the room away.
@@ -114,10 +122,7 @@ def manifest(
             "readOnlyRootFilesystem": True,
         },
     }
-    preferences = [
-        {"weight": 100, "preference": {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}}
-        for name in preferred
-    ]
+    preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
     spec = {
         "priorityClassName": PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
@@ -133,7 +138,7 @@ def manifest(
     return POD.new(metadata, spec=spec)
 
 
-def without_ports(placeholder: Object) -> Object:
+def without_ports(placeholder: JsonObject) -> JsonObject:
     containers = [{**each, "ports": []} for each in placeholder["spec"]["containers"]]
     return {**placeholder, "spec": {**placeholder["spec"], "containers": containers}}
 
@@ -152,19 +157,19 @@ def rejection(cluster: Cluster, command_id: str, needs: Needs, now: datetime) ->
     return None
 
 
-def listed(cluster: Cluster, command_id: str | None = None) -> list[Object]:
+def listed(cluster: Cluster, command_id: str | None = None) -> list[Pod]:
     """By a live read: one command's, or all."""
     selector = f"{PLACEHOLDER}={command_id}" if command_id else PLACEHOLDER
     return cluster.live_items(POD, settings().namespace, labelSelector=selector)
 
 
-def parse(pod: Object) -> Placeholder | None:
+def parse(pod: Pod) -> Placeholder | None:
     with suppress(ValidationError):
         return Placeholder(pod, Original.model_validate_json(annotations_of(pod).get(_STANDS_FOR, "")))
     return None
 
 
-def remove(cluster: Cluster, found: Iterable[Object]) -> None:
+def remove(cluster: Cluster, found: Iterable[Named]) -> None:
     if error := attempt_all([partial(cluster.delete, POD, pod, gracePeriodSeconds=0) for pod in found]):
         raise error
 

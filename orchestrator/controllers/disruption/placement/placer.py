@@ -8,31 +8,40 @@ from functools import cached_property, partial
 
 from orchestrator.api.disruption.status import Proof
 from orchestrator.api.wording import and_more, counted
-from orchestrator.controllers.disruption.decisions import AUTOSCALER_TAINT, NotYet, Ready
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, SCALE_DOWN_TAINT
+from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
+from orchestrator.controllers.disruption.placement.needs import (
+    Needs,
+    Terms,
+    hardest_first,
+    meets,
+    narrowed,
+    node_name_is,
+)
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology
-from orchestrator.controllers.disruption.providers.karpenter.api import has_disrupted_taint
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, namespace_of, uid_of
-from orchestrator.kube.objects.nodes import taints_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.nodes import has_taint, is_cordoned
+from orchestrator.kube.objects.shapes import Pod
 from orchestrator.runtime import limits
 
 # An index of the cached nodes.
 BY_CLOSED = "closed"
 # A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
 PATIENCE = timedelta(seconds=15)
-_LEAVING_TAINTS = (markers.TAINT, AUTOSCALER_TAINT)
+_LEAVING_TAINTS = (markers.TAINT, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
 
 @dataclass(frozen=True)
@@ -43,14 +52,13 @@ class Refusal:
     final_at: datetime
 
 
-def is_leaving(node: Object) -> bool:
-    is_tainted = has_disrupted_taint(node) or any(each["key"] in _LEAVING_TAINTS for each in taints_of(node))
-    return is_tainted or is_deleting(node)
+def is_leaving(node: CachedNode) -> bool:
+    return has_taint(node, *_LEAVING_TAINTS) or is_deleting(node)
 
 
-def is_closed(node: Object) -> bool:
+def is_closed(node: CachedNode) -> bool:
     """Whether it is no place to count on, even for a pod that tolerates every taint."""
-    return is_leaving(node) or bool(node["spec"].get("unschedulable")) or not is_true(node, "Ready")
+    return is_leaving(node) or is_cordoned(node) or not is_true(node, "Ready")
 
 
 def going_nodes(scope: Scope, lookups: Lookups) -> set[str]:
@@ -91,7 +99,7 @@ class Placer:
             if is_next:
                 rules = topology.rules_for(needs.pod) if topology else []
                 terms, present = self._terms(needs, rules), self.held.get(needs.uid)
-                if not present or not present.is_pending or present.original.terms != placeholders.digest(terms):
+                if not present or not present.is_pending or present.original.terms != placeholders.terms_digest(terms):
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
                     refusals[needs.uid] = _explain(needs, words, rules)
@@ -113,7 +121,7 @@ class Placer:
     def _progress(self) -> str:
         return f"the scheduler is finding a place for {counted(len(self._needs), 'pod')}"
 
-    def _sort_out(self, found: list[Object], kept_owners: Collection[str]) -> list[Placeholder]:
+    def _sort_out(self, found: list[Pod], kept_owners: Collection[str]) -> list[Placeholder]:
         """Fills `held`, removes ours that are of no more use, and returns the rest."""
         others, useless = [], []
         for pod in found:
@@ -149,13 +157,13 @@ class Placer:
         return placed
 
     @cached_property
-    def _closed(self) -> dict[str, Object]:
-        return {name_of(node): node for node in self._scope.cluster.find(NODE, BY_CLOSED, "true")} | self._homes
+    def _closed(self) -> dict[str, CachedNode]:
+        return {name_of(node): node for node in self._scope.cluster.find(NODES, BY_CLOSED, "true")} | self._homes
 
     def _terms(self, needs: Needs, rules: Sequence[Rule]) -> Terms:
         """A closed node is named only if its taints do not keep the pod off, so that the scheduler gives the reason."""
         avoided = [
-            {"key": "metadata.name", "operator": "NotIn", "values": [name]}
+            node_name_is("NotIn", name)
             for name, node in sorted(self._closed.items())
             if pods.tolerates_node(needs.pod, node)
         ]
@@ -182,9 +190,11 @@ class Placer:
             try:
                 scope.cluster.create(POD, manifest)
             except KubeError as error:
-                if "violates PodSecurity" not in error.answer or not pods.host_ports_of(needs.pod):
+                if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
                     raise
-                scope.note_unproved(f"host ports were left out, since namespace {namespace_of(manifest)} forbids them")
+                scope.note_unproved(
+                    f"host ports were left out, since namespace {placeholders.settings().namespace} forbids them"
+                )
                 scope.cluster.create(POD, placeholders.without_ports(manifest))
 
     def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Refusal:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from orchestrator.api.disruption.status import Proof, Reason
-from orchestrator.controllers.disruption import decisions
+from orchestrator.api.disruption.status import Proof
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.blockers import covering, most_disruptions
-from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import topology
-from orchestrator.controllers.disruption.placement.needs import Needs, meets, own_terms, unproved
+from orchestrator.controllers.disruption.placement.needs import Needs, meets, template_terms, unproved
 from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
@@ -27,11 +27,12 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.nodes import ARCHITECTURE
+from orchestrator.kube.objects.shapes import Node
+from orchestrator.kube.objects.workload_shapes import DaemonSet
 
 # So that replacements that are ready at the last moment are not discarded before the scheduler could answer.
 _LEAST_TIME = timedelta(minutes=1)
-_ARCHITECTURE = "kubernetes.io/arch"
 
 
 def prove(
@@ -44,24 +45,24 @@ def prove(
         # Stored first, since only a command that has it looks for placeholders to remove.
         status.proof = Proof(began_at=now)
         scope.save()
-    proof, overdue = status.proof, decisions.is_overdue(status, now)
+    proof, overdue = status.proof, lifecycle.is_overdue(status, now)
     verdict = Placer(scope, proof, lookups, candidates, needs).place()
     if isinstance(verdict, NotYet):
-        last_chance = max(filter(None, [decisions.deadline(status), proof.began_at + _LEAST_TIME]))
+        last_chance = max(filter(None, [lifecycle.deadline(status), proof.began_at + _LEAST_TIME]))
         return (
-            NotYet(verdict.message, last_chance) if now <= last_chance else decisions.timed_out(status, verdict.message)
+            NotYet(verdict.message, last_chance) if now <= last_chance else lifecycle.timed_out(status, verdict.message)
         )
 
     nodes = [node for each in status.with_role("replacement") if each.node and (node := lookups.get(NODE, each.node))]
     if isinstance(verdict, Refusal):
         if not overdue and now < verdict.final_at:
-            return NotYet(verdict.message, earliest(verdict.final_at, decisions.deadline(status)))
+            return NotYet(verdict.message, earliest(verdict.final_at, lifecycle.deadline(status)))
         # A device plugin or a network agent that is still starting may be about to add what is missing.
         if not overdue and (starting := next(_starting_daemons(lookups, nodes), None)):
-            return NotYet(f"{verdict.message}; {starting}", decisions.deadline(status))
-        return TerminalError(Reason.NO_PLACE, verdict.message)
+            return NotYet(f"{verdict.message}; {starting}", lifecycle.deadline(status))
+        return NoPlace(verdict.message)
     if not status.overrides("pdb") and (deadlock := next(_deadlocks(scope, lookups, needs), None)):
-        return TerminalError(Reason.NO_PLACE, deadlock)
+        return NoPlace(deadlock)
     if needs and now < proof.began_at + PATIENCE and (missing := next(_missing_daemons(lookups, nodes), None)):
         return NotYet(missing, proof.began_at + PATIENCE)
     for line in (*unproved(needs), *_new_architectures(candidates, nodes)):
@@ -85,7 +86,7 @@ def _deadlocks(scope: Scope, lookups: Lookups, needs: Sequence[Needs]) -> Iterat
                 )
 
 
-def _missing_daemons(lookups: Lookups, nodes: Sequence[Object]) -> Iterator[str]:
+def _missing_daemons(lookups: Lookups, nodes: Sequence[Node]) -> Iterator[str]:
     """A DaemonSet's pod would take its room from a placeholder, so a place counts only once these are there."""
     for node in nodes:
         due = [each for each in lookups.items(DAEMON_SET) if _runs_on(each, node)]
@@ -95,20 +96,20 @@ def _missing_daemons(lookups: Lookups, nodes: Sequence[Object]) -> Iterator[str]
                 yield f"DaemonSet {full_name_of(each)} has no pod on {name_of(node)} yet"
 
 
-def _runs_on(daemon_set: Object, node: Object) -> bool:
+def _runs_on(daemon_set: DaemonSet, node: Node) -> bool:
     template = daemon_set["spec"]["template"]
-    return not is_deleting(daemon_set) and meets(own_terms(template), node) and pods.tolerates_node(template, node)
+    return not is_deleting(daemon_set) and meets(template_terms(template), node) and pods.tolerates_node(template, node)
 
 
-def _starting_daemons(lookups: Lookups, nodes: Sequence[Object]) -> Iterator[str]:
+def _starting_daemons(lookups: Lookups, nodes: Sequence[Node]) -> Iterator[str]:
     for node in nodes:
         for pod in pods_on(lookups.cluster, Machine(node)):
             if pods.belongs_to_node(pod) and pods.is_active(pod) and not is_true(pod, "Ready"):
                 yield f"pod {full_name_of(pod)} is still starting on {name_of(node)}"
 
 
-def _new_architectures(candidates: Sequence[Candidate], nodes: Sequence[Object]) -> Iterator[str]:
-    before = {each.machine.labels.get(_ARCHITECTURE) for each in candidates}
-    for architecture in sorted({labels_of(node).get(_ARCHITECTURE, "") for node in nodes} - before - {""}):
+def _new_architectures(candidates: Sequence[Candidate], nodes: Sequence[Node]) -> Iterator[str]:
+    before = {each.machine.labels.get(ARCHITECTURE) for each in candidates}
+    for architecture in sorted({labels_of(node).get(ARCHITECTURE, "") for node in nodes} - before - {""}):
         if None not in before:
             yield f"a replacement is {architecture}, and the scheduler cannot tell whether the images run on that"

@@ -12,7 +12,8 @@ from orchestrator.controllers.disruption.placement.needs import meets, own_terms
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, pick
 from orchestrator.kube.objects.pods import is_active, tolerates_node
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Node, Pod, PodAffinityTerm, Requirement, SpreadConstraint
+from orchestrator.runtime.trimming import subset
 
 NamespaceLabels = Callable[[str], Mapping[str, str]]
 
@@ -22,29 +23,30 @@ class Profile(NamedTuple):
 
     namespace: str
     labels: dict[str, str]
-    anti_affinity: list[Object]
+    anti_affinity: list[PodAffinityTerm]
 
     @classmethod
-    def of(cls, pod: Object) -> "Profile":
+    def of(cls, pod: Pod) -> "Profile":
         return cls(namespace_of(pod), labels_of(pod), required_terms(pod, "podAntiAffinity"))
 
 
 class Rule(NamedTuple):
     source: str
-    requirement: Object
+    requirement: Requirement
 
 
-def hard_spread(pod: Object) -> list[Object]:
+def hard_spread(pod: Pod) -> list[SpreadConstraint]:
     constraints = pod["spec"].get("topologySpreadConstraints", [])
     return [each for each in constraints if each["whenUnsatisfiable"] == "DoNotSchedule"]
 
 
-def terms_of(pod: Object) -> list[Object]:
-    """Every term by which the pod's place depends on other pods."""
-    return [*required_terms(pod, "podAffinity"), *required_terms(pod, "podAntiAffinity"), *hard_spread(pod)]
+def terms_of(pod: Pod) -> list[PodAffinityTerm]:
+    """Every term by which the pod's place depends on other pods. A spread selects them as an affinity would."""
+    spread = (subset(each, PodAffinityTerm) for each in hard_spread(pod))
+    return [*required_terms(pod, "podAffinity"), *required_terms(pod, "podAntiAffinity"), *spread]
 
 
-def selects(term: Object, namespace: str, other: Profile, namespace_labels: NamespaceLabels) -> bool:
+def selects(term: PodAffinityTerm, namespace: str, other: Profile, namespace_labels: NamespaceLabels) -> bool:
     """`namespace` is that of the pod that has the term."""
     if not matches(term.get("labelSelector"), other.labels):
         return False
@@ -54,7 +56,7 @@ def selects(term: Object, namespace: str, other: Profile, namespace_labels: Name
     return not selector or other.namespace in (named or []) or matches(selector, namespace_labels(other.namespace))
 
 
-def spread_domains(pod: Object, constraint: Object, nodes: Iterable[Object]) -> dict[str, str]:
+def spread_domains(pod: Pod, constraint: SpreadConstraint, nodes: Iterable[Node]) -> dict[str, str]:
     """For each node that the constraint counts, by name, its domain."""
     keys, terms = {each["topologyKey"] for each in hard_spread(pod)}, own_terms(pod)
     return {
@@ -66,7 +68,7 @@ def spread_domains(pod: Object, constraint: Object, nodes: Iterable[Object]) -> 
     }
 
 
-def is_held_up_by(pod: Object, going: Collection[str], nodes: Collection[Object]) -> bool:
+def is_held_up_by(pod: Pod, going: Collection[str], nodes: Collection[Node]) -> bool:
     """Whether some domain of its spread consists of these nodes alone.
 
     Emptied, such a domain holds the minimum at zero, so the pod may have no place until the nodes are gone.
@@ -78,7 +80,7 @@ def is_held_up_by(pod: Object, going: Collection[str], nodes: Collection[Object]
     return False
 
 
-def most_pending(pod: Object, going: Collection[str], nodes: Collection[Object], neighbours: Iterable[Object]) -> int:
+def most_pending(pod: Pod, going: Collection[str], nodes: Collection[Node], neighbours: Iterable[Pod]) -> int:
     """At best, how many of its fellows are without a node when the last has left the domains that are `going`."""
     present = [each for each in neighbours if is_active(each)]
     worst = 0
@@ -87,7 +89,7 @@ def most_pending(pod: Object, going: Collection[str], nodes: Collection[Object],
         staying = Counter({domain: 0 for name, domain in domains.items() if name not in going})
         leaving = Counter({domain: 0 for domain in domains.values() if domain not in staying})
         for each in present:
-            domain = domains.get(each["spec"].get("nodeName"))
+            domain = domains.get(each["spec"].get("nodeName", ""))
             if domain is not None and _is_counted(labels_of(each), pod, constraint):
                 (staying if domain in staying else leaving)[domain] += 1
         pending = 0
@@ -101,27 +103,27 @@ def most_pending(pod: Object, going: Collection[str], nodes: Collection[Object],
     return worst
 
 
-def _is_counted(labels: Mapping[str, str], pod: Object, constraint: Object) -> bool:
+def _is_counted(labels: Mapping[str, str], pod: Pod, constraint: SpreadConstraint) -> bool:
     """Whether the pod's spread counts a neighbour with these labels."""
     same = pick(labels_of(pod), *constraint.get("matchLabelKeys", []))
     return matches(constraint.get("labelSelector"), labels) and same.items() <= labels.items()
 
 
 class Topology:
-    def __init__(self, nodes: Iterable[Object], namespace_labels: NamespaceLabels) -> None:
+    def __init__(self, nodes: Iterable[Node], namespace_labels: NamespaceLabels) -> None:
         self._nodes = {name_of(node): node for node in nodes}
         self._namespace_labels = namespace_labels
-        self._residents: list[tuple[Profile, str]] = []
+        self._placed: list[tuple[Profile, str]] = []
 
     def add(self, profile: Profile, node: str) -> None:
         if node in self._nodes:
-            self._residents.append((profile, node))
+            self._placed.append((profile, node))
 
-    def rules_for(self, pod: Object) -> list[Rule]:
+    def rules_for(self, pod: Pod) -> list[Rule]:
         profile = Profile.of(pod)
         return [*self._affinity(pod, profile), *self._anti_affinity(profile), *self._spread(pod, profile)]
 
-    def depends_on(self, pod: Object, other: Object) -> bool:
+    def depends_on(self, pod: Pod, other: Pod) -> bool:
         """Whether where `other` goes bears on where `pod` may go."""
         return any(
             selects(term, namespace_of(holder), Profile.of(target), self._namespace_labels)
@@ -132,13 +134,13 @@ class Topology:
             for term in terms
         )
 
-    def _affinity(self, pod: Object, profile: Profile) -> Iterator[Rule]:
+    def _affinity(self, pod: Pod, profile: Profile) -> Iterator[Rule]:
         terms = required_terms(pod, "podAffinity")
 
         def is_wanted(other: Profile) -> bool:
             return all(selects(term, profile.namespace, other, self._namespace_labels) for term in terms)
 
-        hosts = [node for other, node in self._residents if is_wanted(other)] if terms else []
+        hosts = [node for other, node in self._placed if is_wanted(other)] if terms else []
         for key in (term["topologyKey"] for term in terms):
             if domains := self._domains(key, hosts):
                 yield Rule("its pod affinity", {"key": key, "operator": "In", "values": domains})
@@ -148,27 +150,27 @@ class Topology:
                 yield Rule("its pod affinity", {"key": key, "operator": operator})
 
     def _anti_affinity(self, profile: Profile) -> Iterator[Rule]:
-        shunned: dict[tuple[str, str], list[str]] = {}
-        for other, node in self._residents:
+        avoided: dict[tuple[str, str], list[str]] = {}
+        for other, node in self._placed:
             for source, holder, target in (
                 ("its pod anti-affinity", profile, other),
                 ("another pod's anti-affinity", other, profile),
             ):
                 for term in holder.anti_affinity:
                     if selects(term, holder.namespace, target, self._namespace_labels):
-                        shunned.setdefault((source, term["topologyKey"]), []).append(node)
-        for (source, key), hosts in sorted(shunned.items()):
+                        avoided.setdefault((source, term["topologyKey"]), []).append(node)
+        for (source, key), hosts in sorted(avoided.items()):
             if domains := self._domains(key, hosts):
                 yield Rule(source, {"key": key, "operator": "NotIn", "values": domains})
 
-    def _spread(self, pod: Object, profile: Profile) -> Iterator[Rule]:
+    def _spread(self, pod: Pod, profile: Profile) -> Iterator[Rule]:
         for constraint in hard_spread(pod):
             key, selector = constraint["topologyKey"], constraint.get("labelSelector")
             domains = spread_domains(pod, constraint, self._nodes.values())
             counts = Counter(dict.fromkeys(domains.values(), 0))
             counts.update(
                 domains[node]
-                for other, node in self._residents
+                for other, node in self._placed
                 if node in domains
                 and other.namespace == profile.namespace
                 and _is_counted(other.labels, pod, constraint)

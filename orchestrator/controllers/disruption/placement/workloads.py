@@ -22,7 +22,9 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.workload_shapes import Job
+from orchestrator.runtime.trimming import Whole
 
 # The status lists them, and must fit in one object.
 MOST_WORKLOADS = 2000
@@ -35,7 +37,7 @@ class Shortfall:
     workload: Workload
     message: str
     # Successors that the scheduler has no node for.
-    refused: Sequence[Object] = ()
+    refused: Sequence[Pod] = ()
     # Its old pod will not stop, and its successor not come, before the node has gone.
     awaits_deletion: bool = False
 
@@ -44,7 +46,7 @@ def key_of(workload: Workload) -> str:
     return f"{workload.namespace}/{workload.kind}/{workload.name}"
 
 
-def of(lookups: Lookups, leaving: Iterable[Object], follows: bool) -> list[Workload]:
+def of(lookups: Lookups, leaving: Iterable[Pod], follows: bool) -> list[Workload]:
     """If the command `follows` them, it will wait for their pods to be back."""
     displaced = defaultdict(list)
     for pod in filter(will_be_recreated, leaving):
@@ -71,7 +73,7 @@ def count_ready(lookups: Lookups, status: Status) -> None:
             each.ready_now = _ready(lookups, each, gone)
 
 
-def recount(lookups: Lookups, status: Status, leaving: Iterable[Object]) -> None:
+def recount(lookups: Lookups, status: Status, leaving: Iterable[Pod]) -> None:
     """The owners of these pods may have grown since the commit, and new pods must not pass for successors."""
     owners = set(map(pods.owner_key, leaving))
     for each in status.workloads or []:
@@ -137,16 +139,22 @@ def _is_short(lookups: Lookups, workload: Workload, placed: Sequence[str]) -> bo
         return False
     if (kind := _kind_of(workload)) is None:
         return True
-    owner = lookups.get(kind, workload.name, workload.namespace)
-    if owner is None or is_deleting(owner):
+    if kind is JOB:
+        return (job := _owner(lookups, JOB, workload)) is not None and len(placed) < _wanted_by_job(job)
+    if kind is REPLICA_SET:
+        return (owner := _owner(lookups, REPLICA_SET, workload)) is not None and len(placed) < owner["spec"]["replicas"]
+    if (stateful_set := _owner(lookups, STATEFUL_SET, workload)) is None:
         return False
-    if kind is STATEFUL_SET:
-        first = owner["spec"].get("ordinals", {}).get("start", 0)
-        return any(f"{workload.name}-{first + offset}" in absent for offset in range(owner["spec"]["replicas"]))
-    return len(placed) < (_wanted_by_job(owner) if kind is JOB else owner["spec"]["replicas"])
+    first = stateful_set["spec"].get("ordinals", {}).get("start", 0)
+    return any(f"{workload.name}-{first + offset}" in absent for offset in range(stateful_set["spec"]["replicas"]))
 
 
-def _wanted_by_job(job: Object) -> int:
+def _owner(lookups: Lookups, kind: Kind[Whole], workload: Workload) -> Whole | None:
+    owner = lookups.get(kind, workload.name, workload.namespace)
+    return None if owner is None or is_deleting(owner) else owner
+
+
+def _wanted_by_job(job: Job) -> int:
     spec, succeeded = job["spec"], job.get("status", {}).get("succeeded", 0)
     if spec.get("suspend") or any(is_true(job, each) for each in ("Complete", "Failed", "FailureTarget")):
         return 0
@@ -155,17 +163,18 @@ def _wanted_by_job(job: Object) -> int:
     return int(min(spec["parallelism"], spec["completions"] - succeeded))
 
 
-def _is_before_the_scheduler(pod: Object) -> bool:
+def _is_before_the_scheduler(pod: Pod) -> bool:
     return pod["spec"].get("schedulerName") == DEFAULT_SCHEDULER and not pod["spec"].get("schedulingGates")
 
 
 def _deleted_nodes(status: Status) -> set[str]:
-    """A pod can stay on the books of one for a minute, and even pass for Ready."""
+    """A pod can stay bound to one for a minute, and even pass for Ready."""
     return {each.node for each in status.with_role("candidate") if each.node and each.state == NodeState.GONE}
 
 
-def _workload(pod: Object) -> Workload:
-    owner, suffix = controller_of(pod) or {}, f"-{labels_of(pod).get('pod-template-hash')}"
+def _workload(pod: Pod) -> Workload:
+    owner, suffix = controller_of(pod), f"-{labels_of(pod).get('pod-template-hash')}"
+    assert owner, "only a pod with a controller will be recreated"
     is_deployed = REPLICA_SET.is_kind_of(owner) and owner["name"].endswith(suffix)
     return Workload(
         api_version=owner["apiVersion"],
@@ -182,7 +191,7 @@ def _kind_of(workload: Workload) -> Kind | None:
     return next((each for each in (REPLICA_SET, STATEFUL_SET, JOB) if each.is_kind_of(reference)), None)
 
 
-def _unfinished(lookups: Lookups, workload: Workload) -> list[Object]:
+def _unfinished(lookups: Lookups, workload: Workload) -> list[Pod]:
     owned = lookups.pods_by_owner(workload.namespace).get(key_of(workload), [])
     return [pod for pod in owned if not pods.is_finished(pod)]
 

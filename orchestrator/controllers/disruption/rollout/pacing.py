@@ -1,32 +1,17 @@
 """Which node is next, and when a rollout stops. Pure decisions."""
 
-import hashlib
 from datetime import datetime, timedelta
 
-from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.disruption.status import Phase, Reason, Status
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
+from orchestrator.api.disruption.status import Phase, Status, is_transient
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.rollout.record import NODE_FAILED, OUT_OF_TIME
+from orchestrator.kube.objects.names import digest
 
 RETURN_AFTER = timedelta(seconds=5)
-# These say "not now" about a node. Any other reason says that something is wrong.
-PASSING = (
-    Reason.BUDGET_EXCEEDED,
-    Reason.LIMIT_EXCEEDED,
-    Reason.TOO_MANY_UNHEALTHY,
-    Reason.BLOCKED,
-    Reason.CANNOT_SURGE,
-    Reason.CONFLICT,
-    Reason.INTERRUPTED,
-    Reason.CANDIDATE_BUSY,
-    Reason.UNKNOWN_NODE,
-    Reason.EXPIRED,
-)
 
 
 def command_id(rollout: str, rollout_uid: str, index: int, attempt: int) -> str:
-    digest = hashlib.sha256(rollout_uid.encode()).hexdigest()[:6]
-    return f"{rollout.replace('.', '-')[:30]}-{digest}-{index}-{attempt}"
+    return f"{rollout.replace('.', '-')[:30]}-{digest(rollout_uid, 6)}-{index}-{attempt}"
 
 
 def next_in_line(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> list[RolloutNode]:
@@ -45,29 +30,34 @@ def stage_after(command: Status, stopping: bool) -> Stage:
     """Where a node stands once its command has ended."""
     if command.phase is Phase.SUCCEEDED:
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
-    if (command.committed_at is None and command.reason in PASSING) or (stopping and command.phase is Phase.CANCELLED):
+    if (command.committed_at is None and is_transient(command.reason)) or (
+        stopping and command.phase is Phase.CANCELLED
+    ):
         return Stage.QUEUED
     return Stage.FAILED
 
 
-def reason_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> str | None:
+def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> StopCause | None:
     if spec.cancelled:
-        return Reason.CANCELLED
+        return StopCause.CANCELLED
     if len(status.at(Stage.FAILED)) > spec.max_failures:
-        return NODE_FAILED
+        return StopCause.NODE_FAILED
     if spec.until and now >= spec.until and status.at(Stage.QUEUED):
-        return OUT_OF_TIME
+        return StopCause.OUT_OF_TIME
     return None
 
 
 def phase_of(status: RolloutStatus, paused: bool) -> RolloutPhase:
-    """`status.reason` is set once the rollout is stopping."""
-    if status.reason:
+    if status.stopping:
         # When time runs out, nodes that have begun are seen through to their release.
-        waits_for = (Stage.ACTIVE, Stage.DRAINED, Stage.SETTLING) if status.reason == OUT_OF_TIME else (Stage.ACTIVE,)
+        waits_for = (
+            (Stage.ACTIVE, Stage.DRAINED, Stage.SETTLING)
+            if status.stopping is StopCause.OUT_OF_TIME
+            else (Stage.ACTIVE,)
+        )
         if status.at(*waits_for):
             return RolloutPhase.STOPPING
-        return RolloutPhase.CANCELLED if status.reason == Reason.CANCELLED else RolloutPhase.FAILED
+        return RolloutPhase.CANCELLED if status.stopping is StopCause.CANCELLED else RolloutPhase.FAILED
     if len(status.at(Stage.DONE, Stage.FAILED)) == len(status.nodes):
         return RolloutPhase.FAILED if status.at(Stage.FAILED) else RolloutPhase.SUCCEEDED
     return RolloutPhase.PAUSED if paused else RolloutPhase.RUNNING
@@ -79,7 +69,7 @@ def describe(status: RolloutStatus) -> str:
         return f"all {len(status.nodes)} nodes are done"
     if status.phase.is_final:
         cause = f"{failed[0].name} failed: {failed[0].message}{and_more(len(failed))}" if failed else ""
-        cause = "its time ran out" if status.reason == OUT_OF_TIME else cause or "cancelled"
+        cause = "its time ran out" if status.stopping is StopCause.OUT_OF_TIME else cause or "cancelled"
         return f"{cause}; {left} left"
     working = [node for node in status.nodes if node.stage.holds_slot]
     shown = working or [node for node in status.at(Stage.QUEUED) if node.message]

@@ -1,20 +1,22 @@
 """The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 
 from orchestrator.api.disruption.command import is_command_id
-from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes.machines import select
-from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
+from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, select
+from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
-from orchestrator.controllers.disruption.scope import SliceEnded, for_each
+from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.engine import feed
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
@@ -22,7 +24,7 @@ from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import labels_of, name_of, pick, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cluster import Cluster
 
 STEP = "rollout"
@@ -38,19 +40,19 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             rollout = Rollout(context, cluster, record)
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
-            cluster.edit(NODE_ROLLOUT, rollout.record, records.let_go)
-        _dequeue(cluster, name, cluster.find(NODE, BY_ROLLOUT, name))
-    except SliceEnded:
+            cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
+        _dequeue(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
+    except PassLimitReached:
         return Next(STEP)
     return Done()
 
 
-def _dequeue(cluster: Cluster, name: str, nodes: list[Object]) -> None:
+def _dequeue(cluster: Cluster, name: str, nodes: Sequence[CachedNode]) -> None:
     for_each(cluster, nodes, lambda node: cluster.edit(NODE, node, lambda current: rollouts.dequeue(current, name)))
 
 
 class Rollout:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, record: Object) -> None:
+    def __init__(self, context: ReconcileContext, cluster: Cluster, record: Unstructured) -> None:
         self.record = record
         self._context = context
         self._cluster = cluster
@@ -82,26 +84,26 @@ class Rollout:
                 status.message = f"{problem}; delete this NodeRollout and create it again"
                 self._end()
                 return None
-            self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.hold) or self.record
+            self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.add_finalizer) or self.record
             self._save()
 
         slots = Slots(self._context, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         self._follow(slots, has_spec=not problem)
-        stopped_before = status.reason
+        stopped_before = status.stopping
         self._consider_stopping(spec)
         self._keep_taints()
-        begun = None if status.reason or spec.paused else slots.choose_next(uid_of(self.record))
+        begun = None if status.stopping or spec.paused else slots.choose_next(uid_of(self.record))
 
         status.phase = pacing.phase_of(status, spec.paused)
         status.message = f"paused by a faulty spec: {problem}" if problem else pacing.describe(status)
         if status.phase.is_final:
             _dequeue(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
-            status.reason = status.reason or (rollouts.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
+            status.reason = status.stopping or (StopCause.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
             self._end()
             return None
         self._save()
-        if begun or slots.look_again or status.reason != stopped_before:
+        if begun or slots.look_again or status.stopping != stopped_before:
             return Next(STEP)
         return Wait(until=slots.look_by)
 
@@ -143,30 +145,32 @@ class Rollout:
                 name=name_of(node),
                 uid=uid_of(node),
                 group=labels_of(node).get(spec.group_by or ""),
-                node_pool=labels_of(node).get(POOL_LABEL),
+                node_pool=registry.pool_in(labels_of(node)),
             )
             for node in chosen
         ]
         return None
 
     def _consider_stopping(self, spec: RolloutSpec) -> None:
-        if self.status.reason in (None, rollouts.OUT_OF_TIME):
-            self.status.reason = pacing.reason_to_stop(spec, self.status, self._context.now()) or self.status.reason
+        status = self.status
+        if status.stopping in (None, StopCause.OUT_OF_TIME):
+            status.stopping = pacing.cause_to_stop(spec, status, self._context.now()) or status.stopping
+            status.reason = status.stopping
 
     def _keep_taints(self) -> None:
         """Also notices the queued nodes that something else has retired."""
         cluster, name = self._cluster, self._name
-        tainted = {uid_of(node): node for node in cluster.find(NODE, BY_ROLLOUT, name)}
+        tainted = {uid_of(node): node for node in cluster.find(NODES, BY_ROLLOUT, name)}
         unfinished = {node.uid for node in self.status.nodes if node.stage not in (Stage.DONE, Stage.FAILED)}
         _dequeue(cluster, name, [node for uid, node in tainted.items() if uid not in unfinished])
 
         def taint(queued: RolloutNode) -> None:
-            node = cluster.get(NODE, queued.name)
+            node = cluster.get(NODES, queued.name)
             if node is None or uid_of(node) != queued.uid:
                 node = cluster.live(NODE, queued.name)
             if node is None or uid_of(node) != queued.uid:
                 queued.stage, queued.message = Stage.DONE, "retired by something else"
-            elif not self.status.reason:
+            elif not self.status.stopping:
                 cluster.edit(NODE, node, lambda current: rollouts.enqueue(current, name))
 
         for_each(cluster, [node for node in self.status.at(Stage.QUEUED) if node.uid not in tainted], taint)
@@ -175,8 +179,8 @@ class Rollout:
         self.status.progress = f"{len(self.status.at(Stage.DONE))}/{len(self.status.nodes)}"
         if self.status.document() != self.record.get("status"):
             self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, self.status.document())
-            news = {"name": self._name, **pick(self.record["status"], "phase", "reason", "message", "progress")}
-            feed.add(self._context.work_queue.redis, "rollout", json.dumps(news))
+            change = {"name": self._name, **pick(self.record["status"], "phase", "reason", "message", "progress")}
+            feed.add(self._context.work_queue.redis, "rollout", json.dumps(change))
 
     def _end(self) -> None:
         status = self.status

@@ -2,25 +2,26 @@
 
 from datetime import datetime, timedelta
 
-from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
-from orchestrator.api.disruption.status import NodeState, Phase, Reason, Status, Workload
+from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
+from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Status, Workload, is_transient
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import decisions
 from orchestrator.controllers.disruption.checks.budgets import is_busy
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machines import BY_POOL, Machine
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
+from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
+from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import pacing
-from orchestrator.controllers.disruption.rollout.record import NODE_FAILED
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE, REPLICA_SET, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import boot_id_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Node, Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
@@ -30,7 +31,12 @@ _SOON = timedelta(milliseconds=300)
 
 class Slots:
     def __init__(
-        self, context: ReconcileContext, cluster: Cluster, record: Object, spec: RolloutSpec, status: RolloutStatus
+        self,
+        context: ReconcileContext,
+        cluster: Cluster,
+        record: Unstructured,
+        spec: RolloutSpec,
+        status: RolloutStatus,
     ) -> None:
         self.look_again = False
         self.look_by: datetime | None = spec.until if spec.until and spec.until > context.now() else None
@@ -47,7 +53,7 @@ class Slots:
         """Names a command for the first node that nothing blocks. The next pass submits it.
 
         Asking first keeps a night of waiting for a budget from leaving thousands of refused commands, and one at
-        a time lets each review see the shares that the last command reserved.
+        a time lets each preflight see the shares that the last command reserved.
         """
         now = self._context.now()
         line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
@@ -63,15 +69,15 @@ class Slots:
                 node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
                 node.stage, node.message, node.blocked_at = Stage.ACTIVE, None, None
                 return node
-            elif wrong := [each for each in preflight.standing if each.reason not in pacing.PASSING]:
+            elif wrong := [each for each in preflight.standing if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
                 self.look_again = True
                 return None
             else:
                 node.message = summary(preflight.standing)[:_MESSAGE_LENGTH]
-                if all(each.reason == Reason.BUDGET_EXCEEDED for each in preflight.standing):
+                if all(each.check == "budget" for each in preflight.standing):
                     # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
-                    pool = self._cluster.find(NODE, BY_POOL, node.node_pool or "")
+                    pool = self._cluster.find(NODES, BY_POOL, node.node_pool or "")
                     alike = {uid_of(each) for each in pool if not is_busy(Machine(node=each))}
                     line = [other for other in line if other.uid not in alike]
                 else:
@@ -91,11 +97,15 @@ class Slots:
         node.message = node.message and node.message[:_MESSAGE_LENGTH]
 
     def _new_command(self, command_id: str, node: RolloutNode) -> Status:
-        kept = node.replacement and self._cluster.live(NODE_CLAIM, node.replacement)
-        command = self._spec.command_for(
-            self._name, node.name, node.replacement if kept and not is_deleting(kept) else None
-        )
+        command = self._spec.command_for(self._name, node.name, self._kept_replacement(node))
         return Status.submitted(command_id, command, self._context.now(), self._requester)
+
+    def _kept_replacement(self, node: RolloutNode) -> str | None:
+        if not node.replacement:
+            return None
+        stored = NodeResult(role="replacement", name=node.replacement, node_claim=node.replacement)
+        instance = registry.provider_of(stored).observe(self._cluster, stored, live=True)
+        return node.replacement if instance and not is_deleting(instance.obj) else None
 
     def _command_of(self, node: RolloutNode) -> Status | None:
         try:
@@ -107,23 +117,23 @@ class Slots:
         return records.status_of(record) if record else None
 
     def follow_command(self, node: RolloutNode) -> None:
-        reason, command = self._status.reason, self._command_of(node)
+        stopping, command = self._status.stopping, self._command_of(node)
         if command is None:
             # Not submitted yet, or lost with Redis before it touched the cluster.
-            if reason or self._spec.paused or self._present(node) is None:
+            if stopping or self._spec.paused or self._present(node) is None:
                 node.stage = Stage.QUEUED
                 return
             command, messages = self._commands.submit(self._new_command(node.command or "", node), self._context)
             self._context.outbox += messages
         node.message = command.last_error or command.message
         if command.phase.is_final:
-            node.stage = pacing.stage_after(command, stopping=bool(reason))
+            node.stage = pacing.stage_after(command, stopping=bool(stopping))
             node.blocked_at = self._context.now() if node.stage is Stage.QUEUED else None
             kept = (each.node_claim for each in command.with_role("replacement") if each.state == NodeState.KEPT)
             node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
-        is_stopped = reason == Reason.CANCELLED or (reason == NODE_FAILED and not command.committed_at)
+        is_stopped = stopping is StopCause.CANCELLED or (stopping is StopCause.NODE_FAILED and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
             self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:
@@ -146,9 +156,9 @@ class Slots:
             queued.message = "drained; waiting for a reboot, or for `orchestrator release`"
         elif not is_true(node, "Ready"):
             queued.message = "waiting for it to be Ready again"
-        elif rebooted and (unmet := decisions.unmet(self._spec.command.expect, node)):
-            queued.message = f"rebooted, and {unmet[0]}"
-            queued.stage = Stage.FAILED if unmet[1] else Stage.DRAINED
+        elif rebooted and (unmet := unmet_expectation(self._spec.command.expect, node)):
+            queued.message = f"rebooted, and {unmet.message}"
+            queued.stage = Stage.FAILED if unmet.is_final else Stage.DRAINED
         else:
             self._cluster.edit(NODE, node, markers.release)
             queued.stage, queued.retired_at = Stage.SETTLING, None
@@ -181,7 +191,7 @@ class Slots:
         owner = kind and self._cluster.live(kind, workload.name, workload.namespace)
         return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
 
-    def _present(self, queued: RolloutNode) -> Object | None:
+    def _present(self, queued: RolloutNode) -> Node | None:
         node = self._cluster.live(NODE, queued.name)
         return node if node and uid_of(node) == queued.uid else None
 

@@ -1,12 +1,12 @@
-"""The admit step: refuse the command with the cluster untouched, or claim its nodes and record it."""
+"""The admit step: refuse the command with the cluster untouched, or lock its nodes and record it."""
 
 from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
-from orchestrator.api.disruption.status import Phase, Reason
+from orchestrator.api.disruption.status import Activity, Phase, Reason
 from orchestrator.api.durations import format_duration
-from orchestrator.controllers.disruption import decisions
-from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.checks.preflight import Preflight, refusal, summary
 from orchestrator.controllers.disruption.checks.preview import plan_of
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.nodes import capacity
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.scope import Scope
@@ -17,11 +17,11 @@ from orchestrator.engine.outcomes import Outcome
 
 def admit(scope: Scope) -> Outcome:
     status = scope.status
-    if status.reason == Reason.MALFORMED:
+    if status.activity == Activity.REFUSING:
         raise TerminalError(Reason.MALFORMED, status.message)
     scope.check_not_cancelled()
-    if decisions.is_overdue(status, scope.context.now()):
-        limit = format_duration(decisions.LONGEST_PENDING)
+    if lifecycle.is_overdue(status, scope.context.now()):
+        limit = format_duration(lifecycle.LONGEST_PENDING)
         raise TerminalError(Reason.EXPIRED, f"no worker could admit it within {limit}; submit it again under a new id")
     # The failover may have lost a refusal or a cancellation that its caller has already been told of.
     if not status.dry_run and scope.commands.is_inherited(scope.id):
@@ -36,35 +36,32 @@ def admit(scope: Scope) -> Outcome:
     if status.dry_run:
         status.plan = plan_of(preflight)
     if preflight.standing:
-        # Whatever else is wrong with a node that is taken or unknown, that alone explains it.
-        first = preflight.standing[0]
-        alone = first.reason in (Reason.CONFLICT, Reason.UNKNOWN_NODE)
-        raise TerminalError(first.reason, summary([first] if alone else preflight.standing))
+        raise TerminalError(preflight.standing[0].reason, refusal(preflight.standing))
     if status.dry_run:
         return scope.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
 
     # Found out later, this would have cost a machine and the whole of the timeout.
     sample = preflight.needs[:1] if status.checks_placement and not status.terminate_first else []
     if sample and (why := placeholders.rejection(scope.cluster, scope.id, sample[0], scope.context.now())):
-        raise TerminalError(Reason.NO_PLACE, f"no place can be proved, since placeholder pods are rejected: {why}")
+        raise NoPlace(f"no place can be proved, since placeholder pods are rejected: {why}")
 
     nodes = [*(candidate.result for candidate in preflight.candidates), *preflight.replacements]
-    scope.claim(nodes)
+    scope.lock(nodes)
     if exceeded := scope.reserve(preflight.quotas):
         raise TerminalError(exceeded[0].reason, summary(exceeded))
 
     if scope.record:
-        scope.record = scope.cluster.edit(records.DISRUPTION, scope.record, records.hold)
+        scope.record = scope.cluster.edit(records.DISRUPTION, scope.record, records.add_finalizer)
         scope.check_not_cancelled()
     scope.record = scope.record or scope.cluster.create(records.DISRUPTION, records.new_record(status))
     nodes += capacity.planned(scope, scope.record, preflight.launches)
     # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
     # that out; from here on, the record's resourceVersion does.
-    scope.claim(nodes)
+    scope.lock(nodes)
     status.nodes = nodes
     if status.override:
         scope.note_override(f"overrides: {', '.join(status.override)}")
     if status.awaits_capacity and not status.checks_placement:
         scope.note_override("placement is off, so pods may be left without a node")
     scope.note_overridden(preflight.blockers)
-    return scope.enter(Phase.WAITING, Reason.ADMITTED, "its nodes are claimed")
+    return scope.begin(Activity.PREPARING, "its nodes are locked")

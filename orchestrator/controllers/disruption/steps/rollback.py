@@ -1,11 +1,11 @@
-"""The rollback step. It is repeated until it is complete, and the claims are released last."""
+"""The rollback step. It is repeated until it is complete, and the node locks are released last."""
 
 from datetime import timedelta
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Reason
-from orchestrator.controllers.disruption.nodes.machines import read_machine
+from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
+from orchestrator.controllers.disruption.nodes.finding import identify, read_live
+from orchestrator.controllers.disruption.nodes.launch import remove_if_empty, restore_pools
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.providers.karpenter.launch import remove_if_empty, restore_pools
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Outcome, Wait
 
@@ -18,18 +18,18 @@ def rollback(scope: Scope) -> Outcome:
     if status.proof:
         placeholders.remove_all(scope.cluster, scope.id)
     scope.each([node for node in status.nodes if node.state not in _SETTLED], lambda node: _undo(scope, node))
-    # A static pool that is lowered before Karpenter has seen our delete would choose a node of its own to remove.
+    # A static pool that is lowered before its provider has seen our delete would choose a node of its own to remove.
     noticed_at = max((each.deleted_at + _NOTICE for each in status.nodes if each.deleted_at), default=None)
     if status.raised_pools and noticed_at and scope.context.now() < noticed_at:
         scope.save()
         return Wait(until=noticed_at)
     restore_pools(scope)
-    phase = Phase.CANCELLED if status.reason == Reason.CANCELLED else Phase.FAILED
+    phase = Phase.CANCELLED if status.activity == Activity.CANCELLING else Phase.FAILED
     return scope.enter(phase, status.reason, f"{status.message}; rolled back")
 
 
 def _undo(scope: Scope, node: NodeResult) -> None:
-    machine = read_machine(node, scope.cluster.live)
+    machine = read_live(scope.cluster, node)
     if not machine.parts:
         outcome = NodeState.GONE, "does not exist"
     elif machine.is_deleting:
@@ -44,5 +44,5 @@ def _undo(scope: Scope, node: NodeResult) -> None:
     else:
         outcome = NodeState.KEPT, "stays, since workloads run on it"
     scope.unmark(machine)
-    machine.identify(node)
+    identify(machine, node)
     node.state, node.message = outcome

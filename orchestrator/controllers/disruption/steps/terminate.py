@@ -3,26 +3,26 @@
 from datetime import datetime
 from functools import partial
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import decisions
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks import blockers
-from orchestrator.controllers.disruption.decisions import NotYet, Ready
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes import capacity, drain, markers, volumes
-from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on, read_machine
+from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
+from orchestrator.controllers.disruption.nodes.finding import read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
 from orchestrator.controllers.disruption.placement.placer import PATIENCE
-from orchestrator.controllers.disruption.providers.karpenter import launch
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, provider_id_of
+from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Next, Outcome, earliest
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of
-from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.kube.objects.nodes import boot_id_of, is_cordoned
 from orchestrator.kube.objects.pods import is_workload
 
 _DONE = {"delete": "retired", "drain": "drained"}
@@ -32,43 +32,45 @@ _EVICTIONS_NAMED = 5
 
 def terminate(scope: Scope) -> Outcome:
     status = scope.status
-    if status.reason == Reason.WAITING_FOR_CAPACITY:
+    if status.activity == Activity.RESTORING_CAPACITY:
         return _await_capacity(scope)
     if status.action == "drain" and (why := scope.cancellation()):
         return _finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {_aftermath(status)}")
-    overdue = decisions.is_overdue(status, scope.context.now())
+    overdue = lifecycle.is_overdue(status, scope.context.now())
     if status.proof and status.proof.pods and not status.proof.moved_at:
         verdict = moving.move(scope, status.proof)
         if isinstance(verdict, TerminalError):
             return _finish(scope, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {_aftermath(status)}")
         if isinstance(verdict, NotYet):
-            return give_up(scope, verdict.message) if overdue else _hold_on(scope, verdict.message, verdict.look_by)
+            return (
+                give_up(scope, verdict.message) if overdue else _keep_waiting(scope, verdict.message, verdict.look_by)
+            )
         status.proof.moved_at = scope.context.now()
         scope.save()
     scope.each(_remaining(scope), lambda candidate: _advance(scope, candidate, confirm=overdue))
     remaining = _remaining(scope)
     if not remaining and status.terminate_first:
         status.clock_started_at = scope.context.now()
-        return scope.enter(Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY, "the candidates are gone; replacing them")
+        return scope.begin(Activity.RESTORING_CAPACITY, "the candidates are gone; replacing them")
     if not remaining:
         return _succeed(scope)
-    if overdue and decisions.is_overdue(status, scope.context.now()):
-        return give_up(scope, decisions.describe(remaining) + _holding(scope, remaining[0]))
+    if overdue and lifecycle.is_overdue(status, scope.context.now()):
+        return give_up(scope, lifecycle.describe(remaining) + _holding(scope, remaining[0]))
     # Most machines are gone before anyone would ask.
     is_slow = scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING
-    return _hold_on(scope, decisions.describe(remaining) + (_holding(scope, remaining[0]) if is_slow else ""))
+    return _keep_waiting(scope, lifecycle.describe(remaining) + (_holding(scope, remaining[0]) if is_slow else ""))
 
 
-def _hold_on(scope: Scope, message: str, look_by: datetime | None = None) -> Outcome:
-    # Karpenter would remove a replacement that is still empty while the drain is slow.
+def _keep_waiting(scope: Scope, message: str, look_by: datetime | None = None) -> Outcome:
+    # An autoscaler would remove a replacement that is still empty while the drain is slow.
     for replacement in [] if scope.status.terminate_first else scope.status.with_role("replacement"):
-        scope.guard(read_machine(replacement, scope.cluster.get))
-    return scope.hold_on(message, earliest(look_by, decisions.deadline(scope.status)))
+        scope.guard(read_cached(scope.cluster, replacement), replacement)
+    return scope.keep_waiting(message, earliest(look_by, lifecycle.deadline(scope.status)))
 
 
 def give_up(scope: Scope, cause: str) -> Outcome:
     status = scope.status
-    if status.reason == Reason.WAITING_FOR_CAPACITY:
+    if status.activity == Activity.RESTORING_CAPACITY:
         return _lack_capacity(scope, Reason.CAPACITY_NOT_RESTORED, cause)
     waited = format_duration(status.drain_timeout)
     message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {_aftermath(status)}"
@@ -85,10 +87,10 @@ def _aftermath(status: Status) -> str:
 
 
 def _holding(scope: Scope, candidate: NodeResult) -> str:
-    """Karpenter does not say what its drain is waiting for, but the pods that are left do."""
+    """A provider does not say what its drain is waiting for, but the pods that are left do."""
     if candidate.state != NodeState.DELETING:
         return ""
-    left = list(filter(is_workload, pods_on(scope.cluster, read_machine(candidate, scope.cluster.live))))
+    left = list(filter(is_workload, pods_on(scope.cluster, read_live(scope.cluster, candidate))))
     lookups, now = Lookups(scope.cluster, scope.status), scope.context.now()
     held = [
         blocker
@@ -107,17 +109,17 @@ def _remaining(scope: Scope) -> list[NodeResult]:
 
 def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
     cluster, action = scope.cluster, scope.status.action
-    if candidate.state == NodeState.DELETING and not confirm and read_machine(candidate, cluster.get).parts:
+    if candidate.state == NodeState.DELETING and not confirm and read_cached(cluster, candidate).parts:
         return
-    machine = read_machine(candidate, cluster.live)
+    machine = read_live(cluster, candidate)
     if action == "release" and machine.node:
         node = cluster.edit(NODE, machine.node, markers.release)
-        cordoned = node and node["spec"].get("unschedulable")
+        cordoned = node and is_cordoned(node)
         candidate.state = NodeState.RESTORED
         candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
     elif action == "drain" and machine.node:
         remaining = drain.drain(scope, candidate, machine)
-        if not remaining.pods and (node := read_machine(candidate, cluster.live).node):
+        if not remaining.pods and (node := read_live(cluster, candidate).node):
             cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
             candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
             if candidate.returned:
@@ -125,7 +127,11 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
             candidate.boot_id = boot_id_of(node)
     elif action != "delete":
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
-    elif candidate.node_claim or candidate.state == NodeState.DELETING or _is_vacated(scope, candidate, machine):
+    elif (
+        registry.provider_of(candidate).drains
+        or candidate.state == NodeState.DELETING
+        or _is_vacated(scope, candidate, machine)
+    ):
         _delete(scope, candidate, machine)
 
 
@@ -148,11 +154,10 @@ def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
 
 
 def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
-    kind, target = (NODE_CLAIM, machine.claim) if candidate.node_claim else (NODE, machine.node)
-    if candidate.state != NodeState.DELETING and target and scope.cluster.delete(kind, target):
+    if candidate.state != NodeState.DELETING and registry.provider_of(candidate).terminate(scope.cluster, machine):
         candidate.deleted_at = scope.context.now()
         for part_kind, part in machine.parts:
-            text = f"Deleted by command {scope.id}: {decisions.disruption_reason(scope.status)}"
+            text = f"Deleted by command {scope.id}: {lifecycle.disruption_reason(scope.status)}"
             scope.cluster.announce(part_kind, part, "DisruptionTerminating", text)
     if machine.parts and (candidate.deleted_at or machine.is_deleting):
         candidate.state, candidate.message = NodeState.DELETING, "is being drained and deleted"
@@ -168,36 +173,36 @@ def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
 
 def _await_capacity(scope: Scope) -> Outcome:
     # A machine that is imaged anew comes back under its old name and provider ID, as its own replacement.
-    scope.commands.unclaim(scope.context, scope.status.with_role("candidate"))
-    overdue = decisions.is_overdue(scope.status, scope.context.now())
-    capacity.adopt_karpenters(scope)
+    scope.commands.unlock(scope.context, scope.status.with_role("candidate"))
+    overdue = lifecycle.is_overdue(scope.status, scope.context.now())
+    capacity.adopt_substitutes(scope)
     try:
-        if no_room := launch.launch_all(scope):
-            return give_up(scope, no_room) if overdue else scope.hold_on(no_room)
+        if obstacle := launch.launch_all(scope):
+            return give_up(scope, obstacle) if overdue else scope.keep_waiting(obstacle)
     except TerminalError as error:
         return _lack_capacity(scope, error.reason, str(error))
-    verdict = capacity.look(scope, scope.cluster.get, confirming=False)
+    verdict = capacity.look(scope, live=False)
     if not isinstance(verdict, NotYet):
-        verdict = capacity.look(scope, scope.cluster.live, confirming=True)
+        verdict = capacity.look(scope, live=True)
     if isinstance(verdict, Ready):
         return _succeed(scope)
     if isinstance(verdict, NotYet):
-        return scope.hold_on(verdict.message, verdict.look_by)
-    if verdict.reason == Reason.EXPECTATION_NOT_MET:
+        return scope.keep_waiting(verdict.message, verdict.look_by)
+    if isinstance(verdict, ExpectationNotMet):
         return _lack_capacity(scope, verdict.reason, str(verdict))
-    if decisions.is_overdue(scope.status, scope.context.now()):
+    if lifecycle.is_overdue(scope.status, scope.context.now()):
         return give_up(scope, str(verdict))
     if launch.try_again(scope):
         scope.save()
         return Next("terminate")
-    return scope.hold_on(f"waiting for capacity to return: {verdict}")
+    return scope.keep_waiting(f"waiting for capacity to return: {verdict}")
 
 
 def _lack_capacity(scope: Scope, reason: str, cause: str) -> Outcome:
-    """A machine that is starting may still be of use. A claim with no machine only holds Karpenter up."""
+    """A machine that is starting may still be of use. One that never launched only holds its provider up."""
     for replacement in scope.status.with_role("replacement"):
-        machine = read_machine(replacement, scope.cluster.live)
-        if replacement.replaces and machine.claim and not provider_id_of(machine.claim):
+        machine = read_live(scope.cluster, replacement)
+        if replacement.replaces and machine.instance and not machine.instance.provider_id:
             launch.remove_if_empty(scope, machine)
             replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
     return _finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")
@@ -207,13 +212,13 @@ def _succeed(scope: Scope) -> Outcome:
     """Unless a pod that could move only once the candidates had gone is still without a node."""
     status, now = scope.status, scope.context.now()
     candidates, verb = status.with_role("candidate"), _DONE.get(status.action)
-    message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else decisions.describe(candidates)
+    message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else lifecycle.describe(candidates)
     if short := workloads.shortfalls(scope, Lookups(scope.cluster, status)):
         first = min(short, key=lambda each: each.workload.short_at or now)
         since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
         if now >= since + max(status.timeout, PATIENCE):
             return _finish(scope, Phase.FAILED, Reason.NO_PLACE, message)
-        return scope.hold_on(message, workloads.next_look(short, status, now))
+        return scope.keep_waiting(message, workloads.next_look(short, status, now))
     return _finish(scope, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 
@@ -221,7 +226,7 @@ def _finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     status, cluster = scope.status, scope.cluster
 
     def unmark(node: NodeResult) -> None:
-        scope.unmark(read_machine(node, cluster.live))
+        scope.unmark(read_live(cluster, node))
 
     tasks = [partial(unmark, each) for each in status.nodes]
     if status.workloads:
@@ -234,6 +239,6 @@ def _finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
     error = attempt_all(tasks)
     # For the same reason, a node that goes on refusing is left to the cleanup step.
-    if error and not (scope.context.position.failures and str(error) == scope.last_error):
+    if error and not scope.has_failed_with(error, times=1):
         raise error
     return scope.enter(phase, reason, message)

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from pydantic import ValidationError
+from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
@@ -10,10 +11,11 @@ from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.controllers.disruption.storage.store import FORMAT_VERSIONS, format_version
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, created_at, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, OwnedMeta, Patch, Resource, Unstructured
 from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
-DISRUPTION = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
+DISRUPTION: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
 # Holds a record that someone deletes until its work has been rolled back or finished.
 FINALIZER = "orchestrator.dev/disruption"
 # Tells the record of one submission from that of another with the same id.
@@ -22,7 +24,37 @@ REQUESTED_BY = "orchestrator.dev/requested-by"
 VIA = "orchestrator.dev/via"
 
 
-def definition() -> Object:
+class FinalizedMeta(OwnedMeta, total=False):
+    finalizers: list[str]
+
+
+class Finalized(TypedDict):
+    metadata: ReadOnly[FinalizedMeta]
+
+
+class CachedSpec(TypedDict, total=False):
+    rollout: str
+
+
+class CachedRecord(Finalized):
+    """Redis already holds the rest. The version tells a pass whether that copy is current."""
+
+    spec: CachedSpec
+    phase: str | None
+
+
+def _trim(record: Unstructured) -> CachedRecord:
+    return {
+        "metadata": trimmed_metadata(record, FinalizedMeta),
+        "spec": subset(record["spec"], CachedSpec),
+        "phase": (record.get("status") or {}).get("phase"),
+    }
+
+
+RECORDS = Cached(DISRUPTION, _trim)
+
+
+def definition() -> JsonObject:
     # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
     # misspelt `replacements`, the candidates would be deleted with nothing waited for.
     immutable = [{"rule": "self == oldSelf", "message": "a command cannot be changed; cancel it and submit another"}]
@@ -36,7 +68,7 @@ def definition() -> Object:
     return crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
 
 
-def new_record(status: Status) -> Object:
+def new_record(status: Status) -> JsonObject:
     annotations = {
         SUBMITTED_AT: status.submitted_at.isoformat(),
         **naming(Requester(status.requested_by, status.via or "")),
@@ -49,7 +81,7 @@ def naming(requester: Requester) -> dict[str, str]:
     return {name: value for name, value in zip((REQUESTED_BY, VIA), requester, strict=True) if value}
 
 
-def requester_of(obj: Object) -> Requester:
+def requester_of(obj: Resource) -> Requester:
     """A cluster without mutating admission policies tells only which program made an object."""
     annotations, writers = annotations_of(obj), obj["metadata"].get("managedFields") or []
     program = next((each.get("manager") for each in writers if "f:spec" in each.get("fieldsV1", {})), None)
@@ -57,19 +89,19 @@ def requester_of(obj: Object) -> Requester:
     return Requester(name, annotations.get(VIA) or "kubernetes")
 
 
-def progress_of(status: Status) -> Object:
+def progress_of(status: Status) -> JsonObject:
     progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
     return {"version": format_version(status), **progress}
 
 
-def submitted_at(record: Object) -> datetime:
+def submitted_at(record: Unstructured) -> datetime:
     try:
         return datetime.fromisoformat(annotations_of(record)[SUBMITTED_AT]).astimezone(UTC)
     except (KeyError, ValueError, OverflowError):
         return created_at(record)
 
 
-def status_of(record: Object) -> Status:
+def status_of(record: Unstructured) -> Status:
     """A record without a status is a new submission, and may be malformed."""
     name, progress = name_of(record), record.get("status")
     if progress and progress.get("version") not in FORMAT_VERSIONS:
@@ -87,7 +119,7 @@ def status_of(record: Object) -> Status:
         raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
 
 
-def nodes_held_by(record: Object) -> list[Status]:
+def nodes_held_by(record: Unstructured) -> list[Status]:
     """Of a record that cannot be read, enough to keep other commands off its candidates while it has our finalizer."""
     if FINALIZER not in record["metadata"].get("finalizers", []):
         return []
@@ -99,12 +131,12 @@ def nodes_held_by(record: Object) -> list[Status]:
     return [Status(id=name_of(record), submitted_at=began, admitted_at=began, phase=Phase.WAITING, nodes=nodes)]
 
 
-def hold(record: Object) -> Object | None:
+def add_finalizer(record: Finalized) -> Patch | None:
     finalizers = record["metadata"].get("finalizers", [])
     return None if FINALIZER in finalizers else {"metadata": {"finalizers": [*finalizers, FINALIZER]}}
 
 
-def let_go(record: Object) -> Object | None:
+def remove_finalizer(record: Finalized) -> Patch | None:
     finalizers = record["metadata"].get("finalizers", [])
     others = [each for each in finalizers if each != FINALIZER]
     return None if others == finalizers else {"metadata": {"finalizers": others}}

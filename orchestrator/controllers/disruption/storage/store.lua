@@ -3,7 +3,7 @@
 -- KEYS[1] entries   the work queue's entries, for the lock's token
 -- KEYS[2] state     the work queue's state
 -- KEYS[3] claims    hash: provider ID or other identity of a node -> role:command
--- KEYS[4] held      hash: command -> JSON list of the identities it has claimed and the shares it has reserved
+-- KEYS[4] held      hash: command -> JSON list of the identities it has locked and the shares it has reserved
 -- KEYS[5] all       sorted set: command -> when it was submitted
 -- KEYS[6] open      the same, of unfinished commands
 -- KEYS[7] metrics   hash of counters
@@ -12,11 +12,11 @@
 -- KEYS[10] command  hash: version, status, record_uid, record_version, cancel, error, told, and the instance
 --                   of Redis that it was submitted to
 
-local entries, state, claims, held, all, open, metrics, reserved, feed, command = unpack(KEYS)
+local entries, state, locks, held, all, open, metrics, reserved, feed, command = unpack(KEYS)
 local operation, id = ARGV[1], ARGV[2]
 
-local function owner(claim)
-  return claim and string.match(claim, '^%a+:(.*)$')
+local function owner(lock)
+  return lock and string.match(lock, '^%a+:(.*)$')
 end
 
 local function held_by(holder)
@@ -29,8 +29,8 @@ local function hold(holder, thing)
   redis.call('HSET', held, holder, cjson.encode(things))
 end
 
-local function take(identity, claim)
-  if redis.call('HSETNX', claims, identity, claim) == 1 then hold(owner(claim), identity) end
+local function take(identity, lock)
+  if redis.call('HSETNX', locks, identity, lock) == 1 then hold(owner(lock), identity) end
 end
 
 local function reserve(holder, scope, wanted)
@@ -42,7 +42,7 @@ end
 
 local function release()
   for _, thing in ipairs(held_by(id)) do
-    if owner(redis.call('HGET', claims, thing)) == id then redis.call('HDEL', claims, thing) end
+    if owner(redis.call('HGET', locks, thing)) == id then redis.call('HDEL', locks, thing) end
     redis.call('ZREM', reserved, thing)
   end
   redis.call('HDEL', held, id)
@@ -114,7 +114,7 @@ local token = ARGV[3]
 
 if operation == 'rebuild' then
   if not in_term(state, token) then return false end
-  redis.call('DEL', claims, held, reserved)
+  redis.call('DEL', locks, held, reserved)
   for _, pair in ipairs(cjson.decode(ARGV[4])) do take(pair[1], pair[2]) end
   for _, share in ipairs(cjson.decode(ARGV[5])) do reserve(unpack(share)) end
   return 1
@@ -122,19 +122,19 @@ end
 
 if not holds_lock(entries, state, id, token) then return false end
 
-if operation == 'claim' then
+if operation == 'lock' then
   local pairs_wanted, wanted = cjson.decode(ARGV[4]), {}
   for _, pair in ipairs(pairs_wanted) do
-    local identity, claim = pair[1], pair[2]
-    local current = wanted[identity] or redis.call('HGET', claims, identity)
-    if current and current ~= claim then return {identity, current} end
-    wanted[identity] = claim
+    local identity, lock = pair[1], pair[2]
+    local current = wanted[identity] or redis.call('HGET', locks, identity)
+    if current and current ~= lock then return {identity, current} end
+    wanted[identity] = lock
   end
   for _, pair in ipairs(pairs_wanted) do take(pair[1], pair[2]) end
   return {}
-elseif operation == 'unclaim' then
+elseif operation == 'unlock' then
   for _, identity in ipairs({unpack(ARGV, 4)}) do
-    if redis.call('HGET', claims, identity) == 'candidate:' .. id then redis.call('HDEL', claims, identity) end
+    if redis.call('HGET', locks, identity) == 'candidate:' .. id then redis.call('HDEL', locks, identity) end
   end
 elseif operation == 'reserve' then
   local quotas = cjson.decode(ARGV[4])

@@ -1,4 +1,4 @@
-"""Commands and claims in Redis. The client imports this module, so it stays light."""
+"""Commands and node locks in Redis. The client imports this module, so it stays light."""
 
 import json
 import math
@@ -28,7 +28,7 @@ RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
-_CLAIMS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
+_LOCKS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
 _RESERVED = store.key(QUEUE.name, "reserved")
 
 # Where a command stands in a listing: when it was submitted, and its id.
@@ -83,7 +83,7 @@ def format_version(status: Status) -> int:
 
 
 def identities(node: NodeResult) -> list[str]:
-    """Every key under which the map holds a machine. A NodeClaim has a name before it has a provider ID."""
+    """Every key under which a machine is locked. A NodeClaim has a name before it has a provider ID."""
     keys = [
         node.provider_id or (node.node_uid and f"uid/{node.node_uid}"),
         node.node and f"node/{node.node}",
@@ -92,9 +92,9 @@ def identities(node: NodeResult) -> list[str]:
     return [key for key in keys if key]
 
 
-def lookup_claims(redis: Redis, keys: Sequence[str]) -> list[Claim]:
-    found: Any = redis.hmget(_CLAIMS, keys) if keys else []
-    return [_parse_claim(claim) for claim in found if claim]
+def lookup_locks(redis: Redis, keys: Sequence[str]) -> list[Claim]:
+    found: Any = redis.hmget(_LOCKS, keys) if keys else []
+    return [_parse_lock(lock) for lock in found if lock]
 
 
 def open_count(redis: Redis) -> int:
@@ -155,13 +155,13 @@ class CommandStore:
         self._run("cancel", command_id, requester, transaction=transaction)
         return self._work_queue.wake([command_id], transaction)[1]
 
-    def claim(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
-        """Claims all the nodes or none. Returns one that is taken, and by whom."""
-        conflict = self._fenced("claim", context.name, context.token, json.dumps(_claims(context.name, nodes)))
+    def lock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
+        """Locks all the nodes or none. Returns one that is taken, and by whom."""
+        conflict = self._fenced("lock", context.name, context.token, json.dumps(_locks(context.name, nodes)))
         if not conflict:
             return None
         identity, holder = conflict
-        return next(node for node in nodes if identity in identities(node)), _parse_claim(holder)
+        return next(node for node in nodes if identity in identities(node)), _parse_lock(holder)
 
     def exceeded(self, command_id: str, quotas: Sequence[Quota]) -> list[Blocker]:
         return _blockers(quotas, self._run("exceeded", command_id, _encode(quotas))) if quotas else []
@@ -172,9 +172,9 @@ class CommandStore:
             _blockers(quotas, self._fenced("reserve", context.name, context.token, _encode(quotas))) if quotas else []
         )
 
-    def unclaim(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
+    def unlock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
         self._fenced(
-            "unclaim", context.name, context.token, *(identity for node in nodes for identity in identities(node))
+            "unlock", context.name, context.token, *(identity for node in nodes for identity in identities(node))
         )
 
     def count_replacements(self, commands: Iterable[Status]) -> None:
@@ -190,7 +190,7 @@ class CommandStore:
         return bool(self._redis.exists(store.key(QUEUE.name, "counted", node_uid)))
 
     def save(self, context: ReconcileContext, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
-        """Saving a finished command releases its claims."""
+        """Saving a finished command releases its node locks."""
         record = (copy.record_uid, copy.record_version)
         self._fenced("save", context.name, context.token, *record, json.dumps(increments), *_columns(copy.status))
 
@@ -201,11 +201,11 @@ class CommandStore:
     def forget(self, context: ReconcileContext) -> None:
         self._fenced("forget", context.name, context.token)
 
-    def replace_claims(self, epoch_token: str, commands: Sequence[Status]) -> None:
+    def replace_locks(self, epoch_token: str, commands: Sequence[Status]) -> None:
         """Where two commands name one node, the first gets it."""
-        claims = [pair for status in commands for pair in _claims(status.id, status.nodes)]
+        locks = [pair for status in commands for pair in _locks(status.id, status.nodes)]
         shares = [(status.id, *share) for status in commands for share in (status.reservations or {}).items()]
-        self._fenced("rebuild", "", epoch_token, json.dumps(claims), json.dumps(shares))
+        self._fenced("rebuild", "", epoch_token, json.dumps(locks), json.dumps(shares))
 
     def _fenced(self, operation: str, command_id: str, *arguments: str | float) -> Any:
         reply = self._run(operation, command_id, *arguments)
@@ -220,7 +220,7 @@ class CommandStore:
         keys = [
             work_queue.entries_key,
             work_queue.state_key,
-            _CLAIMS,
+            _LOCKS,
             _HELD,
             _ALL,
             _OPEN,
@@ -254,11 +254,11 @@ def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[
     return blockers
 
 
-def _claims(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
+def _locks(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
     present = (node for node in nodes if node.state != NodeState.GONE)
     return [(identity, f"{node.role}:{command_id}") for node in present for identity in identities(node)]
 
 
-def _parse_claim(text: str) -> Claim:
+def _parse_lock(text: str) -> Claim:
     role, _, command = text.partition(":")
     return Claim.model_validate({"command": command, "role": role})

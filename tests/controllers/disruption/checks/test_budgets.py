@@ -9,10 +9,11 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.commands.rollout import parse_until
 from orchestrator.controllers.disruption.checks import blockers
-from orchestrator.controllers.disruption.checks.budgets import binding_budgets, budget_quota, share
+from orchestrator.controllers.disruption.checks.budgets import budget_quota, share
 from orchestrator.controllers.disruption.nodes import drain, surge
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
 from orchestrator.kube.objects.selectors import matches
 

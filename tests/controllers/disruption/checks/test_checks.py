@@ -3,7 +3,8 @@
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_POOL
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE, PDB, SERVICE
 from tests.support.waiting import eventually

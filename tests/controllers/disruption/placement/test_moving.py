@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.kube.objects.kinds import NODE, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX

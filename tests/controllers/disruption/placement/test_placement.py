@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.nodes.markers import NO_SCALE_DOWN
+from orchestrator.controllers.disruption.nodes.autoscalers import NO_SCALE_DOWN
 from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, NAMESPACE, NODE, POD, REPLICA_SET
 from orchestrator.kube.objects.meta import annotations_of, name_of, pick, uid_of
 from orchestrator.sandbox.simulation import PREFIX

@@ -5,10 +5,9 @@ from datetime import timedelta
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption import decisions
-from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.providers.karpenter import launch
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, NODE_POOL
+from orchestrator.controllers.disruption.nodes import launch, markers, readiness
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
@@ -139,7 +138,7 @@ def test_new_node_must_meet_the_expectation_before_the_commit(fleet, stepper, ex
 @pytest.mark.both_crds
 @pytest.mark.parametrize(("sold_out", "reason"), [("medium", "Completed"), ("medium,large", "ReplacementLost")])
 def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, stepper, monkeypatch, sold_out, reason):
-    monkeypatch.setattr(decisions, "GRACE", timedelta())
+    monkeypatch.setattr(readiness, "GRACE", timedelta())
     fleet.nodes("a")
     fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": sold_out})
     stepper.start(candidates=["a"], launch=True, fallback_instance_types=["large"])
@@ -158,7 +157,7 @@ def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, step
 
 @pytest.mark.both_crds
 def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fleet, proxy, stepper, monkeypatch):
-    monkeypatch.setattr(decisions, "GRACE", timedelta())
+    monkeypatch.setattr(readiness, "GRACE", timedelta())
     monkeypatch.setattr(launch, "RELAUNCH_PAUSE", timedelta())
     fleet.pool(limits={"nodes": "1"})
     fleet.nodes("a", requests={"example.com/gpu": "8"})

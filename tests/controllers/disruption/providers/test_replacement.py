@@ -6,15 +6,17 @@ from orchestrator import Command, InvalidInput
 from orchestrator.api.disruption.command import is_command_id
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement.needs import Needs, own_terms
+from orchestrator.controllers.disruption.providers.choices import replacement_name
 from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
 from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE
+from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
 from orchestrator.controllers.disruption.providers.karpenter.replacement import (
     build_replacement,
     describe,
     plan_launch,
-    replacement_name,
     shape_of,
 )
 from orchestrator.kube.objects import pods
@@ -58,7 +60,7 @@ def command(**fields):
 
 
 def shape_with(present=(), spec=None, **labels):
-    machine = Machine(claim={"metadata": {"labels": CANDIDATE | labels}, "spec": spec or {}})
+    machine = Machine(instance=ClaimInstance({"metadata": {"labels": CANDIDATE | labels}, "spec": spec or {}}))
     return shape_of(machine, present, [Needs(each, own_terms(each)) for each in present], None)
 
 
@@ -77,7 +79,7 @@ def test_replacement_takes_its_identity_from_the_pool_and_its_size_and_place_fro
     labels = {"team": "red", karpenter.POOL_LABEL: "general", "karpenter.k8s.aws/ec2nodeclass": "main"}
     pinned = {INSTANCE_TYPE: "m5.large", ZONE: "zone-b", CAPACITY_TYPE: "spot"}
     assert claim["metadata"]["labels"] == labels
-    assert claim["metadata"]["annotations"].keys() == {karpenter.POOL_HASH, karpenter.DO_NOT_DISRUPT, markers.MARKER}
+    assert claim["metadata"]["annotations"].keys() == {karpenter.POOL_HASH, DO_NOT_DISRUPT, markers.MARKER}
     assert claim["metadata"]["ownerReferences"] == [
         {
             "apiVersion": "karpenter.sh/v1",
@@ -124,7 +126,7 @@ def test_pool_that_cannot_replace_the_candidate_says_why(unfit, why):
 
 
 def test_guard_that_the_pool_itself_sets_is_not_ours_to_remove():
-    claim = build(pool(annotations={karpenter.DO_NOT_DISRUPT: "true"}))
+    claim = build(pool(annotations={DO_NOT_DISRUPT: "true"}))
 
     assert markers.unmark(claim, "c") == {"metadata": {"annotations": {markers.MARKER: None}}}
 
@@ -267,7 +269,7 @@ def test_grace_period_that_the_provider_gave_the_claim_is_kept_and_one_that_the_
     spec = {"terminationGracePeriod": "24h", "nodeClassRef": {"group": group}}
     claim = {"metadata": {"labels": CANDIDATE, "annotations": {karpenter.POOL_HASH: pool_hash}}, "spec": spec}
 
-    built = build(pool(), shape=shape_of(Machine(claim=claim), [], [], pool()))
+    built = build(pool(), shape=shape_of(Machine(instance=ClaimInstance(claim)), [], [], pool()))
 
     assert built["spec"].get("terminationGracePeriod") == kept
 

@@ -9,7 +9,8 @@ import pytest
 
 from orchestrator import Client, Phase
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_POOL
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.watch import ListWatch

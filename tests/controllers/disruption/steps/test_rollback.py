@@ -4,7 +4,8 @@ import pytest
 
 from orchestrator import Phase, UnknownCommand
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine.outcomes import Retry
 from orchestrator.kube.objects.kinds import NODE
@@ -162,7 +163,9 @@ def test_forged_marker_is_swept_and_deletes_nothing(fleet, stepper):
     fleet.nodes("a", "innocent")
     stepper.start(candidates=["a"], launch=True)
     stepper.finish()
-    fleet.annotate(NODE_CLAIM, "innocent-claim", markers.guard_annotations(fleet.claim("innocent"), "c"))
+    fleet.annotate(
+        NODE_CLAIM, "innocent-claim", markers.guard_annotations(annotations_of(fleet.claim("innocent")), "c")
+    )
     fleet.add_taint("innocent", markers.TAINT, "c")
 
     stepper.settle("c")

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from orchestrator import Claim, Phase
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.engine.outcomes import Retry, Wait
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of

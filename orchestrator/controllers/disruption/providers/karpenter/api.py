@@ -1,24 +1,98 @@
-"""Karpenter's vocabulary, shared by the controller that lives beside it and the sandbox that stands in for it."""
+"""Karpenter's kinds, their shapes, and its labels."""
 
+from typing import NotRequired, Required
+
+from typing_extensions import ReadOnly, TypedDict
+
+from orchestrator.controllers.disruption.checks.budgets import Budget
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.nodes import taints_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import (
+    Conditions,
+    Labelled,
+    Quantities,
+    Requirement,
+    Resource,
+    ResourceRequirements,
+    Taint,
+)
 
-NODE_CLAIM = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", optional=True)
-NODE_POOL = Kind("karpenter.sh/v1", "NodePool", "nodepools", optional=True)
-
-DISRUPTED_TAINT = "karpenter.sh/disrupted"
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 POOL_LABEL = "karpenter.sh/nodepool"
 POOL_HASH = "karpenter.sh/nodepool-hash"
 POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 
 
-def provider_id_of(obj: Object) -> str | None:
-    """Of a Node or a NodeClaim."""
+class NodeClassRef(TypedDict):
+    group: str
+    kind: str
+    name: str
+
+
+class NodeClaimSpec(TypedDict, total=False):
+    nodeClassRef: Required[NodeClassRef]
+    requirements: Required[list[Requirement]]
+    resources: ResourceRequirements
+    taints: list[Taint]
+    startupTaints: list[Taint]
+    expireAfter: str
+    terminationGracePeriod: str
+
+
+class CachedClaimStatus(Conditions, total=False):
+    providerID: str
+    nodeName: str
+    capacity: Quantities
+
+
+class NodeClaimStatus(CachedClaimStatus, total=False):
+    allocatable: Quantities
+
+
+class CachedClaim(Labelled):
+    status: NotRequired[ReadOnly[CachedClaimStatus]]
+
+
+class NodeClaim(Resource):
+    spec: ReadOnly[NodeClaimSpec]
+    status: NotRequired[ReadOnly[NodeClaimStatus]]
+
+
+class TemplateMeta(TypedDict, total=False):
+    labels: dict[str, str]
+    annotations: dict[str, str]
+
+
+class NodeClaimTemplate(TypedDict):
+    metadata: NotRequired[TemplateMeta]
+    spec: NodeClaimSpec
+
+
+class PoolDisruption(TypedDict, total=False):
+    budgets: list[Budget]
+
+
+class NodePoolSpec(TypedDict, total=False):
+    template: Required[NodeClaimTemplate]
+    disruption: PoolDisruption
+    limits: Quantities
+    replicas: int
+
+
+class NodePoolStatus(Conditions, total=False):
+    resources: Quantities
+
+
+class NodePool(Resource):
+    spec: ReadOnly[NodePoolSpec]
+    status: NotRequired[ReadOnly[NodePoolStatus]]
+
+
+NODE_CLAIM: Kind[NodeClaim] = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", optional=True)
+NODE_POOL: Kind[NodePool] = Kind("karpenter.sh/v1", "NodePool", "nodepools", optional=True)
+# TRANSITIONAL
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DISRUPTED_TAINT = "karpenter.sh/disrupted"
+def provider_id_of(obj):
     return obj.get("spec", {}).get("providerID") or obj.get("status", {}).get("providerID") or None
-
-
-def has_disrupted_taint(node: Object) -> bool:
-    return any(taint["key"] == DISRUPTED_TAINT for taint in taints_of(node))
+def has_disrupted_taint(node):
+    return any(t["key"] == DISRUPTED_TAINT for t in node["spec"].get("taints") or [])

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, POOL_LABEL
-from orchestrator.kube.objects.meta import name_of, pick
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, POOL_LABEL, NodePool
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.selectors import satisfies
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Requirement
+from orchestrator.runtime.trimming import subset
 
 PLATFORM = ("kubernetes.io/arch", "kubernetes.io/os")
-_HOSTNAME = "kubernetes.io/hostname"
 _ALIASES = {
     "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
     "failure-domain.beta.kubernetes.io/zone": ZONE,
@@ -33,7 +33,7 @@ _PROVIDER_DOMAINS = ("k8s.aws", "ebs.csi.aws.com", "karpenter.azure.com")
 _AUTOMATIC_DOMAINS = ("karpenter.sh", "kubernetes.io", "k8s.io", "amazonaws.com", "azure.com")
 
 
-def cannot(pool: Object, why: str) -> TerminalError:
+def cannot(pool: NodePool, why: str) -> TerminalError:
     return TerminalError(Reason.CANNOT_LAUNCH, f"NodePool {name_of(pool)} {why}")
 
 
@@ -45,7 +45,7 @@ def describes(key: str) -> str:
 
 
 class Constraints:
-    def __init__(self, pool: Object, candidate: Mapping[str, str]) -> None:
+    def __init__(self, pool: NodePool, candidate: Mapping[str, str]) -> None:
         """`candidate` has the labels of the node that is replaced."""
         template = pool["spec"]["template"]
         self.pool = pool
@@ -56,21 +56,21 @@ class Constraints:
             POOL_LABEL: name_of(pool),
             f"{self._node_class['group']}/{self._node_class['kind'].lower()}": self._node_class["name"],
         }
-        self._rules: dict[str, list[Object]] = defaultdict(list)
+        self._rules: dict[str, list[Requirement]] = defaultdict(list)
         for each in template["spec"]["requirements"]:
             key = _ALIASES.get(each["key"], each["key"])
             # No minValues: they are for Karpenter's own choice among many types, which we narrow.
-            self._rules[key].append({"key": key, **pick(each, "operator", "values")})
+            self._rules[key].append(subset({**each, "key": key}, Requirement))
         for key, value in self._labels.items():
             self._rules[key] = [{"key": key, "operator": "In", "values": [value]}]
 
-    def can_meet(self, requirements: Sequence[Object]) -> bool:
-        by_key: dict[str, list[Object]] = defaultdict(list)
+    def can_meet(self, requirements: Sequence[Requirement]) -> bool:
+        by_key: dict[str, list[Requirement]] = defaultdict(list)
         for each in map(self._normalized, requirements):
             by_key[each["key"]].append(each)
         return all(self._can_meet(key, asked) for key, asked in by_key.items())
 
-    def narrow(self, requirements: Sequence[Object]) -> bool:
+    def narrow(self, requirements: Sequence[Requirement]) -> bool:
         """Adds all of them, or none if no node could meet them."""
         if not self.can_meet(requirements):
             return False
@@ -109,26 +109,26 @@ class Constraints:
                 labels[key] = value
         return labels
 
-    def requirements(self) -> list[Object]:
+    def requirements(self) -> list[Requirement]:
         """One entry for a label whose values are listed, since some providers read only the first."""
         labels = self.labels()
-        found: list[Object] = []
+        found: list[Requirement] = []
         for key in sorted(self._rules):
             values = [labels[key]] if key in labels else self.values(key)
             if values == []:
                 raise cannot(self.pool, f"has requirements on {key} that no value meets")
-            found += [{"key": key, "operator": "In", "values": values}] if values else self._rules[key]
+            found += [Requirement(key=key, operator="In", values=values)] if values else self._rules[key]
         return found
 
-    def _can_meet(self, key: str, asked: list[Object]) -> bool:
+    def _can_meet(self, key: str, asked: list[Requirement]) -> bool:
         if self._is_chosen(key):
             rules = [*self._rules.get(key, []), *asked]
             return satisfies(None, rules) or _some_value(rules, None) is not None
-        if key == _HOSTNAME:
+        if key == HOSTNAME:
             return all(each["operator"] in ("NotIn", "Exists") for each in asked)
         return satisfies(self._candidate.get(key) if _is_under(key, _AUTOMATIC_DOMAINS) else None, asked)
 
-    def _normalized(self, requirement: Object) -> Object:
+    def _normalized(self, requirement: Requirement) -> Requirement:
         key = _ALIASES.get(requirement["key"]) or str(requirement["key"])
         # A storage driver repeats the zone under a label of its own.
         if key.endswith("/zone") and key in self._candidate and self._candidate[key] == self._candidate.get(ZONE):
@@ -147,7 +147,7 @@ def _is_under(key: str, domains: Sequence[str]) -> bool:
     return ("." + key.rpartition("/")[0]).endswith(tuple(f".{each}" for each in domains))
 
 
-def _some_value(requirements: list[Object], preferred: str | None) -> str | None:
+def _some_value(requirements: list[Requirement], preferred: str | None) -> str | None:
     def choices() -> Iterator[str]:
         if preferred is not None:
             yield preferred

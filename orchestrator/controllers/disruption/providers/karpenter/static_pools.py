@@ -1,7 +1,7 @@
 """Making room for a replacement in a NodePool with `spec.replicas`, which deletes any NodeClaim past that count.
 
 While a command runs, the pool has more replicas, so that ours is not surplus, and a node limit at its old count, so
-that Karpenter does not fill the difference itself. These are pure functions from a pool to a merge patch.
+that Karpenter does not fill the difference itself.
 """
 
 from contextlib import suppress
@@ -10,8 +10,13 @@ from typing import Literal
 from pydantic import ValidationError
 
 from orchestrator.api.model import Model
-from orchestrator.kube.objects.meta import annotations_of, condition
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL, NodePool
+from orchestrator.kube.objects.meta import cached_annotations, condition
+from orchestrator.kube.objects.shapes import Labelled, LabelledMeta, Patch
+from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.trimming import Cached, trimmed_metadata
 
 RAISED = "orchestrator.dev/raised"
 
@@ -27,22 +32,22 @@ class Raised(Model):
     displaced: str | None = None
 
 
-def is_static(pool: Object) -> bool:
+def is_static(pool: NodePool) -> bool:
     return "replicas" in pool["spec"]
 
 
-def raised_by(pool: Object) -> list[str]:
+def raised_by(pool: Labelled) -> list[str]:
     note = _note(pool)
     return list(note.commands) if note else []
 
 
-def has_noticed(pool: Object) -> bool:
+def has_noticed(pool: NodePool) -> bool:
     """Whether Karpenter has seen the pool's latest spec."""
     generation = pool["metadata"]["generation"]
     return bool(condition(pool, "Ready").get("observedGeneration", generation) >= generation)
 
 
-def as_configured(pool: Object) -> Object:
+def as_configured(pool: NodePool) -> NodePool:
     """With the limits that its owner gave it."""
     if (note := _note(pool)) is None:
         return pool
@@ -53,12 +58,12 @@ def as_configured(pool: Object) -> Object:
     }
 
 
-def raise_replicas(pool: Object, command: str, count: int) -> Object | None:
+def raise_replicas(pool: NodePool, command: str, count: int) -> Patch | None:
     commands = _standing(pool)
     return None if command in commands else _patch(pool, {**commands, command: count}, pool["spec"]["replicas"] + count)
 
 
-def lower_replicas(pool: Object, command: str, kept: int = 0) -> Object | None:
+def lower_replicas(pool: NodePool, command: str, kept: int = 0) -> Patch | None:
     """`kept` of the command's replicas stay, for replacements that now run beside their candidates."""
     if command not in raised_by(pool):
         return None
@@ -67,26 +72,26 @@ def lower_replicas(pool: Object, command: str, kept: int = 0) -> Object | None:
     return _patch(pool, commands, pool["spec"]["replicas"] - lowered)
 
 
-def _note(pool: Object) -> Raised | None:
+def _note(pool: Labelled) -> Raised | None:
     with suppress(ValidationError):
-        return Raised.model_validate_json(annotations_of(pool).get(RAISED, ""))
+        return Raised.model_validate_json(cached_annotations(pool).get(RAISED, ""))
     return None
 
 
-def _standing(pool: Object) -> dict[str, int]:
+def _standing(pool: NodePool) -> dict[str, int]:
     """Once someone else has set the replicas, none of them is ours to take back."""
     note = _note(pool)
     return dict(note.commands) if note and note.replicas == pool["spec"].get("replicas") else {}
 
 
-def _owners_limit(pool: Object, note: Raised | None) -> str | None:
+def _owners_limit(pool: NodePool, note: Raised | None) -> str | None:
     limit = pool["spec"].get("limits", {}).get("nodes")
     if note and str(limit) == note.limit:
         return note.displaced
     return None if limit is None else str(limit)
 
 
-def _patch(pool: Object, commands: dict[str, int], replicas: int) -> Object:
+def _patch(pool: NodePool, commands: dict[str, int], replicas: int) -> Patch:
     displaced = _owners_limit(pool, _note(pool))
     if not commands:
         others = pool["spec"].get("limits", {}).keys() - {"nodes"}
@@ -99,3 +104,22 @@ def _patch(pool: Object, commands: dict[str, int], replicas: int) -> Object:
         "metadata": {"annotations": {RAISED: note.model_dump_json(exclude_none=True)}},
         "spec": {"replicas": replicas, "limits": {"nodes": note.limit}},
     }
+
+
+def restore(cluster: Cluster, name: str, command: str, kept: int = 0) -> None:
+    if pool := cluster.live(NODE_POOL, name):
+        cluster.edit(NODE_POOL, pool, lambda current: lower_replicas(current, command, kept))
+
+
+class CachedPool(Labelled):
+    # Its change wakes the commands that wait for Karpenter to see what they have raised.
+    observedGeneration: int | None
+
+
+def _trim(pool: NodePool) -> CachedPool:
+    noticed = condition(pool, "Ready").get("observedGeneration")
+    return {"metadata": trimmed_metadata(pool, LabelledMeta, (), [RAISED]), "observedGeneration": noticed}
+
+
+POOLS = Cached(NODE_POOL, _trim)
+WATCH = Watch(POOLS, each_to(raised_by), {BY_COMMAND: raised_by})

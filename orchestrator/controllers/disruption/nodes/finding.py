@@ -1,0 +1,107 @@
+"""Finds a machine by what a person calls it, and again by UID, whichever provider it is from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from orchestrator.api.disruption.command import is_object_name
+from orchestrator.api.disruption.status import NodeResult, Reason
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, with_provider_id
+from orchestrator.controllers.disruption.nodes.machines import BootId, CachedNode, Instance, Machine, NodeShape, select
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import Provider
+from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import condition, name_of, uid_of
+from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.kube.objects.shapes import Condition, LabelledMeta, Node, NodeSpec
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+
+
+def _trim_node(node: Node) -> CachedNode:
+    # Without the heartbeat time, a kubelet's routine status update wakes nothing.
+    ready = Condition(type="Ready", status=condition(node, "Ready").get("status", "Unknown"))
+    labels = (*registry.LABELS_READ, markers.NO_TRAFFIC)
+    return {
+        "metadata": trimmed_metadata(node, LabelledMeta, labels, markers.ANNOTATIONS),
+        "spec": subset(node["spec"], NodeSpec),
+        "status": {"conditions": [ready], "nodeInfo": subset(node.get("status", {}).get("nodeInfo", {}), BootId)},
+    }
+
+
+NODES = Cached(NODE, _trim_node)
+
+
+def resolve(cluster: Cluster, reference: str) -> Machine:
+    """By live reads. Raises TerminalError unless the name or provider ID means exactly one machine."""
+    node, instance = None, None
+    if is_object_name(reference):
+        node = cluster.live(NODE, reference)
+        instance = _first(each.find_by_name(cluster, reference, node) for each in registry.PROVIDERS)
+    if node and instance and provider_id_of(node) != instance.provider_id:
+        message = f"{reference} names a Node and an unrelated {instance.kind.name}; use the provider ID"
+        raise TerminalError(Reason.AMBIGUOUS_NODE, message)
+    if provider_id := Machine(node, instance).provider_id if node or instance else reference:
+        node = node or with_provider_id(cluster, NODES, provider_id)
+        instance = instance or _first(each.find_by_provider_id(cluster, provider_id) for each in registry.PROVIDERS)
+    if node and instance and instance.node_name not in (None, name_of(node)):
+        message = f"{name_of(node)} has the provider ID of another Node, {instance.node_name}"
+        raise TerminalError(Reason.AMBIGUOUS_NODE, message)
+    if not node and not instance:
+        raise TerminalError(Reason.UNKNOWN_NODE, f"unknown node {reference}: no Node, NodeClaim or provider ID matches")
+    return Machine(node, instance)
+
+
+def _first(found: Iterable[Instance | None]) -> Instance | None:
+    return next(filter(None, found), None)
+
+
+def read_live(cluster: Cluster, result: NodeResult) -> Machine:
+    """The very objects that the command knows. A namesake with another UID counts as absent."""
+    instance = registry.provider_of(result).observe(cluster, result, live=True)
+    return _joined(result, instance, partial(cluster.live, NODE))
+
+
+def read_cached(cluster: Cluster, result: NodeResult) -> Machine[CachedNode]:
+    """Like `read_live`, but perhaps slightly old."""
+    instance = registry.provider_of(result).observe(cluster, result, live=False)
+    return _joined(result, instance, partial(cluster.get, NODES))
+
+
+def _joined(
+    result: NodeResult, instance: Instance | None, read_node: Callable[[str], NodeShape | None]
+) -> Machine[NodeShape]:
+    if instance and result.node_claim_uid not in (None, uid_of(instance.obj)):
+        instance = None
+    if result.node or not instance:
+        node = read_node(result.node) if result.node else None
+        return Machine(node if node and result.node_uid in (None, uid_of(node)) else None, instance)
+    node = read_node(instance.node_name) if instance.node_name else None
+    return Machine(node if node and provider_id_of(node) == instance.provider_id else None, instance)
+
+
+def members(cluster: Cluster, provider: Provider, pool: str, live: bool) -> list[Machine[CachedNode]]:
+    """The machines of one of the provider's pools."""
+    nodes: Sequence[CachedNode] = (
+        select(cluster, NODE, f"{provider.pool_label}={pool}") if live else cluster.find(NODES, BY_POOL, pool)
+    )
+    by_provider_id = {provider_id_of(node): node for node in nodes if provider_id_of(node)}
+    return [Machine(by_provider_id.get(each.provider_id), each) for each in provider.instances(cluster, pool, live)]
+
+
+def identify(machine: Machine[CachedNode], result: NodeResult) -> NodeResult:
+    """Fills in the names, UIDs, pool and capacity type that are known by now."""
+    labels = machine.cached_labels
+    result.node_pool = result.node_pool or registry.pool_in(labels)
+    result.capacity_type = result.capacity_type or registry.capacity_type_in(labels)
+    return machine.identify(result)
+
+
+def identify_and_lock(scope: Scope, machine: Machine[CachedNode], result: NodeResult) -> None:
+    """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
+    identified = identify(machine, result.model_copy())
+    if identified != result:
+        scope.lock([identified])
+        identify(machine, result)

@@ -1,0 +1,102 @@
+"""Whether a machine is fit to be a candidate, and whether a replacement is ready. Pure decisions."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status
+from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready, deadline, describe, is_overdue, timed_out
+from orchestrator.controllers.disruption.nodes.autoscalers import (
+    SCALE_DOWN_TAINT,
+    has_disrupted_taint,
+    is_startup_taint,
+)
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
+from orchestrator.controllers.disruption.nodes.markers import newer_marker
+from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.nodes import is_cordoned, taints_of
+from orchestrator.kube.objects.shapes import Node
+
+# A new object may take this long to become visible.
+GRACE = timedelta(seconds=5)
+
+
+def grace_ends(status: Status, replacement: NodeResult) -> datetime:
+    return (replacement.launched_at or status.admitted_at or status.submitted_at) + GRACE
+
+
+def check_candidate(candidate: NodeResult, machine: Machine[CachedNode]) -> None:
+    """Karpenter taints every node that is being deleted; before that, its taint means a command of its own."""
+    if machine.node and has_disrupted_taint(machine.node) and not machine.is_deleting:
+        raise TerminalError(Reason.CANDIDATE_BUSY, f"Karpenter is already disrupting {candidate.name}; let it finish")
+    if complaint := _newer_marker(machine):
+        raise TerminalError(Reason.CANDIDATE_BUSY, f"{candidate.name} {complaint}")
+
+
+def _newer_marker(machine: Machine[CachedNode]) -> str | None:
+    """We would have to overwrite it to guard the machine."""
+    found = next(filter(None, (newer_marker(obj) for _, obj in machine.parts)), None)
+    return found and f"has a marker from a newer release; upgrade, or remove its annotation {found}"
+
+
+def assess(replacement: NodeResult, machine: Machine[CachedNode], in_grace: bool) -> tuple[NodeState, str]:
+    """How a replacement stands now. Having been ready earlier counts for nothing."""
+    instance, node = machine.instance, machine.node
+    if replacement.node_claim and instance is None:
+        if replacement.node_claim_uid:
+            why = "was deleted, as Karpenter does when there is no capacity" if replacement.replaces else "was deleted"
+            return NodeState.PENDING if in_grace else NodeState.LOST, why
+        return (NodeState.PENDING, "is not visible yet") if in_grace else (NodeState.LOST, "does not exist")
+    if not machine.parts:
+        return (NodeState.LOST, "was deleted") if replacement.node_uid else (NodeState.LAUNCHING, "has not joined")
+    if machine.is_deleting:
+        return NodeState.LOST, "is being deleted"
+    if instance and not instance.is_initialized:
+        return NodeState.LAUNCHING, instance.launch_progress
+    if node is None or not machine.is_ready:
+        return NodeState.LAUNCHING, "has no Ready Node" if instance else "is not Ready"
+    if has_disrupted_taint(node):
+        return NodeState.LAUNCHING, "is being disrupted by Karpenter"
+    if complaint := _newer_marker(machine):
+        return NodeState.LAUNCHING, complaint
+    if is_cordoned(node):
+        return NodeState.LAUNCHING, "is cordoned"
+    keys = [each["key"] for each in taints_of(node) if each.get("effect") != "PreferNoSchedule"]
+    if SCALE_DOWN_TAINT in keys:
+        return NodeState.LAUNCHING, "is being removed by Cluster Autoscaler"
+    if starting := next(filter(is_startup_taint, keys), None):
+        return NodeState.LAUNCHING, f"still has the taint {starting}"
+    return NodeState.READY, "is ready"
+
+
+class Unmet(NamedTuple):
+    message: str
+    # A missing label may yet be added. A wrong value is taken to stay.
+    is_final: bool
+
+
+def unmet_expectation(expect: Mapping[str, str] | None, node: Node) -> Unmet | None:
+    facts = {**labels_of(node), **node.get("status", {}).get("nodeInfo", {})}
+    for key, pattern in (expect or {}).items():
+        if not facts.get(key):
+            return Unmet(f"has no {key}, where {pattern} is expected", is_final=False)
+        if not fnmatchcase(str(facts[key]), pattern):
+            return Unmet(f"has {key} {facts[key]}, where {pattern} is expected", is_final=True)
+    return None
+
+
+def judge(status: Status, now: datetime) -> Ready | NotYet | TerminalError:
+    """Readiness is judged before the timeout, so that a late worker does not discard a ready command."""
+    replacements = status.with_role("replacement")
+    if lost := [each for each in replacements if each.state == NodeState.LOST]:
+        return ReplacementLost(f"replacement {describe(lost)}")
+    waiting = [each for each in replacements if each.state != NodeState.READY]
+    if not waiting:
+        return Ready()
+    if is_overdue(status, now):
+        return timed_out(status, f"replacement {describe(waiting)}")
+    graces = [grace_ends(status, each) for each in waiting if each.state == NodeState.PENDING]
+    look_by = min(filter(None, [deadline(status), *graces]), default=None)
+    return NotYet(f"replacement {describe(waiting)}", look_by)

@@ -1,0 +1,83 @@
+"""The few pods that are cached: placeholders, and pods whose anti-affinity no listing by label could find."""
+
+from collections.abc import Iterable
+
+from typing_extensions import ReadOnly, TypedDict
+
+from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
+from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import namespace_of
+from orchestrator.kube.objects.pods import is_active, is_finished, refusal_of
+from orchestrator.kube.objects.shapes import (
+    Labelled,
+    LabelledMeta,
+    Pod,
+    PodAffinity,
+    PodAffinityTerm,
+    PodClass,
+    PodPhase,
+)
+from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+
+BY_AVOIDED_NAMESPACE = "shuns"
+ANY_NAMESPACE = "*"
+
+
+class AntiAffinity(TypedDict, total=False):
+    podAntiAffinity: PodAffinity
+
+
+class CachedPodSpec(PodClass, total=False):
+    nodeName: str
+    affinity: ReadOnly[AntiAffinity]
+
+
+class CachedPodStatus(PodPhase, total=False):
+    """Whether a placeholder runs makes no difference. That it was refused, or has ended, wakes its command."""
+
+    isRefused: bool
+
+
+class CachedPod(Labelled):
+    spec: ReadOnly[CachedPodSpec]
+    status: ReadOnly[PodPhase]
+
+
+def _trim(pod: Pod) -> CachedPod:
+    spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
+    status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
+    return {"metadata": trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], ()), "spec": spec, "status": status}
+
+
+def anti_affinity_of(pod: CachedPod) -> list[PodAffinityTerm]:
+    anti_affinity = pod["spec"].get("affinity", {}).get("podAntiAffinity", {})
+    return anti_affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or []
+
+
+def namespaces_in(terms: Iterable[PodAffinityTerm], own: str) -> set[str]:
+    """Those whose pods these terms, of a pod in the namespace `own`, may select."""
+    return {
+        name
+        for term in terms
+        for name in ([ANY_NAMESPACE] if "namespaceSelector" in term else term.get("namespaces") or [own])
+    }
+
+
+def _avoided_namespaces(pod: CachedPod) -> set[str]:
+    is_placed = pod["spec"].get("nodeName") and is_active(pod)
+    return namespaces_in(anti_affinity_of(pod), namespace_of(pod)) if is_placed else set()
+
+
+def _commands(pod: CachedPod) -> Iterable[str]:
+    return filter(None, [command_of_placeholder(pod)])
+
+
+PODS = Cached(POD, _trim)
+WATCH = Watch(
+    PODS,
+    each_to(_commands),
+    {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
+    keep=lambda pod: bool(command_of_placeholder(pod) or _avoided_namespaces(pod)),
+)

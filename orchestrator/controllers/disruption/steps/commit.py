@@ -1,0 +1,107 @@
+"""The commit: the last checks, and then the one write after which the command is never rolled back."""
+
+from orchestrator.api.disruption.status import Activity, Status
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.checks.blockers import can_return
+from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
+from orchestrator.controllers.disruption.errors import Cancelled, NoPlace, TerminalError
+from orchestrator.controllers.disruption.lifecycle import NotYet
+from orchestrator.controllers.disruption.nodes import launch, surge
+from orchestrator.controllers.disruption.placement import placeholders, workloads
+from orchestrator.controllers.disruption.placement.proof import prove
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.engine.outcomes import Outcome
+from orchestrator.kube.objects.meta import full_name_of, uid_of
+
+
+def commit_if_clear(scope: Scope) -> Outcome:
+    """What blocks now may pass, as a PDB at zero often does, so it is waited out until the deadline."""
+    status, overdue = scope.status, lifecycle.is_overdue(scope.status, scope.context.now())
+    preflight = Preflight.for_commit(scope.context, scope.cluster, status)
+    scope.note_overridden(preflight.blockers)
+    if _proves_first(status):
+        # A pod that a surge is moving has a new pod for its placeholder.
+        surging = {uid_of(move.pod) for move in preflight.moves} if status.activity == Activity.SURGING else set()
+        needs = [each for each in preflight.needs if each.uid not in surging]
+        verdict = prove(scope, preflight.lookups, preflight.candidates, needs)
+        if isinstance(verdict, NotYet):
+            return scope.keep_waiting(verdict.message, verdict.look_by)
+        if isinstance(verdict, TerminalError):
+            return _retry_larger(scope, preflight, verdict)
+    if preflight.moves and not preflight.standing:
+        return _surge(scope, preflight, overdue)
+    if standing := preflight.standing or scope.reserve(preflight.quotas):
+        if overdue:
+            raise TerminalError(standing[0].reason, f"blocked until its timeout: {summary(standing)}")
+        return scope.keep_waiting(f"not committing: {summary(standing)}")
+
+    if status.rollout:
+        # A rollout that stops cancels its commands, but it may not have got to this one yet.
+        rollout = scope.cluster.live(rollouts.NODE_ROLLOUT, status.rollout)
+        if rollout and rollouts.is_called_off(rollout):
+            raise Cancelled(f"cancelled because rollout {status.rollout} is stopping")
+    scope.check_not_cancelled(fresh=True)
+    scope.lock(status.nodes)
+    _note_what_is_there(scope, preflight)
+    facts = ["replacements are ready"] * lifecycle.awaits_replacements(status)
+    if status.proof and status.proof.pods:
+        facts.append(
+            "its one pod has a place" if status.proof.pods == 1 else f"all {status.proof.pods} pods have a place"
+        )
+    verb = "draining" if status.action == "drain" else "deleting"
+    why = " and ".join(facts) or "nothing to wait for"
+    return scope.begin(Activity.RETIRING, f"{why}; {verb} the candidates")
+
+
+def _proves_first(status: Status) -> bool:
+    """Capacity that comes after the commit cannot be proved. The caller may still ask for a place on other nodes."""
+    return status.checks_placement and (bool(status.placement) or not status.terminate_first)
+
+
+def _retry_larger(scope: Scope, preflight: Preflight, refusal: TerminalError) -> Outcome:
+    status = scope.status
+    if not isinstance(refusal, NoPlace) or not lifecycle.awaits_replacements(status):
+        raise refusal
+    if lifecycle.is_overdue(status, scope.context.now()) or not launch.try_larger(
+        scope, preflight.lookups, preflight.candidates
+    ):
+        raise refusal
+    placeholders.remove_all(scope.cluster, scope.id)
+    status.proof = None
+    return scope.begin(Activity.AWAITING_REPLACEMENTS, f"{refusal}; trying another instance type")
+
+
+def _note_what_is_there(scope: Scope, preflight: Preflight) -> None:
+    """What the steps after the commit need to know of the candidates as they were."""
+    status = scope.status
+    surged = [each for each in status.workloads or [] if f"{each.namespace}/{each.deployment}" in (status.surged or [])]
+    leaving = [pod for each in preflight.candidates for pod in each.affected]
+    status.workloads = [*surged, *workloads.of(preflight.lookups, leaving, status.checks_placement)] or None
+    if len(status.workloads or []) >= workloads.MOST_WORKLOADS:
+        scope.note_unproved(f"only the first {workloads.MOST_WORKLOADS} owners are followed until their pods are back")
+    if status.proof:
+        status.proof.pods = len(preflight.needs)
+    elif status.checks_placement and preflight.needs:
+        scope.note_unproved("with terminateFirst, pods are seen to have a place only after the candidates are gone")
+    for candidate in preflight.candidates:
+        candidate.result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, scope.id)]
+        for replacement in status.nodes if status.terminate_first else []:
+            if replacement.replaces == candidate.result.name:
+                replacement.shape = registry.launcher_of(replacement).shape_of(preflight.lookups, candidate)
+
+
+def _surge(scope: Scope, preflight: Preflight, overdue: bool) -> Outcome:
+    """A move is over when its Deployment removes the old pod, which it does once the new one is available."""
+    status, moves = scope.status, preflight.moves
+    if status.activity != Activity.SURGING:
+        status.workloads = workloads.of(preflight.lookups, [move.pod for move in moves], follows=False)
+        status.clock_started_at = scope.context.now()
+        return scope.begin(Activity.SURGING, "moving single-replica Deployments, new pod first")
+    message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + and_more(len(moves))
+    if overdue:
+        raise lifecycle.timed_out(status, message)
+    scope.each(moves, lambda move: surge.restart(scope, move))
+    return scope.keep_waiting(message)
