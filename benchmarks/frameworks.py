@@ -36,27 +36,27 @@ def seconds_to_first_pod(space, name):
 def main():
     with sandbox.running(other_crds=[definition()]) as plane, rig(plane) as (fleet, proxy, _, stack):
         fleet.plain("n")
-        space, lock, flying, peak = Space(fleet), threading.Lock(), [0], [0]
+        space, lock, in_flight, peak = Space(fleet), threading.Lock(), [0], [0]
         stack.serve("framework")
         writes = [writes_of_one_task(space, proxy, f"one{n}") for n in range(ROUNDS)]
 
-        def take_off(_):
+        def before_create(_):
             with lock:
-                flying[0] += 1
-                peak[0] = max(peak[0], flying[0])
+                in_flight[0] += 1
+                peak[0] = max(peak[0], in_flight[0])
             time.sleep(LATENCY_SECONDS)
 
-        def land(_):
+        def after_create(_):
             with lock:
-                flying[0] -= 1
+                in_flight[0] -= 1
 
-        creates = proxy.on("^POST .*/pods", before=take_off, after=land)
+        creates = proxy.on("^POST .*/pods", before=before_create, after=after_create)
         alone = [seconds_to_first_pod(space, f"alone{n}") for n in range(ROUNDS)]
         started, beside = time.monotonic(), []
         space.create(FRAMEWORK, framework(role(tasks=LARGE, schedulerName="none"), name="large"))
         while creates.hits < ROUNDS + len(beside) + LARGE:
             beside.append(seconds_to_first_pod(space, f"beside{len(beside)}"))
-        eventually(lambda: not flying[0])
+        eventually(lambda: not in_flight[0])
         took = time.monotonic() - started
         space.wipe()
 

@@ -11,7 +11,7 @@ from orchestrator.api.model import Frozen
 ANNOTATION = "orchestrator.dev/roles"
 # In the template of a role that has options: the task's index plus one.
 ORDINAL = "FC_TASK_ORDINAL"
-_WITHOUT_AN_ENDING = {POD_DELETED_CODE: "PodDeleted", POD_INVALID_CODE: "PodRefused", POD_REFUSED_CODE: "PodRefused"}
+_WHEN_BY_CODE = {POD_DELETED_CODE: "PodDeleted", POD_INVALID_CODE: "PodRefused", POD_REFUSED_CODE: "PodRefused"}
 
 
 class _Strict(Frozen):
@@ -36,12 +36,12 @@ class Rule(_Strict):
     container: str | None = None
     exit_code: int | None = None
     then: Reaction
-    # For whoever wrote the rule.
+    # Belongs to whoever wrote the rule. The framework controller never reads it.
     note: str = ""
 
     def applies_to(self, outcome: Completion) -> bool:
         if outcome.pod is None:
-            return self.when == _WITHOUT_AN_ENDING.get(outcome.code)
+            return self.when == _WHEN_BY_CODE.get(outcome.code)
         exit_codes = {each.name: each.code for each in outcome.pod.containers or []}
         is_failure = self.when == "PodFailed" and outcome.failed
         return is_failure and self.exit_code in (None, exit_codes.get(self.container or ""))

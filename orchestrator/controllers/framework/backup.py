@@ -7,24 +7,24 @@ from redis import Redis
 
 from orchestrator.engine import store
 from orchestrator.kube.objects.meta import uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 
-# Only for a Framework whose deletion no watcher saw.
+# The expiry matters only for a Framework whose deletion no watcher saw.
 _KEPT_SECONDS = 45 * 86400
 
 
-def save(framework: Object, redis: Redis) -> None:
+def save(framework: Unstructured, redis: Redis) -> None:
     redis.set(_key(framework), orjson.dumps(framework["status"]), ex=_KEPT_SECONDS)
 
 
-def find(framework: Object, redis: Redis) -> Object | None:
+def find(framework: Named, redis: Redis) -> JsonObject | None:
     text: Any = redis.get(_key(framework))
     return orjson.loads(text) if text else None
 
 
-def forget(framework: Object, redis: Redis) -> None:
+def forget(framework: Named, redis: Redis) -> None:
     redis.delete(_key(framework))
 
 
-def _key(framework: Object) -> str:
+def _key(framework: Named) -> str:
     return store.key("framework", "status", uid_of(framework))

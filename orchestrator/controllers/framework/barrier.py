@@ -5,6 +5,7 @@ from collections.abc import Callable
 from enum import IntEnum
 from ipaddress import ip_address
 from pathlib import Path
+from typing import cast
 
 import orjson
 from pydantic import Field, ValidationError
@@ -17,7 +18,7 @@ from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError, NotFound, NotServed
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 Addresses = dict[str, list[str | None]]
 
@@ -28,7 +29,7 @@ class Exit(IntEnum):
     PASSED = 0
     UNKNOWN = 1
     TIMED_OUT = 201
-    HOPELESS = 210
+    PERMANENT_FAILURE = 210
 
 
 class BarrierSettings(BaseSettings):
@@ -41,7 +42,7 @@ class BarrierSettings(BaseSettings):
     kube_apiserver_address: str = ""
 
 
-def addresses_of(framework: Object) -> Addresses:
+def addresses_of(framework: Unstructured) -> Addresses:
     """Each role's IPs by index, with None for a task that has none yet. Raises InvalidInput."""
     status = frameworks.status_of(framework)
     known = {
@@ -56,7 +57,7 @@ def addresses_of(framework: Object) -> Addresses:
 
 
 def injector(addresses: Addresses) -> str:
-    """Raises ValueError for what is no IP. Whoever may edit a Framework may write its status, and this is sourced."""
+    """Raises ValueError for anything but an IP, since the script is sourced and users can write a status."""
     lines = ["#!/bin/sh", "# Set FB_<ROLE>_PORT for each role, then source this file."]
     for role, texts in addresses.items():
         prefix = f"FB_{role.upper()}"
@@ -70,7 +71,7 @@ def injector(addresses: Addresses) -> str:
 
 def run(
     folder: Path,
-    tell: Callable[[str], None],
+    report: Callable[[str], None],
     clock: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], None] = time.sleep,
 ) -> Exit:
@@ -78,36 +79,36 @@ def run(
         settings = BarrierSettings()
         api = KubeApi(Credentials.discover(server=settings.kube_apiserver_address))
     except ValidationError as error:
-        tell("; ".join(f"{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors()))
-        return Exit.HOPELESS
+        report("; ".join(f"{str(problem['loc'][0]).upper()}: {problem['msg']}" for problem in error.errors()))
+        return Exit.PERMANENT_FAILURE
     except KubeError as error:
-        tell(str(error))
-        return Exit.HOPELESS
+        report(str(error))
+        return Exit.PERMANENT_FAILURE
     path = FRAMEWORK.path(settings.fc_framework_name, settings.fc_framework_namespace)
     deadline = clock() + settings.barrier_check_timeout_sec
     while True:
         try:
-            framework = api.request("GET", path)
+            framework = cast(Unstructured, api.request("GET", path))
             addresses = addresses_of(framework)
         except (NotFound, NotServed) as error:
-            tell(str(error))
-            return Exit.HOPELESS
+            report(str(error))
+            return Exit.PERMANENT_FAILURE
         except (KubeError, InvalidInput) as error:
-            tell(str(error))
-            verdict = Exit.UNKNOWN
+            report(str(error))
+            exit_code = Exit.UNKNOWN
         else:
             waiting = [f"{role}-{index}" for role, ips in addresses.items() for index, ip in enumerate(ips) if not ip]
             if not waiting:
-                return _hand_over(framework, addresses, folder, tell)
-            tell(f"waiting for the address of task {waiting[0]}{and_more(len(waiting))}")
-            verdict = Exit.TIMED_OUT
+                return _write_files(framework, addresses, folder, report)
+            report(f"waiting for the address of task {waiting[0]}{and_more(len(waiting))}")
+            exit_code = Exit.TIMED_OUT
         if clock() >= deadline:
-            tell(f"giving up after {settings.barrier_check_timeout_sec} s")
-            return verdict
+            report(f"giving up after {settings.barrier_check_timeout_sec} s")
+            return exit_code
         sleep(max(0, min(settings.barrier_check_interval_sec, deadline - clock())))
 
 
-def _hand_over(framework: Object, addresses: Addresses, folder: Path, tell: Callable[[str], None]) -> Exit:
+def _write_files(framework: Unstructured, addresses: Addresses, folder: Path, report: Callable[[str], None]) -> Exit:
     script, document = folder / "injector.sh", folder / "framework.json"
     try:
         whole = frameworks.unpacked(framework) if framework.get("status") else framework
@@ -115,7 +116,7 @@ def _hand_over(framework: Object, addresses: Addresses, folder: Path, tell: Call
         script.write_text(injector(addresses))
         script.chmod(0o755)
     except (OSError, ValueError) as error:
-        tell(f"cannot write the barrier's files: {error}")
+        report(f"cannot write the barrier's files: {error}")
         return Exit.UNKNOWN
-    tell(f"every task has an address; wrote {script} and {document}")
+    report(f"every task has an address; wrote {script} and {document}")
     return Exit.PASSED

@@ -1,4 +1,4 @@
-"""The ConfigMap that embodies a framework's attempt, and the pod that embodies a task's."""
+"""The manifests of the ConfigMap of a framework's attempt, and of the pod of a task's attempt."""
 
 import re
 
@@ -11,14 +11,14 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import name_of, namespace_of, pick, uid_of
 from orchestrator.kube.objects.pods import containers_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named
 
 _PLACEHOLDER = re.compile(r"\{\{(FC_[A-Z_]+)\}\}")
 # The API server sets these. A template that was copied from a live pod has them, and would be refused for ever.
 _SERVER_SET = ("uid", "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds", "managedFields")
 
 
-def config_map(framework: Object, status: FrameworkStatus) -> Object:
+def config_map(framework: Named, status: FrameworkStatus) -> JsonObject:
     name = status.attempt_status.config_map_name
     annotations = {
         "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
@@ -37,10 +37,10 @@ def config_map(framework: Object, status: FrameworkStatus) -> Object:
     )
 
 
-def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> Object:
+def pod(framework: Named, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> JsonObject:
     attempt, owner = status.attempt_status, scope.config_map
     assert owner is not None
-    place = {
+    placeholders = {
         "FC_FRAMEWORK_NAMESPACE": namespace_of(framework),
         NAME_LABEL: name_of(framework),
         "FC_TASKROLE_NAME": role.name,
@@ -48,7 +48,7 @@ def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scop
         "FC_CONFIGMAP_NAME": attempt.config_map_name,
         "FC_POD_NAME": task.attempt_status.pod_name,
     }
-    identity = place | {
+    identity = placeholders | {
         "FC_FRAMEWORK_UID": uid_of(framework),
         "FC_FRAMEWORK_ATTEMPT_ID": str(attempt.id),
         "FC_FRAMEWORK_ATTEMPT_INSTANCE_UID": f"{attempt.id}_{uid_of(owner)}",
@@ -63,7 +63,7 @@ def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scop
         {"name": "FC_TASK_ATTEMPT_INSTANCE_UID", "value": f"{task.attempt_status.id}_$(FC_POD_UID)"},
     ]
     ordinal = {ORDINAL: str(task.index + 1)} if role.name in scope.options.roles else {}
-    filled = _filled(scope.spec.roles[role.name].task.pod, place | ordinal)
+    filled = _filled(scope.spec.roles[role.name].task.pod, placeholders | ordinal)
     spec, given = filled.get("spec") or {}, filled.get("metadata") or {}
     for container in containers_of(spec):
         container["env"] = [*env, *(container.get("env") or [])]
@@ -72,18 +72,18 @@ def pod(framework: Object, status: FrameworkStatus, role: Role, task: Task, scop
     metadata = {
         **{field: value for field, value in given.items() if field not in _SERVER_SET},
         **ours,
-        "labels": (given.get("labels") or {}) | pick(place, NAME_LABEL, "FC_TASKROLE_NAME", "FC_TASK_INDEX"),
+        "labels": (given.get("labels") or {}) | pick(placeholders, NAME_LABEL, "FC_TASKROLE_NAME", "FC_TASK_INDEX"),
         "annotations": (given.get("annotations") or {}) | identity,
         "ownerReferences": [*(given.get("ownerReferences") or []), *ours["ownerReferences"]],
     }
     return POD.new(metadata, spec=spec)
 
 
-def _filled(template: Object, values: dict[str, str]) -> Object:
+def _filled(template: JsonObject, values: dict[str, str]) -> JsonObject:
     """A copy with the placeholders replaced, in keys too."""
 
     def replacement(found: re.Match[str]) -> str:
         return orjson.dumps(values.get(found[1], found[0])).decode()[1:-1]
 
-    copy: Object = orjson.loads(_PLACEHOLDER.sub(replacement, orjson.dumps(template).decode()))
+    copy: JsonObject = orjson.loads(_PLACEHOLDER.sub(replacement, orjson.dumps(template).decode()))
     return copy

@@ -13,13 +13,13 @@ from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, POD
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.contract import Controller, Permission
 from orchestrator.runtime.install import crds
 
 
-def definition() -> Object:
+def definition() -> JsonObject:
     outcome = ".status.attemptStatus.completionStatus"
     columns = {
         "State": ".status.state",
@@ -31,7 +31,7 @@ def definition() -> Object:
     return crds.definition(FRAMEWORK, spec, crds.ANYTHING, columns, name={"pattern": NAME_PATTERN})
 
 
-def validate(framework: Object) -> str | None:
+def validate(framework: Unstructured) -> str | None:
     if not re.fullmatch(NAME_PATTERN, framework["metadata"].get("name") or framework["metadata"]["generateName"]):
         raise InvalidInput("metadata.name: use only lower-case letters and digits, and at most 63")
     frameworks.options_of(framework)

@@ -34,7 +34,9 @@ class TaskChange(NamedTuple):
         return self.after.state is state and self.before.state is not state
 
 
-class Events:
+class StatusChange:
+    """The difference between two statuses of one framework."""
+
     def __init__(self, before: FrameworkStatus, after: FrameworkStatus) -> None:
         self._before, self._after = before, after
         earlier = {task.instance_uid: task for _, task in before.tasks()}
@@ -48,30 +50,37 @@ class Events:
         """New entries for the history, each with its task."""
         found: list[tuple[Failure, Task | None]] = []
         for change in self._tasks:
-            if (outcome := change.new_outcome) and _is_fault(outcome):
+            if (outcome := change.new_outcome) and _is_real_failure(outcome):
                 attempt = change.after.attempt_status
                 fields = {"task": change.name, "task_attempt": attempt.id, "node": attempt.pod_node_name or None}
                 found.append((self._failure(outcome, now).but(**fields), change.after))
         # An outcome with a trigger repeats that task's entry.
-        if not self._before.outcome and (outcome := self._after.outcome) and _is_fault(outcome) and not outcome.trigger:
+        if (
+            not self._before.outcome
+            and (outcome := self._after.outcome)
+            and _is_real_failure(outcome)
+            and not outcome.trigger
+        ):
             found.append((self._failure(outcome, now), None))
         return found[-HISTORY_LENGTH:]
 
     def notices(self) -> Iterator[Notice]:
         after, outcome = self._after, self._after.outcome
         for reason, state in (("TaskRetrying", State.ATTEMPT_COMPLETED), ("TaskFailed", State.COMPLETED)):
-            failed = [each for each in self._tasks if each.entered(state) and _is_fault(each.after.outcome)]
+            failed = [each for each in self._tasks if each.entered(state) and _is_real_failure(each.after.outcome)]
             # The framework's own Event will name the task that ended it.
             if failed and not outcome:
                 first = failed[0]
-                yield Notice(reason, f"task {first.name}{and_more(len(failed))}: {_told(first.after.outcome)}", True)
+                yield Notice(
+                    reason, f"task {first.name}{and_more(len(failed))}: {_described(first.after.outcome)}", True
+                )
         if after.state is self._before.state or outcome is None:
             return
         if after.state is State.ATTEMPT_COMPLETED:
             delay = after.retry_policy_status.retry_delay_sec
-            yield Notice("Retrying", f"next attempt in {delay} s, after {_told(outcome)}", outcome.failed)
+            yield Notice("Retrying", f"next attempt in {delay} s, after {_described(outcome)}", outcome.failed)
         elif after.state is State.COMPLETED:
-            yield self._last_word(outcome)
+            yield self._final_notice(outcome)
 
     def increments(self) -> Iterator[Increment]:
         for change in self._tasks:
@@ -85,13 +94,19 @@ class Events:
         if outcome and self._after.state is State.COMPLETED and self._before.state is not State.COMPLETED:
             yield from COMPLETED.count(type=outcome.type.name, phrase=outcome.phrase)
 
-    def _last_word(self, outcome: Completion) -> Notice:
+    def _final_notice(self, outcome: Completion) -> Notice:
         if outcome.failed:
-            return Notice("Failed", _told(outcome), True) if _is_fault(outcome) else Notice("Stopped", _told(outcome))
+            return (
+                Notice("Failed", _described(outcome), True)
+                if _is_real_failure(outcome)
+                else Notice("Stopped", _described(outcome))
+            )
         message = outcome.trigger.message if outcome.trigger else outcome.diagnostics
         for role, task in self._after.tasks():
-            if _is_fault(task.outcome):
-                return Notice("Succeeded", f"{message}; task {role.name}-{task.index}: {_told(task.outcome)}", True)
+            if _is_real_failure(task.outcome):
+                return Notice(
+                    "Succeeded", f"{message}; task {role.name}-{task.index}: {_described(task.outcome)}", True
+                )
         return Notice("Succeeded", message)
 
     def _failure(self, outcome: Completion, now: datetime) -> Failure:
@@ -104,11 +119,11 @@ class Events:
         )
 
 
-def _is_fault(outcome: Completion | None) -> bool:
+def _is_real_failure(outcome: Completion | None) -> bool:
     return outcome is not None and outcome.failed and outcome.code not in codes.REQUESTED
 
 
-def _told(outcome: Completion | None) -> str:
+def _described(outcome: Completion | None) -> str:
     if outcome is None:
         return ""
     trigger = outcome.trigger

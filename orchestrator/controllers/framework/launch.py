@@ -25,7 +25,7 @@ _SLICE_SECONDS = 3
 
 class Launch:
     def __init__(self, cluster: Cluster, record: Record, scope: Scope) -> None:
-        # Transient errors. What they hit stays pending.
+        # Transient errors. Whatever could not be created stays pending.
         self.errors: list[KubeError] = []
         self._cluster = cluster
         self._record = record
@@ -43,19 +43,19 @@ class Launch:
             record.store(attempts.created(record.status, made, self._scope.now), self._scope, despite_edits=True)
 
     def pods(self, pending: Sequence[tuple[Role, Task]]) -> None:
-        """In concurrent waves. A role that is turned away whole, as over quota, makes way for the others."""
+        """Creates them in concurrent batches. A role that is refused whole, as over quota, makes way for others."""
         settled: dict[str, Task] = {}
         queue, deadline = list(pending), time.monotonic() + _SLICE_SECONDS
         while queue and len(settled) < limits.PARALLEL_WRITES and not self._must_stop(deadline if settled else None):
-            wave, queue = queue[:AT_ONCE], queue[AT_ONCE:]
-            results = in_parallel(lambda each: self._pod(*each), wave)
+            batch, queue = queue[:AT_ONCE], queue[AT_ONCE:]
+            results = in_parallel(lambda each: self._pod(*each), batch)
             settled |= {result.instance_uid: result for result in results if isinstance(result, Task)}
             self.errors += [result for result in results if isinstance(result, KubeError)]
             # A name that is taken says nothing about the next one.
-            hopeful = {
-                role.name for (role, _), each in zip(wave, results, strict=True) if isinstance(each, Task | Conflict)
+            accepted = {
+                role.name for (role, _), each in zip(batch, results, strict=True) if isinstance(each, Task | Conflict)
             }
-            refused = {role.name for role, _ in wave} - hopeful
+            refused = {role.name for role, _ in batch} - accepted
             queue = [each for each in queue if each[0].name not in refused]
         if settled:
             status = attempts.with_tasks(self._record.status, lambda _, task: settled.get(task.instance_uid, task))
@@ -73,12 +73,12 @@ class Launch:
             self._count(error)
             outcome = codes.of_creation_error(error)
             options = scope.options.roles.get(role.name)
-            may_pass = error.status == 403 and options and options.wait_if_forbidden
-            if outcome is None or may_pass or not self._is_surely_absent(task):
+            must_wait = error.status == 403 and options and options.wait_if_forbidden
+            if outcome is None or must_wait or not self._is_surely_absent(task):
                 return error
             diagnostics = shortened(outcome.diagnostics, text_limit(scope.spec.task_count))
             refused = ended(task, outcome.but(diagnostics=diagnostics), scope.now)
-            return tasks.advance(refused, tasks.Situation(scope, None, spec.retry_policy, role.name)).task
+            return tasks.advance(refused, role.name, None, spec.retry_policy, scope).status
 
     def _is_surely_absent(self, task: Task) -> bool:
         record = self._record

@@ -1,10 +1,12 @@
 """Finding a framework's ConfigMap and pods. The cache shows what exists; only a live read shows what is gone."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.api.framework.status import FrameworkStatus, State
 from orchestrator.controllers.framework.decisions.lifecycle import has_reached
-from orchestrator.controllers.framework.watches import BY_FRAMEWORK
+from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
+from orchestrator.controllers.framework.watches import BY_FRAMEWORK, CONFIG_MAPS, PODS
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.frameworks import NAME_LABEL
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
@@ -17,20 +19,20 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Named, Pod
 from orchestrator.runtime.cluster import Cluster
 
 _SINGLE_READS = 64
 
 
-class Sighting(NamedTuple):
-    config_map: Object | None
-    pods: dict[str, Object]
+class Observed(NamedTuple):
+    config_map: CachedChild | None
+    pods: dict[str, CachedPod]
     # Something exists that the cache lacks. If its label was removed, no watch will ever report on it.
     unwatched: bool
 
 
-def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sighting:
+def observe(cluster: Cluster, framework: Named, status: FrameworkStatus) -> Observed:
     namespace, attempt = namespace_of(framework), status.attempt_status
     recorded = {
         task.attempt_status.pod_uid: task
@@ -38,24 +40,24 @@ def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sig
         if task.attempt_status.pod_uid and not has_reached(task, State.ATTEMPT_COMPLETED)
     }
 
-    def ours(candidates: list[Object]) -> dict[str, Object]:
+    def ours(candidates: Sequence[CachedPod]) -> dict[str, CachedPod]:
         return {
             name_of(pod): pod
             for pod in candidates
             if uid_of(pod) in recorded or is_controlled_by(pod, attempt.config_map_uid)
         }
 
-    pods: dict[str, Object] = {}
+    pods: dict[str, CachedPod] = {}
     if attempt.config_map_uid:
         selector = f"{NAME_LABEL}={name_of(framework)}"
-        pods = ours(cluster.find(POD, BY_FRAMEWORK, full_name_of(framework), namespace, selector))
+        pods = ours(cluster.find(PODS, BY_FRAMEWORK, full_name_of(framework), namespace, selector))
     missing = [name for task in recorded.values() if (name := task.attempt_status.pod_name) not in pods]
-    overlooked = ours(_live_pods(cluster, namespace, missing))
-    pods |= overlooked
+    uncached = ours(_live_pods(cluster, namespace, missing))
+    pods |= uncached
 
-    config_map = cached = cluster.get(CONFIG_MAP, attempt.config_map_name, namespace)
+    config_map = cached = cluster.get(CONFIG_MAPS, attempt.config_map_name, namespace)
     is_expected = attempt.config_map_uid and not has_reached(status, State.ATTEMPT_COMPLETED)
-    # The two watches are not in step, and a pod that went with its ConfigMap must not take the blame.
+    # The two watches are not in step, and a pod that went with its ConfigMap must not be reported as the cause.
     has_lost_pod = any(
         (pod := pods.get(task.attempt_status.pod_name)) is None or is_deleting(pod)
         for task in recorded.values()
@@ -66,10 +68,10 @@ def observe(cluster: Cluster, framework: Object, status: FrameworkStatus) -> Sig
     if config_map and not is_controlled_by(config_map, uid_of(framework)):
         is_ours_but_orphaned = uid_of(config_map) == attempt.config_map_uid and not controller_of(config_map)
         config_map = config_map if is_ours_but_orphaned else None
-    return Sighting(config_map, pods, unwatched=bool(overlooked or (config_map and not cached)))
+    return Observed(config_map, pods, unwatched=bool(uncached or (config_map and not cached)))
 
 
-def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Object]:
+def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Pod]:
     if len(names) > _SINGLE_READS:
         wanted = set(names)
         return [pod for pod in cluster.live_items(POD, namespace) if name_of(pod) in wanted]

@@ -6,7 +6,7 @@ from orchestrator.api.framework.status import State, Task
 from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.failures.codes import REQUESTED
 from orchestrator.kube.objects import frameworks
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
 # Most notable first.
@@ -28,7 +28,7 @@ def group_of(task: Task) -> str:
     return "running" if task.state is State.RUNNING else "starting"
 
 
-def _draw(framework: Object, _: Sequence[Object]) -> Sketch:
+def _draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
     status = frameworks.status_of(framework)
     if status is None:
         return Sketch("not begun", "idle")

@@ -1,4 +1,4 @@
-"""A pass over one Framework: store what has changed, and only then do what the stored status calls for."""
+"""A pass over one Framework: store what has changed, and only then do the work that the stored status needs."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -14,11 +14,12 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.framework import backup, config
 from orchestrator.controllers.framework.decisions import attempts
 from orchestrator.controllers.framework.decisions.scope import Scope
-from orchestrator.controllers.framework.decisions.work import Work, called_for, disowning
+from orchestrator.controllers.framework.decisions.work import Work, plan_work, with_unrecorded_digest
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.launch import Launch
 from orchestrator.controllers.framework.observe import observe
 from orchestrator.controllers.framework.record import Record
+from orchestrator.controllers.framework.watches import FRAMEWORKS
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import KubeError, TooManyRequests
@@ -27,7 +28,7 @@ from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_deleting, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import FOREGROUND, Cluster
 from orchestrator.runtime.events import Notice
@@ -37,7 +38,7 @@ STEP = "sync"
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     namespace, _, name = context.name.partition("/")
-    framework = cluster.get(FRAMEWORK, name, namespace)
+    framework = cluster.get(FRAMEWORKS, name, namespace)
     if framework is None:
         return Done()
     if not framework.get("status") and (erased := backup.find(framework, context.work_queue.redis)):
@@ -60,13 +61,13 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         config_map, pods, unwatched = observe(cluster, framework, status)
         scope = replace(scope, config_map=config_map, pods=pods)
     if fault:
-        if not _carry_on_despite(fault, record, status, scope):
+        if not _handle_invalid_spec(fault, record, status, scope):
             return Done()
     elif status is None:
         record.store(record.status, scope)
 
     wake_at = _settle(record, scope)
-    work = called_for(record.status, scope)
+    work = plan_work(record.status, scope)
     wake_at = earliest(wake_at, work.wake_at)
     if work:
         return _perform(work, context, cluster, record, scope, wake_at)
@@ -75,7 +76,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     return Next(STEP, wake_at) if wake_at else Done()
 
 
-def _spec_of(framework: Object) -> tuple[FrameworkSpec, FrameworkOptions, str | None]:
+def _spec_of(framework: Unstructured) -> tuple[FrameworkSpec, FrameworkOptions, str | None]:
     """Of a malformed spec only Stop and the framework's own retry policy are understood."""
     try:
         return frameworks.spec_of(framework), frameworks.options_of(framework), None
@@ -88,8 +89,11 @@ def _spec_of(framework: Object) -> tuple[FrameworkSpec, FrameworkOptions, str | 
     return inert, FrameworkOptions(), fault
 
 
-def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None, scope: Scope) -> bool:
-    """A new framework fails. One that was edited is held as it is, since a slip must not cost its work."""
+def _handle_invalid_spec(fault: str, record: Record, stored: FrameworkStatus | None, scope: Scope) -> bool:
+    """Returns whether the pass goes on.
+
+    A new framework fails. One that was edited is held as it is, since a typo must not cost its work.
+    """
     if stored is None:
         failed = attempts.end(record.status, codes.SPEC_INVALID.because(fault), scope.now)
         record.store(attempts.advance(failed, scope).status, scope)
@@ -102,7 +106,7 @@ def _carry_on_despite(fault: str, record: Record, stored: FrameworkStatus | None
 
 
 def _settle(record: Record, scope: Scope) -> datetime | None:
-    """Ends, because the scene and its time stand still, and only an act can open the way to a further attempt."""
+    """The loop ends, because the scope and its time are fixed, and a further attempt needs a create or a delete."""
     while (move := attempts.advance(record.status, scope)).status != record.status:
         record.store(move.status, scope)
     return move.wake_at
@@ -112,7 +116,7 @@ def _perform(
     work: Work, context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope, wake_at: datetime | None
 ) -> Outcome:
     if not record.written:
-        status = disowning(record.status, work)
+        status = with_unrecorded_digest(record.status, work)
         # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
         if context.unsure or status != record.status:
             record.store(status, scope)

@@ -10,14 +10,14 @@ from orchestrator.controllers.framework import backup, snapshots
 from orchestrator.controllers.framework.decisions import attempts
 from orchestrator.controllers.framework.decisions.lifecycle import amended
 from orchestrator.controllers.framework.decisions.scope import Scope
-from orchestrator.controllers.framework.events import HISTORY_LENGTH, Events
+from orchestrator.controllers.framework.events import HISTORY_LENGTH, StatusChange
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.events import Notice
 
@@ -25,9 +25,11 @@ _LOG_LINES = 30
 _LOG_BYTES = 256 * 1024
 _LOG_CHARACTERS = 2000
 
+_WriteStatus = Callable[[Kind[Unstructured], Unstructured, JsonObject], Unstructured]
+
 
 class Record:
-    def __init__(self, cluster: Cluster, redis: Redis, framework: Object, status: FrameworkStatus) -> None:
+    def __init__(self, cluster: Cluster, redis: Redis, framework: Unstructured, status: FrameworkStatus) -> None:
         self.framework = framework
         self.status = status
         self.written = False
@@ -44,21 +46,19 @@ class Record:
         except KubeError as error:
             if not error.is_too_large:
                 raise
-            status = self._given_up(status, error, scope)
+            status = self._failed_as_too_large(status, error, scope)
             self.framework = self._written(write, status, scope)
         backup.save(self.framework, self._redis)
-        events, self.status, self.written = Events(self.status, status), status, True
-        self._cluster.count(events.increments())
+        change, self.status, self.written = StatusChange(self.status, status), status, True
+        self._cluster.count(change.increments())
         if not scope.deleting:
-            for notice in events.notices():
+            for notice in change.notices():
                 self.announce(notice)
 
     def announce(self, notice: Notice) -> None:
         self._cluster.announce(FRAMEWORK, self.framework, *notice)
 
-    def _written(
-        self, write: Callable[[Kind, Object, Object], Object], status: FrameworkStatus, scope: Scope
-    ) -> Object:
+    def _written(self, write: _WriteStatus, status: FrameworkStatus, scope: Scope) -> Unstructured:
         may_pack = scope.config.large_framework_compression or frameworks.is_packed(self.framework)
         try:
             threshold = frameworks.COMPRESS_FROM_BYTES if may_pack else None
@@ -73,7 +73,7 @@ class Record:
             self.announce(Notice("StatusCompressed", advice, warning=True))
         return framework
 
-    def _given_up(self, status: FrameworkStatus, error: KubeError, scope: Scope) -> FrameworkStatus:
+    def _failed_as_too_large(self, status: FrameworkStatus, error: KubeError, scope: Scope) -> FrameworkStatus:
         """Without its tasks the status fits again. The pods still go, since they are known by their owner."""
         cause = f"the status cannot be stored, even compressed: {error.answer}"
         self.announce(Notice("StatusTooLarge", cause, warning=True))
@@ -84,7 +84,7 @@ class Record:
             failure, task = entry
             return failure.but(log=task and self._log_tail(task, scope))
 
-        new = in_parallel(with_log, Events(self.status, status).failures(scope.now))
+        new = in_parallel(with_log, StatusChange(self.status, status).failures(scope.now))
         history = [*status.orchestrator.history, *new][-HISTORY_LENGTH:]
         return status.but(orchestrator=status.orchestrator.but(history=history))
 
@@ -93,10 +93,10 @@ class Record:
         pod, ending = scope.pods.get(task.attempt_status.pod_name), task.outcome and task.outcome.pod
         if not pod or not ending or not ending.containers:
             return None
-        culprit = next((each for each in ending.containers if each.code), ending.containers[-1])
-        text = culprit.message or ""
+        container = next((each for each in ending.containers if each.code), ending.containers[-1])
+        text = container.message or ""
         with suppress(KubeError):
             # The byte limit cuts off the end, and one progress bar can be a line of any length.
-            tails = (self._cluster.api.log(pod, culprit.name, _LOG_BYTES, lines) for lines in (_LOG_LINES, 1))
+            tails = (self._cluster.api.log(pod, container.name, _LOG_BYTES, lines) for lines in (_LOG_LINES, 1))
             text = next((tail.strip() for tail in tails if len(tail.encode()) < _LOG_BYTES), "") or text
         return text[-_LOG_CHARACTERS:] or None

@@ -11,23 +11,23 @@ from orchestrator.controllers.framework.decisions.scope import Scope
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects.kinds import POD
-from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import full_name, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import JsonObject, Named, Pod, Resource, Unstructured
 
 _COPIES_OF_THE_SPEC = ("kubectl.kubernetes.io/last-applied-configuration", "managedFields")
 
 
-def framework_deleted(framework: Object) -> None:
+def framework_deleted(framework: Unstructured) -> None:
     if config.current().log_object_snapshot.framework.on_framework_deletion:
         _log("OnFrameworkDeletion", FRAMEWORK.new(**_body(framework)))
 
 
-def pod_deleted(pod: Object) -> None:
+def pod_deleted(pod: Pod) -> None:
     if config.current().log_object_snapshot.pod.on_pod_deletion:
         _log("OnPodDeletion", POD.new(**_body(pod)))
 
 
-def before_change(framework: Object, before: FrameworkStatus, after: FrameworkStatus, scope: Scope) -> None:
+def before_change(framework: Unstructured, before: FrameworkStatus, after: FrameworkStatus, scope: Scope) -> None:
     """Called before the write, so that a crash repeats a line and never loses one."""
     wanted = scope.config.log_object_snapshot
     if after.attempt_status.id != before.attempt_status.id:
@@ -43,11 +43,11 @@ def before_change(framework: Object, before: FrameworkStatus, after: FrameworkSt
             _log("OnTaskRetry", _as_object(framework, before, role, task, scope))
 
 
-def _body(obj: Object) -> Object:
+def _body(obj: Resource) -> JsonObject:
     return {field: value for field, value in obj.items() if field not in ("apiVersion", "kind")}
 
 
-def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> Object:
+def _as_object(framework: Named, status: FrameworkStatus, role: Role, task: Task, scope: Scope) -> JsonObject:
     labels = {NAME_LABEL: name_of(framework), "FC_TASKROLE_NAME": role.name, "FC_TASK_INDEX": str(task.index)}
     annotations = labels | {
         "FC_FRAMEWORK_UID": uid_of(framework),
@@ -65,8 +65,9 @@ def _as_object(framework: Object, status: FrameworkStatus, role: Role, task: Tas
     }
 
 
-def _log(trigger: str, obj: Object) -> None:
-    line = f"{full_name_of(obj)}: {trigger}: ObjectSnapshot: {orjson.dumps(_without_secrets(storable(obj))).decode()}\n"
+def _log(trigger: str, obj: JsonObject) -> None:
+    name = full_name(obj["metadata"]["name"], obj["metadata"].get("namespace"))
+    line = f"{name}: {trigger}: ObjectSnapshot: {orjson.dumps(_without_secrets(storable(obj))).decode()}\n"
     # Celery turns `sys.stderr` into a logger, which would wrap the line.
     if sys.__stderr__:
         sys.__stderr__.write(line)

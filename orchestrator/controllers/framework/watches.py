@@ -1,51 +1,76 @@
 """What the framework controller caches. Of pods and ConfigMaps, only those with a framework's label."""
 
+from collections.abc import Sequence
+from typing import cast
+
 from orchestrator.controllers.framework import backup, snapshots
+from orchestrator.controllers.framework.shapes import (
+    ActivePodStatus,
+    CachedChild,
+    CachedContainerStatus,
+    CachedPod,
+    CachedPodSpec,
+    CachedPodStatus,
+    ChildMeta,
+)
 from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
-from orchestrator.kube.objects.meta import full_name, full_name_of, labels_of, namespace_of, pick
+from orchestrator.kube.objects.meta import full_name, full_name_of, namespace_of
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime.cache import each_to, legacy_watch
-from orchestrator.runtime.trimming import whole
+from orchestrator.kube.objects.shapes import ContainerStatus, Pod, Resource, Unstructured
+from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whole
 
 BY_FRAMEWORK = "framework"
 
 
-def _framework_of(child: Object) -> list[str]:
-    name = labels_of(child).get(NAME_LABEL)
+def _framework_of(child: CachedChild) -> list[str]:
+    name = (child["metadata"].get("labels") or {}).get(NAME_LABEL)
     return [full_name(name, namespace_of(child))] if name else []
 
 
-def _labelled(child: Object) -> Object:
-    metadata = pick(child["metadata"], "deletionGracePeriodSeconds", "finalizers")
-    return {"metadata": {**metadata, "labels": pick(labels_of(child), NAME_LABEL)}}
+def _trim_child(child: Resource) -> CachedChild:
+    return {"metadata": trimmed_metadata(child, ChildMeta, labels=[NAME_LABEL])}
 
 
-def _trim_pod(pod: Object) -> Object:
-    status = pick(pod["status"], "phase", "podIP", "hostIP")
-    if is_finished(pod):
-        status |= pick(pod["status"], "reason", "message")
-        for field in ("initContainerStatuses", "containerStatuses"):
-            status[field] = [pick(container, "name", "state") for container in pod["status"].get(field, [])]
-    return {**_labelled(pod), "spec": pick(pod["spec"], "nodeName"), "status": status}
+def _trim_pod(pod: Pod) -> CachedPod:
+    spec = subset(pod["spec"], CachedPodSpec)
+    return {"metadata": _trim_child(pod)["metadata"], "spec": spec, "status": _trim_pod_status(pod)}
 
+
+def _trim_pod_status(pod: Pod) -> CachedPodStatus:
+    status = pod["status"]
+    if not is_finished(pod):
+        # The other fields are optional, but mypy cannot know that they are absent.
+        return cast(CachedPodStatus, subset(status, ActivePodStatus))
+    return {
+        **subset(status, CachedPodStatus),
+        "initContainerStatuses": _trim_containers(status.get("initContainerStatuses", [])),
+        "containerStatuses": _trim_containers(status.get("containerStatuses", [])),
+    }
+
+
+def _trim_containers(containers: Sequence[ContainerStatus]) -> list[CachedContainerStatus]:
+    return [subset(container, CachedContainerStatus) for container in containers]
+
+
+FRAMEWORKS: Cached[Unstructured, Unstructured] = Cached(FRAMEWORK, whole)
+CONFIG_MAPS = Cached(CONFIG_MAP, _trim_child)
+PODS = Cached(POD, _trim_pod)
 
 WATCHES = (
-    legacy_watch(
-        FRAMEWORK,
-        whole,
-        each_to(lambda obj: [full_name_of(obj)]),
+    Watch(
+        FRAMEWORKS,
+        each_to(lambda framework: [full_name_of(framework)]),
         on_delete=backup.forget,
-        witness=snapshots.framework_deleted,
+        on_delete_event=snapshots.framework_deleted,
     ),
-    legacy_watch(CONFIG_MAP, _labelled, each_to(_framework_of), selector=NAME_LABEL),
-    legacy_watch(
-        POD,
-        _trim_pod,
+    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL),
+    Watch(
+        PODS,
         each_to(_framework_of),
         {BY_FRAMEWORK: _framework_of},
         selector=NAME_LABEL,
-        witness=snapshots.pod_deleted,
+        on_delete_event=snapshots.pod_deleted,
     ),
 )

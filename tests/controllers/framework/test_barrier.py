@@ -33,11 +33,11 @@ def test_bad_settings_or_no_such_framework_is_210(start, run, env):
     assert run(**env) == (210, 0)
 
 
-@pytest.mark.parametrize(("ip", "verdict"), [("$(touch x)", 1), ("fe80::1%$(touch x)", 0)])
-def test_text_in_the_status_never_reaches_the_script(start, run, tmp_path, ip, verdict):
+@pytest.mark.parametrize(("ip", "exit_code"), [("$(touch x)", 1), ("fe80::1%$(touch x)", 0)])
+def test_text_in_the_status_never_reaches_the_script(start, run, tmp_path, ip, exit_code):
     start().edit("/status/attemptStatus/taskRoleStatuses/0/taskStatuses/0/attemptStatus/podIP", ip)
 
-    assert run() == (verdict, 0)
+    assert run() == (exit_code, 0)
     assert all("touch" not in script.read_text() for script in tmp_path.glob("injector.sh"))
 
 

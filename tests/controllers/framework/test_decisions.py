@@ -12,9 +12,9 @@ from orchestrator.api.framework.status import State
 from orchestrator.controllers.framework.config import Config
 from orchestrator.controllers.framework.decisions import attempts, tasks
 from orchestrator.controllers.framework.decisions.scope import Scope
-from orchestrator.controllers.framework.decisions.work import called_for
+from orchestrator.controllers.framework.decisions.work import plan_work
 from orchestrator.kube.objects.meta import timestamp
-from tests.controllers.framework.play import check_invariants
+from tests.controllers.framework.player.invariants import check_invariants
 from tests.support.manifests.frameworks import framework, role
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -23,7 +23,7 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 class World:
     def __init__(self, *roles, **spec):
         self.spec = framework(*roles, **spec)["spec"]
-        self.now, self.dice, self.config = NOON, Random(0), Config()
+        self.now, self.rng, self.config = NOON, Random(0), Config()
         self.config_map, self.pods, self.made = None, {}, []
         self.stuck = set()
         self.status = attempts.first_status(self.scope())
@@ -31,7 +31,7 @@ class World:
 
     def scope(self):
         spec = FrameworkSpec.parse(self.spec)
-        return Scope("job", spec, self.config, self.now, self.dice, False, self.config_map, dict(self.pods))
+        return Scope("job", spec, self.config, self.now, self.rng, False, self.config_map, dict(self.pods))
 
     def store(self, status):
         check_invariants(*({"status": each.model_dump(mode="json")} for each in (self.status, status)))
@@ -43,7 +43,7 @@ class World:
             move = attempts.advance(self.status, self.scope())
             if move.status != self.status:
                 self.store(move.status)
-            elif work := called_for(self.status, self.scope()):
+            elif work := plan_work(self.status, self.scope()):
                 self.perform(work)
             else:
                 self.wake_at = min(filter(None, [move.wake_at, work.wake_at]), default=None)
@@ -98,7 +98,7 @@ class World:
         return {f"{role.name}-{task.index}": task for role, task in self.status.tasks()}
 
     @property
-    def verdict(self):
+    def result(self):
         trigger = self.status.outcome.trigger
         return self.status.state, self.status.outcome.code, trigger and f"{trigger.task_role_name}-{trigger.task_index}"
 
@@ -106,7 +106,7 @@ class World:
 def test_attempt_succeeds_when_all_tasks_are_completed_even_if_every_one_failed():
     world = World(role(tasks=2, min_failed=-1)).exit("a-1", 1).exit("a-0", 2)
 
-    assert world.verdict == ("Completed", 0, "a-0")
+    assert world.result == ("Completed", 0, "a-0")
 
 
 def test_lowered_threshold_is_met_by_the_nth_task_in_time_and_the_earliest_rule_wins():
@@ -116,7 +116,7 @@ def test_lowered_threshold_is_met_by_the_nth_task_in_time_and_the_earliest_rule_
     world.spec["taskRoles"][0]["frameworkAttemptCompletionPolicy"]["minFailedTaskCount"] = 2
     world.spec["taskRoles"][1]["frameworkAttemptCompletionPolicy"]["minSucceededTaskCount"] = 1
 
-    assert world.run().verdict == ("Completed", 10, "a-0")
+    assert world.run().result == ("Completed", 10, "a-0")
 
 
 def test_conflict_delay_is_drawn_once_and_runs_from_the_transition():
@@ -135,7 +135,7 @@ def test_conflict_delay_is_drawn_once_and_runs_from_the_transition():
 def test_stop_skips_a_waiting_retry_and_ends_the_next_attempt_without_creating_anything():
     world = World(fancy=True).exit("a-0", 201).stop()
 
-    assert world.verdict == ("Completed", -210, None)
+    assert world.result == ("Completed", -210, None)
     assert (world.status.attempt_status.id, world.tasks["a-0"].outcome.code) == (1, -220)
     assert world.made == ["job-attempt", "job-a-0"]
 
@@ -144,10 +144,10 @@ def test_outcome_that_is_recorded_stands_against_stop():
     world = World(role(tasks=2))
     world.stuck = {"job-a-1"}
     world.exit("a-0", 3).stop()
-    assert world.verdict == ("AttemptDeleting", 3, "a-0")
+    assert world.result == ("AttemptDeleting", 3, "a-0")
 
     del world.pods["job-a-1"]
-    assert world.run().verdict == ("Completed", 3, "a-0")
+    assert world.run().result == ("Completed", 3, "a-0")
 
 
 def test_going_back_to_create_only_holds_the_next_attempt():
@@ -174,7 +174,7 @@ def test_policy_that_is_lowered_during_the_backoff_calls_the_retry_off():
 
     world.spec["taskRoles"][0]["task"]["retryPolicy"]["maxRetryCount"] = 0
 
-    assert world.run().verdict == ("Completed", 1, "a-0")
+    assert world.run().result == ("Completed", 1, "a-0")
 
 
 def test_scaled_down_task_is_replaced_only_after_its_pod_is_gone_and_entries_are_dropped_from_the_end():
@@ -207,7 +207,7 @@ def test_scaling_down_can_complete_the_attempt_and_rescaling_waits_once_it_is_en
     world = World(role(tasks=2)).exit("a-0", 0)
     world.stuck = {"job-a-1"}
 
-    assert world.scale(1).verdict == ("AttemptDeleting", 0, "a-0")
+    assert world.scale(1).result == ("AttemptDeleting", 0, "a-0")
     assert list(world.scale(5).tasks) == ["a-0", "a-1"]
 
 
@@ -240,22 +240,22 @@ def test_creation_that_the_original_requested_and_nobody_saw_times_out(level, co
     world.pods = {}
 
     assert world.run(299).status.outcome is None
-    assert world.run(1).verdict[:2] == ("Completed", code)
+    assert world.run(1).result[:2] == ("Completed", code)
 
 
 POLICIES = st.fixed_dictionaries({"retries": st.integers(-2, 2), "fancy": st.booleans()})
-HAPPENINGS = st.tuples(
-    st.sampled_from(["exit", "exit", "exit", "delete", "stick", "release", "scale", "wait", "unmap"]),
+ACTIONS = st.tuples(
+    st.sampled_from(["exit", "exit", "exit", "delete", "stick", "release", "scale", "wait", "delete_config_map"]),
     st.integers(0, 3),
     st.sampled_from([0, 1, 137, 201, 210]),
 )
 
 
 @settings(max_examples=200)
-@given(POLICIES, POLICIES, st.integers(-1, 2), st.lists(HAPPENINGS, max_size=25))
-def test_whatever_happens_status_only_moves_forward_and_stop_leaves_nothing(outer, inner, min_failed, happenings):
+@given(POLICIES, POLICIES, st.integers(-1, 2), st.lists(ACTIONS, max_size=25))
+def test_whatever_happens_status_only_moves_forward_and_stop_leaves_nothing(outer, inner, min_failed, actions):
     world = World(role(tasks=2, min_failed=min_failed, **inner), role("b", force_after=10), **outer)
-    for what, number, code in happenings:
+    for what, number, code in actions:
         name = sorted(world.pods)[number % len(world.pods)] if world.pods else None
         if what == "exit" and name:
             world.exit(name.removeprefix("job-"), code)
@@ -267,7 +267,7 @@ def test_whatever_happens_status_only_moves_forward_and_stop_leaves_nothing(oute
             del world.pods[name]
         elif what == "scale":
             world.scale(number)
-        elif what == "unmap":
+        elif what == "delete_config_map":
             world.config_map = None
         world.run(1000 if what == "wait" else 0)
         resting = (State.ATTEMPT_COMPLETED, State.COMPLETED)

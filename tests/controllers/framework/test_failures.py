@@ -120,7 +120,7 @@ def test_pattern_needs_every_field_that_it_gives_and_quotes_what_matched(pattern
     assert (outcome.diagnostics if outcome.code == 300 else None) == diagnostics
 
 
-def test_messages_shrink_as_a_framework_grows_and_keep_their_last_words():
+def test_messages_shrink_as_a_framework_grows_and_keep_their_end():
     pod = failed({"exitCode": 1, "message": "x" * 4000 + "the end"})
 
     (small,), (large,) = (classify(pod, DEFAULTS, text_limit(tasks)).pod.containers for tasks in (1, 4000))

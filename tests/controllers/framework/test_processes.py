@@ -17,6 +17,7 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, uid_of
 from tests.controllers.framework import play
+from tests.controllers.framework.player.invariants import check_invariants
 from tests.support.history import History
 from tests.support.kubectl import kubectl
 from tests.support.manifests.frameworks import framework, role
@@ -149,6 +150,6 @@ def test_workers_killed_after_their_writes_change_no_outcome_and_leak_no_pod(fle
     assert space.names(POD) == [] and space.get(CONFIG_MAP, "job-attempt") is None
     versions = [change.obj for change in statuses.changes if uid_of(change.obj) == uid_of(space.get(FRAMEWORK, "job"))]
     for old, new in pairwise(versions):
-        play.check_invariants(old, new)
+        check_invariants(old, new)
     attempts = [annotations_of(change.obj)["FC_TASK_ATTEMPT_ID"] for change in pods.changes]
     assert attempts == sorted(attempts) and set(attempts) == {"0", "1", "2"}

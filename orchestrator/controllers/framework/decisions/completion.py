@@ -36,8 +36,10 @@ def outcome_of(status: FrameworkStatus, scope: Scope, just_completed: Container[
         ),
         key=lambda each: each.order,
     )
-    heeded = [each for each in finished if scope.options.reaction(each.role, each.outcome) is not Reaction.IGNORE]
-    if met := [each for role in scope.spec.task_roles for each in _thresholds_met(role, heeded)]:
+    counted_tasks = [
+        each for each in finished if scope.options.reaction(each.role, each.outcome) is not Reaction.IGNORE
+    ]
+    if met := [each for role in scope.spec.task_roles for each in _thresholds_met(role, counted_tasks)]:
         task, message = min(met, key=lambda each: each[0].order)
         return task.outcome.but(pod=None, trigger=task.trigger(message))
     if finished and len(finished) >= scope.spec.task_count:

@@ -1,4 +1,4 @@
-"""The moves that frameworks and tasks share: changing state, recording an outcome, and retrying."""
+"""The changes of status that frameworks and tasks share: changing state, recording an outcome, and retrying."""
 
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
@@ -6,8 +6,12 @@ from typing import Any, TypeVar
 from orchestrator.api.framework.spec import RetryPolicy
 from orchestrator.api.framework.status import Attempt, Attribute, Completion, Lifecycle, Retries, State
 from orchestrator.controllers.framework.failures import codes
+from orchestrator.controllers.framework.shapes import CachedChild
+from orchestrator.kube.objects.meta import uid_of
 
+# The status of a framework or of a task.
 Subject = TypeVar("Subject", bound=Lifecycle)
+Child = TypeVar("Child", bound=CachedChild)
 
 # How long a change that is about to be overtaken may go unwritten. Most then cost no write of their own.
 QUIET_SECONDS = 5
@@ -46,6 +50,16 @@ def moved(subject: Subject, state: State, now: datetime) -> Subject:
     return subject
 
 
+def with_child(subject: Subject, child: CachedChild, now: datetime) -> Subject:
+    """The attempt's ConfigMap or pod has been created."""
+    return moved(amended(subject, instance_uid=f"{subject.attempt_status.id}_{uid_of(child)}"), State.PREPARING, now)
+
+
+def if_recorded(child: Child | None, recorded_uid: str | None) -> Child | None:
+    """A child with the right name and another UID is never adopted."""
+    return child if child and uid_of(child) == recorded_uid else None
+
+
 def ended(subject: Subject, outcome: Completion, now: datetime) -> Subject:
     """An outcome that is already recorded stands."""
     return moved(amended(subject, completion_status=subject.outcome or outcome), State.DELETION_PENDING, now)
@@ -73,7 +87,7 @@ def backoff(attempt: Attempt, now: datetime) -> int:
 
 
 def concluded(subject: Subject, policy: RetryPolicy | None, now: datetime, least_delay: int = 0) -> Subject:
-    """The attempt's object is gone: completes the subject, or stores the delay of its retry. No policy, no retry."""
+    """Once the child is gone, completes the subject or stores the delay of its retry. A retry needs a policy."""
     subject, outcome = moved(subject, State.ATTEMPT_COMPLETED, now), subject.outcome
     if policy is None or outcome is None or not should_retry(policy, outcome, subject.retry_policy_status):
         return moved(subject, State.COMPLETED, now)

@@ -27,10 +27,10 @@ def with_current_timeouts(roles: list[Role], scope: Scope) -> list[Role]:
 def _resized(role: Role, spec: RoleSpec | None, scope: Scope) -> Role:
     number = spec.task_number if spec else 0
     tasks = list(role.task_statuses)
-    while len(tasks) > number and _is_spent(tasks[-1]):
+    while len(tasks) > number and _is_fully_removed(tasks[-1]):
         tasks.pop()
     for index, task in enumerate(tasks):
-        if index < number and _is_spent(task):
+        if index < number and _is_fully_removed(task):
             tasks[index] = _new_task(role, index, scope)
         elif index >= number and not task.deletion_pending:
             scaled_away = codes.SCALED_DOWN.because("the task was scaled away")
@@ -39,7 +39,7 @@ def _resized(role: Role, spec: RoleSpec | None, scope: Scope) -> Role:
     return role.but(task_statuses=tasks)
 
 
-def _is_spent(task: Task) -> bool:
+def _is_fully_removed(task: Task) -> bool:
     return task.deletion_pending and task.state is State.COMPLETED
 
 

@@ -9,7 +9,7 @@ from uuid import UUID
 from orchestrator.api.framework.options import FrameworkOptions
 from orchestrator.api.framework.spec import FrameworkSpec
 from orchestrator.controllers.framework.config import Config
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,17 @@ class Scope:
     config: Config
     # In whole seconds, as the status stores it.
     now: datetime
-    dice: Random
+    rng: Random
     # The Framework has a deletionTimestamp.
     deleting: bool
     # The ConfigMap that this Framework owns, which need not be the recorded one.
-    config_map: Object | None
+    config_map: CachedChild | None
     # The pods of the recorded ConfigMap, by name. A recorded pod that is not here is known to be gone.
-    pods: Mapping[str, Object]
+    pods: Mapping[str, CachedPod]
     options: FrameworkOptions = field(default_factory=FrameworkOptions)
 
     def new_uid(self) -> str:
-        return str(UUID(int=self.dice.getrandbits(128), version=4))
+        return str(UUID(int=self.rng.getrandbits(128), version=4))
 
     def pod_name(self, role: str, index: int) -> str:
         options = self.options.roles.get(role)

@@ -1,34 +1,34 @@
-"""What a stored status calls for in the cluster. Nothing else is ever created or deleted."""
+"""What to create and delete so that the cluster matches a stored status. Nothing else ever is."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from hashlib import sha256
 
 from orchestrator.api.framework.spec import ExecutionType
 from orchestrator.api.framework.status import FrameworkStatus, Role, State, Task
 from orchestrator.controllers.framework.decisions.attempts import recorded_config_map
 from orchestrator.controllers.framework.decisions.lifecycle import QUIET_SECONDS, after
 from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
 from orchestrator.engine.outcomes import Timed
 from orchestrator.kube.objects.meta import is_deleting, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.names import digest
 
 
 @dataclass
 class Work(Timed):
     create_config_map: bool = False
-    delete_config_map: Object | None = None
+    delete_config_map: CachedChild | None = None
     create_pods: list[tuple[Role, Task]] = field(default_factory=list)
-    delete_pods: list[Object] = field(default_factory=list)
-    force_pods: list[Object] = field(default_factory=list)
+    delete_pods: list[CachedPod] = field(default_factory=list)
+    force_pods: list[CachedPod] = field(default_factory=list)
     delete_framework: bool = False
 
     def __bool__(self) -> bool:
         return self != Work(wake_at=self.wake_at)
 
 
-def called_for(status: FrameworkStatus, scope: Scope) -> Work:
+def plan_work(status: FrameworkStatus, scope: Scope) -> Work:
     """`status` is stored, and advancing it changes nothing."""
     work = Work()
     _plan_config_map(work, status, scope)
@@ -48,17 +48,17 @@ def called_for(status: FrameworkStatus, scope: Scope) -> Work:
     return work
 
 
-def disowning(status: FrameworkStatus, work: Work) -> FrameworkStatus:
-    """Changed if the work deletes children that are not recorded.
+def with_unrecorded_digest(status: FrameworkStatus, work: Work) -> FrameworkStatus:
+    """Returns a changed status if the work deletes children that are not recorded.
 
-    Their maker may only have stalled. Storing this first turns its record of them into a conflict.
+    The worker that created them may only have stalled. Storing this first turns its record of them into a conflict.
     """
     recorded = {status.attempt_status.config_map_uid, *(task.attempt_status.pod_uid for _, task in status.tasks())}
-    doomed = filter(None, (work.delete_config_map, *work.delete_pods))
-    strays = sorted(uid for uid in map(uid_of, doomed) if uid not in recorded)
-    if not strays:
+    to_delete: list[CachedChild | None] = [work.delete_config_map, *work.delete_pods]
+    unrecorded = sorted(uid_of(child) for child in to_delete if child and uid_of(child) not in recorded)
+    if not unrecorded:
         return status
-    return status.but(orchestrator=status.orchestrator.but(disowned=sha256("".join(strays).encode()).hexdigest()[:16]))
+    return status.but(orchestrator=status.orchestrator.but(disowned=digest("".join(unrecorded), 16)))
 
 
 def _held_roles(status: FrameworkStatus, scope: Scope) -> set[str]:

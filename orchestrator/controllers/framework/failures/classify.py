@@ -6,8 +6,9 @@ from orchestrator.api.framework.status import Completion, ContainerEnding, PodEn
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.codes import Code
 from orchestrator.controllers.framework.failures.known import RESERVED
-from orchestrator.controllers.framework.failures.patterns import FailureRule, containers_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.framework.failures.patterns import FailureRule, containers_of, termination_of
+from orchestrator.controllers.framework.shapes import CachedContainerStatus, CachedPod, Explanation
+from orchestrator.kube.objects.shapes import Termination
 
 _LONGEST_TEXT = 4096
 _TEXT_FOR_ALL_TASKS = 512 * 1024
@@ -19,12 +20,12 @@ def text_limit(tasks: int) -> int:
 
 
 def shortened(text: str, limit: int) -> str:
-    """Keeps both ends: the first says what matched, and the last holds a log's final words."""
+    """Keeps both ends: the first says what matched, and the last holds the end of a log."""
     head = limit // 4
     return text if len(text) <= limit else f"{text[:head]}…{text[head + 1 - limit :]}"
 
 
-def classify(pod: Object, rules: Sequence[FailureRule], limit: int = _LONGEST_TEXT) -> Completion:
+def classify(pod: CachedPod, rules: Sequence[FailureRule], limit: int = _LONGEST_TEXT) -> Completion:
     ending = _ending(pod, limit)
     if pod["status"]["phase"] == "Succeeded":
         code, diagnostics = codes.SUCCEEDED, "the pod succeeded"
@@ -34,7 +35,7 @@ def classify(pod: Object, rules: Sequence[FailureRule], limit: int = _LONGEST_TE
     return code.because(shortened(diagnostics, limit)).but(pod=ending)
 
 
-def _failure(pod: Object, rules: Sequence[FailureRule]) -> tuple[Code, list[str]]:
+def _failure(pod: CachedPod, rules: Sequence[FailureRule]) -> tuple[Code, list[str]]:
     for rule in (*RESERVED, *rules):
         if (quotes := rule.quote(pod)) is not None:
             return Code(rule.code, rule.phrase, tuple(rule.type.attributes)), quotes
@@ -45,12 +46,13 @@ def _failure(pod: Object, rules: Sequence[FailureRule]) -> tuple[Code, list[str]
     return Code(last["exitCode"], "ContainerUnrecognizedFailed"), []
 
 
-def _terminated(container: Object) -> Object:
-    return container.get("state", {}).get("terminated") or {}
+def _terminated(container: CachedContainerStatus) -> Termination:
+    """A container that never ended is reported with exit code 0."""
+    return termination_of(container) or {"exitCode": 0}
 
 
-def _ending(pod: Object, limit: int) -> PodEnding:
-    def message(fields: Object) -> str | None:
+def _ending(pod: CachedPod, limit: int) -> PodEnding:
+    def message(fields: Explanation) -> str | None:
         return shortened(fields.get("message", ""), limit) or None
 
     containers = [

@@ -44,12 +44,12 @@ POD_REFUSED = Code(POD_REFUSED_CODE, "PodCreationUnknownError")
 SPEC_INVALID = Code(-400, "FrameworkSpecInvalid", _PERMANENT)
 STATUS_TOO_LARGE = Code(-410, "FrameworkStatusTooLarge", _PERMANENT)
 
-# Endings that somebody asked for. They are no failure of the work.
+# Somebody asked for these outcomes, so they are not failures of the work.
 REQUESTED = frozenset(code.number for code in (STOPPED, ATTEMPT_ENDED, SCALED_DOWN))
 NEVER_RETRIED = REQUESTED | {SPEC_INVALID.number, STATUS_TOO_LARGE.number}
 
 # A new ResourceQuota refuses every pod until its usage has been counted.
-_PASSES_BY_ITSELF = re.compile("exceeded quota|status unknown for quota|object provided is unrecognized")
+_TRANSIENT_REFUSAL = re.compile("exceeded quota|status unknown for quota|object provided is unrecognized")
 _CUT_CONNECTION = re.compile(
     r"connection reset|broken pipe|\bEOF\b|GOAWAY|closed network connection|connection broken", re.IGNORECASE
 )
@@ -57,7 +57,7 @@ _CUT_CONNECTION = re.compile(
 
 def of_creation_error(error: KubeError) -> Completion | None:
     """None if the error is transient: the pod is then tried again, and no retry is used."""
-    if _PASSES_BY_ITSELF.search(error.answer) or error.status not in (400, 403, 413, 422):
+    if _TRANSIENT_REFUSAL.search(error.answer) or error.status not in (400, 403, 413, 422):
         return None
     is_final = error.status in (413, 422) and not _CUT_CONNECTION.search(error.answer)
     return (POD_INVALID if is_final else POD_REFUSED).because(f"the API server refused the pod: {error.answer}")

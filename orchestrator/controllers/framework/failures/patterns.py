@@ -9,8 +9,9 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from orchestrator.api.framework.status import Attribute
 from orchestrator.api.model import Manifest
+from orchestrator.controllers.framework.shapes import CachedContainerStatus, CachedPod, Explanation
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Termination
 
 # What a pattern matched, as `field=text`. None is no match.
 Quotes = list[str] | None
@@ -58,7 +59,7 @@ class _Pattern(_Strict):
             raise ValueError("an empty pattern would match every failure")
         return self
 
-    def _quote_texts(self, name: str, fields: Object) -> Quotes:
+    def _quote_texts(self, name: str, fields: Explanation) -> Quotes:
         quotes = []
         for label, pattern, text in (
             ("name", self.name_regex, name),
@@ -76,22 +77,23 @@ class ContainerPattern(_Pattern):
     signal_range: Range = Range()
     code_range: Range = Range()
 
-    def quote(self, container: Object) -> Quotes:
-        ending = container.get("state", {}).get("terminated")
-        ranges = {"signal": self.signal_range, "exitCode": self.code_range}
-        ranges = {field: wanted for field, wanted in ranges.items() if wanted != Range()}
-        if ending is None and (ranges or self.reason_regex or self.message_regex):
+    def quote(self, container: CachedContainerStatus) -> Quotes:
+        ending = termination_of(container)
+        signal, exit_code = (ending.get("signal", 0), ending.get("exitCode", 0)) if ending else (0, 0)
+        numbers = (("signal", self.signal_range, signal), ("exitCode", self.code_range, exit_code))
+        checks = [(field, wanted, value) for field, wanted, value in numbers if wanted != Range()]
+        if ending is None and (checks or self.reason_regex or self.message_regex):
             return None
-        if not all(wanted.holds(ending.get(field, 0)) for field, wanted in ranges.items()):
+        if not all(wanted.holds(value) for _, wanted, value in checks):
             return None
-        texts = self._quote_texts(container["name"], ending or {})
-        return None if texts is None else [*(f"{field}={ending.get(field, 0)}" for field in ranges), *texts]
+        texts = self._quote_texts(container["name"], ending or Explanation())
+        return None if texts is None else [*(f"{field}={value}" for field, _, value in checks), *texts]
 
 
 class PodPattern(_Pattern):
     containers: list[ContainerPattern] = []
 
-    def quote(self, pod: Object) -> Quotes:
+    def quote(self, pod: CachedPod) -> Quotes:
         parts = [self._quote_texts(name_of(pod), pod["status"])]
         parts += [_first(map(pattern.quote, containers_of(pod))) for pattern in self.containers]
         return None if None in parts else [quote for part in parts for quote in part or []]
@@ -108,12 +110,16 @@ class FailureRule(_Strict):
     type: FailureType = FailureType()
     pod_patterns: list[PodPattern] = Field(min_length=1)
 
-    def quote(self, pod: Object) -> Quotes:
+    def quote(self, pod: CachedPod) -> Quotes:
         return _first(pattern.quote(pod) for pattern in self.pod_patterns)
 
 
-def containers_of(pod: Object) -> list[Object]:
+def containers_of(pod: CachedPod) -> list[CachedContainerStatus]:
     return [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+
+
+def termination_of(container: CachedContainerStatus) -> Termination | None:
+    return container.get("state", {}).get("terminated")
 
 
 def _first(matches: Iterable[Quotes]) -> Quotes:

@@ -1,0 +1,1 @@
+"""The parts of `play.py`, which plays the recorded cases."""
