@@ -1,4 +1,4 @@
-"""A JobFlow's status. Volcano's CRD prunes any field of ours, so all that we store is said in its fields."""
+"""A JobFlow's status. Volcano's CRD prunes any field of ours, so all that we store goes into its fields."""
 
 from enum import StrEnum
 from typing import Any

@@ -4,21 +4,21 @@ from orchestrator.controllers.jobflow.as_framework.backend import FrameworkBacke
 from orchestrator.controllers.jobflow.decisions.job import Backend, Report
 from orchestrator.controllers.jobflow.kinds import VOLCANO_JOB
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 from orchestrator.runtime.cluster import Cluster
 
 
-class VolcanoBackend:
+class VolcanoBackend(Backend):
     kind = VOLCANO_JOB
 
     def object_name(self, job_name: str) -> str:
         return job_name
 
-    def build(self, job_name: str, metadata: Object, spec: Object) -> Object:
+    def build(self, job_name: str, metadata: JsonObject, spec: JsonObject) -> JsonObject:
         return VOLCANO_JOB.new(metadata, spec=spec)
 
-    def report(self, obj: Object) -> Report:
-        status = obj.get("status", {})
+    def report(self, obj: Unstructured) -> Report:
+        status = obj.get("status") or {}
         return Report(
             name=name_of(obj),
             phase=status.get("state", {}).get("phase", ""),
@@ -31,11 +31,11 @@ class VolcanoBackend:
             cause=status.get("state", {}).get("message", ""),
         )
 
-    def tend(self, cluster: Cluster, obj: Object) -> None:
+    def tend(self, cluster: Cluster, obj: Named) -> None:
         """Volcano does all that its Jobs need."""
 
 
-# Both are always read, so that a flow outlives Volcano's arrival.
+# Both are always read, so that a flow carries on if Volcano is installed while it runs.
 VOLCANO, FRAMEWORKS = BACKENDS = list[Backend]((VolcanoBackend(), FrameworkBackend()))
 
 

@@ -8,14 +8,14 @@ from orchestrator.controllers.jobflow.as_framework.translate import framework_fo
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.controllers.jobflow.outline import OUTLINE
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
-from orchestrator.controllers.jobflow.watches import FLOW_KEY, QUEUE, TEMPLATE_KEY, WATCHES
+from orchestrator.controllers.jobflow.watches import FLOW_KEY, FLOW_VERSIONS, QUEUE, TEMPLATE_KEY, TEMPLATES, WATCHES
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Controller, Permission
@@ -24,11 +24,15 @@ from orchestrator.runtime.install import crds
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     if context.name.startswith(FLOW_KEY):
-        return requeue.guarded(context, cluster, JOB_FLOW, context.name.removeprefix(FLOW_KEY), reconcile_flow)
-    return requeue.guarded(context, cluster, JOB_TEMPLATE, context.name.removeprefix(TEMPLATE_KEY), templates.reconcile)
+        return requeue.with_retry_limits(
+            context, cluster, FLOW_VERSIONS, context.name.removeprefix(FLOW_KEY), reconcile_flow
+        )
+    return requeue.with_retry_limits(
+        context, cluster, TEMPLATES, context.name.removeprefix(TEMPLATE_KEY), templates.reconcile
+    )
 
 
-def definitions() -> list[Object]:
+def definitions() -> list[JsonObject]:
     flow = crds.schema_of(FlowSpec, strict=True)
     return [
         crds.definition(JOB_FLOW, flow, crds.ANYTHING, {"Status": ".status.state.phase"}, short_names=["jf"]),
@@ -36,7 +40,7 @@ def definitions() -> list[Object]:
     ]
 
 
-def validate_flow(flow: Object) -> str | None:
+def validate_flow(flow: Unstructured) -> str | None:
     spec, metadata = FlowSpec.parse(flow["spec"], strict=True), flow["metadata"]
     spec.check_labels(metadata.get("namespace") or "default", metadata.get("name") or "")
     spec.retries(annotations_of(flow))
@@ -44,7 +48,7 @@ def validate_flow(flow: Object) -> str | None:
     return next((f"flows[{index}].dependsOn.probe: it is ignored" for index in probed), None)
 
 
-def validate_template(template: Object) -> str | None:
+def validate_template(template: Unstructured) -> str | None:
     """Only Volcano can say what Volcano accepts, so what we could not run is no more than a warning."""
     try:
         framework_for("job", {"namespace": "default", "annotations": {}}, template["spec"])

@@ -17,20 +17,21 @@ from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.decisions.job import Backend
 from orchestrator.controllers.jobflow.decisions.patch import patched
 from orchestrator.controllers.jobflow.kinds import FLOW_LABEL, JOB_FLOW, JOB_TEMPLATE, RUN, TEMPLATE_LABEL
+from orchestrator.controllers.jobflow.watches import TEMPLATES
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.client.fanout import attempt_all, in_parallel
 from orchestrator.kube.objects.meta import is_controlled_by, name_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 RESYNC = timedelta(minutes=10)
-# No watch of ours need report when a stranger's Job goes.
+# A Job that holds a name we need may lack our label, and then no watch reports when it goes.
 _NAME_CHECK = timedelta(seconds=10)
 
 
-def spec_of(flow: Flow, step: Step, template: Object) -> Object:
+def spec_of(flow: Flow, step: Step, template: Unstructured) -> JsonObject:
     """Raises InvalidInput."""
     spec = patched(template.get("spec") or {}, step.patch.job_spec)
     if pod := _overlong_pod_name(flow.job_of(step.name), spec):
@@ -38,19 +39,18 @@ def spec_of(flow: Flow, step: Step, template: Object) -> Object:
     return spec
 
 
-def overlong_pod_name_in(flow: Flow, templates: Sequence[Object]) -> str | None:
+def overlong_pod_name_in(flow: Flow, templates: Sequence[Unstructured]) -> str | None:
     """A fault of the whole flow, if it is known before any step has begun."""
     specs = {name_of(template): template.get("spec") or {} for template in templates}
     for step in flow.spec.flows:
-        with suppress(InvalidInput):  # that fails the step, once it is its turn
-            if pod := _overlong_pod_name(
-                flow.job_of(step.name), patched(specs.get(step.name, {}), step.patch.job_spec)
-            ):
+        with suppress(InvalidInput):  # that fails the step, once it is ready to start
+            spec = patched(specs.get(step.name, {}), step.patch.job_spec)
+            if pod := _overlong_pod_name(flow.job_of(step.name), spec):
                 return f"step {step.name!r}: the pod name {pod!r} is over {LONGEST_NAME} characters"
     return None
 
 
-def _overlong_pod_name(job_name: str, spec: Object) -> str | None:
+def _overlong_pod_name(job_name: str, spec: JsonObject) -> str | None:
     with suppress(AttributeError, TypeError):  # a malformed spec is refused by its back end
         for index, task in enumerate(spec.get("tasks") or []):
             last = f"{job_name}-{task.get('name') or f'default{index}'}-{max((task.get('replicas') or 0) - 1, 0)}"
@@ -70,7 +70,7 @@ class Launch:
         self._read_error: KubeError | None = None
         self._namespace = namespace_of(flow.obj)
         self._missing: list[str] = []
-        self._built: list[tuple[Step, Backend, Object]] = []
+        self._built: list[tuple[Step, Backend, JsonObject]] = []
         self._has_more = len(steps) > limits.PREPARED_WRITES
         if steps:
             self._build(self._slice(steps))
@@ -93,9 +93,7 @@ class Launch:
         """Steps that lack their template, or are blocked in some other way, must not crowd out the rest."""
         if not self._has_more:
             return list(steps)
-        known = {
-            name_of(each) for each in self._cluster.get_many(JOB_TEMPLATE, [s.name for s in steps], self._namespace)
-        }
+        known = {name_of(each) for each in self._cluster.get_many(TEMPLATES, [s.name for s in steps], self._namespace)}
         return sorted(steps, key=lambda step: (step.name not in known, random()))[: limits.PREPARED_WRITES]
 
     def _build(self, steps: list[Step]) -> None:
@@ -104,18 +102,18 @@ class Launch:
             if template is None:
                 continue
             name = flow.job_of(step.name)
-            marks = {
+            labels = {
                 TEMPLATE_LABEL: f"{self._namespace}.{step.name}",
                 FLOW_LABEL: f"{self._namespace}.{name_of(flow.obj)}",
             }
             identity = JOB_FLOW.child_metadata(flow.obj, backend.object_name(name))
-            metadata = {**identity, "labels": marks, "annotations": dict(marks)}
+            metadata = {**identity, "labels": labels, "annotations": dict(labels)}
             try:
                 self._built.append((step, backend, backend.build(name, metadata, spec_of(flow, step, template))))
             except InvalidInput as error:
                 self.faults[step.name] = str(error)
 
-    def _template(self, step: Step) -> Object | None:
+    def _template(self, step: Step) -> Unstructured | None:
         try:
             template = self._cluster.live(JOB_TEMPLATE, step.name, self._namespace)
         except KubeError as error:
@@ -125,15 +123,15 @@ class Launch:
             self._missing.append(step.name)
         return template
 
-    def _create(self, runs: dict[str, int], step: Step, backend: Backend, obj: Object) -> None:
-        job, kind = self._flow.job_of(step.name), backend.kind
+    def _create(self, runs: dict[str, int], step: Step, backend: Backend, obj: JsonObject) -> None:
+        job, kind, name = self._flow.job_of(step.name), backend.kind, obj["metadata"]["name"]
         if run := runs.get(job):
             obj["metadata"]["annotations"][RUN] = str(run)
-        called = f"{kind.name} {name_of(obj)}" + ("" if name_of(obj) == job else f" for Job {job}")
+        called = f"{kind.name} {name}" + ("" if name == job else f" for Job {job}")
         try:
-            tombstones.note_birth(backend, self._cluster.create(kind, obj), self._redis)
+            tombstones.note_created(backend, self._cluster.create(kind, obj), self._redis)
         except Conflict:
-            found = self._cluster.live(kind, name_of(obj), self._namespace)
+            found = self._cluster.live(kind, name, self._namespace)
             if found and not is_controlled_by(found, uid_of(self._flow.obj)):
                 self._warn("NameTaken", f"step {step.name} waits, because {called} exists and is not this flow's")
             self.wake_at = earliest(self.wake_at, self._now + _NAME_CHECK)

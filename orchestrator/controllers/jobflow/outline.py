@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from orchestrator.api.jobflow.status import COMPLETED, FAILURES, Entry, FlowPhase
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
 _TONES: dict[FlowPhase | None, Tone] = {None: "idle", FlowPhase.SUCCEED: "good", FlowPhase.FAILED: "bad"}
@@ -18,18 +18,14 @@ def state_of(entry: Entry | None, flow: Flow) -> str:
 
 
 def tone_of(entry: Entry | None) -> Tone:
-    return (
-        "idle"
-        if entry is None
-        else "good"
-        if entry.state == COMPLETED
-        else "bad"
-        if entry.state in FAILURES
-        else "busy"
-    )
+    if entry is None:
+        return "idle"
+    if entry.state == COMPLETED:
+        return "good"
+    return "bad" if entry.state in FAILURES else "busy"
 
 
-def _draw(obj: Object, _: Sequence[Object]) -> Sketch:
+def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
     flow = Flow.parse(obj)
     steps, phase, graph = flow.spec.in_order(), flow.status.state.phase, []
     positions = {step.name: position for position, step in enumerate(steps)}

@@ -4,33 +4,33 @@ import threading
 from collections import OrderedDict
 from functools import cached_property
 
+from orchestrator.controllers.jobflow.decisions.active_steps import ActiveSteps
 from orchestrator.controllers.jobflow.decisions.flow import Flow
-from orchestrator.controllers.jobflow.decisions.frontier import Frontier
 from orchestrator.kube.objects.meta import uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Named, Unstructured
 
 _STEPS_KEPT = 5000
 
 
 class Parsed:
-    def __init__(self, obj: Object) -> None:
+    def __init__(self, obj: Unstructured) -> None:
         self.flow = Flow.parse(obj)
 
     @cached_property
-    def frontier(self) -> Frontier:
-        return Frontier(self.flow)
+    def active_steps(self) -> ActiveSteps:
+        return ActiveSteps(self.flow)
 
 
 _lock = threading.Lock()
 _by_uid: OrderedDict[str, Parsed] = OrderedDict()
 
 
-def find(header: Object) -> Parsed | None:
-    parsed = _by_uid.get(uid_of(header))
-    return parsed if parsed and version_of(parsed.flow.obj) == version_of(header) else None
+def find(current: Named) -> Parsed | None:
+    parsed = _by_uid.get(uid_of(current))
+    return parsed if parsed and version_of(parsed.flow.obj) == version_of(current) else None
 
 
-def keep(obj: Object) -> Parsed:
+def keep(obj: Unstructured) -> Parsed:
     parsed = Parsed(obj)
     with _lock:
         _by_uid[uid_of(obj)] = parsed

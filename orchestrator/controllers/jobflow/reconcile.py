@@ -11,19 +11,18 @@ from orchestrator.api.jobflow.status import FINAL, MISSING, NEW_RUN, FlowPhase, 
 from orchestrator.controllers.jobflow import events, recent, tombstones
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.decisions import progress
-from orchestrator.controllers.jobflow.decisions.entries import is_about
+from orchestrator.controllers.jobflow.decisions.entries import describes
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.decisions.job import Job
-from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name_in
-from orchestrator.controllers.jobflow.watches import STEP
+from orchestrator.controllers.jobflow.watches import STEP, TEMPLATES, FlowVersion
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
-from orchestrator.kube.objects.meta import is_deleting, name_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, name_of, namespace_of, uid_of
 from orchestrator.runtime import limits
 from orchestrator.runtime.cache import OWNER
 from orchestrator.runtime.cluster import FOREGROUND, Cluster
@@ -32,31 +31,31 @@ from orchestrator.runtime.tombstones import patience
 # A status costs as much to write as its flow is long, so a long flow's is written less often.
 SMALL_FLOW = 20
 STATUS_LAG_PER_STEP = timedelta(milliseconds=10)
-_JOBLESS = (*FINAL, *NEW_RUN, MISSING)
+_NEEDS_NO_JOB = (*FINAL, *NEW_RUN, MISSING)
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, header: Object) -> Outcome:
-    if is_deleting(header):
+def reconcile(context: ReconcileContext, cluster: Cluster, current: FlowVersion) -> Outcome:
+    if is_deleting(current):
         return Done()
-    parsed = recent.find(header)
-    is_fresh = parsed is None or "spec" in header
+    parsed, live = recent.find(current), current.get("live")
+    is_fresh = parsed is None or live is not None
     if parsed is None:
-        obj = header if "spec" in header else cluster.live(JOB_FLOW, name_of(header), namespace_of(header))
+        obj = live or cluster.live(JOB_FLOW, name_of(current), namespace_of(current))
         if obj is None:
             return Done()
         parsed = recent.keep(obj)
     if parsed.flow.status.state.phase is FlowPhase.TERMINATING:
         return Done()
-    return _hurry(context, cluster, parsed) or _FullPass(context, cluster, parsed.flow, is_fresh).run()
+    return _quick_pass(context, cluster, parsed) or _FullPass(context, cluster, parsed.flow, is_fresh).run()
 
 
-def _hurry(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
+def _quick_pass(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
     """Starts what is ready, and leaves the status to the full pass that is soon due."""
     flow, redis = parsed.flow, context.work_queue.redis
     if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.unsure:
         return None
     left: Any = redis.pttl(_pace_key(flow))
-    if left <= 0 or (ready := parsed.frontier.advance(cluster)) is None:
+    if left <= 0 or (ready := parsed.active_steps.advance(partial(_cached_jobs, cluster, flow))) is None:
         return None
     if tombstones.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
         return None
@@ -67,7 +66,18 @@ def _hurry(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -
     return Next(STEP, earliest(launch.wake_at, context.now() + timedelta(milliseconds=left + 1)))
 
 
+def _cached_jobs(cluster: Cluster, flow: Flow, names: set[str]) -> dict[str, Job]:
+    jobs = (
+        Job(backend, obj)
+        for backend in BACKENDS
+        for obj in cluster.get_many(backend.cached, list(map(backend.object_name, names)), namespace_of(flow.obj))
+        if is_controlled_by(obj, uid_of(flow.obj))
+    )
+    return {job.name: job for job in jobs}
+
+
 def _pace_key(flow: Flow) -> str:
+    """This key expires when the flow's next full pass is due."""
     return store.key("jobflow", "paced", uid_of(flow.obj))
 
 
@@ -86,13 +96,13 @@ class _FullPass:
             self._rerun()
         if not self._flow.entries and not self._flow.status.is_final:
             flow = self._flow
-            templates = cluster.get_many(JOB_TEMPLATE, [step.name for step in flow.spec.flows], namespace_of(flow.obj))
+            templates = cluster.get_many(TEMPLATES, [step.name for step in flow.spec.flows], namespace_of(flow.obj))
             self._flow = replace(flow, fault=flow.fault or overlong_pod_name_in(flow, templates))
         jobs = self._jobs()
         plan = progress.plan(self._flow, jobs, self._now, self._patience)
-        if not plan.status.is_final and (slip := self._flow.fault or self._flow.slip):
+        if not plan.status.is_final and (fault := self._flow.fault or self._flow.retries_fault):
             effect = "nothing starts until this is mended" if self._flow.fault else "no step is retried"
-            cluster.announce(JOB_FLOW, self._flow.obj, "InvalidFlow", f"{effect}: {slip}", warning=True)
+            cluster.announce(JOB_FLOW, self._flow.obj, "InvalidFlow", f"{effect}: {fault}", warning=True)
         launch = Launch(cluster, self._redis, self._flow, plan.start, self._now)
         if launch.faults:
             self._fail(launch.faults, plan.status)
@@ -103,15 +113,15 @@ class _FullPass:
             self._redis.set(_pace_key(self._flow), "", px=STATUS_LAG_PER_STEP * len(self._flow.steps))
         if (plan.start or plan.delete) and not (self._is_fresh or cluster.is_current(JOB_FLOW, self._flow.obj)):
             return Wait()
-        chores: list[Callable[[], object]] = [
+        requests: list[Callable[[], object]] = [
             *(partial(self._tend, job) for job in plan.tend),
             *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
         ]
-        error = attempt_all(chores[: limits.PARALLEL_WRITES])
+        error = attempt_all(requests[: limits.PARALLEL_WRITES])
         launch.create({name: entry.run for name, entry in self._flow.entries.items()})
         if error:
             raise error
-        wake_at = self._now if len(chores) > limits.PARALLEL_WRITES else earliest(plan.wake_at, launch.wake_at)
+        wake_at = self._now if len(requests) > limits.PARALLEL_WRITES else earliest(plan.wake_at, launch.wake_at)
         return Next(STEP, wake_at) if wake_at else Done()
 
     def _tend(self, job: Job) -> None:
@@ -123,12 +133,12 @@ class _FullPass:
             raise
 
     def _how_to_delete(self, job: Job) -> dict[str, str]:
-        """Before a new run in the foreground, so that its pods and its Service find their names free."""
+        """In the foreground before a new run, so that the names of its pods and its Service are free."""
         entry = self._flow.entries.get(job.name)
         return FOREGROUND if entry and entry.state in NEW_RUN else {}
 
     def _rerun(self) -> None:
-        """The request goes before anything is started, so a crash in between cannot make it count twice."""
+        """The annotation is removed before anything is started, so a crash in between cannot make it count twice."""
         flow = self._flow
         if flow.status.state.phase is FlowPhase.FAILED:
             if flow.fault:
@@ -144,17 +154,19 @@ class _FullPass:
         jobs = {
             job.name: job
             for backend in BACKENDS
-            for obj in self._cluster.find(backend.kind, OWNER, uid, namespace)
-            if (job := Job.of(backend, obj))
+            for obj in self._cluster.find(backend.cached, OWNER, uid, namespace)
+            if (job := Job(backend, obj))
         }
-        # Read second: the watcher notes a departure before it takes the Job out of the cache.
+        # Read second: the watcher writes a tombstone before it takes the Job out of the cache.
         gone = tombstones.of(flow.obj, self._redis)
-        expected = {name for name, entry in flow.entries.items() if entry.state not in _JOBLESS}
-        expected |= {name for name, job in gone.items() if job.unheard and is_about(flow.entries.get(name), job)}
+        expected = {name for name, entry in flow.entries.items() if entry.state not in _NEEDS_NO_JOB}
+        expected |= {
+            name for name, job in gone.items() if job.awaits_tombstone and describes(flow.entries.get(name), job)
+        }
         for name in expected - jobs.keys():
             for backend in BACKENDS:
                 if obj := self._cluster.live_child(backend.kind, backend.object_name(name), flow.obj):
-                    jobs[name] = Job.of(backend, obj)
+                    jobs[name] = Job(backend, backend.trim(obj))
         return gone | jobs
 
     def _fail(self, faults: dict[str, str], status: FlowStatus) -> None:

@@ -13,9 +13,9 @@ from orchestrator.controllers.jobflow.watches import STEP
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
 from orchestrator.engine.work_queue import Fenced, ReconcileContext
-from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.runtime.cluster import Cluster, Seen
+from orchestrator.runtime.trimming import Cached
 from orchestrator.settings import Settings
 
 _MILLISECONDS_PER_RETRY = 100
@@ -29,17 +29,17 @@ def limit() -> int:
     return Settings.load().max_requeue_num
 
 
-def guarded(
+def with_retry_limits(
     context: ReconcileContext,
     cluster: Cluster,
-    kind: Kind,
+    cached: Cached[Unstructured, Seen],
     name: str,
-    reconcile: Callable[[ReconcileContext, Cluster, Object], Outcome],
+    reconcile: Callable[[ReconcileContext, Cluster, Seen], Outcome],
 ) -> Outcome:
     namespace, _, name = name.partition("/")
     obj = None
     try:
-        obj = cluster.get(kind, name, namespace)
+        obj = cluster.get(cached, name, namespace)
         return reconcile(context, cluster, obj) if obj else Done()
     except (Fenced, RedisError):
         raise
@@ -51,6 +51,6 @@ def guarded(
         message = f"gave up after {context.position.failures + 1} attempts, until the next change or resync: {error}"
         log.warning("dropped a key", error=str(error), exc_info=None if isinstance(error, OrchestratorError) else error)
         cluster.count(events.DROPPED.count())
-        if obj := obj or cluster.last_cached(kind, name, namespace):
-            cluster.announce(kind, obj, f"Sync{kind.name}", message, warning=True)
+        if obj := obj or cluster.last_cached(cached, name, namespace):
+            cluster.announce(cached.kind, obj, f"Sync{cached.kind.name}", message, warning=True)
         return Next(STEP, context.now() + RESYNC)

@@ -1,24 +1,23 @@
 """The JobTemplate controller: lists the Jobs that were made from each template."""
 
 from orchestrator.controllers.jobflow.backends import BACKENDS
-from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.jobflow.watches import BY_TEMPLATE
 from orchestrator.engine.outcomes import Done, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import full_name_of, namespace_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cluster import Cluster
 
 _FIELD = "jobDependsOnList"
 
 
-def reconcile(_: ReconcileContext, cluster: Cluster, template: Object) -> Outcome:
+def reconcile(_: ReconcileContext, cluster: Cluster, template: Unstructured) -> Outcome:
     names = sorted(
-        Job.of(backend, obj).name
+        job["report"]["name"]
         for backend in BACKENDS
-        for obj in cluster.find(backend.kind, BY_TEMPLATE, full_name_of(template), namespace_of(template))
+        for job in cluster.find(backend.cached, BY_TEMPLATE, full_name_of(template), namespace_of(template))
     )
-    if names != (template.get("status", {}).get(_FIELD) or []):
+    if names != ((template.get("status") or {}).get(_FIELD) or []):
         cluster.replace_status(JOB_TEMPLATE, template, {_FIELD: names})
     return Done()

@@ -1,32 +1,38 @@
 """Jobs that are gone: as the watcher last saw them, or else as we created them."""
 
-from dataclasses import replace
+from typing import cast
 
 from redis import Redis
 
 from orchestrator.controllers.jobflow.backends import BACKENDS
-from orchestrator.controllers.jobflow.decisions.job import Backend, Job, trimmed
+from orchestrator.controllers.jobflow.decisions.job import Backend, CachedJob, Job
 from orchestrator.kube.objects.meta import pick, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Named, Owned, Unstructured
 from orchestrator.runtime import tombstones
 
-
-def note_birth(backend: Backend, obj: Object, redis: Redis) -> None:
-    first = trimmed(backend, obj)
-    first["metadata"] |= pick(obj["metadata"], "name", "uid", "creationTimestamp", "ownerReferences")
-    tombstones.note(first, redis, tombstones.BORN)
+_KEPT_AT_CREATION = ("name", "uid", "creationTimestamp", "ownerReferences", "labels", "annotations")
 
 
-def of(flow: Object, redis: Redis, names: list[str] | None = None) -> dict[str, Job]:
-    """Of all its Jobs, or of these. Some may well exist still."""
+def note_created(backend: Backend, obj: Unstructured, redis: Redis) -> None:
+    job = backend.trim(obj)
+    # The stored form has no namespace or resourceVersion, which nothing reads of a Job that is gone.
+    stored = cast(Owned, {**job, "metadata": pick(job["metadata"], *_KEPT_AT_CREATION)})
+    tombstones.note(stored, redis, tombstones.BORN)
+
+
+def of(flow: Named, redis: Redis, names: list[str] | None = None) -> dict[str, Job]:
+    """For all of the flow's Jobs, or for these names. A Job that awaits its tombstone may still exist."""
     backends = {backend.kind.name: backend for backend in BACKENDS}
     wanted = None if names is None else [backend.object_name(name) for backend in BACKENDS for name in names]
 
-    def noted(register: str) -> list[Job]:
-        found = tombstones.of(flow, redis, wanted, register).values()
-        return [Job.of(backends[obj["kind"]], obj, gone=True) for obj in found]
+    def noted(register: str) -> list[CachedJob]:
+        return list(tombstones.of(flow, redis, wanted, register).values())
 
-    departed = noted(tombstones.DEPARTED)
-    heard = {uid_of(job.obj) for job in departed}
-    unheard = [replace(job, unheard=True) for job in noted(tombstones.BORN) if uid_of(job.obj) not in heard]
-    return {job.name: job for job in sorted([*departed, *unheard], key=lambda job: job.created)}
+    deleted = [Job(backends[obj["kind"]], obj, gone=True) for obj in noted(tombstones.DEPARTED)]
+    reported = {uid_of(job.obj) for job in deleted}
+    unreported = [
+        Job(backends[obj["kind"]], obj, gone=True, awaits_tombstone=True)
+        for obj in noted(tombstones.BORN)
+        if uid_of(obj) not in reported
+    ]
+    return {job.name: job for job in sorted([*deleted, *unreported], key=lambda job: job.created)}

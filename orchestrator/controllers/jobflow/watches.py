@@ -2,30 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from typing import Any, NotRequired
 
 from redis import Redis
+from typing_extensions import TypedDict
 
 from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow.backends import BACKENDS
-from orchestrator.controllers.jobflow.decisions import job
+from orchestrator.controllers.jobflow.decisions.job import CachedJob
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.meta import (
-    annotations_of,
+    cached_labels,
     controller_of,
     full_name,
     full_name_of,
-    labels_of,
     namespace_of,
-    pick,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Labelled, Named, OwnedMeta, Unstructured
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Cache, each_to, legacy_watch
-from orchestrator.runtime.trimming import whole
+from orchestrator.runtime.cache import Cache, Watch, each_to
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whole
 
 STEP = "sync"
 QUEUE = QueueSpec("jobflow", (STEP,), Backoff(first=0.005, cap=1000))
@@ -33,25 +32,52 @@ FLOW_KEY, TEMPLATE_KEY = "flow/", "template/"
 BY_TEMPLATE = "template"
 
 
-def _trim_flow(flow: Object) -> Object:
+class CachedFlowMeta(OwnedMeta, total=False):
+    generation: int
+    # Only the retries and rerun annotations are kept.
+    annotations: dict[str, str]
+
+
+class CachedFlowStatus(TypedDict, total=False):
+    state: JsonObject
+
+
+class CachedFlow(TypedDict):
     """Enough to tell that it has changed. Workers keep the flows themselves, since a large one is slow to parse."""
-    metadata = {**pick(flow["metadata"], "generation"), "annotations": pick(annotations_of(flow), RETRIES, RERUN)}
-    status = flow.get("status") or {}
-    return {"metadata": metadata, "status": pick(status, "state"), "templates": _templates_of_flow(flow)}
+
+    metadata: CachedFlowMeta
+    status: CachedFlowStatus
+    # The full names of its steps' templates.
+    templates: list[str]
 
 
-def _templates_of_flow(flow: Object) -> list[str]:
+class FlowVersion(Named):
+    """What a pass reads first, to learn which version of its flow is current."""
+
+    # The whole flow, if the cache was bypassed.
+    live: NotRequired[Unstructured]
+
+
+def _trim_flow(flow: Unstructured) -> CachedFlow:
     steps = (flow.get("spec") or {}).get("flows") or []
-    return flow.get("templates") or [full_name(step.get("name", ""), namespace_of(flow)) for step in steps]
+    return {
+        "metadata": trimmed_metadata(flow, CachedFlowMeta, annotations=[RETRIES, RERUN]),
+        "status": subset(flow.get("status") or {}, CachedFlowStatus),
+        "templates": [full_name(step.get("name", ""), namespace_of(flow)) for step in steps],
+    }
 
 
-def _template_of_job(obj: Object) -> list[str]:
+def _keep_live(flow: Unstructured) -> FlowVersion:
+    return {"metadata": flow["metadata"], "live": flow}
+
+
+def _template_of_job(obj: Labelled) -> list[str]:
     # A namespace has no dot in its name, and a template may.
-    namespace, _, name = labels_of(obj).get(TEMPLATE_LABEL, "").partition(".")
+    namespace, _, name = cached_labels(obj).get(TEMPLATE_LABEL, "").partition(".")
     return [full_name(name, namespace)] if name and namespace == namespace_of(obj) else []
 
 
-def _keys_of_jobs(changed: Sequence[Object], _: Redis) -> Iterator[str]:
+def _keys_of_jobs(changed: Sequence[CachedJob], _: Redis) -> Iterator[str]:
     versions = Counter(map(uid_of, changed))
     for obj in changed:
         if (owner := controller_of(obj)) and JOB_FLOW.is_kind_of(owner):
@@ -61,8 +87,8 @@ def _keys_of_jobs(changed: Sequence[Object], _: Redis) -> Iterator[str]:
             yield from (TEMPLATE_KEY + name for name in _template_of_job(obj))
 
 
-def _keys_of_templates(changed: Sequence[Object], redis: Redis) -> Iterator[str]:
-    flows = Cache(WorkQueue(redis, QUEUE), _FLOWS)
+def _keys_of_templates(changed: Sequence[Unstructured], redis: Redis) -> Iterator[str]:
+    flows = Cache(WorkQueue(redis, QUEUE), _FLOW_WATCH)
     versions = Counter((uid_of(obj), obj["metadata"].get("generation")) for obj in changed)
     for obj in changed:
         yield TEMPLATE_KEY + full_name_of(obj)
@@ -71,16 +97,20 @@ def _keys_of_templates(changed: Sequence[Object], redis: Redis) -> Iterator[str]
             yield from (FLOW_KEY + name for name in flows.names(BY_TEMPLATE, full_name_of(obj)))
 
 
-_FLOWS = legacy_watch(
-    JOB_FLOW, _trim_flow, each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]), {BY_TEMPLATE: _templates_of_flow}
+FLOWS = Cached(JOB_FLOW, _trim_flow)
+# Reads the cache that FLOWS fills. A read that bypasses the cache keeps the whole flow, which saves fetching it twice.
+FLOW_VERSIONS = Cached(JOB_FLOW, _keep_live)
+TEMPLATES: Cached[Unstructured, Unstructured] = Cached(JOB_TEMPLATE, whole)
+
+_FLOW_WATCH = Watch(
+    FLOWS, each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]), {BY_TEMPLATE: lambda flow: flow["templates"]}
 )
-WATCHES = (
-    _FLOWS,
-    legacy_watch(JOB_TEMPLATE, whole, _keys_of_templates),
+WATCHES: tuple[Watch[Any, Any], ...] = (
+    _FLOW_WATCH,
+    Watch(TEMPLATES, _keys_of_templates),
     *(
-        legacy_watch(
-            backend.kind,
-            partial(job.trimmed, backend),
+        Watch(
+            backend.cached,
             _keys_of_jobs,
             {BY_TEMPLATE: _template_of_job},
             selector=TEMPLATE_LABEL,

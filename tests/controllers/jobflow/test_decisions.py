@@ -2,7 +2,6 @@
 
 from collections import Counter
 from copy import deepcopy
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from random import Random
 
@@ -16,34 +15,38 @@ from orchestrator.cli.views.graph import margins
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.backends import VOLCANO
 from orchestrator.controllers.jobflow.decisions import progress
+from orchestrator.controllers.jobflow.decisions.active_steps import ActiveSteps
 from orchestrator.controllers.jobflow.decisions.entries import entered
 from orchestrator.controllers.jobflow.decisions.flow import Flow
-from orchestrator.controllers.jobflow.decisions.frontier import Frontier
 from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.decisions.patch import patched
 from orchestrator.controllers.jobflow.kinds import RUN
-from orchestrator.kube.objects.meta import timestamp
+from orchestrator.kube.objects.meta import timestamp, uid_of
 from orchestrator.runtime.tombstones import PATIENCE
 from tests.support.manifests.flows import flow, policy, task
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 
+def job_of(obj, **flags):
+    return Job(VOLCANO, VOLCANO.trim(obj), **flags)
+
+
 class World:
-    """Volcano, a user and a worker that may die at any point, taking turns at random."""
+    """Volcano, a user and a worker that may die at any point, acting in random order."""
 
     def __init__(self, seed):
-        self.dice = dice = Random(seed)
-        names = [f"s{n}" for n in range(dice.randint(1, 7))]
-        self.targets = {name: dice.sample(names[:n], dice.randint(0, min(n, 3))) for n, name in enumerate(names)}
-        self.retries = {name: dice.choice([0, 0, 1, 2]) for name in names}
+        self.rng = rng = Random(seed)
+        names = [f"s{n}" for n in range(rng.randint(1, 7))]
+        self.targets = {name: rng.sample(names[:n], rng.randint(0, min(n, 3))) for n, name in enumerate(names)}
+        self.retries = {name: rng.choice([0, 0, 1, 2]) for name in names}
         self.obj = flow(
-            dict(dice.sample(list(self.targets.items()), len(names))),
+            dict(rng.sample(list(self.targets.items()), len(names))),
             annotations={RETRIES: ",".join(f"{name}={count}" for name, count in self.retries.items())},
-            jobRetainPolicy=dice.choice(["retain", "delete"]),
+            jobRetainPolicy=rng.choice(["retain", "delete"]),
         )
         self.obj["metadata"] |= {"namespace": "ns", "uid": "flow"}
-        self.now, self.jobs, self.departed, self.born, self.unreported = NOON, {}, {}, {}, []
+        self.now, self.jobs, self.tombstones, self.created, self.unreported = NOON, {}, {}, {}, []
         self.completed, self.runs, self.allowed = set(), Counter(), Counter(names)
         self.failures = Counter()
         self.store(None)
@@ -51,34 +54,34 @@ class World:
     def store(self, status):
         self.obj = {**self.obj, "status": status.document() if status else {}}
         self.flow = Flow.parse(self.obj)
-        self.frontier = Frontier(self.flow)
+        self.active_steps = ActiveSteps(self.flow)
 
     def full_pass(self, dies=True):
-        jobs = {name: Job.of(VOLCANO, obj, gone=True) for name, obj in self.departed.items()}
-        for name, obj in self.born.items():
-            if name not in jobs or jobs[name].obj["metadata"] != obj["metadata"]:
-                jobs[name] = replace(Job.of(VOLCANO, obj, gone=True), unheard=True)
+        jobs = {name: job_of(obj, gone=True) for name, obj in self.tombstones.items()}
+        for name, obj in self.created.items():
+            if name not in jobs or uid_of(jobs[name].obj) != uid_of(obj):
+                jobs[name] = job_of(obj, gone=True, awaits_tombstone=True)
         plan = progress.plan(
-            self.flow, jobs | {name: Job.of(VOLCANO, obj) for name, obj in self.jobs.items()}, self.now, PATIENCE
+            self.flow, jobs | {name: job_of(obj) for name, obj in self.jobs.items()}, self.now, PATIENCE
         )
         self.store(plan.status)
         for job in plan.delete:
-            if not (dies and self.dice.random() < 0.3):
+            if not (dies and self.rng.random() < 0.3):
                 self.remove(job.name)
         self.start(plan.start, dies)
 
     def quick_pass(self):
-        ready = None if self.flow.status.is_final else self.frontier.advance(self)
-        if ready and not any(f"test-{step.name}" in self.born for step in ready):
+        ready = None if self.flow.status.is_final else self.active_steps.advance(self.read_jobs)
+        if ready and not any(f"test-{step.name}" in self.created for step in ready):
             self.start(ready, dies=True)
 
-    def get_many(self, kind, names, _):
-        return [self.jobs[name] for name in names if kind is VOLCANO.kind and name in self.jobs]
+    def read_jobs(self, names):
+        return {name: job_of(self.jobs[name]) for name in names if name in self.jobs}
 
     def start(self, steps, dies):
         for step in steps:
             name = f"test-{step.name}"
-            if dies and self.dice.random() < 0.3:
+            if dies and self.rng.random() < 0.3:
                 return
             assert name not in self.jobs and not self.flow.status.is_final
             assert self.completed >= set(self.targets[step.name]), "started before its targets completed"
@@ -91,14 +94,14 @@ class World:
                 "annotations": {RUN: str(entry.run if entry else 0)},
                 "ownerReferences": [{"uid": "flow", "controller": True}],
             }
-            self.jobs[name] = self.born[name] = {"metadata": {**metadata, "uid": str(self.runs[step.name])}}
+            self.jobs[name] = self.created[name] = {"metadata": {**metadata, "uid": str(self.runs[step.name])}}
 
     def unfinished(self):
         return [name for name, job in self.jobs.items() if VOLCANO.report(job)["phase"] not in ("Completed", "Failed")]
 
     def volcano(self, phases=("Pending", "Running", "Completed", "Completed", "Failed")):
         if unfinished := self.unfinished():
-            name, phase = self.dice.choice(unfinished), self.dice.choice(phases)
+            name, phase = self.rng.choice(unfinished), self.rng.choice(phases)
             step = name.removeprefix("test-")
             self.jobs[name] = {**self.jobs[name], "status": {"state": {"phase": phase}}}
             if phase == "Completed":
@@ -111,7 +114,7 @@ class World:
         self.unreported.append(self.jobs.pop(name))
 
     def watcher(self):
-        self.departed |= {job["metadata"]["name"]: job for job in self.unreported}
+        self.tombstones |= {job["metadata"]["name"]: job for job in self.unreported}
         self.unreported = []
 
     def wait(self, seconds):
@@ -122,7 +125,7 @@ class World:
 
     def user_deletes(self):
         if self.jobs:
-            name = self.dice.choice(sorted(self.jobs))
+            name = self.rng.choice(sorted(self.jobs))
             self.allowed[name.removeprefix("test-")] += name in self.unfinished()
             self.remove(name)
 
@@ -141,8 +144,8 @@ def test_no_step_starts_before_its_targets_complete_and_none_runs_twice_unasked(
         world = World(seed)
         acts = [*[world.full_pass, world.quick_pass, world.volcano] * 3, world.user_deletes, world.user_reruns]
         for _ in range(60):
-            world.wait(world.dice.choice([0, 0, 0, 1, 6]))
-            world.dice.choice(acts)()
+            world.wait(world.rng.choice([0, 0, 0, 1, 6]))
+            world.rng.choice(acts)()
         for _ in range(60):
             if world.flow.status.state.phase == "Succeed":
                 break

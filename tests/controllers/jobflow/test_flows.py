@@ -4,30 +4,18 @@ from datetime import datetime, timedelta
 
 import pytest
 
-from orchestrator.api.jobflow.spec import RERUN, RETRIES
-from orchestrator.controllers.jobflow import reconcile, requeue
+from orchestrator.controllers.jobflow import reconcile
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
-from orchestrator.engine.outcomes import Done, Next, Retry
+from orchestrator.engine.outcomes import Done, Next
 from orchestrator.kube.objects.kinds import CRD
-from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of, uid_of
+from orchestrator.kube.objects.meta import annotations_of, labels_of
 from orchestrator.runtime.install import crds
-from tests.support.manifests.flows import DIAMOND, flow, task, template
-from tests.support.stepper import make_due
+from tests.controllers.jobflow.flows import messages
+from tests.support.manifests.flows import DIAMOND, template
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
-CREATE = "^POST .*/(jobs|frameworks)$"
-
-
-def messages(flows, made, reason):
-    return [event["message"] for event in flows.space.events(made, reason)]
-
-
-def watcher_sees_deleted(flows, job):
-    last = flows.job(job)
-    flows.delete(job)
-    flows.passes.sees_deleted(flows.backend.kind, last)
 
 
 def test_steps_start_in_order_and_success_deletes_the_jobs_but_not_their_entries(flows):
@@ -47,14 +35,14 @@ def test_steps_start_in_order_and_success_deletes_the_jobs_but_not_their_entries
     assert flows.passes.metric("jobflow_finished", phase="Succeed") == 1
 
 
-def test_job_has_its_marks_its_owner_and_one_event_and_is_retained(flows, space):
+def test_job_has_its_labels_its_owner_and_one_event_and_is_retained(flows, space):
     made = flows.start({"a": []}, annotations={"mine": "x"})
     flows.bring("test-a", "Completed", runningDuration="2m56.5s", retryCount=2)
 
     job = flows.job("test-a")
-    marks = {"volcano.sh/createdByJobTemplate": f"{space.name}.a", "volcano.sh/createdByJobFlow": f"{space.name}.test"}
+    labels = {"volcano.sh/createdByJobTemplate": f"{space.name}.a", "volcano.sh/createdByJobFlow": f"{space.name}.test"}
     assert (
-        labels_of(job) == marks and marks.items() <= annotations_of(job).items() and "mine" not in annotations_of(job)
+        labels_of(job) == labels and labels.items() <= annotations_of(job).items() and "mine" not in annotations_of(job)
     )
     assert job["metadata"]["ownerReferences"] == [
         {**JOB_FLOW.reference(made), "controller": True, "blockOwnerDeletion": True}
@@ -68,7 +56,7 @@ def test_job_has_its_marks_its_owner_and_one_event_and_is_retained(flows, space)
     )
     assert entry["runningHistories"][-1].keys() == {"state", "startTimestamp"}
     if flows.on_volcano:
-        assert (job["spec"], annotations_of(job)) == (space.get(JOB_TEMPLATE, "a")["spec"], marks)
+        assert (job["spec"], annotations_of(job)) == (space.get(JOB_TEMPLATE, "a")["spec"], labels)
         took = datetime.fromisoformat(entry["endTimestamp"]) - datetime.fromisoformat(entry["startTimestamp"])
         assert (took, entry["restartCount"], len(entry["runningHistories"])) == (timedelta(seconds=176), 2, 1)
 
@@ -130,150 +118,6 @@ def test_flows_that_share_a_template_report_and_delete_only_their_own_jobs(flows
     assert list(flows.status("two")["conditions"]) == ["two-a"]
 
 
-def test_persistent_error_gets_sixteen_attempts_and_a_warning_and_then_starts_from_zero(flows, proxy, monkeypatch):
-    made = flows.start({"a": []}, rest=False)
-    proxy.on(CREATE, status=500)
-
-    results = [flows.passes.step(flows.key()) for _ in range(16)]
-
-    # Longer waits stay in the work queue, and have no message yet.
-    assert [each.message.countdown for each in results if each.message] == [0.005 * 2**n for n in range(11)]
-    assert [type(each.outcome) for each in results] == [*[Retry] * 15, Next]
-    assert len(proxy.seen(CREATE)) == 16 and flows.phase() == "Pending"
-    (warning,) = messages(flows, made, "SyncJobFlow")
-    assert "injected fault" in warning
-    assert flows.passes.step(flows.key()).message.countdown == 0.005
-    monkeypatch.setattr(requeue, "limit", lambda: -1)
-    assert all(isinstance(flows.step(), Retry) for _ in range(17))
-
-
-def test_retries_of_the_whole_queue_share_one_budget(flows, proxy):
-    flows.start({"a": []}, rest=False)
-    proxy.on(CREATE, status=500)
-    assert flows.step().not_within == 0
-
-    seconds, _ = flows.passes.redis.time()
-    flows.passes.redis.set("orchestrator:v1:jobflow:retry-budget", (seconds + 1000) * 1000)
-
-    assert 900 < flows.step().not_within <= 990.1
-
-
-def test_missing_template_holds_only_its_step_and_the_flow_goes_on_when_it_appears(flows, space):
-    space.create(JOB_TEMPLATE, template("a"))
-    made = space.create(JOB_FLOW, flow({"a": [], "late": []}))
-    for _ in range(20):
-        assert isinstance(flows.step(), Next)
-    assert (flows.jobs(), len(messages(flows, made, "TemplateMissing"))) == (["test-a"], 1)
-    flows.passes.freeze_cache()
-
-    late = space.create(JOB_TEMPLATE, template("late"))
-
-    assert flows.key() in CONTROLLER.watches[1].keys([late], flows.passes.redis)
-    flows.step()
-    assert flows.jobs() == ["test-a", "test-late"]
-
-
-def test_completed_job_that_is_deleted_never_runs_again_and_a_running_one_does(flows, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.tombstones.PATIENCE", timedelta(0))
-    flows.start({"a": [], "b": [], "c": ["a", "b"]})
-    flows.bring("test-a", "Completed")
-    flows.bring("test-b", "Running")
-    first = uid_of(flows.job("test-b"))
-
-    flows.delete("test-a")
-    flows.delete("test-b")
-    flows.rest()
-    assert flows.jobs() == ["test-b"] and uid_of(flows.job("test-b")) != first
-
-    flows.bring("test-b", "Completed")
-    flows.bring("test-c", "Completed")
-    flows.delete("test-c")
-    flows.rest()
-    assert (flows.phase(), flows.jobs()) == ("Succeed", ["test-b"])
-
-
-def test_job_that_completes_and_is_deleted_between_two_passes_is_not_run_again(flows, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.tombstones.PATIENCE", timedelta(hours=1))
-    flows.start({"a": [], "b": ["a"]})
-    flows.set("test-a", "Completed")
-    last = flows.job("test-a")
-    flows.delete("test-a")
-
-    flows.rest()
-    assert (flows.jobs(), flows.entry("test-a")["state"]) == ([], "Missing")
-    flows.passes.sees_deleted(flows.backend.kind, last)
-    flows.rest()
-    assert (flows.jobs(), flows.status()["completedJobs"]) == (["test-b"], ["test-a"])
-
-    watcher_sees_deleted(flows, "test-b")
-    flows.rest()
-    assert flows.jobs() == ["test-b"]
-
-
-@pytest.mark.parametrize("steps", [1, 25])
-def test_job_that_ends_and_vanishes_before_it_has_an_entry_is_not_run_again(flows, proxy, monkeypatch, steps):
-    monkeypatch.setattr("orchestrator.runtime.tombstones.PATIENCE", timedelta(hours=1))
-    monkeypatch.setattr(reconcile, "STATUS_LAG_PER_STEP", timedelta(minutes=1))
-    flows.start({"s0": [], **{f"s{n}": [f"s{n - 1}"] for n in range(1, steps)}}, rest=False)
-    flows.step()
-    flows.set("test-s0", "Completed")
-    last = flows.job("test-s0")
-    flows.delete("test-s0")
-
-    flows.rest()
-    assert len(proxy.seen(CREATE)) == 1
-    flows.passes.sees_deleted(flows.backend.kind, last)
-    flows.rest()
-
-    assert flows.status()["completedJobs"] == ["test-s0"] and "test-s0" not in flows.jobs()
-
-
-def test_what_the_cache_knew_of_a_job_outlives_a_listing_that_lacks_it(flows, proxy):
-    flows.start({"a": []})
-    flows.set("test-a", "Completed")
-    flows.passes.freeze_cache()
-    flows.delete("test-a")
-
-    flows.passes.freeze_cache()
-    flows.rest()
-
-    assert (flows.phase(), len(proxy.seen(CREATE))) == ("Succeed", 1)
-
-
-def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.limits.PREPARED_WRITES", 2)
-    flows.start({"b-x": [], "b-y": []}, name="a")
-    flows.start({"x": [], "y": [], "z": []}, name="a-b", rest=False)
-
-    eventually(lambda: flows.rest("a-b") and "a-b-z" in flows.jobs())
-
-    assert flows.passes.step(flows.key("a-b")).message.countdown > 5
-
-
-def test_slip_in_an_edit_does_not_fail_a_flow_that_has_begun(flows, space):
-    made = flows.start({"a": [], "b": ["a"], "c": ["b"]})
-    space.patch(JOB_FLOW, "test", {"metadata": {"annotations": {RETRIES: "tpyo=2"}}})
-    flows.bring("test-a", "Completed")
-    assert flows.jobs() == ["test-a", "test-b"]
-
-    space.patch(JOB_FLOW, "test", {"spec": flow({"a": [], "b": ["a"], "c": ["ghost"]})["spec"]})
-    flows.bring("test-b", "Completed")
-    assert (flows.phase(), len(flows.jobs()), len(messages(flows, made, "InvalidFlow"))) == ("Running", 2, 2)
-
-    space.patch(JOB_FLOW, "test", {"spec": made["spec"]})
-    flows.rest()
-    assert "test-c" in flows.jobs()
-
-
-def test_no_step_is_retried_in_a_flow_that_another_has_failed(flows):
-    flows.start({"a": [], "b": []}, annotations={RETRIES: "b=1"})
-    flows.set("test-a", "Failed")
-
-    flows.bring("test-b", "Failed")
-
-    assert flows.status()["failedJobs"] == ["test-a", "test-b"]
-
-
 def test_job_that_completed_unseen_ends_its_flow_in_one_pass(flows):
     flows.start({"a": []}, rest=False)
     flows.step()
@@ -282,44 +126,10 @@ def test_job_that_completed_unseen_ends_its_flow_in_one_pass(flows):
     assert flows.step() == Done() and flows.phase() == "Succeed"
 
 
-@pytest.mark.parametrize(
-    ("manifest", "cause"),
-    [
-        (flow({"a": ["b"], "b": ["a"], "c": []}), "steps wait for each other: a -> b -> a"),
-        (flow({"a": ["a"]}), "a -> a"),
-        (flow({"a": ["ghost"], "c": []}), "'a' waits for 'ghost'"),
-        ({**flow({}), "spec": {"flows": [{"name": "a"}, {"name": "a"}]}}, "the step 'a' appears 2 times"),
-        (flow({"c": [], "x" * 55: []}), "flows[1].name: the label value"),
-        (flow({"c": [], "a": ["c"]}, name="y" * 45), "step 'a': the pod name"),
-        (flow({"a": []}, annotations={RETRIES: "b=1"}), "there is no step 'b'"),
-    ],
-)
-def test_invalid_flow_fails_with_a_warning_and_no_job(flows, space, manifest, cause):
-    space.create(JOB_TEMPLATE, template("a", task("a-task-with-a-long-name")))
-    space.create(JOB_TEMPLATE, template("c"))
-    made = space.create(JOB_FLOW, manifest)
-
-    flows.rest(name_of(made))
-
-    assert (flows.phase(name_of(made)), flows.jobs()) == ("Failed", [])
-    assert cause in messages(flows, made, "InvalidFlow")[0]
-
-
 def test_flow_without_steps_succeeds(flows):
     flows.start({})
 
     assert flows.phase() == "Succeed"
-
-
-def test_job_of_the_same_name_that_is_anothers_is_left_alone(flows):
-    flows.start({"c": []}, name="a-b")
-    flows.bring("a-b-c", "Completed", "a-b")
-    theirs = flows.job("a-b-c")
-
-    made = flows.start({"b-c": [], "next": ["b-c"]}, name="a")
-
-    assert (flows.job("a-b-c"), flows.jobs(), flows.phase("a")) == (theirs, ["a-b-c"], "Pending")
-    assert "a-b-c" in messages(flows, made, "NameTaken")[0]
 
 
 def test_patch_changes_only_what_it_names_and_a_probe_is_one_warning(flows, space):
@@ -346,46 +156,6 @@ def test_patch_changes_only_what_it_names_and_a_probe_is_one_warning(flows, spac
     assert flows.jobs() == ["test-a", "test-b"] and len(messages(flows, made, "ProbeIgnored")) == 1
 
 
-def test_step_that_cannot_be_built_fails_the_flow_before_its_siblings_start(flows, space):
-    space.create(JOB_TEMPLATE, template("b", task("x"), task("y")))
-
-    made = flows.start({"a": [], "b": {"patch": {"jobSpec": {"tasks": [{"replicas": 2}]}}}})
-
-    assert (flows.phase(), flows.status()["failedJobs"], flows.jobs()) == ("Failed", ["test-b"], [])
-    assert "step b: patch.jobSpec.tasks" in messages(flows, made, "StepInvalid")[0]
-
-
-def test_lost_answer_and_repeated_delivery_give_one_job_and_an_idle_flow_makes_no_request(flows, proxy):
-    flows.start({"a": [], "b": ["a"]}, rest=False)
-    proxy.on(CREATE, lose_answer=True, times=1)
-    assert isinstance(flows.step(), Retry)
-    generation = make_due(flows.passes.work_queue, flows.key())
-
-    assert flows.passes.runner.run(flows.key(), generation).outcome == Done()
-    assert flows.passes.runner.run(flows.key(), generation) is None
-
-    assert len(proxy.seen(CREATE)) == 1 and flows.jobs() == ["test-a"]
-    flows.passes.freeze_cache()
-    before = list(proxy.requests)
-    assert flows.step() == Done() and proxy.requests == before
-
-
-def test_job_that_a_stalled_worker_makes_after_its_step_has_ended_is_removed(flows, space):
-    flows.start({"a": [], "b": ["a"]})
-    flows.bring("test-a", "Completed")
-    job = flows.job("test-a")
-    flows.delete("test-a")
-    status = flows.status()
-    status["jobStatusList"][0]["startTimestamp"] = "2020-01-01T00:00:00Z"
-    space.patch(JOB_FLOW, "test", {"status": status}, "status")
-    del job["metadata"]["resourceVersion"], job["status"]
-    space.create(flows.backend.kind, job)
-
-    flows.rest()
-
-    assert (flows.jobs(), flows.status()["completedJobs"]) == (["test-b"], ["test-a"])
-
-
 def test_template_lists_its_jobs_down_to_none(flows, space):
     def listed():
         flows.passes.rest(f"template/{space.key('a.b')}")
@@ -398,47 +168,6 @@ def test_template_lists_its_jobs_down_to_none(flows, space):
     assert listed() == ["two-a.b"]
     flows.delete("two-a.b")
     assert listed() == []
-
-
-def test_step_is_retried_as_often_as_its_annotation_says_and_a_rerun_keeps_completed_steps(flows, space):
-    def fail_and_await(jobs):
-        failed = uid_of(flows.job("test-b"))
-        flows.bring("test-b", "Failed")
-        eventually(lambda: flows.rest() and flows.jobs() == jobs)
-        return uid_of(flows.job("test-b")) != failed
-
-    made = flows.start({"a": [], "b": ["a"], "c": ["b"]}, annotations={RETRIES: " b = 1, *=0,"})
-    flows.bring("test-a", "Completed")
-    kept = uid_of(flows.job("test-a"))
-    assert fail_and_await(["test-a", "test-b"]) and flows.phase() == "Running"
-    assert not fail_and_await(["test-a", "test-b"]) and flows.phase() == "Failed"
-
-    space.patch(JOB_FLOW, "test", {"metadata": {"annotations": {RERUN: "true"}}})
-    eventually(lambda: flows.rest() and flows.entry("test-b")["state"] in ("", "Pending"))
-
-    assert RERUN not in annotations_of(space.get(JOB_FLOW, "test")) and flows.phase() == "Running"
-    assert fail_and_await(["test-a", "test-b"])
-    flows.bring("test-b", "Completed")
-    assert (flows.jobs(), uid_of(flows.job("test-a"))) == (["test-a", "test-b", "test-c"], kept)
-    assert [each for each in space.reasons(made) if each != "Created"] == [
-        "Retrying",
-        "Failed",
-        "Rerunning",
-        "Retrying",
-    ]
-
-
-def test_rerun_that_a_crash_left_half_done_counts_once(flows, space, proxy):
-    flows.start({"a": []})
-    flows.bring("test-a", "Failed")
-    space.patch(JOB_FLOW, "test", {"metadata": {"annotations": {RERUN: "true"}}})
-    proxy.on("^PATCH .*/jobflows/test$", status=500, times=1)
-    assert isinstance(flows.step(), Retry)
-
-    eventually(lambda: flows.rest() and flows.entry("test-a")["state"] in ("", "Pending"))
-    flows.bring("test-a", "Failed")
-
-    assert flows.phase() == "Failed" and len(proxy.seen(CREATE)) == 2
 
 
 def test_large_flow_moves_on_between_writes_of_its_status_but_never_past_a_failure(flows, proxy, monkeypatch):

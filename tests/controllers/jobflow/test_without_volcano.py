@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from orchestrator.controllers.jobflow.as_framework.job_summary import ANNOTATION as SUMMARY
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
-from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION as TERMS
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, SERVICE, VOLUME_CLAIM
@@ -179,8 +179,8 @@ def test_pods_get_volcanos_names_labels_defaults_volumes_and_plugins(flows, job,
     assert {"/in": "data", "/out": "test-j-pvc-1", "/etc/volcano": None}.items() <= mounted.items()
     service = space.get(SERVICE, "test-j")
     assert service["spec"]["clusterIP"] == "None" and service["spec"]["selector"].items() <= labels_of(pod).items()
-    for companion in (service, space.get(VOLUME_CLAIM, "test-j-pvc-1"), space.get(NETWORK_POLICY, "test-j")):
-        assert companion["metadata"]["ownerReferences"][0]["uid"] == uid_of(flows.job("test-j"))
+    for dependent in (service, space.get(VOLUME_CLAIM, "test-j-pvc-1"), space.get(NETWORK_POLICY, "test-j")):
+        assert dependent["metadata"]["ownerReferences"][0]["uid"] == uid_of(flows.job("test-j"))
 
 
 def test_unmapped_field_fails_the_step_and_an_event_names_it(flows, job, space):
@@ -244,9 +244,9 @@ def test_framework_that_is_deleted_in_the_foreground_has_not_failed(flows, job, 
 def test_step_that_a_newer_release_made_is_left_alone(job, flows, space):
     job(task("m"))
     name = name_of(flows.job("test-j"))
-    terms = json.loads(flows.job("test-j")["metadata"]["annotations"][TERMS]) | {"version": 2}
+    summary = json.loads(flows.job("test-j")["metadata"]["annotations"][SUMMARY]) | {"version": 2}
     # One of ours in this state would be started.
-    unstarted = {"metadata": {"annotations": {TERMS: json.dumps(terms)}}, "spec": {"executionType": "Create"}}
+    unstarted = {"metadata": {"annotations": {SUMMARY: json.dumps(summary)}}, "spec": {"executionType": "Create"}}
     newer = space.patch(FRAMEWORK, name, unstarted)
 
     flows.rest()

@@ -10,6 +10,7 @@ from orchestrator.api.model import Manifest, Opaque
 
 Event = Literal["PodFailed", "PodEvicted", "TaskCompleted", "*"]
 Action = Literal["CompleteJob", "TerminateJob", "AbortJob", "RestartJob", "RestartTask", "RestartPod"]
+RESTARTS: tuple[Action, ...] = ("RestartJob", "RestartTask", "RestartPod")
 PLUGINS = ("env", "svc", "pytorch")
 _DEFAULT_RETRIES = 3
 

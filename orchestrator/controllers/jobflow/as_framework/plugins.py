@@ -3,14 +3,14 @@
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework.options import ORDINAL
 from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
-from orchestrator.controllers.jobflow.as_framework.terms import ServiceTerms, Terms
+from orchestrator.controllers.jobflow.as_framework.job_summary import JobSummary, ServiceOptions
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, SERVICE, VOLUME_CLAIM, Kind
 from orchestrator.kube.objects.meta import namespace_of
 from orchestrator.kube.objects.pods import containers_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Resource
 
-NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
+NETWORK_POLICY: Kind[Resource] = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 INDEX = "{{FC_TASK_INDEX}}"
 _FLAGS = {
     "env": {},
@@ -23,17 +23,17 @@ def job_labels(job_name: str, namespace: str) -> dict[str, str]:
     return {"volcano.sh/job-name": job_name, "volcano.sh/job-namespace": namespace}
 
 
-def service_terms(job: JobSpec) -> ServiceTerms | None:
+def service_options(job: JobSpec) -> ServiceOptions | None:
     if not _has_service(job):
         return None
     flags = _flags(job, "svc")
-    return ServiceTerms(
+    return ServiceOptions(
         publish_not_ready_addresses=flags["publish-not-ready-addresses"] == "true",
         network_policy=flags["disable-network-policy"] != "true",
     )
 
 
-def claims_to_make(job_name: str, job: JobSpec) -> dict[str, Object]:
+def claims_to_make(job_name: str, job: JobSpec) -> dict[str, JsonObject]:
     return {
         _claim_name(job_name, job, index): volume.volume_claim or {}
         for index, volume in enumerate(job.volumes)
@@ -41,10 +41,10 @@ def claims_to_make(job_name: str, job: JobSpec) -> dict[str, Object]:
     }
 
 
-def equip(spec: Object, job_name: str, job: JobSpec, task: Task) -> None:
-    """Changes a copy of a task's pod spec."""
-    env: list[Object] = []
-    volumes: dict[str, Object] = {}
+def add_to_pod(spec: JsonObject, job_name: str, job: JobSpec, task: Task) -> None:
+    """Changes `spec` in place, so it must be a copy of the task's pod spec."""
+    env: list[JsonObject] = []
+    volumes: dict[str, JsonObject] = {}
     mounts = []
     for index, volume in enumerate(job.volumes):
         claim = _claim_name(job_name, job, index)
@@ -74,24 +74,27 @@ def equip(spec: Object, job_name: str, job: JobSpec, task: Task) -> None:
             holder[field] = [*(holder.get(field) or []), *more]
 
 
-def companions(framework: Object, terms: Terms) -> list[tuple[Kind, Object]]:
-    """They belong to the Framework, and go with it."""
+def dependents(framework: Named, summary: JobSummary) -> list[tuple[Kind, JsonObject]]:
+    """The Framework owns them, so they are deleted with it."""
 
-    def made(kind: Kind, name: str, **fields: Object) -> tuple[Kind, Object]:
+    def made(kind: Kind, name: str, **fields: JsonObject) -> tuple[Kind, JsonObject]:
         return kind, kind.new(FRAMEWORK.child_metadata(framework, name), **fields)
 
-    objects = [made(VOLUME_CLAIM, name, spec=spec) for name, spec in terms.claims.items()]
-    if service := terms.service:
-        pods = job_labels(terms.name, namespace_of(framework))
+    objects = [made(VOLUME_CLAIM, name, spec=spec) for name, spec in summary.claims.items()]
+    if service := summary.service:
+        pods = job_labels(summary.name, namespace_of(framework))
         headless = {
             "clusterIP": "None",
             "selector": pods,
             "publishNotReadyAddresses": service.publish_not_ready_addresses,
         }
-        objects += [made(SERVICE, terms.name, spec=headless), made(CONFIG_MAP, f"{terms.name}-svc", data=_hosts(terms))]
+        objects += [
+            made(SERVICE, summary.name, spec=headless),
+            made(CONFIG_MAP, f"{summary.name}-svc", data=_hosts(summary)),
+        ]
         if service.network_policy:
             peers = {"podSelector": {"matchLabels": pods}}
-            objects.append(made(NETWORK_POLICY, terms.name, spec={**peers, "ingress": [{"from": [peers]}]}))
+            objects.append(made(NETWORK_POLICY, summary.name, spec={**peers, "ingress": [{"from": [peers]}]}))
     return objects
 
 
@@ -112,10 +115,10 @@ def _host(job_name: str, task: str, index: int) -> str:
     return f"{job_name}-{task}-{index}.{job_name}"
 
 
-def _hosts(terms: Terms) -> Object:
-    data: Object = {}
-    for task in terms.tasks.values():
-        hosts = [_host(terms.name, task.name, index) for index in range(task.replicas)]
+def _hosts(summary: JobSummary) -> JsonObject:
+    data: JsonObject = {}
+    for task in summary.tasks.values():
+        hosts = [_host(summary.name, task.name, index) for index in range(task.replicas)]
         listed, counted = _variables(task.name)
         data |= {
             f"{task.name.replace('-', '_')}.host": "\n".join(hosts),

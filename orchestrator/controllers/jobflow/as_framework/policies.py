@@ -1,10 +1,12 @@
 """Volcano's lifecycle policies as a role's rules."""
 
+from typing import get_args
+
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework.options import Reaction, Rule
-from orchestrator.controllers.jobflow.as_framework.job_spec import Action, JobSpec, Policy, Task
+from orchestrator.controllers.jobflow.as_framework.job_spec import RESTARTS, Action, JobSpec, Policy, Task
 
-_RESTARTS = ("RestartJob", "RestartTask", "RestartPod")
+_ACTIONS: dict[str, Action] = {action: action for action in get_args(Action)}
 
 
 def rules_for(job: JobSpec, task: Task, first_container: str | None) -> list[Rule]:
@@ -27,10 +29,15 @@ def rules_for(job: JobSpec, task: Task, first_container: str | None) -> list[Rul
     ]
 
 
+def action_of(rule: Rule) -> Action | None:
+    """A rule that was made from a policy stores Volcano's name for the action as its note."""
+    return _ACTIONS.get(rule.note)
+
+
 def on_completed(job: JobSpec, task: Task) -> Action | None:
     for field, policy in _in_order(job, task):
         if policy.covers("TaskCompleted"):
-            if policy.action in _RESTARTS:
+            if policy.action in RESTARTS:
                 raise InvalidInput(f"{field}: {policy.action} after TaskCompleted, which * includes, needs Volcano")
             return policy.action
     return None
@@ -46,7 +53,7 @@ def _is_about_pods(policy: Policy) -> bool:
 
 
 def _reaction(job: JobSpec, task: Task, policy: Policy, field: str) -> Reaction:
-    if policy.action not in _RESTARTS:
+    if policy.action not in RESTARTS:
         return Reaction.END
     if policy.action == "RestartJob" or (policy.action == "RestartTask" and len(job.tasks) == 1):
         return Reaction.RETRY_FRAMEWORK

@@ -9,23 +9,30 @@ from orchestrator.api.framework.options import FrameworkOptions, Reaction, RoleO
 from orchestrator.api.framework.spec import FrameworkSpec, TaskSpec
 from orchestrator.controllers.jobflow.as_framework import plugins, policies
 from orchestrator.controllers.jobflow.as_framework.job_spec import JobSpec, Task
-from orchestrator.controllers.jobflow.as_framework.terms import ANNOTATION, TaskTerms, Terms, plain
+from orchestrator.controllers.jobflow.as_framework.job_summary import (
+    ANNOTATION,
+    JobSummary,
+    TaskSummary,
+    alphanumeric_name,
+)
 from orchestrator.kube.objects.frameworks import FRAMEWORK
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 
 
-def framework_for(job_name: str, metadata: Object, document: Object) -> Object:
+def framework_for(job_name: str, metadata: JsonObject, document: JsonObject) -> JsonObject:
     """Raises InvalidInput, naming a field that cannot be mapped faithfully."""
     job = JobSpec.parse(document)
     pods = {task.name: _pod(job_name, metadata["namespace"], job, task) for task in job.tasks}
-    options = FrameworkOptions(roles={plain(task.name): _options(job_name, job, task, pods) for task in job.tasks})
+    options = FrameworkOptions(
+        roles={alphanumeric_name(task.name): _options(job_name, job, task, pods) for task in job.tasks}
+    )
     reactions = {rule.then for role in options.roles.values() for rule in role.rules}
     if {Reaction.RETRY_TASK, Reaction.RETRY_FRAMEWORK} <= reactions:
         raise InvalidInput("policies: restarting both single pods and the whole job, under one maxRetry, needs Volcano")
-    terms = Terms(
+    summary = JobSummary(
         name=job_name,
         tasks={
-            plain(task.name): TaskTerms(
+            alphanumeric_name(task.name): TaskSummary(
                 name=task.name,
                 replicas=task.replicas,
                 minimum=task.minimum,
@@ -37,15 +44,15 @@ def framework_for(job_name: str, metadata: Object, document: Object) -> Object:
         min_success=job.min_success,
         attempts=job.attempts,
         ttl=job.ttl_seconds_after_finished,
-        service=plugins.service_terms(job),
+        service=plugins.service_options(job),
         claims=plugins.claims_to_make(job_name, job),
     )
-    if terms.service and not re.fullmatch("[a-z][-a-z0-9]*", job_name):
+    if summary.service and not re.fullmatch("[a-z][-a-z0-9]*", job_name):
         raise InvalidInput(f"plugins: {job_name!r} cannot name a Service; begin with a letter, and use no dot")
     retries = {"maxRetryCount": job.attempts - 1}
     spec = {
-        # It is started once its companions exist. They need its UID, so it has to come first.
-        "executionType": "Create" if terms.service or terms.claims else "Start",
+        # It is started once its dependents exist. They need its UID, so it has to come first.
+        "executionType": "Create" if summary.service or summary.claims else "Start",
         "retryPolicy": retries,
         "taskRoles": [
             {
@@ -57,31 +64,31 @@ def framework_for(job_name: str, metadata: Object, document: Object) -> Object:
                 },
                 "task": {"retryPolicy": retries, "pod": pods[task.name]},
             }
-            for role, task in terms.tasks.items()
+            for role, task in summary.tasks.items()
         ],
     }
     FrameworkSpec.parse(spec)
     annotations = {
-        ANNOTATION: terms.model_dump_json(exclude_none=True),
+        ANNOTATION: summary.model_dump_json(exclude_none=True),
         framework_options.ANNOTATION: options.model_dump_json(exclude_none=True),
     }
     return FRAMEWORK.new({**metadata, "annotations": metadata["annotations"] | annotations}, spec=spec)
 
 
-def _pod(job_name: str, namespace: str, job: JobSpec, task: Task) -> Object:
+def _pod(job_name: str, namespace: str, job: JobSpec, task: Task) -> JsonObject:
     try:
         TaskSpec.parse({"pod": task.template})
     except InvalidInput as error:
         raise InvalidInput(f"tasks[{job.tasks.index(task)}].template{str(error).removeprefix('pod')}") from None
     metadata, spec = (deepcopy(task.template.get(part) or {}) for part in ("metadata", "spec"))
-    marks = {
+    labels = {
         **plugins.job_labels(job_name, namespace),
         "volcano.sh/task-spec": task.name,
         "volcano.sh/task-index": plugins.INDEX,
         "volcano.sh/queue-name": job.queue or "default",
     }
     for field in ("labels", "annotations"):
-        metadata[field] = (metadata.get(field) or {}) | marks
+        metadata[field] = (metadata.get(field) or {}) | labels
     # No scheduler of that name runs here, so the pod would wait for ever.
     if (scheduler := spec.pop("schedulerName", None) or job.scheduler_name) not in ("", "volcano"):
         spec["schedulerName"] = scheduler
@@ -89,11 +96,11 @@ def _pod(job_name: str, namespace: str, job: JobSpec, task: Task) -> Object:
         spec["priorityClassName"] = job.priority_class_name
     if spec.get("hostNetwork") and not spec.get("dnsPolicy"):
         spec["dnsPolicy"] = "ClusterFirstWithHostNet"
-    plugins.equip(spec, job_name, job, task)
+    plugins.add_to_pod(spec, job_name, job, task)
     return {"metadata": metadata, "spec": spec}
 
 
-def _options(job_name: str, job: JobSpec, task: Task, pods: dict[str, Object]) -> RoleOptions:
+def _options(job_name: str, job: JobSpec, task: Task, pods: dict[str, JsonObject]) -> RoleOptions:
     containers = pods[task.name]["spec"].get("containers") or [{}]
     return RoleOptions(
         pod_prefix=f"{job_name}-{task.name}",
@@ -103,7 +110,7 @@ def _options(job_name: str, job: JobSpec, task: Task, pods: dict[str, Object]) -
     )
 
 
-def _start_after(job: JobSpec, task: Task, pods: dict[str, Object]) -> StartAfter | None:
+def _start_after(job: JobSpec, task: Task, pods: dict[str, JsonObject]) -> StartAfter | None:
     field, tasks = f"tasks[{job.tasks.index(task)}].dependsOn", {each.name: each for each in job.tasks}
     for name in task.depends_on.name:
         if name not in tasks:
@@ -111,5 +118,5 @@ def _start_after(job: JobSpec, task: Task, pods: dict[str, Object]) -> StartAfte
         probes = ("readinessProbe", "startupProbe")
         if any(probe in container for container in pods[name]["spec"].get("containers") or [] for probe in probes):
             raise InvalidInput(f"{field}: waiting for the probes of {name!r} needs Volcano")
-    minimums = {plain(name): tasks[name].minimum for name in task.depends_on.name}
+    minimums = {alphanumeric_name(name): tasks[name].minimum for name in task.depends_on.name}
     return StartAfter(roles=minimums, any=task.depends_on.iteration == "any") if minimums else None

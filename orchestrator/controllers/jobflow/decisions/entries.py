@@ -1,4 +1,4 @@
-"""A step's entry in the status: following its Job, and outliving it."""
+"""A step's entry in the status: it follows the step's Job, and stays when the Job is gone."""
 
 from contextlib import suppress
 from datetime import datetime
@@ -7,7 +7,7 @@ from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.jobflow.status import FINAL, NEW_RUN, RERUNNING, RETRYING, Condition, Entry, Period
 from orchestrator.controllers.jobflow.decisions.job import Job
 
-# Besides those that count the runs. A Job can go back and forth between Pending and Running without end.
+# Periods that count the runs are kept as well. A Job can go back and forth between Pending and Running without end.
 _PERIODS_KEPT = 20
 
 
@@ -40,7 +40,7 @@ def condition_of(job: Job) -> Condition:
     )
 
 
-def is_about(entry: Entry | None, job: Job) -> bool:
+def describes(entry: Entry | None, job: Job) -> bool:
     """Not if the Job is from a run that was given up, or a stalled worker made it after the step had ended."""
     if entry is None:
         return True
@@ -52,7 +52,7 @@ def is_about(entry: Entry | None, job: Job) -> bool:
 
 
 def retries_used(entry: Entry) -> int:
-    """Since somebody last asked for a rerun."""
+    """Counted since somebody last asked for a rerun."""
     used = 0
     for period in entry.running_histories:
         used = 0 if period.state == RERUNNING else used + (period.state == RETRYING)

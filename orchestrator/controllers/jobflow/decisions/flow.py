@@ -8,22 +8,22 @@ from orchestrator.api.jobflow.spec import RERUN, FlowSpec, Step
 from orchestrator.api.jobflow.status import Entry, FlowStatus
 from orchestrator.controllers.jobflow.kinds import job_name
 from orchestrator.kube.objects.meta import annotations_of, name_of, namespace_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 
 @dataclass(frozen=True)
 class Flow:
-    obj: Object
+    obj: Unstructured
     spec: FlowSpec
     status: FlowStatus
     retries: dict[str, int]
-    # Why the spec is invalid. It then stands as one without steps.
+    # Why the spec is invalid. The flow is then treated as having no steps.
     fault: str | None = None
-    # What is wrong with the annotation of retries, which a flow that has begun does without.
-    slip: str | None = None
+    # Why the retries annotation is invalid. A flow that has begun goes on without retries.
+    retries_fault: str | None = None
 
     @classmethod
-    def parse(cls, obj: Object) -> "Flow":
+    def parse(cls, obj: Unstructured) -> "Flow":
         """Raises InvalidInput if the status is unreadable."""
         status = FlowStatus.parse(obj.get("status") or {})
         try:
@@ -35,7 +35,7 @@ class Flow:
             return cls(obj, spec, status, spec.retries(annotations_of(obj)))
         except InvalidInput as error:
             if status.job_status_list:
-                return cls(obj, spec, status, spec.retries({}), slip=str(error))
+                return cls(obj, spec, status, spec.retries({}), retries_fault=str(error))
             return cls(obj, FlowSpec(), status, {}, str(error))
 
     @cached_property

@@ -1,24 +1,27 @@
 """A step's job, as the flow sees it, and the interface of what runs one."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Protocol, TypedDict
+from functools import cached_property
+from typing import TypedDict
 
 from orchestrator.controllers.jobflow.kinds import RUN, TEMPLATE_LABEL
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of, created_at, labels_of, pick
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import cached_annotations, created_at
+from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, Named, OwnedMeta, Unstructured
 from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.trimming import Cached, trimmed_metadata
 
 
 class Report(TypedDict):
-    """In the words of a Volcano Job's status."""
+    """A job's state in the terms of a Volcano Job's status. It is stored in Redis under these keys."""
 
     name: str
     phase: str
     retryCount: int
     runningDuration: str | None
-    taskStatusCount: Object | None
+    taskStatusCount: JsonObject | None
     # Its back end's `tend` must run.
     needsTending: bool
     # Something else will delete it, perhaps the moment that it ends.
@@ -29,33 +32,56 @@ class Report(TypedDict):
     cause: str
 
 
-class Backend(Protocol):
-    kind: Kind
+class CachedJobMeta(OwnedMeta, LabelledMeta):
+    """Of the labels only the template's is kept, and of the annotations only the run's."""
 
+
+class CachedJob(TypedDict):
+    """A Volcano Job or a Framework, as the cache and the tombstones hold it."""
+
+    kind: str
+    metadata: CachedJobMeta
+    report: Report
+
+
+class Backend(ABC):
+    kind: Kind[Unstructured]
+
+    @cached_property
+    def cached(self) -> Cached[Unstructured, CachedJob]:
+        return Cached(self.kind, self.trim)
+
+    def trim(self, obj: Unstructured) -> CachedJob:
+        metadata = trimmed_metadata(obj, CachedJobMeta, labels=[TEMPLATE_LABEL], annotations=[RUN])
+        return {"kind": self.kind.name, "metadata": metadata, "report": self.report(obj)}
+
+    @abstractmethod
     def object_name(self, job_name: str) -> str: ...
 
-    def build(self, job_name: str, metadata: Object, spec: Object) -> Object:
+    @abstractmethod
+    def build(self, job_name: str, metadata: JsonObject, spec: JsonObject) -> JsonObject:
         """The object that runs this Volcano Job spec. Raises InvalidInput, naming a field that it cannot honour."""
 
-    def report(self, obj: Object) -> Report: ...
+    @abstractmethod
+    def report(self, obj: Unstructured) -> Report: ...
 
-    def tend(self, cluster: Cluster, obj: Object) -> None: ...
+    @abstractmethod
+    def tend(self, cluster: Cluster, obj: Named) -> None:
+        """Does what Volcano's own controller would do for the job, such as creating its Service or stopping it."""
 
 
 @dataclass(frozen=True)
 class Job:
     backend: Backend
-    obj: Object
-    report: Report
+    obj: CachedJob
     # It has been deleted, and this is how it was last seen.
     gone: bool = False
-    # It is gone, and this is only how it was created.
-    unheard: bool = False
+    # The watcher has not reported its deletion, so this is only how it was created.
+    awaits_tombstone: bool = False
 
-    @classmethod
-    def of(cls, backend: Backend, obj: Object, gone: bool = False) -> "Job":
-        """From a whole object or a cached one."""
-        return cls(backend, obj, obj.get("report") or backend.report(obj), gone)
+    @property
+    def report(self) -> Report:
+        return self.obj["report"]
 
     @property
     def name(self) -> str:
@@ -71,10 +97,5 @@ class Job:
 
     @property
     def run(self) -> int:
-        text = annotations_of(self.obj).get(RUN, "")
+        text = cached_annotations(self.obj).get(RUN, "")
         return int(text) if text.isdecimal() and len(text) < 9 else 0
-
-
-def trimmed(backend: Backend, obj: Object) -> Object:
-    metadata = {"labels": pick(labels_of(obj), TEMPLATE_LABEL), "annotations": pick(annotations_of(obj), RUN)}
-    return {"kind": backend.kind.name, "metadata": metadata, "report": backend.report(obj)}

@@ -2,10 +2,10 @@
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.objects.merge import POD_KEYS, Merger
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 
 # Volcano's CRD writes these into every patch, so they say nothing of what its author wanted.
-_FILLED_IN = {"queue": "default", "maxRetry": 3}
+_CRD_DEFAULTS = {"queue": "default", "maxRetry": 3}
 _REPLACED = frozenset(("affinity", "securityContext", "livenessProbe", "readinessProbe", "startupProbe"))
 # Each of their items has exactly one source, such as `value` or `valueFrom`.
 _ONE_OF = frozenset(("env", "volumes"))
@@ -17,31 +17,31 @@ class _JobMerger(Merger):
             return None
         return "mountPath" if path == ("volumes",) else super().key_of(path)
 
-    def merge_map(self, original: Object, patch: Object, path: tuple[str, ...]) -> Object:
+    def merge_map(self, original: JsonObject, patch: JsonObject, path: tuple[str, ...]) -> JsonObject:
         if path and path[-1] in _REPLACED:
             original = {}
         elif path and path[-1] in _ONE_OF and len(patch) > 1:
             original = {field: value for field, value in original.items() if field in patch}
         elif path[-1:] == ("ports",) and original and patch.get("protocol") == "TCP":
-            patch = {field: value for field, value in patch.items() if field != "protocol"}  # filled in likewise
+            patch = {field: value for field, value in patch.items() if field != "protocol"}  # a CRD default too
         return super().merge_map(original, patch, path)
 
 
 _MERGER = _JobMerger({**POD_KEYS, "tasks": "name", "tolerations": "key"})
 
 
-def patched(template: Object, patch: Object) -> Object:
+def patched(template: JsonObject, patch: JsonObject) -> JsonObject:
     """Raises InvalidInput, naming the field."""
-    patch = {field: value for field, value in patch.items() if (field, value) not in _FILLED_IN.items()}
+    patch = {field: value for field, value in patch.items() if (field, value) not in _CRD_DEFAULTS.items()}
     if isinstance(tasks := patch.get("tasks"), list):
-        patch["tasks"] = [_addressed(task, template.get("tasks")) for task in tasks]
+        patch["tasks"] = [_with_task_name(task, template.get("tasks")) for task in tasks]
     try:
         return _MERGER.merge_map(template, patch, ())
     except InvalidInput as error:
         raise InvalidInput(f"patch.jobSpec.{error}") from None
 
 
-def _addressed(task: object, tasks: object) -> object:
+def _with_task_name(task: object, tasks: object) -> object:
     if not isinstance(task, dict) or task.get("name"):
         return task
     match tasks:

@@ -1,4 +1,4 @@
-"""The pure heart of a flow: from its stored status and its Jobs, the next status and what to start or delete."""
+"""From a flow's stored status and its Jobs, the next status and what to start or delete."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ _LISTS = {
 
 @dataclass
 class Plan(Timed):
-    """Store the status first."""
+    """The status must be stored before anything is started or deleted."""
 
     status: FlowStatus
     start: list[Step] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Plan(Timed):
 
 
 def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime, patience: timedelta) -> Plan:
-    """`jobs` lacks only those that are known not to exist. `patience` is for the last word of one that is gone."""
+    """`jobs` lacks only those that are known not to exist. `patience` is how long to wait for the tombstone of one."""
     deletes_jobs = flow.spec.job_retain_policy == "delete"
     is_frozen = deletes_jobs and flow.status.state.phase is FlowPhase.SUCCEED
     result = Plan(flow.status if is_frozen else _next_status(flow, jobs, now))
@@ -60,7 +60,7 @@ def plan(flow: Flow, jobs: Mapping[str, Job], now: datetime, patience: timedelta
             continue
         if entry is None or (deletes_jobs and result.status.state.phase is FlowPhase.SUCCEED):
             result.delete.append(job)
-        elif not entry_rules.is_about(entry, job):
+        elif not entry_rules.describes(entry, job):
             # A failed flow keeps the Job that a retry would have replaced.
             if not (result.status.is_final and job.phase in FINAL):
                 result.delete.append(job)
@@ -101,7 +101,7 @@ def _next_status(flow: Flow, jobs: Mapping[str, Job], now: datetime) -> FlowStat
     entries, conditions = dict(flow.entries), dict(flow.status.conditions)
     for name in entries.keys() | jobs.keys():
         entry, job = entries.get(name), jobs.get(name)
-        is_followed = job is not None and entry_rules.is_about(entry, job)
+        is_followed = job is not None and entry_rules.describes(entry, job)
         has_vanished = job is not None and job.gone and job.phase not in FINAL
         if job and is_followed and not (has_vanished and entry):
             entry = entry_rules.following(entry, job, now)
@@ -130,7 +130,7 @@ def _phase(flow: Flow, entries: Mapping[str, Entry], before: FlowPhase | None) -
     if before in (FlowPhase.SUCCEED, FlowPhase.FAILED):
         return before
     if flow.fault and entries:
-        return before or FlowPhase.PENDING  # it is held, since a slip in an edit must not cost its work
+        return before or FlowPhase.PENDING  # it is held, since a typo in an edit must not cost its work
     if flow.fault or any(state in FAILURES for state in states):
         return FlowPhase.FAILED
     if all(state == COMPLETED for state in states):
@@ -154,11 +154,9 @@ def _assembled(phase: FlowPhase, entries: Mapping[str, Entry], conditions: Mappi
 
 def _expiry(entry: Entry, job: Job) -> datetime | None:
     ttl = job.report["ttl"]
-    return (
-        None
-        if ttl is None or entry.state not in FINAL
-        else (entry.end_timestamp or job.created) + timedelta(seconds=ttl)
-    )
+    if ttl is None or entry.state not in FINAL:
+        return None
+    return (entry.end_timestamp or job.created) + timedelta(seconds=ttl)
 
 
 def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: datetime, patience: timedelta) -> bool:
@@ -168,7 +166,7 @@ def _needs_a_job(result: Plan, entry: Entry | None, job: Job | None, now: dateti
         return True
     if entry.state != MISSING:
         return False
-    died_unfinished = job is not None and not job.unheard and entry_rules.is_about(entry, job)
+    died_unfinished = job is not None and not job.awaits_tombstone and entry_rules.describes(entry, job)
     missed_at = max(filter(None, [entry_rules.since(entry), job.created if job else None]), default=now)
     return died_unfinished or result.is_due(missed_at + patience, now)
 

@@ -5,11 +5,18 @@ from functools import cached_property
 
 from orchestrator.api.framework.options import FrameworkOptions
 from orchestrator.api.framework.status import ATTEMPT_ENDED_CODE, STOPPED_CODE, FrameworkStatus, State, Task
-from orchestrator.controllers.jobflow.as_framework.terms import Terms
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.jobflow.as_framework.job_spec import RESTARTS, Action
+from orchestrator.controllers.jobflow.as_framework.job_summary import JobSummary
+from orchestrator.controllers.jobflow.as_framework.policies import action_of
+from orchestrator.kube.objects.shapes import JsonObject
 
-_AFTER_ACTION = {"CompleteJob": "Completed", "TerminateJob": "Terminated", "AbortJob": "Aborted"}
-_ON_THE_WAY = {"Completed": "Completing", "Terminated": "Terminating", "Aborted": "Aborting", "Failed": "Restarting"}
+_AFTER_ACTION: dict[Action, str] = {"CompleteJob": "Completed", "TerminateJob": "Terminated", "AbortJob": "Aborted"}
+_TRANSITIONAL_PHASE = {
+    "Completed": "Completing",
+    "Terminated": "Terminating",
+    "Aborted": "Aborting",
+    "Failed": "Restarting",
+}
 
 
 def _pod_phase(task: Task) -> str | None:
@@ -18,9 +25,9 @@ def _pod_phase(task: Task) -> str | None:
     return {State.PREPARING: "Pending", State.RUNNING: "Running"}.get(task.state)
 
 
-class Verdict:
-    def __init__(self, terms: Terms, options: FrameworkOptions, status: FrameworkStatus) -> None:
-        self._terms, self._options, self._status = terms, options, status
+class JobStatus:
+    def __init__(self, summary: JobSummary, options: FrameworkOptions, status: FrameworkStatus) -> None:
+        self._summary, self._options, self._status = summary, options, status
         self._pods = {role.name: Counter(filter(None, map(_pod_phase, role.task_statuses))) for role in status.roles}
         self._all = sum(self._pods.values(), Counter[str]())
 
@@ -28,15 +35,15 @@ class Verdict:
     def phase(self) -> str:
         status = self._status
         if status.state is State.COMPLETED:
-            return self._ending()
+            return self._final_phase()
         if status.state is State.ATTEMPT_COMPLETED:
             return "Restarting"
         if status.outcome or self.must_stop:
-            ending = self._ending()
-            is_plain_failure = ending == "Failed" and status.outcome and not status.outcome.failed
-            return "Completing" if is_plain_failure else _ON_THE_WAY[ending]
+            final = self._final_phase()
+            is_plain_failure = final == "Failed" and status.outcome and not status.outcome.failed
+            return "Completing" if is_plain_failure else _TRANSITIONAL_PHASE[final]
         started = self._all.total() - self._all["Pending"]
-        return "Running" if started and started >= self._terms.minimum else "Pending"
+        return "Running" if started and started >= self._summary.minimum else "Pending"
 
     @property
     def must_stop(self) -> bool:
@@ -44,8 +51,8 @@ class Verdict:
         return self._status.outcome is None and (self._has_enough_successes or self._is_out_of_restarts)
 
     @property
-    def task_counts(self) -> Object:
-        tasks = self._terms.tasks
+    def task_counts(self) -> JsonObject:
+        tasks = self._summary.tasks
         return {tasks[role].name: {"phase": dict(pods)} for role, pods in self._pods.items() if pods and role in tasks}
 
     @property
@@ -58,8 +65,8 @@ class Verdict:
     @property
     def retry_count(self) -> int:
         """Volcano also counts the restart that is one too many."""
-        is_one_too_many = self._trigger_action is not None and self._trigger_action.startswith("Restart")
-        return min(self._restarts + is_one_too_many, self._terms.attempts)
+        is_one_too_many = self._trigger_action in RESTARTS
+        return min(self._restarts + is_one_too_many, self._summary.attempts)
 
     @cached_property
     def _restarts(self) -> int:
@@ -68,14 +75,14 @@ class Verdict:
 
     @property
     def _is_out_of_restarts(self) -> bool:
-        return self._restarts >= self._terms.attempts
+        return self._restarts >= self._summary.attempts
 
     @property
     def _has_enough_successes(self) -> bool:
-        return self._terms.min_success is not None and self._all["Succeeded"] >= self._terms.min_success
+        return self._summary.min_success is not None and self._all["Succeeded"] >= self._summary.min_success
 
     @cached_property
-    def _trigger_action(self) -> str | None:
+    def _trigger_action(self) -> Action | None:
         """The action of the policy that ended the attempt."""
         outcome = self._status.outcome
         if outcome is None or outcome.trigger is None:
@@ -84,12 +91,12 @@ class Verdict:
         if outcome.failed:
             task = next(task for role, task in self._status.tasks() if (role.name, task.index) == (name, index))
             rule = self._options.roles[name].rule_for(task.outcome) if name in self._options.roles else None
-            return rule.note if rule else None
-        terms = self._terms.tasks.get(name)
-        return terms.on_completed if terms and self._pods[name]["Succeeded"] >= terms.replicas else None
+            return action_of(rule) if rule else None
+        wanted = self._summary.tasks.get(name)
+        return wanted.on_completed if wanted and self._pods[name]["Succeeded"] >= wanted.replicas else None
 
-    def _ending(self) -> str:
-        outcome, terms = self._status.outcome, self._terms
+    def _final_phase(self) -> str:
+        outcome, summary = self._status.outcome, self._summary
         if self._trigger_action in _AFTER_ACTION:
             return _AFTER_ACTION[self._trigger_action]
         if self._has_enough_successes:
@@ -97,7 +104,9 @@ class Verdict:
         if outcome is None or outcome.failed:
             by_hand = outcome and outcome.code == STOPPED_CODE and not self._is_out_of_restarts
             return "Terminated" if by_hand else "Failed"
-        succeeded = {role: self._pods.get(role, Counter())["Succeeded"] for role in terms.tasks}
-        tasks_count = terms.minimum >= sum(task.minimum for task in terms.tasks.values())
-        falls_short = tasks_count and any(succeeded[role] < task.minimum for role, task in terms.tasks.items())
-        return "Failed" if falls_short or terms.min_success or self._all["Succeeded"] < terms.minimum else "Completed"
+        succeeded = {role: self._pods.get(role, Counter())["Succeeded"] for role in summary.tasks}
+        tasks_count = summary.minimum >= sum(task.minimum for task in summary.tasks.values())
+        falls_short = tasks_count and any(succeeded[role] < task.minimum for role, task in summary.tasks.items())
+        return (
+            "Failed" if falls_short or summary.min_success or self._all["Succeeded"] < summary.minimum else "Completed"
+        )
