@@ -1,25 +1,23 @@
-"""The last look before a node makes anything: is it, and all that it runs within, still meant to be running?"""
+"""The checks that a node, its ancestors and its workflow are still meant to run, before the node creates anything."""
 
 from collections.abc import Sequence
 from functools import cache
 
-from orchestrator.api.workflow import Slots
-from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, deadline_of, is_finished
-from orchestrator.controllers.workflow.kinds import SLOTS, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.controllers.workflow.scope import Held, Scope, is_asked_to_abort
-from orchestrator.controllers.workflow.watches import BY_WORKFLOW
+from orchestrator.controllers.workflow.cached import NODES
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, deadline_of, ending_of, is_finished
+from orchestrator.controllers.workflow.fields import finished_children, is_asked_to_abort, slots_of
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
+from orchestrator.controllers.workflow.scope import Blocked, Scope
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.meta import (
-    annotations_of,
     controller_of,
-    full_name_of,
     is_deleting,
     is_true,
     name_of,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.settings import Settings
 
 _COUNT_KEPT_SECONDS = 7 * 86400
@@ -30,80 +28,69 @@ def node_limit() -> int:
     return Settings.load().max_workflow_nodes
 
 
-def slots_of(node: Object) -> Slots | None:
-    """Raises InvalidInput."""
-    text = annotations_of(node).get(SLOTS)
-    return None if text is None else Slots.parse_json(text)
-
-
-def names_in(node: Object, field: str) -> list[str]:
-    return [each.get("name", "") for each in node.get("status", {}).get(field) or []]
-
-
-def ancestors(scope: Scope) -> list[Object]:
+def ancestors(scope: Scope) -> list[Unstructured]:
     """The parent first, as far up as they exist. Old copies will do: deadlines rarely move, and endings are final."""
-    found: dict[str, Object] = {}
-    owner = controller_of(scope.obj) or {}
-    while WORKFLOW_NODE.is_kind_of(owner) and owner["uid"] not in found:
-        node = scope.cluster.last_cached(WORKFLOW_NODE, owner["name"], scope.namespace)
+    found: dict[str, Unstructured] = {}
+    owner = controller_of(scope.obj)
+    while owner and WORKFLOW_NODE.is_kind_of(owner) and owner["uid"] not in found:
+        node = scope.cluster.last_cached(NODES, owner["name"], scope.namespace)
         if node is None or uid_of(node) != owner["uid"]:
             node = scope.cluster.live(WORKFLOW_NODE, owner["name"], scope.namespace)
         if node is None or uid_of(node) != owner["uid"]:
             break
         found[uid_of(node)] = node
-        owner = controller_of(node) or {}
+        owner = controller_of(node)
     return list(found.values())
 
 
-def own_workflow(scope: Scope) -> Object | None:
+def own_workflow(scope: Scope) -> Unstructured | None:
     """As it is now, and not a later one of the same name."""
     workflow = scope.cluster.live(WORKFLOW, scope.obj["spec"]["workflowName"], scope.namespace)
     top = controller_of([scope.obj, *ancestors(scope)][-1])
     return workflow if workflow and (top is None or top["uid"] == uid_of(workflow)) else None
 
 
-def is_doomed(scope: Scope) -> bool:
-    """Whether something that it runs within has been cut short, or is past its deadline. Also sets the wake-up."""
+def has_ended_ancestor(scope: Scope) -> bool:
+    """Whether an ancestor has been cut short, or is past its deadline. Also sets the wake-up to the next deadline."""
     for node in ancestors(scope):
         deadline = deadline_of(node)
         if deadline and deadline <= scope.context.now():
-            # Its deadline may have been put back since.
+            # Its deadline may have been extended since.
             deadline = deadline_of(scope.cluster.live(WORKFLOW_NODE, name_of(node), scope.namespace) or node)
-        if cut_short(node) or (deadline and deadline <= scope.context.now()):
+        if ending_of(node) or (deadline and deadline <= scope.context.now()):
             return True
         scope.wake_at = earliest(scope.wake_at, deadline)
     return False
 
 
-def clear(scope: Scope) -> Object | None:
-    """Returns the workflow, if there is one, as it is now. Raises Held."""
-    cluster, line = scope.cluster, [scope.obj, *ancestors(scope)]
-    workflow, top = own_workflow(scope), controller_of(line[-1])
+def confirm_running(scope: Scope) -> Unstructured | None:
+    """By live reads. Returns the workflow, if there is one. Raises Blocked."""
+    cluster, chain = scope.cluster, [scope.obj, *ancestors(scope)]
+    workflow, top = own_workflow(scope), controller_of(chain[-1])
     if workflow and (is_asked_to_abort(workflow) or is_true(workflow, ACCOMPLISHED) or is_deleting(workflow)):
-        raise Held
-    if top and not (workflow and workflow.get("status", {}).get("entryNode") == name_of(line[-1])):
-        raise Held
-    if len(line) > 1:
-        parent = cluster.live(WORKFLOW_NODE, name_of(line[1]), scope.namespace)
-        if parent is None or uid_of(parent) != uid_of(line[1]) or _disowns(parent, name_of(scope.obj)):
-            raise Held
-        line[1] = parent
-    if any(is_finished(node) or is_deleting(node) for node in line) or is_doomed(scope):
-        raise Held
+        raise Blocked
+    if top and not (workflow and (workflow.get("status") or {}).get("entryNode") == name_of(chain[-1])):
+        raise Blocked
+    if len(chain) > 1:
+        parent = cluster.live(WORKFLOW_NODE, name_of(chain[1]), scope.namespace)
+        if parent is None or uid_of(parent) != uid_of(chain[1]) or _no_longer_wants(parent, name_of(scope.obj)):
+            raise Blocked
+        chain[1] = parent
+    if any(is_finished(node) or is_deleting(node) for node in chain) or has_ended_ancestor(scope):
+        raise Blocked
     deadline = deadline_of(scope.obj)
     if not cluster.is_current(WORKFLOW_NODE, scope.obj) or (deadline and deadline <= scope.context.now()):
-        raise Held
+        raise Blocked
     return workflow
 
 
-def admit_nodes(scope: Scope, workflow: Object, names: Sequence[str]) -> None:
-    """Recursion is how a workflow loops, so only a count can stop one that never ends. Raises Held."""
+def enforce_node_limit(scope: Scope, workflow: Unstructured, names: Sequence[str]) -> None:
+    """Recursion is how a workflow loops, so only a count can stop one that never ends. Raises Blocked."""
     key = store.key("workflow", "nodes", uid_of(workflow))
     if not scope.redis.exists(key):
-        selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
-        existing = scope.cluster.find(WORKFLOW_NODE, BY_WORKFLOW, full_name_of(workflow), scope.namespace, selector)
-        born = workflow["metadata"]["creationTimestamp"]
-        names = [*names, *(name_of(each) for each in existing if each["metadata"]["creationTimestamp"] >= born)]
+        existing = scope.nodes_of(workflow)
+        created = workflow["metadata"]["creationTimestamp"]
+        names = [*names, *(name_of(each) for each in existing if each["metadata"]["creationTimestamp"] >= created)]
     transaction = scope.redis.pipeline()
     transaction.sadd(key, *names)
     transaction.expire(key, _COUNT_KEPT_SECONDS)
@@ -112,10 +99,10 @@ def admit_nodes(scope: Scope, workflow: Object, names: Sequence[str]) -> None:
         message = f"aborting, because node {name_of(scope.obj)} would take the workflow past {node_limit()} nodes"
         scope.cluster.announce(WORKFLOW, workflow, "TooManyNodes", message, warning=True)
         scope.abort(workflow)
-        raise Held
+        raise Blocked
 
 
-def _disowns(parent: Object, child: str) -> bool:
+def _no_longer_wants(parent: Unstructured, child: str) -> bool:
     """A stalled worker can create a child again after it has run, or after a rerun has replaced it."""
     stored = slots_of(parent)
-    return child in names_in(parent, "finishedChildren") or stored is None or all(s.name != child for s in stored.slots)
+    return child in finished_children(parent) or stored is None or all(s.name != child for s in stored.slots)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.controllers.workflow import node, root
+from orchestrator.controllers.workflow.cached import NODES, WORKFLOWS
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import OUTLINE
 from orchestrator.controllers.workflow.scope import Scope
@@ -12,7 +13,7 @@ from orchestrator.engine.outcomes import Done, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import EVENT, POD
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Controller, Permission
@@ -21,19 +22,19 @@ from orchestrator.runtime.install import crds
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     _, namespace, name = context.name.split("/")
-    kind, handle = (WORKFLOW_NODE, node.reconcile) if context.name.startswith(NODE_KEY) else (WORKFLOW, root.reconcile)
-    obj = cluster.get(kind, name, namespace)
-    return handle(Scope(context, cluster, kind, obj)) if obj else Done()
+    cached, handle = (NODES, node.reconcile) if context.name.startswith(NODE_KEY) else (WORKFLOWS, root.reconcile)
+    obj = cluster.get(cached, name, namespace)
+    return handle(Scope(context, cluster, cached.kind, obj)) if obj else Done()
 
 
-def definitions() -> list[Object]:
-    def holds(name: str, field: str = "status") -> str:
+def definitions() -> list[JsonObject]:
+    def condition_path(name: str, field: str = "status") -> str:
         return f'.status.conditions[?(@.type=="{name}")].{field}'
 
     workflow = {
         "Entry": ".spec.entry",
-        "Accomplished": holds("Accomplished"),
-        "Reason": holds("Accomplished", "reason"),
+        "Accomplished": condition_path("Accomplished"),
+        "Reason": condition_path("Accomplished", "reason"),
     }
     editable = {
         "deadline": {"type": "string", "format": "date-time"},

@@ -1,4 +1,4 @@
-"""The nodes that a workflow is made of, and what each node makes."""
+"""The manifests of a workflow's nodes, and of the resource that each node creates."""
 
 from datetime import datetime, timedelta
 
@@ -7,36 +7,36 @@ from orchestrator.api.workflow import FIELDS, Template
 from orchestrator.controllers.workflow.kinds import MADE, PARENT_LABEL, WORKFLOW_LABEL, WORKFLOW_NODE, fixed_name
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, pick, timestamp, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 
 _FINALIZERS = {"finalizers": ["foregroundDeletion"]}
 
 
-def node(kind: Kind, parent: Object, workflow: str, template: Template, name: str, now: datetime) -> Object:
+def node(kind: Kind, parent: Named, workflow: str, template: Template, name: str, now: datetime) -> JsonObject:
     duration = parse_go_duration(template.deadline) if template.deadline else None
     # Chaos Mesh stores whole seconds, which would do away with a deadline of 300ms.
-    is_fine = bool(duration and duration.microseconds)
-    start = now if is_fine else (now + timedelta(seconds=0.5)).replace(microsecond=0)
+    has_fraction = bool(duration and duration.microseconds)
+    start = now if has_fraction else (now + timedelta(seconds=0.5)).replace(microsecond=0)
     spec = {
         **template.snapshot(),
         "templateName": template.name,
         "workflowName": workflow,
         "type": template.template_type,
-        "startTime": timestamp(start, is_fine),
-        **({} if duration is None else {"deadline": timestamp(start + duration, is_fine)}),
+        "startTime": timestamp(start, has_fraction),
+        **({} if duration is None else {"deadline": timestamp(start + duration, has_fraction)}),
     }
     return WORKFLOW_NODE.new(_metadata(kind, parent, workflow, name) | _FINALIZERS, spec=spec)
 
 
-def made_name(owner: Object) -> str:
+def resource_name(owner: Named) -> str:
     return fixed_name(name_of(owner), uid_of(owner))
 
 
-def made_by(owner: Object) -> Object:
+def resource_of(owner: Unstructured) -> JsonObject:
     """The pod, StatusCheck, Schedule or chaos object."""
     node_type = owner["spec"]["type"]
     given = owner["spec"].get(FIELDS[node_type][0]) or {}
-    metadata = _metadata(WORKFLOW_NODE, owner, owner["spec"]["workflowName"], made_name(owner))
+    metadata = _metadata(WORKFLOW_NODE, owner, owner["spec"]["workflowName"], resource_name(owner))
     if node_type in ("Task", "StatusCheck"):
         metadata |= _FINALIZERS
     if node_type == "Task":
@@ -45,5 +45,5 @@ def made_by(owner: Object) -> Object:
     return MADE[node_type].new(metadata, spec=given)
 
 
-def _metadata(kind: Kind, owner: Object, workflow: str, name: str) -> Object:
+def _metadata(kind: Kind, owner: Named, workflow: str, name: str) -> JsonObject:
     return {**kind.child_metadata(owner, name), "labels": {WORKFLOW_LABEL: workflow, PARENT_LABEL: name_of(owner)}}

@@ -6,70 +6,71 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.controllers.workflow import conditions
-from orchestrator.controllers.workflow.ancestors import names_in, slots_of
-from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, cut_short, is_finished
+from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, Ending, ending_of, is_finished
+from orchestrator.controllers.workflow.fields import finished_children, slots_of
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.kube.objects.meta import condition, controller_of, is_true, name_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
 
-DELETED = " (deleted)"
 _ENDINGS = {
-    conditions.OWN_DEADLINE: "timed out",
-    conditions.PARENTS_DEADLINE: "parent timed out",
-    conditions.CHECK_FAILED: "check failed",
+    Ending.OWN_DEADLINE: "timed out",
+    Ending.PARENTS_DEADLINE: "parent timed out",
+    Ending.CHECK_FAILED: "check failed",
 }
+
+
+class Deleted(str):
+    """The label of a position whose node finished and was then deleted."""
 
 
 class Branch(NamedTuple):
     # A position that has no node is given by its template's name.
-    node: Object | str
+    node: Unstructured | str
     # The position of its parent in the walk.
     parent: int | None
     is_last: bool
 
 
-def walk(workflow: Object, nodes: Iterable[Object]) -> Iterator[Branch]:
+def walk(workflow: Unstructured, nodes: Iterable[Unstructured]) -> Iterator[Branch]:
     """Parents first."""
-    by_owner = defaultdict(list)
+    by_owner: dict[str | None, list[Unstructured]] = defaultdict(list)
     for node in nodes:
-        by_owner[(controller_of(node) or {}).get("uid")].append(node)
+        by_owner[owner["uid"] if (owner := controller_of(node)) else None].append(node)
     stack, position = [Branch(node, None, True) for node in by_owner[uid_of(workflow)]], 0
     while stack:
         yield (branch := stack.pop())
-        children = _in_order(branch.node, by_owner[uid_of(branch.node)]) if isinstance(branch.node, dict) else []
+        children = [] if isinstance(branch.node, str) else _in_order(branch.node, by_owner[uid_of(branch.node)])
         stack += [Branch(child, position, number == 0) for number, child in enumerate(reversed(children))]
         position += 1
 
 
-def state_of(node: Object | str) -> tuple[str, Tone]:
+def state_of(node: Unstructured | str) -> tuple[str, Tone]:
     if isinstance(node, str):
-        return ("done", "good") if node.endswith(DELETED) else ("", "idle")
-    ending = cut_short(node)
+        return ("done", "good") if isinstance(node, Deleted) else ("", "idle")
+    ending = ending_of(node)
     # A deadline is how a fault, a schedule or a pause is meant to end.
-    is_normal = ending == conditions.OWN_DEADLINE and node["spec"]["type"] not in ("Serial", "Parallel", "Task")
+    is_normal = ending is Ending.OWN_DEADLINE and node["spec"]["type"] not in ("Serial", "Parallel", "Task")
     if ending and not is_normal:
         return _ENDINGS.get(ending, "aborted"), "bad"
     return ("done", "good") if is_finished(node) else ("running", "busy")
 
 
-def _in_order(parent: Object, children: list[Object]) -> list[Object | str]:
+def _in_order(parent: Unstructured, children: list[Unstructured]) -> list[Unstructured | str]:
     by_name = {name_of(each): each for each in sorted(children, key=lambda each: each["metadata"]["creationTimestamp"])}
-    placed: list[Object | str] = []
+    placed: list[Unstructured | str] = []
     with suppress(InvalidInput):
         stored = slots_of(parent)
-        finished = names_in(parent, "finishedChildren")
-        placed = [
-            by_name.pop(slot.name, slot.template + DELETED * (slot.name in finished))
-            for slot in (stored.slots if stored else [])
-        ]
+        finished = finished_children(parent)
+        for slot in stored.slots if stored else []:
+            label = Deleted(f"{slot.template} (deleted)") if slot.name in finished else slot.template
+            placed.append(by_name.pop(slot.name, label))
     return [*placed, *by_name.values()]
 
 
-def _draw(workflow: Object, nodes: Sequence[Object]) -> Sketch:
+def _draw(workflow: Unstructured, nodes: Sequence[Unstructured]) -> Sketch:
     graph = [
         Part(
             node if isinstance(node, str) else node["spec"]["templateName"],

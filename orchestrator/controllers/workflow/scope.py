@@ -1,98 +1,105 @@
-"""One Workflow or WorkflowNode during one pass: its status, what it owns, and making more."""
+"""One Workflow or WorkflowNode during one pass: its status, what it owns, and creating more."""
 
 from collections.abc import Iterable
 from copy import deepcopy
 from datetime import datetime
 
 from orchestrator.api.errors import Refused
-from orchestrator.controllers.workflow.kinds import ABORT, PARENT_LABEL, WORKFLOW, WORKFLOW_NODE
-from orchestrator.controllers.workflow.watches import key_of, owners_key
+from orchestrator.controllers.workflow.cached import NODES, Tombstone, TombstoneMeta, note_tombstone
+from orchestrator.controllers.workflow.fields import is_asked_to_abort
+from orchestrator.controllers.workflow.kinds import ABORT, PARENT_LABEL, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
+from orchestrator.controllers.workflow.watches import BY_WORKFLOW, key_of, owners_key
 from orchestrator.engine.outcomes import earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of, name_of, namespace_of, pick, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 from orchestrator.runtime import tombstones
 from orchestrator.runtime.cache import OWNER
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.events import Notice
+from orchestrator.runtime.trimming import Cached, Trimmed, Whole, subset
 
 
-class Held(Exception):
-    """Nothing may be made just now. Whatever is in the way will pass, or end this node."""
-
-
-def is_asked_to_abort(workflow: Object) -> bool:
-    return annotations_of(workflow).get(ABORT) == "true"
+class Blocked(Exception):
+    """Nothing may be created just now. Whatever is in the way will pass, or end this node."""
 
 
 class Scope:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, kind: Kind, obj: Object) -> None:
+    def __init__(
+        self, context: ReconcileContext, cluster: Cluster, kind: Kind[Unstructured], obj: Unstructured
+    ) -> None:
         self.context, self.cluster, self.kind, self.obj = context, cluster, kind, obj
         self.redis = context.work_queue.redis
         self.namespace = namespace_of(obj)
-        # The status as it should be. `store` writes it, and only then sends the news.
-        self.status: Object = deepcopy(obj.get("status") or {})
-        self.news: list[Notice] = []
+        # The status as it should be. `write_status` writes it, and only then sends the events.
+        self.status: JsonObject = deepcopy(obj.get("status") or {})
+        self.events: list[Notice] = []
         self.wake_at: datetime | None = None
-        self._last_words: dict[str, Object | None] = {}
+        self._tombstones: dict[str, Tombstone | None] = {}
 
     @property
-    def draft(self) -> Object:
+    def desired(self) -> Unstructured:
+        """The object with the status as it should be."""
         return {**self.obj, "status": self.status}
 
-    def store(self) -> None:
+    def write_status(self) -> None:
         if self.status != (self.obj.get("status") or {}):
             self.obj = self.cluster.set_status(self.kind, self.obj, self.status)
-        while self.news:
-            self.announce(*self.news.pop(0))
+        while self.events:
+            self.announce(*self.events.pop(0))
 
     def announce(self, reason: str, message: str, warning: bool = False) -> None:
         self.cluster.announce(self.kind, self.obj, reason, message, warning)
 
-    def owned(self, kind: Kind, expected: Iterable[str] = (), live: bool = False) -> dict[str, Object]:
-        """By name. One that is expected and not found is known to be gone."""
-        find = self.cluster.find_live if live else self.cluster.find
-        listed = find(kind, OWNER, uid_of(self.obj), self.namespace, f"{PARENT_LABEL}={name_of(self.obj)}")
+    def owned(self, cached: Cached[Whole, Trimmed], expected: Iterable[str] = ()) -> dict[str, Trimmed]:
+        """By name. One that is expected and not cached is read live, so if it is missing it is known to be gone."""
+        listed = self.cluster.find(cached, OWNER, uid_of(self.obj), self.namespace, self._children_selector)
         found = {name_of(each): each for each in listed}
-        for name in set(expected) - found.keys():
-            if overlooked := self.cluster.live_child(kind, name, self.obj):
-                found[name] = overlooked
-        return found
+        return found | {name_of(each): cached.trim(each) for each in self._read_missing(cached.kind, expected, found)}
 
-    def last_words(self, names: Iterable[str]) -> dict[str, Object]:
+    def owned_live(self, kind: Kind[Whole], expected: Iterable[str] = ()) -> dict[str, Whole]:
+        """Like `owned`, from the API server and untrimmed."""
+        listed = self.cluster.find_live(kind, OWNER, uid_of(self.obj), self.namespace, self._children_selector)
+        found = {name_of(each): each for each in listed}
+        return found | {name_of(each): each for each in self._read_missing(kind, expected, found)}
+
+    def nodes_of(self, workflow: Named) -> list[Unstructured]:
+        """At any depth. Those of an earlier workflow of the same name are among them."""
+        selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
+        return self.cluster.find(NODES, BY_WORKFLOW, full_name_of(workflow), self.namespace, selector)
+
+    def tombstones_of(self, names: Iterable[str]) -> dict[str, Tombstone]:
         """Each is read once in a pass, so that all its decisions rest on the same answer."""
         names = list(names)
-        unread = [name for name in names if name not in self._last_words]
-        self._last_words |= dict.fromkeys(unread) | tombstones.of(self.obj, self.redis, unread)
-        return {name: word for name in names if (word := self._last_words[name])}
+        unread = [name for name in names if name not in self._tombstones]
+        self._tombstones |= dict.fromkeys(unread) | tombstones.of(self.obj, self.redis, unread)
+        return {name: tombstone for name in names if (tombstone := self._tombstones[name])}
 
-    def last_word(self, name: str) -> Object | None:
-        return self.last_words([name]).get(name)
+    def tombstone_of(self, name: str) -> Tombstone | None:
+        return self.tombstones_of([name]).get(name)
 
-    def has_been_heard_out(self, name: str) -> bool:
-        """Whether the watcher has reported on a child that is gone, or will not any more."""
-        if self.last_word(name):
+    def is_confirmed_gone(self, name: str) -> bool:
+        """Whether a missing child has its tombstone, or the wait for one is over. If not, sets the wake-up."""
+        if self.tombstone_of(name):
             return True
         until = tombstones.awaited_until(self.obj, name, self.redis, self.context.now(), self.context.watched)
         if is_waiting := self.context.now() < until:
             self.wake_at = earliest(self.wake_at, until)
         return not is_waiting
 
-    def make_once(self, kind: Kind, manifest: Object, failure: str) -> tuple[Object, bool]:
-        """For what acts at once. An earlier create that went unrecorded may have acted, and be gone. Raises Held."""
-        name = name_of(manifest)
-        if tombstones.of(self.obj, self.redis, [name], tombstones.BORN) and not self.has_been_heard_out(name):
-            raise Held
-        tombstones.note(
-            {"metadata": pick(manifest["metadata"], "name", "ownerReferences")}, self.redis, tombstones.BORN
-        )
-        return self.make(kind, manifest, failure)
+    def create_once(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:
+        """For what must not run twice: an unrecorded create may have run and be gone already. Raises Blocked."""
+        name = manifest["metadata"]["name"]
+        if tombstones.of(self.obj, self.redis, [name], tombstones.BORN) and not self.is_confirmed_gone(name):
+            raise Blocked
+        note_tombstone({"metadata": subset(manifest["metadata"], TombstoneMeta)}, self.redis, tombstones.BORN)
+        return self.create(kind, manifest, failure)
 
-    def make(self, kind: Kind, manifest: Object, failure: str) -> tuple[Object, bool]:
+    def create(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:
         """Returns the object, and whether it is new. Sends the Warning `failure` before it raises."""
-        name = name_of(manifest)
+        name = manifest["metadata"]["name"]
         tombstones.forget(self.obj, name, self.redis)
         try:
             return self.cluster.create(kind, manifest), True
@@ -117,6 +124,14 @@ class Scope:
     def wake_owner(self) -> None:
         self.context.outbox += self.context.work_queue.wake(owners_key(self.obj))[1]
 
-    def abort(self, workflow: Object) -> None:
-        asking = {"metadata": {"annotations": {ABORT: "true"}}}
-        self.cluster.edit(WORKFLOW, workflow, lambda current: None if is_asked_to_abort(current) else asking)
+    def abort(self, workflow: Unstructured) -> None:
+        patch = {"metadata": {"annotations": {ABORT: "true"}}}
+        self.cluster.edit(WORKFLOW, workflow, lambda current: None if is_asked_to_abort(current) else patch)
+
+    @property
+    def _children_selector(self) -> str:
+        return f"{PARENT_LABEL}={name_of(self.obj)}"
+
+    def _read_missing(self, kind: Kind[Whole], expected: Iterable[str], found: Iterable[str]) -> list[Whole]:
+        missing = set(expected).difference(found)
+        return [child for name in missing if (child := self.cluster.live_child(kind, name, self.obj))]

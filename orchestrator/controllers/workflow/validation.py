@@ -1,4 +1,4 @@
-"""Whether a Workflow can be run, judged before any node exists."""
+"""Whether a Workflow can be run, checked before any node exists."""
 
 from datetime import timedelta
 from graphlib import CycleError, TopologicalSorter
@@ -9,14 +9,14 @@ from orchestrator.api.model import LONGEST_NAME
 from orchestrator.api.workflow import Template, WorkflowSpec
 from orchestrator.controllers.workflow.expressions import syntax
 from orchestrator.controllers.workflow.expressions.evaluation import holds
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _MAX_SEARCHES = 100
 _NAMES = {"exitCode", "stdout", "true", "false", "nil"}
 
 
-def validate(workflow: Object) -> None:
-    """Raises InvalidInput, naming the field."""
+def validate(workflow: Unstructured | JsonObject) -> None:
+    """It may be a manifest that has not been created yet. Raises InvalidInput, naming the field."""
     if len(workflow["metadata"].get("name", "")) > LONGEST_NAME:
         raise InvalidInput(f"metadata.name: it becomes a label's value, so it has at most {LONGEST_NAME} characters")
     spec = WorkflowSpec.parse(workflow.get("spec") or {})
@@ -40,7 +40,7 @@ def validate(workflow: Object) -> None:
         ) from None
 
 
-def lint(workflow: Object) -> str | None:
+def lint(workflow: Unstructured) -> str | None:
     """Also returns a warning, about something that is allowed but hardly meant."""
     validate(workflow)
     for index, template in enumerate(WorkflowSpec.parse(workflow["spec"]).templates):
@@ -57,8 +57,8 @@ def lint(workflow: Object) -> str | None:
     return None
 
 
-def template_of(workflow: Object, name: str) -> Template:
-    """Judges only this one, so that a slip elsewhere does not stop a running workflow. Raises InvalidInput."""
+def template_of(workflow: Unstructured, name: str) -> Template:
+    """Checks only this one, so that a mistake elsewhere does not stop a running workflow. Raises InvalidInput."""
     templates = workflow.get("spec", {}).get("templates")
     for given in templates if isinstance(templates, list) else []:
         if isinstance(given, dict) and given.get("name") == name:

@@ -1,16 +1,28 @@
-"""What the workflow controller caches, and its two kinds of key."""
+"""What the workflow controller watches, and its two kinds of key."""
+
+from typing import Any
 
 from redis import Redis
 
-from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
+from orchestrator.controllers.workflow.cached import (
+    NODES,
+    RESOURCES,
+    TASK_PODS,
+    WORKFLOWS,
+    CachedResource,
+    TaskPod,
+    TombstoneMeta,
+    note_tombstone,
+    trimmed_conditions,
+)
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.engine.work_queue import QueueSpec
-from orchestrator.kube.objects.kinds import POD, Kind
-from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, namespace_of, pick
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Watch, each_to, legacy_watch
-from orchestrator.runtime.trimming import whole
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, name_of, namespace_of
+from orchestrator.kube.objects.shapes import Condition, Named, Owned, Unstructured
+from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.trimming import subset
 
 STEP = "sync"
 QUEUE = QueueSpec("workflow", (STEP,), Backoff(first=0.25, cap=10))
@@ -22,54 +34,45 @@ def key_of(kind: Kind, namespace: str, name: str) -> str:
     return (NODE_KEY if kind is WORKFLOW_NODE else WORKFLOW_KEY) + full_name(name, namespace)
 
 
-def _own_key(kind: Kind, obj: Object) -> list[str]:
-    return [key_of(kind, namespace_of(obj), obj["metadata"]["name"])]
+def _own_key(kind: Kind, obj: Named) -> list[str]:
+    return [key_of(kind, namespace_of(obj), name_of(obj))]
 
 
-def owners_key(obj: Object) -> list[str]:
-    owner = controller_of(obj) or {}
-    return [
-        key_of(kind, namespace_of(obj), owner["name"]) for kind in (WORKFLOW_NODE, WORKFLOW) if kind.is_kind_of(owner)
-    ]
+def owners_key(obj: Owned) -> list[str]:
+    owner = controller_of(obj)
+    kinds = (kind for kind in (WORKFLOW_NODE, WORKFLOW) if kind.is_kind_of(owner))
+    return [key_of(kind, namespace_of(obj), owner["name"]) for kind in kinds] if owner else []
 
 
-def _workflow_of(node: Object) -> list[str]:
+def _workflow_of(node: Unstructured) -> list[str]:
     return [full_name(labels_of(node).get(WORKFLOW_LABEL, ""), namespace_of(node))]
 
 
-def _conditions(obj: Object) -> Object:
-    conditions = obj.get("status", {}).get("conditions") or []
-    return {"status": {"conditions": [pick(each, "type", "status", "reason") for each in conditions]}}
+def _note_deleted(child: Owned, conditions: list[Condition], redis: Redis) -> None:
+    if owners_key(child):
+        metadata = subset(child["metadata"], TombstoneMeta)
+        note_tombstone({"metadata": metadata, "status": {"conditions": conditions}}, redis)
 
 
-def _trim_pod(pod: Object) -> Object:
-    endings = [
-        {"name": each["name"], "state": {"terminated": pick(each["state"]["terminated"], "exitCode")}}
-        for each in pod["status"].get("containerStatuses", [])
-        if "terminated" in each.get("state", {})
-    ]
-    metadata = pick(pod["metadata"], "deletionGracePeriodSeconds")
-    return {"metadata": metadata, "status": {**pick(pod["status"], "phase"), "containerStatuses": endings}}
+def _on_delete(child: CachedResource, redis: Redis) -> None:
+    _note_deleted(child, trimmed_conditions(child), redis)
 
 
-def _note_departure(obj: Object, redis: Redis) -> None:
-    if owners_key(obj):
-        tombstones.note({**_conditions(obj), "metadata": pick(obj["metadata"], "name", "ownerReferences")}, redis)
+def _on_pod_delete(pod: TaskPod, redis: Redis) -> None:
+    _note_deleted(pod, [], redis)
 
 
-def _made(kind: Kind) -> Watch:
-    trim = _trim_pod if kind is POD else _conditions
-    return legacy_watch(kind, trim, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_note_departure)
+def _keys_of_workflow(workflow: Unstructured) -> list[str]:
+    return _own_key(WORKFLOW, workflow)
 
 
-WATCHES = (
-    legacy_watch(WORKFLOW, whole, each_to(lambda workflow: _own_key(WORKFLOW, workflow))),
-    legacy_watch(
-        WORKFLOW_NODE,
-        whole,
-        each_to(lambda node: [*_own_key(WORKFLOW_NODE, node), *owners_key(node)]),
-        {BY_WORKFLOW: _workflow_of},
-        on_delete=_note_departure,
-    ),
-    *map(_made, MADE.values()),
+def _keys_of_node(node: Unstructured) -> list[str]:
+    return [*_own_key(WORKFLOW_NODE, node), *owners_key(node)]
+
+
+WATCHES: tuple[Watch[Any, Any], ...] = (
+    Watch(WORKFLOWS, each_to(_keys_of_workflow)),
+    Watch(NODES, each_to(_keys_of_node), {BY_WORKFLOW: _workflow_of}, on_delete=_on_delete),
+    *(Watch(each, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_delete) for each in RESOURCES.values()),
+    Watch(TASK_PODS, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_pod_delete),
 )

@@ -140,7 +140,7 @@ def test_abort_ends_everything_that_lives_and_taking_it_back_restarts_nothing(tr
 
 
 @pytest.mark.parametrize("what", ["deadline", "abort", "gone", "namesake", "ended", "replaced"])
-def test_no_fault_is_injected_under_an_ending_that_has_yet_to_come_down(tree, space, proxy, what):
+def test_no_fault_is_injected_under_an_ending_that_has_yet_to_be_passed_down(tree, space, proxy, what):
     made = tree.start(serial("inner", deadline="1h"), serial("c", name="inner"), chaos("c"), rest=False)
     tree.step(made)
     tree.step(tree.node("entry"))
@@ -239,7 +239,7 @@ def test_fault_of_a_live_node_is_made_again_once_it_is_gone_and_its_finalizer_is
 
 
 @pytest.mark.parametrize(("action", "running"), [("pod-kill", "p"), ("container-kill", "p"), ("pod-failure", "c")])
-def test_one_shot_fault_without_a_deadline_ends_once_it_has_struck(tree, action, running):
+def test_one_shot_fault_without_a_deadline_ends_once_it_is_injected(tree, action, running):
     tree.start(serial("c", "p"), chaos("c", deadline=None, action=action), pause("p"))
     assert tree.running() == ["c", "entry"]
 
@@ -249,7 +249,7 @@ def test_one_shot_fault_without_a_deadline_ends_once_it_has_struck(tree, action,
     assert (tree.running(), len(tree.made())) == (sorted(["entry", running]), int(running == "c"))
 
 
-def test_one_shot_fault_that_struck_and_vanished_unseen_does_not_strike_again(tree, space, proxy, monkeypatch):
+def test_one_shot_fault_that_was_injected_and_vanished_unseen_is_not_injected_again(tree, space, proxy, monkeypatch):
     monkeypatch.setattr("orchestrator.runtime.tombstones.PATIENCE", timedelta(hours=1))
     tree.start(chaos("c", deadline=None, action="pod-kill"))
     tree.report("PodChaos", AllInjected=True)
@@ -293,7 +293,7 @@ def test_failed_check_aborts_the_workflow_before_the_next_fault(tree, space, pro
     assert tree.holding("check").get("Aborted") == ("StatusCheckNotExceedSuccessThreshold" if aborts else None)
 
 
-def test_deadline_that_comes_before_a_checks_verdict_aborts_nothing(tree):
+def test_deadline_that_comes_before_a_checks_result_aborts_nothing(tree):
     tree.start(serial("check", "p"), status_check("check"), pause("p"))
     tree.report("StatusCheck", Completed=False, SuccessThresholdExceed=False)
 

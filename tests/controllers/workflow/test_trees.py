@@ -126,7 +126,7 @@ def test_rerun_lets_the_old_children_disappear_first(tree, space):
     eventually(lambda: tree.rest() or tree.templates() == ["b", "entry"])
 
 
-def test_edit_of_the_workflow_reaches_only_nodes_that_are_yet_to_come_and_a_slip_only_holds_them(tree, space):
+def test_edit_of_the_workflow_reaches_only_nodes_that_are_yet_to_come_and_a_mistake_only_blocks_them(tree, space):
     tree.start(serial("a", "b"), pause("a"), pause("b"))
     space.patch(WORKFLOW, "wf", {"spec": {"templates": [serial("b"), template("b", "Suspend")]}})
     tree.expire("a")
@@ -175,7 +175,7 @@ def test_child_that_is_deleted_before_its_parent_looks_is_made_again_only_if_it_
 
 
 @both_crds
-def test_branches_are_judged_once_and_an_error_is_false_with_a_warning(tree, fleet, space):
+def test_branches_are_evaluated_once_and_an_error_is_false_with_a_warning(tree, fleet, space):
     fleet.plain("n")
     expressions = {"a": "", "b": 'stdout contains "ok" and exitCode in 0..3', "c": "exitCode + 1", "d": "exitCode == 0"}
     tree.start(task("t", "echo all ok; exit 2", **expressions), *map(pause, "abcd"))

@@ -1,21 +1,21 @@
 """A Task node: one pod, run once, and then the branches that its result selects."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from orchestrator.api.workflow import Branch, NodeSpec
 from orchestrator.controllers.workflow import ancestors, manifests
+from orchestrator.controllers.workflow.cached import TASK_PODS, TaskPod
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, is_finished, set_condition
 from orchestrator.controllers.workflow.expressions.evaluation import holds
 from orchestrator.controllers.workflow.expressions.syntax import ExpressionError
-from orchestrator.controllers.workflow.node_types.arrangement import oldest_first
 from orchestrator.controllers.workflow.node_types.children import Children
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import POD
-from orchestrator.kube.objects.meta import is_deleting, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.cluster import BACKGROUND
 from orchestrator.runtime.events import Notice
 
@@ -27,18 +27,20 @@ _LOG_ATTEMPTS = 10
 _BRANCHES = "conditionalBranchesStatus"
 
 
-def exit_code_of(pod: Object, container: str) -> int | None:
+def exit_code_of(pod: TaskPod, container: str) -> int | None:
     """None while it runs. A pod that is stopped from outside is lost, whatever it then exits with."""
     if is_deleting(pod) and (pod["metadata"].get("deletionGracePeriodSeconds") or not pods.is_finished(pod)):
         return LOST
     if not pods.is_finished(pod):
         return None
-    states = {each["name"]: each.get("state", {}) for each in pod["status"].get("containerStatuses", [])}
-    return int(states.get(container, {}).get("terminated", {}).get("exitCode", LOST))
+    for each in pod["status"].get("containerStatuses", []):
+        if each["name"] == container and (terminated := each.get("state", {}).get("terminated")):
+            return terminated["exitCode"]
+    return LOST
 
 
-def selected(status: Object) -> list[str] | None:
-    """None until the branches have been judged. Chaos Mesh leaves one that it cannot evaluate Unknown for ever."""
+def selected(status: JsonObject) -> list[str] | None:
+    """None until the branches have been evaluated. Chaos Mesh leaves one that it cannot evaluate Unknown for ever."""
     recorded = status.get(_BRANCHES) or {}
     results = [(each["target"], each["evaluationResult"]) for each in recorded.get("branches") or []]
     if not recorded.get("context") or any(result == "Unknown" for _, result in results):
@@ -50,41 +52,42 @@ class Task:
     def __init__(self, scope: Scope) -> None:
         self._scope = scope
 
-    def tend(self, spec: NodeSpec) -> None:
+    def sync(self, spec: NodeSpec) -> None:
         scope = self._scope
-        if selected(scope.status) is None and not is_finished(scope.draft):
+        if selected(scope.status) is None and not is_finished(scope.desired):
             set_condition(scope.status, ACCOMPLISHED, False)
             self._run_pod(spec.task.container["name"] if spec.task else "", spec.conditional_branches)
         if (targets := selected(scope.status)) is not None:
-            Children(scope, targets).tend()
+            Children(scope, targets).sync()
 
     def clean_up(self, live: bool) -> None:
         """A pod that has ended is kept, for its log."""
-        for pod in self._scope.owned(POD, live=live).values():
+        found: Mapping[str, TaskPod] = self._scope.owned_live(POD) if live else self._scope.owned(TASK_PODS)
+        for pod in found.values():
             if not pods.is_finished(pod) and not is_deleting(pod):
                 self._scope.cluster.delete(POD, pod, **BACKGROUND)
 
     def _run_pod(self, container: str, branches: Sequence[Branch]) -> None:
-        scope, name = self._scope, manifests.made_name(self._scope.obj)
-        found = oldest_first((scope.owned(POD) or scope.owned(POD, [name], live=True)).values())
-        if not found and _BRANCHES not in scope.status and not scope.last_word(name):
-            ancestors.clear(scope)
-            pod, is_new = scope.make_once(POD, manifests.made_by(scope.obj), "TaskPodSpawnFailed")
-            found = [pod]
+        scope, name = self._scope, manifests.resource_name(self._scope.obj)
+        found: Mapping[str, TaskPod] = scope.owned(TASK_PODS) or scope.owned_live(POD, [name])
+        pod = min(found.values(), key=lambda each: (created_at(each), name_of(each)), default=None)
+        if pod is None and _BRANCHES not in scope.status and not scope.tombstone_of(name):
+            ancestors.confirm_running(scope)
+            pod, is_new = scope.create_once(POD, manifests.resource_of(scope.obj), "TaskPodSpawnFailed")
             if is_new:
                 scope.announce("TaskPodSpawned", f"created Pod {name}")
-        exit_code = exit_code_of(found[0], container) if found else LOST
+        exit_code = exit_code_of(pod, container) if pod else LOST
         if exit_code is None:
             # Its presence is the record of the launch.
             scope.status[_BRANCHES] = _branch_status(branches, ["Unknown"] * len(branches))
-        elif exit_code == LOST:
+        elif pod is None or exit_code == LOST:
             # Not empty, or `not (stdout contains "unhealthy")` would hold for a probe that never ran.
-            self._judge(branches, LOST, ExpressionError("the pod was lost, and its log with it"))
+            self._evaluate_branches(branches, LOST, ExpressionError("the pod was lost, and its log with it"))
         else:
             is_needed = any("stdout" in branch.expression for branch in branches)
-            self._judge(branches, exit_code, self._stdout(found[0], container, is_needed))
+            self._evaluate_branches(branches, exit_code, self._stdout(pod, container, is_needed))
 
-    def _stdout(self, pod: Object, container: str, is_needed: bool) -> str | ExpressionError:
+    def _stdout(self, pod: TaskPod, container: str, is_needed: bool) -> str | ExpressionError:
         scope = self._scope
         try:
             log = scope.cluster.api.log(pod, container, LOG_READ_BYTES)
@@ -93,29 +96,31 @@ class Task:
                 raise
             return ExpressionError(f"the log of Pod {name_of(pod)} cannot be read: {error.cause}")
         if is_needed and len(log.encode()) >= LOG_READ_BYTES:
-            scope.news.append(Notice("TaskLogCut", f"stdout is only the first {LOG_READ_BYTES} bytes of the log", True))
+            scope.events.append(
+                Notice("TaskLogCut", f"stdout is only the first {LOG_READ_BYTES} bytes of the log", True)
+            )
         return log.strip()
 
-    def _judge(self, branches: Sequence[Branch], exit_code: int, stdout: str | ExpressionError) -> None:
+    def _evaluate_branches(self, branches: Sequence[Branch], exit_code: int, stdout: str | ExpressionError) -> None:
         scope, results = self._scope, []
         ending = "was lost, or has no exit code" if exit_code == LOST else f"exited with {exit_code}"
-        scope.news.append(Notice("TaskPodPodCompleted", f"the pod {ending}"))
+        scope.events.append(Notice("TaskPodPodCompleted", f"the pod {ending}"))
         for branch in branches:
             try:
                 results.append(str(holds(branch.expression, {"exitCode": exit_code, "stdout": stdout})))
             except ExpressionError as error:
                 results.append("False")
                 message = f"{branch.expression!r:.200} counts as false, so {branch.target} is not run: {error}"
-                scope.news.append(Notice("InvalidExpression", message, warning=True))
+                scope.events.append(Notice("InvalidExpression", message, warning=True))
         kept = stdout[:LOG_STORED_CHARACTERS] if isinstance(stdout, str) else None
         context = json.dumps({"exitCode": exit_code, "stdout": kept}, ensure_ascii=False, separators=(",", ":"))
         scope.status[_BRANCHES] = {**_branch_status(branches, results), "context": [context]}
         if branches:
             chosen = ", ".join(selected(scope.status) or ["none"])
-            scope.news.append(Notice("ConditionalBranchesSelected", f"branches selected: {chosen}"))
-        scope.store()
+            scope.events.append(Notice("ConditionalBranchesSelected", f"branches selected: {chosen}"))
+        scope.write_status()
 
 
-def _branch_status(branches: Sequence[Branch], results: Sequence[str]) -> Object:
+def _branch_status(branches: Sequence[Branch], results: Sequence[str]) -> JsonObject:
     pairs = zip(branches, results, strict=True)
     return {"branches": [{"target": branch.target, "evaluationResult": result} for branch, result in pairs]}

@@ -4,23 +4,19 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from orchestrator.api.workflow import Slot
-from orchestrator.controllers.workflow.conditions import is_finished
+from orchestrator.controllers.workflow.conditions import oldest_first
 from orchestrator.controllers.workflow.kinds import fixed_name
 from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 
-class Arrangement(NamedTuple):
+class SlotPlan(NamedTuple):
     slots: list[Slot]
     # Some child that has started no longer fits, and must go.
     is_rerun: bool = False
 
 
-def oldest_first(objects: Collection[Object]) -> list[Object]:
-    return sorted(objects, key=lambda obj: (obj["metadata"]["creationTimestamp"], not is_finished(obj), name_of(obj)))
-
-
-def first_arrangement(node: Object, wanted: Sequence[str], children: Collection[Object]) -> Arrangement:
+def initial_slots(node: Unstructured, wanted: Sequence[str], children: Collection[Unstructured]) -> SlotPlan:
     """Children that are already there were made by Chaos Mesh, and take the positions of their templates."""
     unplaced = [child for child in oldest_first(children) if not is_deleting(child)]
     slots = []
@@ -30,10 +26,11 @@ def first_arrangement(node: Object, wanted: Sequence[str], children: Collection[
             unplaced.remove(child)
         name = name_of(child) if child else fixed_name(template, uid_of(node), position, template)
         slots.append(Slot(template=template, name=name))
-    return Arrangement(slots)
+    return SlotPlan(slots)
 
 
-def rearranged(node: Object, wanted: Sequence[str], slots: list[Slot], started: Collection[str]) -> Arrangement:
+def updated_slots(node: Unstructured, wanted: Sequence[str], slots: list[Slot], started: Collection[str]) -> SlotPlan:
+    """Positions before the first edited one are kept, unless the edit reruns a node that is not Serial."""
     kept = next((n for n, (slot, name) in enumerate(zip(slots, wanted, strict=False)) if slot.template != name), None)
     kept = min(len(slots), len(wanted)) if kept is None else kept
     is_rerun = any(slot.name in started for slot in slots[kept:])
@@ -44,10 +41,10 @@ def rearranged(node: Object, wanted: Sequence[str], slots: list[Slot], started: 
         Slot(template=template, name=fixed_name(template, uid_of(node), position, template, generation))
         for position, template in enumerate(wanted)
     ]
-    return Arrangement([*slots[:kept], *fresh[kept:]], is_rerun)
+    return SlotPlan([*slots[:kept], *fresh[kept:]], is_rerun)
 
 
-def outstanding(
+def due_slots(
     slots: Sequence[Slot], is_serial: bool, present: Collection[str], finished: Collection[str]
 ) -> list[Slot]:
     """Those that should be running now. With none, the node is accomplished."""
