@@ -21,7 +21,7 @@ from orchestrator.engine import presence, store, wakeups
 from orchestrator.engine.work_queue import Message, WorkQueue
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.watch import Change, ListWatch
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Page, Resource
 from orchestrator.runtime.contract import connect
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.webhook import admission, certificates
@@ -31,17 +31,17 @@ from orchestrator.web.admission import create_app
 from workers.listening import listen, load_certificate
 
 _RENEW_SECONDS = 3600
-_COMPLAIN_SECONDS = 15
+_WARN_SECONDS = 15
 # Longer than the API server keeps an idle connection, or it would now and then send a review into a closing one.
 _KEEP_ALIVE_SECONDS = 120
 
 log = structlog.get_logger()
 
 
-class _Alarm(threading.Event):
+class _ChangeFlag(threading.Event):
     """A watch's sink that only notes that something has changed."""
 
-    def replace(self, pages: Iterable[Object]) -> None:
+    def replace(self, pages: Iterable[Page[Resource]]) -> None:
         list(pages)
         self.set()
 
@@ -53,8 +53,8 @@ class _Alarm(threading.Event):
         pass
 
 
-class Keeper:
-    """Keeps the certificate fresh and the hooks registered, and says so while the API server calls them."""
+class Registrar:
+    """Keeps the certificate fresh and the hooks registered, and announces itself while the API server calls them."""
 
     def __init__(self, settings: Settings, installation: Installation, webhooks: Mapping[str, Webhook]) -> None:
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -62,19 +62,20 @@ class Keeper:
         self._endpoint = Endpoint.of(settings)
         self._serving: certificates.Serving | None = None
         self._renewed = -math.inf
-        self._changed = _Alarm()
-        self._unproven = dict(webhooks)
+        self._changed = _ChangeFlag()
+        # Those that the API server has not yet been seen to call.
+        self._unconfirmed = dict(webhooks)
 
     def renew(self) -> None:
-        """Raises Refused if a rival has taken over."""
+        """Raises Refused if another installation has taken over."""
         folder, installation, before = self._settings.webhook_cert_dir, self._installation, self._serving
         supplied = certificates.supplied(folder) if folder else None
         is_due = time.monotonic() - self._renewed > _RENEW_SECONDS or supplied not in (None, before)
         if not is_due and not self._changed.is_set():
             return
         self._changed.clear()
-        # Until this is through, so that a failure is tried again.
-        renewed, self._renewed, self._unproven = self._renewed, -math.inf, dict(self._webhooks)
+        # It counts as due until it has succeeded, so that a failure is tried again.
+        renewed, self._renewed, self._unconfirmed = self._renewed, -math.inf, dict(self._webhooks)
         now = datetime.now(UTC)
         serving = supplied or certificates.own(installation.api, self._settings.namespace, self._endpoint.host, now)
         load_certificate(self.tls, serving.pem)
@@ -92,23 +93,23 @@ class Keeper:
         for kind in (admission.MUTATING, admission.VALIDATING):
             watch = ListWatch(self._installation.api, kind, self._changed, selector=admission.LABEL)
             threading.Thread(target=watch.run, daemon=True).start()
-        identity, complained = uuid.uuid4().hex, time.monotonic()
+        identity, warned = uuid.uuid4().hex, time.monotonic()
         while not server.should_exit:
             try:
                 self.renew()
-                self._unproven = {
-                    n: each for n, each in self._unproven.items() if not (server.started and each.is_called())
+                self._unconfirmed = {
+                    n: each for n, each in self._unconfirmed.items() if not (server.started and each.is_called())
                 }
             except (KubeError, InvalidInput) as error:
                 log.warning("cannot keep the webhook registered", error=str(error))
-            if not self._unproven:
-                complained = time.monotonic()
-            elif time.monotonic() - complained > _COMPLAIN_SECONDS:
-                complained = time.monotonic()
+            if not self._unconfirmed:
+                warned = time.monotonic()
+            elif time.monotonic() - warned > _WARN_SECONDS:
+                warned = time.monotonic()
                 advice = f"set {PREFIX}WEBHOOK_URL or {PREFIX}WEBHOOK_SERVICE to where it can reach this process"
                 log.warning("the API server does not call the webhook", host=self._endpoint.host, advice=advice)
             with suppress(RedisError):
-                for name in self._webhooks.keys() - self._unproven.keys():
+                for name in self._webhooks.keys() - self._unconfirmed.keys():
                     presence.announce(self._installation.redis, admission.presence_name(name), identity)
             time.sleep(1)
 
@@ -137,34 +138,34 @@ def run(settings: Settings) -> None:
         for each in enabled
         if each.webhook
     }
-    keeper = Keeper(settings, installation, webhooks)
+    registrar = Registrar(settings, installation, webhooks)
     hooks = [hook for webhook in webhooks.values() for hook in webhook.hooks]
     config = uvicorn.Config(
         create_app(hooks), log_config=None, timeout_keep_alive=_KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=3
     )
     config.load()
-    config.ssl = keeper.tls
+    config.ssl = registrar.tls
     server, refusals = uvicorn.Server(config), list[Refused]()
 
-    def keep() -> None:
+    def keep_registered() -> None:
         try:
-            keeper.run(server)
+            registrar.run(server)
         except Refused as refusal:
             refusals.append(refusal)
         finally:
             server.should_exit = True
 
     with listen(settings, "webhook_port", shared=True) as listener:
-        _renew_despite_replicas(keeper)
-        threading.Thread(target=keep, daemon=True).start()
+        _renew_despite_replicas(registrar)
+        threading.Thread(target=keep_registered, daemon=True).start()
         server.run([listener])
     if refusals:
         raise refusals[0]
 
 
-def _renew_despite_replicas(keeper: Keeper) -> None:
+def _renew_despite_replicas(registrar: Registrar) -> None:
     """Replicas that start together race to write the same few objects, and each race has a winner."""
     for _ in range(10):
         with suppress(Conflict):
-            return keeper.renew()
-    return keeper.renew()
+            return registrar.renew()
+    return registrar.renew()

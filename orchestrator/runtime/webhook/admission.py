@@ -1,24 +1,55 @@
 """Admission webhooks: what a controller offers, and telling the API server of it."""
 
 from base64 import b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, Generic, NotRequired, TypeVar
 from urllib.parse import urlsplit
+
+from typing_extensions import TypedDict
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Resource
 from orchestrator.runtime.installation import OWNER
 from orchestrator.settings import PREFIX, Settings
 
-MUTATING = Kind("admissionregistration.k8s.io/v1", "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
-VALIDATING = Kind(MUTATING.api_version, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations")
-
 LABEL = "orchestrator.dev/webhook"
+
+New = TypeVar("New")
+Old = TypeVar("Old")
+
+
+class AdmissionRequest(TypedDict, Generic[New, Old]):
+    """A create has None for its old object, and a delete for its new one."""
+
+    uid: str
+    name: str
+    namespace: str
+    dryRun: NotRequired[bool]
+    # In a create its metadata is incomplete. It may not even have a name yet.
+    object: New
+    oldObject: Old
+
+
+class _RegisteredHook(TypedDict):
+    name: str
+    clientConfig: JsonObject
+
+
+class WebhookConfiguration(Resource):
+    webhooks: NotRequired[list[_RegisteredHook]]
+
+
+_VERSION = "admissionregistration.k8s.io/v1"
+MUTATING: Kind[WebhookConfiguration] = Kind(_VERSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations")
+VALIDATING: Kind[WebhookConfiguration] = Kind(
+    _VERSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
 
 
 class Denied(Exception):
@@ -30,9 +61,9 @@ class Hook:
     name: str
     kind: Kind
     # Its rules and policies, as fields of the configuration.
-    registration: Object
-    # Given the AdmissionRequest. Returns a JSON patch, if any, or raises Denied.
-    review: Callable[[Object], list[Object] | None]
+    registration: JsonObject
+    # Returns a JSON patch, if any, or raises Denied.
+    review: Callable[[AdmissionRequest[Any, Any]], list[JsonObject] | None]
 
     @property
     def fails_open(self) -> bool:
@@ -55,7 +86,7 @@ class Endpoint:
     """How the API server reaches the webhook: by a Service in our namespace, or by a URL."""
 
     host: str
-    target: Object
+    target: Mapping[str, str]
 
     @classmethod
     def of(cls, settings: Settings) -> "Endpoint":
@@ -67,7 +98,7 @@ class Endpoint:
             raise InvalidInput(f"{PREFIX}WEBHOOK_URL must look like https://host:port")
         return cls(parts.hostname, {"url": url.rstrip("/")})
 
-    def client_config(self, hook: Hook) -> Object:
+    def client_config(self, hook: Hook) -> JsonObject:
         if "url" in self.target:
             return {"url": f"{self.target['url']}/{hook.name}"}
         return {"service": {**self.target, "path": f"/{hook.name}", "port": 443}}
@@ -79,7 +110,8 @@ def register(
     """Without `authorities` the bundle that is there stays, since something else injects it. Raises Conflict."""
     for kind in (MUTATING, VALIDATING):
         current = api.get(kind, configuration_name(controller))
-        injected = {each["name"]: each["clientConfig"].get("caBundle") for each in (current or {}).get("webhooks", [])}
+        registered = current.get("webhooks", []) if current else []
+        injected = {each["name"]: each["clientConfig"].get("caBundle") for each in registered}
         entries = [
             {
                 "name": (name := f"{hook.name}.{controller}.orchestrator.dev"),
@@ -110,7 +142,7 @@ def is_registered(api: KubeApi, controller: str) -> bool:
 
 
 def unregister(api: KubeApi, installation: str, controller: str) -> None:
-    """Not if a rival has taken over, and made the registration its own."""
+    """Not if another installation has taken over, and made the registration its own."""
     for kind in (MUTATING, VALIDATING):
         current = api.get(kind, configuration_name(controller))
         if current and annotations_of(current).get(OWNER) == installation:

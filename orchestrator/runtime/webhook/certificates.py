@@ -3,15 +3,21 @@
 from base64 import b64decode, b64encode
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NotRequired
 
 from orchestrator import pki
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import Resource
 
-SECRET = Kind("v1", "Secret", "secrets")
+
+class Secret(Resource):
+    data: NotRequired[dict[str, str]]
+
+
+SECRET: Kind[Secret] = Kind("v1", "Secret", "secrets")
 SECRET_NAME = "orchestrator-webhook"
 _FORMAT = {"orchestrator.dev/version": "1"}
 _RENEW_BEFORE = timedelta(days=120)
@@ -39,7 +45,8 @@ def own(api: KubeApi, namespace: str, host: str, now: datetime) -> Serving:
     secret = api.get(SECRET, SECRET_NAME, namespace)
     if secret and not _FORMAT.items() <= annotations_of(secret).items():
         raise InvalidInput(f"the Secret {namespace}/{SECRET_NAME} is not ours; to use it, see WEBHOOK_CERT_DIR")
-    stored = [pki.Identity.from_pem(b64decode(text)) for text in ((secret or {}).get("data") or {}).values()]
+    pems = (secret.get("data") or {}).values() if secret else ()
+    stored = [pki.Identity.from_pem(b64decode(text)) for text in pems]
     authorities = sorted((each for each in stored if each.expires > now), key=lambda each: each.expires)
     if not authorities or authorities[-1].expires - now < _RENEW_BEFORE:
         # Named by the day, since a client looks an authority up by its name.
