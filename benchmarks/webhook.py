@@ -4,13 +4,13 @@ import statistics
 import time
 
 from benchmarks.rig import rig
-from orchestrator.controllers.spread.controller import definition
+from orchestrator.controllers.spread.controller import definitions
 from orchestrator.controllers.spread.pods import mark_of
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.watches import has_just_changed
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NAMESPACE, REPLICA_SET
 from orchestrator.sandbox import sandbox
-from tests.controllers.spread.scenarios import Site
+from tests.controllers.spread.site import Site
 from tests.support.manifests.spreads import spread
 from tests.support.space import Space
 from tests.support.waiting import eventually
@@ -35,7 +35,7 @@ def prepare(fleet, cap):
 
 
 def main():
-    with sandbox.running(other_crds=[definition()]) as plane, rig(plane) as (fleet, _, _, stack):
+    with sandbox.running(other_crds=definitions()) as plane, rig(plane) as (fleet, _, _, stack):
         stack.env["KUBECONFIG"] = str(plane.kubeconfig)
         stack.serve("spread")
         stack.hook()
@@ -49,7 +49,7 @@ def main():
                 started = time.monotonic()
                 pod = site.pod(schedulerName="none")
                 seconds[label].append(time.monotonic() - started)
-                assert bool(mark_of(pod) and mark_of(pod).ticket) == bool(CASES[label])
+                assert bool(mark_of(pod) and mark_of(pod).reservation_id) == bool(CASES[label])
 
     floor = statistics.median(seconds["webhook not called"])
     print(f"{'pod create':<20}{'median ms':>10}{'added':>7}{'p95':>7}")

@@ -26,9 +26,9 @@ LabelKey = Annotated[str, AfterValidator(_is_key)]
 LabelValue = Annotated[str, AfterValidator(_is_value)]
 
 
-class LabelRequirement(Manifest):
+class _Requirement(Manifest):
     key: LabelKey
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    operator: str
     values: list[LabelValue] = []
 
     @model_validator(mode="after")
@@ -40,8 +40,12 @@ class LabelRequirement(Manifest):
         return self
 
 
-class NodeRequirement(LabelRequirement):
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]  # type: ignore[assignment]
+class LabelRequirement(_Requirement):
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+
+
+class NodeRequirement(_Requirement):
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 
 
 class FieldRequirement(Manifest):

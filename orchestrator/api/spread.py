@@ -26,9 +26,13 @@ class TargetRef(Manifest):
     name: str = Field(min_length=1)
 
     @property
+    def group_kind(self) -> tuple[str, str]:
+        return self.api_version.rpartition("/")[0], self.kind
+
+    @property
     def identity(self) -> tuple[str, str, str]:
         """Group, kind and name. The version plays no part."""
-        return self.api_version.rpartition("/")[0], self.kind, self.name
+        return *self.group_kind, self.name
 
 
 class TargetFilter(Manifest):
@@ -80,7 +84,7 @@ class SpreadSpec(Manifest):
 
     @property
     def patience(self) -> int:
-        """Seconds that a pod may stay unschedulable. With 0 it may for ever."""
+        """Seconds that a pod may stay unschedulable before it is rescheduled. With 0 it never is."""
         strategy = self.schedule_strategy
         return strategy.adaptive.reschedule_critical_seconds if strategy.type == "Adaptive" and strategy.adaptive else 0
 

@@ -10,8 +10,9 @@ from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
 from orchestrator.controllers.spread.webhook.hooks import webhook
+from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
 from orchestrator.runtime.install import crds
@@ -20,25 +21,26 @@ from orchestrator.runtime.webhook import admission, certificates
 _REGISTRATIONS = (admission.MUTATING, admission.VALIDATING)
 _SHARED_PERMISSIONS = (
     *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET)),
-    Permission(CONFIG_MAP, "get", names=(workloads.CONFIGURATION,)),
+    Permission(CONFIG_MAP, "get", names=(CONFIGURATION,)),
     Permission(POD_TEMPLATE, "create"),
 )
 
 
-def definition() -> Object:
+def definitions() -> list[JsonObject]:
     columns = {
         "WorkloadName": ".spec.targetRef.name",
         "WorkloadKind": ".spec.targetRef.kind",
         "Strategy": ".spec.scheduleStrategy.type",
     }
-    return crds.definition(SPREAD, crds.schema_of(SpreadSpec, strict=True), crds.ANYTHING, columns, short_names=["ws"])
+    schema = crds.schema_of(SpreadSpec, strict=True)
+    return [crds.definition(SPREAD, schema, crds.ANYTHING, columns, short_names=["ws"])]
 
 
-def validate(spread: Object) -> str | None:
+def validate(spread: Unstructured) -> str | None:
     spec = SpreadSpec.parse(spread["spec"], strict=True)
     check_rules(spec, settings().spread_recovery_seconds)
-    if spec.target_ref.identity[:2] not in workloads.BUILT_IN:
-        return f"targetRef: {spec.target_ref.kind} must be listed in the ConfigMap {workloads.CONFIGURATION}"
+    if spec.target_ref.group_kind not in workloads.BUILT_IN:
+        return f"targetRef: {spec.target_ref.kind} must be listed in the ConfigMap {CONFIGURATION}"
     for index, subset in enumerate(spec.subsets):
         if unknown := subset.patch.keys() - {"metadata", "spec"}:
             return f"subsets[{index}].patch.{min(unknown)}: it has no effect; a patch has metadata and spec"
@@ -50,7 +52,7 @@ CONTROLLER = Controller(
     watches=WATCHES,
     reconcile=reconcile,
     primary=SPREAD,
-    crds=lambda: [definition()],
+    crds=definitions,
     webhook=webhook,
     permissions=(
         Permission(SPREAD, "get list watch"),

@@ -2,33 +2,32 @@
 
 from collections.abc import Sequence
 
-from orchestrator.controllers.spread.spreads import SPREAD, Spread
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.spread.spreads import SPREAD, Spread, SubsetStatus
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.outline import Bar, Outline, Sketch, Tone
 
 
 def bars_of(spread: Spread) -> list[Bar]:
     """One without a state has not been counted yet."""
-    counted = {each["name"]: each for each in spread.obj.get("status", {}).get("subsetStatuses") or []}
+    counted = {each["name"]: each for each in spread.subset_statuses}
     return [
         _bar(spread, counted[subset.name]) if subset.name in counted else Bar(subset.name, "", "idle")
         for subset in spread.spec.subsets
     ]
 
 
-def _bar(spread: Spread, counted: Object) -> Bar:
+def _bar(spread: Spread, counted: SubsetStatus) -> Bar:
     name, pods, free = counted["name"], counted["replicas"], counted["missingReplicas"]
     states = ["open" if free < 0 else f"{free} free" if free else "full"]
     tone: Tone = "busy" if free else "good"
     if name in spread.closed:
         states, tone = [f"unschedulable since {spread.conditions[name].get('lastTransitionTime')}"], "bad"
-    states += [
-        f"{len(counted[f'{doing}Pods'])} {doing}" for doing in ("creating", "deleting") if counted.get(f"{doing}Pods")
-    ]
+    pending = {"creating": counted.get("creatingPods"), "deleting": counted.get("deletingPods")}
+    states += [f"{len(names)} {doing}" for doing, names in pending.items() if names]
     return Bar(name, ", ".join(states), tone, filled=pods, size=None if free < 0 else pods + free)
 
 
-def _draw(obj: Object, _: Sequence[Object]) -> Sketch:
+def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
     spread = Spread.parse(obj)
     bars, target = bars_of(spread), spread.spec.target_ref
     state = f"{sum(bar.filled for bar in bars)} pods"

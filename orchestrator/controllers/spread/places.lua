@@ -1,14 +1,14 @@
 -- One spread's places. A subset holds, for each version, its active pods in the cache, plus those being created,
 -- minus those being deleted. An entry ends in the same call that counts, so no pod is ever counted twice or not at all.
 --
--- KEYS[1] entries   hash: "create:<ticket>" or "delete:<pod uid>" -> JSON with
+-- KEYS[1] entries   hash: "create:<reservation id>" or "delete:<pod uid>" -> JSON with
 --                     subset, version, at
 --                     name    the key under which the status shows it
 --                     proof   create: the prefix in the cache's index that its pod will have
 --                             delete: the member of that index that its pod has while it is active
 --                     former  create by name: the proof of an earlier pod of that name
 --                     vacated create: the field of its own pod's delete, if that came before the cache saw the pod
---                     ticket  delete: the ticket that its pod was created with
+--                     ticket  delete: the reservation id that its pod was created with
 --                     own     delete: the proof of its pod's creation
 -- KEYS[2] state     the controller's state hash (see epoch.lua)
 -- KEYS[3] index     the index of the cache of pods (see cache.lua)
@@ -122,7 +122,7 @@ function operations.vacate(field, entry)
 end
 
 -- A pod can come and go with no call in between to see it.
-function operations.departed(field, proof)
+function operations.pod_deleted(field, proof)
   local entry = redis.call('HGET', entries, field)
   if entry and cjson.decode(entry).former ~= proof then redis.call('HDEL', entries, field) end
 end

@@ -1,6 +1,6 @@
 """Reserving places in subsets, atomically, in Redis. The cache's index of pods is the other half of the count."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -9,18 +9,20 @@ from redis import Redis
 
 from orchestrator.api.errors import Unavailable
 from orchestrator.controllers.spread import pods
+from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.pods import is_active
 from orchestrator.runtime.cache import index_member, keys_of
 
 STEP = "sync"
 QUEUE = QueueSpec("spread", (STEP,), Backoff(first=0.1, cap=10))
-CREATE_PATIENCE, DELETE_PATIENCE = timedelta(seconds=30), timedelta(seconds=15)
-_PLACE, _TICKET, _ACTIVE = "place", "ticket", "active"
+CREATE_TIMEOUT, DELETE_TIMEOUT = timedelta(seconds=30), timedelta(seconds=15)
+# Indexes of the cache of pods. In Redis a reservation's id is spelt "ticket".
+_PLACE, _RESERVATION, _ACTIVE = "place", "ticket", "active"
 
 
 class Pending(NamedTuple):
@@ -38,7 +40,7 @@ class Pending(NamedTuple):
 
     @property
     def deadline(self) -> datetime:
-        return self.at + (CREATE_PATIENCE if self.is_create else DELETE_PATIENCE)
+        return self.at + (CREATE_TIMEOUT if self.is_create else DELETE_TIMEOUT)
 
 
 def _prefix(index: str, value: str) -> str:
@@ -50,30 +52,32 @@ def _place(spread: str, version: str, subset: str, owner_uid: str) -> str:
     return f"{spread}\0{version}\0{subset}\0{owner_uid}"
 
 
-def _holder(pod: Object) -> pods.Mark | None:
-    return pods.mark_of(pod) if controller_of(pod) and pods.is_active(pod) else None
+def _active_mark(pod: CachedPod) -> pods.Mark | None:
+    """Its mark, if it takes up a place."""
+    return pods.mark_of(pod) if controller_of(pod) and is_active(pod) else None
 
 
-def _place_of(pod: Object) -> list[str]:
-    if (mark := _holder(pod)) is None:
+def _place_of(pod: CachedPod) -> list[str]:
+    mark, owner = _active_mark(pod), controller_of(pod)
+    if mark is None or owner is None:
         return []
-    spread, owner = full_name(mark.spread, namespace_of(pod)), controller_of(pod) or {}
+    spread = full_name(mark.spread, namespace_of(pod))
     return [_place(spread, pods.version_of(pod), mark.subset, owner["uid"])]
 
 
-def ticket_of(pod: Object) -> str:
+def reservation_id_of(pod: CachedPod) -> str:
     mark = pods.mark_of(pod)
-    return (mark and mark.ticket) or name_of(pod)
+    return (mark and mark.reservation_id) or name_of(pod)
 
 
-def _ticket(pod: Object) -> str:
-    return f"{namespace_of(pod)}/{ticket_of(pod)}/{uid_of(pod)}"
+def _reservation(pod: CachedPod) -> str:
+    return f"{namespace_of(pod)}/{reservation_id_of(pod)}/{uid_of(pod)}"
 
 
-POD_INDEXES = {
+POD_INDEXES: dict[str, Callable[[CachedPod], list[str]]] = {
     _PLACE: _place_of,
-    _TICKET: lambda pod: [_ticket(pod)] if pods.mark_of(pod) else [],
-    _ACTIVE: lambda pod: [uid_of(pod)] if _holder(pod) else [],
+    _RESERVATION: lambda pod: [_reservation(pod)] if pods.mark_of(pod) else [],
+    _ACTIVE: lambda pod: [uid_of(pod)] if _active_mark(pod) else [],
 }
 
 
@@ -91,34 +95,36 @@ class Places:
         self._script = store.script(redis, __package__, "places.lua")
 
     def reserve(
-        self, ticket: str, version: str, caps: Sequence[tuple[str, int | None]], owner_uid: str = ""
+        self, reservation_id: str, version: str, caps: Sequence[tuple[str, int | None]], owner_uid: str = ""
     ) -> str | None:
         """The first of these subsets that has room, if any. Without an owner, any owner's pods count."""
-        entry = {"name": ticket, "version": version, "proof": _prefix(_TICKET, f"{self._namespace}/{ticket}/")}
+        proof = _prefix(_RESERVATION, f"{self._namespace}/{reservation_id}/")
+        entry = {"name": reservation_id, "version": version, "proof": proof}
         choices = [
             (subset, -1 if cap is None else cap, _prefix(_PLACE, _place(self._key, version, subset, owner_uid)))
             for subset, cap in caps
         ]
-        subset = self._run("reserve", f"create:{ticket}", orjson.dumps(entry), orjson.dumps(choices))
+        subset = self._run("reserve", f"create:{reservation_id}", orjson.dumps(entry), orjson.dumps(choices))
         if subset is None:
             raise Unavailable("the counts of pods are being rebuilt")
         return str(subset) or None
 
-    def vacate(self, pod: Object, subset: str) -> None:
-        """So that its replacement, which may come before the cache has heard, finds the place free."""
+    def vacate(self, pod: CachedPod, subset: str) -> None:
+        """So that its replacement, which may come before the cache has seen the delete, finds the place free."""
         entry = {
             "name": name_of(pod),
             "subset": subset,
             "version": pods.version_of(pod),
-            "ticket": ticket_of(pod),
-            "own": index_member(_TICKET, _ticket(pod), full_name_of(pod)),
+            "ticket": reservation_id_of(pod),
+            "own": index_member(_RESERVATION, _reservation(pod), full_name_of(pod)),
             "proof": index_member(_ACTIVE, uid_of(pod), full_name_of(pod)),
         }
         self._run("vacate", f"delete:{uid_of(pod)}", orjson.dumps(entry))
 
-    def departed(self, pod: Object) -> None:
-        proof = index_member(_TICKET, _ticket(pod), full_name_of(pod))
-        self._run("departed", f"create:{ticket_of(pod)}", proof)
+    def pod_deleted(self, pod: CachedPod) -> None:
+        """Ends its reservation, if that is still open."""
+        proof = index_member(_RESERVATION, _reservation(pod), full_name_of(pod))
+        self._run("pod_deleted", f"create:{reservation_id_of(pod)}", proof)
 
     def pending(self) -> list[Pending]:
         return [
@@ -130,5 +136,5 @@ class Places:
         self._run("expire", entry.field, round(entry.at.timestamp() * 1000))
 
     def _run(self, operation: str, *arguments: str | bytes | int) -> Any:
-        patience = [int(each.total_seconds() * 1000) for each in (CREATE_PATIENCE, DELETE_PATIENCE)]
-        return self._script(self._keys, [operation, *patience, *arguments])
+        timeouts = [int(each.total_seconds() * 1000) for each in (CREATE_TIMEOUT, DELETE_TIMEOUT)]
+        return self._script(self._keys, [operation, *timeouts, *arguments])

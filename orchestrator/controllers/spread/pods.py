@@ -1,81 +1,132 @@
-"""What a spread knows of a pod: its mark, its version and its state."""
+"""What a spread knows of a pod: what the cache keeps of it, its mark, its version and its state."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import orjson
+from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.kube.objects.kinds import REPLICA_SET
-from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, labels_of, pick
-from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.kinds import POD, REPLICA_SET
+from orchestrator.kube.objects.meta import (
+    cached_annotations,
+    cached_labels,
+    condition,
+    controller_of,
+    pick,
+)
+from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.shapes import (
+    Affinity,
+    Condition,
+    Conditions,
+    Labelled,
+    LabelledMeta,
+    OwnedMeta,
+    Pod,
+    PodPhase,
+    Toleration,
+)
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 MARK = "apps.kruise.io/matched-workloadspread"
 COST = "controller.kubernetes.io/pod-deletion-cost"
-HASH_LABEL = "pod-template-hash"
+HASH_LABEL, REVISION_LABEL = "pod-template-hash", "controller-revision-hash"
 NO_VERSION = "versionIgnored"
 
 
+class _Meta(OwnedMeta, LabelledMeta):
+    """A pod that has a controller keeps all its labels, and the annotations MARK and COST. Others keep neither."""
+
+
+class _Spec(TypedDict, total=False):
+    nodeName: str
+    tolerations: list[Toleration]
+    affinity: ReadOnly[Affinity]
+
+
+class _Restarts(TypedDict, total=False):
+    restartCount: int
+
+
+class _Status(PodPhase, Conditions, total=False):
+    containerStatuses: ReadOnly[Sequence[_Restarts]]
+
+
+class CachedPod(TypedDict):
+    """A whole pod is one too."""
+
+    metadata: ReadOnly[_Meta]
+    spec: ReadOnly[_Spec]
+    status: ReadOnly[_Status]
+
+
 class Mark(NamedTuple):
+    """The annotation that says which subset of which spread a pod belongs to."""
+
     spread: str
     subset: str
-    # The key of its reservation, if the pod had no name yet.
-    ticket: str = ""
+    # Only for a pod that had no name when its place was reserved.
+    reservation_id: str = ""
 
     def text(self) -> str:
-        fields = {"name": self.spread, "subset": self.subset, **({"uid": self.ticket} if self.ticket else {})}
+        fields = {"name": self.spread, "subset": self.subset}
+        if self.reservation_id:
+            fields["uid"] = self.reservation_id
         return orjson.dumps(fields).decode()
 
 
-def mark_of(pod: Object) -> Mark | None:
+def mark_of(pod: Labelled) -> Mark | None:
     try:
-        fields = {key.lower(): value for key, value in orjson.loads(annotations_of(pod).get(MARK, "")).items()}
+        fields = {key.lower(): value for key, value in orjson.loads(cached_annotations(pod).get(MARK, "")).items()}
     except (ValueError, AttributeError):
         return None
-    mark = Mark(fields.get("name"), fields.get("subset") or "", fields.get("uid") or "")  # type: ignore[arg-type]
+    mark = Mark(fields.get("name", ""), fields.get("subset") or "", fields.get("uid") or "")
     return mark if mark.spread and all(isinstance(part, str) for part in mark) else None
 
 
-def subset_of(pod: Object, spread: str) -> str | None:
+def subset_of(pod: Labelled, spread: str) -> str | None:
     mark = mark_of(pod)
     return mark.subset if mark and mark.spread == spread else None
 
 
-def is_active(pod: Object) -> bool:
-    return not is_deleting(pod) and not is_finished(pod)
-
-
-def is_waiting(pod: Object) -> bool:
+def is_unschedulable(pod: CachedPod) -> bool:
     scheduled = condition(pod, "PodScheduled")
     is_refused = (scheduled.get("status"), scheduled.get("reason")) == ("False", "Unschedulable")
     return is_refused and pod["status"].get("phase") == "Pending" and not pod["spec"].get("nodeName") and is_active(pod)
 
 
 def version_in(labels: dict[str, str]) -> str:
-    return labels.get(HASH_LABEL) or labels.get("controller-revision-hash", "").rpartition("-")[2] or NO_VERSION
+    return labels.get(HASH_LABEL) or labels.get(REVISION_LABEL, "").rpartition("-")[2] or NO_VERSION
 
 
-def version_of(pod: Object) -> str:
-    return version_in(labels_of(pod)) if REPLICA_SET.is_kind_of(controller_of(pod) or {}) else NO_VERSION
+def version_of(pod: CachedPod) -> str:
+    return version_in(cached_labels(pod)) if REPLICA_SET.is_kind_of(controller_of(pod)) else NO_VERSION
 
 
-def restarts(pod: Object) -> int:
+def restarts(pod: CachedPod) -> int:
     return max((each.get("restartCount", 0) for each in pod["status"].get("containerStatuses", [])), default=0)
 
 
-def trim(pod: Object) -> Object:
+def _trim(pod: Pod) -> CachedPod:
+    metadata = trimmed_metadata(pod, _Meta, annotations=(MARK, COST))
+    metadata.setdefault("labels", {})
     if controller_of(pod) is None:
-        return {"spec": {}, "status": {}}
+        del metadata["labels"], metadata["annotations"]
+        return {"metadata": metadata, "spec": {}, "status": {}}
     conditions = [
-        pick(condition(pod, name), "type", "status", "reason", "lastTransitionTime")
+        cast(Condition, pick(found, "type", "status", "reason", "lastTransitionTime"))
         for name in ("PodScheduled", "Ready")
-        if condition(pod, name)
+        if (found := condition(pod, name))
     ]
     return {
-        "metadata": {"labels": labels_of(pod), "annotations": pick(annotations_of(pod), MARK, COST)},
-        "spec": pick(pod["spec"], "nodeName", "tolerations", "affinity"),
+        "metadata": metadata,
+        "spec": subset(pod["spec"], _Spec),
         "status": {
-            **pick(pod["status"], "phase"),
+            **subset(pod["status"], PodPhase),
             "conditions": conditions,
             "containerStatuses": [{"restartCount": restarts(pod)}],
         },
     }
+
+
+PODS = Cached(POD, _trim)

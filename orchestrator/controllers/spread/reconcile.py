@@ -1,21 +1,22 @@
 """A pass over one WorkloadSpread: adopt, set costs, write the status, and only then delete stuck pods."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.spread import census, spreads, watches, workloads
-from orchestrator.controllers.spread import pods as facts
+from orchestrator.controllers.spread import watches, workloads
 from orchestrator.controllers.spread.decisions import adaptive, counts
-from orchestrator.controllers.spread.places import STEP, Pending, Places, ticket_of
+from orchestrator.controllers.spread.places import STEP, Pending, Places, reservation_id_of
 from orchestrator.controllers.spread.pod_updates import PodUpdates
-from orchestrator.controllers.spread.spreads import SPREAD, Spread
-from orchestrator.controllers.spread.validation import check_rules
+from orchestrator.controllers.spread.pods import CachedPod
+from orchestrator.controllers.spread.spreads import SPREAD, SPREADS, Spread
+from orchestrator.controllers.spread.target import Target, read_target
+from orchestrator.controllers.spread.validation import check_kind, check_rules, check_target_is_free
 from orchestrator.controllers.spread.webhook.dry_run import try_patches
-from orchestrator.controllers.spread.webhook.validating import unlisted
-from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, earliest
@@ -24,7 +25,8 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_deleting, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster, unchanged_since
 from orchestrator.settings import Settings
@@ -35,31 +37,27 @@ _RESYNC = timedelta(minutes=1)
 _TRIED_SECONDS = 3600
 
 settings = cache(Settings.load)
-catalogue_for = cache(lambda api: Catalogue(api, settings().namespace))
+workload_kinds = cache(lambda api: WorkloadKinds(api, settings().namespace))
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     namespace, _, name = context.name.partition("/")
-    obj = cluster.get(SPREAD, name, namespace)
+    obj = cluster.get(SPREADS, name, namespace)
     if obj is None or is_deleting(obj):
         return Done()
     try:
-        return _Pass(context, cluster, _usable(cluster, obj)).run()
+        return _Pass(context, cluster, _validated(cluster, obj)).run()
     except InvalidInput as error:
         cluster.announce(SPREAD, obj, "InvalidSpread", f"it has no effect: {error}", warning=True)
         return Next(STEP, context.now() + _RESYNC)
 
 
-def _usable(cluster: Cluster, obj: Object) -> Spread:
-    """For one that came while the webhook was down. Raises InvalidInput."""
+def _validated(cluster: Cluster, obj: Unstructured) -> Spread:
+    """Repeats the webhook's checks, for a spread that came while it was down. Raises InvalidInput."""
     spread = Spread.parse(obj)
-    identity = spread.spec.target_ref.identity
-    if not catalogue_for(cluster.api).allows(identity[:2]):
-        raise unlisted(spread)
-    for other in spreads.in_force(cluster.find(SPREAD, watches.BY_NAMESPACE, spread.namespace, spread.namespace)):
-        if other.spec.target_ref.identity == identity and other.name != spread.name:
-            raise InvalidInput(f"targetRef: the WorkloadSpread {other.name} already has this target")
-    if obj.get("status", {}).get("observedGeneration") != obj["metadata"]["generation"]:
+    check_kind(spread, workload_kinds(cluster.api))
+    check_target_is_free(spread, cluster.find(SPREADS, watches.BY_NAMESPACE, spread.namespace, spread.namespace))
+    if (obj.get("status") or {}).get("observedGeneration") != obj["metadata"]["generation"]:
         try:
             check_rules(spread.spec, settings().spread_recovery_seconds)
         except InvalidInput as error:
@@ -74,55 +72,55 @@ class _Pass:
 
     def run(self) -> Outcome:
         context, cluster, spread = self._context, self._cluster, self._spread
-        # Before the pods: an entry that has ended by now has its pod in any later reading.
+        # Before the pods: an entry that has ended by now has its pod in any later read.
         pending, now = self._places.pending(), context.now()
         has_overdue = any(now > entry.deadline for entry in pending)
-        found = census.take(cluster, catalogue_for(cluster.api), spread, live=has_overdue)
-        caps = {subset.name: subset.cap(found.total) for subset in spread.spec.subsets}
-        updates = PodUpdates(context, cluster, spread, found.pods, caps)
-        self._warn_of_slips(found)
-        updates.adopt(workloads.selector_of(found.target or {}))
-        if found.old_versions is not None:
-            updates.set_costs(found.old_versions)
+        target = read_target(cluster, workload_kinds(cluster.api), spread, live=has_overdue)
+        caps = {subset.name: subset.cap(target.total) for subset in spread.spec.subsets}
+        updates = PodUpdates(context, cluster, spread, target.pods, caps)
+        self._warn_of_problems(target)
+        updates.adopt(workloads.selector_of(target.workload) if target.workload else None)
+        if target.old_versions is not None:
+            updates.set_costs(target.old_versions)
 
-        pods = [pod for pod in updates.pods.values() if facts.is_active(pod)]
-        unseen = _unseen(pending, found.pods, pods)
+        pods = [pod for pod in updates.pods.values() if is_active(pod)]
+        unseen = _unseen(pending, target.pods, pods)
         awaited = [entry for entry in unseen if now <= entry.deadline]
-        verdict = adaptive.judge(spread, pods, timedelta(seconds=settings().spread_recovery_seconds), now)
-        status = counts.status_of(spread, pods, awaited, caps, verdict.conditions)
+        plan = adaptive.plan_reschedule(spread, pods, timedelta(seconds=settings().spread_recovery_seconds), now)
+        status = counts.status_of(spread, pods, awaited, caps, plan.conditions)
         if status != spread.obj.get("status"):
             cluster.set_status(SPREAD, spread.obj, status)
-        elif verdict.stuck and not cluster.is_current(SPREAD, spread.obj):
+        elif plan.stuck and not cluster.is_current(SPREAD, spread.obj):
             return Next(STEP, now + timedelta(seconds=1))
 
-        for name in verdict.recovered:
+        for name in plan.recovered:
             self._announce("RecoverSchedulable", f"subset {name} takes new pods again")
-        self._give_up([entry for entry in unseen if now > entry.deadline])
-        if error := self._delete(verdict.stuck[: limits.PREPARED_WRITES]) or updates.error:
-            return Retry(error, verdict.wake_at)
-        if updates.has_more or len(verdict.stuck) > limits.PREPARED_WRITES:
+        self._expire([entry for entry in unseen if now > entry.deadline])
+        if error := self._delete(plan.stuck[: limits.PREPARED_WRITES]) or updates.error:
+            return Retry(error, plan.wake_at)
+        if updates.has_more or len(plan.stuck) > limits.PREPARED_WRITES:
             return Next(STEP)
-        return Next(STEP, earliest(now + _RESYNC, verdict.wake_at, *(entry.deadline for entry in awaited)))
+        return Next(STEP, earliest(now + _RESYNC, plan.wake_at, *(entry.deadline for entry in awaited)))
 
-    def _warn_of_slips(self, found: census.Census) -> None:
+    def _warn_of_problems(self, target: Target) -> None:
         """The webhook could not try the patches on a workload that came later, or on a template that has changed."""
-        spread, redis, slip = self._spread, self._context.work_queue.redis, found.slip
-        if found.target and any(subset.patch for subset in spread.spec.subsets):
+        spread, redis, problem = self._spread, self._context.work_queue.redis, target.count_error
+        if target.workload and any(subset.patch for subset in spread.spec.subsets):
             versions = (
                 uid_of(spread.obj),
                 str(spread.obj["metadata"]["generation"]),
-                workloads.template_digest(found.target),
+                workloads.template_digest(target.workload),
             )
             tried = store.key("spread", "tried", *versions)
             if not redis.expire(tried, _TRIED_SECONDS):
                 # An error that may pass says nothing of the patches, so the next pass tries again.
                 with suppress(KubeError):
-                    slip = self._fault_in_patches() or slip
+                    problem = self._problem_with_patches() or problem
                     redis.set(tried, "", ex=_TRIED_SECONDS)
-        if slip:
-            self._announce("InvalidSpread", f"it is in force, but: {slip}", warning=True)
+        if problem:
+            self._announce("InvalidSpread", f"it is in force, but: {problem}", warning=True)
 
-    def _fault_in_patches(self) -> str | None:
+    def _problem_with_patches(self) -> str | None:
         try:
             try_patches(self._cluster.api, self._spread)
         except (InvalidInput, KubeError) as error:
@@ -131,7 +129,7 @@ class _Pass:
             return str(error)
         return None
 
-    def _give_up(self, overdue: list[Pending]) -> None:
+    def _expire(self, overdue: list[Pending]) -> None:
         for is_create, reason, what in ((True, "CreatePodFailed", "created"), (False, "DeletePodFailed", "deleted")):
             if entries := [entry for entry in overdue if entry.is_create == is_create]:
                 first = entries[0]
@@ -142,8 +140,8 @@ class _Pass:
         for entry in overdue:
             self._places.expire(entry)
 
-    def _delete(self, stuck: list[Object]) -> KubeError | None:
-        def delete(pod: Object) -> None:
+    def _delete(self, stuck: list[CachedPod]) -> KubeError | None:
+        def delete(pod: CachedPod) -> None:
             # Any change since it was read may be that it has found a node.
             if self._cluster.delete(POD, pod, preconditions=unchanged_since(pod)):
                 self._cluster.count(RESCHEDULED.count(namespace=self._spread.namespace, spread=self._spread.name))
@@ -158,7 +156,7 @@ class _Pass:
         self._cluster.announce(SPREAD, self._spread.obj, reason, message, warning)
 
 
-def _unseen(pending: list[Pending], every_pod: list[Object], active: list[Object]) -> list[Pending]:
+def _unseen(pending: list[Pending], every_pod: Sequence[CachedPod], active: list[CachedPod]) -> list[Pending]:
     """This pass may have read pods that the cache lacks. Their entries stay, since the webhook counts them."""
-    created, staying = set(map(ticket_of, every_pod)), {f"delete:{uid_of(pod)}" for pod in active}
+    created, staying = set(map(reservation_id_of, every_pod)), {f"delete:{uid_of(pod)}" for pod in active}
     return [entry for entry in pending if (entry.name not in created if entry.is_create else entry.field in staying)]

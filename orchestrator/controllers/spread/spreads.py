@@ -4,27 +4,42 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NotRequired, cast
 
 import orjson
+from typing_extensions import TypedDict
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import SpreadSpec
 from orchestrator.kube.objects import selectors
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of, namespace_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, namespace_of
+from orchestrator.kube.objects.shapes import Condition, Labelled, LabelSelector, Unstructured
+from orchestrator.runtime.trimming import Cached, whole
 
-SPREAD = Kind("apps.kruise.io/v1alpha1", "WorkloadSpread", "workloadspreads", optional=True)
+SPREAD: Kind[Unstructured] = Kind("apps.kruise.io/v1alpha1", "WorkloadSpread", "workloadspreads", optional=True)
+SPREADS: Cached[Unstructured, Unstructured] = Cached(SPREAD, whole)
 SCHEDULABLE = "Schedulable"
+
+
+class SubsetStatus(TypedDict):
+    name: str
+    replicas: int
+    # It is -1 for a subset without a cap.
+    missingReplicas: int
+    # When each was admitted, by name.
+    creatingPods: NotRequired[dict[str, str]]
+    deletingPods: NotRequired[dict[str, str]]
+    conditions: NotRequired[list[Condition]]
 
 
 @dataclass(frozen=True)
 class Spread:
-    obj: Object
+    obj: Unstructured
     spec: SpreadSpec
 
     @classmethod
-    def parse(cls, obj: Object) -> "Spread":
+    def parse(cls, obj: Unstructured) -> "Spread":
         """Raises InvalidInput."""
         try:
             return cls(obj, _parsed(orjson.dumps(obj.get("spec") or {})))
@@ -39,12 +54,16 @@ class Spread:
     def namespace(self) -> str:
         return namespace_of(self.obj)
 
+    @property
+    def subset_statuses(self) -> list[SubsetStatus]:
+        return (self.obj.get("status") or {}).get("subsetStatuses") or []
+
     @cached_property
-    def conditions(self) -> dict[str, Object]:
+    def conditions(self) -> dict[str, Condition]:
         """Each subset's stored Schedulable condition, if it has one."""
         return {
             subset["name"]: condition
-            for subset in self.obj.get("status", {}).get("subsetStatuses") or []
+            for subset in self.subset_statuses
             for condition in subset.get("conditions") or []
             if condition.get("type") == SCHEDULABLE
         }
@@ -57,16 +76,16 @@ class Spread:
         refusing = {name for name, condition in self.conditions.items() if condition.get("status") == "False"}
         return refusing - {self.spec.subsets[-1].name}
 
-    def selects(self, pod: Object) -> bool:
-        return selectors.matches(self._selector, labels_of(pod))
+    def selects(self, pod: Labelled) -> bool:
+        return selectors.matches(self._selector, cached_labels(pod))
 
     @cached_property
-    def _selector(self) -> Object:
-        return self.spec.target_filter.selector.document()
+    def _selector(self) -> LabelSelector:
+        return cast(LabelSelector, self.spec.target_filter.selector.document())
 
 
-def in_force(objects: Iterable[Object]) -> list[Spread]:
-    """Of two with one target, which only a webhook that was down lets in, the older."""
+def in_force(objects: Iterable[Unstructured]) -> list[Spread]:
+    """Two can have the same target if one came while the webhook was down. The older is then in force."""
     by_target: dict[tuple[str, str, str], Spread] = {}
     for obj in sorted(objects, key=lambda each: (each["metadata"]["creationTimestamp"], name_of(each))):
         if not is_deleting(obj):

@@ -1,11 +1,15 @@
 """The rules that a WorkloadSpread must keep, beyond being readable."""
 
+from collections.abc import Iterable
+
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import SpreadSpec
 from orchestrator.controllers.spread.decisions.injection import injected
 from orchestrator.controllers.spread.pods import Mark
-from orchestrator.controllers.spread.workloads import has_ordinals
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.controllers.spread.spreads import Spread, in_force
+from orchestrator.controllers.spread.workload_kinds import CONFIGURATION, WorkloadKinds
+from orchestrator.controllers.spread.workloads import CACHED, has_ordinals
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 # Left for the last pod to be deleted and made again before the first subset recovers.
 _MARGIN_SECONDS = 5
@@ -18,7 +22,25 @@ def check_rules(spec: SpreadSpec, recovery_seconds: int) -> None:
     pods_from({"metadata": {}, "spec": {}}, spec)
 
 
-def pods_from(template: Object, spec: SpreadSpec) -> list[Object]:
+def check_kind(spread: Spread, kinds: WorkloadKinds) -> None:
+    """Raises InvalidInput unless a spread may target this kind of workload."""
+    group, kind = spread.spec.target_ref.group_kind
+    if kinds.allows((group, kind)):
+        return
+    for known in CACHED:
+        if known.name.lower() == kind.lower() and "." not in group:
+            raise InvalidInput(f"targetRef: write it as apiVersion {known.api_version} and kind {known.name}")
+    raise InvalidInput(f"targetRef: {kind} of {group!r} is not built in, nor listed in the ConfigMap {CONFIGURATION}")
+
+
+def check_target_is_free(spread: Spread, in_namespace: Iterable[Unstructured]) -> None:
+    """Raises InvalidInput if another spread is in force for the same workload."""
+    for other in in_force(in_namespace):
+        if other.name != spread.name and other.spec.target_ref.identity == spread.spec.target_ref.identity:
+            raise InvalidInput(f"targetRef: the WorkloadSpread {other.name} already has this target")
+
+
+def pods_from(template: JsonObject, spec: SpreadSpec) -> list[JsonObject]:
     """What each subset would make of the template. Raises InvalidInput."""
     pods = []
     for index, subset in enumerate(spec.subsets):
@@ -27,8 +49,8 @@ def pods_from(template: Object, spec: SpreadSpec) -> list[Object]:
                 if not isinstance(subset.patch[part], dict):
                     raise InvalidInput(f"{part}: must be a mapping")
             for field in ("labels", "annotations"):
-                marks = subset.patch.get("metadata", {}).get(field) or {}
-                if not isinstance(marks, dict) or not all(isinstance(each, str | None) for each in marks.values()):
+                values = subset.patch.get("metadata", {}).get(field) or {}
+                if not isinstance(values, dict) or not all(isinstance(each, str | None) for each in values.values()):
                     raise InvalidInput(f"metadata.{field}: each value must be text; put it in quotes")
             pods.append(injected(template, subset, Mark("", subset.name)))
         except InvalidInput as error:

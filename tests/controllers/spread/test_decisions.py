@@ -8,7 +8,7 @@ from orchestrator import InvalidInput
 from orchestrator.api.spread import SpreadSpec
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.decisions import adoption, costs
-from orchestrator.controllers.spread.decisions.adaptive import judge
+from orchestrator.controllers.spread.decisions.adaptive import plan_reschedule
 from orchestrator.controllers.spread.decisions.injection import injected
 from orchestrator.controllers.spread.pods import MARK, Mark, mark_of, version_of
 from orchestrator.controllers.spread.spreads import Spread
@@ -38,12 +38,12 @@ def pod(name="p", subset="a", age=60, phase="Pending", node=None, reason="Unsche
     return {"metadata": metadata, "spec": {"nodeName": node}, "status": status}
 
 
-def verdict(*pods, closed_for=None, strategy=adaptive(5)):  # noqa: B008
+def plan(*pods, closed_for=None, strategy=adaptive(5)):  # noqa: B008
     obj = spread(5, None, scheduleStrategy=strategy)
     if closed_for is not None:
         closed = {"type": "Schedulable", "status": "False", "lastTransitionTime": ago(closed_for)}
         obj["status"] = {"subsetStatuses": [{"name": name, "conditions": [closed]} for name in "ab"]}
-    return judge(Spread.parse(obj), pods, RECOVERY, NOON)
+    return plan_reschedule(Spread.parse(obj), pods, RECOVERY, NOON)
 
 
 def states(result):
@@ -52,7 +52,7 @@ def states(result):
 
 @pytest.mark.parametrize("strategy", [{"type": "Fixed"}, {}, adaptive(0), {"type": "Adaptive"}])
 def test_without_adaptive_and_its_seconds_there_is_no_condition_and_no_stuck_pod(strategy):
-    result = verdict(pod(), closed_for=10, strategy=strategy)
+    result = plan(pod(), closed_for=10, strategy=strategy)
 
     assert (result.conditions, result.stuck, result.wake_at) == ({}, [], None)
 
@@ -60,22 +60,22 @@ def test_without_adaptive_and_its_seconds_there_is_no_condition_and_no_stuck_pod
 def test_stuck_pods_close_their_subset_and_further_ones_do_not_extend_the_wait():
     pods = [pod("p"), pod("q")]
 
-    assert (states(verdict(*pods)), verdict(*pods).stuck) == ([("False", ago(0)), ("True", ago(0))], pods)
-    assert states(verdict(*pods, closed_for=400))[0] == ("False", ago(400))
+    assert (states(plan(*pods)), plan(*pods).stuck) == ([("False", ago(0)), ("True", ago(0))], pods)
+    assert states(plan(*pods, closed_for=400))[0] == ("False", ago(400))
 
 
 @pytest.mark.parametrize(("closed_for", "wait"), [(240, 60), (300, 0)])
 def test_closed_subset_stays_so_until_strictly_after_its_recovery_time(closed_for, wait):
-    result = verdict(closed_for=closed_for)
+    result = plan(closed_for=closed_for)
 
     assert states(result) == [("False", ago(closed_for)), ("True", ago(0))]
     assert (result.recovered, result.wake_at) == ([], NOON + timedelta(seconds=wait))
-    assert verdict(closed_for=301).recovered == ["a"]
+    assert plan(closed_for=301).recovered == ["a"]
 
 
 @pytest.mark.parametrize(("age", "wait"), [(3, 2), (5, 0)])
 def test_waiting_pod_is_kept_until_strictly_after_its_deadline(age, wait):
-    result = verdict(pod(age=age), pod(subset="b"), pod(node="n"), pod(reason="SchedulingGated"))
+    result = plan(pod(age=age), pod(subset="b"), pod(node="n"), pod(reason="SchedulingGated"))
 
     assert (result.stuck, result.wake_at) == ([], NOON + timedelta(seconds=wait))
 
@@ -210,7 +210,7 @@ def test_each_rule_refuses_something(manifest, cause):
         check_rules(SpreadSpec.parse(manifest["spec"]), 300)
 
 
-def test_longer_recovery_allows_more_patience():
+def test_longer_recovery_allows_a_longer_wait_before_rescheduling():
     spec = SpreadSpec.parse(spread(1, 1, None, scheduleStrategy=adaptive(600))["spec"])
 
     check_rules(spec, 1205)

@@ -9,7 +9,7 @@ from orchestrator import Unavailable, pki
 from orchestrator.controllers.spread import places as reservations
 from orchestrator.controllers.spread.controller import CONTROLLER
 from orchestrator.controllers.spread.places import Places
-from orchestrator.controllers.spread.pods import COST, MARK, NO_VERSION, Mark, is_waiting
+from orchestrator.controllers.spread.pods import COST, MARK, NO_VERSION, Mark, is_unschedulable
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.outcomes import Next, Retry
@@ -18,7 +18,7 @@ from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.runtime.cache import CacheWriter
 from orchestrator.runtime.webhook import certificates
-from tests.controllers.spread.scenarios import CONTAINERS, OF_JOB, Site
+from tests.controllers.spread.site import CONTAINERS, OF_JOB, Site
 from tests.support.manifests.spreads import adaptive, spread, subset
 from tests.support.stepper import Passes
 from tests.support.waiting import eventually
@@ -44,9 +44,9 @@ def places(space, passes):
     return Places(passes.redis, space.name, "ws")
 
 
-def marked(site, name, subset="a", ticket=""):
+def marked(site, name, subset="a", reservation=""):
     metadata = site.owner[0].child_metadata(site.owner[1], name) | {
-        "annotations": {MARK: Mark("ws", subset, ticket).text()}
+        "annotations": {MARK: Mark("ws", subset, reservation).text()}
     }
     return site.space.create(POD, POD.new(metadata, spec={"containers": CONTAINERS}))
 
@@ -54,19 +54,19 @@ def marked(site, name, subset="a", ticket=""):
 def test_place_passes_from_its_reservation_to_its_pod_without_a_gap_or_an_overlap(site, places, passes):
     two = [("a", 2), ("b", None)]
     assert [places.reserve("t1", NO_VERSION, two) for _ in range(2)] == ["a", "a"]
-    marked(site, "p", ticket="t1")
+    marked(site, "p", reservation="t1")
     passes.freeze_cache()
 
-    assert [places.reserve(ticket, NO_VERSION, two) for ticket in ("t2", "t3")] == ["a", "b"]
+    assert [places.reserve(reservation, NO_VERSION, two) for reservation in ("t2", "t3")] == ["a", "b"]
     assert [entry.name for entry in places.pending()] == ["t2"]
     assert places.reserve("t4", "another version", two) == "a"
 
 
 def test_pod_that_is_deleted_before_the_cache_has_seen_it_frees_its_place_once(site, places, passes):
     places.reserve("t1", NO_VERSION, CAPS)
-    pod = marked(site, "p", ticket="t1")
+    pod = marked(site, "p", reservation="t1")
     places.vacate(pod, "a")
-    assert [places.reserve(ticket, NO_VERSION, CAPS) for ticket in ("t2", "t3")] == ["a", "b"]
+    assert [places.reserve(reservation, NO_VERSION, CAPS) for reservation in ("t2", "t3")] == ["a", "b"]
 
     passes.sees_deleted(POD, pod)
 
@@ -77,7 +77,7 @@ def test_reused_name_gets_a_reservation_that_its_predecessor_neither_ends_nor_do
     old = marked(site, "p")
     passes.freeze_cache()
     places.vacate(old, "a")
-    assert [places.reserve(ticket, NO_VERSION, CAPS) for ticket in ("p", "q")] == ["a", "b"]
+    assert [places.reserve(reservation, NO_VERSION, CAPS) for reservation in ("p", "q")] == ["a", "b"]
 
     site.space.delete(POD, "p")
     passes.freeze_cache()
@@ -119,7 +119,7 @@ def test_pod_that_turns_unschedulable_wakes_its_spread(site, passes):
     writer.apply([Change(fresh)], "1")
     passes.redis.delete(passes.work_queue.entries_key)
 
-    writer.apply([Change(eventually(lambda: is_waiting(pod := site.pods()[0]) and pod))], "2")
+    writer.apply([Change(eventually(lambda: is_unschedulable(pod := site.pods()[0]) and pod))], "2")
 
     assert passes.redis.hkeys(passes.work_queue.entries_key) == [site.space.key("ws")]
 
@@ -154,7 +154,7 @@ def test_deleting_from_a_subset_that_is_over_its_cap_frees_nothing(site, places,
 
 
 def test_old_reservation_holds_while_the_cache_lags_and_none_is_made_while_it_is_rebuilt(places, passes, monkeypatch):
-    monkeypatch.setattr(reservations, "CREATE_PATIENCE", timedelta(seconds=-1))
+    monkeypatch.setattr(reservations, "CREATE_TIMEOUT", timedelta(seconds=-1))
     places.reserve("t1", NO_VERSION, CAPS)
     passes.thaw_cache()
     assert places.reserve("t2", NO_VERSION, CAPS) == "b"
@@ -171,8 +171,8 @@ def test_overdue_reservation_is_kept_if_its_pod_exists_after_all(site, places, p
     site.spread(1, None, **OF_JOB)
     passes.freeze_cache()
     places.reserve("t1", NO_VERSION, CAPS)
-    marked(site, "p", ticket="t1")
-    monkeypatch.setattr(reservations, "CREATE_PATIENCE", timedelta(seconds=-1))
+    marked(site, "p", reservation="t1")
+    monkeypatch.setattr(reservations, "CREATE_TIMEOUT", timedelta(seconds=-1))
 
     passes.step(site.space.key("ws"))
 
@@ -185,7 +185,7 @@ def stuck(site):
     for name in "pq":
         made = marked(site, name)
     overdue = datetime.fromisoformat(made["metadata"]["creationTimestamp"]) + timedelta(seconds=1)
-    eventually(lambda: all(map(is_waiting, site.pods())) and datetime.now(UTC) > overdue)
+    eventually(lambda: all(map(is_unschedulable, site.pods())) and datetime.now(UTC) > overdue)
 
 
 def test_no_stuck_pod_is_deleted_until_the_status_is_stored(site, stuck, passes, proxy):
@@ -207,7 +207,7 @@ def test_stuck_pod_that_changes_at_the_last_moment_is_spared_and_the_others_are_
 def test_paused_and_edited_deployment_keeps_its_costs_and_gets_a_status_and_then_idles(site, passes, proxy):
     site.spread(5, None)
     site.deploy(1)
-    eventually(lambda: site.pods() and is_waiting(site.pods()[0]))
+    eventually(lambda: site.pods() and is_unschedulable(site.pods()[0]))
     site.space.patch(DEPLOYMENT, "web", {"spec": {"paused": True, "template": {"metadata": {"labels": {"v": "2"}}}}})
 
     passes.rest(site.space.key("ws"))

@@ -1,12 +1,13 @@
-"""What a subset does to a pod."""
+"""What a subset does to a pod. A patch may touch any field, so here a pod is plain JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from orchestrator.api.model import Model
 from orchestrator.api.spread import Subset
 from orchestrator.controllers.spread.pods import MARK, Mark
-from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects import selectors
+from orchestrator.kube.objects.shapes import JsonObject, LabelSelector
 from orchestrator.kube.objects.strategic_merge import patch_pod
 
 REQUIRED, PREFERRED = (
@@ -15,11 +16,11 @@ REQUIRED, PREFERRED = (
 )
 
 
-def as_given(parts: Sequence[Model]) -> list[Object]:
+def as_given(parts: Sequence[Model]) -> list[JsonObject]:
     return [part.model_dump(mode="json", exclude_defaults=True) for part in parts]
 
 
-def placed(spec: Object, subset: Subset) -> Object:
+def placed(spec: Mapping[str, Any], subset: Subset) -> JsonObject:
     """A pod's spec with the subset's tolerations and node affinity."""
     spec, nodes = dict(spec), dict((spec.get("affinity") or {}).get("nodeAffinity") or {})
     if subset.tolerations:
@@ -37,7 +38,7 @@ def placed(spec: Object, subset: Subset) -> Object:
     return spec
 
 
-def injected(pod: Object, subset: Subset, mark: Mark) -> Object:
+def injected(pod: Mapping[str, Any], subset: Subset, mark: Mark) -> JsonObject:
     """Raises InvalidInput if the subset's patch is malformed."""
     result = patch_pod({**pod, "spec": placed(pod["spec"], subset)}, subset.patch)
     spec, metadata = dict(result.get("spec") or {}), result.get("metadata") or {}
@@ -46,11 +47,20 @@ def injected(pod: Object, subset: Subset, mark: Mark) -> Object:
         spec.pop("priority", None)
         if "preemptionPolicy" not in (subset.patch.get("spec") or {}):
             spec.pop("preemptionPolicy", None)
-    annotations = annotations_of({"metadata": metadata}) | {MARK: mark.text()}
+    annotations = (metadata.get("annotations") or {}) | {MARK: mark.text()}
     return {**result, "spec": spec, "metadata": {**metadata, "annotations": annotations}}
 
 
-def json_patch(before: Object, after: Object) -> list[Object]:
+def labels_in(pod: Mapping[str, Any]) -> dict[str, str]:
+    return pod["metadata"].get("labels") or {}
+
+
+def would_orphan(before: Mapping[str, Any], after: JsonObject, selector: LabelSelector | None) -> bool:
+    """A workload lets go of a pod that it no longer selects, and creates another, without end."""
+    return selectors.matches(selector, labels_in(before)) and not selectors.matches(selector, labels_in(after))
+
+
+def json_patch(before: Mapping[str, Any], after: JsonObject) -> list[JsonObject]:
     """Field by field of `metadata` and `spec`."""
     operations = []
     for part in ("metadata", "spec"):

@@ -1,32 +1,29 @@
 """Whether a spread's patches make pods that the API server accepts, and that their workload still owns."""
 
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import workloads
+from orchestrator.controllers.spread.decisions.injection import would_orphan
 from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.validation import pods_from
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError, NotServed
-from orchestrator.kube.objects import selectors
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import labels_of, name_of, pick
+from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.pods import containers_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
 DRY_RUN = {"dryRun": "All"}
 
 
-def would_orphan(before: Object, after: Object, selector: Object | None) -> bool:
-    """A workload lets go of a pod that it no longer selects, and makes another, without end."""
-    return selectors.matches(selector, labels_of(before)) and not selectors.matches(selector, labels_of(after))
-
-
 def try_patches(api: KubeApi, spread: Spread) -> None:
     """In a dry run of a PodTemplate, which meets no quota and no other webhook of pods. Raises InvalidInput."""
     target, workload = spread.spec.target_ref, None
-    kind = workloads.BUILT_IN.get(target.identity[:2])
+    kind = workloads.BUILT_IN.get(target.group_kind)
     if kind and any(subset.patch for subset in spread.spec.subsets):
         with suppress(NotServed):
             workload = api.get(kind, target.name, spread.namespace)
@@ -47,11 +44,11 @@ def try_patches(api: KubeApi, spread: Spread) -> None:
             raise InvalidInput(f"subsets[{index}].patch: it makes an invalid pod: {cause}") from None
 
 
-def _as_admission_sees_it(workload_spec: Object) -> Object:
+def _as_admission_sees_it(workload_spec: Mapping[str, Any]) -> JsonObject:
     """With its claims as volumes, and with the requests that a pod, unlike a template, takes from its limits."""
-    template: Object = {"metadata": {}, **workload_spec["template"]}
+    template: JsonObject = {"metadata": {}, **workload_spec["template"]}
     spec = template["spec"]
-    claims = [name_of(claim) for claim in workload_spec.get("volumeClaimTemplates") or []]
+    claims = [claim["metadata"]["name"] for claim in workload_spec.get("volumeClaimTemplates") or []]
     spec["volumes"] = [
         *(volume for volume in spec.get("volumes") or [] if volume["name"] not in claims),
         *({"name": name, "persistentVolumeClaim": {"claimName": name}} for name in claims),

@@ -7,11 +7,11 @@ from orchestrator.controllers.spread.pods import MARK
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.webhook import validating
 from orchestrator.controllers.spread.webhook.mutating import PodReviews
-from orchestrator.controllers.spread.workloads import Catalogue
+from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import Message
 from orchestrator.kube.objects.kinds import POD, Kind
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING, Hook, Webhook
 from orchestrator.settings import Settings
@@ -25,11 +25,11 @@ _IS_MARKED = (
 
 
 def webhook(settings: Settings, installation: Installation, publish: Callable[[Sequence[Message]], None]) -> Webhook:
-    api, catalogue = installation.api, Catalogue(installation.api, settings.namespace)
-    pods = PodReviews(api, store.connect(settings.find_redis_url(), _REDIS_SECONDS), catalogue, publish)
-    spreads = validating.SpreadReviews(api, catalogue, settings.spread_recovery_seconds, pods.note_change)
+    api, kinds = installation.api, WorkloadKinds(installation.api, settings.namespace)
+    pods = PodReviews(api, store.connect(settings.find_redis_url(), _REDIS_SECONDS), kinds, publish)
+    spreads = validating.SpreadReviews(api, kinds, settings.spread_recovery_seconds, pods.note_change)
     # The webhook's own pods, and the cluster's, must never depend on the webhook.
-    spared = [
+    excluded = [
         {
             "key": "kubernetes.io/metadata.name",
             "operator": "NotIn",
@@ -38,10 +38,10 @@ def webhook(settings: Settings, installation: Installation, publish: Callable[[S
         {"key": "control-plane", "operator": "DoesNotExist"},
     ]
 
-    def of_pods(operation: str, resource: str, seconds: int, only_if: str = "true") -> Object:
+    def of_pods(operation: str, resource: str, seconds: int, only_if: str = "true") -> JsonObject:
         return {
             **_registration(POD, resource, [operation], seconds),
-            "namespaceSelector": {"matchExpressions": spared},
+            "namespaceSelector": {"matchExpressions": excluded},
             "matchConditions": [{"name": "relevant", "expression": only_if}],
         }
 
@@ -55,7 +55,7 @@ def webhook(settings: Settings, installation: Installation, publish: Callable[[S
     return Webhook(hooks, partial(validating.is_called, api, settings.namespace))
 
 
-def _registration(kind: Kind, resource: str, operations: list[str], seconds: int) -> Object:
+def _registration(kind: Kind, resource: str, operations: list[str], seconds: int) -> JsonObject:
     group, _, version = kind.api_version.rpartition("/")
     rule = {"apiGroups": [group], "apiVersions": [version], "resources": [resource], "operations": operations}
     return {"rules": [rule], "failurePolicy": "Ignore", "timeoutSeconds": seconds}
