@@ -30,7 +30,8 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True)
 
     redis_url: SecretStr | None = Field(
-        None, description="[Where Redis is](running.md#redis). Unset, it is the embedded one of a running `up`"
+        None,
+        description="[Where Redis is](reference/processes.md#redis). Unset, it is the embedded one of a running `up`",
     )
     redis_password: SecretStr | None = Field(None, description="Replaces the URL's password, and needs no escaping")
     redis_server: str = Field("redis-server", description="The program for the embedded Redis; fetched if missing")
@@ -43,7 +44,7 @@ class Settings(BaseSettings):
     installation: str | None = Field(
         None,
         pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]{0,99}$",
-        description="[This installation's name](running.md#one-installation-per-cluster)",
+        description="[This installation's name](reference/processes.md#one-installation-per-cluster)",
     )
     take_over: bool = Field(False, description="Lets `up` shut out the installation that owns the cluster")
     namespace: str = Field(
@@ -67,7 +68,8 @@ class Settings(BaseSettings):
         None, description="A folder with `tls.crt` and `tls.key`, to serve that port with TLS. Changes are picked up"
     )
     api_token: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = Field(
-        None, description="For a server, a token with [every right](security.md). For `--server`, the token to send"
+        None,
+        description="A server's token, with [every right](reference/security.md). For `--server`, the token to send",
     )
     token_audience: str | None = Field(None, description="Accept only Kubernetes tokens made for this audience")
     flower_port: Port = Field(5555, description="For Flower")
@@ -76,7 +78,7 @@ class Settings(BaseSettings):
     server: WebAddress | None = Field(None, description="Makes the command line use this HTTP API in place of Redis")
     server_ca: Path | None = Field(None, description="The authority that signed that server's certificate")
 
-    webhook_port: Port = Field(9443, description="For the [webhook](spread.md#the-webhook)")
+    webhook_port: Port = Field(9443, description="For the [webhook](controllers/spread.md#the-webhook)")
     webhook_url: str | None = Field(None, description="Where the API server reaches the webhook")
     webhook_service: str | None = Field(None, description="Or the Service, in our namespace, by which it does")
     webhook_cert_dir: Path | None = Field(
@@ -87,14 +89,19 @@ class Settings(BaseSettings):
     )
 
     framework_config: Path | None = Field(
-        None, description="The [framework controller's file](framework.md#configuration)"
+        None, description="The [framework controller's file](controllers/framework.md#configuration)"
     )
     max_requeue_num: int = Field(
-        15, description="Failed passes after which [jobflow](jobflow.md#how-a-flow-runs) lets a key rest"
+        15, description="Failed passes after which [jobflow](controllers/jobflow.md#how-a-flow-runs) lets a key rest"
     )
-    max_workflow_nodes: int = Field(1000, ge=1, description="A [workflow](workflow.md#templates) with more is aborted")
+    max_workflow_nodes: int = Field(
+        1000, ge=1, description="A [workflow](controllers/workflow.md#templates) with more is aborted"
+    )
     spread_recovery_seconds: int = Field(
-        300, ge=6, le=86400, description="How long a [spread](spread.md) passes over an unschedulable subset"
+        300,
+        ge=6,
+        le=86400,
+        description="How long a [spread](controllers/spread.md) passes over an unschedulable subset",
     )
 
     log_level: Literal["debug", "info", "warning", "error"] = Field("info", description="The least that is logged")

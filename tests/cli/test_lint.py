@@ -172,7 +172,9 @@ def test_upstreams_examples_have_no_error(pattern):
 
 
 def test_docs_list_the_chaos_mesh_controllers_to_keep():
-    listed = re.search(r"enabledControllers: \[(.*?)\]", (ROOT / "docs/workflow.md").read_text(), re.DOTALL)[1]
+    listed = re.search(
+        r"enabledControllers: \[(.*?)\]", (ROOT / "docs/controllers/workflow.md").read_text(), re.DOTALL
+    )[1]
 
     assert re.findall(r"[\w-]+", listed) == upstream_controllers_to_keep() and len(upstream_controllers_to_keep()) == 78
 

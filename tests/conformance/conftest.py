@@ -15,7 +15,7 @@ from tests.conftest import furnished, our_crds
 @pytest.fixture(scope="session")
 def karpenter_program():
     if not os.environ.get("KARPENTER"):
-        pytest.skip("KARPENTER does not name the real program; see docs/sandbox.md")
+        pytest.skip("KARPENTER does not name the real program; see docs/reference/sandbox.md")
     return Path(os.environ["KARPENTER"]).absolute()
 
 
