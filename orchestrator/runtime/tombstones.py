@@ -13,11 +13,11 @@ from orchestrator.kube.objects.shapes import Named, Owned
 # How long to wait for the watcher to report on a child that is found to be gone.
 PATIENCE = timedelta(seconds=5)
 # Two registers. A child that is in the second alone, and does not exist, has a tombstone still to come.
-DEPARTED, BORN = "departed", "born"
+DELETED, CREATED = "departed", "born"
 _KEPT_SECONDS = 86400
 
 
-def note(child: Owned, redis: Redis, register: str = DEPARTED) -> None:
+def note(child: Owned, redis: Redis, register: str = DELETED) -> None:
     if owner := controller_of(child):
         pipeline = redis.pipeline()
         pipeline.hset(store.key(register, owner["uid"]), name_of(child), orjson.dumps(child))
@@ -25,7 +25,7 @@ def note(child: Owned, redis: Redis, register: str = DEPARTED) -> None:
         pipeline.execute()
 
 
-def of(owner: Named, redis: Redis, names: list[str] | None = None, register: str = DEPARTED) -> dict[str, Any]:
+def of(owner: Named, redis: Redis, names: list[str] | None = None, register: str = DELETED) -> dict[str, Any]:
     """By name, each in the shape in which it was noted."""
     key = store.key(register, uid_of(owner))
     texts: Any = redis.hvals(key) if names is None else redis.hmget(key, names) if names else []
@@ -35,7 +35,7 @@ def of(owner: Named, redis: Redis, names: list[str] | None = None, register: str
 def forget(owner: Named, name: str, redis: Redis) -> None:
     """When a namesake has been made."""
     pipeline = redis.pipeline()
-    pipeline.hdel(store.key(DEPARTED, uid_of(owner)), name)
+    pipeline.hdel(store.key(DELETED, uid_of(owner)), name)
     pipeline.delete(_missed_key(owner, name))
     pipeline.execute()
 

@@ -17,7 +17,7 @@ def note_created(backend: Backend, obj: Unstructured, redis: Redis) -> None:
     job = backend.trim(obj)
     # The stored form has no namespace or resourceVersion, which nothing reads of a Job that is gone.
     stored = cast(Owned, {**job, "metadata": pick(job["metadata"], *_KEPT_AT_CREATION)})
-    tombstones.note(stored, redis, tombstones.BORN)
+    tombstones.note(stored, redis, tombstones.CREATED)
 
 
 def of(flow: Named, redis: Redis, names: list[str] | None = None) -> dict[str, Job]:
@@ -28,11 +28,11 @@ def of(flow: Named, redis: Redis, names: list[str] | None = None) -> dict[str, J
     def noted(register: str) -> list[CachedJob]:
         return list(tombstones.of(flow, redis, wanted, register).values())
 
-    deleted = [Job(backends[obj["kind"]], obj, gone=True) for obj in noted(tombstones.DEPARTED)]
+    deleted = [Job(backends[obj["kind"]], obj, gone=True) for obj in noted(tombstones.DELETED)]
     reported = {uid_of(job.obj) for job in deleted}
     unreported = [
         Job(backends[obj["kind"]], obj, gone=True, awaits_tombstone=True)
-        for obj in noted(tombstones.BORN)
+        for obj in noted(tombstones.CREATED)
         if uid_of(obj) not in reported
     ]
     return {job.name: job for job in sorted([*deleted, *unreported], key=lambda job: job.created)}

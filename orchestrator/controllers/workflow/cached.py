@@ -62,7 +62,7 @@ class Tombstone(HasConditions):
     metadata: TombstoneMeta
 
 
-def note_tombstone(tombstone: Tombstone, redis: Redis, register: str = tombstones.DEPARTED) -> None:
+def note_tombstone(tombstone: Tombstone, redis: Redis, register: str = tombstones.DELETED) -> None:
     # Of all that `Owned` promises, `note` reads only the name and the owners.
     tombstones.note(cast(Owned, tombstone), redis, register)
 

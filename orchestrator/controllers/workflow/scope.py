@@ -92,9 +92,9 @@ class Scope:
     def create_once(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:
         """For what must not run twice: an unrecorded create may have run and be gone already. Raises Blocked."""
         name = manifest["metadata"]["name"]
-        if tombstones.of(self.obj, self.redis, [name], tombstones.BORN) and not self.is_confirmed_gone(name):
+        if tombstones.of(self.obj, self.redis, [name], tombstones.CREATED) and not self.is_confirmed_gone(name):
             raise Blocked
-        note_tombstone({"metadata": subset(manifest["metadata"], TombstoneMeta)}, self.redis, tombstones.BORN)
+        note_tombstone({"metadata": subset(manifest["metadata"], TombstoneMeta)}, self.redis, tombstones.CREATED)
         return self.create(kind, manifest, failure)
 
     def create(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:

@@ -143,9 +143,14 @@ def test_member_that_is_created_only_once_another_is_ready_keeps_its_room_until_
     fleet.plain("old")
     fleet.workload("db", 2, STATEFUL_SET, updateStrategy={"type": "OnDelete"})
     slow = {"spec": {"template": {"metadata": {"annotations": {PREFIX + "start-delay": "1h"}}}}}
-    fleet.patch(STATEFUL_SET, "db", slow, "default")
+    generation = fleet.patch(STATEFUL_SET, "db", slow, "default")["metadata"]["generation"]
+    eventually(lambda: fleet.api.get(STATEFUL_SET, "db", "default")["status"]["observedGeneration"] == generation)
+    # Were the second member gone while the first was still Ready, it would be created again at once.
+    fleet.annotate(POD, "db-1", {STOP_DELAY: "1h"}, "default")
     fleet.plain("new")
     stepper.start(**MOVE)
+    eventually(lambda: stepper.settle("c") and "new" in fleet.homes("db"))
+    fleet.annotate(POD, "db-1", {STOP_DELAY: None}, "default")
     eventually(lambda: "to be scheduled" in stepper.settle("c").message and fleet.homes("db") == ["new"])
 
     fleet.age("c", minutes=9)

@@ -92,7 +92,11 @@ NODE_POOL: Kind[NodePool] = Kind("karpenter.sh/v1", "NodePool", "nodepools", opt
 # TRANSITIONAL
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DISRUPTED_TAINT = "karpenter.sh/disrupted"
+
+
 def provider_id_of(obj):
     return obj.get("spec", {}).get("providerID") or obj.get("status", {}).get("providerID") or None
+
+
 def has_disrupted_taint(node):
     return any(t["key"] == DISRUPTED_TAINT for t in node["spec"].get("taints") or [])
