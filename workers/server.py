@@ -48,7 +48,7 @@ def run(settings: Settings) -> None:
     )
     config.load()
     if settings.tls_cert_dir:
-        config.ssl = _following(settings.tls_cert_dir)
+        config.ssl = _reloading_tls(settings.tls_cert_dir)
     server: uvicorn.Server = uvicorn.Server(config)
 
     async def serve() -> None:
@@ -59,11 +59,11 @@ def run(settings: Settings) -> None:
     asyncio.run(serve())
 
 
-def _following(folder: Path) -> ssl.SSLContext:
+def _reloading_tls(folder: Path) -> ssl.SSLContext:
     tls, loaded = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), certificates.supplied(folder).pem
     load_certificate(tls, loaded)
 
-    def follow(seen: str) -> None:
+    def reload(seen: str) -> None:
         while True:
             time.sleep(_CERTIFICATE_SECONDS)
             try:
@@ -72,5 +72,5 @@ def _following(folder: Path) -> ssl.SSLContext:
             except InvalidInput as error:
                 log.warning("kept the previous certificate", error=str(error))
 
-    threading.Thread(target=follow, args=[loaded], daemon=True).start()
+    threading.Thread(target=reload, args=[loaded], daemon=True).start()
     return tls

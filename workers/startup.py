@@ -22,37 +22,37 @@ log = structlog.get_logger()
 
 def join(settings: Settings, enabled: Sequence[Controller]) -> Installation:
     """A pod may start while Redis's own pod is moving, and exiting would cost it minutes of backoff."""
-    deadline, complaint = time.monotonic() + settings.startup_seconds, ""
+    deadline, last_error = time.monotonic() + settings.startup_seconds, ""
     while True:
         try:
             return Installation.join(settings, [each.name for each in enabled], connect(enabled, settings.context))
         except Unavailable as error:
             if time.monotonic() >= deadline:
                 raise
-            if str(error) != complaint:
-                log.warning("waiting to start", error=(complaint := str(error)))
+            if str(error) != last_error:
+                log.warning("waiting to start", error=(last_error := str(error)))
         time.sleep(1)
 
 
 class Probe:
-    """Answers any request with 200 while every loop that has ever pulsed goes on doing so.
+    """Answers any request with 200 while every loop that has ever sent a heartbeat goes on doing so.
 
     An outage of Redis or the cluster is no reason to fail, since a restart would not cure it.
     """
 
     def __init__(self, settings: Settings) -> None:
-        self._pulses: dict[str, float] = {}
+        self._heartbeats: dict[str, float] = {}
         if settings.probe_port:
             listener = listen(settings, "probe_port")
             threading.Thread(target=self._serve, args=[listener], name="probe", daemon=True).start()
 
-    def pulse(self, loop: str) -> None:
-        self._pulses[loop] = time.monotonic()
+    def heartbeat(self, loop: str) -> None:
+        self._heartbeats[loop] = time.monotonic()
 
     def _serve(self, listener: socket.socket) -> None:
         while True:
             with suppress(OSError), listener.accept()[0] as caller:
                 caller.settimeout(1)
                 caller.recv(4096)
-                is_alive = self._pulses and time.monotonic() - min(self._pulses.values()) < _STUCK_SECONDS
+                is_alive = self._heartbeats and time.monotonic() - min(self._heartbeats.values()) < _STUCK_SECONDS
                 caller.sendall(b"HTTP/1.0 %s\r\nContent-Length: 0\r\n\r\n" % (b"200 OK" if is_alive else b"503 Stuck"))

@@ -47,7 +47,7 @@ class Child:
     restart_at: float = 0
     crashes: int = 0
 
-    def tend(self) -> None:
+    def keep_running(self) -> None:
         now = time.monotonic()
         if self.process and (code := self.process.poll()) is not None:
             if code == Refused.exit_code:
@@ -82,8 +82,8 @@ def run(settings: Settings) -> None:
         api = connect(enabled, settings.context)
         listen(settings, "http_port").close()
         listen(settings, "flower_port").close()
-        hooked = [each.name for each in enabled if each.webhook]
-        if hooked:
+        with_webhook = [each.name for each in enabled if each.webhook]
+        if with_webhook:
             admission.Endpoint.of(settings)
             listen(settings, "webhook_port").close()
 
@@ -107,17 +107,17 @@ def run(settings: Settings) -> None:
             f"{PREFIX}REDIS_URL": settings.find_redis_url(),
             f"{PREFIX}INSTALLATION": installation.name,
         }
-        roles = ["watcher", *["worker"] * settings.workers, "serve", *["webhook"] * bool(hooked)]
+        roles = ["watcher", *["worker"] * settings.workers, "serve", *["webhook"] * bool(with_webhook)]
         children = [Child(role, processes.role_command(role), env) for role in roles]
         if not settings.api_token:
             env[f"{PREFIX}API_TOKEN"] = processes.kept_secret(settings.api_token_file)
         # Once the webhook has stopped, so that it cannot register itself again.
-        stack.callback(_unregister, installation, hooked)
+        stack.callback(_unregister, installation, with_webhook)
         stack.callback(_stop, children)
         ready = False
         while not stopping.is_set():
             for child in (*storage, *children):
-                child.tend()
+                child.keep_running()
             if not ready and not problems(installation.redis, enabled):
                 ready = True
                 # Flower asks the workers about themselves only when it starts.
@@ -154,7 +154,7 @@ def _start_redis(settings: Settings, api: KubeApi, stack: ExitStack, stopping: t
     child = Child("redis", [settings.redis_server, config])
     stack.callback(_stop, [child])
     try:
-        child.tend()
+        child.keep_running()
     except OSError as error:
         raise InvalidInput(f"cannot run {settings.redis_server}: {error.strerror}") from None
     deadline = time.monotonic() + _REDIS_START_SECONDS

@@ -41,15 +41,15 @@ class Watcher:
         self._controller = controller
         self._installation = installation
         self._stopping = stopping
-        self._pulse = partial(probe.pulse, controller.name)
+        self._heartbeat = partial(probe.heartbeat, controller.name)
         self._election = Election(installation, controller.name)
         self._log = log.bind(controller=controller.name)
 
     def run(self) -> None:
-        """Returns when asked to stop. Raises Refused if a rival takes the cluster or this Redis."""
+        """Returns when asked to stop. Raises Refused if another installation takes the cluster or this Redis."""
         try:
             while not self._stopping.is_set():
-                self._pulse()
+                self._heartbeat()
                 try:
                     self._installation.bind_redis()
                     if self._election.hold():
@@ -75,7 +75,7 @@ class Watcher:
         pool = ThreadPoolExecutor(len(watches) + 1, f"watch-{queue.name}")
         try:
             jobs = [pool.submit(watch.run) for watch in watches]
-            self._keep(epoch, [*jobs, pool.submit(self._rebuild, epoch, watches)])
+            self._renew_until_stopped(epoch, [*jobs, pool.submit(self._rebuild, epoch, watches)])
         finally:
             for watch in watches:
                 watch.stop()
@@ -91,10 +91,10 @@ class Watcher:
             self._log.info("synced")
             wakeups.publish(epoch.work_queue, epoch.work_queue.sweep())
 
-    def _keep(self, epoch: Epoch, jobs: list[Future[None]]) -> None:
+    def _renew_until_stopped(self, epoch: Epoch, jobs: list[Future[None]]) -> None:
         renewed = time.monotonic()
         while not self._stopping.wait(_TICK_SECONDS):
-            self._pulse()
+            self._heartbeat()
             for job in jobs:
                 if job.done():
                     job.result()

@@ -46,7 +46,7 @@ class Worker:
         self._runners = {each.name: runner_for(each, installation) for each in self._enabled}
 
     def start_sweeping(self, **_: Any) -> None:
-        self._sweeper = Sweeper(list(self._runners.values()), self._probe.pulse)
+        self._sweeper = Sweeper(list(self._runners.values()), self._probe.heartbeat)
         self._sweeper.start()
         log.info("consuming", controllers=",".join(self._runners))
 
@@ -54,7 +54,7 @@ class Worker:
         if self._sweeper:
             self._sweeper.stop()
 
-    def set_aside(self, queue: str, cause: str, message: object) -> None:
+    def dead_letter(self, queue: str, cause: str, message: object) -> None:
         # Flower loads this app too, and has no runners.
         runner = self._runners.get(str(queue)) or next(iter(self._runners.values()), None)
         if runner is None:
@@ -64,9 +64,9 @@ class Worker:
         with suppress(RedisError):
             dead_letters.drop_message(runner.work_queue.redis, runner.work_queue.spec.name, cause, message)
 
-    def note_failure(self, sender: Any, exception: Exception, args: object, **_: Any) -> None:
+    def on_task_failure(self, sender: Any, exception: Exception, args: object, **_: Any) -> None:
         """A pass cannot raise, so the fault lies with the message."""
-        self.set_aside(sender.queue, f"{sender.name}: {exception}", args)
+        self.dead_letter(sender.queue, f"{sender.name}: {exception}", args)
 
     def step(self, controller: Controller) -> Callable[..., str]:
         def run(task: Any, name: str, generation: int, version: int, *_: object) -> str:
@@ -119,8 +119,8 @@ def build_app(settings: Settings) -> Celery:
         worker_consumer="workers.patches.consumer:Consumer",
     )
     worker = Worker(settings, enabled)
-    app.set_aside = worker.set_aside
-    kombu_guard.install(worker.set_aside)
+    app.dead_letter = worker.dead_letter
+    kombu_guard.install(worker.dead_letter)
     tuning.install()
     for controller in enabled:
         options = {"bind": True, "max_retries": None, "shared": False, "queue": controller.name}
@@ -129,7 +129,7 @@ def build_app(settings: Settings) -> Celery:
         for name, handle in controller.entry_tasks.items():
             app.task(name=name, **options)(worker.entry(controller, handle))
     signals.worker_init.connect(worker.connect, weak=False)
-    signals.task_failure.connect(worker.note_failure, weak=False)
+    signals.task_failure.connect(worker.on_task_failure, weak=False)
     signals.worker_ready.connect(worker.start_sweeping, weak=False)
     signals.worker_shutdown.connect(worker.stop_sweeping, weak=False)
     return app

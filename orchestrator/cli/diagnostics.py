@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     detail: str
 
 
-def examine(settings: Settings) -> list[Finding]:
+def run_checks(settings: Settings) -> list[Finding]:
     enabled = controllers.load(settings.controllers)
     findings: list[Finding] = []
     binding: Any = {}
@@ -51,7 +51,7 @@ def examine(settings: Settings) -> list[Finding]:
         ("crds", _check_crds(api, enabled)),
         ("policies", _check_policies(api, enabled)),
         ("priority", _check_priority_classes(api, enabled)),
-        ("rivals", _check_rivals(api, enabled, ours, binding)),
+        ("rivals", _check_ownership(api, enabled, ours, binding)),
     ):
         try:
             findings.extend(check)
@@ -63,7 +63,7 @@ def examine(settings: Settings) -> list[Finding]:
 def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
     try:
         info: Any = redis.info()
-        standings = [epoch.standing(WorkQueue(redis, each.queue)) for each in enabled]
+        sync_states = [epoch.standing(WorkQueue(redis, each.queue)) for each in enabled]
     except ResponseError as error:
         yield Finding("fail", "redis", f"it must allow INFO, also from Lua: {error}")
         return
@@ -72,7 +72,7 @@ def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Findin
         yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
     if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
         yield Finding("fail", "redis", "it may evict claims and locks; set maxmemory-policy to noeviction")
-    for controller, standing in zip(enabled, standings, strict=True):
+    for controller, sync_state in zip(enabled, sync_states, strict=True):
         if count := presence.live_workers(redis, controller.name):
             yield Finding("ok", "workers", f"{count} serving {controller.name}")
         else:
@@ -82,7 +82,7 @@ def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Findin
         elif controller.webhook:
             yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
         yield from (Finding("warn", "set aside", cause) for cause in dead_letters.causes(redis, controller.name)[:10])
-        if all(standing):
+        if all(sync_state):
             yield Finding("ok", "watcher", f"synced for {controller.name}")
         else:
             yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
@@ -148,7 +148,9 @@ def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iter
             yield Finding("warn", "priority", "not checked, since these credentials may not read PriorityClasses")
 
 
-def _check_rivals(api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]) -> Iterator[Finding]:
+def _check_ownership(
+    api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]
+) -> Iterator[Finding]:
     if binding and binding["cluster"] != installation.cluster_id(api):
         yield Finding("fail", "rivals", f"this Redis serves another cluster, at {binding['address']}")
     for controller in enabled:

@@ -1,4 +1,4 @@
-"""Judging each document of a file, and finding the line of the field at fault."""
+"""Checking each document of a file, and finding the line of the field at fault."""
 
 import re
 from collections.abc import Iterator
@@ -30,10 +30,10 @@ def findings(path: str) -> Iterator[Finding]:
         return
     if not documents:
         yield Finding(1, "error", "it holds no document")
-    yield from map(_judge, documents)
+    yield from map(_check, documents)
 
 
-def _judge(document: Document) -> Finding:
+def _check(document: Document) -> Finding:
     obj, start = document.value, document.node.start_mark.line + 1
     validators = {kind: check for each in controllers.load_all() for kind, check in each.validators.items()}
     called = "command"
@@ -51,8 +51,8 @@ def _judge(document: Document) -> Finding:
             raise InvalidInput("metadata.name: give a name, as text of lower-case letters, digits, hyphens and dots")
         called += f" {name}"
         for field in ("labels", "annotations"):
-            marks = obj["metadata"].get(field) or {}
-            if not isinstance(marks, dict) or not all(isinstance(value, str) for value in marks.values()):
+            values = obj["metadata"].get(field) or {}
+            if not isinstance(values, dict) or not all(isinstance(value, str) for value in values.values()):
                 raise InvalidInput(f"metadata.{field}: each value must be text; put it in quotes")
         if not isinstance(obj.get("spec"), dict):
             raise InvalidInput("spec: must be a mapping of fields")

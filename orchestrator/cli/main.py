@@ -4,8 +4,19 @@ from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands import barrier, describe, doctor, lint, local, retire, retry, roles, rollout, workflows
-from orchestrator.cli.commands import status as commands
+from orchestrator.cli.commands import (
+    barrier,
+    describe,
+    doctor,
+    lint,
+    local,
+    retire,
+    retry,
+    roles,
+    rollout,
+    status,
+    workflows,
+)
 from orchestrator.cli.flags.common import Server, export
 
 app = typer.Typer(
@@ -21,16 +32,16 @@ for _command in (
     retire.drain,
     retire.release,
     retire.submit,
-    commands.get,
-    commands.wait,
-    commands.cancel,
+    status.get,
+    status.wait,
+    status.cancel,
 ):
     app.command()(_command)
-app.command("list")(commands.list_commands)
+app.command("list")(status.list_commands)
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(describe.app, name="describe")
 app.add_typer(retry.app, name="retry")
-for _role in (
+for _command in (
     workflows.abort,
     workflows.resubmit,
     workflows.logs,
@@ -48,7 +59,7 @@ for _role in (
     local.sandbox,
     local.demo,
 ):
-    app.command()(_role)
+    app.command()(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -26,7 +26,7 @@ from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStor
 from orchestrator.engine import epoch, presence, store, wakeups
 from orchestrator.engine.work_queue import WorkQueue
 
-_REMEMBERED = 1000
+_MAX_UNCONFIRMED = 1000
 
 
 def local_user() -> str:
@@ -75,7 +75,7 @@ class Client(Waiter):
             stored, messages = self._commands.submit(status)
         wakeups.publish(self._work_queue, messages)
         self._unconfirmed[status.id] = status.request()
-        for oldest in [*self._unconfirmed][:-_REMEMBERED]:
+        for oldest in [*self._unconfirmed][:-_MAX_UNCONFIRMED]:
             self._unconfirmed.pop(oldest, None)
         return self._as_submitted(stored)
 
@@ -124,7 +124,7 @@ class Client(Waiter):
         return status
 
     def disrupting(self, node: str) -> Claim | None:
-        """The open command that holds a Node name, NodeClaim name or provider ID, if any does."""
+        """The open command that has the node lock on a Node name, NodeClaim name or provider ID, if any does."""
         try:
             name = node_reference(node)
         except ValueError as error:
@@ -163,7 +163,7 @@ class Client(Waiter):
         self.close()
 
     def _as_submitted(self, status: Status) -> Status:
-        """An emptied Redis takes any id, and the cluster's record of an earlier command may then claim it back."""
+        """An emptied Redis takes any id, and the cluster's record of an earlier command may then take it back."""
         request = self._unconfirmed.get(status.id)
         differs = request is not None and request != status.request()
         if differs or status.phase is not Phase.PENDING:

@@ -36,7 +36,9 @@ class Server:
             raise InvalidInput(f"{PREFIX}SERVER_CA: cannot read a certificate from it: {error}") from None
         self._credentials: Any = None
 
-    def ask(self, method: str, *path: str, body: object = None, seconds: int = _ANSWER_SECONDS, **query: object) -> Any:
+    def request(
+        self, method: str, *path: str, body: object = None, seconds: int = _ANSWER_SECONDS, **query: object
+    ) -> Any:
         """Returns a refused command's status, and raises for any other error."""
         given = {name: value for name, value in query.items() if value is not None}
         url = "/".join([self.url, "v1", *(quote(part, safe="") for part in path)])
@@ -65,13 +67,13 @@ class Server:
     def pages(self, collection: str, limit: int = MAX_PAGE, **query: Any) -> Iterator[Any]:
         after = None
         while True:
-            page = self.ask("GET", collection, limit=min(limit, MAX_PAGE), after=after, **query)
+            page = self.request("GET", collection, limit=min(limit, MAX_PAGE), after=after, **query)
             yield from page["items"]
             if not (after := page.get("next")):
                 return
 
     def overview(self) -> Overview:
-        return Overview.parse(self.ask("GET", "overview"))
+        return Overview.parse(self.request("GET", "overview"))
 
     def _authorization(self) -> str:
         if token := self._settings.api_token:
@@ -111,22 +113,22 @@ class RemoteCommands(Waiter):
         # Chosen here, so that the user can look for the command if the answer is lost.
         document = {"id": str(uuid.uuid4()), **command.document()}
         try:
-            return Status.parse(self._server.ask("POST", "commands", body=document, wait=0))
+            return Status.parse(self._server.request("POST", "commands", body=document, wait=0))
         except Unavailable as error:
             raise Unavailable(f"{error}; if it was stored all the same, its id is {document['id']}") from None
 
     def plan(self, command: Command) -> Status:
-        return Status.parse(self._server.ask("POST", "commands", body=command.document(), dryRun="true"))
+        return Status.parse(self._server.request("POST", "commands", body=command.document(), dryRun="true"))
 
     def get(self, command_id: str) -> Status:
-        return Status.parse(self._server.ask("GET", "commands", _plausible(command_id)))
+        return Status.parse(self._server.request("GET", "commands", _checked_id(command_id)))
 
     def cancel(self, command_id: str, timeout: float) -> Status:
-        return Status.parse(self._server.ask("POST", "commands", _plausible(command_id), "cancel", wait=timeout))
+        return Status.parse(self._server.request("POST", "commands", _checked_id(command_id), "cancel", wait=timeout))
 
     def disrupting(self, node: str) -> Claim | None:
         try:
-            answer = self._server.ask("GET", "nodes", node_reference(node))
+            answer = self._server.request("GET", "nodes", node_reference(node))
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         return Claim.parse(answer) if answer["disrupting"] else None
@@ -155,7 +157,7 @@ class RemoteRollouts:
         return [Rollout.parse(each) for each in self._server.pages("rollouts")]
 
     def get(self, name: str) -> Rollout:
-        return Rollout.parse(self._server.ask("GET", "rollouts", name))
+        return Rollout.parse(self._server.request("GET", "rollouts", name))
 
     def choose(self, request: RolloutRequest) -> list[str]:
         return self._dry_run(request, plan="false").nodes
@@ -164,20 +166,20 @@ class RemoteRollouts:
         return self._dry_run(request)
 
     def create(self, request: RolloutRequest) -> Rollout:
-        return Rollout.parse(self._server.ask("POST", "rollouts", body=request.document()))
+        return Rollout.parse(self._server.request("POST", "rollouts", body=request.document()))
 
     def change(self, name: str, change: Change) -> Rollout:
-        return Rollout.parse(self._server.ask("POST", "rollouts", name, change))
+        return Rollout.parse(self._server.request("POST", "rollouts", name, change))
 
     def _dry_run(self, request: RolloutRequest, **query: str) -> RolloutPlan:
         body = request.document()
         return RolloutPlan.parse(
-            self._server.ask("POST", "rollouts", body=body, seconds=_PLAN_SECONDS, dryRun="true", **query)
+            self._server.request("POST", "rollouts", body=body, seconds=_PLAN_SECONDS, dryRun="true", **query)
         )
 
 
-def _plausible(command_id: str) -> str:
-    """One that is empty or has a slash would name another route."""
+def _checked_id(command_id: str) -> str:
+    """An id that is empty or has a slash would name another route."""
     if not command_id.strip(".") or "/" in command_id:
         raise UnknownCommand(f"no command has the id {command_id!r}")
     return command_id

@@ -32,7 +32,7 @@ class ClusterRollouts:
     def all(self) -> list[Rollout]:
         """Newest first."""
         try:
-            rollouts = map(shown, self._api.items(NODE_ROLLOUT))
+            rollouts = map(rollout_from, self._api.items(NODE_ROLLOUT))
         except NotServed:
             raise self._not_installed() from None
         return sorted(rollouts, key=lambda each: (each.started_at, each.name), reverse=True)
@@ -44,7 +44,7 @@ class ClusterRollouts:
             raise self._not_installed() from None
         if record is None:
             raise UnknownRollout(f"there is no rollout named {name!r:.70}")
-        return shown(record)
+        return rollout_from(record)
 
     def choose(self, spec: RolloutSpec) -> list[str]:
         try:
@@ -77,7 +77,7 @@ class ClusterRollouts:
         name, spec = _name_for(request), request.model_dump(mode="json", exclude_none=True, exclude={"name"})
         metadata = {"name": name, "annotations": naming(self._requester) if self._requester else {}}
         try:
-            return shown(self._write("POST", NODE_ROLLOUT.path(), NODE_ROLLOUT.new(metadata, spec=spec)))
+            return rollout_from(self._write("POST", NODE_ROLLOUT.path(), NODE_ROLLOUT.new(metadata, spec=spec)))
         except Conflict:
             raise Taken(f"there is already a rollout named {name}") from None
         except NotServed:
@@ -88,7 +88,7 @@ class ClusterRollouts:
             raise TooLate(f"rollout {name} has already ended: {phase}")
         try:
             patch = {"spec": _PATCHES[change]}
-            return shown(self._write("PATCH", NODE_ROLLOUT.path(name), patch, "application/merge-patch+json"))
+            return rollout_from(self._write("PATCH", NODE_ROLLOUT.path(name), patch, "application/merge-patch+json"))
         except NotFound:
             raise UnknownRollout(f"rollout {name} has just been deleted") from None
 
@@ -112,7 +112,7 @@ def _name_for(request: RolloutRequest) -> str:
     return request.name or f"rollout-{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}"
 
 
-def shown(record: Object) -> Rollout:
+def rollout_from(record: Object) -> Rollout:
     requester = requester_of(record)
     known = {"name": name_of(record), "requestedBy": requester.name, "via": requester.via}
     waiting = {"phase": RolloutPhase.PENDING, "message": "waiting for a worker", "startedAt": created_at(record)}

@@ -1,4 +1,4 @@
-"""What cannot be read is set aside: it stalls nothing, and an operator is told."""
+"""Dead letters: records and messages that cannot be read. They stall nothing, and an operator is told of them."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
--- The active watcher's standing in Redis.
+-- The epoch of the active watcher. `epoch.py` says what that is.
 --
 -- KEYS[1] state  hash, shared with work_queue.lua:
---                  term           the active watcher's token, and the Redis instance it began on
+--                  term           the epoch: the active watcher's token, and the Redis instance it began on
 --                  rebuilt        the instance whose contents have been rebuilt; passes run only on that one
 --                  watched_until  the cache is current until then
 

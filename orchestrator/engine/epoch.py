@@ -13,14 +13,16 @@ from orchestrator.engine.work_queue import Fenced, WorkQueue
 WATCHED_SECONDS = 5
 
 
-class Standing(NamedTuple):
+class SyncState(NamedTuple):
+    # This Redis instance holds all that passes rely on.
     rebuilt: bool
+    # A watcher is keeping the cache current.
     watched: bool
 
 
-def standing(work_queue: WorkQueue) -> Standing:
+def standing(work_queue: WorkQueue) -> SyncState:
     rebuilt, watched = store.script(work_queue.redis, __package__, "epoch.lua")([work_queue.state_key], ["inspect"])
-    return Standing(bool(rebuilt), bool(watched))
+    return SyncState(bool(rebuilt), bool(watched))
 
 
 class Epoch:

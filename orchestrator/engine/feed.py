@@ -1,4 +1,4 @@
-"""The latest changes, in order, for callers who follow them. It is news only, and nothing is decided from it."""
+"""The latest changes, in order, for callers who follow them. It only informs, and nothing is decided from it."""
 
 from typing import Any, NamedTuple
 

@@ -61,8 +61,10 @@ PASS_SECONDS = Metric(
     "orchestrator_pass_seconds", "histogram", "How long a pass took.", (0.005, 0.025, 0.1, 0.5, 2.5, 10)
 )
 WORKERS = Metric("orchestrator_workers", "gauge", "Live worker processes, by controller.")
-WATCHED = Metric("orchestrator_watcher_synced", "gauge", "1 while a watcher keeps the controller's mirror current.")
+WATCHED = Metric("orchestrator_watcher_synced", "gauge", "1 while a watcher keeps the controller's cache current.")
 KEYS = Metric("orchestrator_keys", "gauge", "Keys with a pass running or planned.")
 OVERDUE = Metric("orchestrator_overdue_keys", "gauge", "Keys over a second past their time. Scale workers on this.")
 LAG = Metric("orchestrator_lag_seconds", "gauge", "How long the most overdue key has waited.")
-ASIDE = Metric("orchestrator_set_aside", "gauge", "Unreadable records, and causes of dropped messages in the last day.")
+DEAD_LETTERS = Metric(
+    "orchestrator_set_aside", "gauge", "Unreadable records, and causes of dropped messages in the last day."
+)

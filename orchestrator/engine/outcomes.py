@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-CROWD = 300
+# With up to this many keys waiting, the cap on a backoff is as given.
+MANY_KEYS = 300
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Retry:
 
     error: Exception
     until: datetime | None = None
-    # Seconds, for a controller that rations its retries.
+    # Seconds, for a controller that limits the rate of its retries.
     not_within: float = 0
 
 
@@ -41,7 +42,7 @@ Outcome = Done | Next | Wait | Retry
 
 @dataclass(kw_only=True)
 class Timed:
-    """A plan that remembers the first moment that it found still to come."""
+    """A plan that keeps the earliest future time that it was asked about, so that its key can be requeued for then."""
 
     wake_at: datetime | None = None
 
@@ -64,14 +65,14 @@ class Backoff:
     first: float
     cap: float
 
-    def delay(self, attempts: int, crowd: int = 0) -> float:
-        """Past CROWD waiting keys the cap grows with them, so that polling keeps to a constant rate."""
-        return min(self.first * 2.0 ** min(attempts, 40), self.cap * max(1, crowd / CROWD))
+    def delay(self, attempts: int, waiting_keys: int = 0) -> float:
+        """Past MANY_KEYS waiting keys the cap grows with them, so that polling keeps to a constant rate."""
+        return min(self.first * 2.0 ** min(attempts, 40), self.cap * max(1, waiting_keys / MANY_KEYS))
 
 
 @dataclass(frozen=True)
 class Position:
-    """Where a key stands between passes."""
+    """A key's next step, and the counts that its backoff grows with."""
 
     step: str
     waits: int = 0
@@ -79,7 +80,7 @@ class Position:
 
 
 def follow(
-    outcome: Outcome, position: Position, backoff: Backoff, crowd: int, now: datetime
+    outcome: Outcome, position: Position, backoff: Backoff, waiting_keys: int, now: datetime
 ) -> tuple[Position, float | None]:
     """The key's next position, and the seconds until its next pass, if it has one."""
     match outcome:
@@ -88,7 +89,7 @@ def follow(
         case Next(step, at):
             return Position(step), max(0, (at - now).total_seconds()) if at else 0
         case Wait(until):
-            delay = backoff.delay(position.waits, crowd)
+            delay = backoff.delay(position.waits, waiting_keys)
             # A deadline that passed during this pass has not been judged yet, so look again at once.
             if until:
                 delay = min(delay, max(0, (until - now).total_seconds()))

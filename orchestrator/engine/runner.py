@@ -44,7 +44,9 @@ class Runner:
             outcome = self._attempt(context)
         finally:
             del self._running[context.token]
-        position, delay = follow(outcome, context.position, self.work_queue.spec.backoff, context.crowd, context.now())
+        position, delay = follow(
+            outcome, context.position, self.work_queue.spec.backoff, context.waiting_keys, context.now()
+        )
         unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""
         return Result(
             outcome,

@@ -17,17 +17,17 @@ log = structlog.get_logger()
 
 
 class Sweeper(threading.Thread):
-    def __init__(self, runners: Sequence[Runner], pulse: Callable[[str], None]) -> None:
+    def __init__(self, runners: Sequence[Runner], heartbeat: Callable[[str], None]) -> None:
         super().__init__(name="sweeper", daemon=True)
         self._runners = runners
-        self._pulse = pulse
+        self._heartbeat = heartbeat
         self._worker = uuid.uuid4().hex
         self._stopping = threading.Event()
 
     def run(self) -> None:
         failing = False
         while not self._stopping.is_set():
-            self._pulse(self.name)
+            self._heartbeat(self.name)
             try:
                 for runner in self._runners:
                     work_queue = runner.work_queue

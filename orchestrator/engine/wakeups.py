@@ -15,8 +15,8 @@ from redis import RedisError
 from orchestrator.engine.work_queue import Message, QueueSpec, WorkQueue
 
 MESSAGE_VERSION = 1
-# Begins the delivery tag of a message that runs at once. If that is lost, the work queue sends it again.
-EXPENDABLE = "wake-up:"
+# Begins the delivery tag of a message that runs at once. If such a message is lost, the work queue sends it again.
+IMMEDIATE_TAG = "wake-up:"
 
 _NO_CANVAS = dict.fromkeys(("callbacks", "errbacks", "chain", "chord"))
 
@@ -57,7 +57,7 @@ def _envelope(queue: QueueSpec, message: Message) -> bytes:
     }
     properties = {
         "correlation_id": task_id,
-        "delivery_tag": task_id if message.countdown else EXPENDABLE + task_id,
+        "delivery_tag": task_id if message.countdown else IMMEDIATE_TAG + task_id,
         "delivery_info": {"exchange": "", "routing_key": queue.name},
         "priority": 0,
         "body_encoding": "base64",

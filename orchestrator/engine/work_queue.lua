@@ -13,16 +13,18 @@
 --                     woken       a wake-up arrived during that pass
 --                     unsure      the last pass may have made writes that it did not note
 -- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
--- KEYS[3] state     hash: generation, frontier, and the fields of epoch.lua
+-- KEYS[3] state     hash with the fields of epoch.lua, and
+--                     generation  the last one given out
+--                     frontier    the latest `sent` of any message that has begun a pass
 -- KEYS[4] queue     Celery's list of this controller's messages
 -- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
--- KEYS[6] aside     hash: key name -> why its last pass could not read its record
+-- KEYS[6] dead_letters  hash: key name -> why its last pass could not read its record
 -- KEYS[7] notes     string: what one pass leaves for the next (begin and finish only)
 -- KEYS[8] metrics   hash of counters
--- KEYS[9] subjects  a hash whose field of the key's name `begin` reads along, to save the pass a round trip (optional)
--- KEYS[10] position a string that says how current that hash is
+-- KEYS[9] primary   hash: key name -> its cached object, which `begin` reads to save the pass a round trip (optional)
+-- KEYS[10] position string: how current that hash is
 
-local entries, schedule, state, queue, waiting, aside, notes, metrics, subjects, position = unpack(KEYS)
+local entries, schedule, state, queue, waiting, dead_letters, notes, metrics, primary, position = unpack(KEYS)
 local operation, first_step = ARGV[1], ARGV[2]
 local now = now_ms()
 
@@ -31,7 +33,7 @@ local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers 
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
 local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
-local CROWD_WINDOW_MS = 3600000
+local WAITING_WINDOW_MS = 3600000 -- a key that is due within this time counts as waiting
 
 local function load(name)
   local text = redis.call('HGET', entries, name)
@@ -90,7 +92,7 @@ function operations.begin(name, generation, token, lease)
       store(name, entry, entry.due)
       return false
     end
-    -- If this were the earlier of two copies, the whole backlog between them would pass for overtaken.
+    -- If this were the earlier of two copies, the whole backlog between them would look overtaken.
     if not entry.resent and (entry.sent or 0) > (tonumber(redis.call('HGET', state, 'frontier')) or 0) then
       redis.call('HSET', state, 'frontier', entry.sent)
     end
@@ -100,14 +102,14 @@ function operations.begin(name, generation, token, lease)
   end
   return {
     now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
-    redis.call('ZCOUNT', schedule, '-inf', now + CROWD_WINDOW_MS), redis.call('GET', notes) or '',
-    subjects and redis.call('HGET', subjects, name) or '', position and redis.call('GET', position) or '',
+    redis.call('ZCOUNT', schedule, '-inf', now + WAITING_WINDOW_MS), redis.call('GET', notes) or '',
+    primary and redis.call('HGET', primary, name) or '', position and redis.call('GET', position) or '',
   }
 end
 
 function operations.renew(name, token, lease)
   local entry = load(name)
-  -- Even with no rival, a worker that stalled this long must not act on what it read before.
+  -- Even if nobody has taken the lock, a worker that stalled this long must not act on what it read before.
   if not entry or entry.token ~= token or entry.expires <= now then return 0 end
   entry.expires = now + lease
   store(name, entry, entry.expires)
@@ -120,7 +122,7 @@ function operations.finish(name, token, step, delay, waits, failures, new_notes,
   if not entry or entry.token ~= token then return false end
   for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
   if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
-  if unreadable ~= '' then redis.call('HSET', aside, name, unreadable) else redis.call('HDEL', aside, name) end
+  if unreadable ~= '' then redis.call('HSET', dead_letters, name, unreadable) else redis.call('HDEL', dead_letters, name) end
   local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
   next_entry.unsure = next_entry.failures > 0 or nil
   if entry.woken then

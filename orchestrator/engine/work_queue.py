@@ -58,7 +58,7 @@ class Load:
 
 @dataclass
 class ReconcileContext:
-    """One pass's hold on its key."""
+    """What one pass knows of its key, and its lock on that key."""
 
     work_queue: "WorkQueue"
     name: str
@@ -67,11 +67,15 @@ class ReconcileContext:
     began_at: datetime
     # The previous pass failed or died, so its notes may not mention all that it wrote.
     unsure: bool
+    # A watcher is keeping the cache current.
     watched: bool
-    crowd: int
+    # How many of this controller's keys are due within the hour.
+    waiting_keys: int
+    # What the previous pass left for this one. Its last value goes to the next.
     notes: str
+    # When the lock was last renewed, by the monotonic clock.
     renewed: float
-    # What the keys given to `begin` held when the lock was taken.
+    # What the `primary_keys` given to `begin` held when the lock was taken.
     primary: tuple[str, str]
     # Wake-ups of other keys, for the worker to publish when the pass ends.
     outbox: list[Message] = field(default_factory=list)
@@ -114,16 +118,26 @@ class WorkQueue:
     def begin(self, name: str, generation: int, primary_keys: Sequence[str] = ()) -> ReconcileContext | None:
         """Takes the key's lock, unless the message is stale or the controller is paused.
 
-        `subject_keys` are a hash, whose field `name` is read in the same call, and a string to read with it.
+        `primary_keys` are a hash, whose field `name` is read in the same call, and a string to read with it.
         """
         token, asked = uuid.uuid4().hex, time.monotonic()
         reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name, more_keys=primary_keys)
         if not reply:
             return None
-        now, step, waits, failures, unsure, watched, crowd, notes, *primary = reply
+        now, step, waits, failures, unsure, watched, waiting_keys, notes, *primary = reply
         position, began_at = Position(step, waits, failures), store.from_milliseconds(now)
         return ReconcileContext(
-            self, name, token, position, began_at, bool(unsure), bool(watched), crowd, notes, asked, tuple(primary)
+            self,
+            name,
+            token,
+            position,
+            began_at,
+            bool(unsure),
+            bool(watched),
+            waiting_keys,
+            notes,
+            asked,
+            tuple(primary),
         )
 
     def renew(self, context: ReconcileContext) -> bool:

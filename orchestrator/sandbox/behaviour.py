@@ -19,7 +19,7 @@ class Behaviour(NamedTuple):
 def behaviour_of(pod: Object) -> Behaviour:
     annotations, scripted = annotations_of(pod), _scripted(pod)
     output = annotations.get(PREFIX + "output", scripted.output)
-    if any(PREFIX + knob in annotations for knob in ("duration", "exit-code")):
+    if any(PREFIX + name in annotations for name in ("duration", "exit-code")):
         return Behaviour(seconds(pod, "duration"), int(annotations.get(PREFIX + "exit-code", 0)), output)
     return scripted._replace(output=output)
 

@@ -1,4 +1,4 @@
-"""The objects that a sandbox is furnished with."""
+"""The objects that a sandbox starts with."""
 
 import re
 from copy import deepcopy

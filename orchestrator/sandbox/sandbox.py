@@ -54,7 +54,7 @@ def running(
         yield plane
 
 
-def furnish(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
+def populate(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
     """A NodePool with `node-1` and up, `plain-1` and up on two racks, and a Deployment with two pods for each."""
 
     def settled(kind: Kind, obj: Object, condition: str) -> Object:

@@ -48,7 +48,7 @@ class Cache:
 
 
 class Simulation:
-    """Shows every object to its rules whenever anything changes, and a few times a second besides."""
+    """Applies its rules to every object whenever anything changes, and a few times a second besides."""
 
     def __init__(self, api: KubeApi, kinds: Iterable[Kind]) -> None:
         self.api = api
@@ -59,7 +59,7 @@ class Simulation:
         self._groups: dict[tuple[Kind, Key], dict[str | None, list[Object]]] = {}
         self._since: dict[tuple[str, str], datetime] = {}
         self._asked: set[tuple[str, str]] = set()
-        self._complaints: set[str] = set()
+        self._logged_errors: set[str] = set()
         self._thread: threading.Thread | None = None
 
     def start(self, rules: Sequence[Rule]) -> None:
@@ -79,7 +79,7 @@ class Simulation:
         return self._caches[kind].objects
 
     def grouped(self, kind: Kind, key: Key) -> Mapping[str | None, Sequence[Object]]:
-        """Worked out once a round, so that a rule can find an object's relatives without a search."""
+        """Worked out once a round, so that a rule can find related objects without a search."""
         if (kind, key) not in self._groups:
             groups = self._groups[kind, key] = {}
             for obj in self.objects(kind).values():
@@ -111,15 +111,15 @@ class Simulation:
         except (Conflict, NotFound):
             pass  # the cache was behind, and the next round sees why
         except Exception as error:
-            complaint = f"{full_name_of(obj)}: {error}"
-            if complaint not in self._complaints and not self._stopping.is_set():
-                self._complaints.add(complaint)
-                log.warning("cannot simulate", error=complaint, exc_info=not isinstance(error, KubeError | ValueError))
+            text = f"{full_name_of(obj)}: {error}"
+            if text not in self._logged_errors and not self._stopping.is_set():
+                self._logged_errors.add(text)
+                log.warning("cannot simulate", error=text, exc_info=not isinstance(error, KubeError | ValueError))
 
 
-def seconds(obj: Object, knob: str) -> float:
+def seconds(obj: Object, name: str) -> float:
     """The duration in one of the sandbox's annotations, or zero."""
-    value = annotations_of(obj).get(PREFIX + knob)
+    value = annotations_of(obj).get(PREFIX + name)
     return parse_duration(value).total_seconds() if value else 0
 
 

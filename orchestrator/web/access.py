@@ -25,9 +25,9 @@ from orchestrator.settings import Settings
 
 TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
-# So also how long a revoked token or right goes on working.
-REMEMBERED_SECONDS = 5
-_REMEMBERED_ANSWERS = 2000
+# This is also how long a revoked token or right goes on working.
+REVIEW_TTL_SECONDS = 5
+_MAX_CACHED_REVIEWS = 2000
 
 
 def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
@@ -104,9 +104,9 @@ class Access:
         if now >= until:
             answer = self.cluster().create(kind, kind.new({}, spec=spec))["status"]
             with self._lock:
-                if len(self._answers) >= _REMEMBERED_ANSWERS:
+                if len(self._answers) >= _MAX_CACHED_REVIEWS:
                     del self._answers[next(iter(self._answers))]
-                self._answers[key] = (now + REMEMBERED_SECONDS, answer)
+                self._answers[key] = (now + REVIEW_TTL_SECONDS, answer)
         return answer
 
 

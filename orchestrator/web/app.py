@@ -18,9 +18,9 @@ from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.web import commands, events, rollouts
 from orchestrator.web.dashboard import pages
 from orchestrator.web.dashboard.reading import Reader
-from orchestrator.web.dependencies import Service, Visit, answer
+from orchestrator.web.dependencies import RequestContext, Service, answer
 from orchestrator.web.exporter import Exporter
-from orchestrator.web.middleware import Gate
+from orchestrator.web.middleware import AuthMiddleware
 from orchestrator.web.problems import documented, handle_errors
 from orchestrator.web.readiness import problems
 
@@ -41,16 +41,16 @@ def create_app(service: Service, is_stopping: Callable[[], bool]) -> FastAPI:
     app.include_router(api)
     app.include_router(pages.router, include_in_schema=False)
     app.include_router(_open_routes(service), include_in_schema=False)
-    app.add_middleware(Gate, access=service.access, sign_in_page=lambda: pages.shell(401))
+    app.add_middleware(AuthMiddleware, access=service.access, sign_in_page=lambda: pages.shell(401))
     handle_errors(app)
     app.openapi = cache(lambda: _openapi(app))  # type: ignore[method-assign]
     return app
 
 
-def get_overview(visit: Visit) -> Response:
+def get_overview(context: RequestContext) -> Response:
     """Read which cluster is served, and how each controller's workers stand."""
-    visit.require(Right.READ)
-    return answer(visit.service.overview())
+    context.require(Right.READ)
+    return answer(context.service.overview())
 
 
 def _open_routes(service: Service) -> APIRouter:

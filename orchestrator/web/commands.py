@@ -15,27 +15,27 @@ from orchestrator.api.documents import one_document
 from orchestrator.api.errors import InvalidInput, UnknownCommand
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.storage.store import Place
-from orchestrator.web.dependencies import Body, Parameters, Visit, answer, takes
+from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
 from orchestrator.web.problems import documented
 
 router = APIRouter(tags=["commands"])
 _UNCONFIRMED = {"model": Status, "description": "Stored, and no worker has acted on it yet."}
 
 
-class Waiting(Parameters):
+class WaitParameters(Parameters):
     wait: float = Field(default=10, ge=0, le=30, description="Seconds to wait for a worker to act.")
 
 
-class Submitting(Waiting):
+class SubmitParameters(WaitParameters):
     dry_run: bool = Field(default=False, description="Change nothing, and answer with a `plan`.")
 
 
-class Paging(Parameters):
+class PageParameters(Parameters):
     limit: int = Field(default=100, ge=1, le=MAX_PAGE)
     after: str = Field(default="", description="The `next` of the page before.")
 
 
-class Listing(Paging):
+class ListParameters(PageParameters):
     open: bool = Field(default=False, description="Only unfinished commands.")
 
 
@@ -63,48 +63,48 @@ def place_of(cursor: str) -> Place | None:
     },
     openapi_extra=takes(Command),
 )
-def submit_command(visit: Visit, body: Body, given: Annotated[Submitting, Query()]) -> Response:
+def submit_command(context: RequestContext, body: Body, query: Annotated[SubmitParameters, Query()]) -> Response:
     """Submit a command, and wait briefly for it to be admitted or refused."""
-    visit.require(Right.SUBMIT)
-    command, client = Command.parse(one_document(body)), visit.client
-    visit.require_for(command)
-    if given.dry_run:
+    context.require(Right.SUBMIT)
+    command, client = Command.parse(one_document(body)), context.client
+    context.require_for(command)
+    if query.dry_run:
         return answer(client.plan(command))
-    is_new = not (command.id and visit.service.commands.read(command.id))
+    is_new = not (command.id and context.service.commands.read(command.id))
     status = client.submit(command)
-    if given.wait and client.workers():
+    if query.wait and client.workers():
         with suppress(UnknownCommand):  # Redis has just been emptied, and the caller's next look will show that
-            status = client.verdict(status.id, given.wait)
+            status = client.verdict(status.id, query.wait)
     code = {Phase.PENDING: 202, Phase.REFUSED: 409}.get(status.phase, 201 if is_new else 200)
     return answer(status, code, f"/v1/commands/{status.id}")
 
 
 @router.get("/commands", response_model=CommandPage)
-def list_commands(visit: Visit, given: Annotated[Listing, Query()]) -> Response:
+def list_commands(context: RequestContext, query: Annotated[ListParameters, Query()]) -> Response:
     """List commands, newest first."""
-    visit.require(Right.LIST)
-    items, last = visit.service.commands.newest(given.limit, given.open, place_of(given.after))
+    context.require(Right.LIST)
+    items, last = context.service.commands.newest(query.limit, query.open, place_of(query.after))
     return answer(CommandPage(items=items, next=cursor_of(last)))
 
 
 @router.get("/commands/{id}", response_model=Status, responses=documented(404, 409))
-def get_command(visit: Visit, id: str) -> Response:
+def get_command(context: RequestContext, id: str) -> Response:
     """Read a command's status."""
-    visit.require(Right.READ)
-    return answer(visit.client.get(id))
+    context.require(Right.READ)
+    return answer(context.client.get(id))
 
 
 @router.post("/commands/{id}/cancel", response_model=Status, responses={202: _UNCONFIRMED, **documented(404, 409)})
-def cancel_command(visit: Visit, id: str, given: Annotated[Waiting, Query()]) -> Response:
+def cancel_command(context: RequestContext, id: str, query: Annotated[WaitParameters, Query()]) -> Response:
     """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
-    visit.require(Right.CANCEL)
-    status = visit.client.cancel(id, given.wait if visit.client.workers() else 0)
+    context.require(Right.CANCEL)
+    status = context.client.cancel(id, query.wait if context.client.workers() else 0)
     return answer(status, 202 if status.can_be_cancelled else 200)
 
 
 @router.get("/nodes/{node:path}", response_model=NodeAnswer, responses=documented(404))
-def get_node(visit: Visit, node: str) -> Response:
+def get_node(context: RequestContext, node: str) -> Response:
     """Ask whether an open command holds a Node name, NodeClaim name or provider ID."""
-    visit.require(Right.READ)
-    claim = visit.client.disrupting(node)
+    context.require(Right.READ)
+    claim = context.client.disrupting(node)
     return answer(NodeAnswer(disrupting=claim is not None, **(claim.document() if claim else {})))

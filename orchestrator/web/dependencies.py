@@ -47,7 +47,7 @@ class Service:
         return Overview(cluster=binding.get("address"), installation=binding.get("installation"), pools=pools)
 
 
-class _Visit:
+class _RequestContext:
     def __init__(self, request: Request) -> None:
         self.service: Service = request.app.state.service
         self.caller: Caller = request.state.caller
@@ -65,11 +65,11 @@ class _Visit:
         return ClusterRollouts(self.service.access.cluster(), lambda: self.client, self._requester)
 
 
-async def _visit(request: Request) -> _Visit:
+async def _request_context(request: Request) -> _RequestContext:
     for name in request.query_params:
         if request.query_params.getlist(name)[1:]:
             raise InvalidInput(f"the parameter {name!r:.60} appears twice")
-    return _Visit(request)
+    return _RequestContext(request)
 
 
 async def _body(request: Request) -> bytes:
@@ -86,7 +86,7 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
-Visit = Annotated[_Visit, Depends(_visit)]
+RequestContext = Annotated[_RequestContext, Depends(_request_context)]
 Body = Annotated[bytes, Depends(_body)]
 
 

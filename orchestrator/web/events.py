@@ -16,7 +16,7 @@ from redis import RedisError
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import feed
-from orchestrator.web.dependencies import Parameters, Visit
+from orchestrator.web.dependencies import Parameters, RequestContext
 
 MAX_STREAMS = 200
 _MEDIA_TYPE = "text/event-stream"
@@ -27,7 +27,7 @@ _KEEP_ALIVE_SECONDS = 15
 router = APIRouter(tags=["events"])
 
 
-class Following(Parameters):
+class StreamParameters(Parameters):
     after: str = Field(default="", description="The last id seen, for a client that cannot send `Last-Event-ID`.")
     seconds: float = Field(default=3600, ge=0, le=86400, description="End the stream after this long.")
 
@@ -42,18 +42,21 @@ _EVENT = {"type": "object", "required": ["id", "event", "data"], "properties": _
 
 @router.get("/events", response_class=Response, responses={200: {"content": {_MEDIA_TYPE: {"schema": _EVENT}}}})
 def follow_events(
-    request: Request, visit: Visit, given: Annotated[Following, Query()], last_event_id: Annotated[str, Header()] = ""
+    request: Request,
+    context: RequestContext,
+    query: Annotated[StreamParameters, Query()],
+    last_event_id: Annotated[str, Header()] = "",
 ) -> Response:
     """Follow commands and rollouts. A `reset` event says that some were missed: list again, and read on."""
-    visit.require(Right.LIST)
-    redis, access, state = visit.service.redis, visit.service.access, request.app.state
-    start = last_event_id or given.after or feed.end(redis)
+    context.require(Right.LIST)
+    redis, access, state = context.service.redis, context.service.access, request.app.state
+    start = last_event_id or query.after or feed.end(redis)
     if not re.fullmatch(r"[0-9]{1,15}-[0-9]{1,15}", start):
         raise InvalidInput(f"{start!r:.40} is not the id of an event")
     if state.streams >= MAX_STREAMS:
         raise Unavailable(f"this server already has {MAX_STREAMS} event streams open")
 
-    def news(position: str) -> list[feed.Entry]:
+    def entries_after(position: str) -> list[feed.Entry]:
         # A stream must not outlast the caller's token or right.
         access.require(access.identify(request.headers["authorization"]), Right.LIST)
         entries = feed.after(redis, position)
@@ -61,18 +64,18 @@ def follow_events(
 
     async def stream() -> AsyncIterator[str]:
         position, began = start, time.monotonic()
-        spoke = began
+        last_sent = began
         state.streams += 1
         try:
             yield "retry: 1000\n" + _event(position, "ready")
             # Ending the stream makes a client connect again, and learn then what is wrong.
             with suppress(OrchestratorError, RedisError):
                 while not state.is_stopping():
-                    entries, now = await run_in_threadpool(news, position), time.monotonic()
-                    if entries or now - spoke > _KEEP_ALIVE_SECONDS:
+                    entries, now = await run_in_threadpool(entries_after, position), time.monotonic()
+                    if entries or now - last_sent > _KEEP_ALIVE_SECONDS:
                         yield "".join(_event(*each) for each in entries) or ":\n\n"
-                        position, spoke = entries[-1].position if entries else position, now
-                    if now - began >= given.seconds:
+                        position, last_sent = entries[-1].position if entries else position, now
+                    if now - began >= query.seconds:
                         return
                     await asyncio.sleep(0 if entries else _POLL_SECONDS)
         finally:

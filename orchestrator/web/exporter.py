@@ -40,7 +40,7 @@ class Exporter(Collector):
             yield _filled(metric, stored[metric.name])
 
     def _engine_gauges(self) -> list[Family]:
-        gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG, metrics.ASIDE)
+        gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG, metrics.DEAD_LETTERS)
         families = [_family(gauge) for gauge in gauges]
         for controller in self._controllers:
             pool = pool_of(self._redis, controller)

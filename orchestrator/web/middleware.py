@@ -23,7 +23,7 @@ _HEADERS = {
 log = structlog.get_logger()
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, access: Access, sign_in_page: Callable[[], Response]) -> None:
         self._app, self._access, self._sign_in_page = app, access, sign_in_page
 

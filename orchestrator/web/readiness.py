@@ -1,4 +1,4 @@
-"""How the workers stand, and whether a command submitted now would be carried out."""
+"""The state of each pool of workers, and whether a command submitted now would be carried out."""
 
 from collections.abc import Iterable
 

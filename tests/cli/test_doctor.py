@@ -17,7 +17,7 @@ def test_doctor_reports_both_redis_and_the_cluster_being_out_of_reach():
     assert (result.returncode, problems(result).keys()) == (4, {"redis", "cluster"})
 
 
-def test_doctor_finds_missing_processes_crds_an_unsafe_redis_and_a_rival(proxy, stack):
+def test_doctor_finds_missing_processes_crds_an_unsafe_redis_and_another_installation(proxy, stack):
     stack.cli("install", "--take-over", "--installation=helm")
     stack.redis.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
     proxy.on("/noderollouts", status=404)

@@ -37,7 +37,7 @@ def test_wake_ups_keep_their_order_and_only_a_countdown_is_worth_restoring(redis
 
     tags = [json.loads(each)["properties"]["delivery_tag"] for each in work_queue.redis.rpop("sample", 2)]
 
-    assert [tag.startswith(wakeups.EXPENDABLE) for tag in tags] == [True, False]
+    assert [tag.startswith(wakeups.IMMEDIATE_TAG) for tag in tags] == [True, False]
 
 
 def test_wake_up_that_was_fetched_has_no_copy_in_redis_and_is_handed_back_all_the_same(redis_server, monkeypatch):

@@ -216,7 +216,7 @@ def test_time_comes_from_redis(work_queue):
 
 
 @pytest.mark.parametrize("loss", ["restart", "emptied"])
-def test_passes_pause_when_redis_may_have_lost_writes_until_a_new_term_resumes_them(redis_server, work_queue, loss):
+def test_passes_pause_when_redis_may_have_lost_writes_until_a_new_epoch_resumes_them(redis_server, work_queue, loss):
     old = Epoch(work_queue)
     old.resume()
     if loss == "restart":

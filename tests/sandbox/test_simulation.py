@@ -1,4 +1,4 @@
-"""The other tests prove little unless the simulated Karpenter really is hostile."""
+"""The other tests prove little unless the simulated Karpenter really does interfere as the real one does."""
 
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,

@@ -36,8 +36,8 @@ def test_command_is_planned_submitted_followed_and_cancelled_and_each_mistake_is
     holder = {"disrupting": True, "command": "c", "role": "candidate"}
     assert http.get(f"/v1/nodes/{fleet.node('a')['spec']['providerID']}").json() == holder
 
-    rival = http.post("/v1/commands", {"candidates": ["a"]})
-    assert (*cause(rival), rival.json()["phase"]) == (409, "Conflict", "Refused")
+    conflicting = http.post("/v1/commands", {"candidates": ["a"]})
+    assert (*cause(conflicting), conflicting.json()["phase"]) == (409, "Conflict", "Refused")
     for response, expected, words in [
         (http.post("/v1/commands", document | {"candidates": ["b"]}), (409, "Taken"), "different command"),
         (http.post("/v1/commands", {"candidate": ["b"]}), (422, "InvalidInput"), "did you mean 'candidates'"),

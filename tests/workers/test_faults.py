@@ -115,7 +115,7 @@ def test_workers_and_commands_outlive_redis_being_killed_under_load(fleet, proxy
     assert [process.poll() for process in (stack.watcher, *stack.workers)] == [None] * 3
 
 
-def test_commands_and_claims_are_rebuilt_after_redis_is_emptied(fleet, proxy, stack):
+def test_commands_and_node_locks_are_rebuilt_after_redis_is_emptied(fleet, proxy, stack):
     replacements = start_waiting(fleet, stack, 3)
     fleet.initialize(replacements["n0"])
     finished = stack.finished("n0")

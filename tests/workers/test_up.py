@@ -229,8 +229,8 @@ def test_up_serves_every_controller_and_registers_its_webhook_only_while_it_runs
         assert registered() == ["orchestrator-spread"] * 2
         with pytest.raises(KubeError, match="add up to 120"):
             space.create(SPREAD, spread("60%", "60%"))
-        examined = cli("doctor", f"--controllers={','.join(NAMES)}", env={"KUBECONFIG": str(plane.kubeconfig)})
-        assert examined.returncode == 0 and "the API server calls it" in examined.stdout, examined.stdout
+        checked = cli("doctor", f"--controllers={','.join(NAMES)}", env={"KUBECONFIG": str(plane.kubeconfig)})
+        assert checked.returncode == 0 and "the API server calls it" in checked.stdout, checked.stdout
     finally:
         processes.stop([up.process], grace=60)
         print(up.log.read_text())

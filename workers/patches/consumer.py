@@ -1,4 +1,4 @@
-"""Celery's consumer, made to set aside the messages that it would drop with only a log line, and to batch events."""
+"""Celery's consumer, made to dead-letter the messages that it would drop with only a log line, and to batch events."""
 
 from typing import Any
 
@@ -33,5 +33,5 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
         self._drop(message, str(exc))
 
     def _drop(self, message: Any, cause: str) -> None:
-        self.app.set_aside(message.delivery_info.get("routing_key"), cause, message.body)
+        self.app.dead_letter(message.delivery_info.get("routing_key"), cause, message.body)
         message.ack()

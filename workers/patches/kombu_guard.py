@@ -40,21 +40,21 @@ def _parsed(text: str) -> Any:
         return _Unreadable("it is not JSON", text)
 
 
-def install(set_aside: Callable[[str, str, object], None] | None = None) -> None:
-    """`set_aside` is given the queue, the cause and the message."""
+def install(dead_letter: Callable[[str, str, object], None] | None = None) -> None:
+    """`dead_letter` is given the queue, the cause and the message."""
     Channel._connparams = _guarded
-    if set_aside is None:
+    if dead_letter is None:
         return
 
     def deliver(self: Any, message: Any, queue: str) -> None:
         if isinstance(message, _Unreadable):
-            return set_aside(queue, *message.args)
+            return dead_letter(queue, *message.args)
         try:
             _deliver(self, message, queue)
         except (RedisError, OSError):
             raise
         except Exception as error:
-            set_aside(queue, f"it is no Celery message ({type(error).__name__})", message)
+            dead_letter(queue, f"it is no Celery message ({type(error).__name__})", message)
             with suppress(LookupError, TypeError):
                 tag = message["properties"]["delivery_tag"]
                 for channel in (each for each in self.channels if tag in each.qos._delivered):

@@ -9,7 +9,7 @@ from typing import Any
 from billiard import einfo
 from kombu.transport import redis, virtual
 
-from orchestrator.engine.wakeups import EXPENDABLE
+from orchestrator.engine.wakeups import IMMEDIATE_TAG
 
 
 class _QoS(redis.QoS):  # type: ignore[misc]
@@ -31,7 +31,7 @@ class _QoS(redis.QoS):  # type: ignore[misc]
 
 
 def _keeper(delivery_tag: object) -> Any:
-    return virtual.QoS if str(delivery_tag).startswith(EXPENDABLE) else redis.QoS
+    return virtual.QoS if str(delivery_tag).startswith(IMMEDIATE_TAG) else redis.QoS
 
 
 @contextmanager

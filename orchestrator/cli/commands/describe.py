@@ -1,4 +1,4 @@
-"""`orchestrator describe`: a live picture of one object, read from the cluster."""
+"""`orchestrator describe`: a live view of one object, read from the cluster."""
 
 from typing import Annotated
 
@@ -19,38 +19,38 @@ def framework(
     context: Context = None,
 ) -> None:
     """A Framework's roles, tasks and recent failures."""
-    from orchestrator.cli.views.framework import picture
+    from orchestrator.cli.views.framework import describe
     from orchestrator.cli.views.screen import Target
     from orchestrator.kube.objects.frameworks import FRAMEWORK
 
-    Target(FRAMEWORK, name, namespace, context).show(lambda _, obj: picture(obj, every_task), watch)
+    Target(FRAMEWORK, name, namespace, context).show(lambda _, obj: describe(obj, every_task), watch)
 
 
 @app.command()
 def jobflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
     """A JobFlow's graph, with the state of each step."""
-    from orchestrator.cli.views.jobflow import picture
+    from orchestrator.cli.views.jobflow import describe
     from orchestrator.cli.views.screen import Target
     from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 
-    Target(JOB_FLOW, name, namespace, context).show(lambda _, obj: picture(obj), watch)
+    Target(JOB_FLOW, name, namespace, context).show(lambda _, obj: describe(obj), watch)
 
 
 @app.command()
 def workflow(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
     """A Workflow's tree, with the state of each node."""
     from orchestrator.cli.views.screen import Target
-    from orchestrator.cli.views.workflow import picture
+    from orchestrator.cli.views.workflow import describe
     from orchestrator.controllers.workflow.kinds import WORKFLOW
 
-    Target(WORKFLOW, name, namespace, context).show(picture, watch)
+    Target(WORKFLOW, name, namespace, context).show(describe, watch)
 
 
 @app.command()
 def spread(name: ObjectName, namespace: Namespace = None, watch: Follow = None, context: Context = None) -> None:
     """A WorkloadSpread's subsets, and how full each is. It never ends, so it keeps updating only with --watch."""
     from orchestrator.cli.views.screen import Target
-    from orchestrator.cli.views.spread import picture
+    from orchestrator.cli.views.spread import describe
     from orchestrator.controllers.spread.spreads import SPREAD
 
-    Target(SPREAD, name, namespace, context).show(picture, bool(watch))
+    Target(SPREAD, name, namespace, context).show(describe, bool(watch))

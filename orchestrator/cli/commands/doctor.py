@@ -14,11 +14,11 @@ def doctor(
     output: Output = Format.TEXT,
 ) -> None:
     """Check Redis, cluster access, RBAC, CRDs, live workers and rival controllers. Changes nothing."""
-    from orchestrator.cli.diagnostics import examine
+    from orchestrator.cli.diagnostics import run_checks
     from orchestrator.settings import Settings
 
     export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
-    findings = examine(Settings.load())
+    findings = run_checks(Settings.load())
     if output is Format.JSON:
         print_json([each._asdict() for each in findings])
     else:

@@ -37,7 +37,7 @@ def sandbox(
         [yaml.safe_load(path.read_bytes()) for path in sorted(karpenter_crds.glob("*.yaml"))] if karpenter_crds else []
     )
     with processes.exclusive(folder, "a sandbox"), local_cluster.running(own_crds, karpenter=karpenter) as plane:
-        local_cluster.furnish(plane, nodes, plain_nodes)
+        local_cluster.populate(plane, nodes, plain_nodes)
         kubeconfig = processes.write_private(folder / "kubeconfig", plane.kubeconfig.read_text())
         try:
             typer.echo(

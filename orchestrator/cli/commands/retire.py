@@ -14,9 +14,9 @@ from orchestrator.cli.commands.status import (
     NO_WORKER_SECONDS,
     VERDICT_SECONDS,
     conclude,
-    see_through,
+    follow_and_conclude,
     summarize,
-    why_idle,
+    why_no_progress,
 )
 from orchestrator.cli.connection import Commands, commands_at
 from orchestrator.cli.flags import command_fields
@@ -150,14 +150,14 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
     if status.phase is Phase.PENDING and client.workers():
         status = client.verdict(status.id, VERDICT_SECONDS - NO_WORKER_SECONDS)
     if status.phase is Phase.PENDING:
-        queued = f"{why_idle(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
+        queued = f"{why_no_progress(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
         if status.last_error or (wait and not client.workers()):
             raise Unavailable(queued)
         note(queued)
     if wait and status.phase is not Phase.REFUSED:
         if output is Format.TEXT:
             typer.echo(f"Command {status.id}")
-        see_through(client, status.id, output)
+        follow_and_conclude(client, status.id, output)
         return
     if output is Format.TEXT and status.phase is not Phase.REFUSED:
         summarize(status)

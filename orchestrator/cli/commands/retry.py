@@ -29,7 +29,7 @@ def jobflow(name: ObjectName, namespace: Namespace = None, context: Context = No
     if not flow.entries and (fault := overlong_pod_name_in(flow, target.api.items(JOB_TEMPLATE, target.namespace))):
         raise Refused(f"mend the flow first: {fault}")
     target.annotate(flow.obj, RERUN, "true")
-    if not target.comes_to(lambda obj: RERUN not in annotations_of(obj)):
+    if not target.wait_until(lambda obj: RERUN not in annotations_of(obj)):
         raise Unavailable("the request is stored, but no jobflow controller has taken it up; see `orchestrator doctor`")
     failed = [
         step.name for job, step in flow.steps.items() if job in flow.entries and flow.entries[job].state in FAILURES

@@ -46,7 +46,7 @@ def up(
     settings = Settings.load()
     if not settings.redis_url and "redis_server" not in settings.model_fields_set:
         export(redis_server=binaries.locate(binaries.REDIS)["redis-server"])
-    _become("up")
+    _exec_role("up")
 
 
 def worker(
@@ -60,7 +60,7 @@ def worker(
     """Run one Celery worker."""
     export(controllers=controllers, concurrency=concurrency, context=context)
     export(redis_url=redis_url, installation=installation, max_requeue_num=max_requeue_num)
-    _become("worker")
+    _exec_role("worker")
 
 
 def watcher(
@@ -71,7 +71,7 @@ def watcher(
 ) -> None:
     """Run a watcher. One is active and any others stand by."""
     export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
-    _become("watcher")
+    _exec_role("watcher")
 
 
 def serve(
@@ -85,13 +85,13 @@ def serve(
     """Serve the HTTP API, the dashboard, health and metrics."""
     export(controllers=controllers, context=context, redis_url=redis_url, bind=bind)
     export(http_port=http_port, tls_cert_dir=tls_cert_dir)
-    _become("serve")
+    _exec_role("serve")
 
 
 def flower(redis_url: RedisUrl = None, bind: Bind = None, flower_port: FlowerPort = None) -> None:
     """Run Flower, read-only and behind the login in FLOWER_BASIC_AUTH."""
     export(redis_url=redis_url, bind=bind, flower_port=flower_port)
-    _become("flower")
+    _exec_role("flower")
 
 
 def webhook(
@@ -105,7 +105,7 @@ def webhook(
     """Serve and register the admission webhook. Any number may run."""
     export(controllers=controllers or os.environ.get("ORCHESTRATOR_CONTROLLERS") or "spread", context=context)
     export(redis_url=redis_url, bind=bind, webhook_port=webhook_port, installation=installation)
-    _become("webhook")
+    _exec_role("webhook")
 
 
 def install(
@@ -150,7 +150,7 @@ def uninstall(
         typer.echo(line)
 
 
-def _become(role: str) -> NoReturn:
+def _exec_role(role: str) -> NoReturn:
     from orchestrator import processes
 
     command = processes.role_command(role)

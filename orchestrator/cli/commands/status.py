@@ -10,7 +10,15 @@ from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.cli.connection import Commands, commands_at
 from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Server
-from orchestrator.cli.views.output import Narrator, note, one_line, print_json, print_list, print_outcome, print_status
+from orchestrator.cli.views.output import (
+    ProgressPrinter,
+    note,
+    one_line,
+    print_json,
+    print_list,
+    print_outcome,
+    print_status,
+)
 
 VERDICT_SECONDS = 10
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
@@ -67,7 +75,7 @@ def wait(
     client = commands_at(server, redis_url)
     if not client.get(command_id).phase.is_final and not client.workers():
         note(f"{_NO_WORKER}; waiting for one")
-    see_through(client, command_id, output, seconds)
+    follow_and_conclude(client, command_id, output, seconds)
 
 
 def cancel(
@@ -87,14 +95,14 @@ def cancel(
         summarize(status)
     if status.phase in (Phase.WAITING, Phase.TERMINATING):
         raise Unavailable(
-            f"the cancel is not confirmed: {why_idle(client, status)}; "
+            f"the cancel is not confirmed: {why_no_progress(client, status)}; "
             f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
         )
     if status.phase is Phase.PENDING:
-        note(f"{why_idle(client, status)}; the request to cancel stands until a worker sees it")
+        note(f"{why_no_progress(client, status)}; the request to cancel stands until a worker sees it")
 
 
-def see_through(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
+def follow_and_conclude(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
     try:
         conclude(follow(client, command_id, output, timeout), output)
     except KeyboardInterrupt:
@@ -103,11 +111,11 @@ def see_through(client: Commands, command_id: str, output: Format, timeout: floa
 
 
 def follow(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> Status:
-    narrator = Narrator()
+    printer = ProgressPrinter()
     try:
         for status in client.follow(command_id, timeout):
             if output is Format.TEXT:
-                narrator.tell(status)
+                printer.update(status)
     except TimeoutError as error:
         if output is Format.JSON:
             print_json(status.document())
@@ -117,7 +125,7 @@ def follow(client: Commands, command_id: str, output: Format, timeout: float | N
     return status
 
 
-def why_idle(client: Commands, status: Status) -> str:
+def why_no_progress(client: Commands, status: Status) -> str:
     if not client.workers():
         return _NO_WORKER
     return (
@@ -131,6 +139,7 @@ def summarize(status: Status) -> None:
 
 
 def conclude(status: Status, output: Format) -> None:
+    """Prints the JSON, if that was asked for, and exits with an error if the command did not succeed."""
     if output is Format.JSON:
         print_json(status.document())
     if status.phase is Phase.REFUSED:

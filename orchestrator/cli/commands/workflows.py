@@ -29,7 +29,7 @@ def abort(words: Workflow, namespace: Namespace = None, context: Context = None)
     target.annotate(workflow, ABORT, "true")
     if condition(workflow, "Scheduled").get("status") == "False":
         typer.echo(f"{target.name} has not begun, and is marked so that it never will")
-    elif target.comes_to(lambda current: is_true(current, ACCOMPLISHED)):
+    elif target.wait_until(lambda current: is_true(current, ACCOMPLISHED)):
         typer.echo(f"{target.name} is aborted, and its faults are being deleted")
     else:
         raise Unavailable(

@@ -34,7 +34,7 @@ def run() -> None:
     started = time.monotonic()
     _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
     with _sandbox("disruption") as plane:
-        sandbox.furnish(plane, nodes=1)
+        sandbox.populate(plane, nodes=1)
         _show_nodes(plane)
         _heading("Starting Redis, a watcher and two workers")
         with _orchestrator(plane, "disruption") as (client, _):
@@ -59,10 +59,10 @@ def stay_up() -> None:
     _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
     names = ",".join(controllers.NAMES)
     with suppress(KeyboardInterrupt), _sandbox(names) as plane:
-        sandbox.furnish(plane, showcase.NODES)
+        sandbox.populate(plane, showcase.NODES)
         _heading("Starting all five controllers")
         with _orchestrator(plane, names) as (client, env):
-            _invite(env)
+            _print_access(env)
             showcase.keep_busy(plane, client)
     _heading("All stopped.")
 
@@ -71,7 +71,7 @@ def _sandbox(names: str) -> AbstractContextManager[ControlPlane]:
     return sandbox.running(other_crds=[crd for each in controllers.load(names) for crd in each.crds()])
 
 
-def _invite(env: dict[str, str]) -> None:
+def _print_access(env: dict[str, str]) -> None:
     home = Path(env[f"{PREFIX}HOME"])
     token = home / "api-token"
     # A link that signs in is for a person's eyes, and not for a log.
@@ -87,7 +87,7 @@ def _invite(env: dict[str, str]) -> None:
 
 @contextmanager
 def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dict[str, str]]]:
-    """With the variables that it runs under."""
+    """Runs `orchestrator up`, and yields a client and the variables that it runs under."""
     home, log = plane.folder / "home", plane.folder / "up.log"
     http_port, flower_port, webhook_port = processes.free_ports(3)
     # None of the user's settings: one of them could name the Redis of a real cluster.

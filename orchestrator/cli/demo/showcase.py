@@ -37,15 +37,15 @@ _REPEATED: list[tuple[Kind, Object, Callable[[Object], bool]]] = [
 
 
 def keep_busy(plane: ControlPlane, client: Client) -> None:
-    """Until interrupted. What a visitor has paused stays paused."""
+    """Until interrupted. What the user has paused stays paused."""
     api, rollouts = plane.api, ClusterRollouts(plane.api, lambda: client)
     for template in showcase.job_templates():
         api.create(JOB_TEMPLATE, template)
     api.create(SPREAD, showcase.spread())
     shop = api.create(DEPLOYMENT, showcase.shop(0))
-    for context in count():
+    for round_number in count():
         plane.check_alive()
-        # A visitor may edit or delete any of these.
+        # The user may edit or delete any of these.
         with suppress(KubeError, Refused):
             for kind, manifest, has_ended in _REPEATED:
                 if not (current := api.get(kind, name_of(manifest), "default")):
@@ -55,9 +55,11 @@ def keep_busy(plane: ControlPlane, client: Client) -> None:
             earlier = rollouts.all()
             if all(each.phase.is_final for each in earlier):
                 pace = {"maxParallel": 3, "maxFailures": NODES, "settle": "2s"}
-                rollouts.create(RolloutRequest.parse({"name": f"rotate-{context}", "nodePool": sandbox.POOL, **pace}))
+                rollouts.create(
+                    RolloutRequest.parse({"name": f"rotate-{round_number}", "nodePool": sandbox.POOL, **pace})
+                )
                 for old in earlier[_ROLLOUTS_KEPT:]:
                     api.request("DELETE", NODE_ROLLOUT.path(old.name))
-            size = {"spec": {"replicas": _SHOP_SIZES[context % len(_SHOP_SIZES)]}}
+            size = {"spec": {"replicas": _SHOP_SIZES[round_number % len(_SHOP_SIZES)]}}
             api.request("PATCH", DEPLOYMENT.path_of(shop), size, content_type="application/merge-patch+json")
         time.sleep(_ROUND_SECONDS)

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Flags for settings, output and naming an object."""
 
 import os
 from enum import StrEnum

@@ -1,1 +1,1 @@
-"""How `orchestrator describe` draws each kind."""
+"""What the command line prints: commands, rollouts, and each kind that `describe` knows."""

@@ -4,7 +4,7 @@ from collections import Counter
 
 from orchestrator.api.framework.status import Failure, FrameworkStatus, Lifecycle, Role, State
 from orchestrator.cli.views.output import table_lines
-from orchestrator.cli.views.screen import Picture
+from orchestrator.cli.views.screen import Description
 from orchestrator.controllers.framework.decisions.lifecycle import retry_due
 from orchestrator.controllers.framework.outline import GROUPS, group_of
 from orchestrator.kube.objects import frameworks
@@ -16,12 +16,12 @@ _FAILURES_SHOWN = 3
 _LOG_LINES_SHOWN = 10
 
 
-def picture(framework: Object, every_task: bool) -> Picture:
+def describe(framework: Object, every_task: bool) -> Description:
     status = frameworks.status_of(framework)
     facts = [("Framework:", full_name_of(framework))]
     if status is None:
         hint = "none yet; is `orchestrator up --controllers framework` running?"
-        return Picture(table_lines([*facts, ("State:", hint)]), is_final=False)
+        return Description(table_lines([*facts, ("State:", hint)]), is_final=False)
     facts += [("State:", _state(status)), ("Attempt:", _attempt(status))]
     if framework.get("spec", {}).get("executionType") == "Create" and status.state is State.CREATION_PENDING:
         facts.append(("Waiting for:", "spec.executionType to become Start"))
@@ -34,7 +34,7 @@ def picture(framework: Object, every_task: bool) -> Picture:
         lines += ["", *_roles(status.roles), "", *_tasks(status, every_task)]
     if history := status.orchestrator.history:
         lines += ["", "Latest failures:", *(line for each in history[-_FAILURES_SHOWN:] for line in _failure(each))]
-    return Picture(lines, is_final=status.state is State.COMPLETED)
+    return Description(lines, is_final=status.state is State.COMPLETED)
 
 
 def _state(target: Lifecycle) -> str:

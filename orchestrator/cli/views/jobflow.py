@@ -8,7 +8,7 @@ from orchestrator.api.jobflow.spec import Step
 from orchestrator.api.jobflow.status import FINAL, Entry, FlowPhase
 from orchestrator.cli.views.graph import margins
 from orchestrator.cli.views.output import table_lines
-from orchestrator.cli.views.screen import SYMBOLS, Picture
+from orchestrator.cli.views.screen import SYMBOLS, Description
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.outline import state_of, tone_of
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
@@ -17,7 +17,7 @@ from orchestrator.kube.objects.shapes import Object
 _TARGETS_SHOWN = 5
 
 
-def picture(obj: Object) -> Picture:
+def describe(obj: Object) -> Description:
     flow = Flow.parse(obj)
     steps, phase = flow.spec.in_order(), flow.status.state.phase
     entries = {step.name: flow.entries.get(flow.job_of(step.name)) for step in steps}
@@ -40,7 +40,7 @@ def picture(obj: Object) -> Picture:
     ]
     if rows:
         lines += ["", *table_lines([("", "STEP", "STATE", "RUN", "RESTARTS", "TIME", "AFTER"), *rows])]
-    return Picture(lines, flow.status.is_final and not flow.is_asked_to_rerun)
+    return Description(lines, flow.status.is_final and not flow.is_asked_to_rerun)
 
 
 def _details(step: Step, entry: Entry | None) -> tuple[str, ...]:

@@ -123,15 +123,15 @@ def print_plan(plan: Plan, terminate_first: bool) -> None:
         typer.echo()
 
 
-class Narrator:
-    """Prints each phase of a command once, including those that came and went between two looks."""
+class ProgressPrinter:
+    """Prints each phase of a command once, including those that came and went between two polls."""
 
     def __init__(self) -> None:
         self._entries = 0
         self._last = ""
         self._error: str | None = None
 
-    def tell(self, status: Status) -> None:
+    def update(self, status: Status) -> None:
         for entry in status.history[self._entries :]:
             self._line(entry.at, entry.phase, entry.message)
         self._entries = len(status.history)

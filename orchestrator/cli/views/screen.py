@@ -22,18 +22,18 @@ from orchestrator.kube.objects.shapes import Object
 from orchestrator.settings import Settings
 
 _REFRESH_SECONDS = 1
-_PATIENCE_SECONDS = 30
+_WAIT_SECONDS = 30
 _WARNINGS_SHOWN = 3
 
 SYMBOLS = {"idle": "○", "busy": "●", "good": "✓", "bad": "✗"}
 
 
-class Picture(NamedTuple):
+class Description(NamedTuple):
     lines: list[str]
     is_final: bool
 
 
-Painter = Callable[[KubeApi, Object], Picture]
+Painter = Callable[[KubeApi, Object], Description]
 
 
 def _fitted(text: str, height: int) -> str:
@@ -71,9 +71,9 @@ class Target:
         patch = {"metadata": {"uid": uid_of(obj), "annotations": {name: value}}}
         self.api.request("PATCH", self.kind.path_of(obj), patch, content_type="application/merge-patch+json")
 
-    def comes_to(self, reached: Callable[[Object], bool]) -> bool:
+    def wait_until(self, reached: Callable[[Object], bool]) -> bool:
         """Within the time that a running controller needs."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _WAIT_SECONDS
         while not (is_reached := reached(self.read())) and time.monotonic() < deadline:
             time.sleep(0.2)
         return is_reached

@@ -5,7 +5,7 @@ from math import ceil
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import Subset
 from orchestrator.cli.views.output import table_lines
-from orchestrator.cli.views.screen import Picture
+from orchestrator.cli.views.screen import Description
 from orchestrator.controllers.spread.outline import bars_of
 from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.workloads import BUILT_IN, CACHED
@@ -17,12 +17,12 @@ from orchestrator.runtime.outline import Bar
 _BAR = 20
 
 
-def picture(api: KubeApi, obj: Object) -> Picture:
+def describe(api: KubeApi, obj: Object) -> Description:
     facts = [("WorkloadSpread:", full_name_of(obj))]
     try:
         spread = Spread.parse(obj)
     except InvalidInput as error:
-        return Picture(table_lines([*facts, ("Invalid:", str(error))]), is_final=True)
+        return Description(table_lines([*facts, ("Invalid:", str(error))]), is_final=True)
     spec, status = spread.spec, obj.get("status", {})
     strategy = "Fixed"
     if spec.patience:
@@ -44,7 +44,7 @@ def picture(api: KubeApi, obj: Object) -> Picture:
         held = {version: {each["name"]: each["replicas"] for each in listed} for version, listed in versions.items()}
         by_version = [(version, *(str(pods.get(name, 0)) for name in names)) for version, pods in held.items()]
         lines += ["", *table_lines([("VERSION", *names), *by_version])]
-    return Picture(lines, is_final=False)
+    return Description(lines, is_final=False)
 
 
 def _row(subset: Subset, bar: Bar, scale: float) -> tuple[str, ...]:

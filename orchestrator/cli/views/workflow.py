@@ -8,7 +8,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import LONGEST_NAME
 from orchestrator.cli.views.output import table_lines
-from orchestrator.cli.views.screen import SYMBOLS, Picture
+from orchestrator.cli.views.screen import SYMBOLS, Description
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import state_of, walk
@@ -35,7 +35,7 @@ def nodes_of(api: KubeApi, workflow: Object) -> Iterator[tuple[str, Object | str
         yield margin if len(margin) <= _WIDEST_MARGIN else "…" + margin[1 - _WIDEST_MARGIN :], node
 
 
-def picture(api: KubeApi, workflow: Object) -> Picture:
+def describe(api: KubeApi, workflow: Object) -> Description:
     is_over, nodes = is_true(workflow, ACCOMPLISHED), list(nodes_of(api, workflow))
     state, fault = "running", ""
     if is_over:
@@ -52,7 +52,7 @@ def picture(api: KubeApi, workflow: Object) -> Picture:
     if rows:
         lines += ["", *table_lines([("STEP", "TYPE", "STATE", "DETAIL"), *rows])]
     has_settled = all(is_finished(item) for _, item in nodes if isinstance(item, dict))
-    return Picture(lines, is_final=bool(fault) or (is_over and has_settled))
+    return Description(lines, is_final=bool(fault) or (is_over and has_settled))
 
 
 def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str, str, str, str]:

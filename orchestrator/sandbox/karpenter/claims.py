@@ -1,4 +1,4 @@
-"""What the parts of the Karpenter stand-in share: finding a NodeClaim's relatives, and writing its status."""
+"""What the parts of the Karpenter stand-in share: finding a NodeClaim's pool and Node, and writing its status."""
 
 from collections.abc import Sequence
 
@@ -43,14 +43,14 @@ def is_launch_pending(simulation: Simulation) -> bool:
     return not all(map(is_deleting, simulation.grouped(NODE_CLAIM, provider_id_of).get(None, ())))
 
 
-def report(simulation: Simulation, claim: Object, *conditions: Object, **fields: object) -> None:
+def update_status(simulation: Simulation, claim: Object, *conditions: Object, **fields: object) -> None:
     """Writes only if that changes something."""
     status = {"conditions": with_conditions(claim, *conditions), **fields}
     if any(claim.get("status", {}).get(name) != value for name, value in status.items()):
         simulation.api.merge(NODE_CLAIM, claim, {"status": status}, "status")
 
 
-def release(simulation: Simulation, kind: Kind, obj: Object) -> None:
+def remove_finalizer(simulation: Simulation, kind: Kind, obj: Object) -> None:
     finalizers = obj["metadata"].get("finalizers", [])
     if FINALIZER in finalizers:
         others = [each for each in finalizers if each != FINALIZER]

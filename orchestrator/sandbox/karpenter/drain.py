@@ -26,14 +26,14 @@ def drain(simulation: Simulation, node: Object, deadline: datetime | None) -> bo
     # A pod that has stopped still needs its kubelet to finish its deletion.
     unfinished = [pod for pod in pods_on(simulation, name_of(node)) if is_deleting(pod) or not is_finished(pod)]
     pods = [pod for pod in unfinished if not _stays(simulation, node, pod, deadline)]
-    first = min(map(_context, pods), default=None)
+    first = min(map(_eviction_rank, pods), default=None)
     now = datetime.now(UTC)
     for pod in pods:
         # A refusal for one pod, such as a PodDisruptionBudget's, does not hold up the others.
         with suppress(KubeError):
             if deadline and _would_outlast(pod, deadline, now):
                 simulation.api.delete(POD, pod, gracePeriodSeconds=max(1, int((deadline - now).total_seconds())))
-            elif _context(pod) == first and not is_deleting(pod) and not is_guarded(pod):
+            elif _eviction_rank(pod) == first and not is_deleting(pod) and not is_guarded(pod):
                 simulation.api.evict(pod)
     return not pods
 
@@ -62,7 +62,7 @@ def _stays(simulation: Simulation, node: Object, pod: Object, deadline: datetime
     return deadline is not None and _end_of_grace(pod) + _STUCK < datetime.now(UTC)
 
 
-def _context(pod: Object) -> tuple[bool, bool]:
+def _eviction_rank(pod: Object) -> tuple[bool, bool]:
     """Ordinary pods go first, then daemons, then critical pods, and critical daemons last."""
     return pod["spec"].get("priorityClassName") in _CRITICAL, is_daemon(pod)
 

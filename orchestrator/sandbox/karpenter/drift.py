@@ -4,16 +4,16 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of
 from orchestrator.kube.objects.selectors import satisfies
 from orchestrator.kube.objects.shapes import Object
-from orchestrator.sandbox.karpenter.claims import pool_of, report
+from orchestrator.sandbox.karpenter.claims import pool_of, update_status
 from orchestrator.sandbox.simulation import Simulation, new_condition
 
 
-def judge_drift(simulation: Simulation, claim: Object) -> None:
+def mark_drift(simulation: Simulation, claim: Object) -> None:
     pool = pool_of(simulation, claim)
     if pool is None or is_deleting(claim) or not is_true(claim, "Launched"):
         return
     if reason := _reason(claim, pool):
-        report(simulation, claim, new_condition("Drifted", "True", reason))
+        update_status(simulation, claim, new_condition("Drifted", "True", reason))
     elif condition(claim, "Drifted"):
         others = [each for each in claim["status"]["conditions"] if each["type"] != "Drifted"]
         simulation.api.merge(NODE_CLAIM, claim, {"status": {"conditions": others}}, "status")

@@ -6,7 +6,7 @@ from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true,
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.pods import parse_resources
 from orchestrator.kube.objects.shapes import Object
-from orchestrator.sandbox.karpenter.claims import FINALIZER, node_of, pool_of, report
+from orchestrator.sandbox.karpenter.claims import FINALIZER, node_of, pool_of, update_status
 from orchestrator.sandbox.karpenter.instance_types import Offering, offerings
 from orchestrator.sandbox.karpenter.pools import sold_out
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
@@ -33,7 +33,7 @@ class Launcher:
         self._simulation = simulation
         self._api = simulation.api
 
-    def tend_claim(self, claim: Object) -> None:
+    def reconcile_claim(self, claim: Object) -> None:
         mode = annotations_of(claim).get(LAUNCH)
         if is_deleting(claim):
             return
@@ -57,7 +57,7 @@ class Launcher:
             waiting = [
                 new_condition(stage, "Unknown", "AwaitingReconciliation") for stage in ("Registered", "Initialized")
             ]
-            report(self._simulation, claim, new_condition("Launched", "Unknown", "LaunchFailed", why), *waiting)
+            update_status(self._simulation, claim, new_condition("Launched", "Unknown", "LaunchFailed", why), *waiting)
         elif mode != "fail" and (left := [each for each in offerings(requirements) if not each.is_among(unavailable)]):
             self._start_machine(claim, left[0])
         else:
@@ -71,7 +71,7 @@ class Launcher:
         claim = self._api.merge(NODE_CLAIM, claim, {"metadata": {"labels": labels}})
         # A machine has whatever else is asked of it, such as GPUs.
         requests = _requests(claim)
-        report(
+        update_status(
             self._simulation,
             claim,
             new_condition("Launched", "True"),
@@ -101,21 +101,21 @@ class Launcher:
             self._api.create(
                 NODE, NODE.new(metadata, spec=spec, status=pick(claim["status"], "capacity", "allocatable"))
             )
-        report(self._simulation, claim, new_condition("Registered", "True"), nodeName=name)
+        update_status(self._simulation, claim, new_condition("Registered", "True"), nodeName=name)
 
     def _initialize(self, claim: Object) -> None:
         node = node_of(self._simulation, claim)
         if node is None:
             return
-        if obstacle := _obstacle(claim, node):
+        if cause := _why_uninitialized(claim, node):
             if self._simulation.has_lasted(claim, "initializing", _QUIET_SECONDS):
-                report(self._simulation, claim, new_condition("Initialized", "Unknown", *obstacle))
+                update_status(self._simulation, claim, new_condition("Initialized", "Unknown", *cause))
         else:
             self._api.merge(NODE, node, {"metadata": {"labels": {"karpenter.sh/initialized": "true"}}})
-            report(self._simulation, claim, new_condition("Initialized", "True"), new_condition("Ready", "True"))
+            update_status(self._simulation, claim, new_condition("Initialized", "True"), new_condition("Ready", "True"))
 
 
-def _obstacle(claim: Object, node: Object) -> tuple[str, str] | None:
+def _why_uninitialized(claim: Object, node: Object) -> tuple[str, str] | None:
     """The reason and message for which a registered claim is not initialized."""
     if not is_true(node, "Ready"):
         return "NodeNotReady", "the Node is not Ready"

@@ -42,7 +42,7 @@ def usage(simulation: Simulation, pool: Object) -> Resources:
     return total([dict.fromkeys(_COUNTED, Decimal()), {"nodes": Decimal(len(machines))}, *sizes])
 
 
-def tend_pool(simulation: Simulation, pool: Object) -> None:
+def reconcile_pool(simulation: Simulation, pool: Object) -> None:
     template = pool["spec"]["template"]
     # As in Karpenter, requirements are judged by the labels they allow, and not by the hash.
     fixed = {**template, "spec": {**template["spec"], "requirements": []}}

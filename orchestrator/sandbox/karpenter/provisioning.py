@@ -40,7 +40,7 @@ _PINNED = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE, ARCH, OS)
 
 
 @dataclass
-class _Room:
+class _Capacity:
     """What is free on a machine that exists, is starting, or could be launched."""
 
     name: str
@@ -80,7 +80,7 @@ class Provisioner:
         self._simulation = simulation
         self._api = simulation.api
 
-    def tend_pool(self, pool: Object) -> None:
+    def reconcile_pool(self, pool: Object) -> None:
         """Makes at most one claim. A later round sees it, and counts its room."""
         simulation = self._simulation
         if not _launches_for_pods(pool):
@@ -119,7 +119,7 @@ class Provisioner:
                 unplaced.append(pod)
         return unplaced
 
-    def _rooms(self) -> Iterator[_Room]:
+    def _rooms(self) -> Iterator[_Capacity]:
         simulation, starting = self._simulation, set()
         for claim in simulation.objects(NODE_CLAIM).values():
             if not is_deleting(claim) and not (is_true(claim, "Initialized") and node_of(simulation, claim)):
@@ -135,8 +135,8 @@ class Provisioner:
 
     def _room(
         self, name: str, labels: dict[str, str], taints: list[Object], allocatable: Object | None, is_new: bool = False
-    ) -> _Room:
-        room = _Room(name, labels, taints, parse_resources(allocatable))
+    ) -> _Capacity:
+        room = _Capacity(name, labels, taints, parse_resources(allocatable))
         for pod in pods_on(self._simulation, name):
             if not is_finished(pod) and not (is_new and is_daemon(pod)):
                 room.take(pod)

@@ -14,7 +14,7 @@ from orchestrator.kube.objects.meta import annotations_of, is_deleting, labels_o
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import Object
 from orchestrator.sandbox.karpenter import drain
-from orchestrator.sandbox.karpenter.claims import FINALIZER, claim_of, node_of, release, report
+from orchestrator.sandbox.karpenter.claims import FINALIZER, claim_of, node_of, remove_finalizer, update_status
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition
 
 # On a Node: Karpenter has a command of its own for it, and so keeps its taint there.
@@ -28,7 +28,7 @@ class Remover:
         self._simulation = simulation
         self._api = simulation.api
 
-    def tend_claim(self, claim: Object) -> None:
+    def reconcile_claim(self, claim: Object) -> None:
         if not is_deleting(claim):
             return
         grace = claim["spec"].get("terminationGracePeriod")
@@ -40,11 +40,11 @@ class Remover:
             # Read live: a Node that registered a moment ago would otherwise be left behind.
             node = next((n for n in self._api.items(NODE) if provider_id_of(n) == provider_id_of(claim)), None)
         if node is None:
-            release(self._simulation, NODE_CLAIM, claim)
+            remove_finalizer(self._simulation, NODE_CLAIM, claim)
         elif not is_deleting(node):
             self._api.delete(NODE, node)
 
-    def tend_node(self, node: Object) -> None:
+    def reconcile_node(self, node: Object) -> None:
         if FINALIZER not in node["metadata"].get("finalizers", []):
             return
         wants_taint = is_deleting(node) or QUEUED in annotations_of(node)
@@ -64,7 +64,7 @@ class Remover:
         noted = annotations_of(claim).get(_DEADLINE) if claim else None
         deadline = datetime.fromisoformat(noted) if noted else None
         if not drain.drain(self._simulation, node, deadline):
-            self._report(claim, new_condition("Drained", "Unknown", "Draining"))
+            self._update_status(claim, new_condition("Drained", "Unknown", "Draining"))
             return
         drained = new_condition("Drained", "True")
         if not drain.has_volumes_to_detach(self._simulation, node):
@@ -72,11 +72,11 @@ class Remover:
         elif deadline and deadline < datetime.now(UTC):
             volumes = new_condition("VolumesDetached", "False", "TerminationGracePeriodElapsed")
         else:
-            self._report(claim, drained, new_condition("VolumesDetached", "Unknown", "AwaitingVolumeDetachment"))
+            self._update_status(claim, drained, new_condition("VolumesDetached", "Unknown", "AwaitingVolumeDetachment"))
             return
-        self._report(claim, drained, volumes, new_condition("InstanceTerminating", "True"))
-        release(self._simulation, NODE, node)
+        self._update_status(claim, drained, volumes, new_condition("InstanceTerminating", "True"))
+        remove_finalizer(self._simulation, NODE, node)
 
-    def _report(self, claim: Object | None, *conditions: Object) -> None:
+    def _update_status(self, claim: Object | None, *conditions: Object) -> None:
         if claim:
-            report(self._simulation, claim, *conditions)
+            update_status(self._simulation, claim, *conditions)

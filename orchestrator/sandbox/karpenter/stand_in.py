@@ -6,9 +6,9 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB
 from orchestrator.sandbox.karpenter.consolidation import consolidate
 from orchestrator.sandbox.karpenter.drain import VOLUME_ATTACHMENT
-from orchestrator.sandbox.karpenter.drift import judge_drift
+from orchestrator.sandbox.karpenter.drift import mark_drift
 from orchestrator.sandbox.karpenter.launch import Launcher
-from orchestrator.sandbox.karpenter.pools import tend_pool
+from orchestrator.sandbox.karpenter.pools import reconcile_pool
 from orchestrator.sandbox.karpenter.provisioning import Provisioner
 from orchestrator.sandbox.karpenter.removal import Remover
 from orchestrator.sandbox.karpenter.static import scale
@@ -21,12 +21,12 @@ KINDS = (NODE_POOL, NODE_CLAIM, DAEMON_SET, PDB, VOLUME_ATTACHMENT)
 def rules(simulation: Simulation) -> list[Rule]:
     remover = Remover(simulation)
     return [
-        (NODE_POOL, partial(tend_pool, simulation)),
+        (NODE_POOL, partial(reconcile_pool, simulation)),
         (NODE_POOL, partial(scale, simulation)),
-        (NODE_POOL, Provisioner(simulation).tend_pool),
-        (NODE_CLAIM, Launcher(simulation).tend_claim),
-        (NODE_CLAIM, partial(judge_drift, simulation)),
+        (NODE_POOL, Provisioner(simulation).reconcile_pool),
+        (NODE_CLAIM, Launcher(simulation).reconcile_claim),
+        (NODE_CLAIM, partial(mark_drift, simulation)),
         (NODE_CLAIM, partial(consolidate, simulation)),
-        (NODE_CLAIM, remover.tend_claim),
-        (NODE, remover.tend_node),
+        (NODE_CLAIM, remover.reconcile_claim),
+        (NODE, remover.reconcile_node),
     ]

@@ -38,7 +38,7 @@ def scale(simulation: Simulation, pool: Object) -> None:
             simulation.api.create(NODE_CLAIM, manifests.claim_from_template(pool))
     else:
         active = [claim for claim in claims if not is_deleting(claim)]
-        for claim in sorted(active, key=lambda each: _worth(simulation, each))[:-change]:
+        for claim in sorted(active, key=lambda each: _scale_down_rank(simulation, each))[:-change]:
             simulation.api.delete(NODE_CLAIM, claim)
 
 
@@ -52,8 +52,11 @@ def _change(pool: Object, claims: Sequence[Object]) -> int:
     return max(0, min(missing, room)) if can_launch(pool) else 0
 
 
-def _worth(simulation: Simulation, claim: Object) -> tuple[bool, bool, int, float]:
-    """A guard on the Node is worth nothing. Among equals the real one picks any; the newest is the worst for us."""
+def _scale_down_rank(simulation: Simulation, claim: Object) -> tuple[bool, bool, int, float]:
+    """The lowest goes first, and a guard on the Node does not count.
+
+    Among equals the real Karpenter picks any. This picks the newest, which is the hardest case for our controller.
+    """
     pods = pods_on(simulation, node_name_of(claim))
     load = 0 if all(map(is_daemon, pods)) else len(pods)
     return bool(provider_id_of(claim)), any(map(is_guarded, pods)), load, -created_at(claim).timestamp()

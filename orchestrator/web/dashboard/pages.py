@@ -20,7 +20,7 @@ from orchestrator.runtime.contract import Controller
 from orchestrator.web.commands import cursor_of, place_of
 from orchestrator.web.dashboard import layout
 from orchestrator.web.dashboard.reading import Reader
-from orchestrator.web.dependencies import Visit
+from orchestrator.web.dependencies import RequestContext
 
 _TONES = {
     "busy": "Running Waiting Terminating Active Settling Drained Launching Draining Deleting Tainted",
@@ -62,11 +62,11 @@ def home() -> Response:
 
 
 @router.get("/ui/")
-def overview(request: Request, visit: Visit) -> Response:
-    visit.require(Right.READ)
-    reader, service = _reader(request), visit.service
+def overview(request: Request, context: RequestContext) -> Response:
+    context.require(Right.READ)
+    reader, service = _reader(request), context.service
     fields: dict[str, Any] = {"commands": None}
-    if (disruption := _controller(visit, "disruption")) and service.access.allows(visit.caller, Right.LIST):
+    if (disruption := _controller(context, "disruption")) and service.access.allows(context.caller, Right.LIST):
         unfinished, more = service.commands.newest(8, only_open=True)
         ended = [each for each in service.commands.newest(8)[0] if each.phase.is_final]
         fields = {"commands": [*unfinished, *ended[: max(0, 5 - len(unfinished))]], "more": more}
@@ -74,43 +74,43 @@ def overview(request: Request, visit: Visit) -> Response:
     fields["pages"] = [
         (each, reader.page(each, each.outline, "", "", 2))
         for each in service.controllers
-        if each.outline and service.access.allows(visit.caller, "list", each.outline.kind)
+        if each.outline and service.access.allows(context.caller, "list", each.outline.kind)
     ]
-    return _view(visit, "overview", "", **fields)
+    return _view(context, "overview", "", **fields)
 
 
 @router.get("/ui/commands")
-def commands(visit: Visit, after: str = "", open: bool = False) -> Response:
-    visit.require(Right.LIST)
-    items, last = visit.service.commands.newest(50, open, place_of(after))
-    return _view(visit, "commands", "commands", commands=items, next=cursor_of(last), only_open=open)
+def commands(context: RequestContext, after: str = "", open: bool = False) -> Response:
+    context.require(Right.LIST)
+    items, last = context.service.commands.newest(50, open, place_of(after))
+    return _view(context, "commands", "commands", commands=items, next=cursor_of(last), only_open=open)
 
 
 @router.get("/ui/commands/{id}")
-def command(visit: Visit, id: str) -> Response:
-    visit.require(Right.READ)
-    return _view(visit, "command", "commands", command=visit.client.get(id))
+def command(context: RequestContext, id: str) -> Response:
+    context.require(Right.READ)
+    return _view(context, "command", "commands", command=context.client.get(id))
 
 
 @router.get("/ui/rollouts")
-def rollouts(request: Request, visit: Visit) -> Response:
-    visit.require(Right.LIST)
-    if not (disruption := _controller(visit, "disruption")):
+def rollouts(request: Request, context: RequestContext) -> Response:
+    context.require(Right.LIST)
+    if not (disruption := _controller(context, "disruption")):
         raise HTTPException(404)
-    return _view(visit, "rollouts", "rollouts", **_rollouts(_reader(request), disruption, 20))
+    return _view(context, "rollouts", "rollouts", **_rollouts(_reader(request), disruption, 20))
 
 
 @router.get("/ui/{name}")
-def objects(request: Request, visit: Visit, name: str, match: str = "", after: str = "") -> Response:
-    if not ((controller := _controller(visit, name)) and controller.outline):
+def objects(request: Request, context: RequestContext, name: str, match: str = "", after: str = "") -> Response:
+    if not ((controller := _controller(context, name)) and controller.outline):
         raise HTTPException(404)
-    visit.service.access.require(visit.caller, "list", controller.outline.kind)
+    context.service.access.require(context.caller, "list", controller.outline.kind)
     page = _reader(request).page(controller, controller.outline, match, after, 12)
-    return _view(visit, "objects", name, controller=controller, page=page, match=match)
+    return _view(context, "objects", name, controller=controller, page=page, match=match)
 
 
-def _controller(visit: Visit, name: str) -> Controller | None:
-    return next((each for each in visit.service.controllers if each.name == name), None)
+def _controller(context: RequestContext, name: str) -> Controller | None:
+    return next((each for each in context.service.controllers if each.name == name), None)
 
 
 def _reader(request: Request) -> Reader:
@@ -125,8 +125,8 @@ def _rollouts(reader: Reader, disruption: Controller, limit: int) -> dict[str, A
         return {"rollouts": [], "trouble": str(error)}
 
 
-def _view(visit: Visit, template: str, tab: str, **fields: Any) -> Response:
-    service, caller = visit.service, visit.caller
+def _view(context: RequestContext, template: str, tab: str, **fields: Any) -> Response:
+    service, caller = context.service, context.caller
     page = _templates.get_template(f"{template}.html").render(
         service=service,
         overview=service.overview(),

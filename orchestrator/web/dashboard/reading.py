@@ -9,7 +9,7 @@ import structlog
 
 from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.errors import InvalidInput, Unavailable
-from orchestrator.client.rollouts import shown
+from orchestrator.client.rollouts import rollout_from
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import Kind
@@ -20,7 +20,7 @@ from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.outline import Outline, Sketch
 from orchestrator.web.dependencies import Service
 
-_REMEMBERED = 200
+_MAX_CACHED = 200
 
 Made = TypeVar("Made")
 log = structlog.get_logger()
@@ -43,12 +43,12 @@ class Reader:
     def rollouts(self, controller: Controller, limit: int) -> list[Rollout]:
         """The unfinished first, and then the newest."""
 
-        def urgency(obj: Object) -> tuple[bool, str]:
+        def order(obj: Object) -> tuple[bool, str]:
             return bool(obj["metadata"].get("finalizers")), obj["metadata"]["creationTimestamp"]
 
         cache = self._cache(controller, NODE_ROLLOUT)
-        chosen = sorted(cache.stored(cache.all_names()), key=urgency, reverse=True)[:limit]
-        read = (self._unless_unchanged([each], lambda obj: shown(self._live(NODE_ROLLOUT, obj))) for each in chosen)
+        chosen = sorted(cache.stored(cache.all_names()), key=order, reverse=True)[:limit]
+        read = (self._memoized([each], lambda obj: rollout_from(self._live(NODE_ROLLOUT, obj))) for each in chosen)
         return sorted(filter(None, read), key=lambda each: each.phase.is_final)
 
     def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:
@@ -76,12 +76,12 @@ class Reader:
                 return Sketch("unreadable", "bad")
 
         try:
-            return self._unless_unchanged([obj, *children], draw)
+            return self._memoized([obj, *children], draw)
         except Unavailable as error:
             return Sketch("unknown", "warn", str(error))
 
-    def _unless_unchanged(self, objects: Sequence[Object], make: Callable[[Object], Made]) -> Made | None:
-        """From the first of the objects. None if it has just gone."""
+    def _memoized(self, objects: Sequence[Object], make: Callable[[Object], Made]) -> Made | None:
+        """Calls `make` on the first object, unless none has changed since last time. None if that one has just gone."""
         uid, versions = uid_of(objects[0]), [version_of(each) for each in objects]
         made: Made | None
         made_from, made = self._made.get(uid, (None, None))
@@ -91,7 +91,7 @@ class Reader:
             except _Gone:
                 return None
             with self._lock:
-                if uid not in self._made and len(self._made) >= _REMEMBERED:
+                if uid not in self._made and len(self._made) >= _MAX_CACHED:
                     del self._made[next(iter(self._made))]
                 self._made[uid] = versions, made
         return made

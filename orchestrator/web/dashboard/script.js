@@ -34,7 +34,7 @@ function morph(shown, wanted) {
   });
 }
 
-function tellTimes(root) {
+function formatTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     const moment = new Date(time.dateTime);
     const seconds = Math.round((moment - Date.now() - clockOffset) / 1000);
@@ -47,7 +47,7 @@ function tellTimes(root) {
 
 async function refresh() {
   clearTimeout(timer);
-  const turn = ++latest;
+  const request = ++latest;
   const given = location.hash.match(/^#token=(.+)/);
   if (given) {
     sessionStorage.setItem("token", given[1]);
@@ -58,7 +58,7 @@ async function refresh() {
   try {
     const response = await ask(`ui/${place}`);
     const body = await (response.ok ? response.text() : causeOf(response));
-    if (turn !== latest) return;
+    if (request !== latest) return;
     signIn.hidden = response.status !== 401;
     view.hidden = !signIn.hidden;
     if (response.status === 401) {
@@ -69,14 +69,14 @@ async function refresh() {
     if (response.ok) {
       const wanted = Object.assign(document.createElement("template"), { innerHTML: body }).content;
       clockOffset = new Date(response.headers.get("Orchestrator-Time")) - Date.now();
-      tellTimes(wanted);
+      formatTimes(wanted);
       morph(view, wanted);
       shownPlace = place;
     } else cause = body;
   } catch {
     cause = "The server cannot be reached. What is shown may be out of date.";
   }
-  if (turn !== latest) return;
+  if (request !== latest) return;
   if (place !== shownPlace) view.querySelector("main")?.replaceChildren();
   trouble.textContent = cause;
   view.classList.toggle("stale", Boolean(cause));
