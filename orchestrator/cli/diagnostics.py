@@ -12,14 +12,18 @@ from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError, NotServed
 from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
-from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import installation
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, connect
 from orchestrator.runtime.install import policies
+from orchestrator.runtime.install.manifests import manifest_name
 from orchestrator.runtime.webhook import admission
 from orchestrator.settings import Settings
 
-_ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
+_ACCESS_REVIEW: Kind[Unstructured] = Kind(
+    "authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
+)
 
 
 class Finding(NamedTuple):
@@ -114,16 +118,18 @@ def _check_crds(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding
         kind = Kind(f"{spec['group']}/{spec['versions'][0]['name']}", spec["names"]["kind"], spec["names"]["plural"])
         try:
             next(api.pages(kind, limit="1"))
-            yield Finding("ok", "crds", f"{name_of(crd)} is served")
+            yield Finding("ok", "crds", f"{manifest_name(crd)} is served")
         except NotServed:
-            yield Finding("fail", "crds", f"{name_of(crd)} is missing; run `orchestrator install`")
+            yield Finding("fail", "crds", f"{manifest_name(crd)} is missing; run `orchestrator install`")
 
 
 def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
     wanted = [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
     try:
         missing = [
-            each for each in wanted if not ((kind := policies.served_kind(api, each)) and api.get(kind, name_of(each)))
+            each
+            for each in wanted
+            if not ((kind := policies.served_kind(api, each)) and api.get(kind, manifest_name(each)))
         ]
     except KubeError as error:
         if error.status != 403:
@@ -138,7 +144,7 @@ def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Fin
 
 
 def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
-    for name in (name_of(one) for each in enabled for one in each.priority_classes):
+    for name in (manifest_name(one) for each in enabled for one in each.priority_classes):
         try:
             if api.get(PRIORITY_CLASS, name) is None:
                 yield Finding("fail", "priority", f"PriorityClass {name} is missing; run `orchestrator install`")

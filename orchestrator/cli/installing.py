@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import cast
 
 import yaml
 
@@ -11,9 +12,10 @@ from orchestrator.api.wording import and_more
 from orchestrator.kube.client.errors import Conflict, NotFound, NotServed
 from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.contract import Controller, Permission, connect
 from orchestrator.runtime.install import crds, policies, priority_classes
+from orchestrator.runtime.install.manifests import manifest_name
 from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
 from orchestrator.runtime.webhook import admission
 from orchestrator.settings import Settings
@@ -21,14 +23,14 @@ from orchestrator.settings import Settings
 
 def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
     yield Permission(CRD, "create")
-    yield Permission(CRD, "get patch", names=tuple(name_of(crd) for each in enabled for crd in each.crds()))
+    yield Permission(CRD, "get patch", names=tuple(manifest_name(crd) for each in enabled for crd in each.crds()))
     if classes := _priority_classes(enabled):
         yield Permission(PRIORITY_CLASS, "create")
-        yield Permission(PRIORITY_CLASS, "get", names=tuple(map(name_of, classes)))
+        yield Permission(PRIORITY_CLASS, "get", names=tuple(map(manifest_name, classes)))
     wanted = [policy for each in enabled for policy in each.policies()]
     for kind in map(policies.kind_of, wanted):
         yield Permission(kind, "create")
-        yield Permission(kind, "get patch", names=tuple(dict.fromkeys(map(name_of, wanted))))
+        yield Permission(kind, "get patch", names=tuple(dict.fromkeys(map(manifest_name, wanted))))
     yield Permission(LEASE, "create", namespace=LEASE_NAMESPACE)
     yield _on_leases(enabled, "get patch")
 
@@ -58,7 +60,7 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     results = dict.fromkeys(crds.install(api, wanted), "created") | dict.fromkeys(crds.upgrade(api, wanted), "updated")
     for controller in enabled:
         controller.await_policies(api)
-    yield from (f"{name} {results.get(name, 'is already there')}" for name in map(name_of, wanted))
+    yield from (f"{name} {results.get(name, 'is already there')}" for name in map(manifest_name, wanted))
     yield from (f"{label} {result}" for label, result in guards.items())
     for controller in enabled if take_over else ():
         owner = settings.installation or default_name(settings)
@@ -72,7 +74,7 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
 
     def unfinished(kind: Kind) -> list[str]:
         with suppress(NotServed):
-            found = api.items(kind)
+            found = api.items(cast(Kind[Unstructured], kind))
             return [f"{kind.name} {name_of(each)}" for each in found if "finishedAt" not in each.get("status", {})]
         return []
 
@@ -97,7 +99,7 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
         yield f"{controller.name} {'can be' if dry_run else 'is'} released by installation {ours}"
 
 
-def _priority_classes(enabled: Sequence[Controller]) -> list[Object]:
+def _priority_classes(enabled: Sequence[Controller]) -> list[JsonObject]:
     return [each for controller in enabled for each in controller.priority_classes]
 
 

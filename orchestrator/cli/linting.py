@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 import yaml
 
@@ -11,6 +11,7 @@ from orchestrator.api.disruption.command import Command
 from orchestrator.api.documents import Document, read_manifests
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import SUBDOMAIN
+from orchestrator.kube.objects.shapes import Unstructured
 
 _PATH = re.compile(r"(?:unknown field ')?([A-Za-z][\w.\[\]]*)[:']")
 
@@ -56,7 +57,7 @@ def _check(document: Document) -> Finding:
                 raise InvalidInput(f"metadata.{field}: each value must be text; put it in quotes")
         if not isinstance(obj.get("spec"), dict):
             raise InvalidInput("spec: must be a mapping of fields")
-        warning = validators[kind](obj)
+        warning = validators[kind](cast(Unstructured, obj))
     except InvalidInput as error:
         return Finding(_line_of(document.node, str(error)), "error", f"{called}: {error}")
     if warning:

@@ -41,7 +41,7 @@ app.command("list")(status.list_commands)
 app.add_typer(rollout.app, name="rollout")
 app.add_typer(describe.app, name="describe")
 app.add_typer(retry.app, name="retry")
-for _command in (
+for _other in (
     workflows.abort,
     workflows.resubmit,
     workflows.logs,
@@ -59,7 +59,7 @@ for _command in (
     local.sandbox,
     local.demo,
 ):
-    app.command()(_command)
+    app.command()(_other)
 
 
 def _print_version(wanted: bool) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from typing import cast
 
 from pydantic.alias_generators import to_camel
 
@@ -18,7 +19,7 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
 
@@ -92,9 +93,9 @@ class ClusterRollouts:
         except NotFound:
             raise UnknownRollout(f"rollout {name} has just been deleted") from None
 
-    def _write(self, method: str, path: str, body: Object, content_type: str = "application/json") -> Object:
+    def _write(self, method: str, path: str, body: JsonObject, content_type: str = "application/json") -> Unstructured:
         try:
-            return self._api.request(method, path, body, content_type=content_type)
+            return cast(Unstructured, self._api.request(method, path, body, content_type=content_type))
         except KubeError as error:
             if error.status in (400, 422):
                 raise InvalidInput(error.answer) from None
@@ -112,7 +113,7 @@ def _name_for(request: RolloutRequest) -> str:
     return request.name or f"rollout-{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}"
 
 
-def rollout_from(record: Object) -> Rollout:
+def rollout_from(record: Unstructured) -> Rollout:
     requester = requester_of(record)
     known = {"name": name_of(record), "requestedBy": requester.name, "via": requester.via}
     waiting = {"phase": RolloutPhase.PENDING, "message": "waiting for a worker", "startedAt": created_at(record)}

@@ -5,7 +5,7 @@ import shlex
 from typing import NamedTuple
 
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Pod
 from orchestrator.sandbox.simulation import PREFIX, seconds
 
 
@@ -16,7 +16,7 @@ class Behaviour(NamedTuple):
     output: str = ""
 
 
-def behaviour_of(pod: Object) -> Behaviour:
+def behaviour_of(pod: Pod) -> Behaviour:
     annotations, scripted = annotations_of(pod), _scripted(pod)
     output = annotations.get(PREFIX + "output", scripted.output)
     if any(PREFIX + name in annotations for name in ("duration", "exit-code")):
@@ -24,7 +24,7 @@ def behaviour_of(pod: Object) -> Behaviour:
     return scripted._replace(output=output)
 
 
-def _scripted(pod: Object) -> Behaviour:
+def _scripted(pod: Pod) -> Behaviour:
     """Nothing is ever run. A command with any other program in it counts as a server."""
     container = pod["spec"]["containers"][0]
     words = [*container.get("command", []), *container.get("args", [])]

@@ -9,6 +9,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator import pki, processes
 from orchestrator.api.errors import Unavailable
@@ -16,6 +17,8 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.kube.objects.shapes import HasConditions, Named, Resource
 from orchestrator.sandbox import binaries
 from orchestrator.sandbox.peers.relay import Relay
 
@@ -23,6 +26,14 @@ CONTEXT = "orchestrator-sandbox"
 _SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 _START_SECONDS = 120
 _GO_TUNING = ("GOGC", "GOMAXPROCS")
+
+
+class _ResourceWithConditions(Resource, HasConditions):
+    pass
+
+
+Conditioned = TypeVar("Conditioned", bound=_ResourceWithConditions)
+Result = TypeVar("Result")
 
 
 class ControlPlane:
@@ -118,15 +129,25 @@ class ControlPlane:
                 cause = _cause_of_exit((self.folder / f"{name}.log").read_text(errors="replace"))
                 raise Unavailable(f"the sandbox's {name} exited with code {process.returncode}: {cause}")
 
-    def wait_until(self, ready: Callable[[], object], what: str) -> None:
+    def wait_until(self, ready: Callable[[], Result | None], what: str) -> Result:
+        """Returns the first result of `ready` that is true."""
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             self.check_alive()
             with suppress(KubeError):
-                if ready():
-                    return
+                if result := ready():
+                    return result
             time.sleep(0.1)
         raise Unavailable(f"the sandbox gave up waiting for {what} after {_START_SECONDS} s")
+
+    def wait_for_condition(self, kind: Kind[Conditioned], obj: Named, condition: str, what: str = "") -> Conditioned:
+        """Returns the object as it is once the condition is true."""
+
+        def if_true() -> Conditioned | None:
+            current = self.api.get(kind, name_of(obj), obj["metadata"].get("namespace"))
+            return current if current and is_true(current, condition) else None
+
+        return self.wait_until(if_true, what or f"{kind.name} {name_of(obj)}")
 
     def _mutating_policies(self) -> list[str]:
         """They name whoever creates a Disruption. Other versions have them on already, or not at all."""

@@ -9,7 +9,7 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, timestamp, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, boot_id_of
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Container, JsonObject, Node, Pod
 from orchestrator.sandbox.behaviour import behaviour_of
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY, instance_type
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
@@ -24,13 +24,13 @@ _POD_NETWORK = ip_network("198.18.0.0/15")
 _LONGEST_TERMINATION_MESSAGE = 2048
 
 
-def _has_kubelet(node: Object) -> bool:
+def _has_kubelet(node: Node) -> bool:
     labels = labels_of(node)
     return MACHINE_LABEL in labels or _KWOK_LABEL in labels
 
 
-def _resources(node: Object) -> Object:
-    capacity, allocatable = (node["status"].get(field, {}) for field in ("capacity", "allocatable"))
+def _resources(node: Node) -> JsonObject:
+    capacity, allocatable = dict(node["status"].get("capacity", {})), dict(node["status"].get("allocatable", {}))
     if _KWOK_LABEL not in labels_of(node):
         return {"capacity": CAPACITY | capacity, "allocatable": CAPACITY | capacity | allocatable}
     # The provider gives the claim's requests as the capacity, and Karpenter would count those against limits.
@@ -38,14 +38,14 @@ def _resources(node: Object) -> Object:
     return {"capacity": allocatable | (size.capacity if size.is_sized else {})}
 
 
-def _node_info(node: Object) -> Object:
+def _node_info(node: Node) -> JsonObject:
     """A new value of the `boot` annotation is a reboot, which is when a new kernel takes effect."""
     annotations = annotations_of(node)
     boot = uuid.uuid5(uuid.UUID(uid_of(node)), annotations.get(PREFIX + "boot", ""))
     return {"bootID": str(boot), "kernelVersion": annotations.get(PREFIX + "kernel", "6.1.0")}
 
 
-def _has_images(pod: Object) -> bool:
+def _has_images(pod: Pod) -> bool:
     """No registry is under `.invalid`, so a pod with such an image stays Pending, as on a real machine."""
     return not any(each["image"].partition("/")[0].endswith(".invalid") for each in pod["spec"]["containers"])
 
@@ -60,7 +60,7 @@ class Kubelet:
         self._simulation = simulation
         self._api = simulation.api
 
-    def boot(self, node: Object) -> None:
+    def boot(self, node: Node) -> None:
         """Sets Ready only once, so that setting a Node NotReady by hand lasts."""
         if not _has_kubelet(node):
             return
@@ -71,7 +71,7 @@ class Kubelet:
         elif boot_id_of(node) != _node_info(node)["bootID"]:
             self._api.merge(NODE, node, {"status": {"nodeInfo": _node_info(node)}}, "status")
 
-    def run_pod(self, pod: Object) -> None:
+    def run_pod(self, pod: Pod) -> None:
         node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))
         if not node or not _has_kubelet(node) or not is_true(node, "Ready"):
             return
@@ -91,13 +91,13 @@ class Kubelet:
             if behaviour.duration is not None and lasted(pod, "running", behaviour.duration):
                 self._report(pod, behaviour.exit_code)
 
-    def _report(self, pod: Object, exit_code: int | None) -> None:
+    def _report(self, pod: Pod, exit_code: int | None) -> None:
         """Running when there is no exit code yet."""
         now = timestamp(datetime.now(UTC))
         started = pod["status"].get("startTime", now)
 
-        def container(spec: Object, code: int | None) -> Object:
-            state: Object = {"running": {"startedAt": started}}
+        def container(spec: Container, code: int | None) -> JsonObject:
+            state: JsonObject = {"running": {"startedAt": started}}
             if code is not None:
                 ending = {"exitCode": code, "reason": "Error" if code else "Completed"}
                 output = behaviour_of(pod).output[-_LONGEST_TERMINATION_MESSAGE:]

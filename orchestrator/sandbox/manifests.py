@@ -3,13 +3,12 @@
 import re
 from copy import deepcopy
 
-from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE
 from orchestrator.kube.objects.meta import annotations_of, name_of, pick
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE
+from orchestrator.kube.objects.shapes import JsonObject, Requirement
 from orchestrator.runtime.install import crds
+from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL, POOL_HASH, POOL_HASH_VERSION, POOL_LABEL, NodePool
 from orchestrator.sandbox.karpenter.instance_types import allowed_values
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.simulation import PREFIX
@@ -17,7 +16,7 @@ from orchestrator.sandbox.simulation import PREFIX
 _PROVIDERS_KEY = re.compile(r"(kubernetes\.io|karpenter\.sh|karpenter\.kwok\.sh)/")
 
 
-def karpenter_crds() -> list[Object]:
+def karpenter_crds() -> list[JsonObject]:
     """They accept Karpenter's manifests, and validate nothing."""
     anything = crds.ANYTHING
     ready = {"Ready": '.status.conditions[?(@.type=="Ready")].status'}
@@ -27,13 +26,13 @@ def karpenter_crds() -> list[Object]:
     ]
 
 
-def one_of(key: str, *values: str) -> Object:
+def one_of(key: str, *values: str) -> Requirement:
     return {"key": key, "operator": "In", "values": list(values)}
 
 
 def node_pool(
     name: str, consolidate_after: str = "Never", annotations: dict[str, str] | None = None, budget: str = "100%"
-) -> Object:
+) -> JsonObject:
     template = {
         "metadata": {"annotations": annotations or {}},
         "spec": {
@@ -50,23 +49,23 @@ def node_pool(
     )
 
 
-def node_claim(pool: Object, node_name: str) -> Object:
+def node_claim(pool: NodePool, node_name: str) -> JsonObject:
     """A claim named `<node_name>-claim`, as Karpenter would make it from the pool."""
     template = pool["spec"]["template"]
     metadata = {
         "name": f"{node_name}-claim",
-        "labels": {karpenter.POOL_LABEL: name_of(pool), **template["metadata"].get("labels", {})},
+        "labels": {POOL_LABEL: name_of(pool), **template["metadata"].get("labels", {})},
         "annotations": {**annotations_of(pool), PREFIX + "node-name": node_name},
     }
     return NODE_CLAIM.new(metadata, spec=template["spec"])
 
 
-def claim_from_template(pool: Object) -> Object:
+def claim_from_template(pool: NodePool) -> JsonObject:
     """With all that Karpenter gives a claim of its own, down to the owner and the generated name."""
     template = deepcopy(pool["spec"]["template"])
     inherited, node_class = template.get("metadata", {}), template["spec"]["nodeClassRef"]
     labels = {
-        karpenter.POOL_LABEL: name_of(pool),
+        POOL_LABEL: name_of(pool),
         # Karpenter does not drain a Node without this one.
         f"{node_class['group']}/{node_class['kind'].lower()}": node_class["name"],
     }
@@ -74,7 +73,7 @@ def claim_from_template(pool: Object) -> Object:
     # No provider knows these keys, so Karpenter picks a value itself.
     custom = {each["key"] for each in requirements if not _PROVIDERS_KEY.search(each["key"])}
     chosen = {key: values[0] for key in custom if (values := allowed_values(requirements, key))}
-    hashes = pick(annotations_of(pool), karpenter.POOL_HASH, karpenter.POOL_HASH_VERSION)
+    hashes = pick(annotations_of(pool), POOL_HASH, POOL_HASH_VERSION)
     metadata = {
         "generateName": f"{name_of(pool)}-",
         "labels": chosen | inherited.get("labels", {}) | labels,
@@ -84,16 +83,16 @@ def claim_from_template(pool: Object) -> Object:
     return NODE_CLAIM.new(metadata, spec=template["spec"])
 
 
-def plain_node(name: str, labels: dict[str, str]) -> Object:
+def plain_node(name: str, labels: dict[str, str]) -> JsonObject:
     """A machine that Karpenter knows nothing of."""
-    return NODE.new({"name": name, "labels": {MACHINE_LABEL: "true", "kubernetes.io/hostname": name, **labels}})
+    return NODE.new({"name": name, "labels": {MACHINE_LABEL: "true", HOSTNAME: name, **labels}})
 
 
-def deployment(name: str, replicas: int, annotations: dict[str, str] | None = None) -> Object:
+def deployment(name: str, replicas: int, annotations: dict[str, str] | None = None) -> JsonObject:
     labels = {"app": name}
     spread = {
         "maxSkew": 1,
-        "topologyKey": "kubernetes.io/hostname",
+        "topologyKey": HOSTNAME,
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": labels},
     }

@@ -5,18 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, Kind
-from orchestrator.kube.objects.meta import is_true, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.install import crds
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter import stand_in
+from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.logs import LogServer
 from orchestrator.sandbox.peers import kwok
-from orchestrator.sandbox.simulation import PREFIX, Simulation
+from orchestrator.sandbox.simulation import PREFIX, Rule, Simulation
 
 POOL = "default"
 WORKLOAD = "web"
@@ -26,7 +25,7 @@ _BOOT_DELAY = "3s"
 
 @contextmanager
 def running(
-    karpenter_crds: Sequence[Object] = (), other_crds: Sequence[Object] = (), karpenter: Path | None = None
+    karpenter_crds: Sequence[JsonObject] = (), other_crds: Sequence[JsonObject] = (), karpenter: Path | None = None
 ) -> Iterator[ControlPlane]:
     """A new, empty cluster. Nothing of it is left afterwards.
 
@@ -47,7 +46,7 @@ def running(
         kubelet = Kubelet(simulation, logs.server_port)
         karpenters_rules = [] if program else stand_in.rules(simulation)
         stack.callback(simulation.stop)
-        simulation.start([*karpenters_rules, (NODE, kubelet.boot), (POD, kubelet.run_pod)])
+        simulation.start([*karpenters_rules, Rule(NODE, kubelet.boot), Rule(POD, kubelet.run_pod)])
         plane.start_controllers()
         if program:
             kwok.start(plane, program)
@@ -56,26 +55,19 @@ def running(
 
 def populate(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
     """A NodePool with `node-1` and up, `plain-1` and up on two racks, and a Deployment with two pods for each."""
-
-    def settled(kind: Kind, obj: Object, condition: str) -> Object:
-        path = kind.path_of(obj)
-        plane.wait_until(lambda: is_true(plane.api.request("GET", path), condition), f"{kind.name} {name_of(obj)}")
-        return plane.api.request("GET", path)
-
     if plane.is_running(kwok.PROCESS):
         kwok.add_node_class(plane.api, "slow", _BOOT_DELAY)
-        pool, node_claim = kwok.node_pool(POOL, "5m", budget="50%", node_class="slow"), kwok.node_claim
+        manifest, node_claim = kwok.node_pool(POOL, "5m", budget="50%", node_class="slow"), kwok.node_claim
     else:
-        pool = manifests.node_pool(POOL, "5m", {PREFIX + "boot-delay": _BOOT_DELAY}, budget="50%")
+        manifest = manifests.node_pool(POOL, "5m", {PREFIX + "boot-delay": _BOOT_DELAY}, budget="50%")
         node_claim = manifests.node_claim
-    pool = settled(NODE_POOL, plane.api.create(NODE_POOL, pool), "Ready")
+    pool = plane.wait_for_condition(NODE_POOL, plane.api.create(NODE_POOL, manifest), "Ready")
     claims = [plane.api.create(NODE_CLAIM, node_claim(pool, f"node-{n + 1}")) for n in range(nodes)]
     for claim in claims:
-        settled(NODE_CLAIM, claim, "Initialized")
+        plane.wait_for_condition(NODE_CLAIM, claim, "Initialized")
     for n in range(plain_nodes):
-        settled(
-            NODE, plane.api.create(NODE, manifests.plain_node(f"plain-{n + 1}", {"rack": f"r{n % 2 + 1}"})), "Ready"
-        )
+        node = plane.api.create(NODE, manifests.plain_node(f"plain-{n + 1}", {"rack": f"r{n % 2 + 1}"}))
+        plane.wait_for_condition(NODE, node, "Ready")
     if nodes or plain_nodes:
         workload = manifests.deployment(WORKLOAD, 2 * (nodes + plain_nodes), {PREFIX + "stop-delay": "1s"})
-        settled(DEPLOYMENT, plane.api.create(DEPLOYMENT, workload), "Available")
+        plane.wait_for_condition(DEPLOYMENT, plane.api.create(DEPLOYMENT, workload), "Available")

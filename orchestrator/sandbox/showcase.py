@@ -1,23 +1,23 @@
 """Objects for every controller, to keep a demo busy."""
 
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sandbox import manifests
 
 
-def _object(api_version: str, kind: str, name: str, spec: Object) -> Object:
+def _object(api_version: str, kind: str, name: str, spec: JsonObject) -> JsonObject:
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "namespace": "default"}, "spec": spec}
 
 
-def _container(script: str) -> Object:
+def _container(script: str) -> JsonObject:
     return {"name": "main", "image": "simulated", "command": ["sh", "-c", script]}
 
 
-def _pod(script: str) -> Object:
+def _pod(script: str) -> JsonObject:
     return {"spec": {"restartPolicy": "Never", "containers": [_container(script)]}}
 
 
-def framework() -> Object:
-    def role(name: str, tasks: int, script: str, enough: int) -> Object:
+def framework() -> JsonObject:
+    def role(name: str, tasks: int, script: str, enough: int) -> JsonObject:
         policy = {"minFailedTaskCount": 1, "minSucceededTaskCount": enough}
         task = {"pod": _pod(script), "retryPolicy": {"fancyRetryPolicy": True, "maxRetryCount": 3}}
         return {"name": name, "taskNumber": tasks, "frameworkAttemptCompletionPolicy": policy, "task": task}
@@ -33,7 +33,7 @@ _STEPS = {"fetch": (3, []), "train": (14, ["fetch"]), "profile": (5, ["fetch"]),
 _STEPS["publish"] = (3, ["evaluate", "profile"])
 
 
-def job_templates() -> list[Object]:
+def job_templates() -> list[JsonObject]:
     return [
         _object(
             "flow.volcano.sh/v1alpha1",
@@ -45,12 +45,12 @@ def job_templates() -> list[Object]:
     ]
 
 
-def job_flow() -> Object:
+def job_flow() -> JsonObject:
     flows = [{"name": name, "dependsOn": {"targets": targets}} for name, (_, targets) in _STEPS.items()]
     return _object("flow.volcano.sh/v1alpha1", "JobFlow", "weekly", {"flows": flows})
 
 
-def workflow() -> Object:
+def workflow() -> JsonObject:
     templates = [
         {"name": "drill", "templateType": "Serial", "children": ["probe", "stress", "report"]},
         {"name": "probe", "templateType": "Task", "task": {"container": _container("sleep 3")}},
@@ -62,13 +62,13 @@ def workflow() -> Object:
     return _object("chaos-mesh.org/v1alpha1", "Workflow", "drill", {"entry": "drill", "templates": templates})
 
 
-def spread() -> Object:
+def spread() -> JsonObject:
     subsets = [{"name": "reserved", "maxReplicas": 3}, {"name": "spot", "maxReplicas": 6}, {"name": "overflow"}]
     target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "shop"}
     return _object("apps.kruise.io/v1alpha1", "WorkloadSpread", "shop", {"targetRef": target, "subsets": subsets})
 
 
-def shop(replicas: int) -> Object:
+def shop(replicas: int) -> JsonObject:
     deployment = manifests.deployment("shop", replicas)
     deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = {}
     return deployment

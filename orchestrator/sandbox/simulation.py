@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar
 
 import structlog
 
@@ -12,25 +14,33 @@ from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, full_name_of, timestamp, uid_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Condition, HasConditions, Named, Page, Resource
 
 PREFIX = "sandbox.orchestrator.dev/"
 _TICK_SECONDS = 0.2
 
-Rule = tuple[Kind, Callable[[Object], None]]
-Key = Callable[[Object], str | None]
+Whole = TypeVar("Whole", bound=Resource)
+Key = Callable[[Whole], str | None]
 
 log = structlog.get_logger()
 
 
-class Cache:
+@dataclass(frozen=True)
+class Rule(Generic[Whole]):
+    """What a simulated controller does with each object of a kind."""
+
+    kind: Kind[Whole]
+    reconcile: Callable[[Whole], None]
+
+
+class Cache(Generic[Whole]):
     """A watch's sink. Each change swaps the whole dictionary, so that readers need no lock."""
 
     def __init__(self, changed: threading.Event) -> None:
-        self.objects: dict[str, Object] = {}
+        self.objects: dict[str, Whole] = {}
         self._changed = changed
 
-    def replace(self, pages: Iterable[Object]) -> None:
+    def replace(self, pages: Iterable[Page[Whole]]) -> None:
         self.objects = {full_name_of(obj): obj for page in pages for obj in page["items"]}
 
     def apply(self, changes: Sequence[Change], version: str) -> None:
@@ -54,15 +64,15 @@ class Simulation:
         self.api = api
         self._changed = threading.Event()
         self._stopping = threading.Event()
-        self._caches = {kind: Cache(self._changed) for kind in kinds}
+        self._caches: dict[Kind, Cache[Any]] = {kind: Cache(self._changed) for kind in kinds}
         self._watches = [ListWatch(api, kind, cache) for kind, cache in self._caches.items()]
-        self._groups: dict[tuple[Kind, Key], dict[str | None, list[Object]]] = {}
+        self._groups: dict[tuple[Kind, Key[Any]], dict[str | None, list[Any]]] = {}
         self._since: dict[tuple[str, str], datetime] = {}
         self._asked: set[tuple[str, str]] = set()
         self._logged_errors: set[str] = set()
         self._thread: threading.Thread | None = None
 
-    def start(self, rules: Sequence[Rule]) -> None:
+    def start(self, rules: Sequence[Rule[Any]]) -> None:
         for watch in self._watches:
             threading.Thread(target=watch.run, daemon=True).start()
         self._thread = threading.Thread(target=self._run, args=[rules], daemon=True)
@@ -75,10 +85,10 @@ class Simulation:
         if self._thread:
             self._thread.join()
 
-    def objects(self, kind: Kind) -> Mapping[str, Object]:
+    def objects(self, kind: Kind[Whole]) -> Mapping[str, Whole]:
         return self._caches[kind].objects
 
-    def grouped(self, kind: Kind, key: Key) -> Mapping[str | None, Sequence[Object]]:
+    def grouped(self, kind: Kind[Whole], key: Key[Whole]) -> Mapping[str | None, Sequence[Whole]]:
         """Worked out once a round, so that a rule can find related objects without a search."""
         if (kind, key) not in self._groups:
             groups = self._groups[kind, key] = {}
@@ -86,28 +96,28 @@ class Simulation:
                 groups.setdefault(key(obj), []).append(obj)
         return self._groups[kind, key]
 
-    def has_lasted(self, obj: Object, state: str, seconds: float) -> bool:
+    def has_lasted(self, obj: Named, state: str, seconds: float) -> bool:
         """A stopwatch for a state of an object. It resets in any round that does not ask."""
         key, now = (uid_of(obj), state), datetime.now(UTC)
         self._asked.add(key)
         return (now - self._since.setdefault(key, now)).total_seconds() >= seconds
 
-    def _run(self, rules: Sequence[Rule]) -> None:
+    def _run(self, rules: Sequence[Rule[Any]]) -> None:
         if not all(watch.await_sync() for watch in self._watches):
             return
         while not self._stopping.is_set():
             self._changed.clear()
             self._groups.clear()
-            for kind, rule in rules:
-                for obj in self.objects(kind).values():
+            for rule in rules:
+                for obj in self.objects(rule.kind).values():
                     self._apply(rule, obj)
             self._since = {key: self._since[key] for key in self._asked}
             self._asked = set()
             self._changed.wait(_TICK_SECONDS)
 
-    def _apply(self, rule: Callable[[Object], None], obj: Object) -> None:
+    def _apply(self, rule: Rule[Whole], obj: Whole) -> None:
         try:
-            rule(obj)
+            rule.reconcile(obj)
         except (Conflict, NotFound):
             pass  # the cache was behind, and the next round sees why
         except Exception as error:
@@ -117,13 +127,13 @@ class Simulation:
                 log.warning("cannot simulate", error=text, exc_info=not isinstance(error, KubeError | ValueError))
 
 
-def seconds(obj: Object, name: str) -> float:
+def seconds(obj: Resource, name: str) -> float:
     """The duration in one of the sandbox's annotations, or zero."""
     value = annotations_of(obj).get(PREFIX + name)
     return parse_duration(value).total_seconds() if value else 0
 
 
-def new_condition(name: str, status: str, reason: str = "", message: str = "") -> Object:
+def new_condition(name: str, status: str, reason: str = "", message: str = "") -> Condition:
     now = timestamp(datetime.now(UTC))
     return {
         "type": name,
@@ -134,7 +144,7 @@ def new_condition(name: str, status: str, reason: str = "", message: str = "") -
     }
 
 
-def with_conditions(obj: Object, *wanted: Object) -> list[Object]:
+def with_conditions(obj: HasConditions, *wanted: Condition) -> list[Condition]:
     """The object's conditions with these set. One that has not changed keeps its time."""
     conditions = {each["type"]: each for each in obj.get("status", {}).get("conditions") or []}
     for new in wanted:

@@ -6,6 +6,7 @@ import json
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import Required, TypedDict
 
 from redis import Redis
 
@@ -18,13 +19,13 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import pick
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.contract import READS_CLUSTER_ID, Controller, Permission
 from orchestrator.runtime.installation import cluster_id
 from orchestrator.settings import Settings
 
-TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
-ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
+TOKEN_REVIEW: Kind[Unstructured] = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
+ACCESS_REVIEW: Kind[Unstructured] = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 # This is also how long a revoked token or right goes on working.
 REVIEW_TTL_SECONDS = 5
 _MAX_CACHED_REVIEWS = 2000
@@ -40,11 +41,27 @@ def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
     return (Permission(controller.outline.kind, "get"),) if controller.outline and controller.outline.is_live else ()
 
 
+class UserInfo(TypedDict, total=False):
+    username: Required[str]
+    uid: str
+    groups: list[str]
+    extra: dict[str, list[str]]
+
+
+class ReviewStatus(TypedDict, total=False):
+    """An access review has `allowed`, and a token review has the others."""
+
+    allowed: bool
+    authenticated: bool
+    audiences: list[str]
+    user: UserInfo
+
+
 @dataclass(frozen=True)
 class Caller:
     name: str
     # As the cluster described them. None for the holder of the API token, who has every right.
-    user: Object | None = field(default=None, repr=False)
+    user: UserInfo | None = field(default=None, repr=False)
 
 
 class Access:
@@ -53,7 +70,7 @@ class Access:
         self._audiences = [settings.token_audience] if settings.token_audience else []
         self._redis, self._api = redis, api
         self._is_our_cluster = False
-        self._answers: dict[bytes, tuple[float, Object]] = {}
+        self._answers: dict[bytes, tuple[float, ReviewStatus]] = {}
         self._lock = threading.Lock()
 
     def cluster(self) -> KubeApi:
@@ -92,15 +109,15 @@ class Access:
             return True
         target = {"group": kind.group, "resource": kind.plural, "verb": verb}
         spec = {"user": caller.name, **pick(caller.user, "uid", "groups", "extra"), "resourceAttributes": target}
-        return bool(self._review(ACCESS_REVIEW, spec)["allowed"])
+        return self._review(ACCESS_REVIEW, spec)["allowed"]
 
     def require(self, caller: Caller, verb: str, kind: Kind = DISRUPTION) -> None:
         if not self.allows(caller, verb, kind):
             raise Forbidden(f"{caller.name} lacks the verb '{verb}' on {kind.plural}.{kind.group}")
 
-    def _review(self, kind: Kind, spec: Object) -> Object:
+    def _review(self, kind: Kind[Unstructured], spec: JsonObject) -> ReviewStatus:
         key, now = _digest(json.dumps(spec)), time.monotonic()
-        until, answer = self._answers.get(key, (0, {}))
+        until, answer = self._answers.get(key, (0, ReviewStatus()))
         if now >= until:
             answer = self.cluster().create(kind, kind.new({}, spec=spec))["status"]
             with self._lock:

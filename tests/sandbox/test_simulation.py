@@ -1,6 +1,9 @@
 """The other tests prove little unless the simulated Karpenter really does interfere as the real one does."""
 
-from orchestrator.controllers.disruption.providers.karpenter.api import (
+from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.meta import labels_of, pick
+from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.sandbox.karpenter.api import (
     CAPACITY_TYPE,
     DISRUPTED_TAINT,
     DO_NOT_DISRUPT,
@@ -8,9 +11,6 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     NODE_POOL,
     POOL_LABEL,
 )
-from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import labels_of, pick
-from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sandbox.karpenter.pools import PROVISION, SOLD_OUT
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.manifests import claim_from_template, one_of

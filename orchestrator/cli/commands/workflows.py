@@ -83,7 +83,7 @@ def logs(
     from orchestrator.kube.objects.meta import is_controlled_by, name_of, uid_of
 
     target, (step,) = _target(words, "NAME STEP", namespace, context)
-    nodes = [node for _, node in nodes_of(target.api, target.read()) if isinstance(node, dict)]
+    nodes = [node for _, node in nodes_of(target.api, target.read()) if not isinstance(node, str)]
     tasks = [node for node in nodes if node["spec"]["type"] == "Task"]
     named = [node for node in tasks if step in (name_of(node), node["spec"]["templateName"])]
     if not named:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import typer
+import urllib3
 
 from orchestrator import controllers, processes
 from orchestrator.api.disruption.status import Reason
@@ -18,12 +19,12 @@ from orchestrator.cli.demo import showcase
 from orchestrator.cli.flags.common import Format
 from orchestrator.cli.views.output import print_table
 from orchestrator.client import Client
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.sandbox import binaries, sandbox
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.settings import PREFIX
 
 _COMMAND_SECONDS = 120
@@ -43,13 +44,13 @@ def run() -> None:
             (survivor,) = _show_nodes(plane)
 
             _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
-            pool = plane.api.request("GET", NODE_POOL.path(sandbox.POOL))
+            (pool,) = plane.api.items(NODE_POOL)
             taints = [{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]
             plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"spec": {"taints": taints}}}})
             _heading(f"$ orchestrator replace {survivor} --wait")
             _replace(client, Reason.NO_PLACE, id="no-place", candidates=[survivor])
             plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
-            if _show_nodes(plane) != [survivor] or taints_of(plane.api.request("GET", NODE.path(survivor))):
+            if _show_nodes(plane) != [survivor] or any(map(taints_of, plane.api.items(NODE))):
                 raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
     _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
 
@@ -106,7 +107,12 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
     def is_ready() -> bool:
         if up.poll() is not None:
             raise Unavailable(f"`orchestrator up` exited: {log.read_text()[-500:]}")
-        return "Ready." in log.read_text()
+        try:
+            return (
+                urllib3.request("GET", f"http://127.0.0.1:{http_port}/readyz", retries=False, timeout=5).status == 200
+            )
+        except urllib3.exceptions.HTTPError:
+            return False
 
     try:
         plane.wait_until(is_ready, "the workers")

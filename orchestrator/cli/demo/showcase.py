@@ -16,8 +16,9 @@ from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import DEPLOYMENT, Kind
-from orchestrator.kube.objects.meta import is_true, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import is_true
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.install.manifests import manifest_name
 from orchestrator.sandbox import sandbox, showcase
 from orchestrator.sandbox.control_plane import ControlPlane
 
@@ -25,12 +26,12 @@ NODES = 12
 _ROUND_SECONDS = 5
 _SHOP_SIZES = (7, 7, 7, 11, 11, 11, 4, 4, 4)
 _ROLLOUTS_KEPT = 3
-_REPEATED: list[tuple[Kind, Object, Callable[[Object], bool]]] = [
-    (FRAMEWORK, showcase.framework(), lambda obj: obj.get("status", {}).get("state") == "Completed"),
+_REPEATED: list[tuple[Kind[Unstructured], JsonObject, Callable[[Unstructured], bool]]] = [
+    (FRAMEWORK, showcase.framework(), lambda obj: (obj.get("status") or {}).get("state") == "Completed"),
     (
         JOB_FLOW,
         showcase.job_flow(),
-        lambda obj: obj.get("status", {}).get("state", {}).get("phase") in ("Succeed", "Failed"),
+        lambda obj: (obj.get("status") or {}).get("state", {}).get("phase") in ("Succeed", "Failed"),
     ),
     (WORKFLOW, showcase.workflow(), lambda obj: is_true(obj, "Accomplished")),
 ]
@@ -48,7 +49,7 @@ def keep_busy(plane: ControlPlane, client: Client) -> None:
         # The user may edit or delete any of these.
         with suppress(KubeError, Refused):
             for kind, manifest, has_ended in _REPEATED:
-                if not (current := api.get(kind, name_of(manifest), "default")):
+                if not (current := api.get(kind, manifest_name(manifest), "default")):
                     api.create(kind, manifest)
                 elif has_ended(current):
                     api.delete(kind, current, propagationPolicy="Foreground")

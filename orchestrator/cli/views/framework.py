@@ -9,14 +9,14 @@ from orchestrator.controllers.framework.decisions.lifecycle import retry_due
 from orchestrator.controllers.framework.outline import GROUPS, group_of
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.meta import full_name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 _TASKS_SHOWN = 30
 _FAILURES_SHOWN = 3
 _LOG_LINES_SHOWN = 10
 
 
-def describe(framework: Object, every_task: bool) -> Description:
+def describe(framework: Unstructured, every_task: bool) -> Description:
     status = frameworks.status_of(framework)
     facts = [("Framework:", full_name_of(framework))]
     if status is None:

@@ -12,12 +12,12 @@ from orchestrator.cli.views.screen import SYMBOLS, Description
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.outline import state_of, tone_of
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 
 _TARGETS_SHOWN = 5
 
 
-def describe(obj: Object) -> Description:
+def describe(obj: Unstructured) -> Description:
     flow = Flow.parse(obj)
     steps, phase = flow.spec.in_order(), flow.status.state.phase
     entries = {step.name: flow.entries.get(flow.job_of(step.name)) for step in steps}

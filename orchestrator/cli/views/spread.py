@@ -11,19 +11,19 @@ from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.workloads import BUILT_IN, CACHED
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.meta import full_name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.outline import Bar
 
 _BAR = 20
 
 
-def describe(api: KubeApi, obj: Object) -> Description:
+def describe(api: KubeApi, obj: Unstructured) -> Description:
     facts = [("WorkloadSpread:", full_name_of(obj))]
     try:
         spread = Spread.parse(obj)
     except InvalidInput as error:
         return Description(table_lines([*facts, ("Invalid:", str(error))]), is_final=True)
-    spec, status = spread.spec, obj.get("status", {})
+    spec, status = spread.spec, obj.get("status") or {}
     strategy = "Fixed"
     if spec.patience:
         strategy = f"Adaptive: a pod that cannot be scheduled for {spec.patience} s moves on"

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import LONGEST_NAME
+from orchestrator.cli.views.events import Event, list_events
 from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import SYMBOLS, Description
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
@@ -15,15 +16,16 @@ from orchestrator.controllers.workflow.outline import state_of, walk
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.kinds import EVENT
 from orchestrator.kube.objects.meta import condition, full_name_of, is_true, name_of, namespace_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Named, Unstructured
 
 # A loop nests deeper with every round.
 _WIDEST_MARGIN = 36
+# The reasons of the Events which say that a node could not create its child, pod or fault.
+_CREATE_FAILED = {"NodesCreateFailed", "TaskPodSpawnFailed", "ChaosCRCreateFailed", "StatusCheckCreatedFailed"}
 
 
-def nodes_of(api: KubeApi, workflow: Object) -> Iterator[tuple[str, Object | str]]:
+def nodes_of(api: KubeApi, workflow: Unstructured) -> Iterator[tuple[str, Unstructured | str]]:
     """Each with its margin, parents first. A position that has no node is given by its template's name."""
     selector = f"{WORKFLOW_LABEL}={name_of(workflow)}"
     is_label = len(name_of(workflow)) <= LONGEST_NAME
@@ -35,7 +37,7 @@ def nodes_of(api: KubeApi, workflow: Object) -> Iterator[tuple[str, Object | str
         yield margin if len(margin) <= _WIDEST_MARGIN else "…" + margin[1 - _WIDEST_MARGIN :], node
 
 
-def describe(api: KubeApi, workflow: Object) -> Description:
+def describe(api: KubeApi, workflow: Unstructured) -> Description:
     is_over, nodes = is_true(workflow, ACCOMPLISHED), list(nodes_of(api, workflow))
     state, fault = "running", ""
     if is_over:
@@ -51,14 +53,14 @@ def describe(api: KubeApi, workflow: Object) -> Description:
     rows = [_row(margin, item, warnings) for margin, item in nodes]
     if rows:
         lines += ["", *table_lines([("STEP", "TYPE", "STATE", "DETAIL"), *rows])]
-    has_settled = all(is_finished(item) for _, item in nodes if isinstance(item, dict))
+    has_settled = all(is_finished(item) for _, item in nodes if not isinstance(item, str))
     return Description(lines, is_final=bool(fault) or (is_over and has_settled))
 
 
-def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str, str, str, str]:
+def _row(margin: str, node: Unstructured | str, warnings: dict[str, Event]) -> tuple[str, str, str, str]:
     if isinstance(node, str):
         return margin + node, "", _state(node), ""
-    spec, status = node["spec"], node.get("status", {})
+    spec, status = node["spec"], node.get("status") or {}
     details = list((status.get("conditionalBranchesStatus") or {}).get("context") or [])
     if is_true(node, INJECTED) and (made := status.get("chaosResource")):
         details.append(f"{made['kind']} {made['name']}")
@@ -66,8 +68,10 @@ def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str
         now = datetime.now(UTC).replace(microsecond=0)
         details.append(f"{format_duration(max(deadline.replace(microsecond=0), now) - now)} left")
     details = [detail if len(detail) <= 80 else detail[:79] + "…" for detail in details]
-    details += filter(None, [warnings.get(uid_of(node))])
-    never_made = is_finished(node) and "cannot create" in warnings.get(uid_of(node), "")
+    never_made = False
+    if warning := warnings.get(uid_of(node)):
+        details.append(f"warning: {warning.get('message')}")
+        never_made = is_finished(node) and warning.get("reason") in _CREATE_FAILED
     return (
         margin + spec["templateName"],
         spec["type"],
@@ -76,19 +80,19 @@ def _row(margin: str, node: Object | str, warnings: dict[str, str]) -> tuple[str
     )
 
 
-def _state(node: Object | str) -> str:
+def _state(node: Unstructured | str) -> str:
     state, tone = state_of(node)
     return f"{SYMBOLS[tone]} {state}".rstrip()
 
 
-def _warnings(api: KubeApi, workflow: Object) -> dict[str, str]:
+def _warnings(api: KubeApi, workflow: Named) -> dict[str, Event]:
     """The latest about each node, unless it has since made what it could not."""
     with suppress(KubeError):
-        events = api.items(EVENT, namespace_of(workflow), fieldSelector=f"involvedObject.kind={WORKFLOW_NODE.name}")
+        events = list_events(api, namespace_of(workflow), f"involvedObject.kind={WORKFLOW_NODE.name}")
         latest = {
-            each["involvedObject"].get("uid"): each
+            each["involvedObject"].get("uid", ""): each
             for each in sorted(events, key=lambda each: int(version_of(each)))
             if each.get("type") == "Warning" or each.get("reason", "").endswith(("Created", "Spawned"))
         }
-        return {uid: f"warning: {each.get('message')}" for uid, each in latest.items() if each["type"] == "Warning"}
+        return {uid: each for uid, each in latest.items() if each["type"] == "Warning"}
     return {}

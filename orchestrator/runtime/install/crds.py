@@ -7,10 +7,11 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from orchestrator.kube.client.api import USER_AGENT, KubeApi
-from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
 from orchestrator.kube.objects.kinds import CRD, Kind
 from orchestrator.kube.objects.meta import annotations_of, is_true, labels_of, name_of, pick
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.install.manifests import manifest_name
 
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 ANYTHING = {"type": "object", **KEEP_UNKNOWN}
@@ -18,7 +19,7 @@ _ESTABLISH_SECONDS = 30
 _OUR_GROUP = "orchestrator.dev"
 
 
-def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
+def schema_of(model: type[BaseModel], strict: bool = False) -> JsonObject:
     """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions.
 
     A strict one also has the API server check bounds and refuse misspelt fields. It requires no field.
@@ -26,7 +27,7 @@ def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
     root = model.model_json_schema()
     checks = ("pattern", "minimum", "maximum") if strict else ("required",)
 
-    def convert(schema: Object) -> Object:
+    def convert(schema: JsonObject) -> JsonObject:
         if "$ref" in schema:
             schema = {**root["$defs"][schema["$ref"].rpartition("/")[2]], **pick(schema, "description")}
         if "anyOf" in schema:
@@ -48,21 +49,21 @@ def schema_of(model: type[BaseModel], strict: bool = False) -> Object:
     return convert(root)
 
 
-def cluster_scoped(kind: Kind, spec: Object, status: Object, columns: dict[str, str]) -> Object:
+def cluster_scoped(kind: Kind, spec: JsonObject, status: JsonObject, columns: dict[str, str]) -> JsonObject:
     # Names end up as values of taints and labels.
     return definition(kind, spec, status, columns, name={"maxLength": 63}, scope="Cluster", required=["spec"])
 
 
 def definition(
     kind: Kind,
-    spec: Object,
-    status: Object,
+    spec: JsonObject,
+    status: JsonObject,
     columns: dict[str, str],
-    name: Object | None = None,
+    name: JsonObject | None = None,
     short_names: Sequence[str] = (),
     scope: str = "Namespaced",
     required: Sequence[str] = (),
-) -> Object:
+) -> JsonObject:
     """`columns` maps each heading of `kubectl get` to a JSON path, and `name` restricts the objects' names."""
     group, version = kind.api_version.split("/")
     metadata = {"type": "object", "properties": {"name": {"type": "string", **(name or {})}}}
@@ -87,37 +88,44 @@ def definition(
     )
 
 
-def install(api: KubeApi, crds: Iterable[Object]) -> list[str]:
+def install(api: KubeApi, crds: Iterable[JsonObject]) -> list[str]:
     """Creates those that are missing, waits until all are served, and returns the names it created."""
     created = []
     for crd in crds:
-        if api.get(CRD, name_of(crd)) is None:
+        if api.get(CRD, manifest_name(crd)) is None:
             with suppress(Conflict):
                 created.append(name_of(api.create(CRD, crd)))
         deadline = time.monotonic() + _ESTABLISH_SECONDS
-        while not is_true(api.request("GET", CRD.path_of(crd)), "Established"):
+        while not _is_established(api, manifest_name(crd)):
             if time.monotonic() > deadline:
-                raise KubeError(f"the cluster did not start serving {name_of(crd)} in {_ESTABLISH_SECONDS} s")
+                raise KubeError(f"the cluster did not start serving {manifest_name(crd)} in {_ESTABLISH_SECONDS} s")
             time.sleep(0.1)
     return created
 
 
-def upgrade(api: KubeApi, crds: Iterable[Object]) -> list[str]:
+def _is_established(api: KubeApi, name: str) -> bool:
+    crd = api.get(CRD, name)
+    if crd is None:
+        raise NotFound(f"the CRD {name} was deleted while it was being installed", 404)
+    return is_true(crd, "Established")
+
+
+def upgrade(api: KubeApi, crds: Iterable[JsonObject]) -> list[str]:
     """Brings those that are ours up to this release, and returns their names. A later release's are left alone."""
     upgraded = []
     for crd in crds:
-        current = api.get(CRD, name_of(crd))
+        current = api.get(CRD, manifest_name(crd))
         if current and is_outdated(current, crd):
             api.merge(CRD, current, {"spec": pick(crd["spec"], "versions", "names")})
-            upgraded.append(name_of(crd))
+            upgraded.append(manifest_name(crd))
     return upgraded
 
 
-def is_outdated(current: Object, wanted: Object) -> bool:
+def is_outdated(current: Unstructured, wanted: JsonObject) -> bool:
     return _is_ours(current) and not _covers(current["spec"]["versions"], wanted["spec"]["versions"])
 
 
-def _is_ours(crd: Object) -> bool:
+def _is_ours(crd: Unstructured) -> bool:
     """Another project's CRD stays as it is, and so does one that we made and that anybody else has changed since."""
     if crd["spec"]["group"] == _OUR_GROUP:
         return True

@@ -6,15 +6,16 @@ from contextlib import suppress
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.runtime.install.manifests import manifest_name
 
 _GROUP = "admissionregistration.k8s.io"
 _VERSION = "orchestrator.dev/version"
 _FORMAT = "2"
 
 
-def _pair(stem: str, name: str, spec: Object, binding: Object) -> list[Object]:
+def _pair(stem: str, name: str, spec: JsonObject, binding: JsonObject) -> list[JsonObject]:
     metadata = {"name": name, "annotations": {_VERSION: _FORMAT}}
     return [
         {"apiVersion": f"{_GROUP}/v1", "kind": kind, "metadata": metadata, "spec": fields}
@@ -22,7 +23,7 @@ def _pair(stem: str, name: str, spec: Object, binding: Object) -> list[Object]:
     ]
 
 
-def _matching(kinds: Sequence[Kind], operations: str) -> Object:
+def _matching(kinds: Sequence[Kind], operations: str) -> JsonObject:
     rules = [
         {"apiGroups": [each.group], "apiVersions": ["*"], "resources": [each.plural], "operations": operations.split()}
         for each in kinds
@@ -31,8 +32,8 @@ def _matching(kinds: Sequence[Kind], operations: str) -> Object:
 
 
 def validating(
-    name: str, kind: Kind, operations: str, variables: Mapping[str, str], rules: Sequence[Object]
-) -> list[Object]:
+    name: str, kind: Kind, operations: str, variables: Mapping[str, str], rules: Sequence[JsonObject]
+) -> list[JsonObject]:
     """A policy and its binding. Each rule has an `expression` and a `message`."""
     spec = {
         "failurePolicy": "Fail",
@@ -43,7 +44,7 @@ def validating(
     return _pair("ValidatingAdmissionPolicy", name, spec, {"validationActions": ["Deny"]})
 
 
-def stamping(name: str, kinds: Sequence[Kind], annotation: str) -> list[Object]:
+def stamping(name: str, kinds: Sequence[Kind], annotation: str) -> list[JsonObject]:
     """A policy and its binding that put the creator's name in an annotation, unless it is there."""
     pointer = "/metadata/annotations/" + annotation.replace("/", "~1")
     patch = (
@@ -62,29 +63,29 @@ def stamping(name: str, kinds: Sequence[Kind], annotation: str) -> list[Object]:
     return _pair("MutatingAdmissionPolicy", name, spec, {})
 
 
-def label(policy: Object) -> str:
-    return f"{policy['kind'].lower()}/{name_of(policy)}"
+def label(policy: JsonObject) -> str:
+    return f"{policy['kind'].lower()}/{manifest_name(policy)}"
 
 
-def is_essential(policy: Object) -> bool:
+def is_essential(policy: JsonObject) -> bool:
     """Mutating policies are off by default before Kubernetes 1.36."""
     return bool(policy["kind"].startswith("Validating"))
 
 
-def kind_of(policy: Object) -> Kind:
+def kind_of(policy: JsonObject) -> Kind:
     return Kind(policy["apiVersion"], policy["kind"], (policy["kind"].lower() + "s").replace("policys", "policies"))
 
 
-def served_kind(api: KubeApi, policy: Object) -> Kind | None:
+def served_kind(api: KubeApi, policy: JsonObject) -> Kind | None:
     return next(filter(None, (api.discover(f"{_GROUP}/{each}", policy["kind"]) for each in ("v1", "v1beta1"))), None)
 
 
-def install(api: KubeApi, policies: Iterable[Object]) -> dict[str, str]:
+def install(api: KubeApi, policies: Iterable[JsonObject]) -> dict[str, str]:
     """Creates each, or brings it up to this release. Returns what became of it, by its label."""
     results = {}
     for policy in policies:
         kind = served_kind(api, policy)
-        current = kind and api.get(kind, name_of(policy))
+        current = kind and api.get(kind, manifest_name(policy))
         results[label(policy)] = "is already there" if kind else "is not supported by this cluster"
         with suppress(Conflict):
             if kind and not current:

@@ -1,9 +1,8 @@
 """The part of the Karpenter stand-in that removes empty nodes."""
 
 from orchestrator.api.durations import parse_go_duration
-from orchestrator.controllers.disruption.providers.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, name_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.sandbox.karpenter.api import DO_NOT_DISRUPT, NODE_CLAIM, Budget, NodeClaim
 from orchestrator.sandbox.karpenter.claims import is_launch_pending, node_of, pool_of
 from orchestrator.sandbox.karpenter.pods import is_guarded, needs_a_place, pods_on
 from orchestrator.sandbox.karpenter.pools import is_static
@@ -13,7 +12,7 @@ from orchestrator.sandbox.simulation import Simulation
 _VALIDATION_SECONDS = 2
 
 
-def consolidate(simulation: Simulation, claim: Object) -> None:
+def consolidate(simulation: Simulation, claim: NodeClaim) -> None:
     pool = pool_of(simulation, claim)
     if pool is None or is_static(pool):
         return
@@ -32,7 +31,7 @@ def consolidate(simulation: Simulation, claim: Object) -> None:
         simulation.api.delete(NODE_CLAIM, claim)
 
 
-def _forbids(budget: Object) -> bool:
+def _forbids(budget: Budget) -> bool:
     """Any other budget would only spread the removals over time."""
     return (
         budget.get("nodes") in ("0", "0%") and "schedule" not in budget and "Empty" in budget.get("reasons", ["Empty"])

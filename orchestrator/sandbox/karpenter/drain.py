@@ -3,17 +3,17 @@
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from orchestrator.controllers.disruption.providers.karpenter.api import DISRUPTED_TAINT
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.kinds import POD, VOLUME_CLAIM, Kind
+from orchestrator.kube.objects.kinds import POD, VOLUME_ATTACHMENT, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, namespace_of
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Node, Pod, Taint
+from orchestrator.kube.objects.workload_shapes import VolumeAttachment
+from orchestrator.sandbox.karpenter.api import DISRUPTED_TAINT
 from orchestrator.sandbox.karpenter.pods import is_daemon, is_guarded, is_part_of_node, pods_on, tolerates_all
 from orchestrator.sandbox.simulation import Simulation
 
-TAINT = {"key": DISRUPTED_TAINT, "effect": "NoSchedule"}
-VOLUME_ATTACHMENT = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")
+TAINT: Taint = {"key": DISRUPTED_TAINT, "effect": "NoSchedule"}
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 # The real one gives up on any pod this long after its grace period. Here that takes a deadline or a dead node,
 # so that a long `stop-delay` holds a drain for as long as it says.
@@ -21,7 +21,7 @@ _STUCK = timedelta(minutes=1)
 _DEAD_POD_SECONDS = 2
 
 
-def drain(simulation: Simulation, node: Object, deadline: datetime | None) -> bool:
+def drain(simulation: Simulation, node: Node, deadline: datetime | None) -> bool:
     """Takes the next step, and returns whether no pod is left to wait for."""
     # A pod that has stopped still needs its kubelet to finish its deletion.
     unfinished = [pod for pod in pods_on(simulation, name_of(node)) if is_deleting(pod) or not is_finished(pod)]
@@ -38,7 +38,7 @@ def drain(simulation: Simulation, node: Object, deadline: datetime | None) -> bo
     return not pods
 
 
-def has_volumes_to_detach(simulation: Simulation, node: Object) -> bool:
+def has_volumes_to_detach(simulation: Simulation, node: Node) -> bool:
     """Asked after the drain. The volumes of the pods that stayed will never detach, and so do not count."""
     attachments = simulation.grouped(VOLUME_ATTACHMENT, _node_name).get(name_of(node), ())
     attached = {each["spec"]["source"].get("persistentVolumeName") for each in attachments} - {None}
@@ -52,7 +52,7 @@ def has_volumes_to_detach(simulation: Simulation, node: Object) -> bool:
     return bool(attached)
 
 
-def _stays(simulation: Simulation, node: Object, pod: Object, deadline: datetime | None) -> bool:
+def _stays(simulation: Simulation, node: Node, pod: Pod, deadline: datetime | None) -> bool:
     if is_part_of_node(pod) or tolerates_all(pod, [TAINT]):
         return True
     if not is_deleting(pod):
@@ -62,20 +62,20 @@ def _stays(simulation: Simulation, node: Object, pod: Object, deadline: datetime
     return deadline is not None and _end_of_grace(pod) + _STUCK < datetime.now(UTC)
 
 
-def _eviction_rank(pod: Object) -> tuple[bool, bool]:
+def _eviction_rank(pod: Pod) -> tuple[bool, bool]:
     """Ordinary pods go first, then daemons, then critical pods, and critical daemons last."""
     return pod["spec"].get("priorityClassName") in _CRITICAL, is_daemon(pod)
 
 
-def _would_outlast(pod: Object, deadline: datetime, now: datetime) -> bool:
+def _would_outlast(pod: Pod, deadline: datetime, now: datetime) -> bool:
     if is_deleting(pod):
         return _end_of_grace(pod) > deadline and pod["metadata"]["deletionGracePeriodSeconds"] > 1
     return now + timedelta(seconds=pod["spec"]["terminationGracePeriodSeconds"]) > deadline
 
 
-def _end_of_grace(pod: Object) -> datetime:
+def _end_of_grace(pod: Pod) -> datetime:
     return datetime.fromisoformat(pod["metadata"]["deletionTimestamp"])
 
 
-def _node_name(attachment: Object) -> str:
-    return str(attachment["spec"]["nodeName"])
+def _node_name(attachment: VolumeAttachment) -> str:
+    return attachment["spec"]["nodeName"]

@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import product
 
-from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.kube.objects.nodes import ARCHITECTURE, INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.selectors import satisfies
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Requirement
+from orchestrator.sandbox.karpenter.api import CAPACITY_TYPE
 
-ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 # Of a type whose name says nothing of its size, such as `medium` and `large`.
 CAPACITY = {"cpu": "4", "memory": "16Gi", "pods": "110"}
 _PLAIN_CHOICES = {
     ZONE: ("zone-a", "zone-b", "zone-c", "zone-d"),
     CAPACITY_TYPE: ("on-demand", "spot"),
-    ARCH: ("amd64", "arm64"),
+    ARCHITECTURE: ("amd64", "arm64"),
     OS: ("linux", "windows"),
 }
 # The names, sizes and order of prices are those that the KWOK provider has built in.
@@ -63,12 +62,12 @@ def instance_type(name: str) -> InstanceType:
     capacity = {"cpu": size, "memory": memory, "pods": str(min(16 * cpu, 1024)), "ephemeral-storage": "20Gi"}
     allocatable = capacity | {"cpu": f"{cpu * 1000 - 100}m", "memory": f"{gib * 1024 - 10}Mi"}
     details = {"family": family, "size": size, "cpu": size, "memory": memory}
-    labels = {INSTANCE_TYPE: name, ARCH: arch, OS: system}
+    labels = {INSTANCE_TYPE: name, ARCHITECTURE: arch, OS: system}
     labels |= {f"karpenter.kwok.sh/instance-{detail}": value for detail, value in details.items()}
     return InstanceType(capacity, allocatable, labels, _price(cpu, gib), is_sized=True)
 
 
-def offerings(requirements: Sequence[Object]) -> list[Offering]:
+def offerings(requirements: Sequence[Requirement]) -> list[Offering]:
     """Those of the listed types that the requirements allow: the cheapest first, and equal ones as listed."""
     found = []
     for name in allowed_values(requirements, INSTANCE_TYPE):
@@ -79,7 +78,7 @@ def offerings(requirements: Sequence[Object]) -> list[Offering]:
     return sorted(found, key=lambda offering: offering.price)
 
 
-def allowed_values(requirements: Sequence[Object], key: str, usual: Sequence[str] = ()) -> list[str]:
+def allowed_values(requirements: Sequence[Requirement], key: str, usual: Sequence[str] = ()) -> list[str]:
     """Of the values that an `In` lists for a label, or else of the usual ones."""
     relevant = [each for each in requirements if each["key"] == key]
     listed = [each["values"] for each in relevant if each["operator"] == "In"]

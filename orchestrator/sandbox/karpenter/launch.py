@@ -1,12 +1,12 @@
 """The part of the Karpenter stand-in that turns a NodeClaim into a Node."""
 
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, pick, uid_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
+from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.pods import parse_resources
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.sandbox.karpenter.claims import FINALIZER, node_of, pool_of, update_status
+from orchestrator.kube.objects.shapes import Node, Taint
+from orchestrator.sandbox.karpenter.api import FINALIZER, NODE_CLAIM, NodeClaim, claim_taints
+from orchestrator.sandbox.karpenter.claims import node_of, pool_of, update_status
 from orchestrator.sandbox.karpenter.instance_types import Offering, offerings
 from orchestrator.sandbox.karpenter.pools import sold_out
 from orchestrator.sandbox.kubelet import MACHINE_LABEL
@@ -15,7 +15,6 @@ from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, s
 # `fail`: no capacity, so the claim is deleted. `stall`: never launched. `hold`: registered, never initialized.
 LAUNCH = PREFIX + "launch"
 _NODE_NAME = PREFIX + "node-name"
-_HOSTNAME = "kubernetes.io/hostname"
 # The keys, or their beginnings, of taints that a healthy node loses as it starts.
 _EPHEMERAL_TAINTS = (
     "node.kubernetes.io/not-ready",
@@ -33,7 +32,7 @@ class Launcher:
         self._simulation = simulation
         self._api = simulation.api
 
-    def reconcile_claim(self, claim: Object) -> None:
+    def reconcile_claim(self, claim: NodeClaim) -> None:
         mode = annotations_of(claim).get(LAUNCH)
         if is_deleting(claim):
             return
@@ -48,7 +47,7 @@ class Launcher:
         elif not is_true(claim, "Initialized") and mode != "hold":
             self._initialize(claim)
 
-    def _launch(self, claim: Object, mode: str | None) -> None:
+    def _launch(self, claim: NodeClaim, mode: str | None) -> None:
         requirements, unavailable = claim["spec"]["requirements"], sold_out(pool_of(self._simulation, claim))
         if mode == "stall" or not any(
             each["key"] == INSTANCE_TYPE and each["operator"] == "In" for each in requirements
@@ -63,11 +62,11 @@ class Launcher:
         else:
             self._api.delete(NODE_CLAIM, claim)
 
-    def _start_machine(self, claim: Object, offering: Offering) -> None:
+    def _start_machine(self, claim: NodeClaim, offering: Offering) -> None:
         # With the KWOK provider a Node's hostname label is not its name, and nothing may count on that.
         is_kwok = offering.type.is_sized and _NODE_NAME not in annotations_of(claim)
         # Custom labels are not derived from requirements, and the claim's own labels win.
-        labels = offering.labels | ({_HOSTNAME: name_of(claim)} if is_kwok else {}) | labels_of(claim)
+        labels = offering.labels | ({HOSTNAME: name_of(claim)} if is_kwok else {}) | labels_of(claim)
         claim = self._api.merge(NODE_CLAIM, claim, {"metadata": {"labels": labels}})
         # A machine has whatever else is asked of it, such as GPUs.
         requests = _requests(claim)
@@ -80,13 +79,13 @@ class Launcher:
             allocatable=requests | offering.type.allocatable,
         )
 
-    def _register(self, claim: Object) -> None:
+    def _register(self, claim: NodeClaim) -> None:
         name = annotations_of(claim).get(_NODE_NAME, f"node-{uid_of(claim)[:8]}")
         if self._api.get(NODE, name) is None:
             metadata = {
                 "name": name,
                 "labels": {
-                    _HOSTNAME: name,
+                    HOSTNAME: name,
                     **labels_of(claim),
                     MACHINE_LABEL: "true",
                     "karpenter.sh/registered": "true",
@@ -96,14 +95,14 @@ class Launcher:
                 "finalizers": [FINALIZER],
                 "ownerReferences": [{**NODE_CLAIM.reference(claim), "blockOwnerDeletion": True}],
             }
-            taints = {_identity(each): each for each in [*_startup_taints(claim), *taints_of(claim)]}
+            taints = {_identity(each): each for each in [*_startup_taints(claim), *claim_taints(claim)]}
             spec = {"providerID": claim["status"]["providerID"], "taints": list(taints.values())}
             self._api.create(
                 NODE, NODE.new(metadata, spec=spec, status=pick(claim["status"], "capacity", "allocatable"))
             )
         update_status(self._simulation, claim, new_condition("Registered", "True"), nodeName=name)
 
-    def _initialize(self, claim: Object) -> None:
+    def _initialize(self, claim: NodeClaim) -> None:
         node = node_of(self._simulation, claim)
         if node is None:
             return
@@ -115,7 +114,7 @@ class Launcher:
             update_status(self._simulation, claim, new_condition("Initialized", "True"), new_condition("Ready", "True"))
 
 
-def _why_uninitialized(claim: Object, node: Object) -> tuple[str, str] | None:
+def _why_uninitialized(claim: NodeClaim, node: Node) -> tuple[str, str] | None:
     """The reason and message for which a registered claim is not initialized."""
     if not is_true(node, "Ready"):
         return "NodeNotReady", "the Node is not Ready"
@@ -132,13 +131,13 @@ def _why_uninitialized(claim: Object, node: Object) -> tuple[str, str] | None:
     return None
 
 
-def _requests(claim: Object) -> dict[str, str]:
-    return claim["spec"].get("resources", {}).get("requests") or {}
+def _requests(claim: NodeClaim) -> dict[str, str]:
+    return dict(claim["spec"].get("resources", {}).get("requests") or {})
 
 
-def _startup_taints(claim: Object) -> list[Object]:
+def _startup_taints(claim: NodeClaim) -> list[Taint]:
     return claim["spec"].get("startupTaints") or []
 
 
-def _identity(taint: Object) -> tuple[str, str]:
+def _identity(taint: Taint) -> tuple[str, str]:
     return taint["key"], taint["effect"]

@@ -7,22 +7,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import product
+from typing import cast
 
-from orchestrator.controllers.disruption.providers.karpenter.api import (
+from orchestrator.kube.objects.kinds import DAEMON_SET, NODE
+from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of, uid_of, version_of
+from orchestrator.kube.objects.nodes import ARCHITECTURE, INSTANCE_TYPE, ZONE, taints_of
+from orchestrator.kube.objects.pods import Resources, format_resources, is_finished, parse_resources, requests_of, total
+from orchestrator.kube.objects.selectors import node_matches, satisfies
+from orchestrator.kube.objects.shapes import JsonObject, Labelled, Node, Pod, PodTemplate, Quantities, Taint
+from orchestrator.sandbox import manifests
+from orchestrator.sandbox.karpenter.api import (
     CAPACITY_TYPE,
     NODE_CLAIM,
     NODE_POOL,
-    provider_id_of,
+    NodePool,
+    claim_provider_id,
+    claim_taints,
 )
-from orchestrator.kube.objects.kinds import DAEMON_SET, NODE
-from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of, uid_of, version_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, taints_of
-from orchestrator.kube.objects.pods import Resources, format_resources, is_finished, parse_resources, requests_of, total
-from orchestrator.kube.objects.selectors import node_matches, satisfies
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.claims import claim_of, is_launch_pending, node_name_of, node_of
-from orchestrator.sandbox.karpenter.instance_types import ARCH, OS, Offering, allowed_values, offerings
+from orchestrator.sandbox.karpenter.instance_types import OS, Offering, allowed_values, offerings
 from orchestrator.sandbox.karpenter.pods import (
     is_daemon,
     is_held_indefinitely,
@@ -36,20 +39,22 @@ from orchestrator.sandbox.simulation import Simulation
 
 # Pods that appear together should share a node.
 _BATCH_SECONDS = 1
-_PINNED = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE, ARCH, OS)
+_PINNED = (INSTANCE_TYPE, ZONE, CAPACITY_TYPE, ARCHITECTURE, OS)
 
 
 @dataclass
-class _Capacity:
-    """What is free on a machine that exists, is starting, or could be launched."""
+class _Machine:
+    """One that exists, is starting, or could be launched, and what is free on it."""
 
     name: str
     labels: dict[str, str]
-    taints: list[Object]
+    taints: list[Taint]
     free: Resources
 
-    def admits(self, pod: Object) -> bool:
-        spec, node = pod["spec"], {"metadata": {"name": self.name, "labels": self.labels}}
+    def admits(self, pod: PodTemplate) -> bool:
+        spec = pod["spec"]
+        # The machine may not exist yet, and a selector reads only its name and labels.
+        node = cast(Labelled, {"metadata": {"name": self.name, "labels": self.labels}})
         required = (
             spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
         )
@@ -59,19 +64,19 @@ class _Capacity:
             and tolerates_all(pod, self.taints)
         )
 
-    def fits(self, pod: Object) -> bool:
+    def fits(self, pod: Pod) -> bool:
         return self.admits(pod) and all(amount <= self.free.get(name, 0) for name, amount in requests_of(pod).items())
 
-    def take(self, pod: Object) -> None:
+    def take(self, pod: PodTemplate) -> None:
         for name, amount in requests_of(pod).items():
             self.free[name] = self.free.get(name, Decimal()) - amount
 
 
-def _launches_for_pods(pool: Object) -> bool:
+def _launches_for_pods(pool: NodePool) -> bool:
     return provisions(pool) and not is_static(pool) and can_launch(pool)
 
 
-def _rank(pool: Object) -> tuple[int, str]:
+def _rank(pool: NodePool) -> tuple[int, str]:
     return -pool["spec"].get("weight", 0), name_of(pool)
 
 
@@ -80,7 +85,7 @@ class Provisioner:
         self._simulation = simulation
         self._api = simulation.api
 
-    def reconcile_pool(self, pool: Object) -> None:
+    def reconcile_pool(self, pool: NodePool) -> None:
         """Makes at most one claim. A later round sees it, and counts its room."""
         simulation = self._simulation
         if not _launches_for_pods(pool):
@@ -97,83 +102,91 @@ class Provisioner:
             return
         # The cache may lack the last claim made, or its size, and then its pods would get a second one.
         live = self._api.items(NODE_CLAIM)
-        if {(uid_of(each), version_of(each)) for each in live} == known and all(map(provider_id_of, live)):
+        if {(uid_of(each), version_of(each)) for each in live} == known and all(map(claim_provider_id, live)):
             self._api.create(NODE_CLAIM, claim)
 
-    def _displaced_pods(self) -> Iterator[Object]:
+    def _displaced_pods(self) -> Iterator[Pod]:
         for node in self._simulation.objects(NODE).values():
             if self._is_leaving(node):
                 pods = filter(needs_a_place, pods_on(self._simulation, name_of(node)))
                 yield from (pod for pod in pods if not is_held_indefinitely(self._simulation, pod))
 
-    def _is_leaving(self, node: Object) -> bool:
+    def _is_leaving(self, node: Node) -> bool:
         claim = claim_of(self._simulation, node)
         return is_deleting(node) or (claim is not None and is_deleting(claim))
 
-    def _without_room(self, pods: Sequence[Object]) -> list[Object]:
-        rooms, unplaced = list(self._rooms()), []
+    def _without_room(self, pods: Sequence[Pod]) -> list[Pod]:
+        machines, unplaced = list(self._existing_machines()), []
         for pod in pods:
-            if room := next((room for room in rooms if room.fits(pod)), None):
-                room.take(pod)
+            if machine := next((machine for machine in machines if machine.fits(pod)), None):
+                machine.take(pod)
             else:
                 unplaced.append(pod)
         return unplaced
 
-    def _rooms(self) -> Iterator[_Capacity]:
+    def _existing_machines(self) -> Iterator[_Machine]:
         simulation, starting = self._simulation, set()
         for claim in simulation.objects(NODE_CLAIM).values():
             if not is_deleting(claim) and not (is_true(claim, "Initialized") and node_of(simulation, claim)):
                 starting.add(node_name_of(claim))
                 allocatable = claim.get("status", {}).get("allocatable")
                 # Its startup taints will go, so only the claim's lasting ones count.
-                yield self._room(
-                    node_name_of(claim) or "", labels_of(claim), taints_of(claim), allocatable, is_new=True
+                yield self._machine(
+                    node_name_of(claim) or "", labels_of(claim), claim_taints(claim), allocatable, is_new=True
                 )
         for node in simulation.objects(NODE).values():
             if name_of(node) not in starting and not self._is_leaving(node):
-                yield self._room(name_of(node), labels_of(node), taints_of(node), node["status"].get("allocatable"))
+                yield self._machine(name_of(node), labels_of(node), taints_of(node), node["status"].get("allocatable"))
 
-    def _room(
-        self, name: str, labels: dict[str, str], taints: list[Object], allocatable: Object | None, is_new: bool = False
-    ) -> _Capacity:
-        room = _Capacity(name, labels, taints, parse_resources(allocatable))
+    def _machine(
+        self,
+        name: str,
+        labels: dict[str, str],
+        taints: list[Taint],
+        allocatable: Quantities | None,
+        is_new: bool = False,
+    ) -> _Machine:
+        machine = _Machine(name, labels, taints, parse_resources(allocatable))
         for pod in pods_on(self._simulation, name):
             if not is_finished(pod) and not (is_new and is_daemon(pod)):
-                room.take(pod)
+                machine.take(pod)
         for daemon_set in self._simulation.objects(DAEMON_SET).values() if is_new else ():
-            if room.admits(daemon_set["spec"]["template"]):
-                room.take(daemon_set["spec"]["template"])
-        return room
+            if machine.admits(daemon_set["spec"]["template"]):
+                machine.take(daemon_set["spec"]["template"])
+        return machine
 
-    def _claim_for(self, pool: Object, pods: Sequence[Object]) -> Object | None:
+    def _claim_for(self, pool: NodePool, pods: Sequence[Pod]) -> JsonObject | None:
         """The cheapest machine that takes as many of the pods as any one machine of the pool can."""
         if not pods:
             return None
         claim = manifests.claim_from_template(pool)
+        taints = pool["spec"]["template"]["spec"].get("taints") or []
         choices = [
-            (offering, self._room("", labels, taints_of(claim), offering.type.allocatable, is_new=True))
-            for offering, labels in self._machines(pool, claim)
+            (offering, self._machine("", labels, taints, offering.type.allocatable, is_new=True))
+            for offering, labels in self._launchable(pool, claim["metadata"]["labels"])
         ]
         placed = []
         for pod in pods:
-            if fitting := [(offering, room) for offering, room in choices if room.fits(pod)]:
+            if fitting := [(offering, machine) for offering, machine in choices if machine.fits(pod)]:
                 choices = fitting
                 placed.append(pod)
-                for _, room in choices:
-                    room.take(pod)
+                for _, machine in choices:
+                    machine.take(pod)
         if not placed:
             return None
-        offering, room = choices[0]
-        claim["metadata"]["labels"] = {key: value for key, value in room.labels.items() if key not in offering.labels}
+        offering, machine = choices[0]
+        claim["metadata"]["labels"] = {
+            key: value for key, value in machine.labels.items() if key not in offering.labels
+        }
         pinned = [manifests.one_of(key, value) for key, value in offering.labels.items() if key in _PINNED]
         others = [each for each in claim["spec"]["requirements"] if each["key"] not in _PINNED]
         claim["spec"]["requirements"] = [*others, *pinned]
         claim["spec"]["resources"] = {"requests": format_resources(total(map(requests_of, placed)))}
         return claim
 
-    def _machines(self, pool: Object, claim: Object) -> Iterator[tuple[Offering, dict[str, str]]]:
+    def _launchable(self, pool: NodePool, claim_labels: dict[str, str]) -> Iterator[tuple[Offering, dict[str, str]]]:
         """Each that the pool may launch now, with all its labels. The cheapest come first."""
-        requirements = claim["spec"]["requirements"]
+        requirements = pool["spec"]["template"]["spec"]["requirements"]
         used, limits = usage(self._simulation, pool), parse_resources(pool["spec"].get("limits"))
         for offering in offerings(requirements):
             after = total([used, parse_resources(offering.type.capacity), {"nodes": Decimal(1)}])
@@ -182,6 +195,6 @@ class Provisioner:
             fixed = offering.labels | pool["spec"]["template"].get("metadata", {}).get("labels", {})
             custom = {each["key"] for each in requirements if each["operator"] == "In"} - fixed.keys()
             for values in product(*(allowed_values(requirements, key) for key in custom)):
-                labels = labels_of(claim) | fixed | dict(zip(custom, values, strict=True))
+                labels = claim_labels | fixed | dict(zip(custom, values, strict=True))
                 if all(satisfies(labels.get(each["key"]), [each]) for each in requirements):
                     yield offering, labels

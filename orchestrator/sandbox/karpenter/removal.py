@@ -3,18 +3,19 @@
 from datetime import UTC, datetime
 
 from orchestrator.api.durations import parse_go_duration
-from orchestrator.controllers.disruption.providers.karpenter.api import (
-    DISRUPTED_TAINT,
-    NODE_CLAIM,
-    has_disrupted_taint,
-    provider_id_of,
-)
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, labels_of, timestamp
-from orchestrator.kube.objects.nodes import taints_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.nodes import has_taint, provider_id_of, taints_of
+from orchestrator.kube.objects.shapes import Condition, Node
 from orchestrator.sandbox.karpenter import drain
-from orchestrator.sandbox.karpenter.claims import FINALIZER, claim_of, node_of, remove_finalizer, update_status
+from orchestrator.sandbox.karpenter.api import (
+    DISRUPTED_TAINT,
+    FINALIZER,
+    NODE_CLAIM,
+    NodeClaim,
+    claim_provider_id,
+)
+from orchestrator.sandbox.karpenter.claims import claim_of, node_of, remove_finalizer, update_status
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition
 
 # On a Node: Karpenter has a command of its own for it, and so keeps its taint there.
@@ -28,7 +29,7 @@ class Remover:
         self._simulation = simulation
         self._api = simulation.api
 
-    def reconcile_claim(self, claim: Object) -> None:
+    def reconcile_claim(self, claim: NodeClaim) -> None:
         if not is_deleting(claim):
             return
         grace = claim["spec"].get("terminationGracePeriod")
@@ -36,27 +37,27 @@ class Remover:
             deadline = datetime.fromisoformat(claim["metadata"]["deletionTimestamp"]) + parse_go_duration(grace)
             claim = self._api.merge(NODE_CLAIM, claim, {"metadata": {"annotations": {_DEADLINE: timestamp(deadline)}}})
         node = node_of(self._simulation, claim)
-        if node is None and provider_id_of(claim):
+        if node is None and claim_provider_id(claim):
             # Read live: a Node that registered a moment ago would otherwise be left behind.
-            node = next((n for n in self._api.items(NODE) if provider_id_of(n) == provider_id_of(claim)), None)
+            node = next((n for n in self._api.items(NODE) if provider_id_of(n) == claim_provider_id(claim)), None)
         if node is None:
             remove_finalizer(self._simulation, NODE_CLAIM, claim)
         elif not is_deleting(node):
             self._api.delete(NODE, node)
 
-    def reconcile_node(self, node: Object) -> None:
+    def reconcile_node(self, node: Node) -> None:
         if FINALIZER not in node["metadata"].get("finalizers", []):
             return
         wants_taint = is_deleting(node) or QUEUED in annotations_of(node)
         labels = _NO_LOAD_BALANCERS if is_deleting(node) else {}
-        if wants_taint != has_disrupted_taint(node) or not labels.items() <= labels_of(node).items():
+        if wants_taint != has_taint(node, DISRUPTED_TAINT) or not labels.items() <= labels_of(node).items():
             taints = [taint for taint in taints_of(node) if taint["key"] != DISRUPTED_TAINT]
             taints += [drain.TAINT] if wants_taint else []
             self._api.merge(NODE, node, {"metadata": {"labels": labels}, "spec": {"taints": taints}})
         elif is_deleting(node):
             self._terminate(node)
 
-    def _terminate(self, node: Object) -> None:
+    def _terminate(self, node: Node) -> None:
         claim = claim_of(self._simulation, node)
         if claim and not is_deleting(claim):
             self._api.delete(NODE_CLAIM, claim)
@@ -77,6 +78,6 @@ class Remover:
         self._update_status(claim, drained, volumes, new_condition("InstanceTerminating", "True"))
         remove_finalizer(self._simulation, NODE, node)
 
-    def _update_status(self, claim: Object | None, *conditions: Object) -> None:
+    def _update_status(self, claim: NodeClaim | None, *conditions: Condition) -> None:
         if claim:
             update_status(self._simulation, claim, *conditions)

@@ -1,11 +1,11 @@
 """Puts the parts of the Karpenter stand-in together."""
 
 from functools import partial
+from typing import Any
 
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB
+from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB, VOLUME_ATTACHMENT
+from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.karpenter.consolidation import consolidate
-from orchestrator.sandbox.karpenter.drain import VOLUME_ATTACHMENT
 from orchestrator.sandbox.karpenter.drift import mark_drift
 from orchestrator.sandbox.karpenter.launch import Launcher
 from orchestrator.sandbox.karpenter.pools import reconcile_pool
@@ -18,15 +18,15 @@ from orchestrator.sandbox.simulation import Rule, Simulation
 KINDS = (NODE_POOL, NODE_CLAIM, DAEMON_SET, PDB, VOLUME_ATTACHMENT)
 
 
-def rules(simulation: Simulation) -> list[Rule]:
+def rules(simulation: Simulation) -> list[Rule[Any]]:
     remover = Remover(simulation)
     return [
-        (NODE_POOL, partial(reconcile_pool, simulation)),
-        (NODE_POOL, partial(scale, simulation)),
-        (NODE_POOL, Provisioner(simulation).reconcile_pool),
-        (NODE_CLAIM, Launcher(simulation).reconcile_claim),
-        (NODE_CLAIM, partial(mark_drift, simulation)),
-        (NODE_CLAIM, partial(consolidate, simulation)),
-        (NODE_CLAIM, remover.reconcile_claim),
-        (NODE, remover.reconcile_node),
+        Rule(NODE_POOL, partial(reconcile_pool, simulation)),
+        Rule(NODE_POOL, partial(scale, simulation)),
+        Rule(NODE_POOL, Provisioner(simulation).reconcile_pool),
+        Rule(NODE_CLAIM, Launcher(simulation).reconcile_claim),
+        Rule(NODE_CLAIM, partial(mark_drift, simulation)),
+        Rule(NODE_CLAIM, partial(consolidate, simulation)),
+        Rule(NODE_CLAIM, remover.reconcile_claim),
+        Rule(NODE, remover.reconcile_node),
     ]

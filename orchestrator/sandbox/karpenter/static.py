@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 
-from orchestrator.controllers.disruption.providers.karpenter.api import (
+from orchestrator.kube.objects.meta import created_at, is_deleting, name_of, version_of
+from orchestrator.kube.objects.pods import parse_resources
+from orchestrator.sandbox import manifests
+from orchestrator.sandbox.karpenter.api import (
     NODE_CLAIM,
     NODE_POOL,
     POOL_LABEL,
-    provider_id_of,
+    NodeClaim,
+    NodePool,
+    claim_provider_id,
 )
-from orchestrator.kube.objects.meta import created_at, is_deleting, name_of, version_of
-from orchestrator.kube.objects.pods import parse_resources
-from orchestrator.kube.objects.shapes import Object
-from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.claims import claims_of, node_name_of
 from orchestrator.sandbox.karpenter.pods import is_daemon, is_guarded, pods_on
 from orchestrator.sandbox.karpenter.pools import can_launch, is_static
@@ -21,7 +22,7 @@ from orchestrator.sandbox.simulation import Simulation
 _PAUSE_SECONDS = 0.5
 
 
-def scale(simulation: Simulation, pool: Object) -> None:
+def scale(simulation: Simulation, pool: NodePool) -> None:
     if not is_static(pool) or is_deleting(pool):
         return
     change = _change(pool, claims_of(simulation, pool))
@@ -29,7 +30,8 @@ def scale(simulation: Simulation, pool: Object) -> None:
         return
     # Read live, and the pool last: the caches may lack our own writes, or the change of replicas before a new claim.
     claims = simulation.api.items(NODE_CLAIM, labelSelector=f"{POOL_LABEL}={name_of(pool)}")
-    if version_of(simulation.api.request("GET", NODE_POOL.path_of(pool))) != version_of(pool):
+    live = simulation.api.get(NODE_POOL, name_of(pool))
+    if live is None or version_of(live) != version_of(pool):
         return
     if _change(pool, claims) != change:
         return
@@ -42,9 +44,9 @@ def scale(simulation: Simulation, pool: Object) -> None:
             simulation.api.delete(NODE_CLAIM, claim)
 
 
-def _change(pool: Object, claims: Sequence[Object]) -> int:
+def _change(pool: NodePool, claims: Sequence[NodeClaim]) -> int:
     """How many claims to make, or if negative to delete. The limit holds back only the making."""
-    missing: int = pool["spec"]["replicas"] - sum(not is_deleting(claim) for claim in claims)
+    missing = pool["spec"]["replicas"] - sum(not is_deleting(claim) for claim in claims)
     if missing <= 0:
         return missing
     limit = parse_resources(pool["spec"].get("limits")).get("nodes")
@@ -52,11 +54,11 @@ def _change(pool: Object, claims: Sequence[Object]) -> int:
     return max(0, min(missing, room)) if can_launch(pool) else 0
 
 
-def _scale_down_rank(simulation: Simulation, claim: Object) -> tuple[bool, bool, int, float]:
+def _scale_down_rank(simulation: Simulation, claim: NodeClaim) -> tuple[bool, bool, int, float]:
     """The lowest goes first, and a guard on the Node does not count.
 
     Among equals the real Karpenter picks any. This picks the newest, which is the hardest case for our controller.
     """
     pods = pods_on(simulation, node_name_of(claim))
     load = 0 if all(map(is_daemon, pods)) else len(pods)
-    return bool(provider_id_of(claim)), any(map(is_guarded, pods)), load, -created_at(claim).timestamp()
+    return bool(claim_provider_id(claim)), any(map(is_guarded, pods)), load, -created_at(claim).timestamp()

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.api.errors import InvalidInput, Unavailable
-from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_POOL
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.install import crds
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.karpenter.api import CAPACITY_TYPE, NODE_POOL, NodePool
 from orchestrator.sandbox.simulation import new_condition
 
 NODE_CLASS = Kind("karpenter.kwok.sh/v1alpha1", "KWOKNodeClass", "kwoknodeclasses", optional=True)
@@ -46,17 +45,14 @@ def start(plane: ControlPlane, program: Path) -> None:
     # Its ports for metrics and health are open on every interface, and no setting closes them.
     plane.run_confined(PROCESS, program, env)
     # Its health port is out of reach, so the sign of life is a pool that it declares Ready.
-    probe = node_pool("sandbox-probe")
-    probe["spec"]["replicas"] = 0
-    probe = plane.api.create(NODE_POOL, probe)
-    plane.wait_until(
-        lambda: is_true(plane.api.request("GET", NODE_POOL.path_of(probe)), "Ready"),
-        f"{program} to act as Karpenter with the KWOK provider",
-    )
+    manifest = node_pool("sandbox-probe")
+    manifest["spec"]["replicas"] = 0
+    probe = plane.api.create(NODE_POOL, manifest)
+    plane.wait_for_condition(NODE_POOL, probe, "Ready", f"{program} to act as Karpenter with the KWOK provider")
     plane.api.delete(NODE_POOL, probe)
 
 
-def node_class_crd() -> Object:
+def node_class_crd() -> JsonObject:
     return crds.cluster_scoped(NODE_CLASS, crds.ANYTHING, crds.ANYTHING, {})
 
 
@@ -75,7 +71,7 @@ def node_pool(
     types: Sequence[str] = TYPES,
     capacity_types: Sequence[str] = ("on-demand",),
     node_class: str = DEFAULT_CLASS,
-) -> Object:
+) -> JsonObject:
     """With every field that upstream's CRD has a default for, since ours has none."""
     pool = manifests.node_pool(name, consolidate_after, budget=budget)
     pool["spec"]["disruption"]["consolidationPolicy"] = "WhenEmpty"
@@ -87,7 +83,7 @@ def node_pool(
     return pool
 
 
-def node_claim(pool: Object, node_name: str) -> Object:
+def node_claim(pool: NodePool, node_name: str) -> JsonObject:
     """Its Node will be `kwok-<node_name>-` and something random, and boots without delay."""
     claim = manifests.claim_from_template(pool)
     claim["metadata"]["name"] = node_name

@@ -14,7 +14,7 @@ from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import Object
+from orchestrator.kube.objects.shapes import Named, Resource, Unstructured
 from orchestrator.runtime.cache import Cache
 from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.outline import Outline, Sketch
@@ -23,6 +23,7 @@ from orchestrator.web.dependencies import Service
 _MAX_CACHED = 200
 
 Made = TypeVar("Made")
+Source = TypeVar("Source", bound=Named)
 log = structlog.get_logger()
 
 
@@ -43,12 +44,12 @@ class Reader:
     def rollouts(self, controller: Controller, limit: int) -> list[Rollout]:
         """The unfinished first, and then the newest."""
 
-        def order(obj: Object) -> tuple[bool, str]:
+        def order(obj: Resource) -> tuple[bool, str]:
             return bool(obj["metadata"].get("finalizers")), obj["metadata"]["creationTimestamp"]
 
         cache = self._cache(controller, NODE_ROLLOUT)
         chosen = sorted(cache.stored(cache.all_names()), key=order, reverse=True)[:limit]
-        read = (self._memoized([each], lambda obj: rollout_from(self._live(NODE_ROLLOUT, obj))) for each in chosen)
+        read = (self._memoized(each, lambda obj: rollout_from(self._live(NODE_ROLLOUT, obj))) for each in chosen)
         return sorted(filter(None, read), key=lambda each: each.phase.is_final)
 
     def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:
@@ -59,13 +60,13 @@ class Reader:
         drawn = {name: sketch for name, sketch in sketches.items() if sketch}
         return Page(drawn, len(matching), names[limit - 1] if len(names) > limit else None)
 
-    def _sketch(self, controller: Controller, outline: Outline, obj: Object) -> Sketch | None:
-        children: list[Object] = []
+    def _sketch(self, controller: Controller, outline: Outline, obj: Unstructured) -> Sketch | None:
+        children: list[Named] = []
         if outline.children:
             cache = self._cache(controller, outline.children[0])
             children = cache.stored(cache.names(outline.children[1], full_name_of(obj)))
 
-        def draw(cached: Object) -> Sketch:
+        def draw(cached: Unstructured) -> Sketch:
             whole = self._live(outline.kind, cached) if outline.is_live else cached
             try:
                 return outline.draw(whole, children)
@@ -76,18 +77,18 @@ class Reader:
                 return Sketch("unreadable", "bad")
 
         try:
-            return self._memoized([obj, *children], draw)
+            return self._memoized(obj, draw, children)
         except Unavailable as error:
             return Sketch("unknown", "warn", str(error))
 
-    def _memoized(self, objects: Sequence[Object], make: Callable[[Object], Made]) -> Made | None:
-        """Calls `make` on the first object, unless none has changed since last time. None if that one has just gone."""
-        uid, versions = uid_of(objects[0]), [version_of(each) for each in objects]
+    def _memoized(self, obj: Source, make: Callable[[Source], Made], children: Sequence[Named] = ()) -> Made | None:
+        """Calls `make` only if the object or a child has changed. None if the object has just gone."""
+        uid, versions = uid_of(obj), [version_of(obj), *map(version_of, children)]
         made: Made | None
         made_from, made = self._made.get(uid, (None, None))
         if made_from != versions:
             try:
-                made = make(objects[0])
+                made = make(obj)
             except _Gone:
                 return None
             with self._lock:
@@ -96,13 +97,14 @@ class Reader:
                 self._made[uid] = versions, made
         return made
 
-    def _live(self, kind: Kind, obj: Object) -> Object:
+    def _live(self, kind: Kind[Unstructured], obj: Named) -> Unstructured:
         live = self._service.access.cluster().get(kind, name_of(obj), obj["metadata"].get("namespace"))
         if live is None:
             raise _Gone
         return live
 
-    def _cache(self, controller: Controller, kind: Kind) -> Cache:
+    def _cache(self, controller: Controller, kind: Kind) -> Cache[Any]:
+        """What it keeps of each object is up to the controller."""
         (watch,) = (each for each in controller.watches if each.kind == kind)
         return Cache(WorkQueue(self._service.redis, controller.queue), watch)
 
