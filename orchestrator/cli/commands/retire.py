@@ -19,29 +19,18 @@ from orchestrator.cli.commands.status import (
     why_no_progress,
 )
 from orchestrator.cli.connection import Commands, commands_at
-from orchestrator.cli.flags import command_fields
+from orchestrator.cli.flags.command_fields import DryRun, FlagValues, Id, Nodes, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Format, Output, RedisUrl, Server, Wait, Yes
 from orchestrator.cli.views.output import TERMINATE_FIRST, note, print_plan
 
 
+@with_field_flags(Verb.REPLACE)
 def replace(
-    context: typer.Context,
-    candidates: command_fields.Nodes,
-    id: command_fields.Id = None,
-    timeout: command_fields.Timeout = None,
-    drain_timeout: command_fields.DrainTimeout = None,
-    method: command_fields.Method = None,
-    surge: command_fields.Surge = False,
-    expect: command_fields.Expect = None,
-    to_node_pool: command_fields.ToNodePool = None,
-    require: command_fields.Require = None,
-    fallback_instance_types: command_fields.Fallback = None,
-    placement: command_fields.Placement = None,
-    terminate_first: command_fields.TerminateFirst = False,
-    wait_for_pods: command_fields.WaitForPods = None,
-    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
-    override: command_fields.Override = None,
-    dry_run: command_fields.DryRun = False,
+    candidates: Nodes,
+    *,
+    id: Id = None,
+    flags: FlagValues,
+    dry_run: DryRun = False,
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
@@ -49,35 +38,19 @@ def replace(
     server: Server = None,
 ) -> None:
     """Launch a replacement for each Karpenter node, then delete the nodes."""
-    command = Command.parse({**command_fields.fields_from(context.params), "launch": True})
+    command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "launch": True}))
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
+@with_field_flags(Verb.DRAIN)
 def drain(
-    context: typer.Context,
-    candidates: command_fields.Nodes,
-    id: command_fields.Id = None,
+    candidates: Nodes,
+    *,
+    id: Id = None,
     delete: Annotated[bool, Option("--delete", help="Delete the nodes too, and do not leave them cordoned.")] = False,
     timeout: Annotated[str | None, Option(metavar="DURATION", help="For each wait, the drain included.")] = None,
-    drain_timeout: command_fields.DrainTimeout = None,
-    force: command_fields.Force = False,
-    delete_emptydir_data: command_fields.DeleteEmptydirData = False,
-    ignore_daemonsets: command_fields.IgnoreDaemonsets = False,
-    grace_period: command_fields.GracePeriod = None,
-    pod_selector: command_fields.PodSelector = None,
-    skip_wait_for_delete_timeout: command_fields.SkipWait = None,
-    method: command_fields.Method = None,
-    surge: command_fields.Surge = False,
-    placement: command_fields.Placement = None,
-    wait_for_nodes: command_fields.WaitForNodes = None,
-    wait_for_new_nodes: command_fields.WaitForNewNodes = None,
-    new_nodes: command_fields.NewNodeCount = None,
-    expect: command_fields.Expect = None,
-    terminate_first: command_fields.TerminateFirst = False,
-    wait_for_pods: command_fields.WaitForPods = None,
-    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
-    override: command_fields.Override = None,
-    dry_run: command_fields.DryRun = False,
+    flags: FlagValues,
+    dry_run: DryRun = False,
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
@@ -87,16 +60,13 @@ def drain(
     """Evict the pods from any kind of node, and leave it cordoned."""
     if timeout in ("0", "0s"):
         raise InvalidInput("--timeout: every drain has a deadline here; give a long one, such as 30d")
-    fields = command_fields.fields_from(
-        {**context.params, "drain_timeout": drain_timeout or timeout}, len(set(candidates))
-    )
+    timeouts = {"timeout": timeout, "drain_timeout": flags["drain_timeout"] or timeout}
+    fields = fields_from({**flags, **timeouts, "candidates": candidates, "id": id}, len(set(candidates)))
     command = Command.parse({**fields, "action": "delete" if delete else "drain"})
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
-def release(
-    candidates: command_fields.Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
-) -> None:
+def release(candidates: Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
     _enqueue(command, commands_at(server, redis_url), output, wait=True, yes=True, dry_run=False)
@@ -104,7 +74,7 @@ def release(
 
 def submit(
     file: Annotated[str, Option("--file", "-f", metavar="FILE", help="YAML or JSON; - for standard input.")],
-    dry_run: command_fields.DryRun = False,
+    dry_run: DryRun = False,
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,

@@ -12,7 +12,7 @@ from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.cli.commands.retire import confirm
-from orchestrator.cli.flags import command_fields
+from orchestrator.cli.flags.command_fields import FlagValues, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait, Yes
 
 if TYPE_CHECKING:
@@ -25,8 +25,9 @@ _NAMES_SHOWN = 10
 
 
 @app.command()
+@with_field_flags(Verb.ROLLOUT)
 def start(
-    invocation: typer.Context,
+    *,
     selector: Annotated[
         str | None, Option("--selector", "-l", metavar="SELECTOR", help="Nodes with these labels.")
     ] = None,
@@ -39,25 +40,7 @@ def start(
     group_by: Annotated[str | None, Option(metavar="LABEL", help="Work on one zone or rack at a time.")] = None,
     settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
     until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
-    expect: command_fields.Expect = None,
-    surge: command_fields.Surge = False,
-    timeout: command_fields.Timeout = None,
-    drain_timeout: command_fields.DrainTimeout = None,
-    method: command_fields.Method = None,
-    override: command_fields.Override = None,
-    to_node_pool: command_fields.ToNodePool = None,
-    require: command_fields.Require = None,
-    fallback_instance_types: command_fields.Fallback = None,
-    placement: command_fields.Placement = None,
-    terminate_first: command_fields.TerminateFirst = False,
-    wait_for_new_nodes: command_fields.WaitForNewNodes = None,
-    wait_for_pods: command_fields.WaitForPods = None,
-    wait_for_pods_timeout: command_fields.WaitForPodsTimeout = None,
-    force: command_fields.Force = False,
-    delete_emptydir_data: command_fields.DeleteEmptydirData = False,
-    ignore_daemonsets: command_fields.IgnoreDaemonsets = False,
-    grace_period: command_fields.GracePeriod = None,
-    skip_wait_for_delete_timeout: command_fields.SkipWait = None,
+    flags: FlagValues,
     dry_run: Annotated[bool, Option("--dry-run", help="Show every node's plan, and start nothing.")] = False,
     wait: Wait = False,
     yes: Yes = False,
@@ -69,7 +52,7 @@ def start(
     now = datetime.now(UTC)
     choice = {"selector": selector, "nodePool": node_pool, "olderThan": older_than, "action": action}
     pace = {"maxParallel": max_parallel, "maxFailures": max_failures, "groupBy": group_by, "settle": settle}
-    template = command_fields.fields_from({**invocation.params, "action": None})
+    template = fields_from(flags)
     spec = RolloutRequest.parse(
         {"name": name, **choice, **pace, "until": until and parse_until(until, now), "command": template}
     )

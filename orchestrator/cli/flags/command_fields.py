@@ -1,17 +1,19 @@
-"""The flags that become fields of a command. A parameter named like a field fills that field."""
+"""The flags that become fields of a command, for `replace`, `drain` and `rollout start`.
 
-from collections.abc import Mapping
-from typing import Annotated, Any, get_args
+To give a new field a flag, add one entry to `_FLAGS` under the field's name.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from enum import Flag, auto
+from functools import wraps
+from typing import Annotated, Any, NamedTuple, get_args
 
 from typer import Argument, Option
 
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.options import Check
 from orchestrator.api.errors import InvalidInput
-
-
-def _duration(text: str) -> Any:
-    return Option(metavar="DURATION", help=text)
 
 
 def _with_standard_input(given: list[str]) -> list[str]:
@@ -33,53 +35,117 @@ Nodes = Annotated[
 ]
 Id = Annotated[str | None, Option("--id", metavar="ID", help="Makes a repeat return the same command.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan and every blocker, and change nothing.")]
-Timeout = Annotated[str | None, _duration("For the replacements to be ready.  [default: 10m]")]
-DrainTimeout = Annotated[str | None, _duration("For the old nodes to empty.  [default: 1h]")]
-Method = Annotated[str | None, Option(metavar="WORD", help="Why, for budgets, events and metrics.  [default: manual]")]
-Surge = Annotated[bool, Option("--surge", help="Move single-replica Deployments first, without downtime.")]
-Override = Annotated[list[str] | None, Option(metavar="CHECK", help=f"Go past one of: {', '.join(get_args(Check))}.")]
-Expect = Annotated[
-    list[str] | None, Option(metavar="KEY=GLOB", help="A label or nodeInfo field, such as kernelVersion=6.8.*")
-]
-Fallback = Annotated[
-    list[str] | None, Option("--fallback-instance-type", metavar="TYPE", help="To try when there is no capacity.")
-]
-ToNodePool = Annotated[
-    str | None, Option("--to-nodepool", metavar="NAME", help="Build the replacements from this NodePool.")
-]
-Require = Annotated[
-    list[str] | None,
-    Option(metavar="LABEL=A,B", help="What the replacements must be; LABEL!=A for what they must not."),
-]
-Placement = Annotated[
-    bool | None,
-    Option(
-        "--placement/--no-placement",
-        help="Prove first that each pod has a place.  [default: on if new nodes are awaited]",
-        show_default=False,
+# What `with_field_flags` passes to a command: the value of each flag, by its name in `_FLAGS`.
+FlagValues = Mapping[str, object]
+
+
+class Verb(Flag):
+    REPLACE = auto()
+    DRAIN = auto()
+    ROLLOUT = auto()
+
+
+class _FieldFlag(NamedTuple):
+    verbs: Verb
+    annotation: object
+    default: object = None
+
+
+def _value(verbs: Verb, kind: type, metavar: str, help: str, *names: str) -> _FieldFlag:
+    return _FieldFlag(verbs, Annotated[kind | None, Option(*names, metavar=metavar, help=help)])
+
+
+def _switch(verbs: Verb, name: str, help: str) -> _FieldFlag:
+    return _FieldFlag(verbs, Annotated[bool, Option(name, help=help)], default=False)
+
+
+_ALL = Verb.REPLACE | Verb.DRAIN | Verb.ROLLOUT
+_LAUNCHING = Verb.REPLACE | Verb.ROLLOUT
+_DRAINING = Verb.DRAIN | Verb.ROLLOUT
+
+_FLAGS = {
+    # `drain` has a --timeout of its own, which means what kubectl's does.
+    "timeout": _value(_LAUNCHING, str, "DURATION", "For the replacements to be ready.  [default: 10m]"),
+    "drain_timeout": _value(_ALL, str, "DURATION", "For the old nodes to empty.  [default: 1h]"),
+    "method": _value(_ALL, str, "WORD", "Why, for budgets, events and metrics.  [default: manual]"),
+    "surge": _switch(_ALL, "--surge", "Move single-replica Deployments first, without downtime."),
+    "override": _value(_ALL, list[str], "CHECK", f"Go past one of: {', '.join(get_args(Check))}."),
+    "expect": _value(_ALL, list[str], "KEY=GLOB", "A label or nodeInfo field, such as kernelVersion=6.8.*"),
+    "fallback_instance_types": _value(
+        _LAUNCHING, list[str], "TYPE", "To try when there is no capacity.", "--fallback-instance-type"
     ),
-]
-TerminateFirst = Annotated[bool, Option("--terminate-first", help="Delete first, then wait for capacity to return.")]
-WaitForNodes = Annotated[list[str] | None, Option("--wait-for-node", metavar="NAME", help="Must be Ready first.")]
-WaitForNewNodes = Annotated[
-    str | None, Option(metavar="SELECTOR", help="First wait for an autoscaler to add Ready nodes with these labels.")
-]
-NewNodeCount = Annotated[int | None, Option(metavar="N", help="How many.  [default: one per node]")]
-WaitForPods = Annotated[str | None, Option(metavar="SELECTOR", help="Taint, and let these pods finish first.")]
-WaitForPodsTimeout = Annotated[str | None, _duration("For those pods.  [default: 24h]")]
-Force = Annotated[bool, Option("--force", help="Evict pods that no controller will recreate.")]
-DeleteEmptydirData = Annotated[bool, Option("--delete-emptydir-data", help="Evict pods with emptyDir volumes.")]
-IgnoreDaemonsets = Annotated[bool, Option("--ignore-daemonsets", help="Always so; accepted as kubectl's is.")]
-GracePeriod = Annotated[int | None, Option(metavar="SECONDS", help="In place of each pod's own.")]
-PodSelector = Annotated[str | None, Option(metavar="SELECTOR", help="Drain only these pods.")]
-SkipWait = Annotated[
-    int | None, Option(metavar="SECONDS", help="Stop waiting for a pod this long past its deletion time.")
-]
+    "to_node_pool": _value(_LAUNCHING, str, "NAME", "Build the replacements from this NodePool.", "--to-nodepool"),
+    "require": _value(
+        _LAUNCHING, list[str], "LABEL=A,B", "What the replacements must be; LABEL!=A for what they must not."
+    ),
+    "placement": _FieldFlag(
+        _ALL,
+        Annotated[
+            bool | None,
+            Option(
+                "--placement/--no-placement",
+                help="Prove first that each pod has a place.  [default: on if new nodes are awaited]",
+                show_default=False,
+            ),
+        ],
+    ),
+    "terminate_first": _switch(_ALL, "--terminate-first", "Delete first, then wait for capacity to return."),
+    "wait_for_nodes": _value(Verb.DRAIN, list[str], "NAME", "Must be Ready first.", "--wait-for-node"),
+    "wait_for_new_nodes": _value(
+        _DRAINING, str, "SELECTOR", "First wait for an autoscaler to add Ready nodes with these labels."
+    ),
+    "new_nodes": _value(Verb.DRAIN, int, "N", "How many.  [default: one per node]"),
+    "wait_for_pods": _value(_ALL, str, "SELECTOR", "Taint, and let these pods finish first."),
+    "wait_for_pods_timeout": _value(_ALL, str, "DURATION", "For those pods.  [default: 24h]"),
+    "force": _switch(_DRAINING, "--force", "Evict pods that no controller will recreate."),
+    "delete_emptydir_data": _switch(_DRAINING, "--delete-emptydir-data", "Evict pods with emptyDir volumes."),
+    "ignore_daemonsets": _switch(_DRAINING, "--ignore-daemonsets", "Always so; accepted as kubectl's is."),
+    "grace_period": _value(_DRAINING, int, "SECONDS", "In place of each pod's own."),
+    "pod_selector": _value(Verb.DRAIN, str, "SELECTOR", "Drain only these pods."),
+    "skip_wait_for_delete_timeout": _value(
+        _DRAINING, int, "SECONDS", "Stop waiting for a pod this long past its deletion time."
+    ),
+}
+
+# Only the order in --help. A flag that is not named here comes after those that are.
+_HELP_ORDER = {
+    Verb.REPLACE: """timeout drain_timeout method surge expect to_node_pool require fallback_instance_types placement
+        terminate_first wait_for_pods wait_for_pods_timeout""",
+    Verb.DRAIN: """drain_timeout force delete_emptydir_data ignore_daemonsets grace_period pod_selector
+        skip_wait_for_delete_timeout method surge placement wait_for_nodes wait_for_new_nodes new_nodes expect
+        terminate_first wait_for_pods wait_for_pods_timeout""",
+    Verb.ROLLOUT: "expect surge timeout drain_timeout method override to_node_pool require",
+}
+
+
+def with_field_flags(verb: Verb) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows Typer the verb's flags in place of the parameter `flags`, which is then given their values."""
+    names = [name for name in dict.fromkeys([*_HELP_ORDER[verb].split(), *_FLAGS]) if verb in _FLAGS[name].verbs]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: object) -> None:
+            flags = {name: given.pop(name) for name in names}
+            command(**given, flags=flags)
+
+        parameters: list[inspect.Parameter] = []
+        for each in inspect.signature(command).parameters.values():
+            parameters += map(_parameter, names) if each.name == "flags" else [each]
+        vars(run)["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {each.name: each.annotation for each in parameters}
+        return run
+
+    return decorate
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    flag = _FLAGS[name]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=flag.annotation)
 
 
 def fields_from(flags: Mapping[str, Any], nodes: int = 1) -> dict[str, Any]:
     """The flags that were given, under the names that a command document uses."""
-    given = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
+    given = {name: value for name, value in flags.items() if value is not None and value is not False and value != []}
     if flags.get("placement") is False:
         given["placement"] = False
     # kubectl's ways of saying that these two are not set.
