@@ -4,6 +4,7 @@ import json
 from base64 import b64decode
 from datetime import datetime, timedelta
 
+from billiard import einfo
 from kombu.transport.redis import Channel
 
 from orchestrator.engine import broker, wakeups
@@ -43,6 +44,7 @@ def test_wake_ups_keep_their_order_and_only_a_countdown_is_worth_restoring(redis
 def test_wake_up_that_was_fetched_has_no_copy_in_redis_and_is_handed_back_all_the_same(redis_server, monkeypatch):
     for name in ("QoS", "conn_or_acquire"):
         monkeypatch.setattr(Channel, name, getattr(Channel, name))
+    monkeypatch.setattr(einfo._Frame, "Code", einfo._Frame.Code)
     tuning.install()
     redis = redis_server.redis
     wakeups.publish(WorkQueue(redis, QUEUE), [Message(name, "sync", 1, 0) for name in ("done", "not begun")])

@@ -1,1 +1,4 @@
-"""Changes to the internals of Celery and its Redis transport."""
+"""Changes to the internals of Celery, kombu and billiard.
+
+For each one, `tests/workers/test_patches.py` fails when the library no longer needs it, or no longer fits it.
+"""

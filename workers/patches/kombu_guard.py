@@ -1,4 +1,4 @@
-"""Keeps a Celery 5.7 worker alive when Redis goes away, and when a message is not one.
+"""Keeps a Celery 5.7 worker alive when Redis goes away, and when a message is malformed.
 
 A worker that holds a message tries to restore it on a connection that it has already torn down, and exits on
 the AttributeError. A ConnectionError in its place makes the worker reconnect.
@@ -25,13 +25,13 @@ class _Unreadable(Exception):
     """Stands in for a message, with the cause and the text."""
 
 
-def _guarded(channel: Any, *args: Any, **kwargs: Any) -> Any:
+def _checked_connparams(channel: Any, *args: Any, **kwargs: Any) -> Any:
     if channel.connection is None or channel.connection.client is None:
         raise RedisConnectionError("the broker connection is closed")
     return _connparams(channel, *args, **kwargs)
 
 
-def _parsed(text: str) -> Any:
+def _checked_loads(text: str) -> Any:
     if len(text) > MAX_MESSAGE_BYTES:
         return _Unreadable(f"it has more than {MAX_MESSAGE_BYTES // 1024} KiB", text[:4096])
     try:
@@ -42,7 +42,7 @@ def _parsed(text: str) -> Any:
 
 def install(dead_letter: Callable[[str, str, object], None] | None = None) -> None:
     """`dead_letter` is given the queue, the cause and the message."""
-    Channel._connparams = _guarded
+    Channel._connparams = _checked_connparams
     if dead_letter is None:
         return
 
@@ -60,5 +60,4 @@ def install(dead_letter: Callable[[str, str, object], None] | None = None) -> No
                 for channel in (each for each in self.channels if tag in each.qos._delivered):
                     channel.basic_ack(tag)
 
-    transport.loads, Transport._deliver = _parsed, deliver
-    transport.bytes_to_str = lambda data: data.decode(errors="replace") if isinstance(data, bytes) else data
+    transport.loads, Transport._deliver = _checked_loads, deliver
