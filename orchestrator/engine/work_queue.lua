@@ -33,7 +33,8 @@ local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers 
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
 local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
-local WAITING_WINDOW_MS = 3600000 -- a key that is due within this time counts as waiting
+-- A key that is due within this time counts as waiting.
+local WAITING_WINDOW_MS = 3600000
 
 local function load(name)
   local text = redis.call('HGET', entries, name)
@@ -122,7 +123,11 @@ function operations.finish(name, token, step, delay, waits, failures, new_notes,
   if not entry or entry.token ~= token then return false end
   for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
   if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
-  if unreadable ~= '' then redis.call('HSET', dead_letters, name, unreadable) else redis.call('HDEL', dead_letters, name) end
+  if unreadable ~= '' then
+    redis.call('HSET', dead_letters, name, unreadable)
+  else
+    redis.call('HDEL', dead_letters, name)
+  end
   local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
   next_entry.unsure = next_entry.failures > 0 or nil
   if entry.woken then
