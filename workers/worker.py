@@ -60,7 +60,7 @@ class Worker:
         if runner is None:
             return
         cause = ascii(cause)[1:-1][:200]
-        log.warning("set a message aside", controller=runner.work_queue.spec.name, cause=cause)
+        log.warning("dropped an unreadable message", controller=runner.work_queue.spec.name, cause=cause)
         with suppress(RedisError):
             dead_letters.drop_message(runner.work_queue.redis, runner.work_queue.spec.name, cause, message)
 

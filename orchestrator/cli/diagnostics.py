@@ -67,7 +67,7 @@ def run_checks(settings: Settings) -> list[Finding]:
 def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
     try:
         info: Any = redis.info()
-        sync_states = [epoch.standing(WorkQueue(redis, each.queue)) for each in enabled]
+        sync_states = [epoch.sync_state(WorkQueue(redis, each.queue)) for each in enabled]
     except ResponseError as error:
         yield Finding("fail", "redis", f"it must allow INFO, also from Lua: {error}")
         return

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import cast
 
 import yaml
 
@@ -72,10 +71,10 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
     """Yields what it has done. Raises Refused, having done nothing, if work is unfinished."""
     api, ours = connect(enabled, settings.context), settings.installation or default_name(settings)
 
-    def unfinished(kind: Kind) -> list[str]:
+    def unfinished(kind: Kind[Unstructured]) -> list[str]:
         with suppress(NotServed):
-            found = api.items(cast(Kind[Unstructured], kind))
-            return [f"{kind.name} {name_of(each)}" for each in found if "finishedAt" not in each.get("status", {})]
+            found = api.items(kind)
+            return [f"{kind.name} {name_of(each)}" for each in found if "finishedAt" not in (each.get("status") or {})]
         return []
 
     leases = {each.name: api.get(LEASE, lease_name(each.name), LEASE_NAMESPACE) for each in enabled}

@@ -131,7 +131,7 @@ class Client(Waiter):
             raise InvalidInput(str(error)) from None
         with store.reachable(self._redis):
             claims = lookup_locks(self._redis, [name, f"node/{name}", f"nodeclaim/{name}"])
-            if not claims and not epoch.standing(self._work_queue).rebuilt:
+            if not claims and not epoch.sync_state(self._work_queue).rebuilt:
                 raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
         return claims[0] if claims else None
 

@@ -17,7 +17,7 @@ if operation == 'begin' then
   redis.call('HSET', state, 'term', token .. instance())
   return 1
 end
-if not in_term(state, token) then return 0 end
+if not in_epoch(state, token) then return 0 end
 if operation == 'resume' then
   redis.call('HSET', state, 'rebuilt', instance(), 'watched_until', now_ms() + lease)
 elseif operation == 'renew' then

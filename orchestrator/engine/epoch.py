@@ -20,7 +20,7 @@ class SyncState(NamedTuple):
     watched: bool
 
 
-def standing(work_queue: WorkQueue) -> SyncState:
+def sync_state(work_queue: WorkQueue) -> SyncState:
     rebuilt, watched = store.script(work_queue.redis, __package__, "epoch.lua")([work_queue.state_key], ["inspect"])
     return SyncState(bool(rebuilt), bool(watched))
 

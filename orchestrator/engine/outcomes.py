@@ -79,7 +79,7 @@ class Position:
     failures: int = 0
 
 
-def follow(
+def next_position(
     outcome: Outcome, position: Position, backoff: Backoff, waiting_keys: int, now: datetime
 ) -> tuple[Position, float | None]:
     """The key's next position, and the seconds until its next pass, if it has one."""

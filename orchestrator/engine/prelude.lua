@@ -19,7 +19,7 @@ local function is_watched(state)
 end
 
 -- The fence for the active watcher's writes.
-local function in_term(state, token)
+local function in_epoch(state, token)
   return redis.call('HGET', state, 'term') == token .. instance()
 end
 

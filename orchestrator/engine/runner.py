@@ -9,7 +9,7 @@ from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unreadable
 from orchestrator.engine import metrics
-from orchestrator.engine.outcomes import Outcome, Retry, follow
+from orchestrator.engine.outcomes import Outcome, Retry, next_position
 from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, ReconcileContext, WorkQueue
 
 # A thread cannot be interrupted. Letting the lease of a pass this old lapse hands its key to another worker.
@@ -44,7 +44,7 @@ class Runner:
             outcome = self._attempt(context)
         finally:
             del self._running[context.token]
-        position, delay = follow(
+        position, delay = next_position(
             outcome, context.position, self.work_queue.spec.backoff, context.waiting_keys, context.now()
         )
         unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""

@@ -66,7 +66,7 @@ class ReconcileContext:
     position: Position
     began_at: datetime
     # The previous pass failed or died, so its notes may not mention all that it wrote.
-    unsure: bool
+    previous_pass_failed: bool
     # A watcher is keeping the cache current.
     watched: bool
     # How many of this controller's keys are due within the hour.
@@ -124,7 +124,7 @@ class WorkQueue:
         reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name, more_keys=primary_keys)
         if not reply:
             return None
-        now, step, waits, failures, unsure, watched, waiting_keys, notes, *primary = reply
+        now, step, waits, failures, previous_pass_failed, watched, waiting_keys, notes, *primary = reply
         position, began_at = Position(step, waits, failures), store.from_milliseconds(now)
         return ReconcileContext(
             self,
@@ -132,7 +132,7 @@ class WorkQueue:
             token,
             position,
             began_at,
-            bool(unsure),
+            bool(previous_pass_failed),
             bool(watched),
             waiting_keys,
             notes,

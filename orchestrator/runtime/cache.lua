@@ -10,7 +10,7 @@ local operation = ARGV[1]
 
 if operation == 'write' then
   local token, version, commands = ARGV[2], ARGV[3], cjson.decode(ARGV[4])
-  if not in_term(state, token) then return 0 end
+  if not in_epoch(state, token) then return 0 end
   for _, command in ipairs(commands) do
     local verb = command[1]
     redis.call(verb, string.sub(verb, 1, 1) == 'H' and objects or index, unpack(command, 2))

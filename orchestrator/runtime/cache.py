@@ -17,8 +17,8 @@ from orchestrator.kube.client.api import PAGE_SIZE
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import full_name_of, pick, uid_of
-from orchestrator.kube.objects.shapes import IdentityMeta, Named, OwnedMeta, Page, Resource
+from orchestrator.kube.objects.meta import full_name_of, uid_of
+from orchestrator.kube.objects.shapes import Named, Page, Resource
 from orchestrator.runtime.trimming import Cached, Whole
 
 OWNER = "owner"
@@ -61,18 +61,6 @@ class Watch(Generic[Whole, Trimmed]):
 def each_to(keys: Callable[[Trimmed], Iterable[str]]) -> Callable[[Sequence[Trimmed], Redis], Iterable[str]]:
     """A `keys` for objects that name their keys themselves."""
     return lambda changed, _: (key for obj in changed for key in keys(obj))
-
-
-def legacy_watch(
-    kind: Any, trim: Any, *rest: Any, witness: Any = None, owners: bool = True, **more: Any
-) -> Any:  # TRANSITIONAL
-    def trimmed(obj: Any) -> Any:
-        parts = trim(obj)
-        kept = (OwnedMeta if owners else IdentityMeta).__annotations__
-        return {**parts, "metadata": {**parts.get("metadata", {}), **pick(obj["metadata"], *kept)}}
-
-    more["on_delete_event"] = witness
-    return Watch(Cached(kind, trimmed), *rest, **more)
 
 
 def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:

@@ -33,10 +33,6 @@ def unchanged_since(obj: Named) -> JsonObject:
     return {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
 
 
-def _legacy(cached: Any) -> Any:  # TRANSITIONAL
-    return Cached(cached, lambda obj: obj) if isinstance(cached, Kind) else cached
-
-
 class Cluster:
     """Notes the newest version of each kind that the key has seen, and bypasses a cache that is behind it."""
 
@@ -55,9 +51,8 @@ class Cluster:
 
     def get(self, cached: Cached[Any, Seen], name: str, namespace: str | None = None) -> Seen | None:
         """Perhaps slightly old. Confirm with `live` before acting on it for good."""
-        cached = _legacy(cached)  # TRANSITIONAL
         kind = cached.kind
-        if not self._context.unsure:
+        if not self._context.previous_pass_failed:
             cache: Cache[Seen] = self._caches[kind]
             floor, wanted = self._floors.get(kind.plural, 0), full_name(name, namespace)
             is_primary = (kind, wanted) == (self._primary, self._context.name)
@@ -69,12 +64,11 @@ class Cluster:
 
     def get_many(self, cached: Cached[Any, Seen], names: Sequence[str], namespace: str) -> list[Seen]:
         """Like `get`, for those of these names that exist."""
-        cached = _legacy(cached)  # TRANSITIONAL
         kind = cached.kind
         cache: Cache[Seen] = self._caches[kind]
         if not names:
             return []
-        if not self._context.unsure:
+        if not self._context.previous_pass_failed:
             found = cache.get([full_name(name, namespace) for name in names], self._floors.get(kind.plural, 0))
             if found is not None:
                 return found
@@ -86,16 +80,14 @@ class Cluster:
 
     def last_cached(self, cached: Cached[Any, Seen], name: str, namespace: str | None = None) -> Seen | None:
         """Even if it is older than what this key has already seen, and never by a request."""
-        cached = _legacy(cached)  # TRANSITIONAL
         return next(iter(self._caches[cached.kind].get([full_name(name, namespace)], 0) or []), None)
 
     def find(
         self, cached: Cached[Any, Seen], index: str, value: str, namespace: str | None = None, selector: str = ""
     ) -> list[Seen]:
         """Like `get`, by one of the watch's indexes. The namespace and label selector narrow a live listing."""
-        cached = _legacy(cached)  # TRANSITIONAL
         kind = cached.kind
-        if not self._context.unsure:
+        if not self._context.previous_pass_failed:
             found = self._caches[kind].find(index, value, self._floors.get(kind.plural, 0))
             if found is not None:
                 return found
@@ -103,7 +95,6 @@ class Cluster:
 
     def find_cached(self, cached: Cached[Any, Seen], index: str, value: str) -> list[Seen]:
         """Like `find`, even if the cache is behind what this key has seen. For when a listing would be too large."""
-        cached = _legacy(cached)  # TRANSITIONAL
         found = self._caches[cached.kind].find(index, value, 0)
         return list(map(cached.trim, self.find_live(cached.kind, index, value))) if found is None else found
 

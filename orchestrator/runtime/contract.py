@@ -63,7 +63,7 @@ class Controller:
     policies: Callable[[], list[JsonObject]] = list
     await_policies: Callable[[KubeApi], None] = lambda _: None
     # Kinds that leave marks on other objects until their status has a `finishedAt`. Uninstalling waits for them.
-    must_finish: tuple[Kind, ...] = ()
+    must_finish: tuple[Kind[Unstructured], ...] = ()
     # Its admission hooks. They are given a way to publish wake-ups that does not wait.
     webhook: Callable[[Settings, Installation, Callable[[Sequence[Message]], None]], Webhook] | None = None
     # How the dashboard shows its objects.

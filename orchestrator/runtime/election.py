@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import timestamp, version_of
-from orchestrator.kube.objects.shapes import Object, Unstructured
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.installation import Installation
 
 LEASE_SECONDS = 12
@@ -46,7 +46,7 @@ class Election:
             self._installation.api.merge(LEASE, self._held, {"spec": {"holderIdentity": None}})
             self._held = None
 
-    def _has_lapsed(self, lease: Object) -> bool:
+    def _has_lapsed(self, lease: Unstructured) -> bool:
         """Judged by how long we have seen it unchanged, since the holder's clock is not ours."""
         if self._observed[0] != version_of(lease):
             self._observed = (version_of(lease), time.monotonic())

@@ -17,7 +17,7 @@ def pool_of(redis: Redis, controller: Controller) -> Pool:
     return Pool(
         controller=controller.name,
         workers=presence.live_workers(redis, controller.name),
-        watcher_synced=all(epoch.standing(work_queue)),
+        watcher_synced=all(epoch.sync_state(work_queue)),
         keys=load.keys,
         running_keys=load.running,
         overdue_keys=load.overdue,
@@ -31,7 +31,7 @@ def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
     found = []
     try:
         for controller in controllers:
-            if not all(epoch.standing(WorkQueue(redis, controller.queue))):
+            if not all(epoch.sync_state(WorkQueue(redis, controller.queue))):
                 found.append(f"{controller.name}: no watcher has synced")
             if not presence.live_workers(redis, controller.name):
                 found.append(f"{controller.name}: no worker is running")

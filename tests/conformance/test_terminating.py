@@ -7,9 +7,8 @@ import pytest
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.client.errors import NotFound
-from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
+from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import condition, is_deleting, labels_of, name_of
-from orchestrator.sandbox.karpenter.drain import VOLUME_ATTACHMENT
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.engine import store
-from orchestrator.engine.epoch import Epoch, standing
+from orchestrator.engine.epoch import Epoch, sync_state
 from orchestrator.engine.outcomes import Backoff, Done, Next, Position, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
@@ -169,7 +169,7 @@ def test_worker_that_lost_its_lease_can_write_nothing_and_its_successor_distrust
     lapse_lease(work_queue, "k")
     successor = work_queue.begin("k", work_queue.sweep()[0].generation)
 
-    assert successor.unsure
+    assert successor.previous_pass_failed
     assert not work_queue.renew(stalled)
     with pytest.raises(Fenced):
         stalled.ensure_held()
@@ -225,7 +225,7 @@ def test_passes_pause_when_redis_may_have_lost_writes_until_a_new_epoch_resumes_
     else:
         work_queue.redis.flushall()
 
-    assert not standing(work_queue).rebuilt
+    assert not sync_state(work_queue).rebuilt
     assert begin(work_queue) is None
     assert work_queue.sweep() == []
     with pytest.raises(Fenced):

@@ -39,7 +39,7 @@ class Stack:
 
     def await_serving(self, workers):
         for each in controllers.load(self.env["ORCHESTRATOR_CONTROLLERS"]):
-            eventually(lambda each=each: all(epoch.standing(WorkQueue(self.redis, each.queue))))
+            eventually(lambda each=each: all(epoch.sync_state(WorkQueue(self.redis, each.queue))))
             eventually(lambda each=each: presence.live_workers(self.redis, each.name) == workers)
 
     def hook(self, count=1, **env):
@@ -62,7 +62,7 @@ class Stack:
         return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))
 
     def await_synced(self):
-        eventually(lambda: all(epoch.standing(self.work_queue)))
+        eventually(lambda: all(epoch.sync_state(self.work_queue)))
 
     def cli(self, *arguments, env=None, stdin=""):
         return cli(*arguments, env=self.env | (env or {}), stdin=stdin)

@@ -274,6 +274,19 @@ def test_tuning_hands_back_an_unacknowledged_message_of_either_kind_on_closing(r
     assert {json.loads(each)["properties"]["delivery_tag"] for each in redis.lrange(QUEUE, 0, -1)} == tags
 
 
+@pytest.mark.parametrize("filler", ["x", "\N{GRINNING FACE}"])
+def test_guard_hands_back_an_unacknowledged_message_of_the_largest_size(redis, connection, filler):
+    kombu_guard.install(lambda *_: None)
+    Queue(QUEUE, routing_key=QUEUE)(connection.default_channel).declare()
+    padding = filler * (kombu_guard.MAX_MESSAGE_BYTES - len(envelope(padding="")))
+    redis.lpush(QUEUE, envelope(padding="").replace('"padding": ""', f'"padding": "{padding}"'))
+    connection.default_channel.basic_get(QUEUE)
+
+    connection.default_channel.qos.restore_by_tag("tag")
+
+    assert json.loads(redis.lpop(QUEUE))["headers"]["padding"] == padding
+
+
 def clients_built_for_three_messages(connection, monkeypatch):
     channel, built = connection.default_channel, []
     client_class = channel.Client

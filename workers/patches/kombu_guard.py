@@ -17,6 +17,8 @@ from redis import RedisError
 
 # A command of the largest size, in base64, with room for its headers.
 MAX_MESSAGE_BYTES = 512 * 1024
+# Kombu keeps an unacknowledged message in a JSON list, where one character can take up to twelve.
+_COPY_GROWTH = 13
 
 _connparams, _loads, _deliver = Channel._connparams, transport.loads, Transport._deliver
 
@@ -32,7 +34,8 @@ def _checked_connparams(channel: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _checked_loads(text: str) -> Any:
-    if len(text) > MAX_MESSAGE_BYTES:
+    is_stored_copy = text.startswith("[")
+    if len(text) > MAX_MESSAGE_BYTES * (_COPY_GROWTH if is_stored_copy else 1):
         return _Unreadable(f"it has more than {MAX_MESSAGE_BYTES // 1024} KiB", text[:4096])
     try:
         return _loads(text)

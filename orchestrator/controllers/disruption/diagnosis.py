@@ -15,7 +15,7 @@ PERMISSIONS = (
     Permission(NODE_ROLLOUT, "get list watch patch"),
     Permission(NODE_ROLLOUT, "patch", "status"),
     *(permission for provider in registry.PROVIDERS for permission in provider.permissions),
-    Permission(NODE, "get list watch patch"),
+    Permission(NODE, "get list watch patch delete"),
     Permission(POD, "list watch"),
     Permission(POD, "create delete", namespace=OUR_NAMESPACE),
     Permission(POD, "create", "eviction"),

@@ -118,7 +118,7 @@ def _perform(
     if not record.written:
         status = with_unrecorded_digest(record.status, work)
         # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
-        if context.unsure or status != record.status:
+        if context.previous_pass_failed or status != record.status:
             record.store(status, scope)
         elif not cluster.is_current(FRAMEWORK, record.framework):
             return Wait(wake_at)

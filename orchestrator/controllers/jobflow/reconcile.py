@@ -52,7 +52,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster, current: FlowVersion)
 def _quick_pass(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
     """Starts what is ready, and leaves the status to the full pass that is soon due."""
     flow, redis = parsed.flow, context.work_queue.redis
-    if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.unsure:
+    if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.previous_pass_failed:
         return None
     left: Any = redis.pttl(_pace_key(flow))
     if left <= 0 or (ready := parsed.active_steps.advance(partial(_cached_jobs, cluster, flow))) is None:

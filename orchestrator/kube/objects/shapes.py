@@ -14,7 +14,6 @@ JsonObject = dict[str, Any]
 # A JSON merge patch.
 Patch = dict[str, Any]
 Quantities = Mapping[str, str]
-Object = Any  # TRANSITIONAL
 
 
 class ObjectReference(TypedDict):

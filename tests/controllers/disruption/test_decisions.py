@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAIN
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
-from orchestrator.engine.outcomes import Backoff, Position, Retry, Throttled, Wait, follow
+from orchestrator.engine.outcomes import Backoff, Position, Retry, Throttled, Wait, next_position
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 BACKOFF = Backoff(1, 10)
@@ -67,16 +67,16 @@ def test_initialized_replacement_is_ready_only_if_pods_can_go_there(spec, state)
 def test_cap_on_healthy_waits_stretches_with_the_crowd_but_not_the_cap_on_failures():
     late = Position("step", waits=20, failures=20)
 
-    assert [follow(Wait(), late, BACKOFF, crowd, NOON)[1] for crowd in (1, 300, 3000)] == [10, 10, 100]
-    assert follow(Retry(ValueError()), late, BACKOFF, 3000, NOON)[1] == 10
+    assert [next_position(Wait(), late, BACKOFF, crowd, NOON)[1] for crowd in (1, 300, 3000)] == [10, 10, 100]
+    assert next_position(Retry(ValueError()), late, BACKOFF, 3000, NOON)[1] == 10
 
 
 def test_failing_past_the_deadline_still_backs_off_and_throttling_outranks_the_deadline():
     throttled = Throttled()
     throttled.retry_after = 20
 
-    assert follow(Retry(ValueError(), until=at(-1)), Position("step", failures=2), BACKOFF, 1, NOON)[1] == 4
-    assert follow(Retry(throttled, until=at(1)), Position("step"), BACKOFF, 1, NOON)[1] == 20
+    assert next_position(Retry(ValueError(), until=at(-1)), Position("step", failures=2), BACKOFF, 1, NOON)[1] == 4
+    assert next_position(Retry(throttled, until=at(1)), Position("step"), BACKOFF, 1, NOON)[1] == 20
 
 
 def patched(node, patch):

@@ -74,7 +74,7 @@ class Preflight:
         return preflight._checked(at_commit=True)
 
     @property
-    def standing(self) -> list[Blocker]:
+    def enforced(self) -> list[Blocker]:
         return [blocker for blocker in self.blockers if not blocker.overridden]
 
     @cached_property

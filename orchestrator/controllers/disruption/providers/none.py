@@ -25,7 +25,7 @@ class NoProvider:
     capacity_type_label: str | None = None
     launcher: Launcher | None = None
     watches: tuple[Watch[Any, Any], ...] = ()
-    permissions: tuple[Permission, ...] = (Permission(NODE, "delete"),)
+    permissions: tuple[Permission, ...] = ()
 
     def owns(self, result: NodeResult) -> bool:
         return True

@@ -64,18 +64,18 @@ class Slots:
             preflight = Preflight.for_admission(self._context, self._cluster, self._new_command("unnamed", node))
             if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
-            elif not preflight.standing:
+            elif not preflight.enforced:
                 node.attempts += 1
                 node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
                 node.stage, node.message, node.blocked_at = Stage.ACTIVE, None, None
                 return node
-            elif wrong := [each for each in preflight.standing if not is_transient(each.reason)]:
+            elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
                 self.look_again = True
                 return None
             else:
-                node.message = summary(preflight.standing)[:_MESSAGE_LENGTH]
-                if all(each.check == "budget" for each in preflight.standing):
+                node.message = summary(preflight.enforced)[:_MESSAGE_LENGTH]
+                if all(each.check == "budget" for each in preflight.enforced):
                     # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
                     pool = self._cluster.find(NODES, BY_POOL, node.node_pool or "")
                     alike = {uid_of(each) for each in pool if not is_busy(Machine(node=each))}

@@ -35,8 +35,8 @@ def admit(scope: Scope) -> Outcome:
     preflight = Preflight.for_admission(scope.context, scope.cluster, status)
     if status.dry_run:
         status.plan = plan_of(preflight)
-    if preflight.standing:
-        raise TerminalError(preflight.standing[0].reason, refusal(preflight.standing))
+    if preflight.enforced:
+        raise TerminalError(preflight.enforced[0].reason, refusal(preflight.enforced))
     if status.dry_run:
         return scope.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
 

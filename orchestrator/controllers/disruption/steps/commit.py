@@ -31,12 +31,12 @@ def commit_if_clear(scope: Scope) -> Outcome:
             return scope.keep_waiting(verdict.message, verdict.look_by)
         if isinstance(verdict, TerminalError):
             return _retry_larger(scope, preflight, verdict)
-    if preflight.moves and not preflight.standing:
+    if preflight.moves and not preflight.enforced:
         return _surge(scope, preflight, overdue)
-    if standing := preflight.standing or scope.reserve(preflight.quotas):
+    if blocking := preflight.enforced or scope.reserve(preflight.quotas):
         if overdue:
-            raise TerminalError(standing[0].reason, f"blocked until its timeout: {summary(standing)}")
-        return scope.keep_waiting(f"not committing: {summary(standing)}")
+            raise TerminalError(blocking[0].reason, f"blocked until its timeout: {summary(blocking)}")
+        return scope.keep_waiting(f"not committing: {summary(blocking)}")
 
     if status.rollout:
         # A rollout that stops cancels its commands, but it may not have got to this one yet.

@@ -113,7 +113,7 @@ end
 local token = ARGV[3]
 
 if operation == 'rebuild' then
-  if not in_term(state, token) then return false end
+  if not in_epoch(state, token) then return false end
   redis.call('DEL', locks, held, reserved)
   for _, pair in ipairs(cjson.decode(ARGV[4])) do take(pair[1], pair[2]) end
   for _, share in ipairs(cjson.decode(ARGV[5])) do reserve(unpack(share)) end

@@ -89,14 +89,3 @@ class NodePool(Resource):
 
 NODE_CLAIM: Kind[NodeClaim] = Kind("karpenter.sh/v1", "NodeClaim", "nodeclaims", optional=True)
 NODE_POOL: Kind[NodePool] = Kind("karpenter.sh/v1", "NodePool", "nodepools", optional=True)
-# TRANSITIONAL
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
-DISRUPTED_TAINT = "karpenter.sh/disrupted"
-
-
-def provider_id_of(obj):
-    return obj.get("spec", {}).get("providerID") or obj.get("status", {}).get("providerID") or None
-
-
-def has_disrupted_taint(node):
-    return any(t["key"] == DISRUPTED_TAINT for t in node["spec"].get("taints") or [])

@@ -59,7 +59,7 @@ def as_configured(pool: NodePool) -> NodePool:
 
 
 def raise_replicas(pool: NodePool, command: str, count: int) -> Patch | None:
-    commands = _standing(pool)
+    commands = _still_ours(pool)
     return None if command in commands else _patch(pool, {**commands, command: count}, pool["spec"]["replicas"] + count)
 
 
@@ -67,7 +67,7 @@ def lower_replicas(pool: NodePool, command: str, kept: int = 0) -> Patch | None:
     """`kept` of the command's replicas stay, for replacements that now run beside their candidates."""
     if command not in raised_by(pool):
         return None
-    commands = _standing(pool)
+    commands = _still_ours(pool)
     lowered = max(0, commands.pop(command, 0) - kept)
     return _patch(pool, commands, pool["spec"]["replicas"] - lowered)
 
@@ -78,7 +78,7 @@ def _note(pool: Labelled) -> Raised | None:
     return None
 
 
-def _standing(pool: NodePool) -> dict[str, int]:
+def _still_ours(pool: NodePool) -> dict[str, int]:
     """Once someone else has set the replicas, none of them is ours to take back."""
     note = _note(pool)
     return dict(note.commands) if note and note.replicas == pool["spec"].get("replicas") else {}
