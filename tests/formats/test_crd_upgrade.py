@@ -1,26 +1,56 @@
-"""`install` brings our CRDs up to date, and leaves everybody else's alone."""
+"""`install` and `up` bring our CRDs and policies up to date, and leave everybody else's alone."""
 
+from contextlib import closing, contextmanager
 from copy import deepcopy
 
 import pytest
 
 from orchestrator import controllers
 from orchestrator.kube.objects.kinds import CRD
-from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.control_plane import ControlPlane
+from tests.formats import snapshot
+from tests.formats.checkout import Checkout
+from tests.formats.releases import RELEASES, load
 from tests.support.stack import cli
+from tests.support.tools import ROOT
+from tests.support.waiting import eventually
 
 EVERY = ",".join(controllers.NAMES)
+# Each has the name of one of ours, and came in another way: who wrote it, and what else its metadata has.
+FOREIGN = {
+    "jobflows.flow.volcano.sh": ("kubectl-create", {}),
+    "workloadspreads.apps.kruise.io": ("helm", {"labels": {"app.kubernetes.io/managed-by": "Helm"}}),
+}
 
 
-@pytest.fixture
-def empty_plane(tmp_path):
-    plane = ControlPlane(tmp_path)
+@contextmanager
+def api_server(folder):
+    plane = ControlPlane(folder)
     try:
         plane.start_api_server()
         yield plane
     finally:
         plane.stop()
+
+
+@pytest.fixture
+def empty_plane(tmp_path):
+    with api_server(tmp_path) as plane:
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def new_installation(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new")
+    with api_server(folder) as plane:
+        Checkout(ROOT, folder, plane.kubeconfig).cli("install")
+        return definitions(plane.api)
+
+
+def definitions(api):
+    found = {label: each for label, each in snapshot.installed(api).items() if name_of(each) not in FOREIGN}
+    return {label: (each["spec"], each["metadata"].get("annotations")) for label, each in found.items()}
 
 
 def status_schema(crd):
@@ -57,3 +87,41 @@ def without_columns(crd):
     older = deepcopy(crd)
     del older["spec"]["versions"][0]["additionalPrinterColumns"]
     return older
+
+
+def run_install(checkout):
+    checkout.cli("install")
+
+
+def run_up(checkout):
+    checkout.spawn("up", "--workers=1")
+    checkout.http.awaited()
+
+
+@pytest.mark.parametrize("upgrade", [run_install, run_up])
+@pytest.mark.parametrize("release", RELEASES)
+def test_what_a_release_installed_becomes_as_if_new_and_another_projects_crd_stays_byte_for_byte(
+    release, upgrade, empty_plane, new_installation, tmp_path
+):
+    api, written = empty_plane.api, load(release, "installed")["objects"]
+    snapshot.install(api, [foreign(each) if name_of(each) in FOREIGN else each for each in written])
+    eventually(lambda: all(is_true(each, "Established") for each in api.items(CRD)))
+
+    def theirs():
+        return [api.open("GET", CRD.path(name)).read() for name in FOREIGN]
+
+    before = theirs()
+    with closing(Checkout(ROOT, tmp_path, empty_plane.kubeconfig)) as checkout:
+        upgrade(checkout)
+
+    assert definitions(api) == new_installation
+    assert theirs() == before
+
+
+def foreign(crd):
+    """It lacks our fields, so it would be upgraded if it were taken for ours."""
+    manager, metadata = FOREIGN[name_of(crd)]
+    schema = {"openAPIV3Schema": {"type": "object", "properties": {"theirs": {"type": "string"}}}}
+    version = {"name": crd["spec"]["versions"][0]["name"], "served": True, "storage": True, "schema": schema}
+    spec = crd["spec"] | {"versions": [version]}
+    return crd | {"manager": manager, "metadata": crd["metadata"] | metadata, "spec": spec}
