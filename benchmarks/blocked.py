@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from benchmarks.rig import rig
+from benchmarks.support.rig import rig
 from orchestrator import Phase
 from orchestrator.sandbox import sandbox
 

@@ -6,8 +6,8 @@ Each command waits for a named Node. Once all are waiting those join at once, an
 import os
 import time
 
-from benchmarks import machines
-from benchmarks.rig import cpu_seconds, installation, peak_megabytes, verdict
+from benchmarks.support import machines
+from benchmarks.support.rig import cpu_seconds, installation, peak_megabytes, verdict
 from orchestrator.controllers.disruption.storage.store import open_count
 from orchestrator.engine import store
 from orchestrator.kube.client.fanout import in_parallel

@@ -4,9 +4,9 @@ import time
 from itertools import count, islice, product
 from statistics import median
 
-from benchmarks import widgets
 from benchmarks.peers.engine import GADGET, WIDGET
-from benchmarks.rig import ROUNDS, installation, verdict
+from benchmarks.support import widgets
+from benchmarks.support.rig import ROUNDS, installation, verdict
 from orchestrator.kube.client.fanout import in_parallel
 from tests.support.waiting import eventually
 

@@ -4,7 +4,7 @@ import statistics
 import threading
 import time
 
-from benchmarks.rig import rig
+from benchmarks.support.rig import rig
 from orchestrator.controllers.framework.controller import definition
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import POD

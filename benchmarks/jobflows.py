@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.rig import ROUNDS, cpu_seconds, rig
+from benchmarks.support.rig import ROUNDS, cpu_seconds, rig
 from orchestrator.controllers.jobflow.controller import definitions
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.kube.objects.meta import name_of

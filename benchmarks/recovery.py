@@ -8,7 +8,7 @@ import signal
 import statistics
 import time
 
-from benchmarks.rig import ROUNDS, rig
+from benchmarks.support.rig import ROUNDS, rig
 from orchestrator import Phase
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.sandbox import sandbox

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import orjson
 
-from benchmarks.rig import ROUNDS, cpu_seconds, peak_megabytes, verdict
+from benchmarks.support.rig import ROUNDS, cpu_seconds, peak_megabytes, verdict
 from orchestrator import controllers
 from orchestrator.engine import wakeups
 from orchestrator.engine.epoch import Epoch

@@ -3,8 +3,9 @@
 import time
 from statistics import median
 
-from benchmarks import figures, widgets
-from benchmarks.rig import ROUNDS, installation, verdict
+from benchmarks import figures
+from benchmarks.support import widgets
+from benchmarks.support.rig import ROUNDS, installation, verdict
 
 LATENCY_SECONDS = 0.4
 OBJECTS_PER_WORKER = 200

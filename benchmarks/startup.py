@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from statistics import median
 
-from benchmarks.rig import verdict
+from benchmarks.support.rig import verdict
 from orchestrator import Client
 from tests.support.redis_server import RedisServer
 from tests.support.stack import BIN

@@ -3,8 +3,9 @@
 import signal
 from statistics import median
 
-from benchmarks import figures, widgets
-from benchmarks.rig import ROUNDS, installation, peak_megabytes, start_module, verdict
+from benchmarks import figures
+from benchmarks.support import widgets
+from benchmarks.support.rig import ROUNDS, installation, peak_megabytes, start_module, verdict
 from tests.support.waiting import eventually
 
 OBJECTS = 1000

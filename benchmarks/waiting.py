@@ -6,8 +6,8 @@ from contextlib import closing
 from random import Random
 from statistics import median
 
-from benchmarks import machines
-from benchmarks.rig import ROUNDS, Observer, cpu_seconds, installation, peak_megabytes, start_module, verdict
+from benchmarks.support import machines
+from benchmarks.support.rig import ROUNDS, Observer, cpu_seconds, installation, peak_megabytes, start_module, verdict
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from benchmarks.rig import rig
+from benchmarks.support.rig import rig
 from orchestrator.controllers.spread.controller import definitions
 from orchestrator.controllers.spread.pods import mark_of
 from orchestrator.controllers.spread.spreads import SPREAD

@@ -17,7 +17,7 @@ from redis import Redis, RedisError
 from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.runtime.contract import Controller, connect

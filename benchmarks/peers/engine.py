@@ -5,7 +5,8 @@ import sys
 from types import SimpleNamespace
 
 from orchestrator import controllers
-from orchestrator.engine.outcomes import Backoff, Done
+from orchestrator.engine.backoff import Backoff
+from orchestrator.engine.outcomes import Done
 from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, pick

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 from orchestrator.controllers.disruption import controller
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from workers.__main__ import main
 
 if __name__ == "__main__":

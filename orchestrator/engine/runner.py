@@ -9,7 +9,8 @@ from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unreadable
 from orchestrator.engine import metrics
-from orchestrator.engine.outcomes import Outcome, Retry, next_position
+from orchestrator.engine.backoff import next_position
+from orchestrator.engine.outcomes import Outcome, Retry
 from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, ReconcileContext, WorkQueue
 
 # A thread cannot be interrupted. Letting the lease of a pass this old lapse hands its key to another worker.

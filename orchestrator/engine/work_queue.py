@@ -13,7 +13,7 @@ from redis import Redis
 from redis.client import Pipeline
 
 from orchestrator.engine import dead_letters, metrics, store
-from orchestrator.engine.outcomes import Backoff, Position
+from orchestrator.engine.backoff import Backoff, Position
 
 LEASE_SECONDS = 10
 SWEEP_BATCH = 500

@@ -8,7 +8,7 @@ from billiard import einfo
 from kombu.transport.redis import Channel
 
 from orchestrator.engine import broker, wakeups
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import Message, QueueSpec, WorkQueue
 from workers.patches import tuning
 

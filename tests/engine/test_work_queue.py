@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.engine import store
+from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch, sync_state
-from orchestrator.engine.outcomes import Backoff, Done, Next, Position, Wait
+from orchestrator.engine.outcomes import Done, Next, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from tests.support.stepper import lapse_lease, make_due

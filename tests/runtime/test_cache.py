@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.outcomes import Backoff, Position
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.objects.kinds import CRD, NODE, Kind

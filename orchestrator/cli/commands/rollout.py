@@ -11,7 +11,7 @@ from typer import Argument, Option
 from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput
-from orchestrator.cli.commands.retire import confirm
+from orchestrator.cli.commands.replace_and_drain import confirm
 from orchestrator.cli.flags.command_fields import FlagValues, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait, Yes
 

@@ -6,7 +6,7 @@ from typing import Any
 from redis import Redis
 
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_POOL, BY_PROVIDER_ID, commands_concerned
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.placement import cached_pods

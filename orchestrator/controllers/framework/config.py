@@ -11,7 +11,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Manifest
-from orchestrator.controllers.framework.failures.known import DEFAULTS
+from orchestrator.controllers.framework.failures.builtin_patterns import DEFAULTS
 from orchestrator.controllers.framework.failures.patterns import FailureRule
 from orchestrator.kube.client.credentials import Address
 from orchestrator.settings import Settings

@@ -8,7 +8,7 @@ from orchestrator.controllers.framework import config, events
 from orchestrator.controllers.framework.outline import OUTLINE
 from orchestrator.controllers.framework.reconcile import STEP, reconcile
 from orchestrator.controllers.framework.watches import WATCHES
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK

@@ -11,7 +11,7 @@ from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.decisions.job import CachedJob
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.meta import (
     cached_labels,

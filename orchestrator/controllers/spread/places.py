@@ -11,7 +11,7 @@ from orchestrator.api.errors import Unavailable
 from orchestrator.controllers.spread import pods
 from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of

@@ -16,7 +16,7 @@ from orchestrator.controllers.workflow.cached import (
     trimmed_conditions,
 )
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, name_of, namespace_of

@@ -10,7 +10,7 @@ import structlog
 import urllib3
 from urllib3 import BaseHTTPResponse
 
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.kube.client import decoding
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.batching import batched, hang_up

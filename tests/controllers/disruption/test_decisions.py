@@ -12,7 +12,8 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAIN
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
-from orchestrator.engine.outcomes import Backoff, Position, Retry, Throttled, Wait, next_position
+from orchestrator.engine.backoff import Backoff, Position, next_position
+from orchestrator.engine.outcomes import Retry, Throttled, Wait
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 BACKOFF = Backoff(1, 10)

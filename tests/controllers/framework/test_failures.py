@@ -8,8 +8,8 @@ from orchestrator import InvalidInput, controllers
 from orchestrator.controllers.framework import config
 from orchestrator.controllers.framework.config import Config
 from orchestrator.controllers.framework.failures import codes
+from orchestrator.controllers.framework.failures.builtin_patterns import DEFAULTS
 from orchestrator.controllers.framework.failures.classify import classify, text_limit
-from orchestrator.controllers.framework.failures.known import DEFAULTS
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.runtime.contract import connect
 from tests.support.upstream import upstream_files

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers, surge
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.nodes.finding import identify, members, read_live, resolve
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, resolve
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement import estimate

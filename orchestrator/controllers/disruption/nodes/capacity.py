@@ -7,11 +7,15 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import readiness
-from orchestrator.controllers.disruption.nodes.finding import identify, identify_and_lock, read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify, identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
-from orchestrator.controllers.disruption.providers.choices import has_next_choice, replacement_name, unmet_requirement
+from orchestrator.controllers.disruption.providers.launch_tries import (
+    has_next_choice,
+    replacement_name,
+    unmet_requirement,
+)
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, name_of, uid_of

@@ -7,11 +7,11 @@ from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Sh
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes.finding import identify, read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import OverLimit, PoolNotReady
-from orchestrator.controllers.disruption.providers.choices import (
+from orchestrator.controllers.disruption.providers.launch_tries import (
     candidate_of,
     choice_position,
     has_next_choice,

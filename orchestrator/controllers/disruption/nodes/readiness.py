@@ -8,11 +8,7 @@ from typing import NamedTuple
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready, deadline, describe, is_overdue, timed_out
-from orchestrator.controllers.disruption.nodes.autoscalers import (
-    SCALE_DOWN_TAINT,
-    has_disrupted_taint,
-    is_startup_taint,
-)
+from orchestrator.controllers.disruption.nodes.autoscalers import SCALE_DOWN_TAINT, has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.nodes.markers import newer_marker
 from orchestrator.kube.objects.meta import labels_of
@@ -21,6 +17,22 @@ from orchestrator.kube.objects.shapes import Node
 
 # A new object may take this long to become visible.
 GRACE = timedelta(seconds=5)
+_STARTUP_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "startup-taint.cluster-autoscaler.",
+    "ignore-taint.cluster-autoscaler.",
+    "node.cluster.x-k8s.io/uninitialized",
+    "karpenter.sh/unregistered",
+    "readiness.k8s.io/",
+)
+# Network and storage agents, such as Cilium's and the EBS driver, lift these when they are up.
+_AGENT_STARTING = "/agent-not-ready"
+
+
+def _is_startup_taint(key: str) -> bool:
+    """Such a taint is the sign that a Ready Node cannot take pods yet."""
+    return key.startswith(_STARTUP_TAINTS) or key.endswith(_AGENT_STARTING)
 
 
 def grace_ends(status: Status, replacement: NodeResult) -> datetime:
@@ -66,7 +78,7 @@ def assess(replacement: NodeResult, machine: Machine[CachedNode], in_grace: bool
     keys = [each["key"] for each in taints_of(node) if each.get("effect") != "PreferNoSchedule"]
     if SCALE_DOWN_TAINT in keys:
         return NodeState.LAUNCHING, "is being removed by Cluster Autoscaler"
-    if starting := next(filter(is_startup_taint, keys), None):
+    if starting := next(filter(_is_startup_taint, keys), None):
         return NodeState.LAUNCHING, f"still has the taint {starting}"
     return NodeState.READY, "is ready"
 

@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import drain
-from orchestrator.controllers.disruption.nodes.finding import read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology, workloads
 from orchestrator.controllers.disruption.placement.needs import Needs, hardest_first, needs_of, required_terms

@@ -11,7 +11,7 @@ from orchestrator.api.disruption.status import NodeResult, Shape, Status
 from orchestrator.controllers.disruption.checks.budgets import Budget
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
-from orchestrator.controllers.disruption.providers.choices import Choice, instance_types_in
+from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.client.api import KubeApi

@@ -9,7 +9,7 @@ from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, Rollo
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, select
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import pacing

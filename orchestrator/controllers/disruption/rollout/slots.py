@@ -9,7 +9,7 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.budgets import is_busy
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.finding import NODES
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation

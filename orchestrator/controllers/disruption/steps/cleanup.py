@@ -6,9 +6,10 @@ from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption.lifecycle import DRY_RUN_RETENTION
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.finding import NODES, read_live
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.launch import remove_if_empty
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.cached_pods import PODS

@@ -4,7 +4,7 @@ from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, 
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes import launch, markers
-from orchestrator.controllers.disruption.nodes.finding import identify_and_lock, read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.scope import Scope

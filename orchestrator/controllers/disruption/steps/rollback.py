@@ -3,8 +3,8 @@
 from datetime import timedelta
 
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
-from orchestrator.controllers.disruption.nodes.finding import identify, read_live
 from orchestrator.controllers.disruption.nodes.launch import remove_if_empty, restore_pools
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Outcome, Wait

@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.errors import ExpectationNotMet, Termin
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
-from orchestrator.controllers.disruption.nodes.finding import read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
 from orchestrator.controllers.disruption.placement.placer import PATIENCE

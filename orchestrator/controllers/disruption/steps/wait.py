@@ -7,7 +7,7 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import capacity, launch
-from orchestrator.controllers.disruption.nodes.finding import read_cached
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_cached
 from orchestrator.controllers.disruption.nodes.machines import pods_on
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.commit import commit_if_clear

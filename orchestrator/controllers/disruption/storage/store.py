@@ -17,7 +17,7 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Status
 from orchestrator.api.errors import Overloaded, Unreadable
 from orchestrator.engine import feed, metrics, store
-from orchestrator.engine.outcomes import Backoff
+from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, ReconcileContext, WorkQueue
 
 QUEUE = QueueSpec(

@@ -1,4 +1,4 @@
-"""A framework's side of the state machine in `machine.py`."""
+"""A framework's side of `state_machine.py`."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -19,8 +19,8 @@ from orchestrator.controllers.framework.decisions.lifecycle import (
     moved,
     with_child,
 )
-from orchestrator.controllers.framework.decisions.machine import Move, StateMachine
 from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.decisions.state_machine import Move, StateMachine
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.shapes import CachedChild
 from orchestrator.engine.outcomes import earliest

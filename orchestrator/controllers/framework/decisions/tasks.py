@@ -1,4 +1,4 @@
-"""A task's side of the state machine in `machine.py`."""
+"""A task's side of `state_machine.py`."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,8 +16,8 @@ from orchestrator.controllers.framework.decisions.lifecycle import (
     moved,
     with_child,
 )
-from orchestrator.controllers.framework.decisions.machine import Move, StateMachine
 from orchestrator.controllers.framework.decisions.scope import Scope
+from orchestrator.controllers.framework.decisions.state_machine import Move, StateMachine
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.classify import classify, text_limit
 from orchestrator.controllers.framework.shapes import CachedPod

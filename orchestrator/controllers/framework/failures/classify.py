@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from orchestrator.api.framework.status import Completion, ContainerEnding, PodEnding
 from orchestrator.controllers.framework.failures import codes
+from orchestrator.controllers.framework.failures.builtin_patterns import RESERVED
 from orchestrator.controllers.framework.failures.codes import Code
-from orchestrator.controllers.framework.failures.known import RESERVED
 from orchestrator.controllers.framework.failures.patterns import FailureRule, containers_of, termination_of
 from orchestrator.controllers.framework.shapes import CachedContainerStatus, CachedPod, Explanation
 from orchestrator.kube.objects.shapes import Termination

@@ -9,7 +9,6 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement.needs import Needs, own_terms
-from orchestrator.controllers.disruption.providers.choices import replacement_name
 from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
 from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
@@ -19,6 +18,7 @@ from orchestrator.controllers.disruption.providers.karpenter.replacement import 
     plan_launch,
     shape_of,
 )
+from orchestrator.controllers.disruption.providers.launch_tries import replacement_name
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 

@@ -13,12 +13,6 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Instance
 from orchestrator.controllers.disruption.placement.needs import needs_of
 from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan, OverLimit, PoolNotReady
-from orchestrator.controllers.disruption.providers.choices import (
-    Choice,
-    candidate_of,
-    choice_position,
-    unmet_requirement,
-)
 from orchestrator.controllers.disruption.providers.karpenter import replacement as building
 from orchestrator.controllers.disruption.providers.karpenter import static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
@@ -32,6 +26,12 @@ from orchestrator.controllers.disruption.providers.karpenter.budgets import limi
 from orchestrator.controllers.disruption.providers.karpenter.claims import CLAIMS, claim_of, claims_of, instance_of
 from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
 from orchestrator.controllers.disruption.providers.karpenter.replacement import build_replacement, describe, plan_launch
+from orchestrator.controllers.disruption.providers.launch_tries import (
+    Choice,
+    candidate_of,
+    choice_position,
+    unmet_requirement,
+)
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.client.errors import Conflict, KubeError

@@ -11,7 +11,6 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement.needs import Needs
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
-from orchestrator.controllers.disruption.providers.choices import Choice, instance_types_in, required
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
     NODE_CLAIM,
@@ -23,6 +22,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
 )
 from orchestrator.controllers.disruption.providers.karpenter.claims import claim_of
 from orchestrator.controllers.disruption.providers.karpenter.constraints import PLATFORM, Constraints, cannot
+from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in, required
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, name_of, pick
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE

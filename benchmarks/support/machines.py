@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 
-from benchmarks.rig import bare_cluster
+from benchmarks.support.rig import bare_cluster
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.engine import metrics

@@ -4,7 +4,7 @@ import time
 from contextlib import closing, contextmanager
 
 from benchmarks.peers.engine import GADGET, WIDGET
-from benchmarks.rig import Observer, bare_cluster, cpu_seconds, frozen, start_module
+from benchmarks.support.rig import Observer, bare_cluster, cpu_seconds, frozen, start_module
 from orchestrator.engine import presence
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.runtime.install import crds

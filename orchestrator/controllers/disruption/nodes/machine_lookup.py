@@ -6,32 +6,16 @@ from functools import partial
 from orchestrator.api.disruption.command import is_object_name
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, with_provider_id
-from orchestrator.controllers.disruption.nodes.machines import BootId, CachedNode, Instance, Machine, NodeShape, select
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import Provider
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import condition, name_of, uid_of
+from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
-from orchestrator.kube.objects.shapes import Condition, LabelledMeta, Node, NodeSpec
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
-
-
-def _trim_node(node: Node) -> CachedNode:
-    # Without the heartbeat time, a kubelet's routine status update wakes nothing.
-    ready = Condition(type="Ready", status=condition(node, "Ready").get("status", "Unknown"))
-    labels = (*registry.LABELS_READ, markers.NO_TRAFFIC)
-    return {
-        "metadata": trimmed_metadata(node, LabelledMeta, labels, markers.ANNOTATIONS),
-        "spec": subset(node["spec"], NodeSpec),
-        "status": {"conditions": [ready], "nodeInfo": subset(node.get("status", {}).get("nodeInfo", {}), BootId)},
-    }
-
-
-NODES = Cached(NODE, _trim_node)
 
 
 def resolve(cluster: Cluster, reference: str) -> Machine:
