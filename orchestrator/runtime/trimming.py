@@ -1,4 +1,7 @@
-"""What a cache keeps of each object. That is a type of its own, so mypy catches a read of anything else."""
+"""What a cache keeps of each object. That is a type of its own, so mypy catches a read of another field.
+
+Which keys of its labels and annotations are kept is not in the type. `cached_labels` marks the reads that rely on them.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -82,17 +82,17 @@ class RolloutPhase(StrEnum):
 
 
 class StopCause(StrEnum):
-    """Why a rollout begins no more nodes. Each is also the reason that it shows."""
+    """Why a rollout begins no more nodes. A status holds it as plain text, and shows it as its reason too."""
 
     CANCELLED = "Cancelled"
     NODE_FAILED = "NodeFailed"
     OUT_OF_TIME = "OutOfTime"
 
     @classmethod
-    def stored_in(cls, status: Mapping[str, object]) -> "StopCause | None":
+    def stored_in(cls, status: Mapping[str, object]) -> str | None:
         """The first release stored it only as the reason, and drops the field when it writes."""
-        stored = status.get("stopping") or status.get("reason")
-        return next((each for each in cls if each == stored), None)
+        stored = status.get("stopping") or next((each for each in cls if each == status.get("reason")), None)
+        return str(stored) if stored else None
 
 
 class Stage(StrEnum):
@@ -130,7 +130,7 @@ class RolloutStatus(Model):
     version: Literal[1] = 1
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
-    stopping: StopCause | None = Field(default=None, description="Why it begins no more nodes.")
+    stopping: str | None = Field(default=None, description="Why it begins no more nodes.")
     message: str = ""
     progress: str = "0/0"
     nodes: list[RolloutNode] = Field(default_factory=list)

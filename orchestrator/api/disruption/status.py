@@ -233,6 +233,13 @@ class HistoryEntry(Model):
     message: str
     check: str | None = Field(default=None, description="The check that an override went past.")
 
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        """The first release stored the check only in the message, and drops the field when it writes."""
+        if self.check is None and self.reason == Reason.OVERRIDDEN and self.message.startswith("overrode "):
+            self.check = self.message.removeprefix("overrode ").partition(":")[0]
+        return self
+
 
 class Progress(Model):
     """What has happened to a command. This is the `status` of its Disruption record."""
@@ -267,8 +274,8 @@ class Progress(Model):
     @model_validator(mode="after")
     def _migrate(self) -> Self:
         """The first release stored these two only as its reason and message, and drops them when it writes."""
-        if self.activity is None and not self.phase.is_final:
-            self.activity = _ACTIVITY_OF.get((self.phase, self.reason))
+        if self.activity is None and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
+            self.activity = activity
             self.over_limit = self.message.startswith("not launching: ") or None
         return self
 

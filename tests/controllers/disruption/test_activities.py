@@ -41,6 +41,23 @@ def test_status_without_an_activity_is_known_to_be_over_its_limit_by_its_message
     assert not stored(phase="Waiting", reason="Admitted", message="its nodes are claimed").over_limit
 
 
+def test_rollback_after_a_wait_at_the_limit_is_not_over_it():
+    assert not stored(phase="RollingBack", reason="LimitExceeded", message="not launching: 4 more cpu").over_limit
+
+
+def test_override_in_the_history_is_known_by_its_check_even_if_only_the_message_names_it():
+    entry = {"at": NOON, "phase": "Pending", "reason": "Overridden"}
+    history = [{**entry, "message": text} for text in ("overrides: budget", "overrode budget: it allows 0: wait")]
+
+    assert [each.check for each in stored(history=history).history] == [None, "budget"]
+
+
+def test_rollout_that_a_later_release_stopped_for_a_cause_of_its_own_can_be_read_and_stops():
+    status = RolloutStatus.parse({"startedAt": NOON, "stopping": "Later", "nodes": [{"name": "a", "uid": "1"}]})
+
+    assert phase_of(status, paused=False) is RolloutPhase.FAILED
+
+
 def test_rewording_a_reason_or_message_changes_neither_the_step_nor_the_deadline():
     plain = stored(phase="Waiting", reason="WaitingForPods", activity="AwaitingPods")
     reworded = stored(phase="Waiting", reason="Admitted", activity="AwaitingPods", message="not launching: ")

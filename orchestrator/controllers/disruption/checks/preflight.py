@@ -190,7 +190,7 @@ class Preflight:
         # A plain drain retries a denied eviction, as kubectl does. A rollout has other nodes to go on with.
         judge = blockers.pdb_blocker if registry.drains(candidate) or status.rollout else blockers.overlap_blocker
         found += [judge(pod, self.lookups.pdbs_beside(pod)) for pod in self.evicted(candidate) if is_workload(pod)]
-        if machine.node and machine.instance is None and status.action == "delete":
+        if machine.node and not registry.drains(candidate) and status.action == "delete":
             found.append(blockers.unreachable_blocker(machine.node))
         if self.is_drained_by_us(candidate):
             found += self.lookups.to_evict(candidate.affected)[1]

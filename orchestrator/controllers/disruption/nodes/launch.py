@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Shape
 from orchestrator.controllers.disruption import lifecycle
@@ -63,11 +64,9 @@ def _present_candidate(scope: Scope, replacement: NodeResult) -> Candidate:
 
 def restore_pools(scope: Scope) -> None:
     """Undoes what launching did to pools. A replacement that stays beside its candidate keeps its room there."""
-    status = scope.status
-    if status.raised_pools:
-        kept = [each for each in status.with_role("replacement") if each.replaces and _stays_beside(scope, each)]
+    if scope.status.raised_pools:
         for launcher in registry.LAUNCHERS:
-            launcher.restore_pools(scope, kept)
+            launcher.restore_pools(scope, partial(_stays_beside, scope))
 
 
 def _stays_beside(scope: Scope, replacement: NodeResult) -> bool:

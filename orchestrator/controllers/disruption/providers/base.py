@@ -110,8 +110,8 @@ class Launcher(Protocol):
     def discard(self, cluster: Cluster, instance: Instance) -> None:
         """Ends a replacement that is not needed. Raises Conflict if it has changed since it was read."""
 
-    def restore_pools(self, scope: Scope, kept: Sequence[NodeResult]) -> None:
-        """Undoes what `launch` did to pools, but leaves room for the replacements that are `kept`."""
+    def restore_pools(self, scope: Scope, is_kept: Callable[[NodeResult], bool]) -> None:
+        """Undoes what `launch` did to pools, but leaves room for each replacement that `is_kept`."""
 
 
 class Provider(Protocol):

@@ -52,12 +52,12 @@ def phase_of(status: RolloutStatus, paused: bool) -> RolloutPhase:
         # When time runs out, nodes that have begun are seen through to their release.
         waits_for = (
             (Stage.ACTIVE, Stage.DRAINED, Stage.SETTLING)
-            if status.stopping is StopCause.OUT_OF_TIME
+            if status.stopping == StopCause.OUT_OF_TIME
             else (Stage.ACTIVE,)
         )
         if status.at(*waits_for):
             return RolloutPhase.STOPPING
-        return RolloutPhase.CANCELLED if status.stopping is StopCause.CANCELLED else RolloutPhase.FAILED
+        return RolloutPhase.CANCELLED if status.stopping == StopCause.CANCELLED else RolloutPhase.FAILED
     if len(status.at(Stage.DONE, Stage.FAILED)) == len(status.nodes):
         return RolloutPhase.FAILED if status.at(Stage.FAILED) else RolloutPhase.SUCCEEDED
     return RolloutPhase.PAUSED if paused else RolloutPhase.RUNNING
@@ -69,7 +69,7 @@ def describe(status: RolloutStatus) -> str:
         return f"all {len(status.nodes)} nodes are done"
     if status.phase.is_final:
         cause = f"{failed[0].name} failed: {failed[0].message}{and_more(len(failed))}" if failed else ""
-        cause = "its time ran out" if status.stopping is StopCause.OUT_OF_TIME else cause or "cancelled"
+        cause = "its time ran out" if status.stopping == StopCause.OUT_OF_TIME else cause or "cancelled"
         return f"{cause}; {left} left"
     working = [node for node in status.nodes if node.stage.holds_slot]
     shown = working or [node for node in status.at(Stage.QUEUED) if node.message]

@@ -133,7 +133,7 @@ class Slots:
             node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
-        is_stopped = stopping is StopCause.CANCELLED or (stopping is StopCause.NODE_FAILED and not command.committed_at)
+        is_stopped = stopping == StopCause.CANCELLED or (stopping == StopCause.NODE_FAILED and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
             self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:

@@ -119,10 +119,15 @@ class KarpenterLauncher:
     def discard(self, cluster: Cluster, instance: Instance) -> None:
         cluster.delete_unchanged(NODE_CLAIM, instance.obj)
 
-    def restore_pools(self, scope: Scope, kept: Sequence[NodeResult]) -> None:
+    def restore_pools(self, scope: Scope, is_kept: Callable[[NodeResult], bool]) -> None:
         status = scope.status
         for name in status.raised_pools or []:
-            staying = [each for each in kept if _pool_name_for(status, candidate_of(status, each)) == name]
+            launched = [each for each in status.with_role("replacement") if each.replaces]
+            staying = [
+                each
+                for each in launched
+                if _pool_name_for(status, candidate_of(status, each)) == name and is_kept(each)
+            ]
             for each in staying:
                 each.message = f"stays, and NodePool {name} keeps one more replica for it"
             static_pools.restore(scope.cluster, name, scope.id, kept=len(staying))
