@@ -2,7 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -18,6 +18,12 @@ def _fits_a_header(token: SecretStr) -> SecretStr:
     if not text or not all("!" <= each <= "~" for each in text):
         raise ValueError("use only printable ASCII, without spaces")
     return SecretStr(text)
+
+
+def _is_private(url: str) -> str:
+    if not url.startswith("https://") and urlsplit(url).hostname not in ("127.0.0.1", "::1", "localhost"):
+        raise ValueError("use https, since a token is sent to it")
+    return url
 
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -56,6 +62,17 @@ class Settings(BaseSettings):
         None,
         description="For [placeholder pods](how-to/placement.md#placeholders), where a policy demands a real image",
     )
+    cluster_api_kubeconfig: Path | None = Field(
+        None, description="For [Cluster API](how-to/providers.md#cluster-api), if another cluster manages this one"
+    )
+    cluster_api_context: str | None = Field(None, description="The context of that management cluster")
+    provider_webhook_url: Annotated[WebAddress, AfterValidator(_is_private)] | None = Field(
+        None, description="Your [provider webhook](reference/providers.md). It must use https, except on loopback"
+    )
+    provider_webhook_token: Annotated[SecretStr, AfterValidator(_fits_a_header)] | None = Field(
+        None, description="The bearer token that is sent to it"
+    )
+    provider_webhook_ca: Path | None = Field(None, description="The authority that signed its certificate")
     workers: int = Field(2, ge=1, le=64, description="Worker processes under `up`")
     concurrency: int = Field(8, ge=1, le=256, description="Passes at a time in each worker")
     startup_seconds: int = Field(
@@ -114,7 +131,10 @@ class Settings(BaseSettings):
             return cls()
         except ValidationError as error:
             problem = error.errors()[0]
-            is_address = problem["loc"][0] in ("server", "flower_url")
+            is_address = (
+                problem["loc"][0] in ("server", "flower_url", "provider_webhook_url")
+                and problem["type"] != "value_error"
+            )
             message = "write it as https://host:port" if is_address else problem["msg"].removeprefix("Value error, ")
             raise InvalidInput(f"{PREFIX}{str(problem['loc'][0]).upper()}, or its flag: {message}") from None
 

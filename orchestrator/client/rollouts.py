@@ -65,6 +65,7 @@ class ClusterRollouts:
             statuses = list(pool.map(lambda node: client.plan(request.command_for(name, node)), nodes))
         plans = [status.plan for status in statuses if status.plan]
         plan = Plan(
+            machines=[machine for each in plans for machine in each.machines],
             node_claims=[claim for each in plans for claim in each.node_claims],
             pods=[pod for each in plans for pod in each.pods],
             outages=list(dict.fromkeys(outage for each in plans for outage in each.outages)),

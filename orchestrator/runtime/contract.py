@@ -72,6 +72,8 @@ class Controller:
     validators: Mapping[Kind, Callable[[Unstructured], str | None]] = field(default_factory=dict)
     # What `orchestrator doctor` should warn of, such as another controller at the same work.
     warnings: Callable[[KubeApi], list[str]] = lambda _: []
+    # What it should report as being in order.
+    facts: Callable[[KubeApi], list[str]] = lambda _: []
     metrics: tuple[Metric, ...] = ()
     gauges: Mapping[Metric, Callable[[Redis], float]] = field(default_factory=dict)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from orchestrator.api.disruption.options import Options
+from orchestrator.api.disruption.options import AUTOSCALER, Options
 
 MAX_NODES = 100
 MAX_OPEN_COMMANDS = 20_000
@@ -48,7 +48,7 @@ class CommandFields(Options):
     replacements: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="NodeClaims that the caller made, to wait for."
     )
-    launch: bool = Field(default=False, description="Build one replacement per candidate from its NodePool.")
+    launch: bool = Field(default=False, description="Have each candidate's provider build a replacement.")
     wait_for_nodes: list[NodeReference] | None = Field(
         default=None, max_length=MAX_NODES, description="Nodes that must be Ready first, whoever makes them."
     )
@@ -57,6 +57,11 @@ class CommandFields(Options):
     @property
     def awaits_capacity(self) -> bool:
         return bool(self.launch or self.replacements or self.wait_for_nodes or self.wait_for_new_nodes)
+
+    @property
+    def summons_capacity(self) -> bool:
+        """Whether its new nodes come from an autoscaler that sees its placeholders pending."""
+        return self.launch and self.provider == AUTOSCALER
 
     @property
     def checks_placement(self) -> bool:
@@ -126,6 +131,12 @@ class Command(CommandFields):
                 raise ValueError(f"{name} needs `launch`")
         if self.terminate_first and (not arrives or self.replacements or self.action != "delete"):
             raise ValueError("terminateFirst needs `action: delete` and launch, waitForNodes or waitForNewNodes")
+        if self.summons_capacity:
+            if not self.checks_placement or self.terminate_first:
+                raise ValueError("the provider autoscaler adds nodes by placement, before the old ones go")
+            for name in ("fallbackInstanceTypes", "toNodePool"):
+                if self.request().get(name):
+                    raise ValueError(f"{name}: the autoscaler chooses the new nodes; `require` can hold it to labels")
         if self.pod_selector and self.action != "drain":
             raise ValueError("podSelector needs `action: drain`, since a deleted node takes all its pods with it")
         if self.wait_for_pods_timeout and not self.wait_for_pods:

@@ -12,8 +12,19 @@ from orchestrator.api.durations import Duration
 from orchestrator.api.model import Model
 
 Check = Literal[
-    "budget", "limits", "static-pool", "do-not-disrupt", "pdb", "uninitialized", "unhealthy", "unreachable", "surge"
+    "budget",
+    "limits",
+    "static-pool",
+    "do-not-disrupt",
+    "pdb",
+    "uninitialized",
+    "unhealthy",
+    "unreachable",
+    "surge",
+    "rebalance",
 ]
+# The provider that adds nodes by leaving placeholders pending.
+AUTOSCALER = "autoscaler"
 _NODE_INFO = {"kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion", "architecture"}
 
 
@@ -54,6 +65,7 @@ class Options(Model):
     fallback_instance_types: list[Word] | None = Field(
         default=None, max_length=20, description="Tried in order when the candidate's type has no capacity."
     )
+    provider: Word | None = Field(default=None, description="Where the machines are from. Unset, found from each node.")
     to_node_pool: Word | None = Field(default=None, description="Build replacements from this NodePool instead.")
     require: list[Requirement] | None = Field(
         default=None, max_length=20, description="What replacements must be, each as LABEL=a,b or LABEL!=a."

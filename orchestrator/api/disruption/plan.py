@@ -27,6 +27,13 @@ class PlannedClaim(Model):
     otherwise: list[str] = Field(default_factory=list)
 
 
+class PlannedMachine(Model):
+    node: str
+    provider: str
+    machine: str | None = None
+    group: str | None = None
+
+
 class PlannedPod(Model):
     node: str
     pod: str
@@ -37,6 +44,7 @@ class PlannedPod(Model):
 
 
 class Plan(Model):
+    machines: list[PlannedMachine] = Field(default_factory=list)
     node_claims: list[PlannedClaim]
     pods: list[PlannedPod]
     # Services and workloads whose every Ready pod is evicted.

@@ -52,6 +52,7 @@ class Reason(StrEnum):
     CONFLICT = "Conflict"
     CANDIDATE_BUSY = "CandidateBusy"
     CANNOT_LAUNCH = "CannotLaunch"
+    CANNOT_TERMINATE = "CannotTerminate"
     NOT_DRAINED = "NotDrained"
     BUDGET_EXCEEDED = "BudgetExceeded"
     LIMIT_EXCEEDED = "LimitExceeded"
@@ -190,8 +191,27 @@ class Proof(Model):
     moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
 
 
+class Scaling(Model):
+    """What the command means to do to a machine's group. Each part is stored before it is done."""
+
+    # It holds the group's lock.
+    has_lock: bool | None = None
+    # Members from before its launch, none of which is therefore the new one.
+    members: list[str] | None = None
+    # The size to set, and whether that has been done.
+    size: int | None = None
+    is_done: bool | None = None
+    # When it last made a call that is not safe to repeat at once.
+    asked_at: datetime | None = None
+    # It has raised the group's maximum by one, and then what it sets that back to.
+    raised_maximum: bool | None = None
+    restored_maximum: int | None = None
+    # Members that it has protected from scale-in.
+    protected: list[str] | None = None
+
+
 class NodeResult(Model):
-    """One machine in a command: a Node, its NodeClaim, or both."""
+    """One machine in a command."""
 
     role: Role
     name: str
@@ -204,6 +224,10 @@ class NodeResult(Model):
     provider_id: str | None = None
     node_pool: str | None = None
     capacity_type: str | None = None
+    provider: str | None = Field(default=None, description="Where the machine is from.")
+    machine_id: str | None = Field(default=None, description="What a provider other than Karpenter calls it.")
+    group: str | None = Field(default=None, description="Its group at such a provider.")
+    scaling: Scaling | None = None
     # Set only on a replacement that this command builds: the name of the candidate it stands in for.
     replaces: str | None = None
     # The types to try, in order, and how many tries have failed.
@@ -269,6 +293,7 @@ class Progress(Model):
     # Static NodePools whose replicas it may have raised.
     raised_pools: list[str] | None = None
     proof: Proof | None = None
+    warnings: list[str] | None = Field(default=None, description="What it cannot do with a candidate's machine.")
     unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
 
     @model_validator(mode="after")

@@ -37,7 +37,7 @@ def replace(
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
-    """Launch a replacement for each Karpenter node, then delete the nodes."""
+    """Launch a replacement for each node, then delete the nodes and end their machines."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "launch": True}))
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
@@ -93,6 +93,7 @@ def confirm(facts: dict[str, str], options: Options) -> None:
     if sys.stdin.isatty():
         facts |= {"Warning": TERMINATE_FIRST} if options.terminate_first else {}
         facts |= {"Override": ", ".join(options.override)} if options.override else {}
+        facts |= {"Provider": options.provider} if options.provider else {}
         facts |= {"NodePool": options.to_node_pool} if options.to_node_pool else {}
         facts |= {"Require": " ".join(options.require)} if options.require else {}
         facts |= {"Placement": "not proved, so pods may be left without a node"} if options.placement is False else {}
@@ -111,7 +112,7 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
         if output is Format.TEXT:
             typer.echo("It would be admitted. Nothing was changed.")
         return
-    if not yes:
+    if not yes and sys.stdin.isatty():
         confirm(_facts(command, client), command)
     status = client.submit(command)
     if status.phase.is_final and status.phase is not Phase.SUCCEEDED:
@@ -124,6 +125,8 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
         if status.last_error or (wait and not client.workers()):
             raise Unavailable(queued)
         note(queued)
+    for warning in status.warnings or []:
+        note(f"Warning: {warning}")
     if wait and status.phase is not Phase.REFUSED:
         if output is Format.TEXT:
             typer.echo(f"Command {status.id}")
@@ -146,4 +149,16 @@ def _facts(command: Command, client: Commands) -> dict[str, str]:
         "Cluster": client.cluster() or "unknown, since no worker has used this Redis yet",
         command.action.title(): ", ".join(command.candidates),
         "Then" if command.terminate_first else "Wait for": ", ".join(waits) or "nothing",
+        **({"Machines": said} if (said := _about_machines(command, client)) else {}),
     }
+
+
+def _about_machines(command: Command, client: Commands) -> str | None:
+    """From a dry run, so that nobody confirms a deletion that would leave the machine running."""
+    if command.action != "delete" or not client.workers():
+        return None
+    plan = client.plan(command).plan
+    providers = sorted({each.provider for each in plan.machines}) if plan else []
+    if "none" in providers:
+        return "keep running, where no provider can end them; only their Nodes are deleted"
+    return f"are ended by {' and '.join(providers)}" if providers else None

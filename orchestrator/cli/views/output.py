@@ -58,6 +58,8 @@ def print_status(status: Status) -> None:
         ("Message:", status.message),
         ("Last error:", status.last_error or ""),
         ("Requested:", f"by {status.requested_by or 'someone unnamed'}, via {status.via}" if status.via else ""),
+        ("Provider:", ", ".join(sorted({n.provider for n in status.nodes if n.provider}))),
+        *(("Warning:", each) for each in status.warnings or []),
         ("Candidates:", ", ".join(status.candidates)),
         (
             "Timeouts:",
@@ -66,9 +68,12 @@ def print_status(status: Status) -> None:
     ]
     print_table([fact for fact in facts if fact[1]])
     if status.nodes:
-        nodes = [(n.role, n.node or "-", n.node_claim or "-", n.state, n.message or "") for n in status.nodes]
+        nodes = [
+            (n.role, n.node or "-", n.node_claim or n.machine_id or "-", n.state, n.message or "") for n in status.nodes
+        ]
         typer.echo()
-        print_table([("ROLE", "NODE", "NODECLAIM", "STATE", "DETAIL"), *nodes])
+        machine = "MACHINE" if any(n.machine_id for n in status.nodes) else "NODECLAIM"
+        print_table([("ROLE", "NODE", machine, "STATE", "DETAIL"), *nodes])
     if evicted := [pod for node in status.nodes for pod in node.evicted or []]:
         typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
     print_outcome(status)
@@ -111,12 +116,17 @@ def print_plan(plan: Plan, terminate_first: bool) -> None:
         (each.reason, f"{each.check} (given)" if each.overridden else each.check or "-", each.message)
         for each in plan.blockers
     ]
+    machines = [(each.node, each.provider, each.machine or "-", each.group or "-") for each in plan.machines]
     for title, heading, rows in (
+        ("Machines to end", ("NODE", "PROVIDER", "MACHINE", "GROUP"), machines),
         ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS", "IF NONE"), claims),
         ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS", "GOES TO (ESTIMATE)"), pods),
         ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
         ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
     ):
+        # Other providers than Karpenter make no NodeClaim, and "none" would read as no replacement.
+        if rows is claims and not claims and any(each.provider not in ("karpenter", "none") for each in plan.machines):
+            continue
         typer.echo(f"{title}:" if rows else f"{title}: none")
         if rows:
             print_table([heading, *rows], indent="  ")

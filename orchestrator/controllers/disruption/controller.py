@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 
 import structlog
 
+from orchestrator.api.disruption.budget import NodeBudgetSpec
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption import diagnosis, metrics
-from orchestrator.controllers.disruption.checks import rights
+from orchestrator.controllers.disruption.checks import node_budgets, rights
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout import record as rollouts
@@ -82,14 +83,19 @@ CONTROLLER = Controller(
     watches=WATCHES,
     reconcile=reconcile,
     primary=records.DISRUPTION,
-    crds=lambda: [records.definition(), rollouts.definition()],
+    crds=lambda: [records.definition(), rollouts.definition(), node_budgets.definition()],
     permissions=diagnosis.PERMISSIONS,
     must_finish=(records.DISRUPTION, rollouts.NODE_ROLLOUT),
-    priority_classes=(placeholders.CLASS,),
+    priority_classes=placeholders.CLASSES,
     policies=rights.admission_policies,
     await_policies=rights.await_policies,
-    validators={records.DISRUPTION: _spec_is(Command), rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec)},
+    validators={
+        records.DISRUPTION: _spec_is(Command),
+        rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec),
+        node_budgets.NODE_BUDGET: _spec_is(NodeBudgetSpec),
+    },
     warnings=diagnosis.warnings,
+    facts=diagnosis.facts,
     rebuild=rebuild_locks,
     entry_tasks={"orchestrator.submit": submit},
     metrics=metrics.ALL,

@@ -1,12 +1,24 @@
 """What `orchestrator doctor` needs to know about this controller."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+
+from orchestrator.api.disruption.command import CommandFields
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.checks import machines
+from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
+from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.external import is_control_plane
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import kinds
 from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.kube.objects.shapes import Node
 from orchestrator.runtime.contract import OUR_NAMESPACE, Permission
 
 PERMISSIONS = (
@@ -15,6 +27,7 @@ PERMISSIONS = (
     Permission(NODE_ROLLOUT, "get list watch patch"),
     Permission(NODE_ROLLOUT, "patch", "status"),
     *(permission for provider in registry.PROVIDERS for permission in provider.permissions),
+    Permission(NODE_BUDGET, "list"),
     Permission(NODE, "get list watch patch delete"),
     Permission(POD, "list watch"),
     Permission(POD, "create delete", namespace=OUR_NAMESPACE),
@@ -35,5 +48,33 @@ PERMISSIONS = (
 
 
 def warnings(api: KubeApi) -> list[str]:
-    pools = {registry.pool_in(labels_of(node)) for node in api.items(NODE) if queued_by(node)}
-    return [line for provider in registry.PROVIDERS for line in provider.warnings(api, set(filter(None, pools)))]
+    nodes = api.items(NODE)
+    pools = {registry.pool_in(labels_of(node)) for node in nodes if queued_by(node)}
+    found = [line for provider in registry.PROVIDERS for line in provider.warnings(api, set(filter(None, pools)))]
+    return [*found, *(f"{nodes}: {lack}" for nodes, lack in _providers(api, nodes) if lack)]
+
+
+def facts(api: KubeApi) -> list[str]:
+    return [nodes for nodes, lack in _providers(api, api.items(NODE)) if not lack]
+
+
+def _providers(api: KubeApi, nodes: Sequence[Node]) -> Iterator[tuple[str, str | None]]:
+    """Which provider each kind of node has, and what it lacks to replace one. One node of a kind is asked about."""
+    kinds: dict[str, list[Node]] = defaultdict(list)
+    for node in filterfalse(is_control_plane, nodes):
+        kinds[registry.likely_name(node)].append(node)
+    for name, alike in sorted(kinds.items()):
+        sample, lack = alike[0], None
+        if not registry.pool_in(labels_of(sample)):
+            name, lack = _ask(api, name, sample)
+        yield f"provider {name} for {name_of(sample)}{and_more(len(alike))}", lack
+
+
+def _ask(api: KubeApi, likely: str, node: Node) -> tuple[str, str | None]:
+    try:
+        provider, description = machines.find(api, node, CommandFields(launch=True))
+    except (TerminalError, KubeError) as error:
+        return likely, str(error)
+    if provider is registry.NONE:
+        return provider.name, "no machine can be launched or ended, unless a command names a provider"
+    return provider.name, next((each.message for each in description.blockers), None)

@@ -1,11 +1,15 @@
 """How much of a pool may be disrupted at once, and how much of it may be unhealthy. Pure decisions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
+from cronsim import CronSim, CronSimError
 from typing_extensions import TypedDict
 
+from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
@@ -15,6 +19,16 @@ from orchestrator.kube.objects.shapes import Named
 
 # Past this, the fault is more likely the network's or an image's than each machine's.
 MOST_UNHEALTHY = "20%"
+_REASONS = {"drift": "drifted", "emptiness": "empty", "consolidation": "underutilized"}
+_SCHEDULES = {
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+    "@monthly": "0 0 1 * *",
+    "@weekly": "0 0 * * 0",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@hourly": "0 * * * *",
+}
 
 
 class Budget(TypedDict, total=False):
@@ -35,19 +49,48 @@ def share(amount: int | str, total: int, round_up: bool = True) -> int:
     return -(-hundredths // 100) if round_up else hundredths // 100
 
 
+def binding(budgets: Iterable[Budget], options: Options, now: datetime) -> list[Budget]:
+    """Those that apply to the command now and could hold it back. One that cannot be read allows nothing."""
+    method = options.method.lower()
+    reason = (
+        "empty" if (method, options.consolidation_type) == ("consolidation", "empty") else _REASONS.get(method, method)
+    )
+    found: list[Budget] = []
+    for budget in budgets:
+        budget = {"nodes": "10%", **budget}
+        try:
+            share(budget["nodes"], 0)
+            active = _is_active(budget, now)
+        except (ValueError, KeyError, CronSimError):
+            return [{**budget, "unreadable": True}]
+        reasons = budget.get("reasons")
+        if active and budget["nodes"] != "100%" and (reasons is None or reason in map(str.lower, reasons)):
+            found.append(budget)
+    return found
+
+
+def _is_active(budget: Budget, now: datetime) -> bool:
+    if "schedule" not in budget and "duration" not in budget:
+        return True
+    schedule = (_SCHEDULES.get(budget["schedule"]) or budget["schedule"]).replace("?", "*")
+    if len(schedule.split()) != 5:
+        raise ValueError("a schedule has five fields")
+    firing = next(CronSim(schedule, now - parse_go_duration(budget["duration"])), None)
+    return firing is not None and firing <= now
+
+
 def budget_quota(
     scope: str,
     pool: Named,
     budgets: Sequence[Budget],
     members: Sequence[Machine[CachedNode]],
     candidates: Sequence[Machine],
+    kind: str = "NodePool",
 ) -> Quota:
     """`members` are the pool's machines, and need not be read when no budget binds."""
-    counted = [m for m in members if m.instance and m.is_initialized and not m.instance.is_terminating]
-    busy = {name_of(machine.instance.obj): 1.0 for machine in counted if machine.instance and is_busy(machine)}
-    wanted = {
-        name_of(machine.instance.obj): 1.0 for machine in candidates if machine.instance and machine.is_initialized
-    }
+    counted = [m for m in members if m.is_initialized and not (m.instance and m.instance.is_terminating)]
+    busy = {name_of(machine.parts[0][1]): 1.0 for machine in counted if is_busy(machine)}
+    wanted = {name_of(machine.parts[0][1]): 1.0 for machine in candidates if machine.is_initialized}
 
     def allowance(budget: Budget) -> int:
         return 0 if budget.get("unreadable") else share(budget["nodes"], len(counted))
@@ -56,7 +99,7 @@ def budget_quota(
     limit = allowance(tightest)
     terms = ", ".join(f"{key}: {value}" for key, value in tightest.items())
     message = (
-        f"the budget ({terms}) of NodePool {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
+        f"the budget ({terms}) of {kind} {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
         f"at once; {len(wanted)} asked for, {len(busy)} NotReady, drained or going already; wait, or raise the budget"
     )
     blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)

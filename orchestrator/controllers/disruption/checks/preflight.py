@@ -8,11 +8,13 @@ from functools import cached_property
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
-from orchestrator.controllers.disruption.checks import blockers, budgets
+from orchestrator.controllers.disruption.checks import blockers, budgets, machines, node_budgets
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers, surge
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, resolve
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
@@ -39,6 +41,8 @@ class Preflight:
         self.replacements: list[NodeResult] = []
         # By candidate.
         self.launches: dict[str, LaunchPlan] = {}
+        # What the command cannot do with a machine, though that does not hold it back.
+        self.warnings: list[str] = []
         self.moves: list[surge.Move] = []
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
@@ -68,6 +72,8 @@ class Preflight:
             machine = read_live(cluster, result)
             if machine.parts and not machine.is_deleting:
                 preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine))
+                if machine.node and registry.provider_of(result).is_external and status.action == "delete":
+                    preflight.blockers += machines.check_again(cluster.api, status, result, machine.node)
                 if candidate.awaited:
                     message = f"a pod matching {status.wait_for_pods} has come to {result.name}, and is still running"
                     preflight.blockers.append(Blocker(reason=Reason.BLOCKED, message=message))
@@ -137,20 +143,34 @@ class Preflight:
             raise TerminalError(
                 Reason.NOT_DRAINED, f"no command has drained {name}; for any other cordon use `kubectl uncordon`"
             )
-        if status.launch:
+        if status.action == "delete" or status.launch:
+            self._check_provider(candidate)
+        if status.launch and not status.summons_capacity:
             self._plan_launch(candidate)
+
+    def _check_provider(self, candidate: Candidate) -> None:
+        result = candidate.result
+        description = machines.assign_provider(self._cluster.api, self.status, result, candidate.machine)
+        if result.machine_id and result.provider_id:
+            # Another Node could claim the same provider ID, and so have us end a machine that is not its own.
+            with_provider_id(self._cluster, NODES, result.provider_id)
+        if self.status.action != "delete" and registry.provider_of(result).is_external:
+            message = f"{result.provider} adds a machine only in place of one that it ends, so use `action: delete`"
+            raise TerminalError(Reason.CANNOT_LAUNCH, message)
+        self.blockers += description.blockers
+        self.warnings += [f"{result.name} {each}" for each in description.warnings]
 
     def _plan_launch(self, candidate: Candidate) -> None:
         name = candidate.result.name
-        for launcher in registry.LAUNCHERS:
+        for launcher in registry.launchers():
             if plan := launcher.plan(self.lookups, self.status, candidate):
                 self.launches[name] = self._plans_by_launcher[launcher][name] = plan
                 self.blockers += plan.blockers
                 return
         raise TerminalError(
             Reason.CANNOT_LAUNCH,
-            f"{name} has no Karpenter NodePool to build a replacement from; "
-            "use --to-nodepool, or `drain --delete --wait-for-new-nodes` and have its autoscaler add one",
+            f"{name} has no Karpenter NodePool, and no other provider was found for it; "
+            "use --provider autoscaler, --provider webhook or --to-nodepool",
         )
 
     def _checked(self, at_commit: bool) -> "Preflight":
@@ -190,7 +210,7 @@ class Preflight:
         # A plain drain retries a denied eviction, as kubectl does. A rollout has other nodes to go on with.
         judge = blockers.pdb_blocker if registry.drains(candidate) or status.rollout else blockers.overlap_blocker
         found += [judge(pod, self.lookups.pdbs_beside(pod)) for pod in self.evicted(candidate) if is_workload(pod)]
-        if machine.node and not registry.drains(candidate) and status.action == "delete":
+        if machine.node and status.action == "delete" and registry.deletes_only_the_node(candidate):
             found.append(blockers.unreachable_blocker(machine.node))
         if self.is_drained_by_us(candidate):
             found += self.lookups.to_evict(candidate.affected)[1]
@@ -208,8 +228,8 @@ class Preflight:
 
     def _check_pool(self, candidates: list[Candidate], at_commit: bool) -> None:
         """The candidates are all of one pool, or all of none."""
-        pool, machines = self._pool_of(candidates[0]), [candidate.machine for candidate in candidates]
-        repairs = not all(machine.is_ready and machine.is_initialized for machine in machines)
+        pool, chosen = self._pool_of(candidates[0]), [candidate.machine for candidate in candidates]
+        repairs = not all(machine.is_ready and machine.is_initialized for machine in chosen)
         fellows: Sequence[Machine[CachedNode]] = []
         if pool and (repairs or pool.budgets):
             provider = registry.provider_of(candidates[0].result)
@@ -218,12 +238,15 @@ class Preflight:
             fellows = [Machine(node) for node in self._cluster.live_items(NODE)]
         if repairs:
             where = f"NodePool {name_of(pool.obj)}" if pool else "the cluster"
-            uninitialized = sum(not machine.is_initialized for machine in machines)
+            uninitialized = sum(not machine.is_initialized for machine in chosen)
             self.blockers += filter(None, [budgets.too_many_unhealthy(where, fellows, uninitialized)])
+        # Commands that are only waiting have disrupted nothing, and must not keep one another from committing.
+        stage = "committed" if at_commit else "budget"
         if pool:
-            # Commands that are only waiting have disrupted nothing, and must not keep one another from committing.
-            scope = f"{'committed' if at_commit else 'budget'}/{name_of(pool.obj)}"
-            self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, machines))
+            scope = f"{stage}/{name_of(pool.obj)}"
+            self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, chosen))
+        else:
+            self.quotas += node_budgets.quotas(self.lookups, self.status, chosen, stage, self._now)
 
     def _share_pdbs(self) -> None:
         """A PDB's status does not yet show the evictions that another committed command is about to cause."""

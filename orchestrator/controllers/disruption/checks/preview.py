@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.api.disruption.plan import Plan, PlannedPod
+from orchestrator.api.disruption.plan import Plan, PlannedMachine, PlannedPod
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.blockers import can_return, has_local_data, pdb_blocker
 from orchestrator.controllers.disruption.checks.preflight import Preflight
@@ -34,8 +34,23 @@ def plan_of(preflight: Preflight) -> Plan:
         for candidate in preflight.candidates
         for pod in candidate.pods
     ]
+    results = [candidate.result for candidate in preflight.candidates]
     return Plan(
-        node_claims=[plan.preview.model_copy(update={"replaces": name}) for name, plan in preflight.launches.items()],
+        machines=[
+            PlannedMachine(
+                node=each.name,
+                provider=each.provider,
+                machine=each.machine_id or each.node_claim,
+                group=each.group or each.node_pool,
+            )
+            for each in results
+            if each.provider
+        ],
+        node_claims=[
+            plan.preview.model_copy(update={"replaces": name})
+            for name, plan in preflight.launches.items()
+            if plan.preview
+        ],
         pods=pods,
         outages=_outages(preflight),
         blockers=preflight.blockers,
@@ -45,6 +60,7 @@ def plan_of(preflight: Preflight) -> Plan:
 
 def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
     status = preflight.status
+    yield from preflight.warnings
     if unplaced:
         is_proved = status.checks_placement and not (status.terminate_first and status.placement is None)
         then = "if the scheduler agrees, the command rolls back" if is_proved else "it would be evicted all the same"

@@ -9,6 +9,7 @@ from orchestrator.kube.objects.shapes import HasNodeSpec
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 DISRUPTED_TAINT = "karpenter.sh/disrupted"
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SCALE_DOWN_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 

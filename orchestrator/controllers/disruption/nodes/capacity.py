@@ -1,12 +1,14 @@
 """The capacity that takes a candidate's place: naming it, finding it, and following it until it is ready."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Status
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import readiness
+from orchestrator.controllers.disruption.nodes.launch import locate
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
 from orchestrator.controllers.disruption.providers import registry
@@ -22,17 +24,19 @@ from orchestrator.kube.objects.meta import created_at, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
 
 
-def planned(scope: Scope, record: Named, launches: Mapping[str, LaunchPlan]) -> list[NodeResult]:
+def planned(
+    scope: Scope, record: Named, nodes: Sequence[NodeResult], launches: Mapping[str, LaunchPlan]
+) -> list[NodeResult]:
     """The replacements that have no name until there is a record. `launches` is by candidate."""
     results = []
-    for index, (candidate, launch) in enumerate(launches.items()):
-        name = replacement_name(scope.id, uid_of(record), index)
-        result = NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate)
-        result.instance_types, result.choices = launch.instance_types, launch.choices
-        results.append(result)
+    candidates = {each.name: each for each in nodes if each.role == "candidate"}
+    for index, (name, plan) in enumerate(launches.items()):
+        key = replacement_name(scope.id, uid_of(record), index)
+        results.append(registry.launcher_named(plan.provider).new_replacement(key, candidates[name], plan))
     if wanted := scope.status.wait_for_new_nodes:
         results += [NodeResult(role="replacement", name=f"new node {number + 1}") for number in range(wanted.count)]
-        present = select(scope.cluster, NODE, wanted.selector)
+    if wanted or scope.status.summons_capacity:
+        present = select(scope.cluster, NODE, wanted.selector if wanted else None)
         scope.status.not_new = [uid_of(node) for node in present if created_at(node) >= created_at(record)]
     return results
 
@@ -50,10 +54,21 @@ def adopt_substitutes(scope: Scope) -> None:
                 break
 
 
+def adopt_hosts(scope: Scope, lookups: Lookups, hosts: Iterable[str]) -> list[NodeResult]:
+    """Takes for replacements the nodes that an autoscaler has added for the command's placeholders."""
+    adopted = []
+    for node in filter(None, (lookups.get(NODE, name) for name in sorted(hosts))):
+        found = identify(Machine(node), NodeResult(role="replacement", name=name_of(node)))
+        if scope.record and created_at(node) >= created_at(scope.record) and _take(scope, found):
+            adopted.append(found)
+    scope.status.nodes += adopted
+    return adopted
+
+
 def _take(scope: Scope, found: NodeResult) -> bool:
     """Locks a new node, unless it is not new or makes up for another candidate already."""
     known = {*(scope.status.not_new or []), *(each.node_uid for each in scope.status.nodes)}
-    if not found.node_uid or found.node_uid in known or scope.commands.is_counted(found.node_uid):
+    if not found.node_uid or found.node_uid in known or scope.commands.is_counted(found):
         return False
     return scope.commands.lock(scope.context, [found]) is None
 
@@ -72,7 +87,7 @@ def look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
 
 def _find_new_nodes(scope: Scope) -> None:
     status, wanted = scope.status, scope.status.wait_for_new_nodes
-    vacant = [each for each in status.with_role("replacement") if not each.node and not each.node_claim]
+    vacant = [each for each in status.with_role("replacement") if not (each.node or each.node_claim or each.replaces)]
     if not wanted or not vacant or not scope.record:
         return
     for node in select(scope.cluster, NODE, wanted.selector):
@@ -86,6 +101,9 @@ def _observe(scope: Scope, replacement: NodeResult, live: bool) -> None:
     # One that we have seen is known to be gone once a live read says so, and the next choice need not wait.
     is_retried = replacement.node_claim_uid and has_next_choice(replacement)
     in_grace = scope.context.now() <= readiness.grace_ends(scope.status, replacement) and not is_retried
+    if lost := locate(scope, replacement, live):
+        replacement.state, replacement.message = NodeState.LOST, lost
+        return
     whole = read_live(scope.cluster, replacement) if live else None
     machine = whole or read_cached(scope.cluster, replacement)
     identify_and_lock(scope, machine, replacement)

@@ -1,17 +1,21 @@
 """The replacements that a command builds itself: launching them, trying again, and removing them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Shape
 from orchestrator.controllers.disruption import lifecycle
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.providers.base import OverLimit, PoolNotReady
+from orchestrator.controllers.disruption.providers.base import OverLimit, StillWaiting
 from orchestrator.controllers.disruption.providers.launch_tries import (
     candidate_of,
     choice_position,
@@ -21,7 +25,8 @@ from orchestrator.controllers.disruption.providers.launch_tries import (
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.meta import is_deleting
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE
 
 # An unlaunched machine can pause all of its provider's provisioning, so a cloud with nothing to give is asked seldom.
@@ -33,15 +38,20 @@ _MOST_CONFLICTS = 5
 
 
 def launch_all(scope: Scope) -> str | None:
-    """Returns why not, if one of them has to wait for its pool."""
+    """Returns why not, if one of them has to wait for its provider."""
     lookups, status = Lookups(scope.cluster, scope.status), scope.status
-    try:
-        scope.each(lifecycle.unlaunched(status), lambda replacement: _launch(scope, lookups, replacement))
-    except PoolNotReady as waiting:
-        status.over_limit = isinstance(waiting, OverLimit) or None
-        return str(waiting)
-    status.over_limit = None
-    return None
+    obstacles: list[StillWaiting] = []
+
+    def launch(replacement: NodeResult) -> None:
+        try:
+            _launch(scope, lookups, replacement)
+        except StillWaiting as waiting:
+            obstacles.append(waiting)
+            replacement.message = str(waiting)
+
+    scope.each(lifecycle.unlaunched(status), launch)
+    status.over_limit = any(isinstance(each, OverLimit) for each in obstacles[:1]) or None
+    return str(obstacles[0]) if obstacles else None
 
 
 def _launch(scope: Scope, lookups: Lookups, replacement: NodeResult) -> None:
@@ -51,7 +61,7 @@ def _launch(scope: Scope, lookups: Lookups, replacement: NodeResult) -> None:
         return replacement.shape or launcher.shape_of(lookups, _present_candidate(scope, replacement))
 
     identify(Machine(instance=launcher.launch(scope, replacement, shape)), replacement)
-    replacement.launched_at, replacement.state = scope.context.now(), NodeState.LAUNCHING
+    replacement.launched_at, replacement.state, replacement.message = scope.context.now(), NodeState.LAUNCHING, None
 
 
 def _present_candidate(scope: Scope, replacement: NodeResult) -> Candidate:
@@ -62,10 +72,61 @@ def _present_candidate(scope: Scope, replacement: NodeResult) -> Candidate:
     return Candidate(result, machine, pods_on(scope.cluster, machine), set())
 
 
+def locate(scope: Scope, replacement: NodeResult, live: bool) -> str | None:
+    """Finds the Node of an external machine that we launched. Returns why it will never serve, if it will not."""
+    # Until it has a Node only its provider can tell. After that the provider is asked just to confirm.
+    if (
+        not replacement.replaces
+        or not registry.provider_of(replacement).is_external
+        or (replacement.node_uid and not live)
+    ):
+        return None
+    lost = None
+    try:
+        with suppress(StillWaiting):
+            registry.launcher_of(replacement).locate(scope, replacement)
+    except ReplacementLost as error:
+        lost = str(error)
+    if not replacement.node and replacement.provider_id:
+        found = scope.cluster.find(NODES, BY_PROVIDER_ID, replacement.provider_id)
+        replacement.node = name_of(found[0]) if len(found) == 1 else None
+    # By its lock, the Node wakes the command as it joins.
+    scope.lock([replacement])
+    return lost
+
+
+def discard_external(scope: Scope, replacement: NodeResult) -> bool:
+    """Like `remove_if_empty`, for a machine that nothing else would drain. Raises StillWaiting until it has ended."""
+    cluster = scope.cluster
+    if not replacement.deleted_at:
+        with suppress(TerminalError):
+            locate(scope, replacement, live=True)
+        machine = read_live(cluster, replacement)
+        identify(machine, replacement)
+        if machine.node:
+            # Cordoned first, so that no pod can land between the look and the end.
+            cluster.edit(NODE, machine.node, lambda node: markers.cordon(node, scope.id))
+        if any(map(pods.is_workload, pods_on(cluster, machine))):
+            return False
+        replacement.deleted_at = scope.context.now()
+        scope.save()
+    machine = read_live(cluster, replacement)
+    registry.launcher_of(replacement).discard(scope, replacement, machine)
+    if machine.node:
+        cluster.delete(NODE, machine.node)
+    return True
+
+
+def release_all(scope: Scope) -> None:
+    """Has each external provider forget the command."""
+    for result in scope.status.nodes:
+        registry.provider_of(result).release(scope, result)
+
+
 def restore_pools(scope: Scope) -> None:
     """Undoes what launching did to pools. A replacement that stays beside its candidate keeps its room there."""
     if scope.status.raised_pools:
-        for launcher in registry.LAUNCHERS:
+        for launcher in registry.launchers():
             launcher.restore_pools(scope, partial(_stays_beside, scope))
 
 
@@ -84,6 +145,8 @@ def try_again(scope: Scope) -> bool:
     lost = [each for each in status.with_role("replacement") if each.state == NodeState.LOST]
 
     def has_another(replacement: NodeResult) -> bool:
+        if registry.provider_of(replacement).is_external:
+            return False
         if not replacement.launched_at or (replacement.startup_seconds is not None and not status.committed_at):
             return False
         if has_next_choice(replacement):
@@ -128,7 +191,9 @@ def _supersede(scope: Scope, old: NodeResult, why: str, choice: int) -> None:
     index = [each.name for each in status.with_role("candidate")].index(old.replaces or "")
     # The last try's name stands for the record's UID, since the record itself may have been forced away.
     name = replacement_name(scope.id, old.name, index, attempt)
-    carried = old.model_dump(include={"role", "replaces", "instance_types", "choices", "too_small", "shape"})
+    carried = old.model_dump(
+        include={"role", "replaces", "provider", "instance_types", "choices", "too_small", "shape"}
+    )
     old.state, old.message, old.shape, old.choices = NodeState.SUPERSEDED, why, None, None
     # Only the last few failures are kept, so that hours without capacity do not swell the record.
     status.nodes = [each for each in status.nodes if each.replaces != old.replaces or (each.attempt or 0) > attempt - 4]
@@ -144,7 +209,7 @@ def remove_if_empty(scope: Scope, machine: Machine) -> bool:
             return False
         try:
             # Whoever decides to keep it removes our marker, so a stalled worker's delete cannot land after that.
-            registry.launcher_of(known).discard(scope.cluster, machine.instance)
+            registry.launcher_of(known).discard(scope, known, machine)
             break
         except Conflict:
             if (conflicts := conflicts + 1) > _MOST_CONFLICTS:

@@ -27,6 +27,8 @@ _OURS = "orchestrator"
 # On a placeholder pod, with its command's id.
 PLACEHOLDER = "orchestrator.dev/placeholder"
 PLACEHOLDER_CLASS = "orchestrator-placeholder"
+# For those that are to make an autoscaler add a node.
+SUMMONING_CLASS = "orchestrator-capacity-request"
 # All the annotations that these functions read, so a cache must keep them.
 ANNOTATIONS = (MARKER, DRAINED, NO_SCALE_DOWN, DO_NOT_DISRUPT)
 
@@ -82,7 +84,7 @@ def newer_marker(obj: Labelled) -> str | None:
 
 def command_of_placeholder(pod: _HasPriorityClass) -> str | None:
     """None for any other pod."""
-    is_placeholder = pod["spec"].get("priorityClassName") == PLACEHOLDER_CLASS
+    is_placeholder = pod["spec"].get("priorityClassName") in (PLACEHOLDER_CLASS, SUMMONING_CLASS)
     return cached_labels(pod).get(PLACEHOLDER) or None if is_placeholder else None
 
 
@@ -144,17 +146,28 @@ def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False) -> P
     return patch or None
 
 
+def unguard(node: Labelled, command: str) -> Patch | None:
+    """Lets an autoscaler remove the node. The taint and the cordon stay."""
+    marker = marker_of(node)
+    if not marker or marker.command != command or not (marker.guard or marker.no_scale_down):
+        return None
+    lifted = marker.model_copy(update={"guard": False, "displaced": None, "no_scale_down": None})
+    return {"metadata": {"annotations": {**_guards_lifted(node, marker), MARKER: lifted.text()}}}
+
+
+def _guards_lifted(obj: Labelled, marker: Marker) -> dict[str, str | None]:
+    annotations: dict[str, str | None] = {NO_SCALE_DOWN: None} if marker.no_scale_down else {}
+    if marker.guard and cached_annotations(obj).get(DO_NOT_DISRUPT) == "true":
+        annotations[DO_NOT_DISRUPT] = marker.displaced
+    return annotations
+
+
 def unmark(obj: Labelled, command: str) -> Patch | None:
     """Removes what this command added, and nothing else."""
     patch: Patch = {}
     marker = marker_of(obj)
     if marker and marker.command == command:
-        annotations: dict[str, str | None] = {MARKER: None}
-        if marker.guard and cached_annotations(obj).get(DO_NOT_DISRUPT) == "true":
-            annotations[DO_NOT_DISRUPT] = marker.displaced
-        if marker.no_scale_down:
-            annotations[NO_SCALE_DOWN] = None
-        patch["metadata"] = {"annotations": annotations}
+        patch["metadata"] = {"annotations": {**_guards_lifted(obj, marker), MARKER: None}}
         if marker.cordon:
             patch["spec"] = {"unschedulable": None}
     if (stale := _undrained(obj)) and stale.command == command:

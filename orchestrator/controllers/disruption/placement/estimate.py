@@ -70,7 +70,7 @@ def impossible(
         home = each.pod["spec"]["nodeName"]
         if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
             continue
-        pools = (pool for launcher in registry.LAUNCHERS for pool in launcher.label_choices(lookups, homes[home]))
+        pools = (pool for launcher in registry.launchers() for pool in launcher.label_choices(lookups, homes[home]))
         if not any(_could_make(pool, each.terms) for pool in pools):
             source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
             yield (
@@ -120,7 +120,7 @@ def arrivals(
     """The nodes that a command brings. `launches` is by candidate, and `awaited` has those that the caller named."""
     found = [_launched(lookups, each, launch) for each in candidates if (launch := launches.get(each.result.name))]
     found += [_existing(each.node, pods_on(lookups.cluster, each)) for each in awaited if each.node]
-    if status.wait_for_new_nodes or not all(each.node for each in awaited):
+    if status.wait_for_new_nodes or status.summons_capacity or not all(each.node for each in awaited):
         found.append(Destination("a node still to come", _future_node("unknown", {}), None, is_unknown=True))
     return found
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Proof
+from orchestrator.api.disruption.status import NodeResult, NodeState, Proof, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import blockers
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
@@ -150,12 +150,12 @@ class _Move:
         workloads.recount(self._lookups, scope.status, [each.pod for each in wave])
         scope.save()
         # Giving up the room of a pod that then stays would have us make its placeholder again, without end.
-        early = [each for each in wave if _frees_room_at_once(each.pod) and not self._proof.was_denied]
+        early = [each for each in wave if _frees_room_at_once(each.pod, scope.status) and not self._proof.was_denied]
         placer.release(early)
         answers = in_parallel(lambda each: drain.try_evict(scope, each.pod), wave)
         evicted = [each for each, answer in zip(wave, answers, strict=True) if answer is drain.Eviction.ACCEPTED]
         denials = [answer.message for answer in answers if isinstance(answer, drain.Denial)]
-        placer.release([each for each in evicted if _frees_room_at_once(each.pod) and each not in early])
+        placer.release([each for each in evicted if _frees_room_at_once(each.pod, scope.status) and each not in early])
         for each in evicted:
             candidate = self._candidates[each.pod["spec"]["nodeName"]].result
             drain.note_evicted(candidate, each.pod)
@@ -210,13 +210,11 @@ class _Move:
         return wave[: limits.PARALLEL_WRITES], denials
 
 
-def _frees_room_at_once(pod: Pod) -> bool:
+def _frees_room_at_once(pod: Pod, command: Status) -> bool:
     """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
     comes_at_once = REPLICA_SET.is_kind_of(controller_of(pod)) and not topology.hard_spread(pod)
-    return comes_at_once or not _can_preempt(pod)
+    return comes_at_once or not _can_preempt(pod, placeholders.priority(command))
 
 
-def _can_preempt(pod: Pod) -> bool:
-    return bool(
-        pod["spec"].get("preemptionPolicy") != "Never" and pod["spec"].get("priority", 0) > placeholders.PRIORITY
-    )
+def _can_preempt(pod: Pod, priority: int) -> bool:
+    return bool(pod["spec"].get("preemptionPolicy") != "Never" and pod["spec"].get("priority", 0) > priority)

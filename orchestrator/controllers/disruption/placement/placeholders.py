@@ -9,9 +9,10 @@ from typing import Literal, cast
 
 from pydantic import ValidationError
 
+from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS, SUMMONING_CLASS
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.kube.client.errors import Conflict, KubeError
@@ -24,13 +25,20 @@ from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference,
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
-# Below -10, the least at which a pending pod makes Cluster Autoscaler add a node.
-PRIORITY = -1000
-CLASS = PRIORITY_CLASS.new(
-    {"name": PLACEHOLDER_CLASS},
-    value=PRIORITY,
-    preemptionPolicy="Never",
-    description="For the pods by which the orchestrator proves that a workload has a place, and holds it.",
+# The least at which a pending pod makes Cluster Autoscaler add a node.
+_SUMMONING_PRIORITY = -10
+_PRIORITY = -1000
+CLASSES = tuple(
+    PRIORITY_CLASS.new(
+        {"name": name},
+        value=value,
+        preemptionPolicy="Never",
+        description=f"For the pods by which the orchestrator {purpose}.",
+    )
+    for name, value, purpose in (
+        (PLACEHOLDER_CLASS, _PRIORITY, "proves that a workload has a place, and holds it"),
+        (SUMMONING_CLASS, _SUMMONING_PRIORITY, "has an autoscaler add a place for a workload"),
+    )
 )
 _STANDS_FOR = "orchestrator.dev/stands-for"
 # A pod holds its room whether or not it starts, so no image is needed, and none that anybody could publish is named.
@@ -78,12 +86,16 @@ class Placeholder:
         return pods.is_active(self.pod) and not self.node
 
 
+def priority(command: Status) -> int:
+    return _SUMMONING_PRIORITY if command.summons_capacity else _PRIORITY
+
+
 def terms_digest(terms: Terms) -> str:
     return json_digest(terms, 12)
 
 
 def manifest(
-    command_id: str,
+    command: Status,
     needs: Needs,
     terms: Terms,
     owners: Sequence[ObjectReference],
@@ -102,11 +114,11 @@ def manifest(
     )
     metadata = {
         # The same on every try, so that a repeated create conflicts.
-        "name": "placeholder-" + digest(f"{command_id}/{needs.uid}", 20),
+        "name": "placeholder-" + digest(f"{command.id}/{needs.uid}", 20),
         "namespace": settings().namespace,
-        "labels": {PLACEHOLDER: command_id, "sidecar.istio.io/inject": "false"},
-        # The guard keeps Karpenter from consolidating the room away.
-        "annotations": {_STANDS_FOR: original.model_dump_json(), DO_NOT_DISRUPT: "true"},
+        "labels": {PLACEHOLDER: command.id, "sidecar.istio.io/inject": "false"},
+        # The guards keep an autoscaler from consolidating the room away.
+        "annotations": {_STANDS_FOR: original.model_dump_json(), DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false"},
         # Karpenter buys no machine for a pod that a Node owns. The record keeps it once that Node has gone.
         "ownerReferences": [{**each, "controller": position == 0} for position, each in enumerate(owners)],
     }
@@ -124,7 +136,7 @@ def manifest(
     }
     preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
     spec = {
-        "priorityClassName": PLACEHOLDER_CLASS,
+        "priorityClassName": SUMMONING_CLASS if command.summons_capacity else PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
@@ -143,9 +155,9 @@ def without_ports(placeholder: JsonObject) -> JsonObject:
     return {**placeholder, "spec": {**placeholder["spec"], "containers": containers}}
 
 
-def rejection(cluster: Cluster, command_id: str, needs: Needs, now: datetime) -> str | None:
+def rejection(cluster: Cluster, command: Status, needs: Needs, now: datetime) -> str | None:
     """Why the API server would not take a placeholder for this pod. Nothing is created."""
-    trial = without_ports(manifest(command_id, needs, needs.terms, (), (), now))
+    trial = without_ports(manifest(command, needs, needs.terms, (), (), now))
     try:
         cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
     except Conflict:

@@ -26,6 +26,7 @@ from orchestrator.controllers.disruption.placement.needs import (
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology
+from orchestrator.controllers.disruption.providers.launch_tries import required
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import Conflict, KubeError
@@ -103,7 +104,14 @@ class Placer:
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
                     refusals[needs.uid] = _explain(needs, words, rules)
-        if refusals and placed and self._proof.first is None and not self._scope.status.committed_at:
+        status = self._scope.status
+        if (
+            refusals
+            and placed
+            and self._proof.first is None
+            and not status.committed_at
+            and not status.summons_capacity
+        ):
             return self._begin_again(list(refusals))
         self._create(wanted[: limits.PLACEHOLDERS])
         return self._judge(len(waiting), list(refusals.values()))
@@ -167,7 +175,9 @@ class Placer:
             for name, node in sorted(self._closed.items())
             if pods.tolerates_node(needs.pod, node)
         ]
-        return narrowed(needs.terms, [rule.requirement for rule in rules], avoided)
+        # An autoscaler then picks a group whose nodes have them.
+        asked = required(self._scope.status).values() if self._scope.status.summons_capacity else []
+        return narrowed(needs.terms, [*(rule.requirement for rule in rules), *asked], avoided)
 
     def _create(self, wanted: Sequence[tuple[Needs, Terms]]) -> None:
         self.release([needs for needs, _ in wanted if needs.uid in self.held])
@@ -184,8 +194,9 @@ class Placer:
         own = [each for each in brought if each.replaces == name_of(home)]
         # The second arrangement leaves the choice to the scheduler, as the real move will.
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
-        owners = [NODE.reference(home), *([DISRUPTION.reference(scope.record)] if scope.record else [])]
-        manifest = placeholders.manifest(scope.id, needs, terms, owners, preferred, scope.context.now())
+        owners = [] if scope.status.summons_capacity else [NODE.reference(home)]
+        owners += [DISRUPTION.reference(scope.record)] if scope.record else []
+        manifest = placeholders.manifest(scope.status, needs, terms, owners, preferred, scope.context.now())
         with suppress(Conflict):
             try:
                 scope.cluster.create(POD, manifest)
@@ -205,7 +216,10 @@ class Placer:
         if not refusals:
             return NotYet(self._progress, None)
         proof.refused_at = proof.refused_at or now
-        return Refusal(refusals[0] + and_more(len(refusals)), proof.refused_at + PATIENCE)
+        message, status = refusals[0] + and_more(len(refusals)), self._scope.status
+        if status.summons_capacity:
+            return Refusal(f"{message}; the autoscaler has added no node for it", proof.refused_at + status.timeout)
+        return Refusal(message, proof.refused_at + PATIENCE)
 
 
 def scheduler_says(words: str) -> str:

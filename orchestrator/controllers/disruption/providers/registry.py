@@ -1,17 +1,35 @@
 """The providers, and which of them a machine is from. No other module imports a provider."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 
 from orchestrator.api.disruption.status import NodeResult
+from orchestrator.api.errors import Unreadable
 from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.providers.autoscaler import Autoscaler
+from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
 from orchestrator.controllers.disruption.providers.base import Launcher, Provider
+from orchestrator.controllers.disruption.providers.cluster_api.provider import ClusterApi
+from orchestrator.controllers.disruption.providers.custom.provider import CustomProvider
+from orchestrator.controllers.disruption.providers.custom.webhook import WebhookSource
 from orchestrator.controllers.disruption.providers.karpenter.provider import Karpenter
 from orchestrator.controllers.disruption.providers.none import NoProvider
+from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.shapes import Node
+from orchestrator.providers import MachineSource
 
-_KARPENTER = Karpenter()
-# They are asked in this order, and the last takes any node.
-PROVIDERS: tuple[Provider, ...] = (_KARPENTER, NoProvider())
-LAUNCHERS = tuple(each.launcher for each in PROVIDERS if each.launcher)
+ENTRY_POINTS = "orchestrator.providers"
+
+_KARPENTER, NONE = Karpenter(), NoProvider()
+# A node is from the first that knows it. Cluster API comes before AWS, since it may itself run on that.
+PROVIDERS: tuple[Provider, ...] = (
+    _KARPENTER,
+    ClusterApi(),
+    AwsAutoScaling(),
+    Autoscaler(),
+    CustomProvider("webhook", WebhookSource, must_be_named=True),
+)
 # What a rollout's `nodePool` selects by.
 NODE_POOL_LABEL = _KARPENTER.pool_label
 
@@ -20,19 +38,61 @@ _CAPACITY_TYPE_LABELS = tuple(each.capacity_type_label for each in PROVIDERS if 
 LABELS_READ = (*_POOL_LABELS, *_CAPACITY_TYPE_LABELS)
 
 
+@cache
+def by_name() -> dict[str, Provider]:
+    """Ours, then those that installed packages offer, and last the one that takes any node."""
+    ours = {each.name: each for each in PROVIDERS}
+    offered = sorted(entry_points(group=ENTRY_POINTS), key=lambda each: each.name)
+    theirs = {each.name: CustomProvider(each.name, _loader(each)) for each in offered if each.name not in ours}
+    return {**ours, **theirs, NONE.name: NONE}
+
+
+def _loader(entry_point: EntryPoint) -> Callable[[], MachineSource]:
+    """A package that cannot be loaded fails only the commands that ask it."""
+    return cache(lambda: entry_point.load()())
+
+
+def launchers() -> list[Launcher]:
+    return [each.launcher for each in by_name().values() if each.launcher]
+
+
 def provider_of(result: NodeResult) -> Provider:
-    return next(each for each in PROVIDERS if each.owns(result))
+    """Raises Unreadable if this worker lacks the package that admitted the machine."""
+    if result.provider is None:
+        return _KARPENTER if result.node_claim else NONE
+    if result.provider not in by_name():
+        raise Unreadable(f"{result.name} is from the provider {result.provider}, which this worker does not have")
+    return by_name()[result.provider]
 
 
 def launcher_of(replacement: NodeResult) -> Launcher:
-    launcher = provider_of(replacement).launcher
+    return launcher_named(provider_of(replacement).name)
+
+
+def launcher_named(provider: str) -> Launcher:
+    launcher = by_name()[provider].launcher
     assert launcher, "only a provider that launches machines plans a replacement"
     return launcher
+
+
+def suggested_by(node: Node) -> list[Provider]:
+    """Those to ask about a Node that has no object of a provider's beside it, in order."""
+    return [each for each in by_name().values() if not each.must_be_named and each.recognizes(node)]
+
+
+def likely_name(node: Node) -> str:
+    """Of the provider that the Node alone points to."""
+    return _KARPENTER.name if pool_in(labels_of(node)) else suggested_by(node)[0].name
 
 
 def drains(candidate: Candidate) -> bool:
     """Whether its provider would drain it, once told to end the machine."""
     return candidate.machine.instance is not None and provider_of(candidate.result).drains
+
+
+def deletes_only_the_node(candidate: Candidate) -> bool:
+    """Its machine may then go on running."""
+    return not drains(candidate) and not provider_of(candidate.result).is_external
 
 
 def pool_in(labels: Mapping[str, str]) -> str | None:

@@ -67,10 +67,13 @@ def unfit(spec: RolloutSpec, chosen: list[Node]) -> str | None:
         return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"
     if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
         return f"none of the nodes has the label {spec.group_by} to group by"
-    plain = [node for node in chosen if not registry.pool_in(labels_of(node))]
+    unpooled = (node for node in chosen if not registry.pool_in(labels_of(node)))
+    plain = (
+        [] if spec.command.provider else [node for node in unpooled if registry.suggested_by(node) == [registry.NONE]]
+    )
     if plain and spec.action == "replace" and not (spec.command.wait_for_new_nodes or spec.command.to_node_pool):
-        advice = "use --to-nodepool, --action drain or --wait-for-new-nodes"
-        return f"{name_of(plain[0])} has no NodePool to replace it from; {advice}"
+        advice = "use --provider, --to-nodepool, --action drain or --wait-for-new-nodes"
+        return f"{name_of(plain[0])} has no NodePool to replace it from, and no other provider; {advice}"
     return None
 
 

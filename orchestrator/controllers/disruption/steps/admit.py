@@ -42,7 +42,7 @@ def admit(scope: Scope) -> Outcome:
 
     # Found out later, this would have cost a machine and the whole of the timeout.
     sample = preflight.needs[:1] if status.checks_placement and not status.terminate_first else []
-    if sample and (why := placeholders.rejection(scope.cluster, scope.id, sample[0], scope.context.now())):
+    if sample and (why := placeholders.rejection(scope.cluster, status, sample[0], scope.context.now())):
         raise NoPlace(f"no place can be proved, since placeholder pods are rejected: {why}")
 
     nodes = [*(candidate.result for candidate in preflight.candidates), *preflight.replacements]
@@ -54,11 +54,11 @@ def admit(scope: Scope) -> Outcome:
         scope.record = scope.cluster.edit(records.DISRUPTION, scope.record, records.add_finalizer)
         scope.check_not_cancelled()
     scope.record = scope.record or scope.cluster.create(records.DISRUPTION, records.new_record(status))
-    nodes += capacity.planned(scope, scope.record, preflight.launches)
+    nodes += capacity.planned(scope, scope.record, nodes, preflight.launches)
     # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
     # that out; from here on, the record's resourceVersion does.
     scope.lock(nodes)
-    status.nodes = nodes
+    status.nodes, status.warnings = nodes, preflight.warnings or None
     if status.override:
         scope.note_override(f"overrides: {', '.join(status.override)}")
     if status.awaits_capacity and not status.checks_placement:

@@ -1,13 +1,13 @@
 """The commit: the last checks, and then the one write after which the command is never rolled back."""
 
-from orchestrator.api.disruption.status import Activity, Status
+from orchestrator.api.disruption.status import Activity, NodeResult, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.blockers import can_return
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.errors import Cancelled, NoPlace, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet
-from orchestrator.controllers.disruption.nodes import launch, surge
+from orchestrator.controllers.disruption.nodes import capacity, launch, surge
 from orchestrator.controllers.disruption.placement import placeholders, workloads
 from orchestrator.controllers.disruption.placement.proof import prove
 from orchestrator.controllers.disruption.providers import registry
@@ -31,6 +31,10 @@ def commit_if_clear(scope: Scope) -> Outcome:
             return scope.keep_waiting(verdict.message, verdict.look_by)
         if isinstance(verdict, TerminalError):
             return _retry_larger(scope, preflight, verdict)
+        if status.summons_capacity and (added := _adopt_hosts(scope, preflight)):
+            return scope.begin(
+                Activity.AWAITING_REPLACEMENTS, f"the autoscaler has added {added[0].name}{and_more(len(added))}"
+            )
     if preflight.moves and not preflight.enforced:
         return _surge(scope, preflight, overdue)
     if blocking := preflight.enforced or scope.reserve(preflight.quotas):
@@ -54,6 +58,13 @@ def commit_if_clear(scope: Scope) -> Outcome:
     verb = "draining" if status.action == "drain" else "deleting"
     why = " and ".join(facts) or "nothing to wait for"
     return scope.begin(Activity.RETIRING, f"{why}; {verb} the candidates")
+
+
+def _adopt_hosts(scope: Scope, preflight: Preflight) -> list[NodeResult]:
+    held = placeholders.listed(scope.cluster, scope.id) if scope.status.proof else []
+    return capacity.adopt_hosts(
+        scope, preflight.lookups, {pod["spec"]["nodeName"] for pod in held if "nodeName" in pod["spec"]}
+    )
 
 
 def _proves_first(status: Status) -> bool:

@@ -28,7 +28,8 @@ def prepare(scope: Scope) -> Outcome:
     if lifecycle.unlaunched(status) and lifecycle.is_overdue(status, scope.context.now()):
         if status.over_limit:
             raise TerminalError(Reason.LIMIT_EXCEEDED, status.message)
-        raise lifecycle.timed_out(status, scope.last_error or "no replacement had been launched")
+        causes = (scope.last_error, *(each.message for each in lifecycle.unlaunched(status)))
+        raise lifecycle.timed_out(status, next(filter(None, causes), "no replacement had been launched"))
     if obstacle := launch.launch_all(scope):
         return scope.keep_waiting(obstacle)
     if not is_first_time:

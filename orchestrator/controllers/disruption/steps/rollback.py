@@ -3,9 +3,16 @@
 from datetime import timedelta
 
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
-from orchestrator.controllers.disruption.nodes.launch import remove_if_empty, restore_pools
+from orchestrator.controllers.disruption.nodes.launch import (
+    discard_external,
+    release_all,
+    remove_if_empty,
+    restore_pools,
+)
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import StillWaiting
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Outcome, Wait
 
@@ -18,17 +25,24 @@ def rollback(scope: Scope) -> Outcome:
     if status.proof:
         placeholders.remove_all(scope.cluster, scope.id)
     scope.each([node for node in status.nodes if node.state not in _SETTLED], lambda node: _undo(scope, node))
+    if any(node.state not in _SETTLED for node in status.nodes):
+        scope.save()
+        return Wait()
     # A static pool that is lowered before its provider has seen our delete would choose a node of its own to remove.
     noticed_at = max((each.deleted_at + _NOTICE for each in status.nodes if each.deleted_at), default=None)
     if status.raised_pools and noticed_at and scope.context.now() < noticed_at:
         scope.save()
         return Wait(until=noticed_at)
     restore_pools(scope)
+    release_all(scope)
     phase = Phase.CANCELLED if status.activity == Activity.CANCELLING else Phase.FAILED
     return scope.enter(phase, status.reason, f"{status.message}; rolled back")
 
 
 def _undo(scope: Scope, node: NodeResult) -> None:
+    if node.replaces and registry.provider_of(node).is_external:
+        _undo_external(scope, node)
+        return
     machine = read_live(scope.cluster, node)
     if not machine.parts:
         outcome = NodeState.GONE, "does not exist"
@@ -46,3 +60,18 @@ def _undo(scope: Scope, node: NodeResult) -> None:
     scope.unmark(machine)
     identify(machine, node)
     node.state, node.message = outcome
+
+
+def _undo_external(scope: Scope, replacement: NodeResult) -> None:
+    try:
+        is_removed = discard_external(scope, replacement)
+    except StillWaiting as waiting:
+        replacement.state, replacement.message = NodeState.DELETING, str(waiting)
+        return
+    if not is_removed:
+        scope.unmark(read_live(scope.cluster, replacement))
+        replacement.state, replacement.message = NodeState.KEPT, "stays, since workloads run on it"
+    elif replacement.machine_id:
+        replacement.state, replacement.message = NodeState.REMOVED, "was empty, and is deleted"
+    else:
+        replacement.state, replacement.message = NodeState.GONE, "was never launched"

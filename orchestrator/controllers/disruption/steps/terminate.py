@@ -17,6 +17,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
 from orchestrator.controllers.disruption.placement.placer import PATIENCE
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.base import StillWaiting
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Next, Outcome, earliest
 from orchestrator.kube.client.fanout import attempt_all
@@ -37,6 +38,8 @@ def terminate(scope: Scope) -> Outcome:
     if status.action == "drain" and (why := scope.cancellation()):
         return _finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {_aftermath(status)}")
     overdue = lifecycle.is_overdue(status, scope.context.now())
+    if held := _held_before_drain(scope):
+        return give_up(scope, held) if overdue else _keep_waiting(scope, held)
     if status.proof and status.proof.pods and not status.proof.moved_at:
         verdict = moving.move(scope, status.proof)
         if isinstance(verdict, TerminalError):
@@ -59,6 +62,18 @@ def terminate(scope: Scope) -> Outcome:
     # Most machines are gone before anyone would ask.
     is_slow = scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING
     return _keep_waiting(scope, lifecycle.describe(remaining) + (_holding(scope, remaining[0]) if is_slow else ""))
+
+
+def _held_before_drain(scope: Scope) -> str | None:
+    """Why no pod may be evicted yet, if a provider says so."""
+    held = []
+    for candidate in scope.status.with_role("candidate") if scope.status.action == "delete" else []:
+        try:
+            if candidate.state == NodeState.TAINTED:
+                registry.provider_of(candidate).before_drain(scope, candidate)
+        except StillWaiting as waiting:
+            held.append(f"{candidate.name} {waiting}")
+    return held[0] + and_more(len(held)) if held else None
 
 
 def _keep_waiting(scope: Scope, message: str, look_by: datetime | None = None) -> Outcome:
@@ -109,7 +124,9 @@ def _remaining(scope: Scope) -> list[NodeResult]:
 
 def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
     cluster, action = scope.cluster, scope.status.action
-    if candidate.state == NodeState.DELETING and not confirm and read_cached(cluster, candidate).parts:
+    provider = registry.provider_of(candidate)
+    is_watched = candidate.state == NodeState.DELETING and not provider.is_external
+    if is_watched and not confirm and read_cached(cluster, candidate).parts:
         return
     machine = read_live(cluster, candidate)
     if action == "release" and machine.node:
@@ -127,20 +144,18 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
             candidate.boot_id = boot_id_of(node)
     elif action != "delete":
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
-    elif (
-        registry.provider_of(candidate).drains
-        or candidate.state == NodeState.DELETING
-        or _is_vacated(scope, candidate, machine)
-    ):
-        _delete(scope, candidate, machine)
+    elif provider.drains or candidate.state == NodeState.DELETING or _is_vacated(scope, candidate, machine):
+        (_end_external if provider.is_external else _delete)(scope, candidate, machine)
 
 
 def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
-    """Drains a plain node, and says whether its Node may be deleted."""
+    """Drains a node that its provider does not, and says whether its machine may be ended."""
     remaining, lookups = drain.drain(scope, candidate, machine), Lookups(scope.cluster, scope.status)
     if remaining.pods:
         return False
-    unreachable = machine.node and blockers.unreachable_blocker(machine.node)
+    # An external machine is ended before its Node is deleted, so its pods cannot go on running.
+    is_left_running = not registry.provider_of(candidate).is_external
+    unreachable = blockers.unreachable_blocker(machine.node) if machine.node and is_left_running else None
     if unreachable and not scope.status.overrides(unreachable.check):
         why = f"is not deleted, because {unreachable.message}"
     elif not scope.status.overrides("pdb") and (overdrawn := drain.overdrawn_budget(lookups, remaining.returned)):
@@ -154,11 +169,10 @@ def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
 
 
 def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
-    if candidate.state != NodeState.DELETING and registry.provider_of(candidate).terminate(scope.cluster, machine):
-        candidate.deleted_at = scope.context.now()
-        for part_kind, part in machine.parts:
-            text = f"Deleted by command {scope.id}: {lifecycle.disruption_reason(scope.status)}"
-            scope.cluster.announce(part_kind, part, "DisruptionTerminating", text)
+    deleted_before = candidate.deleted_at
+    registry.provider_of(candidate).terminate(scope, candidate, machine)
+    if candidate.deleted_at != deleted_before:
+        _announce_deletion(scope, machine)
     if machine.parts and (candidate.deleted_at or machine.is_deleting):
         candidate.state, candidate.message = NodeState.DELETING, "is being drained and deleted"
     else:
@@ -169,6 +183,34 @@ def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
         if machine.node:
             # A namesake NodeClaim may own it by now, and would be deleted with it.
             candidate.message = "lost its NodeClaim to something else; its Node is left alone"
+
+
+def _end_external(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
+    if candidate.state != NodeState.DELETING:
+        candidate.state, candidate.message, candidate.deleted_at = (
+            NodeState.DELETING,
+            "is being ended",
+            scope.context.now(),
+        )
+        scope.save()
+        _announce_deletion(scope, machine)
+    try:
+        registry.provider_of(candidate).terminate(scope, candidate, machine)
+    except StillWaiting as waiting:
+        candidate.message = str(waiting)
+        return
+    if machine.node:
+        scope.cluster.delete(NODE, machine.node)
+    if read_live(scope.cluster, candidate).node:
+        candidate.message = "has ended, and its Node is being deleted"
+    else:
+        candidate.state, candidate.message = NodeState.GONE, "is gone"
+
+
+def _announce_deletion(scope: Scope, machine: Machine) -> None:
+    text = f"Deleted by command {scope.id}: {lifecycle.disruption_reason(scope.status)}"
+    for kind, part in machine.parts:
+        scope.cluster.announce(kind, part, "DisruptionTerminating", text)
 
 
 def _await_capacity(scope: Scope) -> Outcome:
@@ -235,6 +277,7 @@ def _finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
         tasks.append(partial(placeholders.remove_all, cluster, scope.id))
     if status.raised_pools:
         tasks.append(partial(launch.restore_pools, scope))
+    tasks.append(partial(launch.release_all, scope))
     scope.commands.count_replacements([scope.status])
     # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
     error = attempt_all(tasks)

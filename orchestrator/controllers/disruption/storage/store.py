@@ -78,8 +78,9 @@ class Quota:
 
 def format_version(status: Status) -> int:
     """The lowest that can hold the command. A release that knows only version 1 would ignore what 2 asks for."""
-    is_newer = status.to_node_pool or status.require or status.placement is not None or status.overrides("unreachable")
-    return 2 if is_newer else 1
+    asks_more = status.to_node_pool or status.require or status.provider or status.placement is not None
+    overrides_more = status.overrides("unreachable") or status.overrides("rebalance")
+    return 2 if asks_more or overrides_more or any(node.machine_id for node in status.nodes) else 1
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -88,8 +89,17 @@ def identities(node: NodeResult) -> list[str]:
         node.provider_id or (node.node_uid and f"uid/{node.node_uid}"),
         node.node and f"node/{node.node}",
         node.node_claim and f"nodeclaim/{node.node_claim}",
+        _machine_key(node),
     ]
     return [key for key in keys if key]
+
+
+def _machine_key(node: NodeResult) -> str | None:
+    return node.machine_id and f"machine/{node.provider}/{node.machine_id}"
+
+
+def group_lock_of(node: NodeResult) -> str:
+    return f"group/{node.provider}/{node.group}"
 
 
 def lookup_locks(redis: Redis, keys: Sequence[str]) -> list[Claim]:
@@ -177,17 +187,33 @@ class CommandStore:
             "unlock", context.name, context.token, *(identity for node in nodes for identity in identities(node))
         )
 
+    def lock_group(self, context: ReconcileContext, node: NodeResult) -> str | None:
+        """Returns the command that holds the lock on the machine's group, if that is another."""
+        conflict = self._fenced("lock", context.name, context.token, json.dumps([_group_lock(context.name, node)]))
+        return _parse_lock(conflict[1]).command if conflict else None
+
+    def unlock_group(self, context: ReconcileContext, node: NodeResult) -> None:
+        self._fenced("unlock", context.name, context.token, group_lock_of(node))
+
+    def note_group_size(self, node: NodeResult, size: int) -> None:
+        """The size that we left the machine's group at, by which somebody else's change is noticed."""
+        self._redis.set(store.key(QUEUE.name, "size", group_lock_of(node)), size, ex=RETENTION)
+
+    def group_size(self, node: NodeResult, default: int) -> int:
+        size: Any = self._redis.get(store.key(QUEUE.name, "size", group_lock_of(node)))
+        return int(size or default)
+
     def count_replacements(self, commands: Iterable[Status]) -> None:
         """A committed command's replacements are spent: one that waits for new nodes must not count them again."""
         pipeline = self._redis.pipeline(transaction=False)
         for status in commands:
             for node in status.with_role("replacement") if status.committed_at else []:
-                if node.node_uid:
-                    pipeline.set(store.key(QUEUE.name, "counted", node.node_uid), status.id, ex=RETENTION)
+                for key in _counted_keys(node):
+                    pipeline.set(key, status.id, ex=RETENTION)
         pipeline.execute()
 
-    def is_counted(self, node_uid: str) -> bool:
-        return bool(self._redis.exists(store.key(QUEUE.name, "counted", node_uid)))
+    def is_counted(self, node: NodeResult) -> bool:
+        return bool(self._redis.exists(*_counted_keys(node)))
 
     def save(self, context: ReconcileContext, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
         """Saving a finished command releases its node locks."""
@@ -204,6 +230,10 @@ class CommandStore:
     def replace_locks(self, epoch_token: str, commands: Sequence[Status]) -> None:
         """Where two commands name one node, the first gets it."""
         locks = [pair for status in commands for pair in _locks(status.id, status.nodes)]
+        held = (
+            (status.id, node) for status in commands for node in status.nodes if node.scaling and node.scaling.has_lock
+        )
+        locks += [_group_lock(*each) for each in held]
         shares = [(status.id, *share) for status in commands for share in (status.reservations or {}).items()]
         self._fenced("rebuild", "", epoch_token, json.dumps(locks), json.dumps(shares))
 
@@ -257,6 +287,15 @@ def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[
 def _locks(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
     present = (node for node in nodes if node.state != NodeState.GONE)
     return [(identity, f"{node.role}:{command_id}") for node in present for identity in identities(node)]
+
+
+def _group_lock(command_id: str, node: NodeResult) -> tuple[str, str]:
+    """Always in the candidate's role, which is the one that a command can unlock before it ends."""
+    return group_lock_of(node), f"candidate:{command_id}"
+
+
+def _counted_keys(node: NodeResult) -> list[str]:
+    return [store.key(QUEUE.name, "counted", each) for each in (node.node_uid, _machine_key(node)) if each]
 
 
 def _parse_lock(text: str) -> Claim:

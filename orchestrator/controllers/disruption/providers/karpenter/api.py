@@ -16,6 +16,7 @@ from orchestrator.kube.objects.shapes import (
     Taint,
 )
 
+NAME = "karpenter"
 POOL_LABEL = "karpenter.sh/nodepool"
 POOL_HASH = "karpenter.sh/nodepool-hash"
 POOL_HASH_VERSION = "karpenter.sh/nodepool-hash-version"

@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from cronsim import CronSim, CronSimError
-
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
-from orchestrator.api.durations import parse_go_duration
-from orchestrator.controllers.disruption.checks.budgets import Budget, share
+from orchestrator.controllers.disruption.checks.budgets import Budget, binding
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.providers.karpenter.api import CachedClaim, NodePool
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
@@ -18,47 +15,11 @@ from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.pods import parse_resources
 
 _DEFAULT_BUDGETS = [Budget(nodes="10%")]
-_REASONS = {"drift": "drifted", "emptiness": "empty", "consolidation": "underutilized"}
-_SCHEDULES = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 
 
 def binding_budgets(pool: NodePool, options: Options, now: datetime) -> list[Budget]:
-    """Those that apply to the command now and could hold it back. One that cannot be read allows nothing."""
-    method = options.method.lower()
-    reason = (
-        "empty" if (method, options.consolidation_type) == ("consolidation", "empty") else _REASONS.get(method, method)
-    )
     budgets = pool["spec"].get("disruption", {}).get("budgets")
-    binding: list[Budget] = []
-    for budget in _DEFAULT_BUDGETS if budgets is None else budgets:
-        budget = {"nodes": "10%", **budget}
-        try:
-            share(budget["nodes"], 0)
-            active = _is_active(budget, now)
-        except (ValueError, KeyError, CronSimError):
-            return [{**budget, "unreadable": True}]
-        reasons = budget.get("reasons")
-        if active and budget["nodes"] != "100%" and (reasons is None or reason in map(str.lower, reasons)):
-            binding.append(budget)
-    return binding
-
-
-def _is_active(budget: Budget, now: datetime) -> bool:
-    if "schedule" not in budget and "duration" not in budget:
-        return True
-    schedule = (_SCHEDULES.get(budget["schedule"]) or budget["schedule"]).replace("?", "*")
-    if len(schedule.split()) != 5:
-        raise ValueError("a schedule has five fields")
-    firing = next(CronSim(schedule, now - parse_go_duration(budget["duration"])), None)
-    return firing is not None and firing <= now
+    return binding(_DEFAULT_BUDGETS if budgets is None else budgets, options, now)
 
 
 def limit_quotas(pool: NodePool, claims: Sequence[CachedClaim], sizes: Mapping[str, Mapping[str, str]]) -> list[Quota]:

@@ -10,13 +10,20 @@ from orchestrator.api.disruption.status import NodeResult, Reason, Shape, Status
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
-from orchestrator.controllers.disruption.nodes.machines import Instance
+from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
 from orchestrator.controllers.disruption.placement.needs import needs_of
-from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan, OverLimit, PoolNotReady
+from orchestrator.controllers.disruption.providers.base import (
+    LabelChoices,
+    Launcher,
+    LaunchPlan,
+    OverLimit,
+    StillWaiting,
+)
 from orchestrator.controllers.disruption.providers.karpenter import replacement as building
 from orchestrator.controllers.disruption.providers.karpenter import static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
+    NAME,
     NODE_CLAIM,
     NODE_POOL,
     NodeClaim,
@@ -39,13 +46,12 @@ from orchestrator.kube.objects.meta import created_at, is_deleting, is_true, lab
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.pods import fits, parse_resources
 from orchestrator.kube.objects.shapes import JsonObject, Quantities
-from orchestrator.runtime.cluster import Cluster
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)
 
 
-class KarpenterLauncher:
+class KarpenterLauncher(Launcher):
     def plan(self, lookups: Lookups, command: Status, candidate: Candidate) -> LaunchPlan | None:
         source = _pool_of(lookups, candidate)
         pool = lookups.get(NODE_POOL, command.to_node_pool) if command.to_node_pool else source
@@ -61,6 +67,11 @@ class KarpenterLauncher:
             message = f"NodePool {name_of(static)} is static, and would undo this to keep its size; {advice}"
             return replace(plan, blockers=(Blocker(check="static-pool", reason=Reason.CANNOT_LAUNCH, message=message),))
         return plan
+
+    def new_replacement(self, name: str, candidate: NodeResult, plan: LaunchPlan) -> NodeResult:
+        result = NodeResult(role="replacement", name=name, node_claim=name, replaces=candidate.name, provider=NAME)
+        result.instance_types, result.choices = plan.instance_types, plan.choices
+        return result
 
     def limits(self, lookups: Lookups, plans: Mapping[str, LaunchPlan]) -> list[Quota]:
         sizes: dict[str, dict[str, Quantities]] = defaultdict(dict)
@@ -116,8 +127,9 @@ class KarpenterLauncher:
             if is_new and is_true(claim, "Initialized") and _suits(status, replacement, claim):
                 yield NodeResult(role="replacement", name=name_of(claim), node_claim=name_of(claim))
 
-    def discard(self, cluster: Cluster, instance: Instance) -> None:
-        cluster.delete_unchanged(NODE_CLAIM, instance.obj)
+    def discard(self, scope: Scope, replacement: NodeResult, machine: Machine) -> None:
+        if claim := claim_of(machine):
+            scope.cluster.delete_unchanged(NODE_CLAIM, claim)
 
     def restore_pools(self, scope: Scope, is_kept: Callable[[NodeResult], bool]) -> None:
         status = scope.status
@@ -170,7 +182,7 @@ def _raise_replicas(scope: Scope, pool: NodePool) -> None:
         scope.save()
     raised = scope.cluster.edit(NODE_POOL, pool, lambda current: static_pools.raise_replicas(current, scope.id, count))
     if raised is None or not static_pools.has_noticed(raised):
-        raise PoolNotReady(f"waiting for Karpenter to see the raised replicas of NodePool {name}")
+        raise StillWaiting(f"waiting for Karpenter to see the raised replicas of NodePool {name}")
 
 
 def _choice_of(replacement: NodeResult, shape: Shape | None) -> Choice:

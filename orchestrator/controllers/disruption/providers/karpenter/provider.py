@@ -4,15 +4,17 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.options import Options
-from orchestrator.api.disruption.status import NodeResult
+from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_POOL, with_provider_id
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
-from orchestrator.controllers.disruption.providers.base import Launcher, Leftovers, Pool
+from orchestrator.controllers.disruption.providers.base import Description, Launcher, Leftovers, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
+    NAME,
     NODE_CLAIM,
     NODE_POOL,
     POOL_LABEL,
@@ -27,6 +29,7 @@ from orchestrator.controllers.disruption.providers.karpenter.claims import (
     instance_of,
 )
 from orchestrator.controllers.disruption.providers.karpenter.launcher import KarpenterLauncher
+from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import NotServed
 from orchestrator.kube.objects.meta import labels_of, name_of
@@ -36,8 +39,8 @@ from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Permission
 
 
-class Karpenter:
-    name = "karpenter"
+class Karpenter(Provider):
+    name = NAME
     drains = True
     pool_label: str | None = POOL_LABEL
     capacity_type_label: str | None = CAPACITY_TYPE
@@ -48,8 +51,9 @@ class Karpenter:
         Permission(NODE_POOL, "get list watch patch"),
     )
 
-    def owns(self, result: NodeResult) -> bool:
-        return bool(result.node_claim)
+    def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
+        """It is asked only about a Node that has no NodeClaim."""
+        return None
 
     def find_by_name(self, cluster: Cluster, name: str, node: Node | None) -> Instance | None:
         try:
@@ -67,8 +71,10 @@ class Karpenter:
         name = result.node_claim or ""
         return instance_of(cluster.live(NODE_CLAIM, name) if live else cluster.get(CLAIMS, name))
 
-    def terminate(self, cluster: Cluster, machine: Machine) -> bool:
-        return machine.instance is not None and cluster.delete(NODE_CLAIM, machine.instance.obj)
+    def terminate(self, scope: Scope, candidate: NodeResult, machine: Machine) -> None:
+        claim = claim_of(machine)
+        if candidate.state != NodeState.DELETING and claim and scope.cluster.delete(NODE_CLAIM, claim):
+            candidate.deleted_at = scope.context.now()
 
     def termination_warning(self, machine: Machine) -> str | None:
         claim = claim_of(machine)
@@ -98,8 +104,6 @@ class Karpenter:
 
     def warnings(self, api: KubeApi, rolling: Collection[str]) -> list[str]:
         pools = api.items(NODE_POOL)
-        if not pools:
-            return ["no Karpenter NodePool: nodes can be drained and deleted, but no replacement can be launched"]
         drift, now = Options(method="drift"), datetime.now(UTC)
         return [
             f"Karpenter's own drift may race the rollout of NodePool {name_of(pool)}; "

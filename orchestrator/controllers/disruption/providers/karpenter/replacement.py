@@ -13,6 +13,7 @@ from orchestrator.controllers.disruption.placement.needs import Needs
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
+    NAME,
     NODE_CLAIM,
     NODE_POOL,
     POOL_HASH,
@@ -101,6 +102,7 @@ def plan_launch(pool: NodePool, shape: Shape, command: CommandFields) -> LaunchP
         distinct.setdefault(str([each for each in spec["requirements"] if each["key"] not in PLATFORM]), choice)
     choices = list(distinct.values())
     return LaunchPlan(
+        provider=NAME,
         pool=name_of(pool),
         shape=shape,
         choices=choices,

@@ -1,0 +1,55 @@
+"""The NodeBudget object: a budget for nodes that are in no NodePool."""
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import partial
+
+from orchestrator.api.disruption.budget import NodeBudgetSpec
+from orchestrator.api.disruption.options import Options
+from orchestrator.api.errors import InvalidInput
+from orchestrator.controllers.disruption.checks import budgets
+from orchestrator.controllers.disruption.checks.budgets import Budget
+from orchestrator.controllers.disruption.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.storage.store import Quota
+from orchestrator.kube.objects.kinds import NODE, Kind
+from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.kube.objects.selectors import matches
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import subset
+
+NODE_BUDGET: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeBudget", "nodebudgets", optional=True)
+
+
+def definition() -> JsonObject:
+    columns = {"Nodes": ".spec.nodes", "Schedule": ".spec.schedule"}
+    return crds.cluster_scoped(NODE_BUDGET, crds.schema_of(NodeBudgetSpec, strict=True), crds.ANYTHING, columns)
+
+
+def quotas(lookups: Lookups, command: Options, candidates: Sequence[Machine], stage: str, now: datetime) -> list[Quota]:
+    """For each NodeBudget that selects any of these machines. `stage` keeps waiting and committed commands apart."""
+    found = []
+    for obj in lookups.items(NODE_BUDGET):
+        selects, terms = _read(obj)
+        if chosen := [each for each in candidates if selects(each.labels)]:
+            binding = budgets.binding([terms], command, now)
+            nodes = lookups.items(NODE) if binding else []
+            members = [
+                Machine(each) for each in nodes if selects(labels_of(each)) and not registry.pool_in(labels_of(each))
+            ]
+            scope = f"{stage}/nodebudget/{name_of(obj)}"
+            found.append(budgets.budget_quota(scope, obj, binding, members, chosen, kind=NODE_BUDGET.name))
+    return found
+
+
+def _read(obj: Unstructured) -> tuple[Callable[[Mapping[str, str]], bool], Budget]:
+    """One that cannot be read allows nothing, for the nodes that its labels select."""
+    try:
+        spec = NodeBudgetSpec.parse(obj["spec"])
+    except InvalidInput:
+        selector = (obj["spec"].get("selector") or {}).get("matchLabels") or {}
+        return partial(matches, {"matchLabels": selector}), {"nodes": "unreadable"}
+    document = spec.document()
+    return partial(matches, document.get("selector", {})), subset({**document, "nodes": str(spec.nodes)}, Budget)

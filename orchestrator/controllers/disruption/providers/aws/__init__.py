@@ -1,0 +1,1 @@
+"""AWS Auto Scaling groups as a provider, and so EKS managed node groups and kOps instance groups."""

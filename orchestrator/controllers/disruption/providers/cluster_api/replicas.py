@@ -1,0 +1,85 @@
+"""Changing an owner's replicas exactly once. These are pure functions from the owner to a merge patch.
+
+Each patch also notes the change in an annotation, and the API server takes both or neither.
+"""
+
+from typing import Literal
+
+from pydantic import ValidationError
+
+from orchestrator.api.errors import Unreadable
+from orchestrator.api.model import Model
+from orchestrator.controllers.disruption.providers.cluster_api.api import Owner
+from orchestrator.kube.objects.meta import annotations_of, full_name_of
+from orchestrator.kube.objects.shapes import Patch
+
+SCALED = "orchestrator.dev/scaled"
+
+
+class Note(Model):
+    version: Literal[1] = 1
+    # What we last wrote.
+    replicas: int
+    # The launches that have one replica each.
+    added: list[str] = []
+    # Launches and Machines for which the replicas must not change any more.
+    settled: list[str] = []
+
+
+def add(owner: Owner, launch: str) -> Patch | None:
+    note = _note(owner)
+    if launch in (*note.added, *note.settled):
+        return None
+    note.added.append(launch)
+    return _patch(note, +1)
+
+
+def has_added(owner: Owner, launch: str) -> bool:
+    return launch in _note(owner).added
+
+
+def take_back(owner: Owner, launch: str, lower: bool = True) -> Patch | None:
+    """It writes even if nothing was added, so that a stalled worker's `add` can no longer land."""
+    note = _note(owner)
+    if launch in note.settled:
+        return None
+    was_added = launch in note.added
+    note.added = [each for each in note.added if each != launch]
+    note.settled.append(launch)
+    return _patch(note, -1 if was_added and lower else 0)
+
+
+def lower_for(owner: Owner, machine: str) -> Patch | None:
+    """For a Machine that nothing replaces."""
+    note = _note(owner)
+    if machine in note.settled:
+        return None
+    note.settled.append(machine)
+    return _patch(note, -1)
+
+
+def forget(owner: Owner, name: str) -> Patch | None:
+    note = _note(owner)
+    if name not in (*note.added, *note.settled):
+        return None
+    note.added, note.settled = ([each for each in names if each != name] for names in (note.added, note.settled))
+    return _patch(note, 0)
+
+
+def _note(owner: Owner) -> Note:
+    """Whoever has lowered the replicas since we wrote them has taken that many of ours back already."""
+    replicas = owner["spec"]["replicas"]
+    if (text := annotations_of(owner).get(SCALED)) is None:
+        return Note(replicas=replicas)
+    try:
+        note = Note.model_validate_json(text)
+    except ValidationError:
+        raise Unreadable(f"{SCALED} of {full_name_of(owner)} is damaged, or from a newer release") from None
+    taken = max(0, note.replicas - replicas)
+    return Note(replicas=replicas, added=note.added[taken:], settled=[*note.settled, *note.added[:taken]])
+
+
+def _patch(note: Note, change: int) -> Patch:
+    note.replicas = max(0, note.replicas + change)
+    text = note.model_dump_json() if note.added or note.settled else None
+    return {"metadata": {"annotations": {SCALED: text}}, **({"spec": {"replicas": note.replicas}} if change else {})}

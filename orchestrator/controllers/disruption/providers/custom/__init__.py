@@ -1,0 +1,1 @@
+"""Sources of machines that users bring: over HTTP, or as a Python entry point."""

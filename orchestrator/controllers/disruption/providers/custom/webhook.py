@@ -1,0 +1,102 @@
+"""A `MachineSource` that is somebody's HTTP service. `docs/reference/providers.md` has the contract."""
+
+import ssl
+from functools import cache
+from pathlib import Path
+
+import orjson
+import urllib3
+
+from orchestrator import providers as public
+from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.model import Model
+from orchestrator.controllers.disruption.providers.base import NotConfigured, ProviderError, StillWaiting
+from orchestrator.kube.client.errors import error_for
+from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.settings import Settings
+
+_MAX_ANSWER_BYTES = 64 * 1024
+_TIMEOUT = urllib3.Timeout(connect=3, read=10)
+
+
+class _Answer(Model):
+    # Required, so that some other service's `{}` does not pass for a machine that has ended.
+    machine: public.Machine | None
+    message: str | None = None
+
+
+class WebhookSource:
+    def __init__(self) -> None:
+        settings = Settings.load()
+        if not settings.provider_webhook_url or not settings.provider_webhook_token:
+            raise NotConfigured(
+                "set ORCHESTRATOR_PROVIDER_WEBHOOK_URL and ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN for the workers"
+            )
+        self._url, self._token = settings.provider_webhook_url.rstrip("/"), settings.provider_webhook_token
+        self._pool = _pool(settings.provider_webhook_ca)
+
+    def describe(self, node: public.Node) -> public.Machine | None:
+        return self._post("describe", {"node": node.model_dump()}).machine
+
+    def launch(self, key: str, machine_id: str, node: public.Node) -> public.Machine | None:
+        answer = self._post("launch", {"key": key, "replaces": {"id": machine_id, "node": node.model_dump()}}, key)
+        if answer.machine is None and answer.message:
+            raise StillWaiting(f"the webhook has no machine to give yet: {answer.message[:300]}")
+        return answer.machine
+
+    def cancel(self, key: str) -> public.Machine | None:
+        return self._post("cancel", {"key": key}).machine
+
+    def terminate(self, machine_id: str) -> public.Machine | None:
+        return self._post("terminate", {"id": machine_id}).machine
+
+    def _post(self, operation: str, body: JsonObject, key: str | None = None) -> _Answer:
+        headers = {"Authorization": f"Bearer {self._token.get_secret_value()}", "Content-Type": "application/json"}
+        headers |= {"Idempotency-Key": key} if key else {}
+        try:
+            # A redirect could lead the token elsewhere.
+            response = self._pool.request(
+                "POST",
+                f"{self._url}/{operation}",
+                body=orjson.dumps(body),
+                headers=headers,
+                redirect=False,
+                preload_content=False,
+            )
+            text = response.read(_MAX_ANSWER_BYTES + 1)
+        except urllib3.exceptions.HTTPError as error:
+            raise ProviderError(
+                f"no answer from the provider webhook to {operation}: {error.__cause__ or error}"
+            ) from error
+        if len(text) > _MAX_ANSWER_BYTES:
+            response.close()
+            raise ProviderError(f"the provider webhook answered {operation} with more than 64 KiB", 502)
+        response.release_conn()
+        if response.status == 422:
+            raise Refused(_message_in(text))
+        if response.status != 200:
+            retry_after = response.headers.get("Retry-After", "")
+            raise error_for(response.status, f"the provider webhook's {operation}", _message_in(text), retry_after)
+        try:
+            return _Answer.parse_json(text.decode(errors="replace"))
+        except InvalidInput as error:
+            raise ProviderError(
+                f"the provider webhook's answer to {operation} breaks the contract: {error}", 502
+            ) from None
+
+
+def _message_in(body: bytes) -> str:
+    try:
+        text = str(orjson.loads(body)["message"])
+    except (ValueError, LookupError, TypeError):
+        text = body.decode(errors="replace")
+    return " ".join(text.split())[:300]
+
+
+@cache
+def _pool(authority: Path | None) -> urllib3.PoolManager:
+    try:
+        context = ssl.create_default_context(cafile=authority)
+    except OSError as error:
+        raise NotConfigured(f"cannot read ORCHESTRATOR_PROVIDER_WEBHOOK_CA: {error.strerror}") from None
+    return urllib3.PoolManager(maxsize=8, retries=False, timeout=_TIMEOUT, ssl_context=context)
