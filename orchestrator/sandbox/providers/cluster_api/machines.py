@@ -1,0 +1,146 @@
+"""The part of the stand-in that takes a Machine from its creation to its end."""
+
+from contextlib import suppress
+
+from orchestrator.kube.client.errors import KubeError, NotFound
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    condition,
+    controller_of,
+    is_deleting,
+    is_true,
+    labels_of,
+    name_of,
+    namespace_of,
+)
+from orchestrator.kube.objects.nodes import is_cordoned, provider_id_of
+from orchestrator.kube.objects.pods import is_finished, is_mirror
+from orchestrator.kube.objects.shapes import Condition, JsonObject, Node, Pod, Unstructured
+from orchestrator.sandbox.karpenter.drain import has_volumes_to_detach
+from orchestrator.sandbox.karpenter.pods import is_daemon, pods_on
+from orchestrator.sandbox.providers.cluster_api.api import (
+    CLUSTER_LABEL,
+    MACHINE,
+    MACHINE_ANNOTATION,
+    MACHINE_FINALIZER,
+    PRE_DRAIN_HOOK,
+    PRE_TERMINATE_HOOK,
+    SKIP_DRAIN,
+    SKIP_VOLUMES,
+    node_name_of,
+)
+from orchestrator.sandbox.providers.cluster_api.cloud import Cloud
+from orchestrator.sandbox.providers.cluster_api.status import holds_still, report
+from orchestrator.sandbox.simulation import Simulation, new_condition
+
+_DRAIN_LABEL = "cluster.x-k8s.io/drain"
+_UNREACHABLE_GRACE_SECONDS = 1
+
+
+class Lifecycle:
+    def __init__(self, simulation: Simulation, cloud: Cloud) -> None:
+        self._simulation = simulation
+        self._api = simulation.api
+        self._cloud = cloud
+
+    def reconcile(self, machine: Unstructured) -> None:
+        if holds_still(self._simulation, MACHINE, machine):
+            return
+        finalizers = machine["metadata"].get("finalizers", [])
+        if is_deleting(machine):
+            if MACHINE_FINALIZER in finalizers:
+                self._delete(machine)
+        elif MACHINE_FINALIZER not in finalizers:
+            self._api.merge(MACHINE, machine, {"metadata": {"finalizers": [*finalizers, MACHINE_FINALIZER]}})
+        else:
+            self._provision(machine)
+
+    def _provision(self, machine: Unstructured) -> None:
+        provider_id = self._cloud.run(machine)
+        if provider_id and "providerID" not in machine["spec"]:
+            machine = self._api.merge(MACHINE, machine, {"spec": {"providerID": provider_id}})
+        node = self._node_of(machine)
+        if node and not _node_annotations(machine).items() <= annotations_of(node).items():
+            self._api.merge(NODE, node, {"metadata": {"annotations": _node_annotations(machine)}})
+        # A Machine whose Node has been deleted goes on naming it, and stays Running.
+        phase = "Running" if node or node_name_of(machine) else "Provisioned" if provider_id else "Provisioning"
+        self._report(machine, node, phase, new_condition("Deleting", "False", "NotDeleting"))
+
+    def _delete(self, machine: Unstructured) -> None:
+        node = self._node_of(machine)
+        if node is None and not node_name_of(machine):
+            # Read live: a Node that registered a moment ago would otherwise be left behind.
+            provider_id = machine["spec"].get("providerID")
+            node = next(
+                (each for each in self._api.items(NODE) if provider_id and provider_id_of(each) == provider_id), None
+            )
+        if reason := self._what_deletion_awaits(machine, node):
+            self._report(machine, node, "Deleting", new_condition("Deleting", "True", reason))
+            return
+        self._cloud.end(machine)
+        if node:
+            with suppress(NotFound):
+                self._api.delete(NODE, node)
+        others = [each for each in machine["metadata"]["finalizers"] if each != MACHINE_FINALIZER]
+        self._api.merge(MACHINE, machine, {"metadata": {"finalizers": others}})
+
+    def _what_deletion_awaits(self, machine: Unstructured, node: Node | None) -> str | None:
+        annotations = annotations_of(machine)
+        # A Machine that never had a Node has no drain, and no hook before it.
+        if (node or node_name_of(machine)) and any(key.startswith(PRE_DRAIN_HOOK) for key in annotations):
+            return "WaitingForPreDrainHook"
+        if node and SKIP_DRAIN not in annotations and not self._drain(node):
+            return "DrainingNode"
+        if node and SKIP_VOLUMES not in annotations and has_volumes_to_detach(self._simulation, node):
+            return "WaitingForVolumeDetach"
+        if any(key.startswith(PRE_TERMINATE_HOOK) for key in annotations):
+            return "WaitingForPreTerminateHook"
+        return None
+
+    def _drain(self, node: Node) -> bool:
+        """Takes the next step, and returns whether no pod is left to wait for."""
+        if not is_cordoned(node):
+            self._api.merge(NODE, node, {"spec": {"unschedulable": True}})
+            return False
+        is_unreachable = condition(node, "Ready").get("status") == "Unknown"
+        pods = [pod for pod in pods_on(self._simulation, name_of(node)) if not self._stays(pod, is_unreachable)]
+        for pod in pods:
+            if not is_deleting(pod) and labels_of(pod).get(_DRAIN_LABEL) != "wait-completed":
+                # A refusal for one pod, such as a PodDisruptionBudget's, does not hold up the others.
+                with suppress(KubeError):
+                    self._api.evict(pod, _UNREACHABLE_GRACE_SECONDS if is_unreachable else None)
+        return not pods
+
+    def _stays(self, pod: Pod, is_unreachable: bool) -> bool:
+        wish = labels_of(pod).get(_DRAIN_LABEL)
+        if is_daemon(pod) or is_mirror(pod) or wish == "skip" or (wish == "wait-completed" and is_finished(pod)):
+            return True
+        is_stranded = is_unreachable and is_deleting(pod)
+        return is_stranded and self._simulation.has_lasted(pod, "stranded", _UNREACHABLE_GRACE_SECONDS)
+
+    def _node_of(self, machine: Unstructured) -> Node | None:
+        provider_id = machine["spec"].get("providerID")
+        nodes = self._simulation.grouped(NODE, provider_id_of).get(provider_id, ()) if provider_id else ()
+        return nodes[0] if nodes else None
+
+    def _report(self, machine: Unstructured, node: Node | None, phase: str, deleting: Condition) -> None:
+        is_healthy = node is not None and is_true(node, "Ready")
+        is_ready = is_healthy and not is_deleting(machine)
+        health = [new_condition(name, str(is_healthy)) for name in ("NodeReady", "NodeHealthy")]
+        readiness = [new_condition(name, str(is_ready)) for name in ("Ready", "Available")]
+        status: JsonObject = {"phase": phase}
+        if node:
+            status["nodeRef"] = {"name": name_of(node)}
+        report(self._simulation, MACHINE, machine, status, deleting, *health, *readiness)
+
+
+def _node_annotations(machine: Unstructured) -> dict[str, str]:
+    annotations = {
+        MACHINE_ANNOTATION: name_of(machine),
+        CLUSTER_LABEL: machine["spec"]["clusterName"],
+        "cluster.x-k8s.io/cluster-namespace": namespace_of(machine),
+    }
+    if owner := controller_of(machine):
+        annotations |= {"cluster.x-k8s.io/owner-kind": owner["kind"], "cluster.x-k8s.io/owner-name": owner["name"]}
+    return annotations
