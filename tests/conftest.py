@@ -44,10 +44,13 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def no_user_settings(monkeypatch, tmp_path):
-    """Whoever runs the tests may have a real cluster and a real Redis configured."""
+    """Whoever runs the tests may have a real cluster, a real Redis and an AWS account configured."""
     for name in list(os.environ):
-        if name.startswith(("ORCHESTRATOR_", "CELERY_", "FLOWER_", "KUBERNETES_", "KUBE_", "FC_", "BARRIER_")):
+        if name.startswith(("ORCHESTRATOR_", "CELERY_", "FLOWER_", "KUBERNETES_", "KUBE_", "FC_", "BARRIER_", "AWS_")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("ORCHESTRATOR_HOME", str(tmp_path / "home"))
 

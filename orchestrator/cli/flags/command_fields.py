@@ -78,7 +78,7 @@ _FLAGS = {
         _ALL,
         str,
         "NAME",
-        "karpenter, cluster-api, aws-asg, autoscaler, webhook or none. Unset, found from the node.",
+        "karpenter, cluster-api, aws-asg, autoscaler, webhook or none, if not the node's own.",
     ),
     "to_node_pool": _value(_LAUNCHING, str, "NAME", "Build the replacements from this NodePool.", "--to-nodepool"),
     "require": _value(
@@ -115,8 +115,8 @@ _FLAGS = {
 
 # Only the order in --help. A flag that is not named here comes after those that are.
 _HELP_ORDER = {
-    Verb.REPLACE: """timeout drain_timeout method surge expect provider to_node_pool require fallback_instance_types placement
-        terminate_first wait_for_pods wait_for_pods_timeout""",
+    Verb.REPLACE: """timeout drain_timeout method surge expect provider to_node_pool require fallback_instance_types
+        placement terminate_first wait_for_pods wait_for_pods_timeout""",
     Verb.DRAIN: """drain_timeout force delete_emptydir_data ignore_daemonsets grace_period pod_selector
         skip_wait_for_delete_timeout method surge placement wait_for_nodes wait_for_new_nodes new_nodes expect
         terminate_first wait_for_pods wait_for_pods_timeout""",
