@@ -6,7 +6,7 @@ import re
 import subprocess
 import time
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -104,10 +104,10 @@ class ControlPlane:
         )
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
 
-    def run_confined(self, name: str, program: Path, env: Mapping[str, str]) -> None:
+    def run_confined(self, name: str, program: Path, env: Mapping[str, str], arguments: Sequence[str] = ()) -> None:
         """In a network of its own, where nothing can reach it and it can reach only the API server."""
         relay = self._relays[name] = Relay(self.folder, self._port)
-        self._spawn(name, relay.command(program), env)
+        self._spawn(name, [*relay.command(program), *arguments], env)
         self.wait_until(relay.try_start, f"the network of {name}")
 
     def stop_confined(self, name: str) -> None:

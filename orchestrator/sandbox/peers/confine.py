@@ -1,6 +1,6 @@
 """A script that becomes another program, in a network that has only a loopback interface of its own.
 
-    confine.py FOLDER PORT PROGRAM
+    confine.py FOLDER PORT PROGRAM [ARGUMENT...]
 
 First it listens on PORT in that network, and hands the listener to whoever awaits it in FOLDER.
 It imports nothing of ours, because only a process with a single thread can enter a new user namespace.
@@ -38,7 +38,7 @@ def _leave_network() -> None:
         fcntl.ioctl(any_socket, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
-def main(folder: str, port: str, program: str) -> None:
+def main(folder: str, port: str, program: str, *arguments: str) -> None:
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as parent:
         with handover_address(folder) as address:
             parent.connect(address)
@@ -52,7 +52,7 @@ def main(folder: str, port: str, program: str) -> None:
         with socket.create_server(("127.0.0.1", int(port))) as listener:
             socket.send_fds(parent, [b"listener"], [listener.fileno()])
     try:
-        os.execv(program, [program])
+        os.execv(program, [program, *arguments])
     except OSError as error:
         sys.exit(f"cannot run {program}: {error.strerror}")
 

@@ -8,6 +8,7 @@ import pytest
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.providers.cluster_api.site import running
 from tests.conformance.cluster_api.owner import Owner
+from tests.conftest import our_crds
 from tests.support.fleet import Fleet
 
 
@@ -24,7 +25,7 @@ def real():
             pytest.skip(f"{name} does not name a path of the real Cluster API; see docs/reference/sandbox.md")
     program, crds = Path(os.environ["CLUSTER_API"]), Path(os.environ["CLUSTER_API_CRDS"])
     # A sandbox of its own, since the shared one may have the stand-in's CRDs.
-    with sandbox.running() as plane, running(plane, program, crds) as site:
+    with sandbox.running(other_crds=our_crds()) as plane, running(plane, program, crds) as site:
         yield plane, site
 
 

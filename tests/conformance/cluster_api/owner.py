@@ -1,6 +1,6 @@
 """Changes and inspects Cluster API's objects, as the owner of a cluster would."""
 
-from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, name_of
+from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, labels_of, name_of
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sandbox.providers.cluster_api.api import (
     MACHINE,
@@ -36,7 +36,8 @@ class Owner:
         return self.api.get(kind, name, NAMESPACE)
 
     def machine_set(self):
-        (only,) = self.api.items(MACHINE_SET, NAMESPACE)
+        sets = self.api.items(MACHINE_SET, NAMESPACE)
+        (only,) = (each for each in sets if labels_of(each["spec"]["template"])[GROUP_LABEL] == GROUP)
         return only
 
     def machines(self):

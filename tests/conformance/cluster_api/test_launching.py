@@ -60,7 +60,7 @@ def test_machine_has_no_provider_id_until_there_is_capacity(site, owner):
 
     name = owner.grow()
 
-    owner.await_phase(name, "Provisioning")
+    owner.await_phase(name, "Pending")
     assert "providerID" not in owner.get(name)["spec"]
     assert (site.machines(GROUP), site.launched(GROUP)) == ([], 0)
     site.set_launch_mode(GROUP, "join")

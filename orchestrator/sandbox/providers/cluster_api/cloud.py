@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import labels_of, uid_of
-from orchestrator.kube.objects.shapes import JsonObject, Resource
+from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.kube.objects.shapes import JsonObject, Node, Resource
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
 from orchestrator.sandbox.providers.cluster_api.manifests import CONTROL_PLANE_GROUP
 
-PROVIDER_ID_PREFIX = "sandbox-capi://"
+_PROVIDER_ID_PREFIX = "sandbox-capi://"
 _CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
 
 
@@ -52,7 +53,7 @@ class Cloud:
                 # As on most clouds, a Node is not named after its Machine.
                 group.instances[uid_of(request)] = _Instance(
                     node_name=f"{name}-{len(group.instances) + 1}",
-                    provider_id=PROVIDER_ID_PREFIX + uid_of(request),
+                    provider_id=_PROVIDER_ID_PREFIX + uid_of(request),
                     boots_at=time.monotonic() + group.boot_seconds,
                 )
             instance = group.instances[uid_of(request)]
@@ -82,6 +83,10 @@ class Cloud:
         """No Node registers after this returns."""
         with self._lock:
             self.groups.clear()
+
+
+def has_made(node: Node) -> bool:
+    return (provider_id_of(node) or "").startswith(_PROVIDER_ID_PREFIX)
 
 
 def _node(instance: _Instance, group: str) -> JsonObject:

@@ -9,7 +9,6 @@ from orchestrator.kube.objects.meta import (
     condition,
     controller_of,
     is_deleting,
-    is_true,
     labels_of,
     name_of,
     namespace_of,
@@ -64,7 +63,7 @@ class Lifecycle:
         if node and not _node_annotations(machine).items() <= annotations_of(node).items():
             self._api.merge(NODE, node, {"metadata": {"annotations": _node_annotations(machine)}})
         # A Machine whose Node has been deleted goes on naming it, and stays Running.
-        phase = "Running" if node or node_name_of(machine) else "Provisioned" if provider_id else "Provisioning"
+        phase = "Running" if node or node_name_of(machine) else "Provisioned" if provider_id else "Pending"
         self._report(machine, node, phase, new_condition("Deleting", "False", "NotDeleting"))
 
     def _delete(self, machine: Unstructured) -> None:
@@ -125,14 +124,20 @@ class Lifecycle:
         return nodes[0] if nodes else None
 
     def _report(self, machine: Unstructured, node: Node | None, phase: str, deleting: Condition) -> None:
-        is_healthy = node is not None and is_true(node, "Ready")
-        is_ready = is_healthy and not is_deleting(machine)
-        health = [new_condition(name, str(is_healthy)) for name in ("NodeReady", "NodeHealthy")]
+        healthy = _health(machine, node)
+        is_ready = healthy == "True" and not is_deleting(machine)
+        health = [new_condition(name, healthy) for name in ("NodeReady", "NodeHealthy")]
         readiness = [new_condition(name, str(is_ready)) for name in ("Ready", "Available")]
         status: JsonObject = {"phase": phase}
         if node:
             status["nodeRef"] = {"name": name_of(node)}
         report(self._simulation, MACHINE, machine, status, deleting, *health, *readiness)
+
+
+def _health(machine: Unstructured, node: Node | None) -> str:
+    if node:
+        return condition(node, "Ready").get("status", "Unknown")
+    return "False" if node_name_of(machine) else "Unknown"
 
 
 def _node_annotations(machine: Unstructured) -> dict[str, str]:

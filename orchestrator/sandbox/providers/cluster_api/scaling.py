@@ -8,6 +8,7 @@ from itertools import count
 
 from orchestrator.kube.objects.meta import (
     annotations_of,
+    condition,
     controller_of,
     created_at,
     is_controlled_by,
@@ -93,7 +94,7 @@ class Scaler:
 
 
 def _in_order_of_deletion(machines: Sequence[Unstructured]) -> list[Unstructured]:
-    """Among equals the real choice is as good as random, so this starts in the middle of their ages.
+    """Among equals the real one goes by name, which ends at random. This starts in the middle of their ages.
 
     A caller that counts on losing the oldest machine, or the one that it has just added, loses a bystander.
     """
@@ -109,7 +110,8 @@ def _rank(machine: Unstructured) -> int:
         return 0
     if DELETE_MACHINE in annotations_of(machine):
         return 1
-    return 3 if node_name_of(machine) and is_true(machine, "NodeHealthy") else 2
+    # A Node that has stopped reporting is of unknown health, and so ranks with the healthy ones.
+    return 3 if node_name_of(machine) and condition(machine, "NodeHealthy").get("status") != "False" else 2
 
 
 def _annotation_changes(deployment: Unstructured, machine_set: Unstructured) -> dict[str, str | None]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import NODE, POD, VOLUME_ATTACHMENT, Kind
 from orchestrator.kube.objects.meta import annotations_of, is_true
-from orchestrator.kube.objects.nodes import provider_id_of, taints_of
+from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Node, Patch, Resource, Unstructured
 from orchestrator.runtime.install.crds import install
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
-from orchestrator.sandbox.providers.cluster_api import manifests
+from orchestrator.sandbox.providers.cluster_api import infrastructure, manager, manifests
 from orchestrator.sandbox.providers.cluster_api.api import (
     CLUSTER,
     CLUSTER_NAME,
@@ -29,33 +29,44 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     node_name_of,
     status_of,
 )
-from orchestrator.sandbox.providers.cluster_api.cloud import PROVIDER_ID_PREFIX, Cloud
+from orchestrator.sandbox.providers.cluster_api.cloud import Cloud, has_made
 from orchestrator.sandbox.providers.cluster_api.machines import Lifecycle
 from orchestrator.sandbox.providers.cluster_api.scaling import Scaler
 from orchestrator.sandbox.simulation import Rule, Simulation
 
+_STAND_IN_KINDS = (NODE, POD, VOLUME_ATTACHMENT, CLUSTER, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE)
+
 
 @contextmanager
 def running(plane: ControlPlane, program: Path | None = None, crds: Path | None = None) -> Iterator["ClusterApiSite"]:
-    """Its groups and their Nodes are gone afterwards. The CRDs and the Cluster stay, and a later call reuses them."""
+    """Its groups and their Nodes are gone afterwards. The CRDs and the Cluster stay, and a later call reuses them.
+
+    `program` is Cluster API's core manager, to run in place of the stand-in. `crds` is the folder of its own CRDs.
+    """
+    program = manager.checked(program, crds) if program else None
+    install(plane.api, [*(manager.read_crds(crds) if crds else manifests.core_crds()), *manifests.provider_crds()])
+    _add_cluster(plane)
     cloud = Cloud(plane.api)
-    site = ClusterApiSite(plane, cloud)
+    simulation = Simulation(plane.api, (INFRA_MACHINE, NODE) if program else _STAND_IN_KINDS)
     with ExitStack() as stack:
-        install(plane.api, [*manifests.core_crds(), *manifests.provider_crds()])
-        _add_cluster(plane)
-        kinds = (NODE, POD, VOLUME_ATTACHMENT, CLUSTER, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE)
-        simulation = Simulation(plane.api, kinds)
-        scaler = Scaler(simulation)
         stack.callback(simulation.stop)
-        simulation.start(
-            [
-                Rule(MACHINE_DEPLOYMENT, scaler.reconcile_deployment),
-                Rule(MACHINE_SET, scaler.reconcile_set),
-                Rule(MACHINE, Lifecycle(simulation, cloud).reconcile),
-            ]
-        )
+        if program:
+            simulation.start(infrastructure.rules(plane.api, cloud))
+            stack.enter_context(manager.running(plane, program))
+        else:
+            simulation.start(_stand_in_rules(simulation, cloud))
+        site = ClusterApiSite(plane, cloud)
         yield site
         site.wipe()
+
+
+def _stand_in_rules(simulation: Simulation, cloud: Cloud) -> list[Rule[Unstructured]]:
+    scaler = Scaler(simulation)
+    return [
+        Rule(MACHINE_DEPLOYMENT, scaler.reconcile_deployment),
+        Rule(MACHINE_SET, scaler.reconcile_set),
+        Rule(MACHINE, Lifecycle(simulation, cloud).reconcile),
+    ]
 
 
 def _add_cluster(plane: ControlPlane) -> None:
@@ -63,8 +74,8 @@ def _add_cluster(plane: ControlPlane) -> None:
         return
     metadata = manifests.metadata(CLUSTER_NAME)
     plane.api.create(INFRA_TEMPLATE, INFRA_TEMPLATE.new(metadata, spec={"template": {"spec": {}}}))
-    infrastructure = plane.api.create(INFRA_CLUSTER, INFRA_CLUSTER.new(metadata, spec={}))
-    plane.api.set_status(INFRA_CLUSTER, infrastructure, {"initialization": {"provisioned": True}})
+    network = plane.api.create(INFRA_CLUSTER, INFRA_CLUSTER.new(metadata, spec={}))
+    plane.api.set_status(INFRA_CLUSTER, network, {"initialization": {"provisioned": True}})
     control_plane = plane.api.create(CONTROL_PLANE, CONTROL_PLANE.new(metadata, spec={}))
     # In a cluster with no control plane Machine, only this makes Cluster API drain and delete Nodes.
     status = {"externalManagedControlPlane": True, "initialization": {"controlPlaneInitialized": True}}
@@ -98,6 +109,8 @@ class ClusterApiSite:
         group = manifests.CONTROL_PLANE_GROUP
         name = f"{CLUSTER_NAME}-{group}-{len(self._cloud.add_group(group).instances) + 1}"
         owner = self._read(CONTROL_PLANE, CLUSTER_NAME)
+        if self._plane.is_running(manager.PROCESS):
+            self._api.create(INFRA_MACHINE, INFRA_MACHINE.new(manifests.metadata(name, {GROUP_LABEL: group}), spec={}))
         self._api.create(MACHINE, manifests.control_plane_machine(name, owner))
         return self._plane.wait_until(lambda: self._ready_node(self._read(MACHINE, name)), f"the Node of {name}")
 
@@ -156,7 +169,7 @@ class ClusterApiSite:
         return found
 
     def _our_nodes(self) -> list[Node]:
-        return [each for each in self._api.items(NODE) if (provider_id_of(each) or "").startswith(PROVIDER_ID_PREFIX)]
+        return list(filter(has_made, self._api.items(NODE)))
 
     def _remove(self, kind: Kind, obj: Named) -> None:
         with suppress(NotFound):

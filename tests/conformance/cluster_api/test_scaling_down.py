@@ -1,0 +1,80 @@
+from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE
+from tests.conformance.cluster_api.owner import BEFORE_DRAIN, GROUP
+from tests.support.waiting import eventually
+
+
+def test_deleted_machine_counts_until_it_is_gone_and_is_then_recreated(site, owner):
+    (name,) = owner.add_group(1)
+
+    owner.delete(name, BEFORE_DRAIN)
+    owner.await_phase(name, "Deleting")
+    eventually(lambda: owner.machine_set()["status"]["readyReplicas"] == 0)
+
+    assert (owner.names(), owner.machine_set()["status"]["replicas"]) == ({name}, 1)
+    owner.annotate(name, {BEFORE_DRAIN: None})
+    eventually(lambda: site.launched(GROUP) == 2)
+    assert not owner.get(name)
+
+
+def test_annotated_machine_goes_before_a_nodeless_one(site, owner):
+    first, second = owner.add_group(2)
+    site.set_launch_mode(GROUP, "stall")
+    nodeless = owner.grow()
+    owner.annotate(first, {DELETE_MACHINE: ""})
+    owner.await_phase(nodeless, "Provisioned")
+
+    owner.scale(2)
+
+    assert owner.kept() == {second, nodeless}
+
+
+def test_nodeless_machine_goes_before_a_healthy_one(site, owner):
+    healthy = owner.add_group(3)
+    site.set_launch_mode(GROUP, "no-capacity")
+    owner.grow()
+
+    owner.scale(3)
+
+    assert owner.kept() == set(healthy)
+
+
+def test_unhealthy_machine_goes_before_a_healthy_one(fleet, owner):
+    unhealthy, *healthy = owner.add_group(3)
+    fleet.set_ready("workers-1", "False")
+    owner.await_condition(unhealthy, "NodeHealthy", status="False")
+
+    owner.scale(2)
+
+    assert owner.kept() == set(healthy)
+
+
+def test_nodeless_machine_goes_before_an_unreachable_one(site, fleet, owner):
+    (unreachable,) = owner.add_group(1)
+    fleet.set_ready("workers-1", "Unknown")
+    owner.await_condition(unreachable, "NodeHealthy", status="Unknown")
+    site.set_launch_mode(GROUP, "no-capacity")
+    owner.grow()
+
+    owner.scale(1)
+
+    assert owner.kept() == {unreachable}
+
+
+def test_deleting_machine_absorbs_a_decrement_meant_for_an_annotated_one(owner):
+    deleting, annotated = owner.add_group(2)
+    owner.annotate(annotated, {DELETE_MACHINE: ""})
+    owner.delete(deleting, BEFORE_DRAIN)
+    owner.await_phase(deleting, "Deleting")
+
+    owner.scale(1)
+
+    assert owner.kept() == {annotated}
+
+
+def test_decrement_with_no_machine_singled_out_removes_a_healthy_one(site, owner):
+    owner.add_group(2)
+
+    owner.scale(1)
+
+    assert len(owner.kept()) == 1
+    eventually(lambda: len(site.machines(GROUP)) == 1)
