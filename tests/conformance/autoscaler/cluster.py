@@ -48,9 +48,9 @@ class Cluster:
     def await_scale_down(self):
         """Returns once the autoscaler has removed a node that became empty later than any other."""
         name = f"witness-{next(self._numbers)}"
-        _, empty = self._site.add_group(name, 2)
-        self.pod(name, nodeName=f"{name}-1")
-        self.await_removal(empty)
+        self._site.add_group(name, 0)
+        self._site.scale(name, 1)
+        eventually(lambda: self._site.launched(name) and not self._site.machines(name))
 
     def guard(self, node, value="true"):
         self._fleet.annotate(NODE, node, {NO_SCALE_DOWN: value})

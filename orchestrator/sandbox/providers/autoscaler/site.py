@@ -9,7 +9,9 @@ from orchestrator.kube.objects.kinds import DAEMON_SET, NAMESPACE, NODE, POD
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import Resource
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sandbox.providers.autoscaler import real
 from orchestrator.sandbox.providers.autoscaler.groups import Group, converge, notice_workloads
+from orchestrator.sandbox.providers.autoscaler.machine_sets import MachineSets
 from orchestrator.sandbox.providers.autoscaler.stand_in import StandIn, is_up
 from orchestrator.sandbox.providers.base import LaunchMode
 from orchestrator.sandbox.simulation import Rule, Simulation
@@ -105,9 +107,10 @@ def running(
     """
     with ExitStack() as stack:
         simulation = Simulation(plane.api, (NAMESPACE, NODE, POD, DAEMON_SET))
+        scan = MachineSets(plane.api).exchange if program else StandIn(simulation, status_taints).scan
         if program:
-            raise NotImplementedError("only the stand-in can be run")
-        site = AutoscaledSite(plane, simulation, StandIn(simulation, status_taints).scan)
+            stack.enter_context(real.running(plane, program, status_taints))
+        site = AutoscaledSite(plane, simulation, scan)
         stack.callback(simulation.stop)
         simulation.start([Rule(NAMESPACE, site.run_round)])
         yield site

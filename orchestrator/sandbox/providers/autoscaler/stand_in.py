@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import HOSTNAME, has_taint, is_cordoned, provider_id_of, taints_of
@@ -57,10 +59,10 @@ class StandIn:
             self._learn_pattern(group)
             cluster += [self._new_host(group, n) for n in range(len(list(self._members(group))), group.size)]
         waiting = [pod for pod in simulation.objects(POD).values() if self._is_waiting(pod)]
-        is_due = any([simulation.has_lasted(pod, "unplaced", _BATCH_SECONDS) for pod in waiting])  # noqa: C419
+        waited = [simulation.has_lasted(pod, "unplaced", _BATCH_SECONDS) for pod in waiting]
         # Whatever fits on a node counts as being there, so a new node is not empty while the scheduler catches up.
         unplaced = [pod for pod in sorted(waiting, key=_urgency) if not _place(pod, cluster, cluster)]
-        for pod in unplaced if is_due else ():
+        for pod in unplaced if any(waited) else ():
             if not _place(pod, cluster, cluster):
                 self._grow(groups, pod, cluster)
         for group in groups:
@@ -108,7 +110,9 @@ class StandIn:
             taints = [each for each in taints_of(node) if each["key"] not in ours]
             taints += [Taint(key=key, value=str(int(time.time())), effect=effect)] if key else []
             cordon = {"unschedulable": key == REMOVAL_TAINT} if REMOVAL_TAINT in (key, *ours) else {}
-            self._simulation.api.merge(NODE, node, {"spec": {"taints": taints, **cordon}})
+            # One stale Node must not end the scan, which would reset the stopwatches of the others.
+            with suppress(Conflict, NotFound):
+                self._simulation.api.merge(NODE, node, {"spec": {"taints": taints, **cordon}})
 
     def _members(self, group: Group) -> Iterator[tuple[Machine, Node]]:
         """Those whose Nodes are up. The rest of the group's size counts as being on its way."""
