@@ -43,7 +43,8 @@ class Cluster:
         """Returns once the autoscaler has served a later pod, and so has decided on every earlier one."""
         name = f"witness-{next(self._numbers)}"
         self._site.add_group(name, 0)
-        self.home(self.pod(name, name))
+        # The real program grows one group a scan, and last the one whose new node would be the least used.
+        self.home(self.pod(name, name, cpu="1m"))
 
     def await_scale_down(self):
         """Returns once the autoscaler has removed a node that became empty later than any other."""
