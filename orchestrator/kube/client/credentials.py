@@ -5,13 +5,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from urllib3 import PoolManager
 
-from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.errors import KubeError, NoCredentials, first_line
 
 _POOL_SIZE = 128
 # The client reruns an exec plugin on every request once its token has under five minutes left.
@@ -60,12 +61,18 @@ class Credentials:
         self._load = load
         self._lock = threading.Lock()
         self._loaded = self._checked = 0.0
-        self._reload()
+        self._connection: Connection | None = None
+        self._failure = ""
+        # A server that starts while its plugin fails must not go without the cluster for good.
+        with suppress(NoCredentials):
+            self._reload()
 
     @classmethod
     def discover(cls, context: str | None = None, kubeconfig: Path | str = "", server: str = "") -> "Credentials":
         """As kubectl does: `KUBECONFIG`, then `~/.kube/config`, then the pod's service account."""
         from kubernetes import config
+
+        from orchestrator.kube.client.kubeconfig import Kubeconfig
 
         default = Path.home() / ".kube/config"
         given = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
@@ -74,16 +81,15 @@ class Credentials:
         if not has_file and (given or not (server or "KUBERNETES_SERVICE_HOST" in os.environ)):
             raise KubeError(f"no kubeconfig at {paths}: set KUBECONFIG, or try `orchestrator sandbox`")
 
-        def load(target: Any) -> None:
-            if has_file:
-                config.load_kube_config(paths, context, target, persist_config=False)
-            elif not server:
-                config.load_incluster_config(target)
-            target.host = server or target.host
-
-        return cls(load)
+        if has_file:
+            return cls(Kubeconfig(paths, context, server).load)
+        return cls((lambda target: setattr(target, "host", server)) if server else config.load_incluster_config)
 
     def current(self) -> Connection:
+        if self._connection is None:
+            self.rejected(None)
+        if self._connection is None:
+            raise NoCredentials(self._failure)
         # While one thread refreshes, the others carry on with the token that they have.
         if time.monotonic() - self._checked > _TOKEN_CHECK_SECONDS and self._lock.acquire(blocking=False):
             try:
@@ -93,7 +99,7 @@ class Credentials:
                 self._lock.release()
         return self._connection
 
-    def rejected(self, connection: Connection) -> bool:
+    def rejected(self, connection: Connection | None) -> bool:
         """Starts afresh after a 401, which the client alone never does. Returns whether to try again."""
         with self._lock:
             if connection is self._connection and time.monotonic() - self._loaded > _RELOAD_SECONDS:
@@ -110,9 +116,11 @@ class Credentials:
         configuration = Configuration()
         try:
             self._load(configuration)
+        except NoCredentials as error:
+            self._failure, self._loaded = str(error), time.monotonic()
+            raise
         except Exception as error:
-            # A YAML error goes on to quote the file, and with it perhaps a token.
-            raise KubeError(f"cannot load the cluster's credentials: {str(error).partition(chr(10))[0]}") from None
+            raise KubeError(f"cannot load the cluster's credentials: {first_line(error)}") from None
         configuration.retries = False
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = _POOL_SIZE

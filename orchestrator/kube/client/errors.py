@@ -51,6 +51,10 @@ class KubeError(Unavailable):
         return "metadata.uid" in self.answer
 
 
+class NoCredentials(KubeError):
+    """The kubeconfig is sound, but its source of tokens gave none this time."""
+
+
 class NotFound(KubeError):
     """The API server says that this very object does not exist."""
 
@@ -73,6 +77,11 @@ class TooManyRequests(KubeError, Throttled):
 
 _LONGEST_PAUSE_SECONDS = 60
 _BY_STATUS = {404: NotServed, 409: Conflict, 410: Expired, 429: TooManyRequests}
+
+
+def first_line(error: Exception) -> str:
+    """A YAML error goes on to quote the file, and with it perhaps a token."""
+    return str(error).partition("\n")[0]
 
 
 def error_for(status: int, request: str, answer: str, retry_after: str = "") -> KubeError:

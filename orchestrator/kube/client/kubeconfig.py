@@ -1,0 +1,85 @@
+"""Reads a kubeconfig with the official client's loader, mended where it differs from kubectl."""
+
+from base64 import b64encode
+from typing import Any
+
+import structlog
+from kubernetes.config import ConfigException
+from kubernetes.config.dateutil import parse_rfc3339
+from kubernetes.config.exec_provider import ExecProvider
+from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger, _is_expired
+
+from orchestrator.kube.client.errors import NoCredentials, first_line
+
+log = structlog.get_logger()
+
+
+class Kubeconfig:
+    def __init__(self, paths: str, context: str | None, server: str) -> None:
+        """`server`, if given, replaces the cluster's own address."""
+        self._paths, self._context, self._server = paths, context, server
+
+    def load(self, target: Any) -> None:
+        """Fills in a `kubernetes.client.Configuration`. Raises NoCredentials if its source of tokens fails."""
+        config = KubeConfigMerger(self._paths).config
+        if config is None:
+            raise ConfigException("the kubeconfig is empty")
+        loader = _Loader(config, self._context, config_base_path=None)
+        # `kubectl config use-context` must not move a running process to another cluster.
+        self._context = loader.current_context["name"]
+        loader.load_and_set(target)
+        target.host = self._server or target.host
+
+
+class _Loader(KubeConfigLoader):  # type: ignore[misc]
+    """The original carries on as the anonymous user when it gets no token, and never asks again."""
+
+    _failure = ""
+
+    def load_and_set(self, target: Any) -> None:
+        super().load_and_set(target)
+        if not (target.api_key or target.cert_file):
+            for source in ("exec", "auth-provider", "tokenFile"):
+                if source in (self._user or ()):
+                    raise NoCredentials(self._failure or f"the kubeconfig's {source} gave no token")
+
+    def _load_from_exec_plugin(self) -> bool:
+        if "exec" not in self._user:
+            return False
+        try:
+            status = ExecProvider(self._user["exec"], self._get_base_path(self._cluster.path), self._cluster).run()
+            self._accept(status)
+        except Exception as error:
+            self._failure = f"the kubeconfig's exec plugin failed: {first_line(error)}"
+            return False
+        self._failure = ""
+        return True
+
+    def _accept(self, status: dict[str, str]) -> None:
+        """A plugin may give a token, a certificate or both."""
+        token, certificate, key = map(status.get, ("token", "clientCertificateData", "clientKeyData"))
+        if not (token or (certificate and key)):
+            raise ConfigException("it gave neither a token nor a certificate with its key")
+        self.expiry = parse_rfc3339(until) if (until := status.get("expirationTimestamp")) else None
+        if token:
+            self.token = f"Bearer {token}"
+        if certificate and key:
+            self._user.value["client-certificate-data"] = b64encode(certificate.encode())
+            self._user.value["client-key-data"] = b64encode(key.encode())
+            vars(self).pop("cert_file", None)
+
+    def _set_config(self, target: Any) -> None:
+        super()._set_config(target)
+        # The original renews a token, but not a certificate.
+        target.refresh_api_key_hook = self._renew
+
+    def _renew(self, target: Any) -> None:
+        if (expiry := vars(self).get("expiry")) and _is_expired(expiry):
+            self._load_authentication()
+            if self._failure:
+                # Renewal begins five minutes early, so what we have may well still work.
+                log.warning("cannot renew the cluster's credentials", error=self._failure)
+            self._load_cluster_info()
+            host = target.host
+            self._set_config(target)
+            target.host = host
