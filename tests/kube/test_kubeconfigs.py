@@ -112,3 +112,12 @@ def test_running_process_keeps_its_context_when_the_current_one_is_switched(plan
     plugin.answer(token=ours.token)
 
     assert identity(api)["username"] == ours.user
+
+
+def test_requests_are_made_as_whoever_the_kubeconfig_impersonates(plane, connect):
+    admin = yaml.safe_load(plane.kubeconfig.read_text())["users"][0]["user"]
+    extra = {"example.com/scopes": ["read", "write"]}
+
+    found = identity(connect(admin | {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b,c"], "as-user-extra": extra}))
+
+    assert found == {"username": "zoë", "uid": "7", "groups": ["a", "b,c", "system:authenticated"], "extra": extra}

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 import orjson
 import urllib3
-from urllib3 import BaseHTTPResponse
+from urllib3 import BaseHTTPResponse, HTTPHeaderDict
 
 from orchestrator.kube.client import decoding
 from orchestrator.kube.client.credentials import Connection, Credentials
@@ -128,7 +128,8 @@ class KubeApi:
         """A successful response whose body is still unread."""
 
         def send(connection: Connection) -> BaseHTTPResponse:
-            headers = {"Accept": _JSON, "Content-Type": content_type, "User-Agent": USER_AGENT}
+            headers = HTTPHeaderDict({"Accept": _JSON, "Content-Type": content_type, "User-Agent": USER_AGENT})
+            headers.extend(connection.impersonation)
             if connection.authorization:
                 headers["Authorization"] = connection.authorization
             try:

@@ -3,10 +3,10 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +14,13 @@ from urllib3 import PoolManager
 
 from orchestrator.kube.client.errors import KubeError, NoCredentials, first_line
 
-_POOL_SIZE = 128
 # The client reruns an exec plugin on every request once its token has under five minutes left.
 _TOKEN_CHECK_SECONDS = 10
 _RELOAD_SECONDS = 1
 _PLUGIN_SECONDS = 30
+
+# A name may come more than once.
+Headers = Sequence[tuple[str, str]]
 
 
 class Address(NamedTuple):
@@ -32,7 +34,8 @@ class Address(NamedTuple):
 class Connection:
     host: str
     pool: PoolManager
-    authorization: str | None
+    authorization: str | None = field(repr=False)
+    impersonation: Headers
 
 
 def _in_time(work: Callable[[], None]) -> None:
@@ -56,8 +59,8 @@ def _in_time(work: Callable[[], None]) -> None:
 class Credentials:
     """Safe to share between threads."""
 
-    def __init__(self, load: Callable[[Any], None]) -> None:
-        """`load` fills in a `kubernetes.client.Configuration`."""
+    def __init__(self, load: Callable[[Any], Headers | None]) -> None:
+        """`load` fills in a `kubernetes.client.Configuration`, and may return headers that impersonate someone."""
         self._load = load
         self._lock = threading.Lock()
         self._loaded = self._checked = 0.0
@@ -111,28 +114,36 @@ class Credentials:
 
     def _reload(self) -> None:
         from kubernetes.client import Configuration
-        from kubernetes.client.rest import RESTClientObject
+
+        from orchestrator.kube.client import transport
 
         configuration = Configuration()
         try:
-            self._load(configuration)
+            impersonation = self._load(configuration) or ()
+            certificates, pool = transport.certificate_versions(configuration), transport.new_pool(configuration)
         except NoCredentials as error:
             self._failure, self._loaded = str(error), time.monotonic()
             raise
         except Exception as error:
             raise KubeError(f"cannot load the cluster's credentials: {first_line(error)}") from None
-        configuration.retries = False
-        configuration.keep_alive = True
-        configuration.connection_pool_maxsize = _POOL_SIZE
-        self._configuration = configuration
-        self._pool = RESTClientObject(configuration).pool_manager
+        self._configuration, self._impersonation, self._certificates = configuration, impersonation, certificates
+        self._pool = pool
         self._loaded = time.monotonic()
-        self._refresh()
+        self._publish(configuration.api_key.get("BearerToken"))
 
     def _refresh(self) -> None:
+        from orchestrator.kube.client import transport
+
         authorization = self._configuration.get_api_key_with_prefix("BearerToken")
+        # A certificate and its key are not replaced in one step. Until they match, the old ones serve.
+        with suppress(OSError):
+            if (certificates := transport.certificate_versions(self._configuration)) != self._certificates:
+                self._pool, self._certificates = transport.new_pool(self._configuration), certificates
+        self._publish(authorization)
+
+    def _publish(self, authorization: str | None) -> None:
         host = self._configuration.host.rstrip("/")
-        self._connection = Connection(host, self._pool, authorization and authorization.strip())
+        self._connection = Connection(host, self._pool, authorization and authorization.strip(), self._impersonation)
         self._checked = time.monotonic()
 
 

@@ -1,9 +1,10 @@
 """Reads a kubeconfig with the official client's loader, mended where it differs from kubectl."""
 
+import logging
 from base64 import b64encode
 from typing import Any
+from urllib.parse import quote
 
-import structlog
 from kubernetes.config import ConfigException
 from kubernetes.config.dateutil import parse_rfc3339
 from kubernetes.config.exec_provider import ExecProvider
@@ -11,7 +12,8 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger, _i
 
 from orchestrator.kube.client.errors import NoCredentials, first_line
 
-log = structlog.get_logger()
+# On the command line structlog prints to standard output, where JSON may be expected.
+log = logging.getLogger(__name__)
 
 
 class Kubeconfig:
@@ -19,8 +21,11 @@ class Kubeconfig:
         """`server`, if given, replaces the cluster's own address."""
         self._paths, self._context, self._server = paths, context, server
 
-    def load(self, target: Any) -> None:
-        """Fills in a `kubernetes.client.Configuration`. Raises NoCredentials if its source of tokens fails."""
+    def load(self, target: Any) -> list[tuple[str, str]]:
+        """Fills in a `kubernetes.client.Configuration`, and returns the headers that impersonate someone.
+
+        Raises NoCredentials if its source of tokens fails.
+        """
         config = KubeConfigMerger(self._paths).config
         if config is None:
             raise ConfigException("the kubeconfig is empty")
@@ -29,6 +34,19 @@ class Kubeconfig:
         self._context = loader.current_context["name"]
         loader.load_and_set(target)
         target.host = self._server or target.host
+        return _impersonation(loader._user.value if loader._user else {})
+
+
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    extra = user.get("as-user-extra") or {}
+    fields = [
+        ("User", user.get("as")),
+        ("Uid", user.get("as-uid")),
+        *(("Group", group) for group in user.get("as-groups") or ()),
+        *((f"Extra-{quote(key, safe='')}", value) for key, values in extra.items() for value in values),
+    ]
+    # Python sends a header as Latin-1, and the API server reads it as UTF-8.
+    return [(f"Impersonate-{name}", str(value).encode().decode("latin-1")) for name, value in fields if value]
 
 
 class _Loader(KubeConfigLoader):  # type: ignore[misc]
@@ -78,7 +96,7 @@ class _Loader(KubeConfigLoader):  # type: ignore[misc]
             self._load_authentication()
             if self._failure:
                 # Renewal begins five minutes early, so what we have may well still work.
-                log.warning("cannot renew the cluster's credentials", error=self._failure)
+                log.warning("cannot renew the cluster's credentials: %s", self._failure)
             self._load_cluster_info()
             host = target.host
             self._set_config(target)
