@@ -9,19 +9,18 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from redis import AuthenticationError, Redis, RedisError, Sentinel
-from redis.backoff import NoBackoff
 from redis.commands.core import Script
-from redis.retry import Retry
 
 from orchestrator.api.errors import Unavailable
 from orchestrator.engine.address import Address
+from orchestrator.engine.reconnect import Reconnect
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LOCATIONS: WeakKeyDictionary[Redis, str] = WeakKeyDictionary()
 
 
 def connect(url: str, timeout: float = 5) -> Redis:
-    """One retry replaces a connection that a restart broke, so every script must be safe to replay."""
+    """One retry replaces a connection that a restart or failover spoiled, so every script must be safe to replay."""
     address = Address.parse(url)
     options = {
         **address.socket_options(timeout),
@@ -30,7 +29,7 @@ def connect(url: str, timeout: float = 5) -> Redis:
         "password": address.password,
         "decode_responses": True,
         "socket_keepalive": True,
-        "retry": Retry(NoBackoff(), 1),
+        "retry": Reconnect(),
         # A full pool would fail a pass, and threads bound the number anyway.
         "max_connections": 1024,
     }

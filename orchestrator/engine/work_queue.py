@@ -12,7 +12,7 @@ from typing import Any
 from redis import Redis
 from redis.client import Pipeline
 
-from orchestrator.engine import dead_letters, metrics, store
+from orchestrator.engine import dead_letters, metrics, reconnect, store
 from orchestrator.engine.backoff import Backoff, Position
 
 LEASE_SECONDS = 10
@@ -112,7 +112,7 @@ class WorkQueue:
         """Makes keys due now, atomically with the commands in `transaction`, whose replies come first."""
         transaction = self.redis.pipeline() if transaction is None else transaction
         self._run("wake", *names, transaction=transaction)
-        *replies, messages = transaction.execute()
+        *replies, messages = reconnect.execute(transaction)
         return replies, [Message.from_reply(each) for each in messages]
 
     def begin(self, name: str, generation: int, primary_keys: Sequence[str] = ()) -> ReconcileContext | None:

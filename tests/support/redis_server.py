@@ -1,3 +1,5 @@
+from urllib.parse import urlsplit
+
 from redis import RedisError
 
 from orchestrator import processes
@@ -8,13 +10,15 @@ from workers import embedded_redis
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
         self._config, self.url = embedded_redis.configure(folder)
+        self._flags, self.port = flags, urlsplit(self.url).port
         self.redis = store.connect(self.url)
         self.start()
 
     def start(self):
-        self.process = processes.spawn([binaries.locate(binaries.REDIS)["redis-server"], self._config])
+        program = binaries.locate(binaries.REDIS)["redis-server"]
+        self.process = processes.spawn([program, self._config, *self._flags])
         eventually(self._answers)
 
     def kill(self):
