@@ -1,5 +1,6 @@
 """Where Redis is. One URL serves both our own connections and Celery's."""
 
+import ssl
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -10,6 +11,8 @@ from redis.retry import Retry
 from orchestrator.api.errors import InvalidInput
 
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+# Since 3.13, Python refuses an authority that lacks certain extensions. redis-cli accepts it.
+_TRUST = {"ssl_exclude_verify_flags": [ssl.VERIFY_X509_STRICT]}
 _FORMS = "redis://[:password@]host:port/db or redis+sentinel://[:password@]host:port,.../master/db, with rediss for TLS"
 
 
@@ -54,7 +57,7 @@ class Address:
         if not is_complete or options.keys() - (_TLS_OPTIONS if has_tls else ()):
             raise ValueError
         # Said outright, because Celery by itself would check neither.
-        tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, **options} if has_tls else None
+        tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True, **_TRUST, **options} if has_tls else None
         return cls(hosts, master, int(db), username or None, password or None, sentinel_password, tls)
 
     @property

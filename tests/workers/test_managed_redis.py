@@ -4,8 +4,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from orchestrator import Client
-from orchestrator.engine import store
+from orchestrator import Client, processes
+from orchestrator.engine import broker, store
+from tests.support.certificates import Bare
 from tests.support.redis_server import RedisServer
 from tests.support.relays import Relay
 from tests.support.stack import Stack
@@ -70,3 +71,16 @@ def test_command_outlives_a_failover_without_sentinel(plane, fleet, pair, tmp_pa
         eventually(lambda: pair.new.redis.pubsub_numpat())
     finally:
         stack.close()
+
+
+def test_authority_that_redis_cli_accepts_is_accepted(tmp_path):
+    authority = Bare(tmp_path, "authority", is_authority=True)
+    pem, (port,) = str(Bare(tmp_path, "localhost", authority).path), processes.free_ports(1)
+    tls = ["--tls-port", str(port), "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no"]
+    server = RedisServer(tmp_path / "redis", *tls)
+    url = f"rediss://:{urlsplit(server.url).password}@localhost:{port}/0?ssl_ca_certs={authority.path}"
+    try:
+        assert Client(url).list() == []
+        assert broker.celery_app(url).send_task("any")
+    finally:
+        server.kill()

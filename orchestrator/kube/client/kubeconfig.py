@@ -84,7 +84,8 @@ class _Loader(KubeConfigLoader):  # type: ignore[misc]
         if certificate and key:
             self._user.value["client-certificate-data"] = b64encode(certificate.encode())
             self._user.value["client-key-data"] = b64encode(key.encode())
-            vars(self).pop("cert_file", None)
+            # The original reads the two fields above only if it has no certificate yet.
+            self.__dict__.pop("cert_file", None)
 
     def _set_config(self, target: Any) -> None:
         super()._set_config(target)
