@@ -107,6 +107,9 @@ settings: {}
 # The content of frameworkcontroller.yaml.
 frameworkConfig: {}
 
+# `fixed` runs our pods as user 65532 and Redis as 999. `assigned` leaves the user and group to the cluster.
+# `auto` means `assigned` on OpenShift, and `fixed` elsewhere.
+podUser: auto
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

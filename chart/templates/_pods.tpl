@@ -1,3 +1,10 @@
+{{/* OpenShift gives each namespace a range of ids, and refuses a pod that asks for another. */}}
+{{- define "fixesUser" -}}
+{{- $choice := .Values.podUser | default "auto" -}}
+{{- if not (has $choice (list "auto" "fixed" "assigned")) }}{{ fail "podUser must be auto, fixed or assigned" }}{{ end -}}
+{{- if or (eq $choice "fixed") (and (eq $choice "auto") (not (.Capabilities.APIVersions.Has "security.openshift.io/v1"))) }}true{{ end -}}
+{{- end -}}
+
 {{/* What every pod has. With `root`, `component`, `user` and perhaps `account`. */}}
 {{- define "podSettings" -}}
 {{- $values := .root.Values -}}
@@ -10,9 +17,11 @@ automountServiceAccountToken: false
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
+  {{- if include "fixesUser" .root }}
   runAsUser: {{ .user }}
   runAsGroup: {{ .user }}
   fsGroup: {{ .user }}
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- range $field, $value := dict "imagePullSecrets" $values.image.pullSecrets | merge (pick $values "priorityClassName" "nodeSelector" "tolerations" "affinity" | deepCopy) }}
 {{- if $value }}

@@ -49,6 +49,7 @@ class Karpenter(Provider):
     permissions: tuple[Permission, ...] = (
         Permission(NODE_CLAIM, "get list watch create patch delete"),
         Permission(NODE_POOL, "get list watch patch"),
+        Permission(NODE_POOL, "update", "finalizers"),
     )
 
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
