@@ -10,7 +10,7 @@ import structlog
 from redis import RedisError
 
 from orchestrator import controllers, processes
-from orchestrator.engine import wakeups
+from orchestrator.engine import refusals, wakeups
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import Fenced, WorkQueue
 from orchestrator.kube.client.errors import KubeError
@@ -55,7 +55,7 @@ class Watcher:
                     if self._election.hold():
                         self._serve_epoch()
                 except (RedisError, KubeError, Fenced) as error:
-                    self._log.warning("starting over", error=str(error))
+                    self._log.warning("starting over", error=refusals.describe(error))
                 self._stopping.wait(_TICK_SECONDS)
         finally:
             self._stopping.set()

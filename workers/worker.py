@@ -15,7 +15,7 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
-from orchestrator.engine import broker, dead_letters, wakeups
+from orchestrator.engine import broker, dead_letters, refusals, wakeups
 from orchestrator.engine.outcomes import Next, Retry, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
@@ -78,7 +78,7 @@ class Worker:
             try:
                 result = runner.run(name, generation)
             except RedisError as error:
-                log.warning("left a pass to the sweeper", key=name, error=str(error))
+                log.warning("left a pass to the sweeper", key=name, error=refusals.describe(error))
                 return "interrupted"
             if result is None:
                 return "superseded"

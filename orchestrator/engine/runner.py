@@ -8,7 +8,7 @@ import structlog
 from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unreadable
-from orchestrator.engine import metrics
+from orchestrator.engine import metrics, refusals
 from orchestrator.engine.backoff import next_position
 from orchestrator.engine.outcomes import Outcome, Retry
 from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, ReconcileContext, WorkQueue
@@ -70,7 +70,8 @@ class Runner:
                 outcome = Retry(error)
             if isinstance(outcome, Retry):
                 expected = isinstance(outcome.error, OrchestratorError | Fenced | RedisError)
-                log.warning("pass failed", error=str(outcome.error), exc_info=None if expected else outcome.error)
+                cause = refusals.describe(outcome.error)
+                log.warning("pass failed", error=cause, exc_info=None if expected else outcome.error)
         return outcome
 
     def _counts(self, context: ReconcileContext, outcome: Outcome) -> list[metrics.Increment]:

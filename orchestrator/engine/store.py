@@ -12,6 +12,7 @@ from redis import AuthenticationError, Redis, RedisError, Sentinel
 from redis.commands.core import Script
 
 from orchestrator.api.errors import Unavailable
+from orchestrator.engine import refusals
 from orchestrator.engine.address import Address
 from orchestrator.engine.reconnect import Reconnect
 
@@ -54,7 +55,7 @@ def reachable(redis: Redis) -> Iterator[None]:
     except AuthenticationError:
         raise Unavailable(f"the Redis at {location(redis)} wants another user or password in its URL") from None
     except RedisError as error:
-        raise Unavailable(f"cannot use Redis at {location(redis)}: {error}") from error
+        raise Unavailable(f"cannot use Redis at {location(redis)}: {refusals.cause(error) or error}") from error
 
 
 def key(*parts: str) -> str:
@@ -74,6 +75,11 @@ def script(redis: Redis, package: str, name: str) -> Script:
 @cache
 def _source(package: str, name: str) -> str:
     return (files("orchestrator.engine") / "prelude.lua").read_text() + (files(package) / name).read_text()
+
+
+def probe(redis: Redis) -> None:
+    """Raises RedisError unless Redis would take our writes. One that is full still answers PING."""
+    script(redis, __package__, "probe.lua")([key("probe"), key("probe", "other")])
 
 
 def now(redis: Redis) -> datetime:

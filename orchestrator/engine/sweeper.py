@@ -8,7 +8,7 @@ from contextlib import suppress
 import structlog
 from redis import RedisError
 
-from orchestrator.engine import presence, wakeups
+from orchestrator.engine import presence, refusals, wakeups
 from orchestrator.engine.runner import Runner
 
 INTERVAL_SECONDS = 1
@@ -37,7 +37,7 @@ class Sweeper(threading.Thread):
                 failing = False
             except RedisError as error:
                 if not failing:
-                    log.warning("cannot sweep until Redis is back", error=str(error))
+                    log.warning("cannot sweep until Redis is back", error=refusals.describe(error))
                 failing = True
             self._stopping.wait(INTERVAL_SECONDS)
 

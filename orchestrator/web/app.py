@@ -15,6 +15,7 @@ from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.disruption.service import Overview
 from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.engine import refusals
 from orchestrator.web import commands, events, rollouts
 from orchestrator.web.dashboard import pages
 from orchestrator.web.dashboard.reading import Reader
@@ -70,8 +71,8 @@ def _open_routes(service: Service) -> APIRouter:
     def metrics() -> Response:
         try:
             return Response(generate_latest(registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
-        except RedisError:
-            return PlainTextResponse("Redis cannot be reached\n", 503)
+        except RedisError as error:
+            return PlainTextResponse(refusals.summarize(error) + "\n", 503)
 
     return router
 

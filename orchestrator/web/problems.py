@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from orchestrator.api import errors
 from orchestrator.api.disruption.service import Problem
+from orchestrator.engine import refusals
 
 # An error answers as the first of its classes that is here, and that class's name is its reason.
 _STATUSES: dict[type[Exception], int] = {
@@ -55,7 +56,7 @@ def problem(status: int, reason: str, message: str, headers: Mapping[str, str] |
 
 def answer_to(error: Exception) -> Response:
     if isinstance(error, RedisError):
-        error = errors.Unavailable("Redis cannot be reached")
+        error = errors.Unavailable(refusals.summarize(error))
     kind = next(each for each in type(error).__mro__ if each in _STATUSES)
     headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(_STATUSES[kind])
     return problem(_STATUSES[kind], kind.__name__, str(error), headers)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from redis import Redis, RedisError
 
 from orchestrator.api.disruption.service import Pool
-from orchestrator.engine import dead_letters, epoch, presence
+from orchestrator.engine import dead_letters, epoch, presence, refusals, store
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.webhook import admission
@@ -30,6 +30,8 @@ def pool_of(redis: Redis, controller: Controller) -> Pool:
 def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
     found = []
     try:
+        # Running processes cannot report to a Redis that refuses writes, and would get the blame.
+        store.probe(redis)
         for controller in controllers:
             if not all(epoch.sync_state(WorkQueue(redis, controller.queue))):
                 found.append(f"{controller.name}: no watcher has synced")
@@ -37,6 +39,6 @@ def problems(redis: Redis, controllers: Iterable[Controller]) -> list[str]:
                 found.append(f"{controller.name}: no worker is running")
             if controller.webhook and not presence.live_workers(redis, admission.presence_name(controller.name)):
                 found.append(f"{controller.name}: no webhook is registered and reached by the API server")
-    except RedisError:
-        return ["Redis cannot be reached"]
+    except RedisError as error:
+        return [refusals.summarize(error)]
     return found
