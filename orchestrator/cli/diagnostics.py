@@ -1,14 +1,15 @@
 """The checks behind `orchestrator doctor`. One that cannot run does not hide the others."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from contextlib import suppress
+from typing import Any
 
-from redis import Redis, ResponseError
+from redis import ResponseError
 
 from orchestrator import controllers
 from orchestrator.api.errors import Unavailable
-from orchestrator.engine import dead_letters, epoch, presence, store
-from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.cli.redis_checks import Finding, check_redis
+from orchestrator.engine import store
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError, NotServed
 from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
@@ -18,18 +19,11 @@ from orchestrator.runtime import installation
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, connect
 from orchestrator.runtime.install import policies
 from orchestrator.runtime.install.manifests import manifest_name
-from orchestrator.runtime.webhook import admission
 from orchestrator.settings import Settings
 
 _ACCESS_REVIEW: Kind[Unstructured] = Kind(
     "authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews"
 )
-
-
-class Finding(NamedTuple):
-    result: Literal["ok", "warn", "fail", "unreachable"]
-    check: str
-    detail: str
 
 
 def run_checks(settings: Settings) -> list[Finding]:
@@ -39,8 +33,10 @@ def run_checks(settings: Settings) -> list[Finding]:
     try:
         redis = store.connect(settings.find_redis_url())
         with store.reachable(redis):
-            binding = redis.hgetall(store.BINDING)
-            findings += _check_redis(redis, enabled)
+            findings += check_redis(redis, enabled)
+            # Whatever Redis refuses has just been reported.
+            with suppress(ResponseError):
+                binding = redis.hgetall(store.BINDING)
     except Unavailable as error:
         findings.append(Finding("unreachable", "redis", str(error)))
     try:
@@ -62,34 +58,6 @@ def run_checks(settings: Settings) -> list[Finding]:
         except KubeError as error:
             findings.append(Finding("fail", name, str(error)))
     return findings
-
-
-def _check_redis(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
-    try:
-        info: Any = redis.info()
-        sync_states = [epoch.sync_state(WorkQueue(redis, each.queue)) for each in enabled]
-    except ResponseError as error:
-        yield Finding("fail", "redis", f"it must allow INFO, also from Lua: {error}")
-        return
-    yield Finding("ok", "redis", f"Redis {info['redis_version']} at {store.location(redis)}")
-    if not info.get("aof_enabled"):
-        yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
-    if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-        yield Finding("fail", "redis", "it may evict claims and locks; set maxmemory-policy to noeviction")
-    for controller, sync_state in zip(enabled, sync_states, strict=True):
-        if count := presence.live_workers(redis, controller.name):
-            yield Finding("ok", "workers", f"{count} serving {controller.name}")
-        else:
-            yield Finding("fail", "workers", f"none serves {controller.name}; start `orchestrator up` or `worker`")
-        if controller.webhook and presence.live_workers(redis, admission.presence_name(controller.name)):
-            yield Finding("ok", "webhook", f"the API server calls it for {controller.name}")
-        elif controller.webhook:
-            yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
-        yield from (Finding("warn", "set aside", cause) for cause in dead_letters.causes(redis, controller.name)[:10])
-        if all(sync_state):
-            yield Finding("ok", "watcher", f"synced for {controller.name}")
-        else:
-            yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
 
 
 def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: str) -> Iterator[Finding]:

@@ -1,0 +1,80 @@
+"""What `orchestrator doctor` checks in Redis: the server itself, and the processes that report to it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from packaging.version import Version
+from redis import Redis, ResponseError
+
+from orchestrator.engine import dead_letters, epoch, presence, refusals, rights, store
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.webhook import admission
+
+_OLDEST_VERSION = "6.2"
+_NEARLY_FULL = 0.9
+
+
+class Finding(NamedTuple):
+    result: Literal["ok", "warn", "fail", "unreachable"]
+    check: str
+    detail: str
+
+
+def check_redis(redis: Redis, enabled: Sequence[Controller]) -> list[Finding]:
+    """Raises RedisError if it does not answer."""
+    try:
+        if not (fault := _fault(redis, enabled)):
+            return [*_check_settings(redis), *_check_processes(redis, enabled)]
+    except ResponseError as error:
+        fault = refusals.cause(error) or str(error)
+    # Running processes cannot report to such a Redis, so their silence says nothing about them.
+    return [
+        Finding("fail", "redis", f"cannot use Redis at {store.location(redis)}: {fault}"),
+        Finding("warn", "workers", "workers and watchers are not checked until Redis can be used"),
+    ]
+
+
+def _fault(redis: Redis, enabled: Sequence[Controller]) -> str | None:
+    missing = rights.denied(redis, [each.name for each in enabled])
+    if "INFO" not in missing:
+        info: Any = redis.info("server")
+        # Valkey has another name for it.
+        mode = info.get("redis_mode") or info.get("server_mode")
+        if mode == "cluster":
+            return refusals.CLUSTER_MODE
+    if missing:
+        return f"its user lacks a right to {', '.join(missing)}"
+    store.probe(redis)
+    return None
+
+
+def _check_settings(redis: Redis) -> Iterator[Finding]:
+    info: Any = redis.info()
+    version, limit = str(info["redis_version"]), info.get("maxmemory")
+    yield Finding("ok", "redis", f"Redis {version} at {store.location(redis)}")
+    if Version(version) < Version(_OLDEST_VERSION):
+        yield Finding("warn", "redis", f"this version is untested; use {_OLDEST_VERSION} or newer")
+    if not info.get("aof_enabled"):
+        yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
+    if limit and info.get("maxmemory_policy") != "noeviction":
+        yield Finding("fail", "redis", "it may evict claims and locks; set maxmemory-policy to noeviction")
+    if limit and (share := info["used_memory"] / limit) > _NEARLY_FULL:
+        yield Finding("warn", "redis", f"it uses {share:.0%} of maxmemory, and all work stops when it is full")
+
+
+def _check_processes(redis: Redis, enabled: Sequence[Controller]) -> Iterator[Finding]:
+    for controller in enabled:
+        if count := presence.live_workers(redis, controller.name):
+            yield Finding("ok", "workers", f"{count} serving {controller.name}")
+        else:
+            yield Finding("fail", "workers", f"none serves {controller.name}; start `orchestrator up` or `worker`")
+        if controller.webhook and presence.live_workers(redis, admission.presence_name(controller.name)):
+            yield Finding("ok", "webhook", f"the API server calls it for {controller.name}")
+        elif controller.webhook:
+            yield Finding("fail", "webhook", f"none is reached for {controller.name}; start one, or read its log")
+        yield from (Finding("warn", "set aside", cause) for cause in dead_letters.causes(redis, controller.name)[:10])
+        if all(epoch.sync_state(WorkQueue(redis, controller.queue))):
+            yield Finding("ok", "watcher", f"synced for {controller.name}")
+        else:
+            yield Finding("fail", "watcher", f"none is synced for {controller.name}; start one, or read its log")
