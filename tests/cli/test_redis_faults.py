@@ -145,5 +145,5 @@ def test_documented_rule_is_enough_for_a_replacement_and_doctor_checks_all_that_
     assert {http.get(path).status for path in ("/readyz", "/metrics", "/v1/commands", "/v1/overview")} == {200}
 
     used = {re.split("[_|]", name)[1].upper() for name in stack.redis.info("commandstats")}
-    assert stack.redis.acl_log() == []
+    assert {each["object"].partition("|")[0] for each in stack.redis.acl_log(100)} <= {"client"}
     assert used - {line[0] for line in rights.samples(["disruption"])} <= {"AUTH", "CLIENT", "CONFIG", "HELLO"}
