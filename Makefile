@@ -19,8 +19,9 @@ soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no
 
 conformance: setup
-	@test -n "$(KARPENTER)" || { echo "Name the program: make conformance KARPENTER=/path/to/karpenter"; exit 1; }
-	$(BIN)/pytest -m conformance tests/conformance
+	@test -n "$(KARPENTER)$(CLUSTER_API)$(CLUSTER_AUTOSCALER)" || { \
+	  echo "Name a program in KARPENTER, CLUSTER_API or CLUSTER_AUTOSCALER; see docs/reference/sandbox.md"; exit 1; }
+	$(BIN)/pytest -m conformance tests/conformance tests/controllers/disruption/providers
 
 bench: setup
 	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'

@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY orchestrator orchestrator
 COPY workers workers
-RUN python -m venv /opt/orchestrator && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN python -m venv /opt/orchestrator && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt '.[aws]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/orchestrator /opt/orchestrator

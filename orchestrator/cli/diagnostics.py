@@ -134,4 +134,5 @@ def _check_ownership(
             yield Finding("ok", "rivals", f"no other installation owns {controller.name}")
         else:
             yield Finding("fail", "rivals", f"{controller.name} belongs to {owner!r}, not {ours!r}; see --take-over")
+        yield from (Finding("ok", controller.name, fact) for fact in controller.facts(api))
         yield from (Finding("warn", controller.name, warning) for warning in controller.warnings(api))

@@ -87,7 +87,10 @@ class Server:
             self._credentials = self._credentials or Credentials.discover(self._settings.context)
         except Unavailable:
             raise Unauthenticated(f"there is no token to send; {advice}") from None
-        if not (authorization := self._credentials.current().authorization):
+        connection = self._credentials.current()
+        if connection.impersonation:
+            raise Unauthenticated(f"your kubeconfig acts as another user, which the HTTP API cannot; {advice}")
+        if not (authorization := connection.authorization):
             raise Unauthenticated(f"your kubeconfig has no token to send; {advice}")
         return str(authorization)
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from orchestrator.api.durations import parse_duration
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
-from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.kube.objects.shapes import JsonObject, Quantities
 from orchestrator.runtime.install import crds
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
@@ -15,6 +16,7 @@ from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.logs import LogServer
 from orchestrator.sandbox.peers import kwok
+from orchestrator.sandbox.providers.base import Site
 from orchestrator.sandbox.simulation import PREFIX, Rule, Simulation
 
 POOL = "default"
@@ -68,6 +70,18 @@ def populate(plane: ControlPlane, nodes: int, plain_nodes: int = 0) -> None:
     for n in range(plain_nodes):
         node = plane.api.create(NODE, manifests.plain_node(f"plain-{n + 1}", {"rack": f"r{n % 2 + 1}"}))
         plane.wait_for_condition(NODE, node, "Ready")
-    if nodes or plain_nodes:
-        workload = manifests.deployment(WORKLOAD, 2 * (nodes + plain_nodes), {PREFIX + "stop-delay": "1s"})
+    _add_workload(plane, nodes + plain_nodes)
+
+
+def populate_site(plane: ControlPlane, site: Site, nodes: int) -> None:
+    """A group named like the NodePool. Its pods fill their nodes, so that moving one takes a new machine."""
+    site.add_group(POOL, nodes, maximum=2 * nodes + 1, boot_seconds=parse_duration(_BOOT_DELAY).total_seconds())
+    _add_workload(plane, nodes, requests={"cpu": "1500m"})
+
+
+def _add_workload(plane: ControlPlane, nodes: int, requests: Quantities | None = None) -> None:
+    if nodes:
+        workload = manifests.deployment(WORKLOAD, 2 * nodes, {PREFIX + "stop-delay": "1s"})
+        if requests:
+            workload["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": requests}
         plane.wait_for_condition(DEPLOYMENT, plane.api.create(DEPLOYMENT, workload), "Available")

@@ -4,8 +4,9 @@ import json
 from contextlib import suppress
 from datetime import datetime, timedelta
 
+from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
-from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER
+from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, STATUS_TAINT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
@@ -25,7 +26,7 @@ from orchestrator.kube.objects.kinds import (
     VOLUME_CLAIM,
 )
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
-from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.launch import LAUNCH
@@ -178,6 +179,7 @@ class Fleet:
             for kind in (NODE, NODE_CLAIM)
             for obj in self.api.items(kind)
             if '"orchestrator.dev/' in json.dumps([[*annotations_of(obj).keys() - {DRAINED}], taints_of(obj)])
+            or has_taint(obj, STATUS_TAINT)
             or {DO_NOT_DISRUPT, NO_SCALE_DOWN} & annotations_of(obj).keys()
         )
 
@@ -204,7 +206,7 @@ class Fleet:
         self.api.set_status(DISRUPTION, current, current["status"])
 
     def wipe(self):
-        ours = (NODE_ROLLOUT, DISRUPTION)
+        ours = (NODE_ROLLOUT, DISRUPTION, NODE_BUDGET)
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         every = (*ours, *workloads, VOLUME, VOLUME_ATTACHMENT, NODE_CLAIM, NODE, NODE_POOL)

@@ -18,6 +18,10 @@ from orchestrator.kube.objects.shapes import HasNodeSpec, Labelled, NodeSpec, Pa
 
 # Karpenter strips its own taint from nodes that it is not disrupting, so we cannot borrow that one.
 TAINT = "orchestrator.dev/disrupting"
+# Cluster Autoscaler would expect any other taint on the group's next node too, and add none.
+# A managed one takes no flag that would tell it otherwise.
+STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-disrupting"
+TAINTS = (TAINT, STATUS_TAINT)
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
@@ -109,7 +113,7 @@ def _undrained(obj: Labelled) -> Marker | None:
 
 def commands_marking(obj: Labelled) -> set[str]:
     commands = {
-        taint["value"] for taint in _spec_of(obj).get("taints") or [] if taint["key"] == TAINT and taint.get("value")
+        taint["value"] for taint in _spec_of(obj).get("taints") or [] if taint["key"] in TAINTS and taint.get("value")
     }
     return commands | {marker.command for marker in (marker_of(obj), _undrained(obj)) if marker}
 
@@ -138,11 +142,11 @@ def guard(obj: Labelled, command: str, is_plain: bool = False) -> Patch | None:
     return None if wanted.items() <= cached_annotations(obj).items() else {"metadata": {"annotations": wanted}}
 
 
-def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False) -> Patch | None:
+def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False, key: str = TAINT) -> Patch | None:
     patch = guard(node, command, is_plain) or {}
-    ours = Taint(key=TAINT, value=command, effect="NoSchedule")
+    ours = Taint(key=key, value=command, effect="NoSchedule")
     if ours not in taints_of(node):
-        patch["spec"] = {"taints": [*(taint for taint in taints_of(node) if taint["key"] != TAINT), ours]}
+        patch["spec"] = {"taints": [*(taint for taint in taints_of(node) if taint["key"] not in TAINTS), ours]}
     return patch or None
 
 
@@ -175,7 +179,7 @@ def unmark(obj: Labelled, command: str) -> Patch | None:
     if patch and (labels := _resume_traffic(obj)) and not is_drained(obj):
         patch["metadata"] |= labels
     taints = _spec_of(obj).get("taints") or []
-    others = [taint for taint in taints if (taint["key"], taint.get("value")) != (TAINT, command)]
+    others = [taint for taint in taints if taint["key"] not in TAINTS or taint.get("value") != command]
     if others != taints:
         patch.setdefault("spec", {})["taints"] = others
     return patch or None

@@ -42,7 +42,7 @@ from orchestrator.runtime import limits
 BY_CLOSED = "closed"
 # A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
 PATIENCE = timedelta(seconds=15)
-_LEAVING_TAINTS = (markers.TAINT, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
+_LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The prepare step: taint and guard the candidates, and launch their replacements. All of it can be undone."""
 
+from functools import partial
+
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Reason
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
@@ -45,8 +47,9 @@ def mark_candidates(scope: Scope, live: bool) -> None:
         machine = read_live(scope.cluster, candidate) if live else read_cached(scope.cluster, candidate)
         identify_and_lock(scope, machine, candidate)
         if machine.node and not machine.is_deleting:
-            is_plain = not candidate.node_pool
-            node = scope.cluster.edit(NODE, machine.node, lambda now: markers.taint_and_guard(now, scope.id, is_plain))
+            key = markers.STATUS_TAINT if scope.status.summons_capacity else markers.TAINT
+            change = partial(markers.taint_and_guard, command=scope.id, is_plain=not candidate.node_pool, key=key)
+            node = scope.cluster.edit(NODE, machine.node, change)
             candidate.state = NodeState.TAINTED
             # The guard stops an autoscaler only from now on, so look at what the write returned.
             check_candidate(candidate, Machine(node, machine.instance))

@@ -49,5 +49,5 @@ class Crashes:
         is_the_pass = self._is_stepping and (thread is threading.main_thread() or thread.name.startswith("request"))
         if not is_the_pass or method == "GET" or url.endswith("/events"):
             return None
-        # Times and versions differ each time that the same write is sent.
-        return method, url, re.sub(r"\d", "", str(body))
+        # UIDs, times and versions differ each time that the same write is sent.
+        return method, url, re.sub(r"[-0-9a-f]{36}|\d", "", str(body))

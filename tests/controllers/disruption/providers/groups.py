@@ -96,4 +96,5 @@ class KarpenterSite:
         return list(filter(None, found))
 
     def launched(self, group):
+        self.machines(group)
         return len(self._started)

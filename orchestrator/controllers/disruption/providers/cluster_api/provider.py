@@ -1,7 +1,7 @@
 """Adds a Machine by raising its owner's replicas, and removes exactly the chosen one.
 
 Lowering the replicas alone would let the MachineSet choose, and deleting the Machine alone would have it made again.
-So the Machine is deleted first, a hook of ours holds it, and only then are the replicas lowered.
+So the Machine is deleted first, hooks of ours hold it, and only then are the replicas lowered.
 """
 
 from collections.abc import Iterator
@@ -27,7 +27,8 @@ from orchestrator.kube.objects.shapes import Node, Patch
 from orchestrator.runtime.contract import Permission
 from orchestrator.runtime.trimming import Whole
 
-OUR_HOOK = f"{capi.PRE_DRAIN_HOOK}/orchestrator"
+# The first keeps Cluster API from draining before we have. It is ignored on a Machine that has never had a Node.
+OUR_HOOKS = tuple(f"{each}/orchestrator" for each in (capi.PRE_DRAIN_HOOK, capi.PRE_TERMINATE_HOOK))
 # An owner's status changes often while its Machines come and go.
 _ATTEMPTS = 5
 
@@ -112,7 +113,7 @@ class ClusterApi(GroupProvider):
             owner = _write(scope, management, kind, owner, patch)
             if not all(map(_has_noticed, (owner, *management.sets_of(kind, owner)))):
                 raise StillWaiting(_waiting(management, machine, f"is waiting for {result.group} to shrink"))
-        _lift_hook(scope, management, machine)
+        _lift_hooks(scope, management, machine)
         hooks = _foreign_hooks(machine)
         waiting = f"is waiting for the hook {hooks[0]}" if hooks else "is being deleted by Cluster API"
         raise StillWaiting(_waiting(management, machine, waiting))
@@ -135,7 +136,7 @@ class ClusterApi(GroupProvider):
     def release(self, scope: Scope, result: NodeResult) -> None:
         management = capi.connect(scope.cluster.api)
         if machine := _machine_of(management, result):
-            _lift_hook(scope, management, machine)
+            _lift_hooks(scope, management, machine)
         name = result.name if result.replaces else (result.machine_id or "").partition("/")[2]
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
@@ -181,7 +182,7 @@ def _failure(machine: CapiMachine) -> str | None:
 
 def _foreign_hooks(machine: CapiMachine, *prefixes: str) -> list[str]:
     prefixes = prefixes or (capi.PRE_DRAIN_HOOK, capi.PRE_TERMINATE_HOOK)
-    return sorted(key for key in annotations_of(machine) if key.startswith(prefixes) and key != OUR_HOOK)
+    return sorted(key for key in annotations_of(machine) if key.startswith(prefixes) and key not in OUR_HOOKS)
 
 
 def _has_noticed(owner: Owner) -> bool:
@@ -204,7 +205,7 @@ def _delete_and_hold(scope: Scope, management: Management, machine: CapiMachine)
         return machine
     if paused := management.what_is_paused(machine):
         raise StillWaiting(f"is waiting while {paused} is paused")
-    annotations = {OUR_HOOK: scope.id, capi.DELETE_FIRST: "orchestrator"}
+    annotations = {**dict.fromkeys(OUR_HOOKS, scope.id), capi.DELETE_FIRST: "orchestrator"}
     machine = _write(scope, management, management.machine, machine, {"metadata": {"annotations": annotations}})
     scope.context.ensure_held()
     with suppress(NotFound):
@@ -212,9 +213,9 @@ def _delete_and_hold(scope: Scope, management: Management, machine: CapiMachine)
     return machine
 
 
-def _lift_hook(scope: Scope, management: Management, machine: CapiMachine) -> None:
-    if annotations_of(machine).get(OUR_HOOK) == scope.id:
-        lifted = dict.fromkeys([OUR_HOOK] if is_deleting(machine) else [OUR_HOOK, capi.DELETE_FIRST])
+def _lift_hooks(scope: Scope, management: Management, machine: CapiMachine) -> None:
+    if any(annotations_of(machine).get(each) == scope.id for each in OUR_HOOKS):
+        lifted = dict.fromkeys(OUR_HOOKS if is_deleting(machine) else [*OUR_HOOKS, capi.DELETE_FIRST])
         _write(scope, management, management.machine, machine, {"metadata": {"annotations": lifted}})
 
 

@@ -109,7 +109,7 @@ class CustomProvider(ExternalProvider):
     def _call(self, request: Callable[[public.MachineSource], Result]) -> Result:
         try:
             return request(self._source())
-        except (Refused, NotConfigured, KubeError):
+        except (Refused, NotConfigured, StillWaiting, KubeError):
             raise
         except Exception as error:
             log.warning("a provider failed", provider=self.name, exc_info=not isinstance(error, Unavailable))
