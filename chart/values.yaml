@@ -32,6 +32,21 @@ workers:
     maxReplicas: 10
     overdueKeysPerWorker: 20
 
+# How the disruption controller's workers reach your machines; see docs/how-to/providers.md.
+providers:
+  clusterApi:
+    # A Secret whose key `kubeconfig` reaches the management cluster. Empty, this cluster manages itself.
+    kubeconfigSecret: ""
+  aws:
+    # An IAM role for the ServiceAccount to assume.
+    roleArn: ""
+  webhook:
+    url: ""
+    # A Secret with the key `token`.
+    tokenSecret: ""
+    # A Secret whose key `ca.crt` signed the webhook's certificate.
+    caSecret: ""
+
 watchers:
   # One is active, and the others stand by.
   replicas: 2

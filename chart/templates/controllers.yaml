@@ -2,7 +2,9 @@
 {{- range $name, $controller := .Values.controllers }}
 {{- if $controller.enabled }}
 {{- $extra := $controller.extraRules | empty | ternary dict (dict "cluster" $controller.extraRules) }}
-{{- include "account" (dict "root" $ "component" $name "rules" (list (get $rules.controllers $name) $extra)) }}
+{{- $role := eq $name "disruption" | ternary $.Values.providers.aws.roleArn "" }}
+{{- $assumes := $role | empty | ternary dict (dict "eks.amazonaws.com/role-arn" $role) }}
+{{- include "account" (dict "root" $ "component" $name "annotations" $assumes "rules" (list (get $rules.controllers $name) $extra)) }}
 
 {{- $shared := dict "root" $ "account" $name "probe" (dict "path" "/healthz" "port" 8081) }}
 {{- $settings := dict "CONTROLLERS" $name "PROBE_PORT" "8081" }}
@@ -24,6 +26,22 @@ data:
 {{- $pool := mergeOverwrite (deepCopy $.Values.workers) ($controller.workers | default dict) }}
 {{- $worker := dict "component" (printf "%s-worker" $name) "args" (list "worker") "autoscaled" $pool.autoscaling.enabled }}
 {{- $_ := set $worker "settings" (merge (dict "CONCURRENCY" $pool.concurrency) $settings) }}
+{{- if eq $name "disruption" }}
+{{- $providers := $.Values.providers }}
+{{- $_ := set $worker "mounts" dict }}
+{{- $_ := set $worker.settings "PROVIDER_WEBHOOK_URL" $providers.webhook.url }}
+{{- with $providers.webhook.tokenSecret }}
+{{- $_ := set $worker "secrets" (dict "ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN" (list . "token")) }}
+{{- end }}
+{{- with $providers.webhook.caSecret }}
+{{- $_ := set $worker.mounts "provider-webhook" (dict "secret" (dict "secretName" .)) }}
+{{- $_ := set $worker.settings "PROVIDER_WEBHOOK_CA" "/etc/orchestrator/provider-webhook/ca.crt" }}
+{{- end }}
+{{- with $providers.clusterApi.kubeconfigSecret }}
+{{- $_ := set $worker.mounts "cluster-api" (dict "secret" (dict "secretName" .)) }}
+{{- $_ := set $worker.settings "CLUSTER_API_KUBECONFIG" "/etc/orchestrator/cluster-api/kubeconfig" }}
+{{- end }}
+{{- end }}
 {{- include "deployment" (merge $worker $shared $pool) }}
 {{- if $pool.autoscaling.enabled }}
 ---

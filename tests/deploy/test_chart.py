@@ -14,7 +14,7 @@ from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import DEPLOYMENT, LEASE, NAMESPACE, POD
-from orchestrator.kube.objects.meta import is_true
+from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.runtime.webhook.admission import MUTATING
 from orchestrator.sandbox import manifests
 from orchestrator.web.access import ACCESS_REVIEW
@@ -170,3 +170,24 @@ def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plan
     eventually(lambda: ended("open"))
     release.helm("uninstall")
     assert not [name for name in controllers.NAMES if plane.api.get(LEASE, f"orchestrator-{name}", "kube-system")]
+
+
+def test_only_the_disruption_workers_get_the_means_to_reach_machines(release):
+    webhook = {"url": "https://machines.example.com", "tokenSecret": "token", "caSecret": "ca"}
+    providers = {"clusterApi": {"kubeconfigSecret": "management"}, "aws": {"roleArn": "arn:role"}, "webhook": webhook}
+
+    rendered = release.helm("template", EVERY | {"providers": providers}).stdout
+
+    objects = {(each["kind"], name_of(each)): each for each in filter(None, yaml.safe_load_all(rendered))}
+    assert [name for (_, name), each in objects.items() if "PROVIDER_WEBHOOK" in str(each)] == [
+        f"{release.name}-disruption-worker"
+    ]
+    pod = objects["Deployment", f"{release.name}-disruption-worker"]["spec"]["template"]["spec"]
+    env = {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
+    folders = {each["mountPath"] for each in pod["containers"][0]["volumeMounts"]}
+    files = (env["ORCHESTRATOR_CLUSTER_API_KUBECONFIG"], env["ORCHESTRATOR_PROVIDER_WEBHOOK_CA"])
+    assert {each.rpartition("/")[0] for each in files} == folders
+    assert env["ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN"] is None
+    assert [name for (kind, name), each in objects.items() if kind == "ServiceAccount" and "arn:role" in str(each)] == [
+        f"{release.name}-disruption"
+    ]

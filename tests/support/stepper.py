@@ -107,8 +107,9 @@ class Stepper(Passes):
     def plan(self, **fields):
         with ThreadPoolExecutor(1) as caller:
             presence.announce(self.redis, "disruption", "stepper")
+            earlier = set(self.redis.hkeys(self.work_queue.entries_key))
             answer = caller.submit(self.client.plan, **fields)
-            self.step(eventually(lambda: self.redis.hkeys(self.work_queue.entries_key))[0])
+            self.step(eventually(lambda: set(self.redis.hkeys(self.work_queue.entries_key)) - earlier).pop())
             return answer.result()
 
     def refusal(self, command_id="refused", **fields):
