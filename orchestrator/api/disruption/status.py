@@ -201,6 +201,8 @@ class Scaling(Model):
     # The size to set, and whether that has been done.
     size: int | None = None
     is_done: bool | None = None
+    # The call that ends the machine may have been made.
+    is_ending: bool | None = None
     # When it last made a call that is not safe to repeat at once.
     asked_at: datetime | None = None
     # It has raised the group's maximum by one, and then what it sets that back to.

@@ -15,7 +15,7 @@ from orchestrator.controllers.disruption.nodes import markers, surge
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, resolve
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, rejoined, resolve
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement import estimate
@@ -70,6 +70,8 @@ class Preflight:
         preflight = cls(context, cluster, status)
         for result in status.with_role("candidate"):
             machine = read_live(cluster, result)
+            if not machine.node and rejoined(cluster, result):
+                raise TerminalError(Reason.CANDIDATE_BUSY, f"{result.name} has registered anew since it was admitted")
             if machine.parts and not machine.is_deleting:
                 preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine))
                 if machine.node and registry.provider_of(result).is_external and status.action == "delete":

@@ -9,7 +9,7 @@ from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Sh
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes import drain, markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
@@ -87,30 +87,44 @@ def locate(scope: Scope, replacement: NodeResult, live: bool) -> str | None:
             registry.launcher_of(replacement).locate(scope, replacement)
     except ReplacementLost as error:
         lost = str(error)
+    _find_node(scope, replacement)
+    return lost
+
+
+def _find_node(scope: Scope, replacement: NodeResult) -> None:
     if not replacement.node and replacement.provider_id:
         found = scope.cluster.find(NODES, BY_PROVIDER_ID, replacement.provider_id)
         replacement.node = name_of(found[0]) if len(found) == 1 else None
     # By its lock, the Node wakes the command as it joins.
     scope.lock([replacement])
-    return lost
 
 
 def discard_external(scope: Scope, replacement: NodeResult) -> bool:
     """Like `remove_if_empty`, for a machine that nothing else would drain. Raises StillWaiting until it has ended."""
     cluster = scope.cluster
-    if not replacement.deleted_at:
-        with suppress(TerminalError):
+    with suppress(TerminalError):
+        if not replacement.deleted_at:
             locate(scope, replacement, live=True)
-        machine = read_live(cluster, replacement)
-        identify(machine, replacement)
-        if machine.node:
-            # Cordoned first, so that no pod can land between the look and the end.
-            cluster.edit(NODE, machine.node, lambda node: markers.cordon(node, scope.id))
-        if any(map(pods.is_workload, pods_on(cluster, machine))):
-            return False
-        replacement.deleted_at = scope.context.now()
-        scope.save()
+    # On every pass and by live reads, since it may join and get pods while its provider keeps us waiting.
+    if not replacement.node and replacement.provider_id:
+        joined = cluster.find_live(NODE, BY_PROVIDER_ID, replacement.provider_id)
+        if len(joined) > 1:
+            raise StillWaiting("has the provider ID of several Nodes, so it cannot be seen to be empty")
+        replacement.node = next(map(name_of, joined), None)
     machine = read_live(cluster, replacement)
+    identify(machine, replacement)
+    if machine.node:
+        # Cordoned first, so that no pod can land between the look and the end.
+        cluster.edit(NODE, machine.node, lambda node: markers.cordon(node, scope.id))
+    if landed := [pod for pod in pods_on(cluster, machine) if pods.is_workload(pod) and pods.is_active(pod)]:
+        if not (replacement.scaling and replacement.scaling.is_ending):
+            replacement.deleted_at = None
+            registry.launcher_of(replacement).keep(scope, replacement)
+            return False
+        drain.evict_all(scope, replacement, landed)
+        raise StillWaiting("got pods after it was given up, and they are being evicted")
+    replacement.deleted_at = replacement.deleted_at or scope.context.now()
+    scope.save()
     registry.launcher_of(replacement).discard(scope, replacement, machine)
     if machine.node:
         cluster.delete(NODE, machine.node)

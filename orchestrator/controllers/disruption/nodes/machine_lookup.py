@@ -7,7 +7,7 @@ from orchestrator.api.disruption.command import is_object_name
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, with_provider_id
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVIDER_ID, with_provider_id
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import Provider
@@ -15,6 +15,7 @@ from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.kube.objects.shapes import Node
 from orchestrator.runtime.cluster import Cluster
 
 
@@ -64,6 +65,15 @@ def _joined(
         return Machine(node if node and result.node_uid in (None, uid_of(node)) else None, instance)
     node = read_node(instance.node_name) if instance.node_name else None
     return Machine(node if node and provider_id_of(node) == instance.provider_id else None, instance)
+
+
+def rejoined(cluster: Cluster, result: NodeResult) -> Node | None:
+    """For an external machine whose Node has gone: the Node that its kubelet has registered since."""
+    if not result.machine_id:
+        return None
+    if result.provider_id:
+        return next(iter(cluster.find_live(NODE, BY_PROVIDER_ID, result.provider_id)), None)
+    return cluster.live(NODE, result.node) if result.node else None
 
 
 def members(cluster: Cluster, provider: Provider, pool: str, live: bool) -> list[Machine[CachedNode]]:

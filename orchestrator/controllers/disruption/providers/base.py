@@ -128,6 +128,10 @@ class Launcher(Protocol):
     def discard(self, scope: Scope, replacement: NodeResult, machine: Machine) -> None:
         """Undoes the launch, whatever came of it. Raises StillWaiting, or Conflict if `machine` is out of date."""
 
+    def keep(self, scope: Scope, replacement: NodeResult) -> None:
+        """In place of `discard`, for an external machine that has workloads."""
+        return
+
     def locate(self, scope: Scope, replacement: NodeResult) -> None:
         """Stores what has become known of an external machine. Raises ReplacementLost if it will never serve."""
         return

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from orchestrator.api.disruption.plan import Blocker
-from orchestrator.api.disruption.status import NodeResult, Reason, Shape, Status
+from orchestrator.api.disruption.status import NodeResult, Reason, Scaling, Shape, Status
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.providers.base import Launcher, LaunchPlan, Provider
+from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.selectors import matches
@@ -72,3 +73,15 @@ def control_plane_blocker(node: Node) -> Blocker:
         "use the tool that manages your control plane"
     )
     return Blocker(reason=Reason.CANNOT_TERMINATE, message=message)
+
+
+def scaling_of(result: NodeResult) -> Scaling:
+    result.scaling = result.scaling or Scaling()
+    return result.scaling
+
+
+def note_ending(scope: Scope, result: NodeResult) -> None:
+    """Just before the call that cannot be taken back."""
+    scaling_of(result).is_ending = True
+    scope.save()
+    scope.context.ensure_held()

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from orchestrator.api.disruption.status import NodeResult, Scaling, Shape
+from orchestrator.api.disruption.status import NodeResult, Shape
 from orchestrator.controllers.disruption.errors import ReplacementLost
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
 from orchestrator.controllers.disruption.providers.base import StillWaiting
-from orchestrator.controllers.disruption.providers.external import ExternalProvider
+from orchestrator.controllers.disruption.providers.external import ExternalProvider, scaling_of
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.store import group_lock_of
 
@@ -62,6 +62,7 @@ class GroupProvider(ExternalProvider):
     def locate(self, scope: Scope, replacement: NodeResult) -> None:
         if not self._bind(scope, replacement):
             return
+        self.unlock_group(scope, replacement)
         members = self.members(scope, replacement.group or "")
         member = next((each for each in members if each.id == replacement.machine_id), None)
         if member and member.failure:
@@ -92,6 +93,20 @@ class GroupProvider(ExternalProvider):
             self.withdraw(scope, replacement)
         self.unlock_group(scope, replacement)
 
+    def keep(self, scope: Scope, replacement: NodeResult) -> None:
+        self.unlock_group(scope, replacement)
+
+    def note_ended_by_others(self, scope: Scope, result: NodeResult, launch: NodeResult | None) -> None:
+        """With no machine of ours to give up, lowering the size would end some other one."""
+        if (
+            launch
+            and result.role == "candidate"
+            and not scope.status.terminate_first
+            and not scaling_of(result).is_ending
+        ):
+            warning = f"{result.name} was ended by something else, so {result.group} may be one larger than it was"
+            scope.status.warnings = list(dict.fromkeys([*(scope.status.warnings or []), warning]))
+
     def launch_for(self, scope: Scope, candidate: NodeResult) -> NodeResult | None:
         replacements = scope.status.with_role("replacement")
         return next(
@@ -118,15 +133,22 @@ class GroupProvider(ExternalProvider):
 
     def _note_members(self, scope: Scope, replacement: NodeResult) -> None:
         if (scaling := scaling_of(replacement)).members is None:
-            present = {each.id for each in self.members(scope, replacement.group or "")}
-            scaling.members = sorted(present - _known_members(scope))
+            fellows = (each for each in scope.status.nodes if group_lock_of(each) == group_lock_of(replacement))
+            # What has come since the first was noted is then the refill for an earlier candidate.
+            is_noted = scope.status.terminate_first and any(
+                each.scaling and each.scaling.members is not None for each in fellows
+            )
+            present = set() if is_noted else {each.id for each in self.members(scope, replacement.group or "")}
+            scaling.members = sorted(present - known_members(scope))
             scope.save()
 
     def _bind(self, scope: Scope, replacement: NodeResult) -> bool:
         """Takes a member that has come since the launch began, and that is no other command's."""
-        if replacement.machine_id or scaling_of(replacement).members is None:
+        scaling = scaling_of(replacement)
+        # Once its growth is being taken back, no new member is ours.
+        if replacement.machine_id or scaling.members is None or scaling.protected is not None:
             return bool(replacement.machine_id)
-        known = _known_members(scope)
+        known = known_members(scope)
         for member in self.members(scope, replacement.group or ""):
             if member.id in known or member.is_leaving:
                 continue
@@ -140,13 +162,8 @@ class GroupProvider(ExternalProvider):
         return False
 
 
-def _known_members(scope: Scope) -> set[str]:
+def known_members(scope: Scope) -> set[str]:
     """Each is stored once, however many replacements the command has in its group."""
     nodes = scope.status.nodes
     noted = {member for each in nodes if each.scaling for member in each.scaling.members or []}
     return noted | {each.machine_id for each in nodes if each.machine_id}
-
-
-def scaling_of(result: NodeResult) -> Scaling:
-    result.scaling = result.scaling or Scaling()
-    return result.scaling

@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.errors import ExpectationNotMet, Termin
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_cached, read_live
+from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live, rejoined
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
 from orchestrator.controllers.disruption.placement.placer import PATIENCE
@@ -129,6 +129,10 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
     if is_watched and not confirm and read_cached(cluster, candidate).parts:
         return
     machine = read_live(cluster, candidate)
+    if not machine.node and candidate.state != NodeState.DELETING and (node := rejoined(cluster, candidate)):
+        # It is the same machine, so whatever runs on it now must be drained too.
+        machine, candidate.tolerating = Machine(node), None
+        identify_and_lock(scope, machine, candidate)
     if action == "release" and machine.node:
         node = cluster.edit(NODE, machine.node, markers.release)
         cordoned = node and is_cordoned(node)

@@ -8,9 +8,11 @@ from botocore.stub import Stubber
 from orchestrator import Command, Phase
 from orchestrator.controllers.disruption.providers.aws import checks, client
 from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
+from orchestrator.engine import store
 from orchestrator.kube.client.errors import Conflict, TooManyRequests
 from orchestrator.kube.objects.kinds import NODE
 from tests.controllers.disruption.providers.groups import NAME
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("aws-asg")
 GROUP = {"AutoScalingGroupName": NAME}
@@ -157,7 +159,26 @@ def test_second_node_with_an_instances_provider_id_cannot_have_it_ended(site, fl
     (node,) = site.add_group(NAME, 1)
     fleet.api.create(NODE, NODE.new({"name": "impostor"}, spec=fleet.node(node)["spec"]))
 
+    fleet.api.create(NODE, NODE.new({"name": "respelt"}, spec={"providerID": f"aws:///us-east-1z/{node}"}))
+
     assert stepper.refusal(candidates=["impostor"])[0] == "AmbiguousNode"
+    assert stepper.refusal("again", candidates=["respelt"])[0] == "CannotTerminate"
+
+
+def test_replacement_that_gets_pods_while_a_rollback_waits_for_the_group_stays(group, site, fleet, stepper):
+    group.start().site.set_launch_mode(NAME, "stall")
+    group.submit()
+    group.until(lambda status: status.nodes[1].machine_id)
+    stepper.redis.hset(store.key("disruption", "claims"), lock := f"group/aws-asg/us-east-1/{NAME}", "candidate:other")
+    stepper.client.cancel("c", timeout=0)
+    group.until(lambda status: "command other" in status.nodes[1].message)
+
+    site.set_launch_mode(NAME, "join")
+    fleet.pod("landed", eventually(lambda: set(group.node_names()) - set(group.nodes)).pop())
+    stepper.redis.hdel(store.key("disruption", "claims"), lock)
+
+    assert stepper.finish().nodes[1].state == "Kept"
+    group.assert_ends_with(group.first_machines, new=1, launched=1)
 
 
 def test_without_credentials_replace_says_so(fleet, stepper):

@@ -8,6 +8,7 @@ from orchestrator.controllers.disruption.providers.cluster_api import replicas
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_deleting
 from orchestrator.sandbox.providers.cluster_api.api import CLUSTER, CLUSTER_NAME, MACHINE, MACHINE_DEPLOYMENT
+from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -45,6 +46,24 @@ def test_command_ends_only_once_a_pre_terminate_hook_has_let_the_machine_go(grou
     fleet.annotate(MACHINE, machine, {hook: None}, "default")
     assert stepper.finish().phase is Phase.SUCCEEDED
     group.assert_replaced()
+
+
+@pytest.mark.parametrize("prefix", [capi.PRE_DRAIN_HOOK, capi.PRE_TERMINATE_HOOK])
+def test_command_that_gives_up_on_a_hook_has_lowered_the_replicas_once_whatever_crashes(
+    group, fleet, stepper, monkeypatch, prefix
+):
+    machine, hook = machine_of(fleet, group.start().old), f"{prefix}/slow"
+    fleet.annotate(MACHINE, machine, {hook: "theirs"}, "default")
+    group.submit(launch=False)
+    group.until(lambda status: hook in status.message)
+    fleet.age("c", hours=2)
+    Crashes(stepper, monkeypatch, "after")
+
+    assert stepper.finish().reason == "StuckAfterCommit"
+
+    fleet.annotate(MACHINE, machine, {hook: None}, "default")
+    eventually(lambda: set(group.site.machines(NAME)) == group.first_machines - {group.old_machine})
+    assert (group.site.size(NAME), group.site.launched(NAME)) == (1, 2)
 
 
 def test_machine_that_somebody_else_has_marked_for_deletion_does_not_go_in_its_place(group, fleet, stepper):

@@ -1,8 +1,13 @@
 """What every provider must do. No machine is leaked, doubled or wrongly removed."""
 
+from contextlib import suppress
+
 import pytest
 
 from orchestrator import Phase
+from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import pick
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.waiting import eventually
@@ -212,3 +217,32 @@ def test_dry_run_names_the_provider_and_changes_nothing(group, stepper):
         [(group.old, group.provider)],
     )
     assert (group.site.size(NAME), group.site.launched(NAME)) == (2, 2)
+
+
+@pytest.mark.providers("cluster-api", "aws-asg")
+def test_terminate_first_takes_an_early_refill_for_what_it_is(group, fleet, stepper):
+    slow = group.start().nodes[0]
+    fleet.block_drain(slow)
+    group.submit(candidates=group.nodes, terminateFirst=True, force=True)
+    group.until(lambda _: group.site.launched(NAME) == 3)
+
+    fleet.unblock_drain(slow)
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    group.assert_ends_with(set(), new=2, launched=2)
+
+
+@pytest.mark.providers("aws-asg")
+def test_machine_that_has_registered_anew_since_admission_is_not_ended(group, fleet, stepper):
+    hold_launch(group)
+    node = fleet.node(group.old)
+    fleet.api.delete(NODE, node)
+    with suppress(Conflict):
+        fleet.api.create(
+            NODE, NODE.new(pick(node["metadata"], "name", "labels"), spec=pick(node["spec"], "providerID"))
+        )
+
+    let_launch(group)
+
+    assert stepper.finish().reason == "CandidateBusy"
+    assert group.old_machine in group.site.machines(NAME)

@@ -50,7 +50,8 @@ def blockers(
         )
         yield Blocker(reason=Reason.CANNOT_TERMINATE, message=message)
     # A managed node group has a lifecycle hook that drains what rebalancing ends.
-    if not command.terminate_first and not node_group_of(group) and may_rebalance(group, instance, grows):
+    is_alone = len(command.candidates) <= 1 and not command.rollout
+    if not command.terminate_first and not node_group_of(group) and may_rebalance(group, instance, grows, is_alone):
         message = (
             f"without {name} the zones of {title} may be uneven, and AWS would then end another instance undrained; "
             "suspend its AZRebalance process"
@@ -58,12 +59,17 @@ def blockers(
         yield Blocker(check="rebalance", reason=Reason.CANNOT_TERMINATE, message=message)
 
 
-def may_rebalance(group: Group, instance: GroupInstance, grows: bool) -> bool:
-    """Whether zones that are even now could end up two apart. A new instance goes to one of the emptiest."""
+def may_rebalance(group: Group, instance: GroupInstance, grows: bool, is_alone: bool) -> bool:
+    """Whether zones that are even now could end up two apart. A new instance goes to one of the emptiest.
+
+    Unless the instance `is_alone`, others are going with it, and any outcome is possible.
+    """
     counts = Counter(dict.fromkeys(group["AvailabilityZones"], 0))
     counts.update(each["AvailabilityZone"] for each in group["Instances"] if not is_leaving(each))
     if _is_suspended(group, "AZRebalance") or _skew(counts) > 1:
         return False
+    if not is_alone:
+        return len(counts) > 1
     emptiest = [zone for zone, count in counts.items() if count == min(counts.values())]
     for added in emptiest if grows else [None]:
         after = {

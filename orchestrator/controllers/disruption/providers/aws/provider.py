@@ -14,8 +14,13 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.providers.aws import checks
 from orchestrator.controllers.disruption.providers.aws.client import AutoScaling, Group, GroupInstance
 from orchestrator.controllers.disruption.providers.base import Description, OverLimit, StillWaiting
-from orchestrator.controllers.disruption.providers.external import control_plane_blocker, is_control_plane
-from orchestrator.controllers.disruption.providers.groups import GroupProvider, Member, scaling_of
+from orchestrator.controllers.disruption.providers.external import (
+    control_plane_blocker,
+    is_control_plane,
+    note_ending,
+    scaling_of,
+)
+from orchestrator.controllers.disruption.providers.groups import GroupProvider, Member, known_members
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -40,6 +45,10 @@ class AwsAutoScaling(GroupProvider):
         group = AutoScaling(name).describe() if name else None
         if not name or not group or (instance := _instance(group, found["instance"])) is None:
             return None
+        # A kubelet chooses its provider ID, and another spelling would get past the check for two Nodes with one.
+        if provider_id_of(node) != _provider_id(instance):
+            message = f"{name_of(node)} has the provider ID of an instance in another zone"
+            return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
         if is_control_plane(node):
             return Description(found["instance"], name, [control_plane_blocker(node)])
         is_admitted = isinstance(command, Status) and command.admitted_at is not None
@@ -56,9 +65,7 @@ class AwsAutoScaling(GroupProvider):
     def members(self, scope: Scope, group: str) -> list[Member]:
         found = AutoScaling(group).describe()
         return [
-            Member(
-                each["InstanceId"], f"aws:///{each['AvailabilityZone']}/{each['InstanceId']}", checks.is_leaving(each)
-            )
+            Member(each["InstanceId"], _provider_id(each), checks.is_leaving(each))
             for each in (found["Instances"] if found else [])
         ]
 
@@ -105,6 +112,7 @@ class AwsAutoScaling(GroupProvider):
             instance = _instance(group, result.machine_id) if group else None
             if instance and not checks.is_leaving(instance):
                 raise StillWaiting("is waiting for AWS to begin ending it")
+        self.note_ended_by_others(scope, result, launch)
         if group and scaling_of(result).has_lock:
             scope.commands.note_group_size(result, group["DesiredCapacity"])
         if group and launch:
@@ -121,8 +129,7 @@ class AwsAutoScaling(GroupProvider):
         # Whoever has lowered the size since we last changed it has taken our extra instance back already.
         is_taken_back = launch is not None and size < scope.commands.group_size(result, default=size)
         scaling.asked_at = now
-        scope.save()
-        scope.context.ensure_held()
+        note_ending(scope, result)
         try:
             client.terminate(result.machine_id or "", shrink and not is_taken_back and size > group["MinSize"])
         except KubeError as error:
@@ -138,7 +145,7 @@ class AwsAutoScaling(GroupProvider):
         present = [each for each in group["Instances"] if not checks.is_leaving(each)]
         if scaling.protected is None:
             has_landed = scaling.is_done or group["DesiredCapacity"] >= scaling.size
-            if not has_landed:
+            if group["DesiredCapacity"] < scaling.size:
                 # Our call may have arrived without showing yet.
                 scaling.asked_at = scaling.asked_at or now
                 if now < scaling.asked_at + self.read_lag:
@@ -147,8 +154,11 @@ class AwsAutoScaling(GroupProvider):
                 self._restore_maximum(scope, replacement, replacement)
                 return
             scaling.protected = [each["InstanceId"] for each in present if not each["ProtectedFromScaleIn"]]
-            # From here on it is the size to go back to, and no new member is ours.
-            scaling.size, scaling.is_done, scaling.members = group["DesiredCapacity"] - 1, None, None
+            scaling.members = sorted(
+                {each["InstanceId"] for each in present} - known_members(scope) | {*(scaling.members or [])}
+            )
+            # From here on it is the size to go back to.
+            scaling.size, scaling.is_done = group["DesiredCapacity"] - 1, None
             scope.save()
         ours = [each["InstanceId"] for each in present if each["InstanceId"] in scaling.protected]
         scope.context.ensure_held()
@@ -159,7 +169,10 @@ class AwsAutoScaling(GroupProvider):
             scaling.is_done = True
             scope.save()
             raise StillWaiting(f"waiting for {replacement.group} to shrink")
-        if len(present) > group["DesiredCapacity"]:
+        late = [each["InstanceId"] for each in present if each["InstanceId"] not in known_members(scope)]
+        if late and len(present) > group["DesiredCapacity"]:
+            # A group can protect each instance as it starts, and would then keep this one for ever.
+            client.protect(late, protected=False)
             raise StillWaiting(f"waiting for {replacement.group} to end the instance that it started late")
         client.protect(ours, protected=False)
         self._restore_maximum(scope, replacement, replacement)
@@ -180,6 +193,10 @@ class AwsAutoScaling(GroupProvider):
             client.set_maximum(max(scaling.restored_maximum, group["DesiredCapacity"]))
         scaling.raised_maximum = None
         scope.save()
+
+
+def _provider_id(instance: GroupInstance) -> str:
+    return f"aws:///{instance['AvailabilityZone']}/{instance['InstanceId']}"
 
 
 def _instance(group: Group, instance_id: str | None) -> GroupInstance | None:

@@ -15,7 +15,12 @@ from orchestrator.controllers.disruption.providers.base import Description, NotC
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi
 from orchestrator.controllers.disruption.providers.cluster_api import replicas
 from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, Owner
-from orchestrator.controllers.disruption.providers.external import control_plane_blocker, is_control_plane
+from orchestrator.controllers.disruption.providers.external import (
+    control_plane_blocker,
+    is_control_plane,
+    note_ending,
+    scaling_of,
+)
 from orchestrator.controllers.disruption.providers.groups import GroupProvider, Member
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.api import KubeApi
@@ -95,24 +100,20 @@ class ClusterApi(GroupProvider):
         management = capi.connect(scope.cluster.api)
         machine = _machine_of(management, candidate)
         if machine and (hooks := _foreign_hooks(machine, capi.PRE_DRAIN_HOOK)):
-            _delete_and_hold(scope, management, machine)
+            _delete_and_hold(scope, management, candidate, machine)
             raise StillWaiting(f"is waiting for the hook {hooks[0]}")
 
     def remove(self, scope: Scope, result: NodeResult, launch: NodeResult | None, shrink: bool) -> None:
         management = capi.connect(scope.cluster.api)
         if (machine := _machine_of(management, result)) is None:
-            # With no Machine to give up, lowering the replicas would end some other one.
+            self.note_ended_by_others(scope, result, launch)
             return
-        machine = _delete_and_hold(scope, management, machine)
+        machine = _delete_and_hold(scope, management, result, machine)
         # Once the MachineSet's controller knows of the deletion, it gives this Machine up before any other.
         if machine.get("status", {}).get("phase") not in ("Deleting", "Deleted"):
             raise StillWaiting(_waiting(management, machine, "is waiting for Cluster API to begin deleting it"))
-        if shrink and result.group and (found := management.get_owner(result.group)):
-            kind, owner = found
-            patch = replicas.take_back(owner, launch.name) if launch else replicas.lower_for(owner, name_of(machine))
-            owner = _write(scope, management, kind, owner, patch)
-            if not all(map(_has_noticed, (owner, *management.sets_of(kind, owner)))):
-                raise StillWaiting(_waiting(management, machine, f"is waiting for {result.group} to shrink"))
+        if shrink and not _shrink(scope, management, result, launch):
+            raise StillWaiting(_waiting(management, machine, f"is waiting for {result.group} to shrink"))
         _lift_hooks(scope, management, machine)
         hooks = _foreign_hooks(machine)
         waiting = f"is waiting for the hook {hooks[0]}" if hooks else "is being deleted by Cluster API"
@@ -136,12 +137,14 @@ class ClusterApi(GroupProvider):
     def release(self, scope: Scope, result: NodeResult) -> None:
         management = capi.connect(scope.cluster.api)
         if machine := _machine_of(management, result):
+            # The command has given up on a Machine that it had deleted, which must still not be made again.
+            if is_deleting(machine) and scaling_of(result).is_ending and not scope.status.terminate_first:
+                _shrink(scope, management, result, self.launch_for(scope, result))
             _lift_hooks(scope, management, machine)
-        name = result.name if result.replaces else (result.machine_id or "").partition("/")[2]
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
                 if result.group and (found := management.get_owner(result.group)):
-                    _write(scope, management, *found, replicas.forget(found[1], name))
+                    _write(scope, management, *found, replicas.forget(found[1], _name_in_note(result)))
                 return
             except Conflict:
                 if not attempts_left:
@@ -200,11 +203,30 @@ def _machine_of(management: Management, result: NodeResult) -> CapiMachine | Non
     return machine if machine and result.provider_id in (None, machine["spec"].get("providerID")) else None
 
 
-def _delete_and_hold(scope: Scope, management: Management, machine: CapiMachine) -> CapiMachine:
+def _shrink(scope: Scope, management: Management, result: NodeResult, launch: NodeResult | None) -> bool:
+    """For a Machine that is being deleted. Returns whether Cluster API has seen the lower replicas."""
+    if not result.group or (found := management.get_owner(result.group)) is None:
+        return True
+    (kind, owner), scaling = found, scaling_of(result)
+    if not scaling.is_done:
+        patch = replicas.take_back(owner, launch.name) if launch else replicas.lower_for(owner, _name_in_note(result))
+        owner = _write(scope, management, kind, owner, patch)
+        # The note on the owner is removed before the command's end is stored, so it cannot be the only memory of this.
+        scaling.is_done = True
+        scope.save()
+    return all(map(_has_noticed, (owner, *management.sets_of(kind, owner))))
+
+
+def _name_in_note(result: NodeResult) -> str:
+    return result.name if result.replaces else (result.machine_id or "").partition("/")[2]
+
+
+def _delete_and_hold(scope: Scope, management: Management, result: NodeResult, machine: CapiMachine) -> CapiMachine:
+    if not is_deleting(machine) and (paused := management.what_is_paused(machine)):
+        raise StillWaiting(f"is waiting while {paused} is paused")
+    note_ending(scope, result)
     if is_deleting(machine):
         return machine
-    if paused := management.what_is_paused(machine):
-        raise StillWaiting(f"is waiting while {paused} is paused")
     annotations = {**dict.fromkeys(OUR_HOOKS, scope.id), capi.DELETE_FIRST: "orchestrator"}
     machine = _write(scope, management, management.machine, machine, {"metadata": {"annotations": annotations}})
     scope.context.ensure_held()

@@ -17,6 +17,7 @@ from orchestrator.controllers.disruption.providers.external import (
     ExternalProvider,
     control_plane_blocker,
     is_control_plane,
+    note_ending,
 )
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of
 from orchestrator.controllers.disruption.scope import Scope
@@ -93,6 +94,7 @@ class CustomProvider(ExternalProvider):
 
     def discard(self, scope: Scope, replacement: NodeResult, machine: Machine) -> None:
         if replacement.scaling is not None:
+            note_ending(scope, replacement)
             self._end(scope, lambda source: source.cancel(replacement.name))
 
     def _end(self, scope: Scope, request: Callable[[public.MachineSource], public.Machine | None]) -> None:
