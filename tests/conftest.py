@@ -12,8 +12,8 @@ from orchestrator.runtime.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from tests.support.accounts import RULES, grant
 from tests.support.fleet import Fleet
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from tests.support.servers.proxy import Proxy
+from tests.support.servers.redis_server import RedisServer
 from tests.support.space import Space
 from tests.support.stack import Stack
 from tests.support.stepper import Stepper

@@ -17,8 +17,8 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.support.fleet import Fleet
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from tests.support.servers.proxy import Proxy
+from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))

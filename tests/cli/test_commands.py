@@ -107,9 +107,10 @@ def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stac
 
 
 def test_install_prints_crds_and_policies_without_a_cluster():
-    disruption, rollout, *policies = yaml.safe_load_all(cli("install", "--dry-run").stdout)
+    disruption, rollout, budget, *policies = yaml.safe_load_all(cli("install", "--dry-run").stdout)
 
-    assert [crd["spec"]["names"]["kind"] for crd in (disruption, rollout)] == ["Disruption", "NodeRollout"]
+    kinds = [crd["spec"]["names"]["kind"] for crd in (disruption, rollout, budget)]
+    assert kinds == ["Disruption", "NodeRollout", "NodeBudget"]
     assert {each["kind"] for each in policies} == {
         "ValidatingAdmissionPolicy",
         "ValidatingAdmissionPolicyBinding",

@@ -11,7 +11,7 @@ from orchestrator.cli.redis_checks import check_redis
 from orchestrator.engine import broker, rights, store
 from orchestrator.web.readiness import problems
 from tests.support.http import Http
-from tests.support.redis_server import RedisServer
+from tests.support.servers.redis_server import RedisServer
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 

@@ -8,8 +8,8 @@ from copy import copy
 from orchestrator import controllers, processes
 from orchestrator.kube.client.errors import KubeError
 from tests.faults.crashes import start_saboteur
-from tests.support.proxy import Proxy
-from tests.support.sentinels import PASSWORD, Sentinels
+from tests.support.servers.proxy import Proxy
+from tests.support.servers.sentinels import PASSWORD, Sentinels
 from tests.support.stack import Stack
 from tests.support.waiting import eventually
 

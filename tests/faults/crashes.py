@@ -10,8 +10,8 @@ from typing import NamedTuple
 from orchestrator import controllers
 from orchestrator.engine import store
 from tests.faults import checker, scenarios
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from tests.support.servers.proxy import Proxy
+from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually

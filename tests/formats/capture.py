@@ -11,8 +11,8 @@ from tests.formats import releases, snapshot, surface
 from tests.formats.checkout import Checkout
 from tests.formats.finishing import finished
 from tests.formats.half_done import HalfDone
-from tests.support.proxy import Proxy
-from tests.support.redis_server import RedisServer
+from tests.support.servers.proxy import Proxy
+from tests.support.servers.redis_server import RedisServer
 
 
 def begin_work(root, folder):

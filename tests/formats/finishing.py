@@ -12,7 +12,7 @@ from tests.formats.checkout import Checkout
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
 from tests.support.history import History
-from tests.support.redis_server import RedisServer
+from tests.support.servers.redis_server import RedisServer
 from tests.support.waiting import eventually
 
 SIMULATED = "sandbox.orchestrator.dev/"

@@ -11,7 +11,7 @@ from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import Kind
 from tests.support.accounts import Account
-from tests.support.proxy import write_kubeconfig
+from tests.support.servers.proxy import write_kubeconfig
 
 REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 EXPIRED = "2000-01-01T00:00:00Z"

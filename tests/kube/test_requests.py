@@ -17,7 +17,7 @@ from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
 from orchestrator.kube.objects.kinds import NAMESPACE, NODE, Kind
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.runtime import events
-from tests.support.proxy import write_kubeconfig
+from tests.support.servers.proxy import write_kubeconfig
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")

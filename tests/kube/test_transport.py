@@ -16,8 +16,8 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NAMESPACE
 from tests.kube.test_kubeconfigs import EXPIRED, Plugin
 from tests.support.certificates import Bare
-from tests.support.proxy import write_kubeconfig
-from tests.support.relays import HttpProxy, SocksProxy
+from tests.support.servers.proxy import write_kubeconfig
+from tests.support.servers.relays import HttpProxy, SocksProxy
 
 LOGIN = ("ann@corp", "hunter2:/@%")
 PROXIES = pytest.mark.parametrize(("scheme", "kind"), [("http", HttpProxy), ("socks5", SocksProxy)])

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.engine import store
-from tests.support.redis_server import RedisServer
+from tests.support.servers.redis_server import RedisServer
 from tests.support.waiting import eventually
 
 

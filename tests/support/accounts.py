@@ -6,7 +6,7 @@ import yaml
 
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.web.access import ACCESS_REVIEW
-from tests.support.proxy import write_kubeconfig
+from tests.support.servers.proxy import write_kubeconfig
 from tests.support.space import SERVICE_ACCOUNT
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually

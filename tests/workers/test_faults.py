@@ -9,7 +9,7 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store, wakeups
 from orchestrator.engine.work_queue import Message
-from tests.support.proxy import WRITE
+from tests.support.servers.proxy import WRITE
 from tests.support.stepper import lapse_lease, metric
 from tests.support.waiting import eventually
 

@@ -7,8 +7,8 @@ import pytest
 from orchestrator import Client, processes
 from orchestrator.engine import broker, store
 from tests.support.certificates import Bare
-from tests.support.redis_server import RedisServer
-from tests.support.relays import Relay
+from tests.support.servers.redis_server import RedisServer
+from tests.support.servers.relays import Relay
 from tests.support.stack import Stack
 from tests.support.waiting import eventually
 

@@ -7,7 +7,7 @@ from orchestrator import Client, InvalidInput, Unavailable
 from orchestrator.engine import broker
 from orchestrator.engine.address import Address
 from orchestrator.settings import Settings
-from tests.support.sentinels import PASSWORD, Sentinels
+from tests.support.servers.sentinels import PASSWORD, Sentinels
 from tests.support.stack import Stack
 
 

@@ -172,7 +172,8 @@ class Preflight:
         raise TerminalError(
             Reason.CANNOT_LAUNCH,
             f"{name} has no Karpenter NodePool, and no other provider was found for it; "
-            "use --provider autoscaler, --provider webhook or --to-nodepool",
+            "use --provider autoscaler, --provider webhook, --to-nodepool, "
+            "or `drain --delete --wait-for-new-nodes`",
         )
 
     def _checked(self, at_commit: bool) -> "Preflight":

@@ -60,13 +60,13 @@ def plan_of(preflight: Preflight) -> Plan:
 
 def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
     status = preflight.status
-    yield from preflight.warnings
     if unplaced:
         is_proved = status.checks_placement and not (status.terminate_first and status.placement is None)
         then = "if the scheduler agrees, the command rolls back" if is_proved else "it would be evicted all the same"
         yield f"pod {unplaced[0]}{and_more(len(unplaced))} seems to have no place; {then}"
     if status.checks_placement:
         yield from unproved(preflight.needs)
+    yield from preflight.warnings
     for candidate in preflight.candidates:
         warning = registry.provider_of(candidate.result).termination_warning(candidate.machine)
         if warning and not preflight.is_drained_by_us(candidate):

@@ -376,7 +376,10 @@ def test_what_cannot_be_proved_is_named(fleet, stepper):
     fleet.plain("new")
     line = f"pod default/{name_of(pod)} is placed by volcano, and only the default scheduler was asked"
 
-    assert stepper.plan(**MOVE).plan.warnings == [line]
+    assert stepper.plan(**MOVE).plan.warnings == [
+        line,
+        "old has no provider that can end its machine, so only its Node is deleted",
+    ]
     stepper.start(**MOVE)
     assert eventually(lambda: stepper.settle("c").unproved) == [line]
 

@@ -10,7 +10,7 @@ from orchestrator.kube.objects.meta import annotations_of, is_deleting
 from orchestrator.sandbox.providers.cluster_api.api import CLUSTER, CLUSTER_NAME, MACHINE, MACHINE_DEPLOYMENT
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.proxy import Proxy
+from tests.support.servers.proxy import Proxy
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
