@@ -90,20 +90,42 @@ def test_life_of_a_command_from_the_shell(fleet, proxy, stack):
     assert_one_line(stack.cli("cancel", "second"), 3, "too late")
 
 
+def on_a_terminal(stack, answer, *arguments):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, f"{answer}\n".encode())
+    try:
+        command = [BIN / "orchestrator", *arguments]
+        return subprocess.run(command, stdin=terminal, env=os.environ | stack.env, capture_output=True, text=True)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+
+
 @pytest.mark.parametrize(("answer", "stored"), [("n", 0), ("y", 1)])
 def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stack, answer, stored):
     stack.start(workers=1)
-    keyboard, terminal = pty.openpty()
-    os.write(keyboard, f"{answer}\n".encode())
 
-    command = [BIN / "orchestrator", "replace", "node-7"]
-    result = subprocess.run(command, stdin=terminal, env=os.environ | stack.env, capture_output=True, text=True)
+    result = on_a_terminal(stack, answer, "replace", "node-7")
 
-    os.close(keyboard)
-    os.close(terminal)
     assert proxy.url in result.stderr
     assert "Delete:    node-7" in result.stderr
     assert len(stack.client.list()) == stored
+
+
+def test_on_a_terminal_it_says_first_what_becomes_of_the_machines(fleet, stack):
+    fleet.nodes("pooled")
+    fleet.plain("plain")
+    stack.start(workers=1)
+
+    def question(*arguments):
+        return on_a_terminal(stack, "n", *arguments).stderr
+
+    assert "Machines:  are ended by karpenter" in question("replace", "pooled")
+    assert "Machines:  keep running" in question("drain", "--delete", "plain")
+    left = question("replace", "plain", "--provider=autoscaler")
+    assert "Wait for:  room for every pod" in left
+    assert "Machines:  are left to their autoscaler" in left
+    assert stack.client.list() == []
 
 
 def test_install_prints_crds_and_policies_without_a_cluster():

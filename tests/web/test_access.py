@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from orchestrator import processes
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA, requester_of
 from orchestrator.engine import store
@@ -12,6 +13,7 @@ from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
 from tests.support.accounts import Account
 from tests.support.http import Http, cause
+from tests.support.servers.proxy import write_kubeconfig
 from tests.support.stack import cli
 
 RIGHTS = ("read", "submit", "cancel", "override")
@@ -114,6 +116,16 @@ def test_kubeconfigs_token_is_not_sent_over_plain_http_to_another_host():
     result = cli("list", "--server=http://orchestrator.invalid")
 
     assert (result.returncode, "not sent over plain HTTP" in result.stderr) == (3, True)
+
+
+def test_kubeconfigs_token_is_not_sent_when_it_is_meant_to_act_as_another_user(tmp_path):
+    (port,) = processes.free_ports(1)
+    user = {"token": "an administrator's", "as": "reader"}
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", {"server": f"https://127.0.0.1:{port}"}, user)
+
+    result = cli("list", f"--server=http://127.0.0.1:{port}", env={"KUBECONFIG": str(kubeconfig)})
+
+    assert (result.returncode, "acts as another user" in result.stderr) == (3, True)
 
 
 def test_kubernetes_api_holds_callers_to_the_same_rights_and_names_them(plane, fleet, tmp_path):

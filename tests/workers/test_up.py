@@ -188,6 +188,34 @@ def test_sandbox_serves_a_cluster_until_it_is_interrupted(tmp_path):
     assert not kubeconfig.exists()
 
 
+@pytest.mark.parametrize(
+    "provider",
+    ["webhook", *(pytest.param(each, marks=pytest.mark.thorough) for each in ("cluster-api", "aws-asg", "autoscaler"))],
+)
+def test_what_the_sandbox_prints_for_a_provider_replaces_its_nodes(provider, tmp_path):
+    log, up_log = tmp_path / "sandbox.log", tmp_path / "up.log"
+    started = [processes.spawn([BIN / "orchestrator", "sandbox", "--nodes=1", f"--provider={provider}"], log=log)]
+    try:
+        eventually(lambda: "Ctrl-C" in log.read_text(), timeout=180)
+        _, advice = log.read_text().split("In another terminal:")
+        *setup, up = re.findall(r"^  (.+)", advice, re.MULTILINE)
+        (rollout,) = re.findall(r"Then try: (.+)", advice)
+        http_port, flower_port = processes.free_ports(2)
+        env = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}"}
+        env |= {"ORCHESTRATOR_HTTP_PORT": str(http_port), "ORCHESTRATOR_FLOWER_PORT": str(flower_port)}
+        started.append(processes.spawn(["sh", "-c", "\n".join([*setup, f"exec {up} --workers=1"])], env, up_log))
+        eventually(lambda: http(http_port, "/readyz").status == 200)
+
+        result = subprocess.run(["sh", "-c", "\n".join([*setup, rollout])], env=env, capture_output=True, timeout=200)
+
+        assert (result.returncode, b"Succeeded  1/1" in result.stdout) == (0, True), result
+    finally:
+        processes.stop(started[1:], grace=30)
+        processes.stop(started[:1], grace=60)
+
+    assert not (tmp_path / "home/sandbox/env").exists()
+
+
 def test_platform_without_binaries_is_told_what_to_do(monkeypatch, tmp_path):
     async def nothing_for_this_platform(*_):
         raise RuntimeError("No candidates were found for etcd")

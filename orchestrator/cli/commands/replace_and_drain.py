@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from orchestrator.api.disruption.command import Command
-from orchestrator.api.disruption.options import Options
+from orchestrator.api.disruption.options import AUTOSCALER, Options
 from orchestrator.api.disruption.status import Phase
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
 from orchestrator.cli.commands.status import (
@@ -139,10 +139,11 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
 
 def _facts(command: Command, client: Commands) -> dict[str, str]:
     new = command.wait_for_new_nodes
+    launched = "room for every pod, on new nodes if needed" if command.summons_capacity else "a new node for each"
     waits = [
         *command.replacements,
         *(command.wait_for_nodes or []),
-        *["a new node for each"] * command.launch,
+        *[launched] * command.launch,
         *([f"{new.count} new with {new.selector}"] if new else []),
     ]
     return {
@@ -161,4 +162,6 @@ def _about_machines(command: Command, client: Commands) -> str | None:
     providers = sorted({each.provider for each in plan.machines}) if plan else []
     if "none" in providers:
         return "keep running, where no provider can end them; only their Nodes are deleted"
+    if AUTOSCALER in providers:
+        return "are left to their autoscaler, which removes none from a group at its minimum"
     return f"are ended by {' and '.join(providers)}" if providers else None

@@ -1,12 +1,16 @@
 """Budgets for nodes that are in no NodePool."""
 
+from pathlib import Path
+
 import pytest
+import yaml
 
 from orchestrator import Phase
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.kube.client.errors import KubeError
 
 RACK = {"selector": {"matchLabels": {"rack": "r1"}}}
+EXAMPLE = Path(__file__).parents[4] / "examples/node_budget.yaml"
 
 
 def budget(fleet, name="rack", **spec):
@@ -46,3 +50,11 @@ def test_misspelt_field_is_refused_by_the_api_server(fleet):
 
     with pytest.raises(KubeError, match="selektor"):
         fleet.api.request("POST", NODE_BUDGET.path(), manifest, {"fieldValidation": "Strict"})
+
+
+def test_example_lets_one_node_of_a_small_rack_go_at_a_time(fleet, stepper):
+    fleet.plain("a", "b", rack="r1")
+    fleet.api.create(NODE_BUDGET, yaml.safe_load(EXAMPLE.read_bytes()))
+
+    assert stepper.start("first", candidates=["a"], action="drain").phase is Phase.SUCCEEDED
+    assert "NodeBudget rack-r1 allows 1 of its 2 nodes" in stepper.refusal(candidates=["b"], action="drain")[1]
