@@ -1,13 +1,13 @@
 """The public interface for a source of machines of your own. `docs/reference/providers.md` describes it."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from pydantic import Field
 
 from orchestrator.api.errors import Refused, Unavailable
 from orchestrator.api.model import Model
 
-__all__ = ["Machine", "MachineSource", "Node", "Refused", "Unavailable"]
+__all__ = ["Machine", "MachineSource", "Node", "RebootingSource", "Refused", "Unavailable"]
 
 
 class Node(Model):
@@ -46,3 +46,11 @@ class MachineSource(Protocol):
 
     def terminate(self, machine_id: str) -> Machine | None:
         """Ends the machine. Returns None once it has ended, or if it is unknown."""
+
+
+@runtime_checkable
+class RebootingSource(MachineSource, Protocol):
+    """A source that has this method as well can serve `rebootWith: provider`."""
+
+    def reboot(self, machine_id: str, boot_id: str) -> None:
+        """Begins a reboot. A repeat has the same boot ID, and should do nothing."""

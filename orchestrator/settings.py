@@ -56,11 +56,14 @@ class Settings(BaseSettings):
     namespace: str = Field(
         "kube-system",
         pattern=r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$",
-        description="Ours. It holds placeholder pods, and the webhook's Secret and Service",
+        description="Ours. It holds placeholder pods, Jobs and Secrets for gates, and the webhook's Secret and Service",
     )
     placeholder_image: str | None = Field(
         None,
         description="For [placeholder pods](how-to/placement.md#placeholders), where a policy demands a real image",
+    )
+    reboot_image: str = Field(
+        "busybox:1.37", description="For the Job that [reboots a node](how-to/reboot.md). It needs `sh` and `nsenter`"
     )
     cluster_api_kubeconfig: Path | None = Field(
         None, description="For [Cluster API](how-to/providers.md#cluster-api), if another cluster manages this one"

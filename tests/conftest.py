@@ -1,6 +1,7 @@
 """Real Redis and a real control plane. Nothing here is faked except machines."""
 
 import os
+import threading
 from dataclasses import replace
 
 import pytest
@@ -8,11 +9,16 @@ from hypothesis import settings
 
 from orchestrator import controllers
 from orchestrator.controllers.workflow.kinds import MADE
+from orchestrator.kube.client.watch import ListWatch
 from orchestrator.runtime.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
+from orchestrator.sandbox.simulation import Cache
 from tests.support.accounts import RULES, grant
 from tests.support.fleet import Fleet
+from tests.support.rollouts import Rollout
+from tests.support.servers.prometheus import Prometheus
 from tests.support.servers.proxy import Proxy
+from tests.support.servers.receiver import Receiver
 from tests.support.servers.redis_server import RedisServer
 from tests.support.space import Space
 from tests.support.stack import Stack
@@ -136,6 +142,47 @@ def stepper(fleet, proxy, redis_server):
     stepper = Stepper(fleet, proxy, redis_server)
     yield stepper
     stepper.client.close()
+
+
+@pytest.fixture
+def rollout(fleet, stepper):
+    return Rollout(fleet, stepper)
+
+
+@pytest.fixture
+def record_changes(fleet):
+    """Gives a list that gets every state which an object of the kind has from then on."""
+    watches = []
+
+    def start(kind):
+        states = []
+
+        class Sink(Cache):
+            def apply(self, changes, version):
+                states.extend(each.obj for each in changes)
+
+        watches.append(watch := ListWatch(fleet.api, kind, Sink(threading.Event())))
+        threading.Thread(target=watch.run, daemon=True).start()
+        watch.await_sync()
+        return states
+
+    yield start
+    for watch in watches:
+        watch.stop()
+
+
+@pytest.fixture
+def receiver():
+    receiver = Receiver()
+    yield receiver
+    receiver.close()
+
+
+@pytest.fixture
+def prometheus(tmp_path):
+    prometheus = Prometheus(tmp_path)
+    yield prometheus
+    prometheus.close()
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ controllers:
       resources: [disruptions]
       verbs: [get, list, watch, create, patch, delete, delegate]
     - apiGroups: [orchestrator.dev]
-      resources: [disruptions/status, noderollouts/status]
+      resources: [disruptions/status, noderollouts/status, nodepolicies/status, notifiers/status]
       verbs: [patch]
     - apiGroups: [orchestrator.dev]
       resources: [noderollouts]
-      verbs: [get, list, watch, patch]
+      verbs: [get, list, watch, create, patch, delete]
     - apiGroups: [karpenter.sh]
       resources: [nodeclaims]
       verbs: [get, list, watch, create, patch, delete]
@@ -35,6 +35,12 @@ controllers:
     - apiGroups: [orchestrator.dev]
       resources: [nodebudgets]
       verbs: [list]
+    - apiGroups: [orchestrator.dev]
+      resources: [nodepolicies, notifiers, freezes, gates, approvals]
+      verbs: [get, list, watch]
+    - apiGroups: [batch]
+      resources: [jobs]
+      verbs: [get, list, watch]
     - apiGroups: ['']
       resources: [nodes]
       verbs: [get, list, watch, patch, delete]
@@ -56,9 +62,6 @@ controllers:
     - apiGroups: [apps]
       resources: [replicasets, statefulsets]
       verbs: [get]
-    - apiGroups: [batch]
-      resources: [jobs]
-      verbs: [get]
     - apiGroups: [apps]
       resources: [daemonsets]
       verbs: [get, list]
@@ -69,6 +72,12 @@ controllers:
       resources: [volumeattachments]
       verbs: [list]
     $namespace:
+    - apiGroups: [batch]
+      resources: [jobs]
+      verbs: [create, patch, delete]
+    - apiGroups: ['']
+      resources: [secrets, pods/log]
+      verbs: [get]
     - apiGroups: ['']
       resources: [pods]
       verbs: [create, delete]
@@ -322,12 +331,21 @@ server:
     - apiGroups: [orchestrator.dev]
       resources: [noderollouts]
       verbs: [get, list, create, patch]
+    - apiGroups: [orchestrator.dev]
+      resources: [disruptions]
+      verbs: [get, list, delegate]
+    - apiGroups: [orchestrator.dev]
+      resources: [approvals]
+      verbs: [create]
+    - apiGroups: [orchestrator.dev]
+      resources: [freezes]
+      verbs: [list, create, delete]
+    - apiGroups: [orchestrator.dev]
+      resources: [nodepolicies]
+      verbs: [list]
     - apiGroups: ['']
       resources: [nodes]
       verbs: [list]
-    - apiGroups: [orchestrator.dev]
-      resources: [disruptions]
-      verbs: [delegate]
   framework: {}
   jobflow:
     cluster:
@@ -343,7 +361,8 @@ install:
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [disruptions.orchestrator.dev, noderollouts.orchestrator.dev, nodebudgets.orchestrator.dev, frameworks.frameworkcontroller.microsoft.com,
+    resourceNames: [disruptions.orchestrator.dev, noderollouts.orchestrator.dev, nodebudgets.orchestrator.dev, nodepolicies.orchestrator.dev,
+      notifiers.orchestrator.dev, freezes.orchestrator.dev, gates.orchestrator.dev, approvals.orchestrator.dev, frameworks.frameworkcontroller.microsoft.com,
       jobflows.flow.volcano.sh, jobtemplates.flow.volcano.sh, workflows.chaos-mesh.org, workflownodes.chaos-mesh.org, workloadspreads.apps.kruise.io]
     verbs: [get, patch]
   - apiGroups: [scheduling.k8s.io]
@@ -358,7 +377,8 @@ install:
     verbs: [create]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
-    resourceNames: [orchestrator-disruptions, orchestrator-rollouts, orchestrator-rollout-deletes, orchestrator-requester]
+    resourceNames: [orchestrator-disruptions, orchestrator-rollouts, orchestrator-rollout-deletes, orchestrator-nodepolicies,
+      orchestrator-approvals, orchestrator-freezes, orchestrator-gates, orchestrator-notifiers, orchestrator-editor, orchestrator-requester]
     verbs: [get, patch]
   kube-system:
   - apiGroups: [coordination.k8s.io]
@@ -386,7 +406,7 @@ rights:
   read:
     cluster:
     - apiGroups: [orchestrator.dev]
-      resources: [disruptions, noderollouts]
+      resources: [disruptions, noderollouts, nodepolicies, freezes, gates]
       verbs: [get, list, watch]
   submit:
     cluster:
@@ -409,3 +429,22 @@ rights:
     - apiGroups: [orchestrator.dev]
       resources: [disruptions]
       verbs: [override]
+  approve:
+    cluster:
+    - apiGroups: [orchestrator.dev]
+      resources: [approvals]
+      verbs: [create]
+    - apiGroups: [orchestrator.dev]
+      resources: [disruptions, noderollouts]
+      verbs: [get]
+  freeze:
+    cluster:
+    - apiGroups: [orchestrator.dev]
+      resources: [freezes]
+      verbs: [list, create, delete]
+    - apiGroups: [orchestrator.dev]
+      resources: [disruptions]
+      verbs: [get, list]
+    - apiGroups: ['']
+      resources: [nodes]
+      verbs: [list]

@@ -49,5 +49,5 @@ Duration = Annotated[
     timedelta,
     BeforeValidator(parse_duration),
     PlainSerializer(format_duration),
-    WithJsonSchema({"type": "string"}),
+    WithJsonSchema({"type": "string", "pattern": rf"^\s*({_PART})+\s*$"}),
 ]

@@ -69,6 +69,12 @@ class Manifest(Frozen):
         return {name: value for name, value in fields.items() if value is not None}
 
 
+class Spec(Manifest):
+    """Part of one of our own kinds, where a misspelt field must not pass for one that was left out."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
 def _is_shallow(part: dict[str, Any]) -> dict[str, Any]:
     level: list[Any] = [part]
     for _ in range(MAX_DEPTH):

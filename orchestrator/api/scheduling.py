@@ -8,6 +8,11 @@ from pydantic import AfterValidator, Field, model_validator
 from orchestrator.api.model import SUBDOMAIN, Manifest
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_SELECTOR_TERM = re.compile(
+    r"!\s*(?P<absent>[-\w./]+)|(?P<key>[-\w./]+)"
+    r"(\s*(?P<relation>==?|!=)\s*(?P<value>[-\w.]*)|\s+(?P<set>in|notin)\s*\((?P<values>[^()]*)\))?"
+)
+_OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn", "": "Exists", "!": "DoesNotExist"}
 
 
 def _is_key(text: str) -> str:
@@ -57,6 +62,27 @@ class FieldRequirement(Manifest):
 class LabelSelector(Manifest):
     match_labels: dict[LabelKey, LabelValue] = {}
     match_expressions: list[LabelRequirement] = []
+
+
+def parse_selector(text: str) -> LabelSelector:
+    """From the form that `kubectl get -l` takes. Raises ValueError."""
+    found = []
+    for part in re.split(r",(?![^()]*\))", text):
+        if not (term := _SELECTOR_TERM.fullmatch(part.strip())):
+            raise ValueError(f"{part.strip()!r:.70} is not a term of a label selector, such as a=b or a in (b,c)")
+        values = [term["value"]] if term["relation"] else term["values"].split(",") if term["set"] else []
+        operator = _OPERATORS[term["relation"] or term["set"] or ("!" if term["absent"] else "")]
+        key, values = _is_key(term["absent"] or term["key"]), [_is_value(each.strip()) for each in values]
+        found.append(LabelRequirement.model_validate({"key": key, "operator": operator, "values": values}))
+    return LabelSelector(match_expressions=found)
+
+
+def _is_selector(text: str) -> str:
+    parse_selector(text)
+    return text
+
+
+SelectorText = Annotated[str, Field(max_length=1024), AfterValidator(_is_selector)]
 
 
 class NodeTerm(Manifest):

@@ -9,11 +9,14 @@ from orchestrator.cli.flags.common import export
 
 if TYPE_CHECKING:
     from orchestrator.client import Client
-    from orchestrator.client.remote import RemoteCommands, RemoteRollouts
+    from orchestrator.client.controls import ClusterControls
+    from orchestrator.client.remote import RemoteCommands, RemoteControls, RemoteRollouts
     from orchestrator.client.rollouts import ClusterRollouts
+    from orchestrator.kube.client.api import KubeApi
 
 Commands: TypeAlias = "Client | RemoteCommands"
 Rollouts: TypeAlias = "ClusterRollouts | RemoteRollouts"
+Controls: TypeAlias = "ClusterControls | RemoteControls"
 
 
 def commands_at(server: str | None, redis_url: str | None) -> Commands:
@@ -29,18 +32,36 @@ def commands_at(server: str | None, redis_url: str | None) -> Commands:
 
 
 def rollouts_at(server: str | None, context: str | None) -> Rollouts:
-    export(server=server, context=context)
-    if server or (not context and os.environ.get("ORCHESTRATOR_SERVER")):
+    if _uses_server(server, context):
         from orchestrator.client.remote import RemoteRollouts, Server
 
         return RemoteRollouts(Server())
-
     from orchestrator.client.rollouts import ClusterRollouts
+
+    return ClusterRollouts(_api(), _client)
+
+
+def controls_at(server: str | None, context: str | None) -> Controls:
+    if _uses_server(server, context):
+        from orchestrator.client.remote import RemoteControls, Server
+
+        return RemoteControls(Server())
+    from orchestrator.client.controls import ClusterControls
+
+    return ClusterControls(_api())
+
+
+def _uses_server(server: str | None, context: str | None) -> bool:
+    export(server=server, context=context)
+    return bool(server or (not context and os.environ.get("ORCHESTRATOR_SERVER")))
+
+
+def _api() -> "KubeApi":
     from orchestrator.kube.client.api import KubeApi
     from orchestrator.kube.client.credentials import Credentials
     from orchestrator.settings import Settings
 
-    return ClusterRollouts(KubeApi(Credentials.discover(Settings.load().context)), _client)
+    return KubeApi(Credentials.discover(Settings.load().context))
 
 
 def _client(redis_url: str | None = None) -> "Client":

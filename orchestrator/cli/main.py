@@ -6,11 +6,13 @@ import typer
 
 from orchestrator.cli.commands import (
     barrier,
+    controls,
     describe,
     doctor,
     lint,
     local,
     replace_and_drain,
+    report,
     retry,
     rollout,
     run_and_install,
@@ -30,11 +32,18 @@ app = typer.Typer(
 for _command in (
     replace_and_drain.replace,
     replace_and_drain.drain,
+    replace_and_drain.reboot,
     replace_and_drain.release,
     replace_and_drain.submit,
     status.get,
     status.wait,
     status.cancel,
+    controls.status,
+    controls.approve,
+    controls.reject,
+    controls.freeze,
+    controls.unfreeze,
+    report.report,
 ):
     app.command()(_command)
 app.command("list")(status.list_commands)

@@ -12,9 +12,12 @@ import urllib3
 
 from orchestrator.api import errors
 from orchestrator.api.disruption.command import Command, node_reference
+from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
+from orchestrator.api.disruption.gate import ApprovalSpec, Decision
 from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.service import MAX_PAGE, Overview
 from orchestrator.api.disruption.status import Claim, Status
+from orchestrator.api.disruption.work import InFlight
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unauthenticated, Unavailable, UnknownCommand
 from orchestrator.client.waiter import Waiter
 from orchestrator.settings import PREFIX, Settings
@@ -174,11 +177,37 @@ class RemoteRollouts:
     def change(self, name: str, change: Change) -> Rollout:
         return Rollout.parse(self._server.request("POST", "rollouts", name, change))
 
+    def retrial(self, name: str) -> RolloutRequest:
+        return RolloutRequest.parse(self._server.request("GET", "rollouts", name, "retrial"))
+
     def _dry_run(self, request: RolloutRequest, **query: str) -> RolloutPlan:
         body = request.document()
         return RolloutPlan.parse(
             self._server.request("POST", "rollouts", body=body, seconds=_PLAN_SECONDS, dryRun="true", **query)
         )
+
+
+class RemoteControls:
+    """The same methods as `ClusterControls`."""
+
+    def __init__(self, server: Server) -> None:
+        self.host = f"the one that {server.url} serves"
+        self._server = server
+
+    def decide(self, decision: ApprovalSpec) -> Decision:
+        return Decision.parse(self._server.request("POST", "approvals", body=decision.document()))
+
+    def freeze(self, spec: FreezeSpec) -> FreezeReport:
+        return FreezeReport.parse(self._server.request("PUT", "freeze", body=spec.document()))
+
+    def unfreeze(self) -> FreezeReport:
+        return FreezeReport.parse(self._server.request("DELETE", "freeze"))
+
+    def freeze_report(self) -> FreezeReport:
+        return FreezeReport.parse(self._server.request("GET", "freeze"))
+
+    def in_flight(self) -> InFlight:
+        return InFlight.parse(self._server.request("GET", "status"))
 
 
 def _checked_id(command_id: str) -> str:

@@ -2,59 +2,65 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import cast
+from itertools import count
 
 from pydantic.alias_generators import to_camel
 
-from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.plan import Plan
-from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPhase, RolloutPlan, RolloutRequest, RolloutSpec
+from orchestrator.api.disruption.rollout import (
+    Change,
+    Rollout,
+    RolloutPhase,
+    RolloutPlan,
+    RolloutRequest,
+    RolloutSpec,
+    RolloutTemplate,
+    Stage,
+    pinned,
+)
 from orchestrator.api.disruption.status import Requester
-from orchestrator.api.errors import Forbidden, InvalidInput, Refused, Taken, TooLate, Unavailable, UnknownRollout
+from orchestrator.api.errors import InvalidInput, Refused, Taken, TooLate, UnknownRollout
 from orchestrator.client import Client
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, choose, label_selector, unfit
-from orchestrator.controllers.disruption.storage.record import naming, requester_of
+from orchestrator.client.objects import ClusterObjects
+from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
+from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.kube.client.api import KubeApi
-from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
+from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, name_of
-from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.kube.objects.shapes import Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
+# The status has fields of these names too.
+_SHOWN_AS = {"gates": "requestedGates", "nodes": "requestedNodes"}
 
 
-class ClusterRollouts:
+class ClusterRollouts(ClusterObjects):
     def __init__(self, api: KubeApi, client: Callable[[], Client], requester: Requester | None = None) -> None:
-        """Only a plan needs the client. Without a requester, the cluster knows who is asking."""
-        self.host = api.host
-        self._api, self._client, self._requester = api, client, requester
+        """Only a plan needs the client."""
+        super().__init__(api, requester)
+        self._client = client
 
     def all(self) -> list[Rollout]:
         """Newest first."""
-        try:
-            rollouts = map(rollout_from, self._api.items(NODE_ROLLOUT))
-        except NotServed:
-            raise self._not_installed() from None
+        rollouts = map(rollout_from, self._list(NODE_ROLLOUT))
         return sorted(rollouts, key=lambda each: (each.started_at, each.name), reverse=True)
 
     def get(self, name: str) -> Rollout:
-        try:
-            record = self._api.get(NODE_ROLLOUT, name) if is_command_id(name) else None
-        except NotServed:
-            raise self._not_installed() from None
-        if record is None:
-            raise UnknownRollout(f"there is no rollout named {name!r:.70}")
-        return rollout_from(record)
+        return rollout_from(self._record(name))
 
     def choose(self, spec: RolloutSpec) -> list[str]:
         try:
-            nodes = choose(spec, self._api.items(NODE, labelSelector=label_selector(spec)), datetime.now(UTC))
+            labelled = self._api.items(NODE, labelSelector=label_selector(spec))
         except KubeError as error:
             if error.status == 400:
                 raise InvalidInput(f"--selector, or the field selector: {error.answer}") from None
             raise
-        if problem := unfit(spec, nodes):
+        nodes = choose(spec, labelled, datetime.now(UTC))
+        if problem := unfit(spec, labelled, nodes):
             raise Refused(problem)
         return [name_of(node) for node in nodes]
 
@@ -70,43 +76,68 @@ class ClusterRollouts:
             pods=[pod for each in plans for pod in each.pods],
             outages=list(dict.fromkeys(outage for each in plans for outage in each.outages)),
             blockers=list({blocker.message: blocker for each in plans for blocker in each.blockers}.values()),
+            gates=list({gate.name: gate for each in plans for gate in each.gates}.values()),
             warnings=list(dict.fromkeys(warning for each in plans for warning in each.warnings)),
         )
         return RolloutPlan(nodes=nodes, plan=plan)
 
+    def existing(self, request: RolloutRequest) -> Rollout | None:
+        """The one that an earlier, equal request has begun. Raises Taken if another has the name."""
+        if (record := self._find(NODE_ROLLOUT, request.name or "")) is None:
+            return None
+        aside = {"name", "paused", "cancelled"}
+        with suppress(InvalidInput):
+            if RolloutSpec.parse(record["spec"]).model_dump(exclude=aside) == request.model_dump(exclude=aside):
+                return rollout_from(record)
+        raise Taken(f"there is already a different rollout named {request.name}")
+
     def create(self, request: RolloutRequest) -> Rollout:
+        if found := self.existing(request):
+            return found
         self.choose(request)
         name, spec = _name_for(request), request.model_dump(mode="json", exclude_none=True, exclude={"name"})
-        metadata = {"name": name, "annotations": naming(self._requester) if self._requester else {}}
         try:
-            return rollout_from(self._write("POST", NODE_ROLLOUT.path(), NODE_ROLLOUT.new(metadata, spec=spec)))
+            return rollout_from(self._create(NODE_ROLLOUT, {"name": name}, spec))
         except Conflict:
+            if found := self.existing(request):
+                return found
             raise Taken(f"there is already a rollout named {name}") from None
-        except NotServed:
-            raise self._not_installed() from None
+
+    def retrial(self, name: str) -> RolloutRequest:
+        """A request for another rollout like this one, of its failed nodes alone."""
+        rollout = rollout_from(record := self._record(name))
+        if not rollout.phase.is_final:
+            raise Refused(f"rollout {name} has not ended; wait for it, or cancel it")
+        if not (failed := rollout.at(Stage.FAILED)):
+            raise Refused(f"no node of rollout {name} has failed")
+        stem = name.rpartition("-retry-")[0] or name
+        names = (f"{stem[:52].rstrip('-.')}-retry-{number}" for number in count(1))
+        template = RolloutSpec.parse(record["spec"]).model_dump(mode="json", include=set(RolloutTemplate.model_fields))
+        free = next(each for each in names if not self._find(NODE_ROLLOUT, each))
+        request = RolloutRequest.parse(
+            {**template, "name": free, "nodes": [pinned(each.name, each.uid) for each in failed]}
+        )
+        if not self.choose(request.model_copy(update={"allow_empty": True})):
+            raise Refused(f"the failed nodes of rollout {name} no longer exist")
+        return request
 
     def change(self, name: str, change: Change) -> Rollout:
-        if (phase := self.get(name).phase).is_final:
-            raise TooLate(f"rollout {name} has already ended: {phase}")
+        rollout = rollout_from(record := self._record(name))
+        if rollout.phase.is_final:
+            raise TooLate(f"rollout {name} has already ended: {rollout.phase}")
+        if _PATCHES[change].items() <= {"paused": False, **record["spec"]}.items():
+            return rollout
+        signed = {CHANGED_BY: f"{record['metadata']['generation'] + 1}:{self._caller}"}
+        patch = {"metadata": {"annotations": signed}, "spec": _PATCHES[change]}
         try:
-            patch = {"spec": _PATCHES[change]}
-            return rollout_from(self._write("PATCH", NODE_ROLLOUT.path(name), patch, "application/merge-patch+json"))
+            return rollout_from(self._write(NODE_ROLLOUT, "PATCH", NODE_ROLLOUT.path(name), patch))
         except NotFound:
             raise UnknownRollout(f"rollout {name} has just been deleted") from None
 
-    def _write(self, method: str, path: str, body: JsonObject, content_type: str = "application/json") -> Unstructured:
-        try:
-            return cast(Unstructured, self._api.request(method, path, body, content_type=content_type))
-        except KubeError as error:
-            if error.status in (400, 422):
-                raise InvalidInput(error.answer) from None
-            # With a requester, the right that is lacking is the server's and not the caller's.
-            if error.status == 403 and not self._requester:
-                raise Forbidden(error.answer) from None
-            raise
-
-    def _not_installed(self) -> Unavailable:
-        return Unavailable(f"{self.host} has no NodeRollouts; run `orchestrator up` or `install` first")
+    def _record(self, name: str) -> Unstructured:
+        if (record := self._find(NODE_ROLLOUT, name)) is None:
+            raise UnknownRollout(f"there is no rollout named {name!r:.70}")
+        return record
 
 
 def _name_for(request: RolloutRequest) -> str:
@@ -118,7 +149,7 @@ def rollout_from(record: Unstructured) -> Rollout:
     requester = requester_of(record)
     known = {"name": name_of(record), "requestedBy": requester.name, "via": requester.via}
     waiting = {"phase": RolloutPhase.PENDING, "message": "waiting for a worker", "startedAt": created_at(record)}
-    spec = {name: record["spec"].get(name) for name in map(to_camel, RolloutSpec.model_fields)}
+    spec = {_SHOWN_AS.get(name, name): record["spec"].get(name) for name in map(to_camel, RolloutSpec.model_fields)}
     try:
         return Rollout.parse({**spec, **(record.get("status") or waiting), **known})
     except InvalidInput as error:

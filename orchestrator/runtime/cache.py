@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import orjson
 import structlog
@@ -22,6 +22,8 @@ from orchestrator.kube.objects.shapes import Named, Page, Resource
 from orchestrator.runtime.trimming import Cached, Whole
 
 OWNER = "owner"
+# The index, and its one value, by which a watch that has it offers all its objects.
+ALL = "all"
 
 # Trimmed objects by full name, or None for one that has gone. An object's second change is in the second round.
 Round = dict[str, Named | None]
@@ -63,9 +65,24 @@ def each_to(keys: Callable[[Trimmed], Iterable[str]]) -> Callable[[Sequence[Trim
     return lambda changed, _: (key for obj in changed for key in keys(obj))
 
 
+def everything(_: object) -> list[str]:
+    """The function of the index ALL."""
+    return [ALL]
+
+
+def stored_in(redis: Redis, controller: str, cached: Cached[Any, Trimmed]) -> list[Trimmed]:
+    """Every cached object of a kind that has few, current or not. For deciding whom to wake."""
+    texts: Any = redis.hvals(_objects_key(controller, cached.kind))
+    return [cast(Trimmed, obj) for obj in map(_parsed, texts) if obj]
+
+
+def _objects_key(controller: str, kind: Kind) -> str:
+    return store.key(controller, "mirror", kind.plural)
+
+
 def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
     """Those that `cache.lua` describes."""
-    objects = store.key(work_queue.spec.name, "mirror", kind.plural)
+    objects = _objects_key(work_queue.spec.name, kind)
     return [work_queue.state_key, objects, f"{objects}:index", f"{objects}:position"]
 
 

@@ -50,6 +50,12 @@ def _has_images(pod: Pod) -> bool:
     return not any(each["image"].partition("/")[0].endswith(".invalid") for each in pod["spec"]["containers"])
 
 
+def _reboots(pod: Pod, node: Node) -> bool:
+    """As the orchestrator's Job for that would: a pod in the host's namespaces that names the present boot."""
+    variables = pod["spec"]["containers"][0].get("env", [])
+    return bool(pod["spec"].get("hostPID")) and {"name": "BOOT_ID", "value": _node_info(node)["bootID"]} in variables
+
+
 class Kubelet:
     def __init__(self, simulation: Simulation, log_port: int) -> None:
         self._log_endpoint = {
@@ -86,10 +92,23 @@ class Kubelet:
         elif phase == "Pending":
             if _has_images(pod) and lasted(pod, "starting", seconds(pod, "start-delay")):
                 self._report(pod, None)
+        elif not is_finished(pod) and _reboots(pod, node):
+            self._reboot(node)
         elif not is_finished(pod):
             behaviour = behaviour_of(pod)
             if behaviour.duration is not None and lasted(pod, "running", behaviour.duration):
                 self._report(pod, behaviour.exit_code)
+
+    def _reboot(self, node: Node) -> None:
+        """The annotation `reboot` can be `hang`, and `next-kernel` is what it boots into."""
+        annotations = annotations_of(node)
+        if annotations.get(PREFIX + "reboot") == "hang":
+            conditions = with_conditions(node, new_condition("Ready", "Unknown", "NodeStatusUnknown"))
+            self._api.merge(NODE, node, {"status": {"conditions": conditions}}, "status")
+        else:
+            kernel = annotations.get(PREFIX + "next-kernel") or annotations.get(PREFIX + "kernel")
+            changes = {PREFIX + "boot": boot_id_of(node), PREFIX + "kernel": kernel}
+            self._api.merge(NODE, node, {"metadata": {"annotations": changes}})
 
     def _report(self, pod: Pod, exit_code: int | None) -> None:
         """Running when there is no exit code yet."""

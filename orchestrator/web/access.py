@@ -12,6 +12,9 @@ from redis import Redis
 
 from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
 from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.gates.record import APPROVAL
+from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
@@ -36,8 +39,14 @@ def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
     if controller is None:
         return (Permission(TOKEN_REVIEW, "create"), Permission(ACCESS_REVIEW, "create"), READS_CLUSTER_ID)
     if controller.name == "disruption":
-        rollouts = Permission(NODE_ROLLOUT, "get list create patch")
-        return (rollouts, Permission(NODE, "list"), Permission(DISRUPTION, Right.DELEGATE))
+        return (
+            Permission(NODE_ROLLOUT, "get list create patch"),
+            Permission(DISRUPTION, f"get list {Right.DELEGATE}"),
+            Permission(APPROVAL, "create"),
+            Permission(FREEZE, "list create delete"),
+            Permission(NODE_POLICY, "list"),
+            Permission(NODE, "list"),
+        )
     return (Permission(controller.outline.kind, "get"),) if controller.outline and controller.outline.is_live else ()
 
 

@@ -12,11 +12,13 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, gener
 from redis import RedisError
 
 from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.freeze import FreezeSpec
+from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.disruption.service import Overview
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import refusals
-from orchestrator.web import commands, events, rollouts
+from orchestrator.web import commands, controls, events, rollouts
 from orchestrator.web.dashboard import pages
 from orchestrator.web.dashboard.reading import Reader
 from orchestrator.web.dependencies import RequestContext, Service, answer
@@ -37,7 +39,7 @@ def create_app(service: Service, is_stopping: Callable[[], bool]) -> FastAPI:
     api.add_api_route("/overview", get_overview, response_model=Overview, tags=["service"])
     # Otherwise a command would be accepted, and wait for a worker that nobody means to start.
     if any(each.name == "disruption" for each in service.controllers):
-        for part in (commands, rollouts, events):
+        for part in (commands, rollouts, controls, events):
             api.include_router(part.router)
     app.include_router(api)
     app.include_router(pages.router, include_in_schema=False)
@@ -81,7 +83,7 @@ def _openapi(app: FastAPI) -> dict[str, Any]:
     summary = "Retire and replace Kubernetes nodes safely."
     document = get_openapi(title="Orchestrator", version=version("orchestrator"), summary=summary, routes=app.routes)
     schemas = document["components"]["schemas"]
-    for model in (Command, RolloutRequest):
+    for model in (Command, RolloutRequest, ApprovalSpec, FreezeSpec):
         schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
         schemas |= {**schema.pop("$defs", {}), model.__name__: schema}
     schemas["Command"]["required"] = ["candidates"]

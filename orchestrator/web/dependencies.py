@@ -19,11 +19,14 @@ from orchestrator.api.errors import InvalidInput, TooLarge
 from orchestrator.api.model import Model
 from orchestrator.client import Client
 from orchestrator.client.commands import acting_for
+from orchestrator.client.controls import ClusterControls
 from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.runtime.contract import Controller
 from orchestrator.web.access import Access, Caller
 from orchestrator.web.readiness import pool_of
@@ -54,12 +57,15 @@ class _RequestContext:
         self._requester = Requester(self.caller.name, "http")
         self.client = acting_for(self.service.client, self._requester)
 
-    def require(self, right: Right) -> None:
-        self.service.access.require(self.caller, right)
+    def require(self, verb: str, kind: Kind = DISRUPTION) -> None:
+        self.service.access.require(self.caller, verb, kind)
 
     def require_for(self, request: Command | RolloutSpec) -> None:
         if request.waives_checks:
             self.require(Right.OVERRIDE)
+
+    def controls(self) -> ClusterControls:
+        return ClusterControls(self.service.access.cluster(), self._requester)
 
     def rollouts(self) -> ClusterRollouts:
         return ClusterRollouts(self.service.access.cluster(), lambda: self.client, self._requester)
@@ -101,7 +107,7 @@ def answer(document: Model, status: int = 200, location: str | None = None) -> R
     return Response(document.model_dump_json(exclude_none=True), status, headers, "application/json")
 
 
-def takes(model: type[Model]) -> dict[str, Any]:
+def takes(model: type[Model], required: bool = True) -> dict[str, Any]:
     """For OpenAPI. Bodies are read as files are, so that YAML works and a repeated field is refused."""
     schema = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}
-    return {"requestBody": {"required": True, "content": {"application/json": schema}}}
+    return {"requestBody": {"required": required, "content": {"application/json": schema}}}

@@ -32,7 +32,10 @@ def _place(rollout: Rollout) -> Place:
     status_code=201,
     response_model=Rollout,
     response_description="Recorded in the cluster.",
-    responses={200: {"model": RolloutPlan, "description": "A dry run."}, **documented(409, 413, 429)},
+    responses={
+        200: {"model": RolloutPlan | Rollout, "description": "A dry run, or the rollout that has this name and body."},
+        **documented(409, 413, 429),
+    },
     openapi_extra=takes(RolloutRequest),
 )
 def start_rollout(context: RequestContext, body: Body, query: Annotated[StartParameters, Query()]) -> Response:
@@ -43,6 +46,8 @@ def start_rollout(context: RequestContext, body: Body, query: Annotated[StartPar
     rollouts = context.rollouts()
     if query.dry_run:
         return answer(rollouts.plan(request) if query.plan else RolloutPlan(nodes=rollouts.choose(request)))
+    if rollout := rollouts.existing(request):
+        return answer(rollout, 200, f"/v1/rollouts/{rollout.name}")
     rollout = rollouts.create(request)
     return answer(rollout, 201, f"/v1/rollouts/{rollout.name}")
 
@@ -62,6 +67,13 @@ def get_rollout(context: RequestContext, name: str) -> Response:
     """Read a rollout and the stage of each of its nodes."""
     context.require(Right.READ)
     return answer(context.rollouts().get(name))
+
+
+@router.get("/rollouts/{name}/retrial", response_model=RolloutRequest, responses=documented(404, 409))
+def get_retrial(context: RequestContext, name: str) -> Response:
+    """Read the body that would start a rollout like this one, of its failed nodes alone."""
+    context.require(Right.READ)
+    return answer(context.rollouts().retrial(name))
 
 
 @router.post("/rollouts/{name}/{change}", response_model=Rollout, responses=documented(404, 409))

@@ -1,12 +1,17 @@
 """Sets up and inspects the sandbox's machines, as a cluster's administrator would."""
 
 import json
+import re
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
+from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
 from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, STATUS_TAINT
+from orchestrator.controllers.disruption.notify.record import NOTIFIER
+from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
@@ -15,17 +20,19 @@ from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
     DEPLOYMENT,
     EVENT,
+    JOB,
     LEASE,
     NODE,
     PDB,
     POD,
     REPLICA_SET,
+    SECRET,
     STATEFUL_SET,
     VOLUME,
     VOLUME_ATTACHMENT,
     VOLUME_CLAIM,
 )
-from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, timestamp, uid_of
 from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
@@ -34,6 +41,20 @@ from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
 STOP_DELAY = PREFIX + "stop-delay"
+
+
+def moved_back(status, **by):
+    """With every time in it earlier."""
+    if isinstance(status, list):
+        return [moved_back(each, **by) for each in status]
+    if not isinstance(status, dict):
+        return status
+    return {
+        name: (datetime.fromisoformat(value) - timedelta(**by)).isoformat()
+        if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\dT", value)
+        else moved_back(value, **by)
+        for name, value in status.items()
+    }
 
 
 class Fleet:
@@ -193,20 +214,29 @@ class Fleet:
 
     def age(self, command_id, **by):
         """Makes a command older, by moving back every time in its record."""
-
-        def earlier(fields):
-            for name, value in fields.items():
-                if name.endswith("At"):
-                    fields[name] = (datetime.fromisoformat(value) - timedelta(**by)).isoformat()
-
         current = self.record(command_id)
-        status = current["status"]
-        for fields in (status, *status["nodes"], *status.get("workloads", []), status.get("proof", {})):
-            earlier(fields)
-        self.api.set_status(DISRUPTION, current, current["status"])
+        self.api.set_status(DISRUPTION, current, moved_back(current["status"], **by))
+
+    def gate(self, name, at, **spec):
+        self.api.create(GATE, GATE.new({"name": name}, spec={"at": at, **spec}))
+
+    def job_gate(self, name, at, script, **spec):
+        container = {"name": "main", "image": "simulated", "command": ["sh", "-c", script]}
+        self.gate(name, at, job={"template": {"spec": {"containers": [container]}}}, **spec)
+
+    def secret(self, name, **data):
+        """In the orchestrator's namespace."""
+        with suppress(NotFound):
+            self.api.request("DELETE", SECRET.path(name, "kube-system"))
+        self.api.create(SECRET, SECRET.new({"name": name, "namespace": "kube-system"}, stringData=data))
+
+    def set_condition(self, node, name, status="True", **ago):
+        others = [each for each in self.node(node)["status"]["conditions"] if each["type"] != name]
+        new = {"type": name, "status": status, "lastTransitionTime": timestamp(datetime.now(UTC) - timedelta(**ago))}
+        self.patch(NODE, node, {"status": {"conditions": [*others, new]}}, None, "status")
 
     def wipe(self):
-        ours = (NODE_ROLLOUT, DISRUPTION, NODE_BUDGET)
+        ours = (NODE_POLICY, NOTIFIER, FREEZE, NODE_ROLLOUT, DISRUPTION, NODE_BUDGET, GATE, APPROVAL, JOB)
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         every = (*ours, *workloads, VOLUME, VOLUME_ATTACHMENT, NODE_CLAIM, NODE, NODE_POOL)

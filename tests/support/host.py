@@ -9,9 +9,8 @@ from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.kube.client.errors import NotFound
-from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.kinds import POD, SECRET
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of, uid_of
-from orchestrator.runtime.webhook.certificates import SECRET
 from orchestrator.sandbox import binaries
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.accounts import Account

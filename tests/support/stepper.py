@@ -104,6 +104,9 @@ class Stepper(Passes):
         eventually(lambda: self.settle(command_id).phase.is_final)
         return self.client.get(command_id)
 
+    def until(self, reached, command_id="c"):
+        return eventually(lambda: reached(status := self.settle(command_id)) and status)
+
     def plan(self, **fields):
         with ThreadPoolExecutor(1) as caller:
             presence.announce(self.redis, "disruption", "stepper")

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.sandbox import binaries
 
 ROOT = Path(__file__).parents[2]
-_PACKAGES = {"helm": "kubernetes-helm 4.*", "docker-compose": "docker-compose 5.*"}
+_PACKAGES = {"helm": "kubernetes-helm 4.*", "docker-compose": "docker-compose 5.*", "prometheus": "prometheus 2.*"}
 
 
 def locate(name):

@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import ConfigDict, Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
-from orchestrator.api.model import Manifest
+from orchestrator.api.model import Spec
 from orchestrator.api.scheduling import LabelSelector
 
 
@@ -19,13 +19,12 @@ def _is_share(value: object) -> int | str:
     return value
 
 
-class NodeBudgetSpec(Manifest):
-    model_config = ConfigDict(extra="forbid")
+Share = Annotated[int | str, PlainValidator(_is_share), WithJsonSchema({"x-kubernetes-int-or-string": True})]
 
+
+class NodeBudgetSpec(Spec):
     selector: LabelSelector = Field(default_factory=LabelSelector, description="Unset, every node in no NodePool.")
-    nodes: Annotated[int | str, PlainValidator(_is_share), WithJsonSchema({"x-kubernetes-int-or-string": True})] = (
-        Field(description="How many of them at once: a number or a percentage.")
-    )
+    nodes: Share = Field(description="How many of them at once: a number or a percentage.")
     schedule: str | None = Field(default=None, description="A cron schedule in UTC, for when it begins to apply.")
     duration: str | None = Field(default=None, description="How long it then applies, such as 8h.")
     reasons: list[str] | None = Field(default=None, description="It applies only to commands with these methods.")

@@ -44,7 +44,9 @@ class CommandFields(Options):
     candidates: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="Node names, NodeClaim names or provider IDs to retire."
     )
-    action: Literal["delete", "drain", "release"] = Field(default="delete", description="What is done to them.")
+    action: Literal["delete", "drain", "reboot", "release"] = Field(
+        default="delete", description="What is done to them."
+    )
     replacements: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="NodeClaims that the caller made, to wait for."
     )
@@ -57,6 +59,11 @@ class CommandFields(Options):
     @property
     def awaits_capacity(self) -> bool:
         return bool(self.launch or self.replacements or self.wait_for_nodes or self.wait_for_new_nodes)
+
+    @property
+    def drains_in_place(self) -> bool:
+        """Whether it empties nodes that stay."""
+        return self.action in ("drain", "reboot")
 
     @property
     def summons_capacity(self) -> bool:
@@ -124,7 +131,11 @@ class Command(CommandFields):
             != CommandFields(candidates=self.candidates, action="release", method=self.method).request()
         ):
             raise ValueError("`action: release` takes only candidates")
-        if self.expect and not self.awaits_capacity:
+        if self.action == "reboot" and self.awaits_capacity:
+            raise ValueError("`action: reboot` brings the same node back, and waits for no other")
+        if self.reboot_with and self.action != "reboot":
+            raise ValueError("rebootWith needs `action: reboot`")
+        if self.expect and not self.awaits_capacity and self.action != "reboot":
             raise ValueError("expect: there is no replacement to hold to it")
         for name in LAUNCH_FIELDS:
             if self.request().get(name) and not self.launch:
@@ -138,7 +149,7 @@ class Command(CommandFields):
                 if self.request().get(name):
                     raise ValueError(f"{name}: the autoscaler chooses the new nodes; `require` can hold it to labels")
         if self.pod_selector and self.action != "drain":
-            raise ValueError("podSelector needs `action: drain`, since a deleted node takes all its pods with it")
+            raise ValueError("podSelector needs `action: drain`, since a node that goes down takes all its pods along")
         if self.wait_for_pods_timeout and not self.wait_for_pods:
             raise ValueError("waitForPodsTimeout needs waitForPods")
         return self

@@ -3,10 +3,11 @@
 import re
 from datetime import timedelta
 from difflib import get_close_matches
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
+from orchestrator.api.disruption.gate import MAX_GATES
 from orchestrator.api.disruption.requirements import Requirement
 from orchestrator.api.durations import Duration
 from orchestrator.api.model import Model
@@ -25,7 +26,8 @@ Check = Literal[
 ]
 # The provider that adds nodes by leaving placeholders pending.
 AUTOSCALER = "autoscaler"
-_NODE_INFO = {"kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion", "architecture"}
+NodeInfoField = Literal["kernelVersion", "kubeletVersion", "osImage", "containerRuntimeVersion", "architecture"]
+_NODE_INFO = set(get_args(NodeInfoField))
 
 
 def _one_word(value: str) -> str:
@@ -41,6 +43,7 @@ def _not_blank(value: str) -> str:
 
 
 Word = Annotated[str, AfterValidator(_one_word)]
+GateNames = Annotated[list[Word], Field(max_length=MAX_GATES)]
 # As for `kubectl get -l`. The API server judges its syntax.
 Selector = Annotated[str, Field(max_length=1024), AfterValidator(_not_blank)]
 
@@ -56,7 +59,7 @@ class Options(Model):
     surge: bool = Field(default=False, description="Move single-replica Deployments, new pod first.")
     method: Word = Field(default="manual", description="Why the nodes go; for budgets, events and metrics.")
     consolidation_type: Word | None = Field(default=None, description="A second label on metrics.")
-    timeout: Duration = Field(default=timedelta(minutes=10), description="For replacements to become ready.")
+    timeout: Duration = Field(default=timedelta(minutes=10), description="For new or rebooted nodes to be ready.")
     drain_timeout: Duration = Field(default=timedelta(hours=1), description="For candidates to go, once committed.")
     override: list[Check] | None = Field(default=None, max_length=20, description="Checks to go past.")
     expect: dict[str, str] | None = Field(
@@ -72,6 +75,10 @@ class Options(Model):
     )
     placement: bool | None = Field(
         default=None, description="Prove first that each pod has a place. Unset, only if capacity is awaited."
+    )
+    gate_names: GateNames | None = Field(default=None, alias="gates", description="Gates that it must pass.")
+    reboot_with: Literal["job", "provider"] | None = Field(
+        default=None, description="How a node is rebooted. Unset, by a Job on it."
     )
     terminate_first: bool = Field(default=False, description="Delete first, then wait for capacity to return.")
     wait_for_new_nodes: NewNodes | None = Field(default=None, description="Nodes that an autoscaler will add.")

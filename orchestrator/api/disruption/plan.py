@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.model import Model
 
 
@@ -11,6 +12,7 @@ class Blocker(Model):
     # The override that goes past it, if there is one.
     check: str | None = None
     overridden: bool = False
+    remedy: str | None = Field(default=None, description="A command by which a person could clear it.")
 
     def __str__(self) -> str:
         return f"{self.message} (to go ahead anyway, override `{self.check}`)" if self.check else self.message
@@ -50,4 +52,5 @@ class Plan(Model):
     # Services and workloads whose every Ready pod is evicted.
     outages: list[str]
     blockers: list[Blocker]
+    gates: list[GateResult] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)

@@ -1,21 +1,29 @@
 """A rollout: many nodes, retired a few at a time by one command each."""
 
+import base64
+import zlib
 from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+import orjson
 from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
 
-from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, is_command_id
-from orchestrator.api.disruption.options import Options, Selector, Word
+from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, NodeReference, is_command_id
+from orchestrator.api.disruption.gate import GateResult
+from orchestrator.api.disruption.options import GateNames, Options, Selector, Word
 from orchestrator.api.disruption.plan import Plan
+from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.durations import Duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
 
-# The status lists every node, and must fit in one object.
-MAX_ROLLOUT_NODES = 2000
+# As many as a cluster may have.
+MAX_ROLLOUT_NODES = 5000
+# The status lists every node and must fit in one object, beside a spec that may list them too.
+_LARGEST_PLAIN_BYTES = 600_000
+_LARGEST_UNPACKED_BYTES = 32 * 2**20
 
 Change = Literal["pause", "resume", "cancel"]
 
@@ -24,29 +32,37 @@ class CommandTemplate(Options):
     model_config = ConfigDict(extra="forbid")
 
 
-class RolloutSpec(Model):
-    """Which nodes to retire, and at what pace."""
+class RolloutTemplate(Model):
+    """What a rollout does with its nodes, and at what pace."""
 
     model_config = ConfigDict(extra="forbid")
 
-    selector: Selector | None = Field(default=None, description="Nodes with these labels.")
-    node_pool: Word | None = Field(default=None, description="Nodes of this NodePool.")
-    older_than: Duration | None = Field(default=None, description="Nodes at least this old.")
-    action: Literal["replace", "drain"] = "replace"
+    action: Literal["replace", "drain", "reboot"] = "replace"
     max_parallel: int = Field(default=1, ge=1, le=500, description="Nodes at a time.")
     max_failures: int = Field(default=0, ge=0, le=1_000_000, description="Failed nodes to put up with.")
     group_by: str | None = Field(default=None, description="A label; one of its values is worked on at a time.")
     settle: Duration | None = Field(default=None, description="A pause after each node's workloads are Ready.")
-    until: AwareDatetime | None = Field(default=None, description="No node is begun after this time.")
-    paused: bool = False
-    cancelled: bool = False
+    canary: int | None = Field(default=None, ge=1, le=500, description="Nodes that must succeed before any other.")
+    soak: Duration | None = Field(default=None, description="A pause after those, in which gates are watched.")
+    window: Window | None = Field(default=None, description="Nodes begin and commit only while this is open.")
+    gates: GateNames | None = Field(default=None, description="Gates that it, or each of its commands, must pass.")
     command: CommandTemplate = Field(default_factory=CommandTemplate, description="Fields for each node's command.")
 
+    @property
+    def gate_names(self) -> list[str]:
+        return list(dict.fromkeys([*(self.gates or []), *(self.command.gate_names or [])]))
+
+    @property
+    def canaries(self) -> int:
+        return self.canary or int(self.soak is not None)
+
     def command_for(self, rollout: str, node: str, replacement: str | None = None) -> Command:
-        fields = {**self.command.document(), "candidates": [node], "rollout": rollout}
+        fields = {**self.command.document(), "gates": self.gate_names or None, "candidates": [node], "rollout": rollout}
         if self.action == "drain":
             # There is no new node to hold to `expect`; the rollout checks the old one after its reboot.
             return Command.parse({**fields, "action": "drain", "expect": None})
+        if self.action == "reboot":
+            return Command.parse({**fields, "action": "reboot"})
         if replacement:
             return Command.parse({**fields, "replacements": [replacement], **dict.fromkeys(LAUNCH_FIELDS)})
         return Command.parse({**fields, "launch": self.command.wait_for_new_nodes is None})
@@ -56,14 +72,47 @@ class RolloutSpec(Model):
         return self.command_for("any", "any").waives_checks
 
     @model_validator(mode="after")
-    def _can_be_carried_out(self) -> Self:
-        if not (self.selector or self.node_pool or self.older_than):
-            raise ValueError("choose nodes by selector, NodePool or age")
+    def _makes_sound_commands(self) -> Self:
         try:
             self.command_for("any", "any")
         except InvalidInput as error:
             raise ValueError(str(error)) from None
         return self
+
+
+class RolloutSpec(RolloutTemplate):
+    """Which nodes to retire, and at what pace."""
+
+    selector: Selector | None = Field(default=None, description="Nodes with these labels.")
+    node_pool: Word | None = Field(default=None, description="Nodes of this NodePool.")
+    older_than: Duration | None = Field(default=None, description="Nodes at least this old.")
+    nodes: list[NodeReference] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MAX_ROLLOUT_NODES,
+        description="These Nodes, each as NAME, or as NAME@UID to leave a namesake alone.",
+    )
+    allow_empty: bool | None = Field(default=None, description="If no node matches, succeed and do not refuse.")
+    until: AwareDatetime | None = Field(default=None, description="No node is begun after this time.")
+    paused: bool = False
+    cancelled: bool = False
+
+    @property
+    def fits_first_format(self) -> bool:
+        """Whether the first release can carry it out."""
+        added = (self.canaries, self.window, self.gate_names, self.nodes, self.allow_empty, self.action == "reboot")
+        return not any(added)
+
+    @model_validator(mode="after")
+    def _chooses_nodes(self) -> Self:
+        if not (self.selector or self.node_pool or self.older_than or self.nodes):
+            raise ValueError("choose nodes by name, selector, NodePool or age")
+        return self
+
+
+def pinned(name: str, uid: str) -> str:
+    """An entry of a spec's `nodes` that no namesake can answer to."""
+    return f"{name}@{uid}"
 
 
 class RolloutPhase(StrEnum):
@@ -86,6 +135,7 @@ class StopCause(StrEnum):
 
     CANCELLED = "Cancelled"
     NODE_FAILED = "NodeFailed"
+    GATE_FAILED = "GateFailed"
     OUT_OF_TIME = "OutOfTime"
 
     @classmethod
@@ -95,6 +145,16 @@ class StopCause(StrEnum):
         return str(stored) if stored else None
 
 
+class Hold(StrEnum):
+    """What keeps an unfinished rollout from beginning its next node, other than the nodes themselves."""
+
+    FROZEN = "Frozen"
+    PAUSED = "Paused"
+    WINDOW_CLOSED = "WindowClosed"
+    GATES = "Gates"
+    SOAK = "Soak"
+
+
 class Stage(StrEnum):
     QUEUED = "Queued"
     ACTIVE = "Active"
@@ -102,10 +162,24 @@ class Stage(StrEnum):
     SETTLING = "Settling"
     DONE = "Done"
     FAILED = "Failed"
+    SKIPPED = "Skipped"
 
     @property
     def holds_slot(self) -> bool:
         return self in (Stage.ACTIVE, Stage.DRAINED, Stage.SETTLING)
+
+    @property
+    def is_final(self) -> bool:
+        return self in (Stage.DONE, Stage.FAILED, Stage.SKIPPED)
+
+
+class Versions(Model):
+    kubelet: str | None = None
+    kernel: str | None = None
+    os_image: str | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.kubelet, self.kernel, self.os_image]))
 
 
 class RolloutNode(Model):
@@ -123,11 +197,34 @@ class RolloutNode(Model):
     boot_id: str | None = None
     blocked_at: datetime | None = None
     retired_at: datetime | None = None
+    ready_at: datetime | None = None
     settled_at: datetime | None = None
+    reason: str | None = Field(default=None, description="Why its command failed.")
+    remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
+    is_canary: bool | None = None
+    # Its failure stops the rollout, whatever `maxFailures` says.
+    is_fatal: bool | None = None
+    # The cluster has refused the taint for queued nodes.
+    is_untainted: bool | None = None
+    started_at: datetime | None = None
+    committed_at: datetime | None = None
+    finished_at: datetime | None = None
+    new_nodes: list[str] | None = None
+    before: Versions | None = None
+    after: Versions | None = None
+    # From its commands, whose own records do not last.
+    approvals: list[GateResult] | None = None
+    overridden: list[str] | None = None
+
+
+class RolloutChange(Model):
+    at: datetime
+    change: Literal["paused", "resumed", "cancelled", "edited"]
+    by: str | None = None
 
 
 class RolloutStatus(Model):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
     stopping: str | None = Field(default=None, description="Why it begins no more nodes.")
@@ -136,12 +233,44 @@ class RolloutStatus(Model):
     nodes: list[RolloutNode] = Field(default_factory=list)
     started_at: datetime
     finished_at: datetime | None = None
+    gates: list[GateResult] | None = Field(default=None, description="Its own. Each command has the others.")
+    hold: str | None = Field(default=None, description="What keeps it from beginning the next node.")
+    since: datetime | None = Field(default=None, description="When it last got any further, or its hold changed.")
+    soak_started_at: datetime | None = None
+    soaked_at: datetime | None = None
+    time_left: Duration | None = Field(default=None, description="An estimate, without closed windows and pauses.")
+    history: list[RolloutChange] | None = Field(default=None, description="Who changed its spec.")
+    remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
+    observed_generation: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _unpack(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "packedNodes" not in fields:
+            return fields
+        try:
+            text = zlib.decompressobj().decompress(base64.b64decode(fields["packedNodes"]), _LARGEST_UNPACKED_BYTES)
+        except (zlib.error, TypeError) as error:
+            raise ValueError(f"packedNodes: {error}") from None
+        return {**{name: fields[name] for name in fields.keys() - {"packedNodes"}}, "nodes": orjson.loads(text)}
+
+    def stored(self) -> dict[str, Any]:
+        """As the object's `status`. A long list of nodes is compressed."""
+        fields = self.document()
+        if len(text := orjson.dumps(fields["nodes"])) > _LARGEST_PLAIN_BYTES:
+            del fields["nodes"]
+            fields |= {"version": 2, "packedNodes": base64.b64encode(zlib.compress(text)).decode()}
+        return fields
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
         if not self.phase.is_final:
             self.stopping = StopCause.stored_in({"stopping": self.stopping, "reason": self.reason})
         return self
+
+    @property
+    def working(self) -> list[RolloutNode]:
+        return [node for node in self.nodes if node.stage.holds_slot]
 
     def at(self, *stages: Stage) -> list[RolloutNode]:
         return [node for node in self.nodes if node.stage in stages]

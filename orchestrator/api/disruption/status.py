@@ -1,5 +1,6 @@
 """Where a command stands."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
@@ -7,6 +8,8 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from orchestrator.api.disruption.command import CommandFields
+from orchestrator.api.disruption.gate import GateResult, running, skip_unfinished
+from orchestrator.api.disruption.options import GateNames
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.model import Model
 
@@ -36,7 +39,10 @@ class Reason(StrEnum):
     ADMITTED = "Admitted"
     WAITING_FOR_REPLACEMENTS = "WaitingForReplacements"
     WAITING_FOR_PODS = "WaitingForPods"
+    WAITING_FOR_GATES = "WaitingForGates"
     SURGING = "Surging"
+    REBOOTING = "Rebooting"
+    VERIFYING = "Verifying"
     OVERRIDDEN = "Overridden"
     WAITING_FOR_CAPACITY = "WaitingForCapacity"
     DRY_RUN = "DryRun"
@@ -65,6 +71,10 @@ class Reason(StrEnum):
     REPLACEMENT_LOST = "ReplacementLost"
     TIMEOUT = "Timeout"
     STUCK_AFTER_COMMIT = "StuckAfterCommit"
+    GATE_FAILED = "GateFailed"
+    REBOOT_FAILED = "RebootFailed"
+    FROZEN = "Frozen"
+    WINDOW_CLOSED = "WindowClosed"
 
 
 _TRANSIENT = frozenset(
@@ -79,6 +89,8 @@ _TRANSIENT = frozenset(
         Reason.CANDIDATE_BUSY,
         Reason.UNKNOWN_NODE,
         Reason.EXPIRED,
+        Reason.FROZEN,
+        Reason.WINDOW_CLOSED,
     }
 )
 
@@ -92,12 +104,15 @@ class Activity(StrEnum):
     """What an unfinished command is doing within its phase. Steps read this, and people read the reason."""
 
     REFUSING = "Refusing"
+    AWAITING_GATES = "AwaitingGates"
     PREPARING = "Preparing"
     AWAITING_PODS = "AwaitingPods"
     AWAITING_REPLACEMENTS = "AwaitingReplacements"
     SURGING = "Surging"
     RETIRING = "Retiring"
     RESTORING_CAPACITY = "RestoringCapacity"
+    REBOOTING = "Rebooting"
+    VERIFYING = "Verifying"
     CANCELLING = "Cancelling"
 
     @property
@@ -107,12 +122,15 @@ class Activity(StrEnum):
 
 _SHOWN_AS = {
     Activity.REFUSING: (Phase.PENDING, Reason.MALFORMED),
+    Activity.AWAITING_GATES: (Phase.WAITING, Reason.WAITING_FOR_GATES),
     Activity.PREPARING: (Phase.WAITING, Reason.ADMITTED),
     Activity.AWAITING_PODS: (Phase.WAITING, Reason.WAITING_FOR_PODS),
     Activity.AWAITING_REPLACEMENTS: (Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS),
     Activity.SURGING: (Phase.WAITING, Reason.SURGING),
     Activity.RETIRING: (Phase.TERMINATING, Reason.COMMITTED),
     Activity.RESTORING_CAPACITY: (Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY),
+    Activity.REBOOTING: (Phase.TERMINATING, Reason.REBOOTING),
+    Activity.VERIFYING: (Phase.TERMINATING, Reason.VERIFYING),
     Activity.CANCELLING: (Phase.ROLLING_BACK, Reason.CANCELLED),
 }
 _ACTIVITY_OF: dict[tuple[Phase, str], Activity] = {shown: activity for activity, shown in _SHOWN_AS.items()}
@@ -123,6 +141,8 @@ class NodeState(StrEnum):
     TAINTED = "Tainted"
     DRAINING = "Draining"
     DRAINED = "Drained"
+    REBOOTING = "Rebooting"
+    REBOOTED = "Rebooted"
     DELETING = "Deleting"
     GONE = "Gone"
     RESTORED = "Restored"
@@ -250,6 +270,9 @@ class NodeResult(Model):
     # One that did come back.
     returned: str | None = None
     boot_id: str | None = None
+    # Its reboot has been asked for, by this Job if there is one.
+    reboot_asked_at: datetime | None = None
+    reboot_job: str | None = None
 
 
 class HistoryEntry(Model):
@@ -297,6 +320,11 @@ class Progress(Model):
     proof: Proof | None = None
     warnings: list[str] | None = Field(default=None, description="What it cannot do with a candidate's machine.")
     unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
+    gates: list[GateResult] | None = Field(default=None, description="Each gate that applies, and its state.")
+    remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
+    # While it is frozen no deadline runs, and afterwards each begins anew.
+    frozen_at: datetime | None = None
+    unfrozen_at: datetime | None = None
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
@@ -311,14 +339,22 @@ class Progress(Model):
 
     def enter(self, phase: Phase, reason: str, message: str, now: datetime, activity: Activity | None = None) -> None:
         self.phase, self.reason, self.message = phase, reason, message
-        self.activity, self.over_limit = activity, None
+        self.activity, self.over_limit, self.remedy = activity, None, None
         self.history.append(HistoryEntry(at=now, phase=phase, reason=reason, message=message))
         if phase is Phase.WAITING:
             self.admitted_at = self.admitted_at or now
         elif phase is Phase.TERMINATING:
             self.committed_at = self.committed_at or now
         elif phase.is_final:
-            self.finished_at = now
+            self.finished_at, self.frozen_at = now, None
+        if phase.is_final or phase is Phase.ROLLING_BACK:
+            skip_unfinished(self.gates)
+
+    @property
+    def waiting_since(self) -> datetime:
+        """When it last got any further."""
+        moments = [*(each.at for each in self.history[-1:]), *(each.started_at for each in running(self.gates))]
+        return max(filter(None, [self.submitted_at, self.unfrozen_at, *moments]))
 
 
 class _Identified(Model):
@@ -328,15 +364,23 @@ class _Identified(Model):
 class Status(Progress, CommandFields, _Identified):
     """A command and its progress."""
 
+    # Here `gates` are their states.
+    gate_names: GateNames | None = Field(default=None, alias="requestedGates")
     last_error: str | None = None
     dry_run: bool | None = None
     plan: Plan | None = None
 
     @classmethod
     def submitted(cls, command_id: str, command: CommandFields, now: datetime, requester: Requester) -> "Status":
-        status = cls.model_validate({**command.request(), **_asked(command_id, now, requester)})
+        status = cls.model_validate(_fields_of(command) | _asked(command_id, now, requester))
         status.enter(status.phase, status.reason, status.message, now)
         return status
+
+    def with_progress(self, progress: Mapping[str, object]) -> "Status":
+        return Status.model_validate({**_fields_of(self), **progress, "id": self.id})
+
+    def request(self) -> dict[str, object]:
+        return {"gates" if name == "requestedGates" else name: value for name, value in super().request().items()}
 
     @classmethod
     def malformed(cls, command_id: str, problem: str, now: datetime, requester: Requester) -> "Status":
@@ -352,13 +396,17 @@ class Status(Progress, CommandFields, _Identified):
 
     @property
     def can_be_cancelled(self) -> bool:
-        """A drain deletes nothing, so it can be stopped even after its commit."""
-        is_draining = self.phase is Phase.TERMINATING and self.action == "drain"
-        return is_draining or self.phase in (Phase.PENDING, Phase.WAITING)
+        """A drain deletes nothing, so it can be stopped even after its commit. So can the wait for the last gates."""
+        is_draining = self.activity == Activity.RETIRING and self.drains_in_place
+        return is_draining or self.activity == Activity.VERIFYING or self.phase in (Phase.PENDING, Phase.WAITING)
 
     def news(self) -> str:
         """What a reader of the event stream is told of it."""
         return self.model_dump_json(include={"id", "phase", "reason", "message"})
+
+
+def _fields_of(command: CommandFields) -> dict[str, object]:
+    return {"requestedGates" if name == "gates" else name: value for name, value in command.request().items()}
 
 
 def _asked(command_id: str, now: datetime, requester: Requester) -> dict[str, object]:

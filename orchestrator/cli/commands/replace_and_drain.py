@@ -66,6 +66,24 @@ def drain(
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
+@with_field_flags(Verb.REBOOT)
+def reboot(
+    candidates: Nodes,
+    *,
+    id: Id = None,
+    flags: FlagValues,
+    dry_run: DryRun = False,
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """Drain the nodes, reboot them all at once, and return them to service."""
+    command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "action": "reboot"}))
+    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+
+
 def release(candidates: Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
@@ -93,6 +111,7 @@ def confirm(facts: dict[str, str], options: Options) -> None:
     if sys.stdin.isatty():
         facts |= {"Warning": TERMINATE_FIRST} if options.terminate_first else {}
         facts |= {"Override": ", ".join(options.override)} if options.override else {}
+        facts |= {"Gates": ", ".join(options.gate_names)} if options.gate_names else {}
         facts |= {"Provider": options.provider} if options.provider else {}
         facts |= {"NodePool": options.to_node_pool} if options.to_node_pool else {}
         facts |= {"Require": " ".join(options.require)} if options.require else {}

@@ -18,7 +18,9 @@ from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait,
 if TYPE_CHECKING:
     from orchestrator.cli.views.rollout import RolloutView
 
-app = typer.Typer(help="Replace or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    help="Replace, reboot or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None
+)
 
 Name = Annotated[str | None, Argument(metavar="[NAME]", help="Not needed while only one rollout is unfinished.")]
 _NAMES_SHOWN = 10
@@ -33,13 +35,20 @@ def start(
     ] = None,
     node_pool: Annotated[str | None, Option("--nodepool", metavar="NAME", help="Nodes of this NodePool.")] = None,
     older_than: Annotated[str | None, Option(metavar="DURATION", help="Nodes at least this old, as in 30d.")] = None,
+    nodes: Annotated[list[str] | None, Option("--node", metavar="NAME", help="This node; give it for each.")] = None,
+    allow_empty: Annotated[bool, Option("--allow-empty", help="Succeed if no node matches.")] = False,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: made from the time]")] = None,
-    action: Annotated[str, Option(metavar="replace|drain", help="A drain waits for each node's reboot.")] = "replace",
+    action: Annotated[str, Option(metavar="replace|reboot|drain", help="A drain waits for you to reboot.")] = "replace",
     max_parallel: Annotated[int, Option(metavar="N", help="Nodes at a time.")] = 1,
     max_failures: Annotated[int, Option(metavar="N", help="Failed nodes to put up with.")] = 0,
     group_by: Annotated[str | None, Option(metavar="LABEL", help="Work on one zone or rack at a time.")] = None,
     settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
     until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
+    canary: Annotated[int | None, Option(metavar="N", help="Nodes that must succeed before any other.")] = None,
+    soak: Annotated[str | None, Option(metavar="DURATION", help="Pause after those, and watch the gates.")] = None,
+    window: Annotated[str | None, Option(metavar="CRON", help="Work only from these times, as in '0 2 * * *'.")] = None,
+    window_duration: Annotated[str | None, Option(metavar="DURATION", help="How long the window stays open.")] = None,
+    time_zone: Annotated[str | None, Option(metavar="ZONE", help="Of the window.  [default: UTC]")] = None,
     flags: FlagValues,
     dry_run: Annotated[bool, Option("--dry-run", help="Show every node's plan, and start nothing.")] = False,
     wait: Wait = False,
@@ -50,26 +59,63 @@ def start(
 ) -> None:
     """Begin a rollout over the nodes that match now."""
     now = datetime.now(UTC)
-    choice = {"selector": selector, "nodePool": node_pool, "olderThan": older_than, "action": action}
-    pace = {"maxParallel": max_parallel, "maxFailures": max_failures, "groupBy": group_by, "settle": settle}
+    if bool(window) != bool(window_duration) or (time_zone and not window):
+        raise InvalidInput("give --window and --window-duration together; --time-zone is for them")
     template = fields_from(flags)
     spec = RolloutRequest.parse(
-        {"name": name, **choice, **pace, "until": until and parse_until(until, now), "command": template}
+        {
+            "name": name,
+            "selector": selector,
+            "nodePool": node_pool,
+            "olderThan": older_than,
+            "nodes": nodes or None,
+            "allowEmpty": allow_empty or None,
+            "action": action,
+            "maxParallel": max_parallel,
+            "maxFailures": max_failures,
+            "groupBy": group_by,
+            "settle": settle,
+            "until": until and parse_until(until, now),
+            "canary": canary,
+            "soak": soak,
+            "window": window and {"schedule": window, "duration": window_duration, "timeZone": time_zone},
+            "gates": template.pop("gates", None),
+            "command": template,
+        }
     )
 
     rollouts = _connect(context, server, output)
     if dry_run:
         rollouts.preview(spec)
-        return
+    else:
+        _begin(rollouts, spec, wait, yes)
+
+
+@app.command()
+def retry(
+    name: Annotated[str, Argument(metavar="NAME", help="A rollout that has ended.")],
+    wait: Wait = False,
+    yes: Yes = False,
+    output: Output = Format.TEXT,
+    context: Context = None,
+    server: Server = None,
+) -> None:
+    """Begin another rollout like it, of its failed nodes alone."""
+    rollouts = _connect(context, server, output)
+    _begin(rollouts, rollouts.source.retrial(name), wait, yes)
+
+
+def _begin(rollouts: "RolloutView", request: RolloutRequest, wait: bool, yes: bool) -> None:
     if not yes and sys.stdin.isatty():
-        nodes = rollouts.source.choose(spec)
+        nodes = rollouts.source.choose(request)
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
         facts = {
             "Cluster": rollouts.source.host,
-            action.title(): f"{len(nodes)} nodes, {max_parallel} at a time: {shown}",
+            request.action.title(): f"{len(nodes)} nodes, {request.max_parallel} at a time: {shown}",
+            **({"Gates": ", ".join(request.gates)} if request.gates else {}),
         }
-        confirm(facts, spec.command)
-    rollouts.create(spec, wait)
+        confirm(facts, request.command)
+    rollouts.create(request, wait)
 
 
 @app.command()

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
@@ -14,6 +15,7 @@ from orchestrator.cli.views.output import (
     ProgressPrinter,
     note,
     one_line,
+    print_gates,
     print_json,
     print_list,
     print_outcome,
@@ -121,6 +123,7 @@ def follow(client: Commands, command_id: str, output: Format, timeout: float | N
             print_json(status.document())
         raise OrchestratorError(f"stopped waiting; {error}") from None
     if output is Format.TEXT:
+        print_gates(failed(status.gates))
         print_outcome(status)
     return status
 

@@ -1,4 +1,4 @@
-"""The flags that become fields of a command, for `replace`, `drain` and `rollout start`.
+"""The flags that become fields of a command, for `replace`, `drain`, `reboot` and `rollout start`.
 
 To give a new field a flag, add one entry to `_FLAGS` under the field's name.
 """
@@ -42,6 +42,7 @@ FlagValues = Mapping[str, object]
 class Verb(Flag):
     REPLACE = auto()
     DRAIN = auto()
+    REBOOT = auto()
     ROLLOUT = auto()
 
 
@@ -59,18 +60,23 @@ def _switch(verbs: Verb, name: str, help: str) -> _FieldFlag:
     return _FieldFlag(verbs, Annotated[bool, Option(name, help=help)], default=False)
 
 
-_ALL = Verb.REPLACE | Verb.DRAIN | Verb.ROLLOUT
+_DELETING = Verb.REPLACE | Verb.DRAIN | Verb.ROLLOUT
+_ALL = _DELETING | Verb.REBOOT
 _LAUNCHING = Verb.REPLACE | Verb.ROLLOUT
-_DRAINING = Verb.DRAIN | Verb.ROLLOUT
+_DRAINING = Verb.DRAIN | Verb.REBOOT | Verb.ROLLOUT
 
 _FLAGS = {
     # `drain` has a --timeout of its own, which means what kubectl's does.
-    "timeout": _value(_LAUNCHING, str, "DURATION", "For the replacements to be ready.  [default: 10m]"),
+    "timeout": _value(
+        _LAUNCHING | Verb.REBOOT, str, "DURATION", "For new or rebooted nodes to be ready.  [default: 10m]"
+    ),
     "drain_timeout": _value(_ALL, str, "DURATION", "For the old nodes to empty.  [default: 1h]"),
     "method": _value(_ALL, str, "WORD", "Why, for budgets, events and metrics.  [default: manual]"),
     "surge": _switch(_ALL, "--surge", "Move single-replica Deployments first, without downtime."),
     "override": _value(_ALL, list[str], "CHECK", f"Go past one of: {', '.join(get_args(Check))}."),
     "expect": _value(_ALL, list[str], "KEY=GLOB", "A label or nodeInfo field, such as kernelVersion=6.8.*"),
+    "gate_names": _value(_ALL, list[str], "NAME", "A Gate that it must pass.", "--gate"),
+    "reboot_with": _value(Verb.REBOOT | Verb.ROLLOUT, str, "job|provider", "How a node is rebooted.  [default: job]"),
     "fallback_instance_types": _value(
         _LAUNCHING, list[str], "TYPE", "To try when there is no capacity.", "--fallback-instance-type"
     ),
@@ -95,10 +101,10 @@ _FLAGS = {
             ),
         ],
     ),
-    "terminate_first": _switch(_ALL, "--terminate-first", "Delete first, then wait for capacity to return."),
+    "terminate_first": _switch(_DELETING, "--terminate-first", "Delete first, then wait for capacity to return."),
     "wait_for_nodes": _value(Verb.DRAIN, list[str], "NAME", "Must be Ready first.", "--wait-for-node"),
     "wait_for_new_nodes": _value(
-        _DRAINING, str, "SELECTOR", "First wait for an autoscaler to add Ready nodes with these labels."
+        Verb.DRAIN | Verb.ROLLOUT, str, "SELECTOR", "First wait for an autoscaler to add Ready nodes with these labels."
     ),
     "new_nodes": _value(Verb.DRAIN, int, "N", "How many.  [default: one per node]"),
     "wait_for_pods": _value(_ALL, str, "SELECTOR", "Taint, and let these pods finish first."),
@@ -120,7 +126,8 @@ _HELP_ORDER = {
     Verb.DRAIN: """drain_timeout force delete_emptydir_data ignore_daemonsets grace_period pod_selector
         skip_wait_for_delete_timeout method surge placement wait_for_nodes wait_for_new_nodes new_nodes expect
         terminate_first wait_for_pods wait_for_pods_timeout""",
-    Verb.ROLLOUT: "expect surge timeout drain_timeout method override to_node_pool require",
+    Verb.REBOOT: "reboot_with expect gate_names timeout drain_timeout force delete_emptydir_data",
+    Verb.ROLLOUT: "gate_names expect surge timeout drain_timeout method override to_node_pool require",
 }
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 import typer
 
+from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.durations import format_duration
@@ -47,7 +48,7 @@ def print_list(statuses: Iterable[Status]) -> None:
     rows = [("ID", "PHASE", "REASON", "AGE", "CANDIDATES")]
     for status in statuses:
         names = ",".join(status.candidates[:3]) + (",..." if len(status.candidates) > 3 else "")
-        rows.append((status.id, status.phase, status.reason, _age(status.submitted_at), names))
+        rows.append((status.id, status.phase, status.reason, age(status.submitted_at), names))
     print_table(rows)
 
 
@@ -56,6 +57,7 @@ def print_status(status: Status) -> None:
         ("Command:", status.id),
         ("Phase:", f"{status.phase} ({status.reason})"),
         ("Message:", status.message),
+        ("To unblock:", status.remedy or ""),
         ("Last error:", status.last_error or ""),
         ("Requested:", f"by {status.requested_by or 'someone unnamed'}, via {status.via}" if status.via else ""),
         ("Provider:", ", ".join(sorted({n.provider for n in status.nodes if n.provider}))),
@@ -74,12 +76,24 @@ def print_status(status: Status) -> None:
         typer.echo()
         machine = "MACHINE" if any(n.machine_id for n in status.nodes) else "NODECLAIM"
         print_table([("ROLE", "NODE", machine, "STATE", "DETAIL"), *nodes])
+    print_gates(status.gates)
     if evicted := [pod for node in status.nodes for pod in node.evicted or []]:
         typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
     print_outcome(status)
     typer.echo()
     history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
     print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
+
+
+def print_gates(gates: Sequence[GateResult] | None) -> None:
+    if gates:
+        rows = [(each.name, each.at, each.node or "-", each.state, each.message or "") for each in gates]
+        typer.echo()
+        print_table([("GATE", "AT", "NODE", "STATE", "DETAIL"), *rows])
+    for each in gates or []:
+        if each.log and not each.has_passed:
+            typer.echo(f"\nLast lines of {each.title}:")
+            print_table([(line,) for line in each.log.splitlines()], indent="  ")
 
 
 def print_outcome(status: Status) -> None:
@@ -122,10 +136,13 @@ def print_plan(plan: Plan, terminate_first: bool) -> None:
         ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS", "IF NONE"), claims),
         ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS", "GOES TO (ESTIMATE)"), pods),
         ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
+        ("Gates", ("NAME", "AT", "KIND"), [(each.name, each.at, each.kind) for each in plan.gates]),
         ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
     ):
         # Other providers than Karpenter make no NodeClaim, and "none" would read as no replacement.
         if rows is claims and not claims and any(each.provider not in ("karpenter", "none") for each in plan.machines):
+            continue
+        if title == "Gates" and not rows:
             continue
         typer.echo(f"{title}:" if rows else f"{title}: none")
         if rows:
@@ -140,6 +157,7 @@ class ProgressPrinter:
         self._entries = 0
         self._last = ""
         self._error: str | None = None
+        self._remedy: str | None = None
 
     def update(self, status: Status) -> None:
         for entry in status.history[self._entries :]:
@@ -149,7 +167,9 @@ class ProgressPrinter:
             self._line(datetime.now(UTC), status.phase, status.message)
         if status.last_error and status.last_error != self._error:
             note(f"retrying: {status.last_error}")
-        self._error = status.last_error
+        if status.remedy and status.remedy != self._remedy:
+            note(f"to unblock: {status.remedy}")
+        self._error, self._remedy = status.last_error, status.remedy
 
     def _line(self, at: datetime, phase: Phase, message: str) -> None:
         label = typer.style(f"{phase:<11}", fg=_COLOURS.get(phase, "cyan"))
@@ -157,7 +177,7 @@ class ProgressPrinter:
         self._last = message
 
 
-def _age(since: datetime) -> str:
+def age(since: datetime) -> str:
     seconds = max(0, int((datetime.now(UTC) - since).total_seconds()))
     size, unit = next(each for each in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= each[0])
     return f"{seconds // size}{unit}"

@@ -9,14 +9,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 
 from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPhase, RolloutRequest, Stage
+from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownRollout
 from orchestrator.cli.connection import Rollouts
 from orchestrator.cli.flags.common import Format
-from orchestrator.cli.views.output import note, one_line, print_json, print_plan, print_table
+from orchestrator.cli.views.output import note, one_line, print_gates, print_json, print_plan, print_table
 
 _POLL_SECONDS = 0.5
 _RESPONSE_SECONDS = 10
 _OUTAGE_SECONDS = 120
+
+
+def _estimate(rollout: Rollout) -> str:
+    return f" (about {format_duration(rollout.time_left)} of work to go)" if rollout.time_left else ""
 
 
 class RolloutView:
@@ -75,8 +80,13 @@ class RolloutView:
         return unfinished[0] if unfinished else rollouts[0].name
 
     def report(self, name: str) -> None:
-        left = [node for node in self._summarize(name).nodes if node.stage is not Stage.DONE]
-        if left and self._output is Format.TEXT:
+        rollout = self._summarize(name)
+        if self._output is Format.JSON:
+            return
+        if rollout.remedy:
+            typer.echo(one_line(f"To unblock: {rollout.remedy}"))
+        print_gates(rollout.gates)
+        if left := [node for node in rollout.nodes if node.stage is not Stage.DONE]:
             rows = [
                 (each.name, each.group or "-", each.stage, each.command or "-", each.message or "") for each in left
             ]
@@ -97,6 +107,7 @@ class RolloutView:
         bar = Progress(*columns, transient=True, expand=True)
         live = bar.console.is_terminal and self._output is Format.TEXT
         task, shown, seen = bar.add_task(name), "", time.monotonic()
+        remedy = None
         try:
             if live:
                 bar.start()
@@ -111,11 +122,14 @@ class RolloutView:
                 if status.phase.is_final:
                     break
                 if status.phase is not RolloutPhase.PENDING:
-                    text = one_line(f"{status.phase}  {status.message}")
+                    text = one_line(f"{status.phase}  {status.message}{_estimate(status)}")
                     bar.update(task, total=len(status.nodes), completed=len(status.at(Stage.DONE)), description=text)
                     if not live and self._output is Format.TEXT and text != shown:
                         typer.echo(f"{datetime.now().astimezone():%H:%M:%S}  {status.progress}  {text}")
                     shown = text
+                    if status.remedy and status.remedy != remedy and self._output is Format.TEXT:
+                        note(f"to unblock: {status.remedy}")
+                    remedy = status.remedy
                 time.sleep(_POLL_SECONDS)
         except KeyboardInterrupt:
             note(f"the rollout goes on; `orchestrator rollout cancel {name}` ends it")
@@ -132,7 +146,7 @@ class RolloutView:
         if self._output is Format.JSON:
             print_json(rollout.document())
         else:
-            typer.echo(one_line(f"{name}  {rollout.phase}  {rollout.progress}  {rollout.message}"))
+            typer.echo(one_line(f"{name}  {rollout.phase}  {rollout.progress}  {rollout.message}{_estimate(rollout)}"))
         return rollout
 
     def _await(self, name: str, reached: Callable[[Rollout], bool]) -> bool:

@@ -6,13 +6,22 @@ import structlog
 
 from orchestrator.api.disruption.budget import NodeBudgetSpec
 from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.freeze import FreezeSpec
+from orchestrator.api.disruption.gate import GateSpec
+from orchestrator.api.disruption.notifier import NotifierSpec
+from orchestrator.api.disruption.policy import PolicySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption import diagnosis, metrics
-from orchestrator.controllers.disruption.checks import node_budgets, rights
+from orchestrator.controllers.disruption import diagnosis, freeze, metrics
+from orchestrator.controllers.disruption.checks import admission_policies, node_budgets
+from orchestrator.controllers.disruption.gates import record as gates
+from orchestrator.controllers.disruption.notify import record as notifiers
+from orchestrator.controllers.disruption.notify.reconcile import reconcile as reconcile_notifier
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.policy import record as node_policies
+from orchestrator.controllers.disruption.policy.reconcile import reconcile as reconcile_policy
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
@@ -24,16 +33,35 @@ from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import Message, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Controller
 
 log = structlog.get_logger()
 
 
+# The others share the work queue with commands, whose ids have no slash.
+_BY_KEY_PREFIX = {
+    rollouts.KEY_PREFIX: reconcile_rollout,
+    node_policies.KEY_PREFIX: reconcile_policy,
+    notifiers.KEY_PREFIX: reconcile_notifier,
+}
+_SPECS: dict[Kind, type[Model]] = {
+    records.DISRUPTION: Command,
+    rollouts.NODE_ROLLOUT: RolloutSpec,
+    node_budgets.NODE_BUDGET: NodeBudgetSpec,
+    gates.GATE: GateSpec,
+    node_policies.NODE_POLICY: PolicySpec,
+    notifiers.NOTIFIER: NotifierSpec,
+    freeze.FREEZE: FreezeSpec,
+}
+
+
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    return (reconcile_rollout if context.name.startswith(rollouts.KEY_PREFIX) else reconcile_command)(context, cluster)
+    prefix, slash, _ = context.name.partition("/")
+    return _BY_KEY_PREFIX.get(prefix + slash, reconcile_command)(context, cluster)
 
 
 def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | None) -> list[Message]:
@@ -78,22 +106,23 @@ def _spec_is(model: type[Model]) -> Callable[[Unstructured], None]:
     return validate
 
 
+def _definitions() -> list[JsonObject]:
+    modules = (records, rollouts, node_budgets, node_policies, notifiers, freeze)
+    return [*(each.definition() for each in modules), *gates.definitions()]
+
+
 CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
     reconcile=reconcile,
     primary=records.DISRUPTION,
-    crds=lambda: [records.definition(), rollouts.definition(), node_budgets.definition()],
+    crds=_definitions,
     permissions=diagnosis.PERMISSIONS,
     must_finish=(records.DISRUPTION, rollouts.NODE_ROLLOUT),
     priority_classes=placeholders.CLASSES,
-    policies=rights.admission_policies,
-    await_policies=rights.await_policies,
-    validators={
-        records.DISRUPTION: _spec_is(Command),
-        rollouts.NODE_ROLLOUT: _spec_is(RolloutSpec),
-        node_budgets.NODE_BUDGET: _spec_is(NodeBudgetSpec),
-    },
+    policies=admission_policies.manifests,
+    await_policies=admission_policies.await_served,
+    validators={kind: _spec_is(model) for kind, model in _SPECS.items()},
     warnings=diagnosis.warnings,
     facts=diagnosis.facts,
     rebuild=rebuild_locks,

@@ -9,6 +9,10 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import machines
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
+from orchestrator.controllers.disruption.notify.record import NOTIFIER
+from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.external import is_control_plane
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
@@ -24,10 +28,16 @@ from orchestrator.runtime.contract import OUR_NAMESPACE, Permission
 PERMISSIONS = (
     Permission(DISRUPTION, "get list watch create patch delete delegate"),
     Permission(DISRUPTION, "patch", "status"),
-    Permission(NODE_ROLLOUT, "get list watch patch"),
+    Permission(NODE_ROLLOUT, "get list watch create patch delete"),
     Permission(NODE_ROLLOUT, "patch", "status"),
     *(permission for provider in registry.PROVIDERS for permission in provider.permissions),
     Permission(NODE_BUDGET, "list"),
+    *(Permission(kind, "get list watch") for kind in (NODE_POLICY, NOTIFIER, FREEZE, GATE, APPROVAL, kinds.JOB)),
+    Permission(NODE_POLICY, "patch", "status"),
+    Permission(NOTIFIER, "patch", "status"),
+    Permission(kinds.JOB, "create patch delete", namespace=OUR_NAMESPACE),
+    Permission(kinds.SECRET, "get", namespace=OUR_NAMESPACE),
+    Permission(POD, "get", "log", OUR_NAMESPACE),
     Permission(NODE, "get list watch patch delete"),
     Permission(POD, "list watch"),
     Permission(POD, "create delete", namespace=OUR_NAMESPACE),
@@ -37,7 +47,6 @@ PERMISSIONS = (
     Permission(kinds.DEPLOYMENT, "get patch"),
     Permission(kinds.REPLICA_SET, "get"),
     Permission(kinds.STATEFUL_SET, "get"),
-    Permission(kinds.JOB, "get"),
     Permission(kinds.DAEMON_SET, "get list"),
     Permission(kinds.VOLUME_CLAIM, "get"),
     Permission(kinds.VOLUME, "get"),

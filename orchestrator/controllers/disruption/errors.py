@@ -6,6 +6,8 @@ from orchestrator.api.disruption.status import Reason
 class TerminalError(Exception):
     """The command cannot go ahead. Before admission that is a refusal; after it, a rollback.
 
+    After the commit nothing can be rolled back, and it only fails.
+
     `reason` is for the status. An ending that a step treats differently from the rest has a class of its own.
     """
 
@@ -32,3 +34,8 @@ class ExpectationNotMet(TerminalError):
 class NoPlace(TerminalError):
     def __init__(self, message: str) -> None:
         super().__init__(Reason.NO_PLACE, message)
+
+
+class GateFailed(TerminalError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.GATE_FAILED, message)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from orchestrator.api.disruption.gate import running
 from orchestrator.api.disruption.status import Activity, NodeResult, Phase, Reason, Status
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
@@ -12,6 +13,7 @@ DRY_RUN_RETENTION = timedelta(minutes=1)
 PODS_TIMEOUT = timedelta(hours=24)
 # Whoever queued a deletion while no worker ran would not expect it to start days later.
 LONGEST_PENDING = timedelta(hours=1)
+_AFTER_THE_DRAIN: dict[str | None, str] = {Activity.REBOOTING: "reboot", Activity.VERIFYING: "verify"}
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,13 @@ def step_for(status: Status) -> str:
     match status.phase:
         case Phase.PENDING:
             return "admit"
+        case Phase.WAITING if status.activity == Activity.AWAITING_GATES:
+            return "prepare"
         case Phase.WAITING:
             launching = unlaunched(status) and not status.terminate_first and status.activity != Activity.AWAITING_PODS
             return "prepare" if status.activity == Activity.PREPARING or launching else "wait"
         case Phase.TERMINATING:
-            return "terminate"
+            return _AFTER_THE_DRAIN.get(status.activity, "terminate")
         case Phase.ROLLING_BACK:
             return "rollback"
     return "cleanup"
@@ -49,17 +53,44 @@ def awaits_replacements(status: Status) -> bool:
 
 
 def deadline(status: Status) -> datetime | None:
-    """When the present phase has lasted too long. A rollback never has."""
+    """When the present phase has lasted too long. A rollback never has, and neither has a frozen command."""
+    clock = _clock(status)
+    if clock is None or status.frozen_at:
+        return None
+    began, limit = clock
+    own = max(began, status.unfrozen_at or began) + limit
+    return max(filter(None, [own, *(each.deadline for each in running(status.gates))]))
+
+
+def _clock(status: Status) -> tuple[datetime, timedelta] | None:
+    """Since when its time runs, and how much it has."""
     if status.phase is Phase.PENDING:
-        return status.submitted_at + LONGEST_PENDING
-    if status.activity == Activity.AWAITING_PODS and status.admitted_at:
-        return status.admitted_at + (status.wait_for_pods_timeout or PODS_TIMEOUT)
-    if (status.phase is Phase.WAITING or status.activity == Activity.RESTORING_CAPACITY) and status.admitted_at:
-        return (status.clock_started_at or status.admitted_at) + status.timeout
+        return status.submitted_at, LONGEST_PENDING
+    if status.admitted_at is None:
+        return None
+    began = status.clock_started_at or status.admitted_at
+    if status.activity == Activity.AWAITING_PODS:
+        return began, status.wait_for_pods_timeout or PODS_TIMEOUT
+    if status.phase is Phase.WAITING or status.activity in (Activity.RESTORING_CAPACITY, *_AFTER_THE_DRAIN):
+        return began, status.timeout
     if status.phase is Phase.TERMINATING and status.committed_at:
         deletes = [node.deleted_at for node in status.nodes if node.deleted_at]
-        return max([status.committed_at, *deletes]) + status.drain_timeout
+        return max([status.committed_at, *deletes]), status.drain_timeout
     return None
+
+
+def note_freeze(status: Status, is_frozen: bool, now: datetime) -> None:
+    """What was being waited for when a freeze began gets its whole time again when it ends."""
+    if is_frozen:
+        status.frozen_at = status.frozen_at or now
+    elif status.frozen_at:
+        status.frozen_at, status.unfrozen_at = None, now
+        for gate in running(status.gates):
+            gate.deadline = None
+        for workload in status.workloads or []:
+            workload.short_at = None
+        if status.proof:
+            status.proof.refused_at = None
 
 
 def is_overdue(status: Status, now: datetime) -> bool:

@@ -3,10 +3,20 @@
 from contextlib import suppress
 
 from orchestrator.api.disruption.status import Activity, Phase
-from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption import freeze, lifecycle
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.scope import PassLimitReached, Scope
-from orchestrator.controllers.disruption.steps import admit, cleanup, prepare, rollback, terminate, wait
+from orchestrator.controllers.disruption.steps import (
+    admit,
+    cleanup,
+    finish,
+    prepare,
+    reboot,
+    rollback,
+    terminate,
+    verify,
+    wait,
+)
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.outcomes import Next, Outcome, Retry
 from orchestrator.engine.work_queue import ReconcileContext
@@ -21,6 +31,8 @@ _STEPS = {
     "prepare": prepare.prepare,
     "wait": wait.wait,
     "terminate": terminate.terminate,
+    "reboot": reboot.reboot,
+    "verify": verify.verify,
     "rollback": rollback.rollback,
 }
 
@@ -50,6 +62,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
 def _run(scope: Scope, step: str) -> Outcome:
     try:
         try:
+            if scope.status.phase in (Phase.WAITING, Phase.TERMINATING):
+                scope.note_freeze(freeze.cached(scope.cluster))
             return _STEPS[step](scope)
         except KubeError as error:
             if not _is_persistent(scope, error) or not lifecycle.is_overdue(scope.status, scope.context.now()):
@@ -73,6 +87,8 @@ def _end(scope: Scope, error: TerminalError) -> Outcome:
     is_cancelled = isinstance(error, Cancelled)
     if scope.status.phase is Phase.WAITING:
         return scope.enter(Phase.ROLLING_BACK, error.reason, str(error), Activity.CANCELLING if is_cancelled else None)
-    assert scope.status.phase is Phase.PENDING, "nothing ends a command this way after its commit"
+    if scope.status.phase is Phase.TERMINATING:
+        phase = Phase.CANCELLED if is_cancelled else Phase.FAILED
+        return finish.finish(scope, phase, error.reason, f"after the commit, {error}. {finish.aftermath(scope.status)}")
     scope.status.nodes, scope.status.reservations = [], None
     return scope.enter(Phase.CANCELLED if is_cancelled else Phase.REFUSED, error.reason, str(error))

@@ -9,11 +9,12 @@ from typing import TypeVar
 import structlog
 
 from orchestrator.api.disruption.command import is_command_id
+from orchestrator.api.disruption.freeze import Freeze
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Activity, Claim, HistoryEntry, NodeResult, Phase, Reason, Status
-from orchestrator.controllers.disruption import metrics
+from orchestrator.controllers.disruption import freeze, metrics
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
-from orchestrator.controllers.disruption.lifecycle import deadline, step_for
+from orchestrator.controllers.disruption.lifecycle import deadline, note_freeze, step_for
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.storage import record as records
@@ -80,6 +81,11 @@ class Scope:
         self.record = record
         self.commands = CommandStore(context.work_queue)
         self.last_error = copy.status.last_error if copy else None
+        # As far as this pass has looked.
+        self.freeze: Freeze | None = None
+        # What would unblock the command, if this pass finds that it has to wait.
+        self.remedy: str | None = None
+        self._has_confirmed_freeze = False
         self._copy = copy
         self._recorded = recorded
         self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
@@ -122,6 +128,20 @@ class Scope:
             return "cancelled because its Disruption object was deleted"
         return None
 
+    def note_freeze(self, found: Freeze | None) -> None:
+        self.freeze = found
+        note_freeze(self.status, found is not None, self.context.now())
+
+    def is_frozen(self) -> bool:
+        """Before what a freeze forbids. That there is none is confirmed by one live read in a pass."""
+        if self.freeze is None and not self._has_confirmed_freeze:
+            self.note_freeze(freeze.live(self.cluster))
+            self._has_confirmed_freeze = True
+        return self.freeze is not None
+
+    def await_unfreeze(self) -> Wait:
+        return self.keep_waiting(str(self.freeze))
+
     def lock(self, nodes: list[NodeResult]) -> None:
         """Raises TerminalError, having locked none of them, if any is taken."""
         if conflict := self.commands.lock(self.context, nodes):
@@ -153,7 +173,7 @@ class Scope:
         self.status.unproved = list(dict.fromkeys([*(self.status.unproved or []), line]))[-_UNPROVED_LISTED:]
 
     def keep_waiting(self, message: str, look_by: datetime | None = None) -> Wait:
-        self.status.message = message
+        self.status.message, self.status.remedy = message, freeze.REMEDY if self.freeze else self.remedy
         self.save()
         return Wait(until=look_by or deadline(self.status))
 

@@ -1,29 +1,46 @@
-"""What the disruption controller caches, and which commands and rollouts a change wakes."""
+"""What the disruption controller caches, and which of its keys a change wakes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from redis import Redis
 
+from orchestrator.controllers.disruption import freeze, jobs
+from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_POOL, BY_PROVIDER_ID, commands_concerned
+from orchestrator.controllers.disruption.nodes.indexes import (
+    BY_COMMAND,
+    BY_DRIFT,
+    BY_POOL,
+    BY_PROVIDER_ID,
+    commands_concerned,
+)
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
+from orchestrator.controllers.disruption.notify import happenings
+from orchestrator.controllers.disruption.notify import record as notifiers
 from orchestrator.controllers.disruption.placement import cached_pods
 from orchestrator.controllers.disruption.placement.placer import BY_CLOSED, is_closed
+from orchestrator.controllers.disruption.policy import record as policies
+from orchestrator.controllers.disruption.policy import waking
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout.record import ROLLOUTS, CachedRollout
 from orchestrator.controllers.disruption.storage.record import RECORDS, CachedRecord
+from orchestrator.controllers.disruption.storage.store import QUEUE, open_ids
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
-from orchestrator.kube.objects.shapes import Named, OwnedMeta, Unstructured
-from orchestrator.runtime.cache import Watch, each_to
-from orchestrator.runtime.trimming import Cached, trimmed_metadata
+from orchestrator.kube.objects.shapes import Named, Unstructured
+from orchestrator.runtime.cache import ALL, Watch, each_to, everything, stored_in
+from orchestrator.runtime.trimming import Cached, whole
+
+_ALL = {ALL: everything}
 
 
 def _node_keys(nodes: Sequence[CachedNode], redis: Redis) -> set[str]:
     queued = {rollouts.key_of(name) for node in nodes for name in rollouts.queued_by(node)}
-    return queued | commands_concerned(map(Machine, nodes), redis)
+    return queued | commands_concerned(map(Machine, nodes), redis) | waking.keys_for_nodes(nodes, redis)
 
 
 def _record_keys(record: CachedRecord) -> list[str]:
@@ -31,17 +48,39 @@ def _record_keys(record: CachedRecord) -> list[str]:
     return [name_of(record), rollouts.key_of(rollout)] if rollout else [name_of(record)]
 
 
-class _RolloutMeta(OwnedMeta, total=False):
-    generation: int
-    finalizers: list[str]
+def _rollout_keys(rollout: CachedRollout) -> list[str]:
+    policy = cached_labels(rollout).get(rollouts.POLICY)
+    return [rollouts.key_of(name_of(rollout)), *([policies.key_of(policy)] if policy else [])]
 
 
-def _trim_rollout(rollout: Unstructured) -> Named:
-    """Enough to tell that its spec has changed, and whether it is under way. A pass reads it live."""
-    return {"metadata": trimmed_metadata(rollout, _RolloutMeta)}
+def _approval_keys(approval: Unstructured) -> list[str]:
+    owners = approval["metadata"].get("ownerReferences", [])
+    return [rollouts.key_of(each["name"]) if each["kind"] == "NodeRollout" else each["name"] for each in owners]
+
+
+def _freeze_keys(_: Sequence[Unstructured], redis: Redis) -> set[str]:
+    running = [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each.get("status", {})]
+    return {*open_ids(redis), *(rollouts.key_of(name_of(each)) for each in running), *waking.every_key(redis)}
+
+
+def _named_by(key_of: Callable[[str], str]) -> Callable[[Sequence[Named], Redis], Iterable[str]]:
+    return each_to(lambda obj: [key_of(name_of(obj))])
+
+
+def _waking_notifiers(watch: Watch[Any, Any]) -> Watch[Any, Any]:
+    return replace(watch, keys=lambda changed, redis: [*watch.keys(changed, redis), *notifiers.every_key(redis)])
+
+
+def _waking_policies_on_drift(watch: Watch[Any, Any]) -> Watch[Any, Any]:
+    def keys(changed: Sequence[Named], redis: Redis) -> set[str]:
+        is_drift = any(watch.index_values(BY_DRIFT, each) for each in changed)
+        return {*watch.keys(changed, redis), *(waking.keys_for_drift(redis) if is_drift else ())}
+
+    return replace(watch, keys=keys) if BY_DRIFT in watch.indexes else watch
 
 
 _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
+    ALL: everything,
     BY_COMMAND: markers.commands_marking,
     BY_POOL: lambda node: filter(None, [registry.pool_in(cached_labels(node))]),
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
@@ -52,7 +91,12 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
 WATCHES: tuple[Watch[Any, Any], ...] = (
     Watch(NODES, _node_keys, _NODE_INDEXES),
     cached_pods.WATCH,
-    *(watch for provider in registry.PROVIDERS for watch in provider.watches),
-    Watch(RECORDS, each_to(_record_keys)),
-    Watch(Cached(rollouts.NODE_ROLLOUT, _trim_rollout), each_to(lambda each: [rollouts.key_of(name_of(each))])),
+    jobs.WATCH,
+    *(_waking_policies_on_drift(watch) for provider in registry.PROVIDERS for watch in provider.watches),
+    _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),
+    _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL)),
+    _waking_notifiers(Watch(policies.POLICIES, _named_by(policies.key_of), _ALL)),
+    _waking_notifiers(Watch(freeze.FREEZES, _freeze_keys, _ALL)),
+    Watch(notifiers.NOTIFIERS, _named_by(notifiers.key_of)),
+    Watch(Cached(APPROVAL, whole), each_to(_approval_keys)),
 )

@@ -11,7 +11,7 @@ from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
 from orchestrator.controllers.spread.webhook.hooks import webhook
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
-from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD
+from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
@@ -73,8 +73,8 @@ CONTROLLER = Controller(
             Permission(kind, "get patch delete", names=(admission.configuration_name(QUEUE.name),))
             for kind in _REGISTRATIONS
         ),
-        Permission(certificates.SECRET, "get patch", namespace=OUR_NAMESPACE, names=(certificates.SECRET_NAME,)),
-        Permission(certificates.SECRET, "create", namespace=OUR_NAMESPACE),
+        Permission(SECRET, "get patch", namespace=OUR_NAMESPACE, names=(certificates.SECRET_NAME,)),
+        Permission(SECRET, "create", namespace=OUR_NAMESPACE),
     ),
     outline=OUTLINE,
     validators={SPREAD: validate},

@@ -15,6 +15,7 @@ from orchestrator.kube.objects.shapes import (
     ObjectReference,
     Pod,
     Resource,
+    Secret,
     Unstructured,
 )
 from orchestrator.kube.objects.workload_shapes import (
@@ -79,6 +80,7 @@ class Kind(Generic[Shape]):
 NODE: Kind[Node] = Kind("v1", "Node", "nodes")
 POD: Kind[Pod] = Kind("v1", "Pod", "pods")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+SECRET: Kind[Secret] = Kind("v1", "Secret", "secrets")
 EVENT = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 DEPLOYMENT: Kind[Deployment] = Kind("apps/v1", "Deployment", "deployments")

@@ -117,6 +117,10 @@ class HasConditions(TypedDict):
     status: NotRequired[ReadOnly[Conditions]]
 
 
+class Secret(Resource):
+    data: NotRequired[dict[str, str]]
+
+
 # Scheduling
 
 
@@ -203,6 +207,9 @@ class NodeInfo(TypedDict, total=False):
     bootID: str
     kernelVersion: str
     kubeletVersion: str
+    osImage: str
+    containerRuntimeVersion: str
+    architecture: str
 
 
 class NodeStatus(Conditions, total=False):

@@ -19,13 +19,16 @@ _ESTABLISH_SECONDS = 30
 _OUR_GROUP = "orchestrator.dev"
 
 
-def schema_of(model: type[BaseModel], strict: bool = False) -> JsonObject:
+def schema_of(model: type[BaseModel], strict: bool = False, bounded: bool = False) -> JsonObject:
     """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions.
 
     A strict one also has the API server check bounds and refuse misspelt fields. It requires no field.
+    A bounded one has it check bounds, and keeps misspelt fields for an admission policy to refuse. Pruning them, as the
+    API server does for a client that is not strict, could drop a safeguard.
     """
     root = model.model_json_schema()
-    checks = ("pattern", "minimum", "maximum") if strict else ("required",)
+    bounds = ("pattern", "minimum", "maximum")
+    checks = bounds if strict else ("required", *bounds * bounded)
 
     def convert(schema: JsonObject) -> JsonObject:
         if "$ref" in schema:
@@ -42,11 +45,18 @@ def schema_of(model: type[BaseModel], strict: bool = False) -> JsonObject:
             result["additionalProperties"] = convert(schema["additionalProperties"])
         if "properties" in schema:
             result["properties"] = {name: convert(field) for name, field in schema["properties"].items()}
+        for values in schema.get("patternProperties", {}).values():
+            result["additionalProperties"] = convert(values)
         if schema.get("additionalProperties") is True or ("properties" in schema and not strict):
             result |= KEEP_UNKNOWN
         return result
 
     return convert(root)
+
+
+def rule(expression: str, message: str) -> JsonObject:
+    """To add to a schema."""
+    return {"x-kubernetes-validations": [{"rule": expression, "message": message}]}
 
 
 def cluster_scoped(kind: Kind, spec: JsonObject, status: JsonObject, columns: dict[str, str]) -> JsonObject:

@@ -1,7 +1,11 @@
 """Admission policies, which the API server evaluates by itself."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from types import UnionType
+from typing import get_args, get_origin
+
+from pydantic import BaseModel
 
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
@@ -34,30 +38,50 @@ def _matching(kinds: Sequence[Kind], operations: str) -> JsonObject:
 def validating(
     name: str, kind: Kind, operations: str, variables: Mapping[str, str], rules: Sequence[JsonObject]
 ) -> list[JsonObject]:
-    """A policy and its binding. Each rule has an `expression` and a `message`."""
+    """A policy and its binding. Each rule has an `expression`, a `message` and perhaps a `reason`."""
     spec = {
         "failurePolicy": "Fail",
         "matchConstraints": _matching([kind], operations),
         "variables": [{"name": variable, "expression": text} for variable, text in variables.items()],
-        "validations": [{**rule, "reason": "Forbidden"} for rule in rules],
+        "validations": [{"reason": "Forbidden", **rule} for rule in rules],
     }
     return _pair("ValidatingAdmissionPolicy", name, spec, {"validationActions": ["Deny"]})
 
 
-def stamping(name: str, kinds: Sequence[Kind], annotation: str) -> list[JsonObject]:
-    """A policy and its binding that put the creator's name in an annotation, unless it is there."""
+def known_fields(model: type[BaseModel], path: str = "spec", when: str = "true") -> Iterator[JsonObject]:
+    """Rules that refuse any field that the model, or one within it, would. Models take a name in either spelling."""
+    if model.model_config.get("extra") != "forbid":
+        return
+    known = sorted({spelling for name, field in model.model_fields.items() for spelling in (name, field.alias or name)})
+    part = "object" + "".join(f"[?'{name}']" for name in path.split("."))
+    unknown = f"{part}.orValue({{}}).filter(field, !(field in {known}))"
+    yield {
+        "expression": f"!({when}) || size({unknown}) == 0",
+        "message": f"{path} has an unknown field",
+        "messageExpression": f"'unknown field {path}.' + {unknown}[0]",
+        "reason": "Invalid",
+    }
+    for name, field in model.model_fields.items():
+        is_optional = get_origin(field.annotation) is UnionType
+        for inner in get_args(field.annotation) if is_optional else [field.annotation]:
+            if isinstance(inner, type) and issubclass(inner, BaseModel):
+                yield from known_fields(inner, f"{path}.{field.alias or name}", when)
+
+
+def stamping(
+    name: str, kinds: Sequence[Kind], operations: str, annotation: str, value: str, when: str
+) -> list[JsonObject]:
+    """A policy and its binding that set an annotation. `value` and `when` are expressions."""
     pointer = "/metadata/annotations/" + annotation.replace("/", "~1")
     patch = (
         "(has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}])"
-        f" + [JSONPatch{{op: 'add', path: '{pointer}', value: request.userInfo.username}}]"
+        f" + [JSONPatch{{op: 'add', path: '{pointer}', value: {value}}}]"
     )
     spec = {
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "Never",
-        "matchConstraints": _matching(kinds, "CREATE"),
-        "matchConditions": [
-            {"name": "unnamed", "expression": f"object.metadata.?annotations[?'{annotation}'].orValue('') == ''"}
-        ],
+        "matchConstraints": _matching(kinds, operations),
+        "matchConditions": [{"name": "unnamed", "expression": when}],
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
     }
     return _pair("MutatingAdmissionPolicy", name, spec, {})

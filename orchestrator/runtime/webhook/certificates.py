@@ -3,21 +3,14 @@
 from base64 import b64decode, b64encode
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple, NotRequired
+from typing import NamedTuple
 
 from orchestrator import pki
 from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.client.api import KubeApi
-from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.kinds import SECRET
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Resource
 
-
-class Secret(Resource):
-    data: NotRequired[dict[str, str]]
-
-
-SECRET: Kind[Secret] = Kind("v1", "Secret", "secrets")
 SECRET_NAME = "orchestrator-webhook"
 _FORMAT = {"orchestrator.dev/version": "1"}
 _RENEW_BEFORE = timedelta(days=120)

@@ -18,6 +18,7 @@ from orchestrator.kube.objects.meta import (
     is_true,
     labels_of,
     name_of,
+    namespace_of,
 )
 from orchestrator.kube.objects.nodes import has_taint
 from orchestrator.kube.objects.pods import CORDON_TAINT, is_finished, is_workload, tolerates, was_born_bound
@@ -29,9 +30,9 @@ from orchestrator.kube.objects.workload_shapes import Pdb
 _IS_OFF = ("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown")
 
 
-def _blocked(pod: Pod, why: str, check: str | None = None) -> Blocker:
+def _blocked(pod: Pod, why: str, check: str | None = None, remedy: str | None = None) -> Blocker:
     where = f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
-    return Blocker(check=check, reason=Reason.BLOCKED, message=f"{where} {why}")
+    return Blocker(check=check, reason=Reason.BLOCKED, message=f"{where} {why}", remedy=remedy)
 
 
 def guard_blocker(pod: Pod, now: datetime) -> Blocker | None:
@@ -47,9 +48,9 @@ def guard_blocker(pod: Pod, now: datetime) -> Blocker | None:
         started = pod["status"].get("startTime")
         if lasts <= timedelta(0) or (started and now >= datetime.fromisoformat(started) + lasts):
             return None
-    return _blocked(
-        pod, f"has {DO_NOT_DISRUPT}: {value}; let it finish with --wait-for-pods, or remove that", "do-not-disrupt"
-    )
+    why = f"has {DO_NOT_DISRUPT}: {value}; let it finish with --wait-for-pods, or remove that"
+    remedy = f"kubectl annotate pod -n {namespace_of(pod)} {name_of(pod)} {DO_NOT_DISRUPT}-"
+    return _blocked(pod, why, "do-not-disrupt", remedy)
 
 
 def covering(pod: Pod, pdbs: Sequence[Pdb]) -> list[Pdb]:
@@ -76,7 +77,12 @@ def overlap_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
     if len(found := covering(pod, pdbs)) < 2:
         return None
     names = " and ".join(map(name_of, found))
-    return _blocked(pod, f"matches the PodDisruptionBudgets {names}, so it can never be evicted; remove one", "pdb")
+    why = f"matches the PodDisruptionBudgets {names}, so it can never be evicted; remove one"
+    return _blocked(pod, why, "pdb", _edit(found[0]))
+
+
+def _edit(pdb: Pdb) -> str:
+    return f"kubectl edit pdb -n {namespace_of(pdb)} {name_of(pdb)}"
 
 
 def pdb_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
@@ -95,7 +101,8 @@ def pdb_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
         advice = "add a replica, or use surge"
     else:
         advice = "wait for its other pods, or relax it"
-    return _blocked(pod, f"is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption; {advice}", "pdb")
+    why = f"is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption; {advice}"
+    return _blocked(pod, why, "pdb", _edit(pdb))
 
 
 def drain_blocker(pod: Pod, options: Options, daemon_set_is_gone: bool) -> Blocker | None:
@@ -119,7 +126,8 @@ def unreachable_blocker(node: Node) -> Blocker | None:
         f"{name_of(node)} is unreachable, and may still be running its pods; "
         f"make sure that it is off, then taint it {_IS_OFF[0]}=nodeshutdown:NoExecute"
     )
-    return Blocker(check="unreachable", reason=Reason.BLOCKED, message=message)
+    remedy = f"kubectl taint node {name_of(node)} {_IS_OFF[0]}=nodeshutdown:NoExecute"
+    return Blocker(check="unreachable", reason=Reason.BLOCKED, message=message, remedy=remedy)
 
 
 def can_return(pod: Pod, command_id: str) -> bool:

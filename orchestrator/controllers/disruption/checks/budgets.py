@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from cronsim import CronSim, CronSimError
 from typing_extensions import TypedDict
 
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
+from orchestrator.api.disruption.schedule import firings
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.controllers.disruption.nodes import markers
@@ -20,15 +20,6 @@ from orchestrator.kube.objects.shapes import Named
 # Past this, the fault is more likely the network's or an image's than each machine's.
 MOST_UNHEALTHY = "20%"
 _REASONS = {"drift": "drifted", "emptiness": "empty", "consolidation": "underutilized"}
-_SCHEDULES = {
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-    "@monthly": "0 0 1 * *",
-    "@weekly": "0 0 * * 0",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@hourly": "0 * * * *",
-}
 
 
 class Budget(TypedDict, total=False):
@@ -61,7 +52,7 @@ def binding(budgets: Iterable[Budget], options: Options, now: datetime) -> list[
         try:
             share(budget["nodes"], 0)
             active = _is_active(budget, now)
-        except (ValueError, KeyError, CronSimError):
+        except (ValueError, KeyError):
             return [{**budget, "unreadable": True}]
         reasons = budget.get("reasons")
         if active and budget["nodes"] != "100%" and (reasons is None or reason in map(str.lower, reasons)):
@@ -72,10 +63,7 @@ def binding(budgets: Iterable[Budget], options: Options, now: datetime) -> list[
 def _is_active(budget: Budget, now: datetime) -> bool:
     if "schedule" not in budget and "duration" not in budget:
         return True
-    schedule = (_SCHEDULES.get(budget["schedule"]) or budget["schedule"]).replace("?", "*")
-    if len(schedule.split()) != 5:
-        raise ValueError("a schedule has five fields")
-    firing = next(CronSim(schedule, now - parse_go_duration(budget["duration"])), None)
+    firing = next(firings(budget["schedule"], now - parse_go_duration(budget["duration"])), None)
     return firing is not None and firing <= now
 
 
@@ -102,7 +90,8 @@ def budget_quota(
         f"the budget ({terms}) of {kind} {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
         f"at once; {len(wanted)} asked for, {len(busy)} NotReady, drained or going already; wait, or raise the budget"
     )
-    blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)
+    remedy = f"kubectl edit {kind.lower()} {name_of(pool)}"
+    blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message, remedy=remedy)
     # A NotReady candidate has been charged already. Only a budget of nothing keeps it from being repaired.
     costs_nothing = wanted.keys() <= busy.keys() and limit > 0
     return Quota(scope, wanted, blocker, limit if budgets and wanted and not costs_nothing else None, busy)

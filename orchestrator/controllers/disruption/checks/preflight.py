@@ -6,10 +6,14 @@ from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
 
+from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
-from orchestrator.controllers.disruption.checks import blockers, budgets, machines, node_budgets
+from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.checks import blockers, budgets, machines, node_budgets, reboots
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.gates import record as gates
+from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers, surge
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
@@ -46,6 +50,7 @@ class Preflight:
         self.moves: list[surge.Move] = []
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
+        self.gates: list[GateResult] = []
         self._work_queue = context.work_queue
         self._cluster = cluster
         self.status = status
@@ -56,10 +61,15 @@ class Preflight:
     @classmethod
     def for_admission(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
+        if frozen := freeze.live(cluster):
+            preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
         preflight._resolve()
         for candidate in preflight.candidates:
             with preflight._noting_errors():
                 preflight._check_eligible(candidate)
+        if status.action != "release":
+            with preflight._noting_errors():
+                preflight._find_gates()
         if status.checks_placement and not preflight.blockers:
             found = estimate.impossible(preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals)
             preflight.blockers += [Blocker(reason=Reason.NO_PLACE, message=message) for message in found]
@@ -97,7 +107,7 @@ class Preflight:
         return estimate.arrivals(self.lookups, self.status, self._awaited, self.launches, self.candidates)
 
     def is_drained_by_us(self, candidate: Candidate) -> bool:
-        return self.status.action == "drain" or not registry.drains(candidate)
+        return self.status.drains_in_place or not registry.drains(candidate)
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -149,6 +159,19 @@ class Preflight:
             self._check_provider(candidate)
         if status.launch and not status.summons_capacity:
             self._plan_launch(candidate)
+        if status.action == "reboot" and machine.node:
+            reboots.check(self._cluster, status, candidate.result, machine.node)
+
+    def _find_gates(self) -> None:
+        status, labels = self.status, [candidate.machine.labels for candidate in self.candidates]
+        self.gates = gates.entries(gates.applying(self.lookups.items(GATE), status, labels), gates.points_of(status))
+        is_born_closed = self.launches and not any(
+            registry.by_name()[each.provider].is_external for each in self.launches.values()
+        )
+        if at_point(self.gates, Point.ON_NEW_NODE) and status.awaits_capacity and not is_born_closed:
+            self.warnings.append(
+                "a new node is cordoned for its gates only once it has joined, so a pod may land first"
+            )
 
     def _check_provider(self, candidate: Candidate) -> None:
         result = candidate.result
@@ -203,7 +226,8 @@ class Preflight:
             found.append(Blocker(check="uninitialized", reason=Reason.BLOCKED, message=message))
         if machine.node and markers.has_foreign_guard(machine.node):
             message = f"node {name} has {DO_NOT_DISRUPT}; remove that annotation"
-            found.append(Blocker(check="do-not-disrupt", reason=Reason.BLOCKED, message=message))
+            remedy = f"kubectl annotate node {name_of(machine.node)} {DO_NOT_DISRUPT}-"
+            found.append(Blocker(check="do-not-disrupt", reason=Reason.BLOCKED, message=message, remedy=remedy))
         found += [blockers.guard_blocker(pod, self._now) for pod in candidate.affected]
         # A dead node's pod is not serving, and may never stop; there is nothing for a surge to save.
         if status.surge and machine.is_ready:
@@ -267,7 +291,7 @@ class Preflight:
 
 def refusal(found: list[Blocker]) -> str:
     """Whatever else is wrong with a node that is taken or unknown, that alone explains it."""
-    return summary(found[:1] if found[0].reason in (Reason.CONFLICT, Reason.UNKNOWN_NODE) else found)
+    return summary(found[:1] if found[0].reason in (Reason.CONFLICT, Reason.UNKNOWN_NODE, Reason.FROZEN) else found)
 
 
 def summary(found: list[Blocker]) -> str:

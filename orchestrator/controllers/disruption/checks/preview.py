@@ -54,6 +54,7 @@ def plan_of(preflight: Preflight) -> Plan:
         pods=pods,
         outages=_outages(preflight),
         blockers=preflight.blockers,
+        gates=preflight.gates,
         warnings=list(_warnings(preflight, [each.pod for each in pods if each.destination == estimate.NO_PLACE])),
     )
 

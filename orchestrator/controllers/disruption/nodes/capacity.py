@@ -1,13 +1,16 @@
 """The capacity that takes a candidate's place: naming it, finding it, and following it until it is ready."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
+from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import NodeResult, NodeState, Status
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
+from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes import readiness
+from orchestrator.controllers.disruption.nodes import markers, readiness
 from orchestrator.controllers.disruption.nodes.launch import locate
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
@@ -82,7 +85,20 @@ def look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
         scope.each(scope.status.with_role("replacement"), lambda each: _observe(scope, each, live))
     except TerminalError as error:
         return error
-    return readiness.judge(scope.status, now)
+    verdict = readiness.judge(scope.status, now)
+    untested = [each for each in scope.status.with_role("replacement") if gates.is_untested(scope.status, each)]
+    return _test(scope) if live and untested and isinstance(verdict, Ready) else verdict
+
+
+def _test(scope: Scope) -> NotYet | TerminalError:
+    try:
+        verdict = gates.test_nodes(scope, scope.status.with_role("replacement"))
+    except TerminalError as error:
+        return error
+    # The next pass lifts the cordon, once the result has been stored.
+    return (
+        verdict if isinstance(verdict, NotYet) else NotYet("the new nodes have passed their gates", scope.context.now())
+    )
 
 
 def _find_new_nodes(scope: Scope) -> None:
@@ -107,9 +123,13 @@ def _observe(scope: Scope, replacement: NodeResult, live: bool) -> None:
     whole = read_live(scope.cluster, replacement) if live else None
     machine = whole or read_cached(scope.cluster, replacement)
     identify_and_lock(scope, machine, replacement)
-    state, message = readiness.assess(replacement, machine, in_grace)
+    is_untested = gates.is_untested(scope.status, replacement)
+    state, message = readiness.assess(replacement, machine, in_grace, is_untested)
     if state is not NodeState.LOST:
         scope.guard(machine, replacement)
+        if machine.node and at_point(scope.status.gates, Point.ON_NEW_NODE):
+            change = markers.quarantine if is_untested else markers.uncordon
+            scope.cluster.edit(NODE, machine.node, partial(change, command=scope.id))
     if state is NodeState.READY and whole and (pending := _check_expectations(scope.status, replacement, whole)):
         state, message = NodeState.LAUNCHING, pending
     if machine.instance and state is not NodeState.LOST:

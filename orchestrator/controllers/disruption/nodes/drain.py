@@ -9,7 +9,12 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.api.wording import and_more, counted
-from orchestrator.controllers.disruption.checks.blockers import can_return, disruptions_allowed, most_disruptions
+from orchestrator.controllers.disruption.checks.blockers import (
+    can_return,
+    disruptions_allowed,
+    most_disruptions,
+    pdb_blocker,
+)
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
@@ -119,6 +124,9 @@ def evict_all(scope: Scope, candidate: NodeResult, pods: Sequence[Pod]) -> None:
         match try_evict(scope, pod):
             case Denial() as denial:
                 denials[siblings] = denial
+                if denial.is_by_pdb and not scope.remedy:
+                    blocker = pdb_blocker(pod, Lookups(scope.cluster, scope.status).pdbs_beside(pod))
+                    scope.remedy = blocker.remedy if blocker else None
             case Eviction.ACCEPTED:
                 note_evicted(candidate, pod)
 
@@ -131,6 +139,8 @@ def evict_all(scope: Scope, candidate: NodeResult, pods: Sequence[Pod]) -> None:
 
 
 def try_evict(scope: Scope, pod: Pod) -> Eviction | Denial:
+    if scope.is_frozen():
+        return Denial(str(scope.freeze), is_by_pdb=False)
     try:
         scope.cluster.evict(pod, scope.status.grace_period)
     except (NotFound, Conflict):

@@ -15,6 +15,7 @@ from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, Whole
 
 BY_COMMAND = "command"
+BY_DRIFT = "drifted"
 BY_POOL = "pool"
 BY_PROVIDER_ID = "providerID"
 

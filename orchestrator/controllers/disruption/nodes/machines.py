@@ -3,30 +3,26 @@
 from dataclasses import dataclass
 from typing import Generic, Protocol
 
-from typing_extensions import ReadOnly, TypedDict, TypeVar
+from typing_extensions import ReadOnly, TypeVar
 
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes.markers import command_of_placeholder
+from orchestrator.controllers.disruption.nodes.markers import PINNED, command_of_placeholder
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, POD, Kind
-from orchestrator.kube.objects.meta import cached_labels, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.meta import cached_labels, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
-from orchestrator.kube.objects.shapes import Conditions, HasNodeSpec, Labelled, Node, Pod, Quantities
+from orchestrator.kube.objects.shapes import Conditions, HasNodeSpec, Labelled, Node, NodeInfo, Pod, Quantities
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Whole
 
 
-class BootId(TypedDict, total=False):
-    bootID: str
-
-
 class CachedNodeStatus(Conditions, total=False):
-    nodeInfo: ReadOnly[BootId]
+    nodeInfo: ReadOnly[NodeInfo]
 
 
 class CachedNode(Labelled, HasNodeSpec):
-    """Of its conditions, only whether it is Ready is kept."""
+    """It has all its labels. Its conditions have no reason or message, and most of its annotations no value."""
 
     status: ReadOnly[CachedNodeStatus]
 
@@ -63,6 +59,9 @@ class Instance(Protocol):
     @property
     def launch_progress(self) -> str:
         """What an uninitialized machine is waiting for, as a phrase that follows its name."""
+
+    @property
+    def is_drifted(self) -> bool: ...
 
     @property
     def startup_seconds(self) -> float | None: ...
@@ -134,8 +133,8 @@ def select(cluster: Cluster, kind: Kind[Whole], selector: str | None, **selector
 
 
 def pods_on(cluster: Cluster, machine: Machine[CachedNode], selector: str | None = None) -> list[Pod]:
-    """Without placeholders, which are nobody's workload and need no eviction."""
+    """Without placeholders and the Jobs that test or reboot it, which are nobody's workload and need no eviction."""
     if machine.node is None:
         return []
     found = select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
-    return [pod for pod in found if not command_of_placeholder(pod)]
+    return [pod for pod in found if not command_of_placeholder(pod) and PINNED not in labels_of(pod)]

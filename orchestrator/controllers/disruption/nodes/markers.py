@@ -22,6 +22,8 @@ TAINT = "orchestrator.dev/disrupting"
 # A managed one takes no flag that would tell it otherwise.
 STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-disrupting"
 TAINTS = (TAINT, STATUS_TAINT)
+# A machine that we launch is born with it, if gates are to test it. It gives way to a cordon, which lets DaemonSets in.
+UNTESTED_TAINT = "orchestrator.dev/untested"
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
@@ -30,6 +32,8 @@ NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
 _OURS = "orchestrator"
 # On a placeholder pod, with its command's id.
 PLACEHOLDER = "orchestrator.dev/placeholder"
+# On the pod of a Job that tests or reboots the very node that it runs on.
+PINNED = "orchestrator.dev/pinned"
 PLACEHOLDER_CLASS = "orchestrator-placeholder"
 # For those that are to make an autoscaler add a node.
 SUMMONING_CLASS = "orchestrator-capacity-request"
@@ -111,10 +115,12 @@ def _undrained(obj: Labelled) -> Marker | None:
     return None if _spec_of(obj).get("unschedulable") else marker_of(obj, DRAINED)
 
 
+def _command_of(taint: Taint) -> str | None:
+    return taint.get("value") if taint["key"] in (*TAINTS, UNTESTED_TAINT) else None
+
+
 def commands_marking(obj: Labelled) -> set[str]:
-    commands = {
-        taint["value"] for taint in _spec_of(obj).get("taints") or [] if taint["key"] in TAINTS and taint.get("value")
-    }
+    commands = set(filter(None, map(_command_of, _spec_of(obj).get("taints") or [])))
     return commands | {marker.command for marker in (marker_of(obj), _undrained(obj)) if marker}
 
 
@@ -179,7 +185,7 @@ def unmark(obj: Labelled, command: str) -> Patch | None:
     if patch and (labels := _resume_traffic(obj)) and not is_drained(obj):
         patch["metadata"] |= labels
     taints = _spec_of(obj).get("taints") or []
-    others = [taint for taint in taints if taint["key"] not in TAINTS or taint.get("value") != command]
+    others = [taint for taint in taints if _command_of(taint) != command]
     if others != taints:
         patch.setdefault("spec", {})["taints"] = others
     return patch or None
@@ -199,6 +205,23 @@ def cordon(node: MarkedNode, command: str, stop_traffic: bool = False) -> Patch 
     marker = marker_of(node) or Marker(command=command)
     marker.command, marker.cordon = command, is_open or marker.cordon
     return {"metadata": {"annotations": {MARKER: marker.text()}, **labels}, "spec": {"unschedulable": True}}
+
+
+def quarantine(node: MarkedNode, command: str) -> Patch | None:
+    """In one write, so that the node is never open."""
+    patch = cordon(node, command) or {}
+    if (others := [taint for taint in taints_of(node) if taint["key"] != UNTESTED_TAINT]) != taints_of(node):
+        patch.setdefault("spec", {})["taints"] = others
+    return patch or None
+
+
+def uncordon(node: MarkedNode, command: str) -> Patch | None:
+    """Only if the cordon is this command's."""
+    marker = marker_of(node)
+    if not marker or marker.command != command or not marker.cordon:
+        return None
+    lifted = marker.model_copy(update={"cordon": None})
+    return {"metadata": {"annotations": {MARKER: lifted.text()}}, "spec": {"unschedulable": None}}
 
 
 def leave_drained(node: MarkedNode, command: str) -> Patch | None:

@@ -13,6 +13,7 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machi
 from orchestrator.controllers.disruption.nodes.markers import newer_marker
 from orchestrator.kube.objects.meta import labels_of
 from orchestrator.kube.objects.nodes import is_cordoned, taints_of
+from orchestrator.kube.objects.pods import CORDON_TAINT
 from orchestrator.kube.objects.shapes import Node
 
 # A new object may take this long to become visible.
@@ -53,8 +54,10 @@ def _newer_marker(machine: Machine[CachedNode]) -> str | None:
     return found and f"has a marker from a newer release; upgrade, or remove its annotation {found}"
 
 
-def assess(replacement: NodeResult, machine: Machine[CachedNode], in_grace: bool) -> tuple[NodeState, str]:
-    """How a replacement stands now. Having been ready earlier counts for nothing."""
+def assess(
+    replacement: NodeResult, machine: Machine[CachedNode], in_grace: bool, is_untested: bool = False
+) -> tuple[NodeState, str]:
+    """How a replacement stands now. Having been ready earlier counts for nothing. We cordon one that `is_untested`."""
     instance, node = machine.instance, machine.node
     if replacement.node_claim and instance is None:
         if replacement.node_claim_uid:
@@ -73,14 +76,15 @@ def assess(replacement: NodeResult, machine: Machine[CachedNode], in_grace: bool
         return NodeState.LAUNCHING, "is being disrupted by Karpenter"
     if complaint := _newer_marker(machine):
         return NodeState.LAUNCHING, complaint
-    if is_cordoned(node):
+    if is_cordoned(node) and not is_untested:
         return NodeState.LAUNCHING, "is cordoned"
     keys = [each["key"] for each in taints_of(node) if each.get("effect") != "PreferNoSchedule"]
+    keys = [key for key in keys if key != CORDON_TAINT or not is_untested]
     if SCALE_DOWN_TAINT in keys:
         return NodeState.LAUNCHING, "is being removed by Cluster Autoscaler"
     if starting := next(filter(_is_startup_taint, keys), None):
         return NodeState.LAUNCHING, f"still has the taint {starting}"
-    return NodeState.READY, "is ready"
+    return NodeState.READY, "is cordoned until its gates pass" if is_untested else "is ready"
 
 
 class Unmet(NamedTuple):

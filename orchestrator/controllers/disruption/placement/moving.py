@@ -67,7 +67,7 @@ class _Move:
         if not status.overrides("pdb") and (why := drain.overdrawn_budget(self._lookups, stranded)):
             self._overdrawn.append(f"{result.name} {why}")
         candidate = Candidate(result, machine, [*found.pods, *stranded], set())
-        if status.action == "drain" or not registry.drains(candidate):
+        if status.drains_in_place or not registry.drains(candidate):
             self._blockers += [f"{result.name} evicts nothing, because {each}" for each in found.blockers]
         return candidate
 
@@ -102,7 +102,7 @@ class _Move:
         status, candidate = self._scope.status, self._candidates[pod["spec"]["nodeName"]]
         if uid_of(pod) in self._returned:
             return True
-        if status.action == "drain" or not registry.drains(candidate):
+        if status.drains_in_place or not registry.drains(candidate):
             return False
         is_overridden = status.overrides("pdb") and blockers.pdb_blocker(pod, self._lookups.pdbs_beside(pod))
         return bool(candidate.machine.is_deleting or is_overridden or blockers.guard_blocker(pod, self._now))
@@ -202,6 +202,7 @@ class _Move:
             pod, pdbs = needs.pod, self._lookups.pdbs_beside(needs.pod)
             if blocker := blockers.pdb_blocker(pod, pdbs):
                 denials.append(blocker.message)
+                self._scope.remedy = self._scope.remedy or blocker.remedy
             elif not wave or placer.held[needs.uid].node == placer.held[wave[0].uid].node:
                 charged = blockers.covering(pod, pdbs) if is_true(pod, "Ready") else []
                 if all(spent[uid_of(pdb)] < blockers.disruptions_allowed(pdb) for pdb in charged):

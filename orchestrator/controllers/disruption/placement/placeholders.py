@@ -4,13 +4,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, partial
+from functools import partial
 from typing import Literal, cast
 
 from pydantic import ValidationError
 
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS, SUMMONING_CLASS
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity, node_name_is
@@ -23,7 +24,6 @@ from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.settings import Settings
 
 # The least at which a pending pod makes Cluster Autoscaler add a node.
 _SUMMONING_PRIORITY = -10
@@ -43,8 +43,6 @@ CLASSES = tuple(
 _STANDS_FOR = "orchestrator.dev/stands-for"
 # A pod holds its room whether or not it starts, so no image is needed, and none that anybody could publish is named.
 _NO_IMAGE = {"image": "orchestrator.invalid/placeholder", "imagePullPolicy": "Never"}
-
-settings = cache(Settings.load)
 
 
 class Original(Model):

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from orchestrator.api.disruption.status import Proof
 from orchestrator.api.wording import and_more, counted
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
@@ -203,9 +204,7 @@ class Placer:
             except KubeError as error:
                 if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
                     raise
-                scope.note_unproved(
-                    f"host ports were left out, since namespace {placeholders.settings().namespace} forbids them"
-                )
+                scope.note_unproved(f"host ports were left out, since namespace {settings().namespace} forbids them")
                 scope.cluster.create(POD, placeholders.without_ports(manifest))
 
     def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Refusal:

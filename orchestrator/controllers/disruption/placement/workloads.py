@@ -24,6 +24,7 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Job
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Whole
 
 # The status lists them, and must fit in one object.
@@ -71,6 +72,13 @@ def count_ready(lookups: Lookups, status: Status) -> None:
             each.ready_now = deployment["status"].get("readyReplicas", 0) if deployment else 0
         else:
             each.ready_now = _ready(lookups, each, gone)
+
+
+def is_ready_again(cluster: Cluster, workload: Workload) -> bool:
+    """A Job's pods may finish, and what other owners want is not known."""
+    kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each.name == workload.kind), None)
+    owner = kind and cluster.live(kind, workload.name, workload.namespace)
+    return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
 
 
 def recount(lookups: Lookups, status: Status, leaving: Iterable[Pod]) -> None:

@@ -197,6 +197,13 @@ class Provider:
         if candidate.state != NodeState.DELETING and machine.node and scope.cluster.delete(NODE, machine.node):
             candidate.deleted_at = scope.context.now()
 
+    def can_reboot(self) -> bool:
+        return False
+
+    def reboot(self, scope: Scope, candidate: NodeResult) -> None:
+        """Asks for it, and does not wait. Raises TerminalError if it will never be done."""
+        raise NotImplementedError
+
     def release(self, scope: Scope, result: NodeResult) -> None:
         """Removes what the command has noted outside the cluster's Nodes, as it ends."""
 
@@ -226,6 +233,10 @@ class Provider:
         return None
 
     def instances(self, cluster: Cluster, pool: str, live: bool) -> list[Instance]:
+        return []
+
+    def drifted(self, cluster: Cluster, live: bool) -> list[Instance]:
+        """Its watch has the index BY_DRIFT, so that a change wakes the policies that ask."""
         return []
 
     def leftovers(self, cluster: Cluster, command_id: str) -> Leftovers:

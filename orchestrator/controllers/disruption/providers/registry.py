@@ -35,7 +35,6 @@ NODE_POOL_LABEL = _KARPENTER.pool_label
 
 _POOL_LABELS = tuple(each.pool_label for each in PROVIDERS if each.pool_label)
 _CAPACITY_TYPE_LABELS = tuple(each.capacity_type_label for each in PROVIDERS if each.capacity_type_label)
-LABELS_READ = (*_POOL_LABELS, *_CAPACITY_TYPE_LABELS)
 
 
 @cache

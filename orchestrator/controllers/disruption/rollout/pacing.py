@@ -1,23 +1,38 @@
-"""Which node is next, and when a rollout stops. Pure decisions."""
+"""Which node is next, when a rollout stops, and how long it has to go. Pure decisions."""
 
+import math
 from datetime import datetime, timedelta
 
+from orchestrator.api.disruption.gate import GateState, Point, at_point, failed
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
-from orchestrator.api.disruption.status import Phase, Status, is_transient
+from orchestrator.api.disruption.status import NodeState, Phase, Reason, Status, is_transient
 from orchestrator.api.wording import and_more
 from orchestrator.kube.objects.names import digest
 
 RETURN_AFTER = timedelta(seconds=5)
+_LONGEST_ESTIMATE = timedelta(days=365)
 
 
 def command_id(rollout: str, rollout_uid: str, index: int, attempt: int) -> str:
     return f"{rollout.replace('.', '-')[:30]}-{digest(rollout_uid, 6)}-{index}-{attempt}"
 
 
+def is_at_canaries(spec: RolloutSpec, status: RolloutStatus) -> bool:
+    return bool(spec.canaries) and status.soaked_at is None
+
+
+def are_canaries_done(spec: RolloutSpec, status: RolloutStatus) -> bool:
+    """There may be fewer nodes than canaries."""
+    stages = [node.stage for node in status.nodes if node.is_canary]
+    return set(stages) == {Stage.DONE} and (len(stages) >= spec.canaries or not status.at(Stage.QUEUED))
+
+
 def next_in_line(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> list[RolloutNode]:
     """The queued nodes that may begin now, best first. A group is left only when nothing in it can go on."""
-    working = [node for node in status.nodes if node.stage.holds_slot]
+    working = status.working
     if len(working) >= spec.max_parallel:
+        return []
+    if is_at_canaries(spec, status) and sum(bool(node.is_canary) for node in status.nodes) >= spec.canaries:
         return []
     due = [node for node in status.at(Stage.QUEUED) if not node.blocked_at or now >= node.blocked_at + RETURN_AFTER]
     if working:
@@ -28,49 +43,104 @@ def next_in_line(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> lis
 
 def stage_after(command: Status, stopping: bool) -> Stage:
     """Where a node stands once its command has ended."""
-    if command.phase is Phase.SUCCEEDED:
+    is_called_off = stopping and command.phase is Phase.CANCELLED
+    aim = {"delete": NodeState.GONE, "drain": NodeState.DRAINED}.get(command.action, NodeState.REBOOTED)
+    states = {each.state for each in command.with_role("candidate")} if command.committed_at else set()
+    if command.phase is Phase.SUCCEEDED or (is_called_off and states == {aim}):
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
-    if (command.committed_at is None and is_transient(command.reason)) or (
-        stopping and command.phase is Phase.CANCELLED
-    ):
-        return Stage.QUEUED
-    return Stage.FAILED
+    if is_called_off and states == {NodeState.DRAINED}:
+        return Stage.DRAINED
+    return (
+        Stage.QUEUED if is_called_off or (not command.committed_at and is_transient(command.reason)) else Stage.FAILED
+    )
 
 
 def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> StopCause | None:
     if spec.cancelled:
         return StopCause.CANCELLED
-    if len(status.at(Stage.FAILED)) > spec.max_failures:
-        return StopCause.NODE_FAILED
+    if failed(status.gates):
+        return StopCause.GATE_FAILED
+    failures = status.at(Stage.FAILED)
+    if len(failures) > spec.max_failures or any(node.is_canary or node.is_fatal for node in failures):
+        by_gate = any(node.reason == Reason.GATE_FAILED for node in failures)
+        return StopCause.GATE_FAILED if by_gate else StopCause.NODE_FAILED
     if spec.until and now >= spec.until and status.at(Stage.QUEUED):
         return StopCause.OUT_OF_TIME
     return None
 
 
+def are_last_gates_due(status: RolloutStatus) -> bool:
+    """What a rollout has changed is checked also when it has run out of time."""
+    if status.stopping == StopCause.OUT_OF_TIME:
+        return not status.working and any(node.committed_at for node in status.nodes)
+    return not status.stopping and all(node.stage.is_final for node in status.nodes)
+
+
 def phase_of(status: RolloutStatus, paused: bool) -> RolloutPhase:
+    is_checking = any(not each.has_passed for each in at_point(status.gates, Point.AFTER_ROLLOUT))
+    if status.stopping == StopCause.OUT_OF_TIME:
+        # Nodes that have begun are seen through to their release.
+        is_busy = status.working or (is_checking and are_last_gates_due(status))
+        return RolloutPhase.STOPPING if is_busy else RolloutPhase.FAILED
     if status.stopping:
-        # When time runs out, nodes that have begun are seen through to their release.
-        waits_for = (
-            (Stage.ACTIVE, Stage.DRAINED, Stage.SETTLING)
-            if status.stopping == StopCause.OUT_OF_TIME
-            else (Stage.ACTIVE,)
-        )
-        if status.at(*waits_for):
+        if status.at(Stage.ACTIVE):
             return RolloutPhase.STOPPING
         return RolloutPhase.CANCELLED if status.stopping == StopCause.CANCELLED else RolloutPhase.FAILED
-    if len(status.at(Stage.DONE, Stage.FAILED)) == len(status.nodes):
+    is_gated = any(each.state in (GateState.PENDING, GateState.RUNNING) for each in status.gates or [])
+    is_soaking = status.soak_started_at and not status.soaked_at
+    if all(node.stage.is_final for node in status.nodes) and not is_gated and not is_soaking:
         return RolloutPhase.FAILED if status.at(Stage.FAILED) else RolloutPhase.SUCCEEDED
     return RolloutPhase.PAUSED if paused else RolloutPhase.RUNNING
 
 
-def describe(status: RolloutStatus) -> str:
-    failed, left = status.at(Stage.FAILED), len(status.nodes) - len(status.at(Stage.DONE, Stage.FAILED))
+def close(status: RolloutStatus, now: datetime) -> None:
+    """Leaves no node of a finished rollout in a stage that says it will go on."""
+    for node in status.nodes:
+        node.remedy = None
+        if node.stage is Stage.SETTLING:
+            node.stage, node.message = Stage.DONE, "the rollout ended before its workloads had settled"
+            node.finished_at = now
+        elif node.stage is Stage.DRAINED:
+            node.message, node.remedy = "left drained and cordoned", f"orchestrator release {node.name}"
+        elif node.stage is Stage.QUEUED:
+            node.stage, node.message = Stage.SKIPPED, node.message or "never begun"
+
+
+def time_left(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> timedelta | None:
+    """From the mean time of the nodes that are done."""
+    took = [
+        node.finished_at - node.started_at for node in status.at(Stage.DONE) if node.finished_at and node.started_at
+    ]
+    if not took or status.stopping:
+        return None
+    rounds = math.ceil(sum(not node.stage.is_final for node in status.nodes) / spec.max_parallel)
+    seconds = math.ceil(sum(each.total_seconds() for each in took) / len(took) * rounds)
+    if spec.soak and not status.soaked_at:
+        # In whole minutes, or each look at the gates would be a write.
+        seconds += 60 * max(0, math.ceil(((status.soak_started_at or now) + spec.soak - now).total_seconds() / 60))
+    return min(timedelta(seconds=seconds), _LONGEST_ESTIMATE) or None
+
+
+def describe_end(status: RolloutStatus) -> str:
+    done, failures = len(status.at(Stage.DONE)), status.at(Stage.FAILED)
+    left = len(status.nodes) - done - len(failures)
     if status.phase is RolloutPhase.SUCCEEDED:
-        return f"all {len(status.nodes)} nodes are done"
-    if status.phase.is_final:
-        cause = f"{failed[0].name} failed: {failed[0].message}{and_more(len(failed))}" if failed else ""
-        cause = "its time ran out" if status.stopping == StopCause.OUT_OF_TIME else cause or "cancelled"
-        return f"{cause}; {left} left"
-    working = [node for node in status.nodes if node.stage.holds_slot]
-    shown = working or [node for node in status.at(Stage.QUEUED) if node.message]
-    return f"{shown[0].name}: {shown[0].message or 'starting'}{and_more(len(shown))}" if shown else f"{left} left"
+        if not status.nodes:
+            return "no node matches, so there was nothing to do"
+        return f"{done} nodes are done, and {left} were taken off the list" if left else f"all {done} nodes are done"
+    causes = [
+        *(f"{each.title} failed at {each.at}: {each.message}" for each in failed(status.gates)),
+        *["its time ran out"] * (status.stopping == StopCause.OUT_OF_TIME),
+        *(f"{node.name} failed: {node.message}{and_more(len(failures))}" for node in failures[:1]),
+        "cancelled",
+    ]
+    return f"{causes[0]}; {left} left"
+
+
+def describe_nodes(status: RolloutStatus) -> tuple[str, str | None]:
+    """What its nodes are doing, and what would unblock one of them."""
+    shown = status.working or [node for node in status.at(Stage.QUEUED) if node.message]
+    if not shown:
+        return f"{len(status.at(Stage.QUEUED))} left", None
+    first = next((node for node in shown if node.remedy), shown[0])
+    return f"{first.name}: {first.message or 'starting'}{and_more(len(shown))}", first.remedy

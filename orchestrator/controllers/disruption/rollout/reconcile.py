@@ -1,25 +1,29 @@
 """The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
 
 import json
-from collections.abc import Sequence
 from contextlib import suppress
 
 from orchestrator.api.disruption.command import is_command_id
-from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
+from orchestrator.api.disruption.gate import Point, skip_unfinished
+from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutPhase, RolloutSpec, Stage, StopCause
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.controllers.disruption import freeze
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.gates import job as gate_jobs
+from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.machines import CachedNode, select
+from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.rollout import audit, choice, pacing, taints
 from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.engine import feed
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
@@ -41,31 +45,28 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
             cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
-        _dequeue(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
+        taints.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
     except PassLimitReached:
         return Next(STEP)
     return Done()
 
 
-def _dequeue(cluster: Cluster, name: str, nodes: Sequence[CachedNode]) -> None:
-    for_each(cluster, nodes, lambda node: cluster.edit(NODE, node, lambda current: rollouts.dequeue(current, name)))
-
-
 class Rollout:
     def __init__(self, context: ReconcileContext, cluster: Cluster, record: Unstructured) -> None:
         self.record = record
+        self.status = rollouts.status_of(record, context.now())
         self._context = context
         self._cluster = cluster
         self._name = name_of(record)
-        try:
-            self.status = RolloutStatus.parse(record.get("status") or {"startedAt": context.now()})
-        except InvalidInput as error:
-            raise Unreadable(f"NodeRollout {self._name} has a newer or damaged status: {error}") from None
+        self._saved_progress = self._progress()
 
     def advance(self) -> Outcome | None:
         """Returns None once the rollout has ended."""
         try:
             return self._advance()
+        except PassLimitReached:
+            self._save()
+            raise
         except KubeError as error:
             # A rollout has no copy in Redis to note this in, and would otherwise stand still without a word.
             if "status" in self.record and not isinstance(error, Conflict):
@@ -75,37 +76,54 @@ class Rollout:
             raise
 
     def _advance(self) -> Outcome | None:
-        status = self.status
-        spec, problem = self._spec()
-        if not status.nodes:
-            problem = problem or self._choose(spec)
-            if problem:
-                status.phase, status.reason = RolloutPhase.REFUSED, Reason.MALFORMED
-                status.message = f"{problem}; delete this NodeRollout and create it again"
-                self._end()
-                return None
-            self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.add_finalizer) or self.record
-            self._save()
+        status, (spec, problem) = self.status, self._spec()
+        audit.note_change(self.record, spec, status, self._context.now())
+        status.version = status.version if spec.fits_first_format else 2
+        if not status.nodes and not self._start(spec, problem):
+            return None
+        frozen = freeze.cached(self._cluster)
+        if status.hold == Hold.FROZEN and not frozen:
+            restart_clocks(status, self._context.now())
+        status.hold = Hold.FROZEN if frozen else None if status.hold == Hold.FROZEN else status.hold
 
         slots = Slots(self._context, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         self._follow(slots, has_spec=not problem)
         stopped_before = status.stopping
         self._consider_stopping(spec)
-        self._keep_taints()
-        begun = None if status.stopping or spec.paused else slots.choose_next(uid_of(self.record))
+        self._skip_unlisted(spec)
+        is_resting = bool(spec.window and not spec.window.is_open(self._context.now()) and not status.working)
+        taints.keep(self._cluster, self._name, status, is_resting)
+        held = Holds(self._context, self._cluster, self.record, spec, status, self._save).find(frozen, not problem)
+        self._consider_stopping(spec)
+        begun = None if status.stopping or held else slots.choose_next(uid_of(self.record))
 
         status.phase = pacing.phase_of(status, spec.paused)
-        status.message = f"paused by a faulty spec: {problem}" if problem else pacing.describe(status)
         if status.phase.is_final:
-            _dequeue(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
-            status.reason = status.stopping or (StopCause.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
-            self._end()
+            self._close()
             return None
+        self._describe(spec, held, problem)
         self._save()
         if begun or slots.look_again or status.stopping != stopped_before:
             return Next(STEP)
-        return Wait(until=slots.look_by)
+        if held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping:
+            return Next(STEP, at=earliest(slots.look_by, held.look_by))
+        return Wait(until=earliest(slots.look_by, held.look_by if held else None))
+
+    def _start(self, spec: RolloutSpec, problem: str | None) -> bool:
+        """Returns False if that is already its end."""
+        status = self.status
+        if problem := problem or self._choose(spec):
+            status.phase, status.reason = RolloutPhase.REFUSED, Reason.MALFORMED
+            status.message = f"{problem}; delete this NodeRollout and create it again"
+            self._end()
+        elif not status.nodes:
+            status.phase = RolloutPhase.SUCCEEDED
+            self._close()
+        else:
+            self.record = self._cluster.edit(NODE_ROLLOUT, self.record, records.add_finalizer) or self.record
+            self._save()
+        return not status.phase.is_final
 
     def _follow(self, slots: Slots, has_spec: bool) -> None:
         """Without a spec there is no telling what a node that has come back must meet."""
@@ -119,7 +137,7 @@ class Rollout:
             except Unreadable as error:
                 node.message = str(error)
 
-        for_each(self._cluster, [node for node in self.status.nodes if node.stage.holds_slot], follow)
+        for_each(self._cluster, self.status.working, follow)
 
     def _spec(self) -> tuple[RolloutSpec, str | None]:
         """A spec that someone has broken since the start pauses the rollout, and can still cancel it."""
@@ -133,13 +151,15 @@ class Rollout:
 
     def _choose(self, spec: RolloutSpec) -> str | None:
         try:
-            chosen = rollouts.choose(
-                spec, select(self._cluster, NODE, rollouts.label_selector(spec)), self._context.now()
-            )
+            labelled = select(self._cluster, NODE, choice.label_selector(spec))
+            chosen = choice.choose(spec, labelled, self._context.now())
+            if problem := choice.unfit(spec, labelled, chosen):
+                return problem
+            command, labels = spec.command_for(self._name, "any"), list(map(labels_of, chosen))
+            applying = gates.applying(self._cluster.live_items(gates.GATE), command, labels)
         except TerminalError as error:
             return str(error)
-        if problem := rollouts.unfit(spec, chosen):
-            return problem
+        self.status.gates = gates.entries(applying, (Point.BEFORE_ROLLOUT, Point.AFTER_ROLLOUT)) or None
         self.status.nodes = [
             RolloutNode(
                 name=name_of(node),
@@ -151,36 +171,58 @@ class Rollout:
         ]
         return None
 
+    def _skip_unlisted(self, spec: RolloutSpec) -> None:
+        listed = set(spec.nodes or ())
+        for node in self.status.at(Stage.QUEUED):
+            if not choice.is_listed(node.name, node.uid, listed):
+                node.stage, node.message, node.remedy = Stage.SKIPPED, "taken off the list", None
+
     def _consider_stopping(self, spec: RolloutSpec) -> None:
         status = self.status
         if status.stopping in (None, StopCause.OUT_OF_TIME):
             status.stopping = pacing.cause_to_stop(spec, status, self._context.now()) or status.stopping
             status.reason = status.stopping
 
-    def _keep_taints(self) -> None:
-        """Also notices the queued nodes that something else has retired."""
-        cluster, name = self._cluster, self._name
-        tainted = {uid_of(node): node for node in cluster.find(NODES, BY_ROLLOUT, name)}
-        unfinished = {node.uid for node in self.status.nodes if node.stage not in (Stage.DONE, Stage.FAILED)}
-        _dequeue(cluster, name, [node for uid, node in tainted.items() if uid not in unfinished])
+    def _describe(self, spec: RolloutSpec, held: Held | None, problem: str | None) -> None:
+        status = self.status
+        status.hold, status.time_left = held and held.hold, pacing.time_left(spec, status, self._context.now())
+        status.message, status.remedy = pacing.describe_nodes(status)
+        if problem:
+            status.message = f"paused by a faulty spec: {problem}"
+            status.remedy = f"kubectl edit noderollout {self._name}"
+        elif held and (held.hold is Hold.FROZEN or not status.working):
+            status.message, status.remedy = f"{held.message}; {len(status.at(Stage.QUEUED))} left", held.remedy
 
-        def taint(queued: RolloutNode) -> None:
-            node = cluster.get(NODES, queued.name)
-            if node is None or uid_of(node) != queued.uid:
-                node = cluster.live(NODE, queued.name)
-            if node is None or uid_of(node) != queued.uid:
-                queued.stage, queued.message = Stage.DONE, "retired by something else"
-            elif not self.status.stopping:
-                cluster.edit(NODE, node, lambda current: rollouts.enqueue(current, name))
-
-        for_each(cluster, [node for node in self.status.at(Stage.QUEUED) if node.uid not in tainted], taint)
+    def _progress(self) -> object:
+        """A node that is tried and put back has got no further."""
+        status = self.status
+        nodes = [(node.name, node.stage, node.committed_at) for node in status.nodes if node.committed_at]
+        return nodes, len(status.at(Stage.DONE, Stage.FAILED)), [each.state for each in status.gates or []], status.hold
 
     def _save(self) -> None:
-        self.status.progress = f"{len(self.status.at(Stage.DONE))}/{len(self.status.nodes)}"
-        if self.status.document() != self.record.get("status"):
-            self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, self.status.document())
-            change = {"name": self._name, **pick(self.record["status"], "phase", "reason", "message", "progress")}
+        status = self.status
+        status.progress = f"{len(status.at(Stage.DONE))}/{len(status.nodes)}"
+        if not status.since or self._progress() != self._saved_progress:
+            status.since, self._saved_progress = self._context.now(), self._progress()
+        if status.gates or status.at(Stage.SKIPPED) or any(node.is_fatal for node in status.nodes):
+            status.version = 2
+        if (stored := status.stored()) != self.record.get("status"):
+            self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, stored)
+            change = {"name": self._name, **pick(stored, "phase", "reason", "message", "progress")}
             feed.add(self._context.work_queue.redis, "rollout", json.dumps(change))
+
+    def _close(self) -> None:
+        status, phase = self.status, self.status.phase
+        # This may take several passes, and the end is stored only by the last.
+        status.phase = RolloutPhase.STOPPING if status.stopping else RolloutPhase.RUNNING
+        taints.try_to_remove(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
+        gate_jobs.stop(self._cluster, status.gates)
+        skip_unfinished(status.gates)
+        pacing.close(status, self._context.now())
+        status.phase, status.hold, status.time_left, status.remedy = phase, None, None, None
+        status.reason = status.stopping or (StopCause.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
+        status.message = pacing.describe_end(status)
+        self._end()
 
     def _end(self) -> None:
         status = self.status

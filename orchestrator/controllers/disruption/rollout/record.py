@@ -2,21 +2,59 @@
 
 from datetime import datetime
 
-from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutSpec, RolloutStatus, StopCause
-from orchestrator.api.durations import format_duration
-from orchestrator.controllers.disruption.providers import registry
+from typing_extensions import TypedDict
+
+from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
+from orchestrator.api.disruption.schedule import Window
+from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.controllers.disruption.storage.record import Finalized, FinalizedMeta, awaited_approvals
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import created_at, is_deleting, labels_of, name_of
+from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.nodes import has_taint, taints_of
-from orchestrator.kube.objects.shapes import HasNodeSpec, JsonObject, Node, Patch, Unstructured
+from orchestrator.kube.objects.shapes import HasNodeSpec, JsonObject, Patch, Unstructured
 from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 # Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
 QUEUED_TAINT = "orchestrator.dev/queued"
 BY_ROLLOUT = "rollout"
-# Rollouts share the work queue with commands, whose ids have no slash.
 KEY_PREFIX = "rollout/"
+# A label with the name of the NodePolicy that started it.
+POLICY = "orchestrator.dev/policy"
+# Who made the last change to its spec, as GENERATION:NAME.
+CHANGED_BY = "orchestrator.dev/changed-by"
+
+
+class _CachedMeta(FinalizedMeta, total=False):
+    generation: int
+
+
+class CachedProgress(TypedDict, total=False):
+    phase: str
+    hold: str
+    since: str
+    startedAt: str
+    finishedAt: str
+
+
+class CachedRollout(Finalized):
+    """Enough to tell that its spec has changed, or that it has got further. A pass reads it live."""
+
+    status: CachedProgress
+    approvals: list[str]
+
+
+def _trim(record: Unstructured) -> CachedRollout:
+    status = record.get("status") or {}
+    return {
+        "metadata": trimmed_metadata(record, _CachedMeta, [POLICY], ()),
+        "status": subset(status, CachedProgress),
+        "approvals": awaited_approvals(status),
+    }
+
+
+ROLLOUTS = Cached(NODE_ROLLOUT, _trim)
 
 
 def definition() -> JsonObject:
@@ -26,7 +64,7 @@ def definition() -> JsonObject:
         "Done": ".status.progress",
         "Message": ".status.message",
     }
-    spec = crds.schema_of(RolloutSpec)
+    spec = crds.schema_of(RolloutSpec, bounded=True)
     spec["properties"]["action"]["default"] = "replace"  # so that its column is never blank
     return crds.cluster_scoped(NODE_ROLLOUT, spec, crds.schema_of(RolloutStatus), columns)
 
@@ -42,39 +80,27 @@ def is_cancelled(record: Unstructured) -> bool:
 def is_called_off(record: Unstructured) -> bool:
     """Whether its commands must not commit any more."""
     cause = StopCause.stored_in(record.get("status", {}))
-    return is_cancelled(record) or cause in (StopCause.CANCELLED, StopCause.NODE_FAILED)
+    return is_cancelled(record) or cause not in (None, StopCause.OUT_OF_TIME)
 
 
-def label_selector(spec: RolloutSpec) -> str:
-    return ",".join(filter(None, [spec.selector, spec.node_pool and f"{registry.NODE_POOL_LABEL}={spec.node_pool}"]))
+def is_in_window(record: Unstructured, now: datetime) -> bool:
+    """One that cannot be read is never open."""
+    try:
+        return "window" not in record["spec"] or Window.parse(record["spec"]["window"]).is_open(now)
+    except InvalidInput:
+        return False
 
 
-def choose(spec: RolloutSpec, labelled: list[Node], now: datetime) -> list[Node]:
-    """Of the Nodes that the label selector matches, those to work on: by group, oldest first."""
-    old_enough = [node for node in labelled if not spec.older_than or created_at(node) <= now - spec.older_than]
-    return sorted(
-        (node for node in old_enough if not is_deleting(node)),
-        key=lambda node: (labels_of(node).get(spec.group_by or "", ""), created_at(node), name_of(node)),
-    )
+def status_of(record: Unstructured, now: datetime) -> RolloutStatus:
+    """Raises Unreadable."""
+    try:
+        return RolloutStatus.parse(record.get("status") or {"startedAt": now})
+    except InvalidInput as error:
+        raise Unreadable(f"NodeRollout {name_of(record)} has a newer or damaged status: {error}") from None
 
 
-def unfit(spec: RolloutSpec, chosen: list[Node]) -> str | None:
-    """Why a rollout of these nodes must not begin."""
-    if not chosen:
-        terms = [label_selector(spec), f"older than {format_duration(spec.older_than)}" if spec.older_than else ""]
-        return f"no node matches {', '.join(filter(None, terms))}"
-    if len(chosen) > MAX_ROLLOUT_NODES:
-        return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"
-    if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
-        return f"none of the nodes has the label {spec.group_by} to group by"
-    unpooled = (node for node in chosen if not registry.pool_in(labels_of(node)))
-    plain = (
-        [] if spec.command.provider else [node for node in unpooled if registry.suggested_by(node) == [registry.NONE]]
-    )
-    if plain and spec.action == "replace" and not (spec.command.wait_for_new_nodes or spec.command.to_node_pool):
-        advice = "use --provider, --to-nodepool, --action drain or --wait-for-new-nodes"
-        return f"{name_of(plain[0])} has no NodePool to replace it from, and no other provider; {advice}"
-    return None
+def uid_for_command(record: Unstructured, command_id: str, now: datetime) -> str | None:
+    return next((node.uid for node in status_of(record, now).nodes if node.command == command_id), None)
 
 
 def queued_by(node: HasNodeSpec) -> list[str]:

@@ -2,8 +2,9 @@
 
 from datetime import datetime, timedelta
 
-from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
-from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Status, Workload, is_transient
+from orchestrator.api.disruption.gate import failed
+from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
+from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Reason, Status, is_transient
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.budgets import is_busy
@@ -13,12 +14,13 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
+from orchestrator.controllers.disruption.placement.workloads import is_ready_again
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.rollout import audit, pacing
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
 from orchestrator.engine.work_queue import ReconcileContext
-from orchestrator.kube.objects.kinds import NODE, REPLICA_SET, STATEFUL_SET
+from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
@@ -67,14 +69,17 @@ class Slots:
             elif not preflight.enforced:
                 node.attempts += 1
                 node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
-                node.stage, node.message, node.blocked_at = Stage.ACTIVE, None, None
+                node.stage, node.message, node.blocked_at, node.remedy = Stage.ACTIVE, None, None, None
+                node.started_at, node.is_canary = now, pacing.is_at_canaries(self._spec, self._status) or None
+                if present := preflight.candidates[0].machine.node:
+                    node.before = audit.versions_of(present)
                 return node
             elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
-                self.look_again = True
+                node.reason, node.finished_at, self.look_again = wrong[0].reason, now, True
                 return None
             else:
-                node.message = summary(preflight.enforced)[:_MESSAGE_LENGTH]
+                node.message, node.remedy = summary(preflight.enforced)[:_MESSAGE_LENGTH], preflight.enforced[0].remedy
                 if all(each.check == "budget" for each in preflight.enforced):
                     # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
                     pool = self._cluster.find(NODES, BY_POOL, node.node_pool or "")
@@ -95,6 +100,8 @@ class Slots:
         if node.stage is Stage.SETTLING:
             self._settle(node)
         node.message = node.message and node.message[:_MESSAGE_LENGTH]
+        if node.stage.is_final:
+            node.finished_at, node.remedy = self._context.now(), None
 
     def _new_command(self, command_id: str, node: RolloutNode) -> Status:
         command = self._spec.command_for(self._name, node.name, self._kept_replacement(node))
@@ -120,20 +127,29 @@ class Slots:
         stopping, command = self._status.stopping, self._command_of(node)
         if command is None:
             # Not submitted yet, or lost with Redis before it touched the cluster.
-            if stopping or self._spec.paused or self._present(node) is None:
-                node.stage = Stage.QUEUED
+            if stopping or self._spec.paused or self._status.hold == Hold.FROZEN or self._present(node) is None:
+                node.stage, node.is_canary = Stage.QUEUED, None
                 return
             command, messages = self._commands.submit(self._new_command(node.command or "", node), self._context)
             self._context.outbox += messages
-        node.message = command.last_error or command.message
+        node.message, node.remedy = command.last_error or command.message, command.remedy
+        audit.note_command(node, command)
         if command.phase.is_final:
             node.stage = pacing.stage_after(command, stopping=bool(stopping))
-            node.blocked_at = self._context.now() if node.stage is Stage.QUEUED else None
+            if node.stage is Stage.QUEUED:
+                node.blocked_at, node.is_canary = self._context.now(), None
+            elif node.stage is Stage.FAILED:
+                node.reason, node.is_fatal = (
+                    command.reason,
+                    bool(command.committed_at and failed(command.gates)) or None,
+                )
+                self._note_versions(node)
             kept = (each.node_claim for each in command.with_role("replacement") if each.state == NodeState.KEPT)
             node.replacement = next(kept, None) if command.launch or command.replacements else None
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
-        is_stopped = stopping == StopCause.CANCELLED or (stopping == StopCause.NODE_FAILED and not command.committed_at)
+        has_failed = stopping in (StopCause.NODE_FAILED, StopCause.GATE_FAILED)
+        is_stopped = stopping == StopCause.CANCELLED or (has_failed and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
             self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:
@@ -144,52 +160,75 @@ class Slots:
 
     def _await_return(self, queued: RolloutNode) -> None:
         """The slot is free when the machine is Ready again, having been rebooted, imaged anew or released."""
-        node, now = self._cluster.live(NODE, queued.name), self._context.now()
-        if node is None:
-            queued.retired_at = queued.retired_at or now
-            queued.message = "its Node is gone; waiting for it to register again"
-            if queued.node_pool or now > queued.retired_at + self._spec.command.timeout:
-                queued.stage, queued.retired_at = Stage.SETTLING, None
+        node, queued.remedy = self._cluster.live(NODE, queued.name), None
+        if node is None or is_deleting(node):
+            # Karpenter removes a node that is empty. One that was seen to go down first has died.
+            if queued.node_pool and not queued.retired_at:
+                queued.stage = Stage.DRAINED if node else Stage.SETTLING
+            else:
+                self._await_while_down(queued, "its Node is gone, and has not registered again")
             return
         rebooted = uid_of(node) != queued.uid or boot_id_of(node) != queued.boot_id
-        if not rebooted and markers.is_drained(node):
-            queued.message = "drained; waiting for a reboot, or for `orchestrator release`"
-        elif not is_true(node, "Ready"):
-            queued.message = "waiting for it to be Ready again"
-        elif rebooted and (unmet := unmet_expectation(self._spec.command.expect, node)):
-            queued.message = f"rebooted, and {unmet.message}"
-            queued.stage = Stage.FAILED if unmet.is_final else Stage.DRAINED
+        unmet = unmet_expectation(self._spec.command.expect, node) if rebooted else None
+        if not is_true(node, "Ready"):
+            self._await_while_down(queued, "it is not Ready")
+        elif not rebooted and markers.is_drained(node):
+            queued.message, queued.retired_at = "drained; waiting for a reboot, or for `orchestrator release`", None
+            queued.remedy = f"orchestrator release {queued.name}"
+        elif unmet and unmet.is_final:
+            queued.stage, queued.message = Stage.FAILED, f"rebooted, and {unmet.message}"
+            queued.reason, queued.after = Reason.EXPECTATION_NOT_MET, audit.versions_of(node)
+        elif unmet:
+            self._await_while_down(queued, f"rebooted, and {unmet.message}")
         else:
             self._cluster.edit(NODE, node, markers.release)
             queued.stage, queued.retired_at = Stage.SETTLING, None
 
+    def _await_while_down(self, node: RolloutNode, message: str) -> None:
+        node.message = message
+        self._fail_when_overdue(node, Reason.REBOOT_FAILED)
+
+    def _fail_when_overdue(self, node: RolloutNode, reason: Reason) -> None:
+        now, patience = self._context.now(), self._spec.command.timeout
+        node.retired_at = node.retired_at or now
+        if self._status.hold == Hold.FROZEN:
+            return
+        if now > node.retired_at + patience:
+            node.stage, node.reason = Stage.FAILED, reason
+            node.message = f"{node.message} after {format_duration(patience)}"
+        else:
+            self._look_by(node.retired_at + patience)
+
     def _settle(self, node: RolloutNode) -> None:
         now, command = self._context.now(), self._command_of(node)
         node.retired_at = node.retired_at or now
-        unready = [each for each in (command and command.workloads) or [] if not self._is_back(each)]
+        self._note_versions(node)
+        unready = [each for each in (command and command.workloads) or [] if not is_ready_again(self._cluster, each)]
         if unready:
-            first, patience = unready[0], self._spec.command.timeout
+            first = unready[0]
             node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{and_more(len(unready))}"
-            node.settled_at = None
-            if now > node.retired_at + patience:
-                node.stage, node.message = Stage.FAILED, f"{node.message} after {format_duration(patience)}"
+            node.ready_at = node.settled_at = None
+            self._fail_when_overdue(node, Reason.TIMEOUT)
             return
-        node.settled_at = node.settled_at or now + (self._spec.settle or timedelta())
+        pause = self._spec.settle or timedelta()
+        # The first release stored only when the pause would end.
+        node.ready_at = node.ready_at or min(now, (node.settled_at or now + pause) - pause)
+        node.settled_at = node.ready_at + pause
         if now < node.settled_at:
             node.message = "its workloads are Ready; letting them settle"
             self._look_by(node.settled_at)
         else:
-            node.stage, node.message, node.retired_at, node.settled_at = Stage.DONE, None, None, None
+            node.stage, node.message = Stage.DONE, None
+            node.retired_at = node.ready_at = node.settled_at = None
             # It may have been what blocked its neighbours, which get another look before their group is left.
             for neighbour in self._status.at(Stage.QUEUED) if node.group else []:
                 if neighbour.group == node.group:
                     neighbour.blocked_at = None
 
-    def _is_back(self, workload: Workload) -> bool:
-        """A Job's pods may finish, and what other owners want is not known."""
-        kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each.name == workload.kind), None)
-        owner = kind and self._cluster.live(kind, workload.name, workload.namespace)
-        return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
+    def _note_versions(self, node: RolloutNode) -> None:
+        names = (node.new_nodes or []) if self._spec.action == "replace" else [node.name]
+        if names and node.committed_at and not node.after and (found := self._cluster.live(NODE, names[0])):
+            node.after = audit.versions_of(found)
 
     def _present(self, queued: RolloutNode) -> Node | None:
         node = self._cluster.live(NODE, queued.name)

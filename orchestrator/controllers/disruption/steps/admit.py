@@ -1,6 +1,7 @@
 """The admit step: refuse the command with the cluster untouched, or lock its nodes and record it."""
 
 from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
+from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import Activity, Phase, Reason
 from orchestrator.api.durations import format_duration
 from orchestrator.controllers.disruption import lifecycle
@@ -9,6 +10,7 @@ from orchestrator.controllers.disruption.checks.preview import plan_of
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.nodes import capacity
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import TOO_MANY, open_count
@@ -37,6 +39,8 @@ def admit(scope: Scope) -> Outcome:
         status.plan = plan_of(preflight)
     if preflight.enforced:
         raise TerminalError(preflight.enforced[0].reason, refusal(preflight.enforced))
+    if status.rollout and not status.dry_run:
+        _check_not_a_namesake(scope, preflight)
     if status.dry_run:
         return scope.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
 
@@ -58,10 +62,21 @@ def admit(scope: Scope) -> Outcome:
     # Until the record existed, another worker could end the command in Redis alone. This fenced call finds
     # that out; from here on, the record's resourceVersion does.
     scope.lock(nodes)
-    status.nodes, status.warnings = nodes, preflight.warnings or None
+    status.nodes, status.warnings, status.gates = nodes, preflight.warnings or None, preflight.gates or None
     if status.override:
         scope.note_override(f"overrides: {', '.join(status.override)}")
     if status.awaits_capacity and not status.checks_placement:
         scope.note_override("placement is off, so pods may be left without a node")
     scope.note_overridden(preflight.blockers)
-    return scope.begin(Activity.PREPARING, "its nodes are locked")
+    is_gated = at_point(status.gates, Point.BEFORE_LAUNCH)
+    return scope.begin(Activity.AWAITING_GATES if is_gated else Activity.PREPARING, "its nodes are locked")
+
+
+def _check_not_a_namesake(scope: Scope, preflight: Preflight) -> None:
+    """A command names its node, and the rollout chose one by UID."""
+    rollout = scope.cluster.live(rollouts.NODE_ROLLOUT, scope.status.rollout or "")
+    chosen = rollouts.uid_for_command(rollout, scope.id, scope.context.now()) if rollout else None
+    for candidate in preflight.candidates if chosen else []:
+        if candidate.result.node_uid != chosen:
+            message = f"{candidate.result.name} is a new node, and not the one that the rollout chose"
+            raise TerminalError(Reason.UNKNOWN_NODE, message)

@@ -4,6 +4,7 @@ from functools import partial
 
 from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.status import NodeResult, NodeState
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.lifecycle import DRY_RUN_RETENTION
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
@@ -35,6 +36,9 @@ def cleanup(context: ReconcileContext, cluster: Cluster, scope: Scope | None) ->
         expires = scope.status.finished_at + (DRY_RUN_RETENTION if scope.status.dry_run else RETENTION)
         if context.now() < expires:
             return Next("cleanup", at=expires)
+    if scope and scope.record and not records.is_ours(scope.record):
+        # Argo CD or Flux would apply it again, and it would run again.
+        return Done()
     if scope and scope.record:
         cluster.delete(DISRUPTION, scope.record)
     CommandStore(context.work_queue).forget(context)
@@ -43,7 +47,7 @@ def cleanup(context: ReconcileContext, cluster: Cluster, scope: Scope | None) ->
 
 def _sweep(command_id: str, cluster: Cluster, scope: Scope | None) -> None:
     leftovers = [(provider, provider.leftovers(cluster, command_id)) for provider in registry.PROVIDERS]
-    nodes, namespace = cluster.find(NODES, BY_COMMAND, command_id), placeholders.settings().namespace
+    nodes, namespace = cluster.find(NODES, BY_COMMAND, command_id), settings().namespace
     found = cluster.find(PODS, BY_COMMAND, command_id, namespace, markers.PLACEHOLDER)
     held = [pod for pod in found if namespace_of(pod) == namespace]
     if not nodes and not held and not any(each.instances or each.pools for _, each in leftovers):

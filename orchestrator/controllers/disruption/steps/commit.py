@@ -1,12 +1,14 @@
 """The commit: the last checks, and then the one write after which the command is never rolled back."""
 
-from orchestrator.api.disruption.status import Activity, NodeResult, Status
+from orchestrator.api.disruption.gate import Point, running
+from orchestrator.api.disruption.status import Activity, NodeResult, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.blockers import can_return
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.errors import Cancelled, NoPlace, TerminalError
-from orchestrator.controllers.disruption.lifecycle import NotYet
+from orchestrator.controllers.disruption.gates import commands as gates
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import capacity, launch, surge
 from orchestrator.controllers.disruption.placement import placeholders, workloads
 from orchestrator.controllers.disruption.placement.proof import prove
@@ -19,7 +21,7 @@ from orchestrator.kube.objects.meta import full_name_of, uid_of
 
 def commit_if_clear(scope: Scope) -> Outcome:
     """What blocks now may pass, as a PDB at zero often does, so it is waited out until the deadline."""
-    status, overdue = scope.status, lifecycle.is_overdue(scope.status, scope.context.now())
+    status = scope.status
     preflight = Preflight.for_commit(scope.context, scope.cluster, status)
     scope.note_overridden(preflight.blockers)
     if _proves_first(status):
@@ -35,18 +37,21 @@ def commit_if_clear(scope: Scope) -> Outcome:
             return scope.begin(
                 Activity.AWAITING_REPLACEMENTS, f"the autoscaler has added {added[0].name}{and_more(len(added))}"
             )
+    if held := _await_gates(scope, preflight):
+        return scope.keep_waiting(held.message, held.look_by)
+    if scope.is_frozen():
+        return scope.await_unfreeze()
+    if status.rollout:
+        _check_rollout(scope, status.rollout)
+    overdue = lifecycle.is_overdue(status, scope.context.now())
     if preflight.moves and not preflight.enforced:
         return _surge(scope, preflight, overdue)
     if blocking := preflight.enforced or scope.reserve(preflight.quotas):
         if overdue:
             raise TerminalError(blocking[0].reason, f"blocked until its timeout: {summary(blocking)}")
+        scope.remedy = blocking[0].remedy
         return scope.keep_waiting(f"not committing: {summary(blocking)}")
 
-    if status.rollout:
-        # A rollout that stops cancels its commands, but it may not have got to this one yet.
-        rollout = scope.cluster.live(rollouts.NODE_ROLLOUT, status.rollout)
-        if rollout and rollouts.is_called_off(rollout):
-            raise Cancelled(f"cancelled because rollout {status.rollout} is stopping")
     scope.check_not_cancelled(fresh=True)
     scope.lock(status.nodes)
     _note_what_is_there(scope, preflight)
@@ -55,9 +60,28 @@ def commit_if_clear(scope: Scope) -> Outcome:
         facts.append(
             "its one pod has a place" if status.proof.pods == 1 else f"all {status.proof.pods} pods have a place"
         )
-    verb = "draining" if status.action == "drain" else "deleting"
+    verb = "draining" if status.drains_in_place else "deleting"
     why = " and ".join(facts) or "nothing to wait for"
     return scope.begin(Activity.RETIRING, f"{why}; {verb} the candidates")
+
+
+def _await_gates(scope: Scope, preflight: Preflight) -> NotYet | None:
+    """Nobody is asked to approve what could not be done anyway."""
+    if preflight.enforced and not running(scope.status.gates):
+        return None
+    verdict = gates.run(scope, Point.BEFORE_COMMIT)
+    if isinstance(verdict, Ready):
+        verdict = gates.confirm(scope)
+    return verdict if isinstance(verdict, NotYet) else None
+
+
+def _check_rollout(scope: Scope, name: str) -> None:
+    rollout = scope.cluster.live(rollouts.NODE_ROLLOUT, name)
+    # A rollout that stops cancels its commands, but it may not have got to this one yet.
+    if rollout and rollouts.is_called_off(rollout):
+        raise Cancelled(f"cancelled because rollout {name} is stopping")
+    if rollout and not rollouts.is_in_window(rollout, scope.context.now()):
+        raise TerminalError(Reason.WINDOW_CLOSED, f"the window of rollout {name} closed before the commit")
 
 
 def _adopt_hosts(scope: Scope, preflight: Preflight) -> list[NodeResult]:

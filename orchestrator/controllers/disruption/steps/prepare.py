@@ -2,9 +2,12 @@
 
 from functools import partial
 
+from orchestrator.api.disruption.gate import Point
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Reason
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.gates import commands as gates
+from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes import launch, markers
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
@@ -19,6 +22,13 @@ def prepare(scope: Scope) -> Outcome:
     status = scope.status
     scope.check_not_cancelled()
     scope.lock(status.nodes)
+    if scope.freeze:
+        return scope.await_unfreeze()
+    if status.activity == Activity.AWAITING_GATES:
+        verdict = gates.run(scope, Point.BEFORE_LAUNCH)
+        if isinstance(verdict, NotYet):
+            return scope.keep_waiting(verdict.message, verdict.look_by)
+        return scope.begin(Activity.PREPARING, "its first gates have passed")
     if status.action == "release":
         return scope.begin(Activity.RETIRING, "returning the nodes to service")
     mark_candidates(scope, live=True)

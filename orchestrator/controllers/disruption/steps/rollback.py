@@ -2,7 +2,9 @@
 
 from datetime import timedelta
 
+from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
+from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.nodes.launch import (
     discard_external,
     release_all,
@@ -24,6 +26,7 @@ def rollback(scope: Scope) -> Outcome:
     status = scope.status
     if status.proof:
         placeholders.remove_all(scope.cluster, scope.id)
+    gate_jobs.stop(scope.cluster, status.gates)
     scope.each([node for node in status.nodes if node.state not in _SETTLED], lambda node: _undo(scope, node))
     if any(node.state not in _SETTLED for node in status.nodes):
         scope.save()
@@ -50,6 +53,8 @@ def _undo(scope: Scope, node: NodeResult) -> None:
         outcome = NodeState.GONE, "is being deleted"
     elif node.role == "candidate":
         outcome = NodeState.RESTORED, "is back in service"
+    elif not node.replaces and any(each.node == node.node for each in failed(scope.status.gates) if each.node):
+        outcome = NodeState.KEPT, "stays cordoned, since it failed a gate"
     elif not node.replaces:
         outcome = NodeState.KEPT, "stays, since we did not make it"
     elif remove_if_empty(scope, machine):

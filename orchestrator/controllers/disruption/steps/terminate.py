@@ -1,49 +1,48 @@
 """The terminate step. The command is committed, so it only goes forward."""
 
 from datetime import datetime
-from functools import partial
 
-from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason, Status
+from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks import blockers
-from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
+from orchestrator.controllers.disruption.errors import ExpectationNotMet, GateFailed, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live, rejoined
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
-from orchestrator.controllers.disruption.placement import moving, placeholders, workloads
-from orchestrator.controllers.disruption.placement.placer import PATIENCE
+from orchestrator.controllers.disruption.placement import moving
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import StillWaiting
 from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.controllers.disruption.steps.finish import aftermath, finish, succeed
 from orchestrator.engine.outcomes import Next, Outcome, earliest
-from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.nodes import boot_id_of, is_cordoned
 from orchestrator.kube.objects.pods import is_workload
 
-_DONE = {"delete": "retired", "drain": "drained"}
 _WAITS_BEFORE_EXPLAINING = 2
-_EVICTIONS_NAMED = 5
 
 
 def terminate(scope: Scope) -> Outcome:
     status = scope.status
     if status.activity == Activity.RESTORING_CAPACITY:
         return _await_capacity(scope)
-    if status.action == "drain" and (why := scope.cancellation()):
-        return _finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {_aftermath(status)}")
+    if status.drains_in_place and (why := scope.cancellation()):
+        return finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {aftermath(status)}")
+    # What a provider has been told to end is out of our hands, and is still followed.
+    if any(each.state != NodeState.DELETING for each in _remaining(scope)) and scope.is_frozen():
+        return scope.await_unfreeze()
     overdue = lifecycle.is_overdue(status, scope.context.now())
     if held := _held_before_drain(scope):
         return give_up(scope, held) if overdue else _keep_waiting(scope, held)
     if status.proof and status.proof.pods and not status.proof.moved_at:
         verdict = moving.move(scope, status.proof)
         if isinstance(verdict, TerminalError):
-            return _finish(scope, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {_aftermath(status)}")
+            return finish(scope, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {aftermath(status)}")
         if isinstance(verdict, NotYet):
             return (
                 give_up(scope, verdict.message) if overdue else _keep_waiting(scope, verdict.message, verdict.look_by)
@@ -55,8 +54,11 @@ def terminate(scope: Scope) -> Outcome:
     if not remaining and status.terminate_first:
         status.clock_started_at = scope.context.now()
         return scope.begin(Activity.RESTORING_CAPACITY, "the candidates are gone; replacing them")
+    if not remaining and status.action == "reboot":
+        status.clock_started_at = scope.context.now()
+        return scope.begin(Activity.REBOOTING, "the candidates are drained; rebooting them")
     if not remaining:
-        return _succeed(scope)
+        return succeed(scope)
     if overdue and lifecycle.is_overdue(status, scope.context.now()):
         return give_up(scope, lifecycle.describe(remaining) + _holding(scope, remaining[0]))
     # Most machines are gone before anyone would ask.
@@ -87,18 +89,9 @@ def give_up(scope: Scope, cause: str) -> Outcome:
     status = scope.status
     if status.activity == Activity.RESTORING_CAPACITY:
         return _lack_capacity(scope, Reason.CAPACITY_NOT_RESTORED, cause)
-    waited = format_duration(status.drain_timeout)
-    message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {_aftermath(status)}"
-    return _finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
-
-
-def _aftermath(status: Status) -> str:
-    candidates = status.with_role("candidate")
-    if status.action != "drain" and all(each.state in (NodeState.DELETING, NodeState.GONE) for each in candidates):
-        return "Nothing was rolled back, and replacements stay"
-    evicted = [name for each in candidates for name in each.evicted or []]
-    named = f" ({', '.join(evicted[:_EVICTIONS_NAMED])}{', ...' * (len(evicted) > _EVICTIONS_NAMED)})" * bool(evicted)
-    return f"Pods already evicted: {len(evicted)}{named}. Our cordon is lifted from nodes that are not drained"
+    waited = format_duration(status.drain_timeout if status.activity == Activity.RETIRING else status.timeout)
+    message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {aftermath(status)}"
+    return finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
 
 
 def _holding(scope: Scope, candidate: NodeResult) -> str:
@@ -113,6 +106,7 @@ def _holding(scope: Scope, candidate: NodeResult) -> str:
         if (blocker := blockers.guard_blocker(pod, now) or blockers.pdb_blocker(pod, lookups.pdbs_beside(pod)))
     ]
     if held:
+        scope.remedy = held[0].remedy
         return f", but {held[0].message}{and_more(len(held))}"
     return f", and still has pod {full_name_of(left[0])}{and_more(len(left))}" if left else ""
 
@@ -138,7 +132,7 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
         cordoned = node and is_cordoned(node)
         candidate.state = NodeState.RESTORED
         candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
-    elif action == "drain" and machine.node:
+    elif scope.status.drains_in_place and machine.node:
         remaining = drain.drain(scope, candidate, machine)
         if not remaining.pods and (node := read_live(cluster, candidate).node):
             cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
@@ -161,7 +155,7 @@ def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
     is_left_running = not registry.provider_of(candidate).is_external
     unreachable = blockers.unreachable_blocker(machine.node) if machine.node and is_left_running else None
     if unreachable and not scope.status.overrides(unreachable.check):
-        why = f"is not deleted, because {unreachable.message}"
+        why, scope.remedy = f"is not deleted, because {unreachable.message}", unreachable.remedy
     elif not scope.status.overrides("pdb") and (overdrawn := drain.overdrawn_budget(lookups, remaining.returned)):
         why = overdrawn
     elif attached := volumes.still_attached(lookups, machine):
@@ -231,10 +225,10 @@ def _await_capacity(scope: Scope) -> Outcome:
     if not isinstance(verdict, NotYet):
         verdict = capacity.look(scope, live=True)
     if isinstance(verdict, Ready):
-        return _succeed(scope)
+        return succeed(scope)
     if isinstance(verdict, NotYet):
         return scope.keep_waiting(verdict.message, verdict.look_by)
-    if isinstance(verdict, ExpectationNotMet):
+    if isinstance(verdict, ExpectationNotMet | GateFailed):
         return _lack_capacity(scope, verdict.reason, str(verdict))
     if lifecycle.is_overdue(scope.status, scope.context.now()):
         return give_up(scope, str(verdict))
@@ -251,41 +245,4 @@ def _lack_capacity(scope: Scope, reason: str, cause: str) -> Outcome:
         if replacement.replaces and machine.instance and not machine.instance.provider_id:
             launch.remove_if_empty(scope, machine)
             replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
-    return _finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")
-
-
-def _succeed(scope: Scope) -> Outcome:
-    """Unless a pod that could move only once the candidates had gone is still without a node."""
-    status, now = scope.status, scope.context.now()
-    candidates, verb = status.with_role("candidate"), _DONE.get(status.action)
-    message = f"{verb} {candidates[0].name}{and_more(len(candidates))}" if verb else lifecycle.describe(candidates)
-    if short := workloads.shortfalls(scope, Lookups(scope.cluster, status)):
-        first = min(short, key=lambda each: each.workload.short_at or now)
-        since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
-        if now >= since + max(status.timeout, PATIENCE):
-            return _finish(scope, Phase.FAILED, Reason.NO_PLACE, message)
-        return scope.keep_waiting(message, workloads.next_look(short, status, now))
-    return _finish(scope, Phase.SUCCEEDED, Reason.COMPLETED, message)
-
-
-def _finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
-    status, cluster = scope.status, scope.cluster
-
-    def unmark(node: NodeResult) -> None:
-        scope.unmark(read_live(cluster, node))
-
-    tasks = [partial(unmark, each) for each in status.nodes]
-    if status.workloads:
-        tasks.append(partial(workloads.count_ready, Lookups(cluster, status), status))
-    if status.proof:
-        tasks.append(partial(placeholders.remove_all, cluster, scope.id))
-    if status.raised_pools:
-        tasks.append(partial(launch.restore_pools, scope))
-    tasks.append(partial(launch.release_all, scope))
-    scope.commands.count_replacements([scope.status])
-    # Not in slices: the ending is not stored yet, so the next pass would put back what this one had removed.
-    error = attempt_all(tasks)
-    # For the same reason, a node that goes on refusing is left to the cleanup step.
-    if error and not scope.has_failed_with(error, times=1):
-        raise error
-    return scope.enter(phase, reason, message)
+    return finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")

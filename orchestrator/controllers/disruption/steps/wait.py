@@ -23,8 +23,10 @@ def wait(scope: Scope) -> Outcome:
     if scope.status.activity == Activity.AWAITING_PODS:
         return _await_pods(scope)
     verdict = _look(scope, live=False)
-    if not isinstance(verdict, NotYet):
+    if isinstance(verdict, TerminalError) or (isinstance(verdict, Ready) and not scope.freeze):
         verdict = _look(scope, live=True)
+    if scope.freeze and not isinstance(verdict, TerminalError):
+        return scope.await_unfreeze()
     if isinstance(verdict, Ready):
         return commit_if_clear(scope)
     if isinstance(verdict, NotYet):

@@ -1,17 +1,19 @@
 """The Disruption object: a command's durable record in the cluster, and another way to submit one."""
 
 from datetime import UTC, datetime
+from typing import NotRequired
 
 from pydantic import ValidationError
 from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.controllers.disruption.storage.store import FORMAT_VERSIONS, format_version
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of, created_at, name_of
-from orchestrator.kube.objects.shapes import JsonObject, OwnedMeta, Patch, Resource, Unstructured
+from orchestrator.kube.objects.meta import annotations_of, cached_annotations, created_at, name_of
+from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, OwnedMeta, Patch, Resource, Unstructured
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
@@ -24,7 +26,7 @@ REQUESTED_BY = "orchestrator.dev/requested-by"
 VIA = "orchestrator.dev/via"
 
 
-class FinalizedMeta(OwnedMeta, total=False):
+class FinalizedMeta(OwnedMeta, LabelledMeta, total=False):
     finalizers: list[str]
 
 
@@ -36,19 +38,34 @@ class CachedSpec(TypedDict, total=False):
     rollout: str
 
 
+class CachedStatus(TypedDict, total=False):
+    phase: str
+    admittedAt: str
+    finishedAt: str
+
+
 class CachedRecord(Finalized):
     """Redis already holds the rest. The version tells a pass whether that copy is current."""
 
     spec: CachedSpec
-    phase: str | None
+    status: NotRequired[CachedStatus]
+    # When each gate that is waiting for a person began to.
+    approvals: NotRequired[list[str]]
 
 
 def _trim(record: Unstructured) -> CachedRecord:
+    status = record.get("status") or {}
     return {
-        "metadata": trimmed_metadata(record, FinalizedMeta),
+        "metadata": trimmed_metadata(record, FinalizedMeta, (), [SUBMITTED_AT]),
         "spec": subset(record["spec"], CachedSpec),
-        "phase": (record.get("status") or {}).get("phase"),
+        "status": subset(status, CachedStatus),
+        "approvals": awaited_approvals(status),
     }
+
+
+def awaited_approvals(status: JsonObject) -> list[str]:
+    entries = map(GateResult.model_validate, status.get("gates") or [])
+    return [each.started_at.isoformat() for each in entries if each.awaits_approval and each.started_at]
 
 
 RECORDS = Cached(DISRUPTION, _trim)
@@ -57,8 +74,8 @@ RECORDS = Cached(DISRUPTION, _trim)
 def definition() -> JsonObject:
     # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
     # misspelt `replacements`, the candidates would be deleted with nothing waited for.
-    immutable = [{"rule": "self == oldSelf", "message": "a command cannot be changed; cancel it and submit another"}]
-    spec = crds.schema_of(Command) | {"required": ["candidates"], "x-kubernetes-validations": immutable}
+    immutable = crds.rule("self == oldSelf", "a command cannot be changed; cancel it and submit another")
+    spec = crds.schema_of(Command) | {"required": ["candidates"]} | immutable
     columns = {
         "Phase": ".status.phase",
         "Reason": ".status.reason",
@@ -75,6 +92,11 @@ def new_record(status: Status) -> JsonObject:
     }
     metadata = {"name": status.id, "annotations": annotations, "finalizers": [FINALIZER]}
     return DISRUPTION.new(metadata, spec=status.request())
+
+
+def is_ours(record: Finalized) -> bool:
+    """Whether we created it for a command that came another way, and no user applied it."""
+    return SUBMITTED_AT in cached_annotations(record)
 
 
 def naming(requester: Requester) -> dict[str, str]:
@@ -114,7 +136,7 @@ def status_of(record: Unstructured) -> Status:
     except InvalidInput as error:
         status = Status.malformed(name, str(error), submitted_at(record), requester_of(record))
     try:
-        return Status.model_validate({**status.request(), **progress, "id": name}) if progress else status
+        return status.with_progress(progress) if progress else status
     except ValidationError as error:
         raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
 

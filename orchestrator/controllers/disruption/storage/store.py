@@ -21,7 +21,9 @@ from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, ReconcileContext, WorkQueue
 
 QUEUE = QueueSpec(
-    "disruption", ("admit", "prepare", "wait", "terminate", "rollback", "cleanup", "rollout"), Backoff(first=1, cap=10)
+    "disruption",
+    ("admit", "prepare", "wait", "terminate", "reboot", "verify", "rollback", "cleanup", "rollout", "policy", "notify"),
+    Backoff(first=1, cap=10),
 )
 FORMAT_VERSIONS = (1, 2)
 RETENTION = timedelta(days=7)
@@ -80,7 +82,8 @@ def format_version(status: Status) -> int:
     """The lowest that can hold the command. A release that knows only version 1 would ignore what 2 asks for."""
     asks_more = status.to_node_pool or status.require or status.provider or status.placement is not None
     overrides_more = status.overrides("unreachable") or status.overrides("rebalance")
-    return 2 if asks_more or overrides_more or any(node.machine_id for node in status.nodes) else 1
+    does_more = status.gate_names or status.gates or status.action == "reboot"
+    return 2 if asks_more or overrides_more or does_more or any(node.machine_id for node in status.nodes) else 1
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -109,6 +112,11 @@ def lookup_locks(redis: Redis, keys: Sequence[str]) -> list[Claim]:
 
 def open_count(redis: Redis) -> int:
     return redis.zcard(_OPEN)
+
+
+def open_ids(redis: Redis) -> list[str]:
+    found: Any = redis.zrange(_OPEN, 0, -1)
+    return list(found)
 
 
 def oldest_open_seconds(redis: Redis) -> float:

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from orchestrator.api.errors import InvalidInput, Unavailable
-from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.kinds import SECRET
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sandbox.control_plane import ControlPlane
@@ -17,7 +17,6 @@ from orchestrator.sandbox.providers.cluster_api import manifests
 from orchestrator.sandbox.providers.cluster_api.api import CLUSTER, CLUSTER_NAME, NAMESPACE
 
 PROCESS = "cluster-api"
-_SECRET = Kind("v1", "Secret", "secrets")
 
 
 def checked(program: Path, crds: Path | None) -> Path:
@@ -75,8 +74,6 @@ def running(plane: ControlPlane, program: Path) -> Iterator[None]:
 def _publish_kubeconfig(plane: ControlPlane) -> None:
     """As a control plane provider would. It is how the manager reaches a workload cluster."""
     name = f"{CLUSTER_NAME}-kubeconfig"
-    if plane.api.get(_SECRET, name, NAMESPACE) is None:
+    if plane.api.get(SECRET, name, NAMESPACE) is None:
         data = {"value": plane.kubeconfig.read_text()}
-        plane.api.create(
-            _SECRET, _SECRET.new(manifests.metadata(name), type="cluster.x-k8s.io/secret", stringData=data)
-        )
+        plane.api.create(SECRET, SECRET.new(manifests.metadata(name), type="cluster.x-k8s.io/secret", stringData=data))

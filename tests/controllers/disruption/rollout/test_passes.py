@@ -1,7 +1,5 @@
 """A rollout one pass at a time, for the orders of events that real workers rarely produce."""
 
-import pytest
-
 from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
@@ -12,40 +10,6 @@ from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.servers.proxy import WRITE
 from tests.support.waiting import eventually
-
-
-class Rollout:
-    def __init__(self, fleet, stepper):
-        self.fleet, self.stepper = fleet, stepper
-
-    def start(self, **spec):
-        self.fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec=spec))
-        return self.advance()
-
-    def change(self, **spec):
-        self.fleet.patch(NODE_ROLLOUT, "r", {"spec": spec})
-
-    @property
-    def status(self):
-        return self.fleet.api.get(NODE_ROLLOUT, "r").get("status", {"nodes": []})
-
-    def advance(self):
-        """Gives the rollout and its commands several turns. Returns each node's stage."""
-        for _ in range(4):
-            self.stepper.step("rollout/r")
-            for command in self.stepper.client.list(only_open=True):
-                self.stepper.settle(command.id)
-        self.stepper.step("rollout/r")
-        return {node["name"]: node["stage"] for node in self.status["nodes"]}
-
-    def finish(self):
-        eventually(lambda: self.advance() and "finishedAt" in self.status)
-        return self.status["phase"]
-
-
-@pytest.fixture
-def rollout(fleet, stepper):
-    return Rollout(fleet, stepper)
 
 
 def reboot(fleet, name, kernel):
@@ -88,19 +52,19 @@ def test_slot_is_kept_while_a_machine_is_down_although_it_was_uncordoned_or_its_
     assert rollout.advance() == holding
 
     fleet.plain("a", role="metal")
-    assert rollout.advance() == {"a": "Failed", "b": "Queued"}
+    assert rollout.advance() == {"a": "Failed", "b": "Skipped"}
 
 
-def test_typo_in_a_running_spec_pauses_it_and_lets_no_node_past_its_expectation(fleet, rollout):
+def test_fault_in_a_running_spec_pauses_it_and_lets_no_node_past_its_expectation(fleet, rollout):
     fleet.plain("a", role="metal")
     rollout.start(selector="role=metal", action="drain", command={"expect": {"kernelVersion": "9.*"}})
-    rollout.change(maxParalel=2)
+    rollout.change(window={"schedule": "at night", "duration": "1h"})
     reboot(fleet, "a", "6.1.0")
 
     assert rollout.advance() == {"a": "Drained"}
-    assert "did you mean 'maxParallel'" in rollout.status["message"]
+    assert "is not a cron schedule" in rollout.status["message"]
 
-    rollout.change(maxParalel=None)
+    rollout.change(window=None)
     assert rollout.finish() == "Failed"
     assert fleet.cordoned() == ["a"]
 

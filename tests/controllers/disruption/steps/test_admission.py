@@ -198,13 +198,19 @@ def test_creating_a_disruption_submits_it(fleet, stepper):
     assert "finalizers" not in fleet.record("c")["metadata"]
 
 
-def test_misspelt_field_in_a_disruption_is_refused_rather_than_pruned(fleet, stepper):
-    fleet.nodes("a")
-    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "replacments": ["b"]}))
+def test_misspelt_field_in_a_disruption_is_refused_rather_than_pruned(fleet):
+    with pytest.raises(KubeError, match=r"unknown field spec\.replacments"):
+        fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "replacments": ["b"]}))
 
-    assert stepper.settle("c").reason == "Malformed"
-    assert "did you mean 'replacements'" in fleet.record("c")["status"]["message"]
-    assert fleet.is_alive("a")
+
+def test_malformed_disruption_that_the_cluster_takes_is_refused_in_its_status(fleet, stepper):
+    fleet.nodes("a")
+    fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "c"}, spec={"candidates": ["a"], "replacements": ["a"]}))
+
+    stepper.settle("c")
+
+    status = fleet.record("c")["status"]
+    assert (status["phase"], status["reason"]) == ("Refused", "Malformed") and fleet.is_alive("a")
 
 
 def test_spec_of_a_disruption_cannot_be_changed(fleet):

@@ -82,6 +82,9 @@ class AutoScaling:
         arguments = {"InstanceId": instance_id, "ShouldDecrementDesiredCapacity": shrink}
         _call("autoscaling", self._region, "terminate_instance_in_auto_scaling_group", **arguments)
 
+    def reboot(self, instance_id: str) -> None:
+        _call("ec2", self._region, "reboot_instances", InstanceIds=[instance_id])
+
     def _on_group(self, operation: str, **arguments: object) -> Any:
         return _call("autoscaling", self._region, operation, AutoScalingGroupName=self._name, **arguments)
 

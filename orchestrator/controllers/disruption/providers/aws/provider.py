@@ -62,6 +62,12 @@ class AwsAutoScaling(GroupProvider):
         warnings = [] if is_zonal else ["may be replaced in another zone, since its group chooses that"]
         return Description(found["instance"], name, blockers, warnings)
 
+    def can_reboot(self) -> bool:
+        return True
+
+    def reboot(self, scope: Scope, candidate: NodeResult) -> None:
+        AutoScaling(candidate.group or "").reboot(candidate.machine_id or "")
+
     def members(self, scope: Scope, group: str) -> list[Member]:
         found = AutoScaling(group).describe()
         return [

@@ -1,7 +1,7 @@
 """Makes a provider of a `MachineSource`, which launches by key and so needs no lock."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import structlog
 
@@ -91,6 +91,17 @@ class CustomProvider(ExternalProvider):
 
     def terminate(self, scope: Scope, candidate: NodeResult, machine: Machine) -> None:
         self._end(scope, lambda source: source.terminate(candidate.machine_id or ""))
+
+    def can_reboot(self) -> bool:
+        return isinstance(self._call(lambda source: source), public.RebootingSource)
+
+    def reboot(self, scope: Scope, candidate: NodeResult) -> None:
+        machine_id, boot_id = candidate.machine_id or "", candidate.boot_id or ""
+        try:
+            self._call(lambda source: cast(public.RebootingSource, source).reboot(machine_id, boot_id))
+        except Refused as refusal:
+            message = f"{self.name} refuses to reboot {candidate.name}: {refusal}"[:_LONGEST_MESSAGE]
+            raise TerminalError(Reason.REBOOT_FAILED, message) from refusal
 
     def discard(self, scope: Scope, replacement: NodeResult, machine: Machine) -> None:
         if replacement.scaling is not None:

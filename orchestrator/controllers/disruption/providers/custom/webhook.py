@@ -50,6 +50,9 @@ class WebhookSource:
     def terminate(self, machine_id: str) -> public.Machine | None:
         return self._post("terminate", {"id": machine_id}).machine
 
+    def reboot(self, machine_id: str, boot_id: str) -> None:
+        self._post("reboot", {"id": machine_id, "bootID": boot_id})
+
     def _post(self, operation: str, body: JsonObject, key: str | None = None) -> _Answer:
         headers = {"Authorization": f"Bearer {self._token.get_secret_value()}", "Content-Type": "application/json"}
         headers |= {"Idempotency-Key": key} if key else {}

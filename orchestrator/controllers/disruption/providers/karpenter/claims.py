@@ -8,7 +8,13 @@ from typing import ClassVar, cast
 from redis import Redis
 
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_POOL, BY_PROVIDER_ID, commands_concerned
+from orchestrator.controllers.disruption.nodes.indexes import (
+    BY_COMMAND,
+    BY_DRIFT,
+    BY_POOL,
+    BY_PROVIDER_ID,
+    commands_concerned,
+)
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
@@ -27,6 +33,7 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 _STAGES = ("Launched", "Registered", "Initialized")
 _TERMINATING = "InstanceTerminating"
+_DRIFTED = "Drifted"
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,10 @@ class ClaimInstance:
     @property
     def is_terminating(self) -> bool:
         return is_true(self.obj, _TERMINATING)
+
+    @property
+    def is_drifted(self) -> bool:
+        return is_true(self.obj, _DRIFTED)
 
     @property
     def launch_progress(self) -> str:
@@ -84,7 +95,7 @@ def claims_of(cluster: Cluster, pool: str) -> list[NodeClaim]:
 
 def _trim(claim: NodeClaim) -> CachedClaim:
     status = subset(claim.get("status", {}), CachedClaimStatus)
-    status["conditions"] = list(filter(None, (condition(claim, name) for name in (*_STAGES, _TERMINATING))))
+    status["conditions"] = list(filter(None, (condition(claim, name) for name in (*_STAGES, _TERMINATING, _DRIFTED))))
     metadata = trimmed_metadata(claim, LabelledMeta, (POOL_LABEL, CAPACITY_TYPE), markers.ANNOTATIONS)
     return {"metadata": metadata, "status": status}
 
@@ -100,6 +111,7 @@ WATCH = Watch(
     {
         BY_COMMAND: markers.commands_marking,
         BY_POOL: lambda claim: filter(None, [cached_labels(claim).get(POOL_LABEL)]),
+        BY_DRIFT: lambda claim: ["true"] * ClaimInstance(claim).is_drifted,
         BY_PROVIDER_ID: lambda claim: filter(None, [ClaimInstance(claim).provider_id]),
     },
 )

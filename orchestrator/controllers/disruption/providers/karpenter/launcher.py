@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Shape, Status
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
+from orchestrator.controllers.disruption.nodes.markers import UNTESTED_TAINT
 from orchestrator.controllers.disruption.placement.needs import needs_of
 from orchestrator.controllers.disruption.providers.base import (
     LabelChoices,
@@ -169,6 +171,9 @@ def _build(scope: Scope, replacement: NodeResult, shape: Shape) -> JsonObject:
             raise OverLimit(f"not launching: {exceeded[0].message}")
     choice, too_small = _choice_of(replacement, shape), replacement.too_small or ()
     claim = build_replacement(replacement.name, scope.id, candidate.name, pool, shape, status, choice, too_small)
+    if at_point(status.gates, Point.ON_NEW_NODE):
+        taint = {"key": UNTESTED_TAINT, "value": scope.id, "effect": "NoSchedule"}
+        claim["spec"]["startupTaints"] = [*claim["spec"].get("startupTaints", []), taint]
     if static_pools.is_static(pool) and not status.terminate_first:
         _raise_replicas(scope, pool)
     return claim

@@ -8,7 +8,7 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_POOL, with_provider_id
+from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND, BY_DRIFT, BY_POOL, with_provider_id
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
 from orchestrator.controllers.disruption.providers.base import Description, Launcher, Leftovers, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
@@ -92,6 +92,12 @@ class Karpenter(Provider):
 
     def instances(self, cluster: Cluster, pool: str, live: bool) -> list[Instance]:
         found: Sequence[CachedClaim] = claims_of(cluster, pool) if live else cluster.find(CLAIMS, BY_POOL, pool)
+        return list(map(ClaimInstance, found))
+
+    def drifted(self, cluster: Cluster, live: bool) -> list[Instance]:
+        found: Sequence[CachedClaim] = (
+            cluster.find_live(NODE_CLAIM, BY_DRIFT, "true") if live else cluster.find_cached(CLAIMS, BY_DRIFT, "true")
+        )
         return list(map(ClaimInstance, found))
 
     def leftovers(self, cluster: Cluster, command_id: str) -> Leftovers:

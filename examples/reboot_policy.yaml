@@ -1,0 +1,11 @@
+# Reboot, one at a time, each node that has the annotation. It is removed after the reboot.
+apiVersion: orchestrator.dev/v1alpha1
+kind: NodePolicy
+metadata: {name: reboots}
+spec:
+  selector: kubernetes.io/os=linux
+  when: {annotation: example.com/reboot-required}
+  maxPerDay: 50
+  rollout:
+    action: reboot
+    command: {timeout: 15m}

@@ -1,0 +1,29 @@
+"""`orchestrator report`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from orchestrator.cli.connection import rollouts_at
+from orchestrator.cli.flags.common import Context, Server
+
+
+class ReportFormat(StrEnum):
+    MARKDOWN = "markdown"
+    JSON = "json"
+    CSV = "csv"
+
+
+def report(
+    name: Annotated[str, Argument(metavar="ROLLOUT", help="The rollout's name.")],
+    output: Annotated[ReportFormat, Option("--output", "-o", help="The format.")] = ReportFormat.MARKDOWN,
+    context: Context = None,
+    server: Server = None,
+) -> None:
+    """Print a rollout's audit record: who asked, who approved, each node, overrides and times."""
+    from orchestrator.cli.views.report import as_csv, as_json, as_markdown
+
+    render = {ReportFormat.MARKDOWN: as_markdown, ReportFormat.JSON: as_json, ReportFormat.CSV: as_csv}[output]
+    typer.echo(render(rollouts_at(server, context).get(name)), nl=False)

@@ -1,0 +1,133 @@
+"""What an operator does beside submitting: approve, freeze, and look at everything in flight."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
+from orchestrator.api.disruption.gate import ApprovalSpec, Decision, GateResult
+from orchestrator.api.disruption.policy import PolicyPhase
+from orchestrator.api.disruption.rollout import Stage
+from orchestrator.api.disruption.status import NodeState, Phase, Status
+from orchestrator.api.disruption.work import InFlight, Work
+from orchestrator.api.errors import Refused, Taken, UnknownCommand, Unreadable
+from orchestrator.client.objects import ClusterObjects
+from orchestrator.client.rollouts import rollout_from
+from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
+from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
+from orchestrator.controllers.disruption.policy.record import NODE_POLICY
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.errors import Conflict, NotFound
+from orchestrator.kube.objects.kinds import NODE, Kind
+from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
+from orchestrator.kube.objects.shapes import Unstructured
+
+
+class ClusterControls(ClusterObjects):
+    def decide(self, decision: ApprovalSpec) -> Decision:
+        """A rollout's name stands for the rollout itself, and for each of its commands that is waiting now."""
+        alike = [each for each in self._gates_of(decision.subject) if each[2].name == decision.gate]
+        waiting = [(kind, record, entry) for kind, record, entry in alike if entry.awaits_approval]
+        if not waiting:
+            state = (
+                f"it is {alike[0][2].state}, and of the kind {alike[0][2].kind}" if alike else "it is at no such gate"
+            )
+            raise Refused(f"{decision.subject} is not waiting for the approval {decision.gate!r:.70}: {state}")
+        recorded = []
+        for kind, record, entry in waiting:
+            metadata = {"name": object_name(record, entry), "ownerReferences": [kind.reference(record)]}
+            with suppress(Conflict):
+                self._create(APPROVAL, metadata, decision.but(subject=name_of(record)).document())
+                recorded.append(name_of(record))
+        if not recorded:
+            raise Taken(f"the approval {decision.gate} of {decision.subject} has just been decided")
+        return Decision(decided_by=self._caller, subjects=list(dict.fromkeys(recorded)))
+
+    def _gates_of(self, name: str) -> Iterator[tuple[Kind, Unstructured, GateResult]]:
+        rollout, commands = self._find(NODE_ROLLOUT, name), [self._find(DISRUPTION, name)]
+        if not rollout and not commands[0]:
+            raise UnknownCommand(f"no admitted command and no rollout is called {name!r:.70}")
+        if rollout:
+            status = rollout_from(rollout)
+            yield from ((NODE_ROLLOUT, rollout, entry) for entry in status.gates or [])
+            commands += [self._find(DISRUPTION, node.command or "") for node in status.at(Stage.ACTIVE)]
+        for record in filter(None, commands):
+            yield from ((DISRUPTION, record, entry) for entry in records.status_of(record).gates or [])
+
+    def freeze(self, spec: FreezeSpec) -> FreezeReport:
+        """One that is there already stays as it is."""
+        with suppress(Conflict):
+            self._create(FREEZE, {"name": freeze.NAME}, spec.document())
+        return self.freeze_report()
+
+    def unfreeze(self) -> FreezeReport:
+        """Returns the freeze that has ended, if there was one."""
+        ended = freeze.freeze_in(self._list(FREEZE))
+        with suppress(NotFound):
+            self._write(FREEZE, "DELETE", FREEZE.path(freeze.NAME))
+        return FreezeReport(freeze=ended)
+
+    def freeze_report(self) -> FreezeReport:
+        if (found := freeze.freeze_in(self._list(FREEZE))) is None:
+            return FreezeReport()
+        commands = [each for each in self._open_commands() if isinstance(each, Status)]
+        ending = {
+            node.node or node.name
+            for each in commands
+            for node in each.with_role("candidate")
+            if node.state == NodeState.DELETING
+        }
+        ending |= {name_of(node) for node in self._api.items(NODE) if is_deleting(node) or has_disrupted_taint(node)}
+        unconfirmed = [each.id for each in commands if each.phase is not Phase.ROLLING_BACK and not each.frozen_at]
+        return FreezeReport(freeze=found, draining=sorted(ending), unconfirmed=sorted(unconfirmed))
+
+    def in_flight(self) -> InFlight:
+        items = [*self._policies(), *self._rollouts()]
+        items += [_work_of(each) if isinstance(each, Status) else each for each in self._open_commands()]
+        return InFlight(freeze=freeze.freeze_in(self._list(FREEZE)), items=items)
+
+    def _open_commands(self) -> Iterator[Status | Work]:
+        """One that cannot be read is described."""
+        for record in self._list(DISRUPTION):
+            try:
+                if "finishedAt" not in (record.get("status") or {}):
+                    yield records.status_of(record)
+            except Unreadable as error:
+                name, since = name_of(record), created_at(record)
+                yield Work(kind="command", name=name, phase="Unknown", waits_for=str(error), since=since)
+
+    def _rollouts(self) -> Iterator[Work]:
+        for each in (rollout_from(record) for record in self._list(NODE_ROLLOUT)):
+            if not each.phase.is_final:
+                phase, since = f"{each.phase} {each.progress}", each.since or each.started_at
+                yield Work(
+                    kind="rollout", name=each.name, phase=phase, waits_for=each.message, since=since, remedy=each.remedy
+                )
+
+    def _policies(self) -> Iterator[Work]:
+        for policy in self._list(NODE_POLICY):
+            name, status = name_of(policy), policy.get("status") or {}
+            if (phase := status.get("phase")) in (PolicyPhase.HALTED, PolicyPhase.WAITING):
+                yield Work(
+                    kind="policy",
+                    name=name,
+                    phase=phase,
+                    waits_for=status.get("message", ""),
+                    since=status.get("since") or created_at(policy),
+                    remedy=f"kubectl edit nodepolicy {name}" if phase == PolicyPhase.HALTED else None,
+                )
+
+
+def _work_of(command: Status) -> Work:
+    return Work(
+        kind="command",
+        name=command.id,
+        part_of=command.rollout,
+        phase=command.phase,
+        waits_for=command.message,
+        since=command.frozen_at or command.waiting_since,
+        remedy=command.remedy,
+    )

@@ -1,0 +1,57 @@
+"""Whether a node can be rebooted in the way that a command asks. Found out later, it would be drained for nothing."""
+
+from orchestrator.api.disruption.status import NodeResult, Reason, Status
+from orchestrator.controllers.disruption.checks import machines
+from orchestrator.controllers.disruption.config import settings
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes import reboot_job
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import is_true
+from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.kube.objects.shapes import Node
+from orchestrator.runtime.cluster import Cluster
+
+
+def check(cluster: Cluster, command: Status, result: NodeResult, node: Node) -> None:
+    """Stores the provider and machine in `result`, if the provider is to do it. Raises TerminalError."""
+    if not (boot_id := boot_id_of(node)):
+        raise _cannot(result, "it reports no boot ID, by which we would know that it has")
+    if command.reboot_with == "provider":
+        _check_provider(cluster, command, result, node)
+    elif not is_true(node, "Ready"):
+        raise _cannot(result, "it is not Ready, so it would start no Job; use --reboot-with provider")
+    else:
+        _check_pod_is_allowed(cluster, result, boot_id)
+
+
+def _check_provider(cluster: Cluster, command: Status, result: NodeResult, node: Node) -> None:
+    if result.node_claim:
+        raise _cannot(result, "Karpenter reboots nothing; use --reboot-with job")
+    provider, description = machines.find(cluster.api, node, command)
+    if not description.machine_id or not provider.can_reboot():
+        causes = [*(each.message for each in description.blockers if not description.machine_id), *description.warnings]
+        raise _cannot(
+            result, next(iter(causes), f"its provider, {provider.name}, reboots nothing; use --reboot-with job")
+        )
+    if result.provider_id:
+        # Another Node could claim the same provider ID, and so have us reboot a machine that is not drained.
+        with_provider_id(cluster, NODES, result.provider_id)
+    result.provider, result.machine_id, result.group = provider.name, description.machine_id, description.group
+
+
+def _check_pod_is_allowed(cluster: Cluster, result: NodeResult, boot_id: str) -> None:
+    template = reboot_job.pod_template(result.node or "", boot_id)
+    trial = POD.new({**template["metadata"], "generateName": "reboot-"}, spec=template["spec"])
+    try:
+        cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
+    except KubeError as error:
+        if error.status not in (400, 403, 422):
+            raise
+        raise _cannot(result, f"its privileged pod is rejected: {error.answer}") from None
+
+
+def _cannot(result: NodeResult, why: str) -> TerminalError:
+    return TerminalError(Reason.REBOOT_FAILED, f"cannot reboot {result.name}: {why}")

@@ -1,0 +1,39 @@
+"""The Freeze object. While one exists, nothing is admitted, committed or evicted."""
+
+from collections.abc import Sequence
+
+from orchestrator.api.disruption.freeze import Freeze, FreezeSpec
+from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import created_at
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.cache import ALL
+from orchestrator.runtime.cluster import Cluster
+from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import Cached, whole
+
+FREEZE: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Freeze", "freezes", optional=True)
+FREEZES = Cached(FREEZE, whole)
+NAME = "cluster"
+REMEDY = "orchestrator unfreeze"
+
+
+def definition() -> JsonObject:
+    spec = crds.schema_of(FreezeSpec)
+    return crds.definition(FREEZE, spec, crds.ANYTHING, {"Reason": ".spec.reason"}, {"enum": [NAME]}, scope="Cluster")
+
+
+def freeze_in(objects: Sequence[Unstructured]) -> Freeze | None:
+    """Whatever is wrong with its spec, it freezes."""
+    for obj in objects:
+        reason = (obj.get("spec") or {}).get("reason")
+        return Freeze(since=created_at(obj), requested_by=requester_of(obj).name, reason=reason and reason[:300])
+    return None
+
+
+def cached(cluster: Cluster) -> Freeze | None:
+    return freeze_in(cluster.find(FREEZES, ALL, ALL))
+
+
+def live(cluster: Cluster) -> Freeze | None:
+    return freeze_in(cluster.live_items(FREEZE))

@@ -1,0 +1,1 @@
+"""Gates: checks that an administrator defines, and that commands and rollouts must pass."""

@@ -1,0 +1,53 @@
+"""A gate that asks Prometheus. The query is sent as it was written, and nodes are matched in its answer."""
+
+from typing import Literal
+from urllib.parse import urlencode
+
+from orchestrator.api.disruption.gate import PrometheusCheck
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import Model
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption import endpoints
+from orchestrator.controllers.disruption.gates.question import Answer, Question, Verdict
+
+_FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+
+
+class _Series(Model):
+    metric: dict[str, str]
+
+    def __str__(self) -> str:
+        labels = ", ".join(f'{name}="{value}"' for name, value in self.metric.items() if name != "__name__")
+        return f"{self.metric.get('__name__', '')}{{{labels}}}"[:200]
+
+
+class _Vector(Model):
+    result_type: Literal["vector"]
+    result: list[_Series]
+
+
+class _Result(Model):
+    status: Literal["success"]
+    data: _Vector
+    warnings: list[str] | None = None
+
+
+def ask(question: Question, check: PrometheusCheck) -> Answer:
+    """Raises CallFailed."""
+    body = urlencode({"query": check.query}).encode()
+    reply = endpoints.call(question.cluster.api, check, "POST", _FORM, body, "/api/v1/query")
+    if not reply.is_success:
+        return Answer(Verdict.ERROR, f"Prometheus {reply}")
+    try:
+        result = _Result.parse_json(reply.body.decode(errors="replace"))
+    except InvalidInput:
+        return Answer(Verdict.ERROR, f"the answer is not an instant vector from Prometheus: {reply.excerpt}")
+    if result.warnings:
+        # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
+        return Answer(Verdict.ERROR, f"the answer may be partial: {result.warnings[0]:.200}")
+    series, subject = result.data.result, question.subject
+    if check.node_label:
+        nodes = {question.entry.node} if question.entry.node else {*subject.nodes, *subject.new_nodes}
+        series = [each for each in series if each.metric.get(check.node_label) in nodes]
+    message = f"the query gives {series[0]}{and_more(len(series))}" if series else "the query gives no series"
+    return Answer(Verdict.PASS if bool(series) == (check.pass_if == "notEmpty") else Verdict.NO, message)

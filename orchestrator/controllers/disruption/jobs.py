@@ -1,0 +1,86 @@
+"""The Jobs that gates and reboots run. Each belongs to a command's or a rollout's record, and wakes it."""
+
+from collections.abc import Iterable
+
+from typing_extensions import ReadOnly
+
+from orchestrator.controllers.disruption.nodes.markers import PINNED
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import JOB, POD, Kind
+from orchestrator.kube.objects.meta import cached_annotations, created_at, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named
+from orchestrator.kube.objects.workload_shapes import Job
+from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.cluster import BACKGROUND, Cluster
+from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+
+# Its value says what the Job is for.
+LABEL = "orchestrator.dev/job"
+_WAKES = "orchestrator.dev/for"
+_LOG_LINES = 20
+_LOG_LENGTH = 2000
+
+
+class _CachedJob(Labelled):
+    status: ReadOnly[Conditions]
+
+
+def _trim(job: Job) -> _CachedJob:
+    metadata = trimmed_metadata(job, LabelledMeta, (), [_WAKES])
+    return {"metadata": metadata, "status": subset(job.get("status", {}), Conditions)}
+
+
+def _keys(job: _CachedJob) -> Iterable[str]:
+    return filter(None, [cached_annotations(job).get(_WAKES)])
+
+
+WATCH = Watch(Cached(JOB, _trim), each_to(_keys), selector=LABEL)
+
+
+def manifest(full_name: str, purpose: str, key: str, owner_kind: Kind, owner: Named, spec: JsonObject) -> JsonObject:
+    namespace, _, name = full_name.partition("/")
+    metadata = {
+        "name": name,
+        "namespace": namespace,
+        "labels": {LABEL: purpose},
+        "annotations": {_WAKES: key},
+        "ownerReferences": [owner_kind.reference(owner)],
+    }
+    return JOB.new(metadata, spec=spec)
+
+
+def pinned(template: JsonObject, node: str) -> JsonObject:
+    """A pod template that runs on this node alone, however closed that is, and that is no workload of it."""
+    metadata, spec = template.get("metadata") or {}, template["spec"]
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    # Not `nodeName`: the scheduler waits for a device plugin that is still starting, and a kubelet does not.
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    return {
+        "metadata": {**metadata, "labels": {**(metadata.get("labels") or {}), PINNED: "true"}},
+        "spec": {**spec, "nodeName": None, "affinity": affinity, "tolerations": [{"operator": "Exists"}]},
+    }
+
+
+def read(cluster: Cluster, full_name: str) -> Job | None:
+    namespace, _, name = full_name.partition("/")
+    return cluster.live(JOB, name, namespace)
+
+
+def remove(cluster: Cluster, full_name: str) -> None:
+    if job := read(cluster, full_name):
+        cluster.delete(JOB, job, **BACKGROUND)
+
+
+def last_lines(cluster: Cluster, job: Job) -> str | None:
+    """Of its newest pod: from a container that failed, or else from the first."""
+    selector = f"batch.kubernetes.io/controller-uid={uid_of(job)}"
+    pod = max(cluster.api.items(POD, namespace_of(job), labelSelector=selector), key=created_at, default=None)
+    if pod is None:
+        return None
+    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    faulty = [each["name"] for each in statuses if each.get("state", {}).get("terminated", {}).get("exitCode")]
+    container = faulty[0] if faulty else pod["spec"]["containers"][0]["name"]
+    try:
+        return cluster.api.log(pod, container, 2**20, _LOG_LINES)[-_LOG_LENGTH:] or None
+    except KubeError as error:
+        return f"(the log cannot be read: {error.cause})"

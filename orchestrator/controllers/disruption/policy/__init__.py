@@ -1,0 +1,1 @@
+"""Standing rules that start rollouts of their own."""

@@ -1,0 +1,200 @@
+"""The policy step. It reads from the cache alone until there is something to do, so an idle policy costs no request."""
+
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
+from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause
+from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.api.wording import and_more, counted
+from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.machines import select
+from orchestrator.controllers.disruption.policy import limits, matching, runs
+from orchestrator.controllers.disruption.policy.limits import Verdict
+from orchestrator.controllers.disruption.policy.matching import Survey
+from orchestrator.controllers.disruption.policy.record import KEY_PREFIX, NODE_POLICY, POLICIES, rollout_name
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, ROLLOUTS
+from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
+from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.runtime.cache import ALL
+from orchestrator.runtime.cluster import Cluster
+
+STEP = "policy"
+_NODES_NAMED = 20
+# A rollout whose nodes have all been blocked for this long makes way for one that has the newer matches too.
+_STALLED = timedelta(minutes=5)
+
+
+def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+    if context.position.step != STEP:
+        return Next(STEP)
+    obj = cluster.get(POLICIES, context.name.removeprefix(KEY_PREFIX))
+    if obj is None or is_deleting(obj):
+        return Done()
+    try:
+        status = PolicyStatus.parse(obj.get("status") or {})
+    except InvalidInput as error:
+        raise Unreadable(f"NodePolicy {name_of(obj)} has a newer or damaged status: {error}") from None
+    try:
+        verdict = _Policy(cluster, obj, PolicySpec.parse(obj["spec"]), status, context.now()).advance()
+    except InvalidInput as error:
+        verdict = Verdict(PolicyPhase.HALTED, PolicyReason.MALFORMED, str(error))
+    _save(cluster, obj, status, verdict, context.now())
+    return Next(STEP, at=verdict.until) if verdict.until else Done()
+
+
+def _save(cluster: Cluster, obj: Unstructured, status: PolicyStatus, verdict: Verdict, now: datetime) -> None:
+    is_news = not status.since or (status.phase, status.reason) != (verdict.phase, verdict.reason)
+    status.phase, status.reason, status.message = verdict.phase, verdict.reason, verdict.message
+    status.since, status.observed_generation = now if is_news else status.since, obj["metadata"]["generation"]
+    if status.document() != obj.get("status"):
+        cluster.set_status(NODE_POLICY, obj, status.document())
+    if is_news and verdict.phase is PolicyPhase.HALTED:
+        cluster.announce(NODE_POLICY, obj, str(verdict.reason), verdict.message, warning=True)
+
+
+class _Policy:
+    def __init__(
+        self, cluster: Cluster, obj: Unstructured, spec: PolicySpec, status: PolicyStatus, now: datetime
+    ) -> None:
+        self._cluster = cluster
+        self._obj = obj
+        self._spec = spec
+        self._status = status
+        self._now = now
+
+    def advance(self) -> Verdict:
+        spec, status, now = self._spec, self._status, self._now
+        self._tidy_runs()
+        running = self._follow()
+        survey = self._survey(live=False)
+        if self._calls_for_action(survey, is_running=running is not None):
+            survey = self._survey(live=True)
+        due = survey.due(now)
+        status.matching, status.nodes = len(due), [each.name for each in due[:_NODES_NAMED]]
+        halt = limits.halt(spec, status, survey, now)
+        status.relapsed = limits.relapsed(spec, status, survey, now) or None
+        status.rollout = next((run.rollout for run in status.runs if run.halts or not run.finished_at), None)
+        verdict = halt or self._report()
+        if running and verdict:
+            self._withdraw(running[0])
+        verdict = verdict or (self._steer(*running, survey) if running else self._start(survey))
+        later = (at for at in limits.rests_until(status).values() if at > now)
+        return verdict._replace(
+            until=earliest(verdict.until, survey.changes_at(now), limits.next_firing(spec, now), *later)
+        )
+
+    def _tidy_runs(self) -> None:
+        status = self._status
+        is_edited = status.observed_generation != self._obj["metadata"]["generation"]
+        if is_edited:
+            status.relapsed = None
+        for run in status.runs:
+            if is_edited and run.finished_at:
+                run.halts = run.failure = run.failed = run.renewed = None
+            if run.halts and not (
+                self._cluster.get(ROLLOUTS, run.rollout) or self._cluster.live(NODE_ROLLOUT, run.rollout)
+            ):
+                run.halts = None
+        name = rollout_name(self._obj, status.started + 1)
+        if self._cluster.get(ROLLOUTS, name) and (unnoted := self._cluster.live(NODE_ROLLOUT, name)):
+            self._note_started(unnoted)
+
+    def _follow(self) -> tuple[Unstructured, RolloutStatus] | None:
+        """Returns its rollout, if one is unfinished."""
+        for run in self._status.runs:
+            if run.finished_at:
+                continue
+            if (record := self._cluster.live(NODE_ROLLOUT, run.rollout)) is None:
+                run.finished_at, run.failure = self._now, StopCause.CANCELLED
+                continue
+            runs.follow(self._cluster, self._spec, run, progress := rollouts.status_of(record, self._now), self._now)
+            if not run.finished_at:
+                return record, progress
+        return None
+
+    def _survey(self, live: bool) -> Survey:
+        cluster, rule = self._cluster, self._spec.when
+        nodes = (
+            list(map(NODES.trim, select(cluster, NODE, self._spec.selector)))
+            if live
+            else cluster.find_cached(NODES, ALL, ALL)
+        )
+        providers = registry.PROVIDERS if rule and rule.drifted else ()
+        drifted = {each.node_name or "" for provider in providers for each in provider.drifted(cluster, live)}
+        return matching.survey(self._spec, nodes, drifted)
+
+    def _calls_for_action(self, survey: Survey, is_running: bool) -> bool:
+        """Whether the cache suggests a new halt or a new rollout, which only a live read may decide."""
+        spec, status, now = self._spec, self._status, self._now
+        if halt := limits.halt(spec, status, survey, now):
+            return halt.reason != status.reason
+        is_free = not is_running and spec.mode == "enforce"
+        return is_free and bool(limits.eligible(status, survey, now)) and not self._delay()
+
+    @cached_property
+    def _firing(self) -> datetime | None:
+        return limits.due_firing(self._spec, self._status.scheduled_at or created_at(self._obj), self._now)
+
+    def _delay(self) -> Verdict | None:
+        if frozen := freeze.cached(self._cluster):
+            return Verdict(PolicyPhase.WAITING, PolicyReason.FROZEN, str(frozen))
+        return limits.delay(self._spec, self._status, bool(self._firing or not self._spec.schedule), self._now)
+
+    def _report(self) -> Verdict | None:
+        if self._spec.mode == "enforce":
+            return None
+        nodes, action = self._status.nodes, self._spec.rollout.action
+        message = f"it would {action} {nodes[0]}{and_more(self._status.matching)}" if nodes else "no node matches"
+        return Verdict(PolicyPhase.REPORTING, None, message)
+
+    def _start(self, survey: Survey) -> Verdict:
+        spec, status, now = self._spec, self._status, self._now
+        if not (chosen := limits.eligible(status, survey, now)):
+            status.scheduled_at = self._firing or status.scheduled_at
+            others = f"{counted(status.matching, 'node')} match, but failed lately, are drained or are being worked on"
+            return Verdict(PolicyPhase.IDLE, None, others if status.matching else "no node matches")
+        if delay := self._delay():
+            return delay._replace(message=f"{chosen[0].name}{and_more(len(chosen))} is due; {delay.message}")
+        status.runs = [run for run in status.runs if limits.still_matters(spec, run, now)]
+        nodes = chosen[: limits.room(spec, status, now)]
+        if not self._cluster.is_current(NODE_POLICY, self._obj):
+            return Verdict(status.phase, None, status.message, now)
+        if rollout := runs.start(self._cluster, self._obj, spec, status.started + 1, nodes, now):
+            self._note_started(rollout)
+        return Verdict(PolicyPhase.ROLLING, None, f"rollout {status.rollout} is running")
+
+    def _note_started(self, rollout: Unstructured) -> None:
+        status = self._status
+        status.runs.append(runs.run_of(rollout))
+        status.started, status.rollout = status.started + 1, name_of(rollout)
+        status.scheduled_at = self._firing or status.scheduled_at
+
+    def _steer(self, record: Unstructured, rollout: RolloutStatus, survey: Survey) -> Verdict:
+        spec, status, now = self._spec, self._status, self._now
+        status.scheduled_at = self._firing or status.scheduled_at
+        recovered = runs.recovered(rollout, {each.uid for each in survey.due(now)})
+        listed = record["spec"].get("nodes", [])
+        if not (left := [entry for entry in listed if entry not in recovered]):
+            self._withdraw(record)
+        elif left != listed:
+            runs.amend(self._cluster, self._obj, record, nodes=left)
+        ours = {node.uid for node in rollout.nodes}
+        is_blocked = rollout.at(Stage.QUEUED) and not (rollout.working or rollout.hold or spec.schedule)
+        are_others_due = any(each.uid not in ours for each in limits.eligible(status, survey, now))
+        stalled_at = (rollout.since or now) + _STALLED if is_blocked and are_others_due else None
+        if stalled_at and now >= stalled_at and limits.room(spec, status, now):
+            self._withdraw(record)
+        until = stalled_at if stalled_at and stalled_at > now else None
+        return Verdict(PolicyPhase.ROLLING, None, f"rollout {name_of(record)} is running", until)
+
+    def _withdraw(self, record: Unstructured) -> None:
+        run: PolicyRun = self._status.runs[-1]
+        run.is_withdrawn = run.is_withdrawn or not rollouts.is_cancelled(record) or None
+        runs.amend(self._cluster, self._obj, record, cancelled=True)

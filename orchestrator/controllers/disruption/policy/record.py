@@ -1,0 +1,47 @@
+"""The NodePolicy object."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+import orjson
+
+from orchestrator.api.disruption.policy import PolicySpec, PolicyStatus
+from orchestrator.api.errors import InvalidInput
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.meta import name_of, uid_of
+from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
+from orchestrator.runtime.install import crds
+from orchestrator.runtime.trimming import Cached, whole
+
+NODE_POLICY: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodePolicy", "nodepolicies", optional=True)
+POLICIES = Cached(NODE_POLICY, whole)
+KEY_PREFIX = "policy/"
+
+
+def definition() -> JsonObject:
+    spec = crds.schema_of(PolicySpec, bounded=True)
+    spec |= crds.rule("has(self.when) || has(self.schedule)", "give `when`, `schedule` or both")
+    columns = {"Phase": ".status.phase", "Reason": ".status.reason", "Message": ".status.message"}
+    return crds.cluster_scoped(NODE_POLICY, spec, crds.schema_of(PolicyStatus), columns)
+
+
+def key_of(name: str) -> str:
+    return KEY_PREFIX + name
+
+
+def rollout_name(policy: Named, number: int) -> str:
+    """A namesake of the policy gets other names."""
+    return f"{name_of(policy).replace('.', '-')[:40].rstrip('-')}-{digest(uid_of(policy), 4)}-{number}"
+
+
+def readable_spec(policy: Unstructured) -> PolicySpec | None:
+    """For the watcher, which asks with each change of a node."""
+    return _parsed(orjson.dumps(policy["spec"]))
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: bytes) -> PolicySpec | None:
+    with suppress(InvalidInput):
+        return PolicySpec.parse(orjson.loads(text))
+    return None

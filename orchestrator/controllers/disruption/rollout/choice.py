@@ -1,0 +1,54 @@
+"""Which nodes a rollout takes, and in what order. Pure decisions."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutSpec, pinned
+from orchestrator.api.durations import format_duration
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.kube.objects.meta import created_at, is_deleting, labels_of, name_of, uid_of
+from orchestrator.kube.objects.shapes import Node
+
+
+def label_selector(spec: RolloutSpec) -> str:
+    return ",".join(filter(None, [spec.selector, spec.node_pool and f"{registry.NODE_POOL_LABEL}={spec.node_pool}"]))
+
+
+def is_listed(name: str, uid: str, listed: Collection[str]) -> bool:
+    """If there is a list."""
+    return not listed or name in listed or pinned(name, uid) in listed
+
+
+def choose(spec: RolloutSpec, labelled: list[Node], now: datetime) -> list[Node]:
+    """Of the Nodes that the label selector matches, those to work on: by group, oldest first."""
+    listed = set(spec.nodes or ())
+    old_enough = [node for node in labelled if not spec.older_than or created_at(node) <= now - spec.older_than]
+    return sorted(
+        (node for node in old_enough if not is_deleting(node) and is_listed(name_of(node), uid_of(node), listed)),
+        key=lambda node: (labels_of(node).get(spec.group_by or "", ""), created_at(node), name_of(node)),
+    )
+
+
+def unfit(spec: RolloutSpec, labelled: list[Node], chosen: list[Node]) -> str | None:
+    """Why a rollout of these nodes must not begin."""
+    present, selector = set(map(name_of, labelled)), label_selector(spec)
+    unknown = [name for name in spec.nodes or [] if "@" not in name and name not in present]
+    if unknown and not spec.allow_empty:
+        return f"nodes: there is no Node {unknown[0]}{and_more(len(unknown))}" + f" with {selector}" * bool(selector)
+    if not chosen:
+        age = f"older than {format_duration(spec.older_than)}" if spec.older_than else ""
+        terms = ", ".join(filter(None, [selector, age, "the list of nodes" * bool(spec.nodes)]))
+        return None if spec.allow_empty else f"no node matches {terms}; with --allow-empty that is no error"
+    if len(chosen) > MAX_ROLLOUT_NODES:
+        return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"
+    if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
+        return f"none of the nodes has the label {spec.group_by} to group by"
+    unpooled = (node for node in chosen if not registry.pool_in(labels_of(node)))
+    plain = (
+        [] if spec.command.provider else [node for node in unpooled if registry.suggested_by(node) == [registry.NONE]]
+    )
+    if plain and spec.action == "replace" and not (spec.command.wait_for_new_nodes or spec.command.to_node_pool):
+        advice = "use --provider, --to-nodepool, --action drain or --wait-for-new-nodes"
+        return f"{name_of(plain[0])} has no NodePool to replace it from, and no other provider; {advice}"
+    return None

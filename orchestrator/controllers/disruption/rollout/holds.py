@@ -1,0 +1,149 @@
+"""What keeps a rollout from its next node: a freeze, a pause, its window, its own gates, and the soak."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from orchestrator.api.disruption.freeze import Freeze
+from orchestrator.api.disruption.gate import SOAK, GateResult, GateState, Point, approval_hint, at_point, running
+from orchestrator.api.disruption.rollout import Hold, RolloutSpec, RolloutStatus
+from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
+from orchestrator.controllers.disruption.gates import record as gates
+from orchestrator.controllers.disruption.gates.question import Subject
+from orchestrator.controllers.disruption.gates.record import GATE
+from orchestrator.controllers.disruption.gates.runner import GateRunner
+from orchestrator.controllers.disruption.lifecycle import NotYet
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, key_of
+from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.engine.outcomes import earliest
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.meta import cached_labels, name_of
+from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.runtime.cache import ALL
+from orchestrator.runtime.cluster import Cluster
+
+
+class Held(NamedTuple):
+    hold: Hold
+    message: str
+    look_by: datetime | None = None
+    remedy: str | None = None
+
+
+def restart_clocks(status: RolloutStatus, now: datetime) -> None:
+    """After a freeze. No gate was watched meanwhile, so a soak begins again too."""
+    for gate in running(status.gates):
+        gate.deadline = None
+    for node in status.working:
+        node.retired_at = node.retired_at and now
+    if status.soak_started_at and not status.soaked_at:
+        status.soak_started_at = now
+
+
+class Holds:
+    def __init__(
+        self,
+        context: ReconcileContext,
+        cluster: Cluster,
+        record: Unstructured,
+        spec: RolloutSpec,
+        status: RolloutStatus,
+        save: Callable[[], None],
+    ) -> None:
+        self._context = context
+        self._cluster = cluster
+        self._record = record
+        self._name = name_of(record)
+        self._spec = spec
+        self._status = status
+        self._save = save
+
+    def find(self, frozen: Freeze | None, has_spec: bool) -> Held | None:
+        """Also runs the gates that are due. One that fails is left in the status."""
+        if frozen:
+            return Held(Hold.FROZEN, str(frozen), remedy=freeze.REMEDY)
+        resting, gated = self._resting(), None
+        with suppress(GateFailed):
+            gated = self._gated(may_begin=not resting) if has_spec else None
+        return gated or resting
+
+    def _resting(self) -> Held | None:
+        window, now = self._spec.window, self._context.now()
+        if self._spec.paused:
+            return Held(Hold.PAUSED, "paused", remedy=f"orchestrator rollout resume {self._name}")
+        if window and not window.is_open(now):
+            opening = window.opens_at(now)
+            return Held(Hold.WINDOW_CLOSED, f"its window opens at {opening:%Y-%m-%d %H:%M} UTC", opening)
+        return None
+
+    def _gated(self, may_begin: bool) -> Held | None:
+        status = self._status
+        if not status.stopping:
+            first = at_point(status.gates, Point.BEFORE_ROLLOUT)
+            if (may_begin or running(first)) and (held := self._run(first)):
+                return held
+            is_soak_due = pacing.is_at_canaries(self._spec, status) and pacing.are_canaries_done(self._spec, status)
+            if (is_soak_due or status.soak_started_at) and not status.soaked_at and (held := self._soak()):
+                return held
+        return self._run(at_point(status.gates, Point.AFTER_ROLLOUT)) if pacing.are_last_gates_due(status) else None
+
+    def _run(self, entries: list[GateResult]) -> Held | None:
+        if all(each.has_passed for each in entries):
+            return None
+        verdict = self._runner().run(entries)
+        if isinstance(verdict, NotYet):
+            return Held(Hold.GATES, verdict.message, verdict.look_by, approval_hint(self._name, entries))
+        return None
+
+    def _soak(self) -> Held | None:
+        status, now = self._status, self._context.now()
+        if status.soak_started_at is None:
+            watched = self._watched() if self._spec.soak else []
+            status.gates = [*(status.gates or []), *watched] or None
+            status.soak_started_at = now
+        entries, end = at_point(status.gates, SOAK), status.soak_started_at + (self._spec.soak or timedelta())
+        verdict = self._runner().watch(entries)
+        if isinstance(verdict, NotYet):
+            return Held(Hold.SOAK, f"soaking; {verdict.message}", earliest(verdict.look_by, end if end > now else None))
+        if now < end:
+            names = ", ".join(each.name for each in entries) or "no gate"
+            return Held(Hold.SOAK, f"soaking until {end:%Y-%m-%d %H:%M:%S} UTC, and watching {names}", end)
+        for each in entries:
+            each.state, each.finished_at = GateState.PASSED, now
+        status.soaked_at = now
+        return None
+
+    def _watched(self) -> list[GateResult]:
+        """The gates of the rollout and of its commands that only read. Those for the very end are not due yet."""
+        ours = {name for node in self._status.nodes for name in (node.name, *(node.new_nodes or []))}
+        labels = [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in ours]
+        try:
+            found = gates.applying(self._cluster.live_items(GATE), self._spec.command_for(self._name, "any"), labels)
+        except TerminalError as error:
+            return [GateResult(name="(any)", at=SOAK, kind="unknown", state=GateState.FAILED, message=str(error))]
+        return [
+            GateResult(name=name, at=SOAK, kind=spec.kind)
+            for name, spec in found.items()
+            if spec.is_watched and spec.at is not Point.AFTER_ROLLOUT
+        ]
+
+    def _runner(self) -> GateRunner:
+        status = self._status
+        is_soaking = status.soak_started_at and not status.soaked_at
+        nodes = [node for node in status.nodes if node.is_canary or not is_soaking]
+        subject = Subject(
+            kind=NODE_ROLLOUT,
+            record=self._record,
+            key=key_of(self._name),
+            command=None,
+            rollout=self._name,
+            requested_by=requester_of(self._record).name,
+            nodes=[node.name for node in nodes],
+            new_nodes=[name for node in nodes for name in node.new_nodes or []],
+            save=self._save,
+        )
+        return GateRunner(self._context, self._cluster, subject)

@@ -1,0 +1,107 @@
+"""While frozen, nothing is admitted, committed or evicted, and no deadline runs."""
+
+from orchestrator import Phase
+from orchestrator.api.disruption.freeze import FreezeSpec
+from orchestrator.client.controls import ClusterControls
+from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.kube.objects.kinds import JOB, PDB
+
+
+def freeze(fleet):
+    return ClusterControls(fleet.api).freeze(FreezeSpec(reason="incident"))
+
+
+def unfreeze(fleet):
+    ClusterControls(fleet.api).unfreeze()
+
+
+def test_new_command_is_refused_and_told_who_froze_and_why(fleet, stepper):
+    fleet.plain("a")
+    name = freeze(fleet).freeze.requested_by
+
+    assert stepper.refusal(candidates=["a"]) == ("Frozen", f"frozen by {name}: incident")
+
+
+def test_ready_command_does_not_commit_though_the_cache_is_behind_and_outlasts_its_deadline(fleet, stepper):
+    fleet.nodes("a")
+    fleet.nodes("b", launch="hold")
+    stepper.start(candidates=["a"], replacements=["b-claim"])
+    stepper.freeze_cache(only=FREEZE)
+
+    assert freeze(fleet).unconfirmed == ["c"]
+    fleet.initialize("b-claim")
+    status = stepper.settle("c")
+    assert (status.committed_at, status.remedy, freeze(fleet).unconfirmed) == (None, "orchestrator unfreeze", [])
+
+    stepper.thaw_cache()
+    fleet.set_ready("b", "False")
+    fleet.age("c", hours=5)
+    assert stepper.settle("c").phase is Phase.WAITING
+    unfreeze(fleet)
+    assert stepper.settle("c").phase is Phase.WAITING
+    fleet.set_ready("b", "True")
+    assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+def test_drain_evicts_nothing_more_and_goes_on_afterwards(fleet, proxy, stepper):
+    fleet.plain("a")
+    fleet.workload("web")
+    fleet.pdb("web", minAvailable=1)
+    fleet.plain("b")
+    assert stepper.start(candidates=["a"], action="reboot").remedy == "kubectl edit pdb -n default web"
+
+    freeze(fleet)
+    asked = proxy.evictions()
+    fleet.api.delete(PDB, fleet.api.get(PDB, "web", "default"))
+    stepper.settle("c")
+    fleet.age("c", hours=5)
+    assert stepper.settle("c").phase is Phase.TERMINATING
+    assert (proxy.evictions(), fleet.homes("web"), fleet.api.items(JOB)) == (asked, ["a"], [])
+
+    unfreeze(fleet)
+    assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+def test_node_that_karpenter_is_draining_is_listed_and_its_command_still_ends(fleet, stepper):
+    fleet.nodes("a")
+    fleet.block_drain("a")
+    stepper.start(candidates=["a"])
+
+    assert freeze(fleet).draining == ["a"]
+    fleet.unblock_drain("a")
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+def test_gate_gets_its_whole_time_again_and_a_frozen_command_can_be_cancelled(fleet, stepper):
+    fleet.plain("a", "b")
+    fleet.gate("person", "beforeCommit", approval={})
+    for name in "ab":
+        stepper.start(name, candidates=[name], gates=["person"])
+
+    freeze(fleet)
+    stepper.client.cancel("b", 0)
+    assert stepper.finish("b").phase is Phase.CANCELLED
+    stepper.settle("a")
+    fleet.age("a", hours=5)
+    unfreeze(fleet)
+
+    assert stepper.settle("a").remedy == "orchestrator approve a person"
+    fleet.age("a", minutes=11)
+    assert stepper.finish("a").reason == "GateFailed"
+
+
+def test_rollout_waits_without_refused_commands_or_failed_nodes(fleet, stepper, rollout):
+    fleet.plain("a", "b", role="metal")
+    rollout.start(selector="role=metal", action="drain")
+    fleet.set_ready("a", "False")
+    rollout.advance()
+
+    freeze(fleet)
+    rollout.advance()
+    rollout.age(hours=5)
+    assert (rollout.advance(), rollout.status["hold"]) == ({"a": "Drained", "b": "Queued"}, "Frozen")
+    unfreeze(fleet)
+
+    assert rollout.advance() == {"a": "Drained", "b": "Queued"}
+    assert len(stepper.client.list()) == 1
