@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator import Client, Unavailable, UnknownCommand, controllers, processes
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.engine import epoch, presence
+from orchestrator.engine import epoch, presence, wakeups
 from orchestrator.engine.work_queue import WorkQueue
 from tests.support.waiting import eventually
 
@@ -60,6 +60,9 @@ class Stack:
 
     def log(self, process=None):
         return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))
+
+    def wake(self, keys):
+        wakeups.publish(self.work_queue, self.work_queue.wake(list(keys))[1])
 
     def await_synced(self):
         eventually(lambda: all(epoch.sync_state(self.work_queue)))

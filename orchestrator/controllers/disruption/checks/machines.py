@@ -38,7 +38,7 @@ def find(api: KubeApi, node: Node, command: CommandFields) -> tuple[Provider, De
             if description := describe(provider, api, node, command):
                 return provider, description
         except NotConfigured as lack:
-            if command.provider or (command.launch and not command.to_node_pool):
+            if command.provider or command.reboot_with or (command.launch and not command.to_node_pool):
                 raise TerminalError(
                     _cannot(command), f"{provider.name} cannot reach the machine of {name}: {lack}"
                 ) from lack

@@ -32,10 +32,9 @@ def _check_provider(cluster: Cluster, command: Status, result: NodeResult, node:
         raise _cannot(result, "Karpenter reboots nothing; use --reboot-with job")
     provider, description = machines.find(cluster.api, node, command)
     if not description.machine_id or not provider.can_reboot():
-        causes = [*(each.message for each in description.blockers if not description.machine_id), *description.warnings]
-        raise _cannot(
-            result, next(iter(causes), f"its provider, {provider.name}, reboots nothing; use --reboot-with job")
-        )
+        causes = [each.message for each in description.blockers if not description.machine_id]
+        why = next(iter(causes), f"its provider, {provider.name}, reboots nothing")
+        raise _cannot(result, f"{why}; use --reboot-with job")
     if result.provider_id:
         # Another Node could claim the same provider ID, and so have us reboot a machine that is not drained.
         with_provider_id(cluster, NODES, result.provider_id)

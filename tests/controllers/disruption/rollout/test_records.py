@@ -11,6 +11,8 @@ from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutReques
 from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.runtime.install import policies
@@ -91,7 +93,7 @@ def test_node_that_refuses_the_advisory_taint_holds_nothing_up(fleet, rollout):
         eventually(lambda: not is_enforced())
 
 
-def test_cancelled_record_says_what_was_done_by_whom_and_what_was_never_begun(fleet, plane, proxy, rollout):
+def test_cancelled_record_says_what_was_done_by_whom_and_what_was_never_begun(fleet, plane, rollout, tmp_path):
     fleet.nodes("a", "b")
     fleet.annotate(NODE, "a", {PREFIX + "boot": "again", PREFIX + "kernel": "5.4.0"})
     eventually(lambda: fleet.node("a")["status"]["nodeInfo"]["kernelVersion"] == "5.4.0")
@@ -99,7 +101,7 @@ def test_cancelled_record_says_what_was_done_by_whom_and_what_was_never_begun(fl
     rollout.until(is_settling)
 
     operator = Account(plane, "read", "cancel")
-    ClusterRollouts(proxy.api(operator.user), None).change("r", "pause")
+    ClusterRollouts(KubeApi(Credentials.discover(kubeconfig=operator.kubeconfig(tmp_path))), None).change("r", "pause")
     rollout.advance()
     rollout.change(cancelled=True)
 
