@@ -8,7 +8,7 @@ from orchestrator.controllers.disruption.providers.karpenter.static_pools import
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
-from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, taints_of
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_A, ZONE_B, taint
 from tests.support.manifests import rules
 from tests.support.waiting import eventually
@@ -54,6 +54,24 @@ def test_pod_too_large_for_all_that_the_pool_now_allows_keeps_its_node(fleet, pe
     assert (status.phase, status.reason) == (Phase.FAILED, "NoPlace")
     assert f"pod default/{name_of(pod)} has no place" in status.message and "Insufficient cpu" in status.message
     assert (peer.await_nodes(1), fleet.pods("big")) == ([old], [pod])
+    assert len(peer.bought()) == 1
+
+
+@pytest.mark.parametrize(("exit_code", "phase"), [(0, Phase.SUCCEEDED), (1, Phase.FAILED)])
+def test_new_node_is_closed_from_its_birth_until_its_burn_in_has_passed(
+    fleet, peer, stepper, record_changes, exit_code, phase
+):
+    (old,) = peer.nodes()
+    fleet.workload("web")
+    fleet.job_gate("burn-in", "onNewNode", f"sleep 2; exit {exit_code}")
+    seen = record_changes(NODE)
+
+    stepper.start(candidates=[old], launch=True, gates=["burn-in"])
+    new = stepper.until(lambda status: status.gates[0].state == "Running").gates[0].node
+    assert all(taints_of(each) or is_cordoned(each) for each in list(seen) if name_of(each) == new)
+
+    assert stepper.finish().phase is phase
+    assert peer.await_nodes(1) == fleet.homes("web") == [old if exit_code else new]
     assert len(peer.bought()) == 1
 
 

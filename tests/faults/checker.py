@@ -11,6 +11,8 @@ MARKER, DRAINED = "orchestrator.dev/marker", "orchestrator.dev/drained"
 PLACEHOLDER, STANDS_FOR = "orchestrator.dev/placeholder", "orchestrator.dev/stands-for"
 OPEN = ("Waiting", "Terminating", "RollingBack")
 NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
+# The scenarios' gates, each of which runs a Job whose name begins with the gate's.
+GATES = {"first": "beforeLaunch", "new": "onNewNode", "last": "afterNode"}
 MAY_FOLLOW = {
     None: ("Waiting", "Refused", "Cancelled"),
     "Waiting": ("Terminating", "RollingBack"),
@@ -76,6 +78,8 @@ class _Checker:
         self._sentenced = defaultdict(set)
         self._first_specs = {}
         self._made, self._recorded_tasks, self._placed = set(), set(), set()
+        # By command, the gates whose Jobs have succeeded; by UID of a Node, the reboots that it is owed.
+        self._passed, self._reboots_due, self._job_pods, self._listed = defaultdict(set), Counter(), Counter(), set()
 
     def see(self, revision):
         objects, key = self._now[revision.kind], uid(revision.obj)
@@ -113,6 +117,12 @@ class _Checker:
         (self._open.add if after in OPEN else self._open.discard)(command)
         if after == "Terminating":
             self._commit(new)
+        if unpassed := {"Terminating": {"first", "new"}, "Succeeded": set(GATES)}.get(after, set()) & self._unpassed(
+            command
+        ):
+            self._report("ungated", f"{command} became {after} before {sorted(unpassed)}")
+        if after == "Succeeded" and any(self._reboots_due[each] for each in self._candidates.get(command, ())):
+            self._report("rebooted", f"{command} succeeded without its reboot")
         if after in ("Waiting", "Terminating"):
             self._check_budgets()
 
@@ -121,6 +131,7 @@ class _Checker:
         self._committed.add(command)
         for each in self._candidates.get(command, ()):
             self._sentenced[each].add(spec.get("action", "delete"))
+            self._reboots_due[each] = int(spec.get("action") == "reboot" and each in self._now["Node"])
         claims = [self._now["NodeClaim"].get(each) for each in self._launched[command]]
         claims += [self._named("NodeClaim", each) for each in spec.get("replacements", [])]
         wanted = len(spec["candidates"]) * spec.get("launch", False) + len(spec.get("replacements", []))
@@ -132,6 +143,20 @@ class _Checker:
             is_displaced = pod["spec"]["nodeName"] in spec["candidates"] and owner(pod).get("kind") == "ReplicaSet"
             if is_displaced and uid(pod) not in held:
                 self._report("unplaced", f"{command} committed with no place for Pod {name(pod)}")
+
+    def _unpassed(self, command):
+        record = self._named("Disruption", command)
+        return set(record["spec"].get("gates", [])) - self._passed[command] if record else set()
+
+    def _job(self, _, new):
+        if holds(new, "Complete"):
+            self._passed[owner(new)["name"]].add(name(new).partition("-")[0])
+
+    def _noderollout(self, old, new):
+        for node in new["spec"]["nodes"] if old is None and owner(new) else []:
+            if node in self._listed:
+                self._report("twice", f"{name(new)} is a second rollout for {node}")
+            self._listed.add(node)
 
     def _is_ready(self, claim):
         node = holds(claim, "Initialized") and not is_going(claim) and self._named("Node", claim["status"]["nodeName"])
@@ -149,6 +174,8 @@ class _Checker:
         if old is None and (marker := annotation(new, MARKER)):
             command = json.loads(marker)["command"]
             self._launched[command].append(uid(new))
+            if "first" in self._unpassed(command):
+                self._report("ungated", f"{name(new)} was launched before its gate")
             # One that Karpenter removed before it was recorded is launched again, so only those that exist count.
             existing = self._now["NodeClaim"].keys() & self._launched[command]
             is_surplus = len(existing) * 2 > len(self._candidates.get(command, ()))
@@ -169,12 +196,26 @@ class _Checker:
         follows_claim = owner(new) and (claim is None or is_going(claim))
         if self._begins_to_go(old, new) and not follows_claim and "delete" not in self._sentenced[uid(new)]:
             self._report("deleted", f"Node {name(new)} was deleted without a commit")
+        launcher = next((each for each in self._open if owner(new).get("uid") in self._launched[each]), None)
+        is_cordoned, is_untested = new["spec"].get("unschedulable"), launcher and "new" in self._unpassed(launcher)
+        is_closed = is_cordoned or any(
+            "orchestrator" in each["key"] or "karpenter" in each["key"] for each in new["spec"].get("taints", [])
+        )
+        if is_untested and not is_closed:
+            self._report("untested", f"Node {name(new)} was open before its gate")
         if (
-            new["spec"].get("unschedulable")
+            is_cordoned
             and not (old and old["spec"].get("unschedulable"))
-            and not self._sentenced[uid(new)]
+            and not (self._sentenced[uid(new)] or is_untested)
         ):
             self._report("cordoned", f"Node {name(new)} was cordoned without a commit")
+        if old and _boot_id(old) not in (None, _boot_id(new)):
+            pods = (each for each in self._now["Pod"].values() if each["spec"].get("nodeName") == name(new))
+            if not (self._reboots_due[uid(new)] and is_cordoned) or any(
+                owner(each).get("kind") != "Job" for each in pods
+            ):
+                self._report("rebooted", f"Node {name(new)} was rebooted again, undrained or without a commit")
+            self._reboots_due[uid(new)] = 0
 
     def _pod(self, old, new):
         if label(new, PLACEHOLDER):
@@ -183,6 +224,10 @@ class _Checker:
             node = self._named("Node", new["spec"].get("nodeName"))
             if node and not self._sentenced[uid(node)]:
                 self._report("evicted", f"Pod {name(new)} was evicted without a commit")
+        if old is None and (job := label(new, "job-name") or "").partition("-")[0] in GATES:
+            self._job_pods[job] += 1
+            if self._job_pods[job] > 1:
+                self._report("twice", f"Job {job} ran again")
         if old is None and annotation(new, "FC_TASK_UID"):
             task = annotation(new, "FC_TASK_UID")
             if sum(annotation(each, "FC_TASK_UID") == task for each in self._now["Pod"].values()) > 1:
@@ -258,6 +303,10 @@ class _Checker:
         for node in now["WorkflowNode"].values():
             if not _is_finished(node):
                 yield f"unfinished: the WorkflowNode {name(node)}"
+
+
+def _boot_id(node):
+    return node.get("status", {}).get("nodeInfo", {}).get("bootID") or None
 
 
 def _step(obj):

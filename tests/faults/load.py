@@ -15,11 +15,13 @@ from tests.faults.checker import holds, is_going, label, name, phase
 
 OPEN_AT_ONCE = 28
 _POOL = "karpenter.sh/nodepool"
-_STOCK = {"quick": 24, "held": 8, "failing": 6, "rolling": 6}
+_STOCK = {"quick": 24, "held": 8, "failing": 6, "rolling": 6, "repaired": 2}
 _DONE = {("Succeeded", "Completed")}
 # For each kind of order: how common it is, whose node it takes, its fields, and how it may end once admitted.
 _KINDS = {
-    "replace": (40, "quick", {"launch": True}, _DONE),
+    "replace": (30, "quick", {"launch": True}, _DONE),
+    "gated": (10, "quick", scenarios.Gated.fields, _DONE),
+    "reboot": (8, "plain", scenarios.Reboot.fields, _DONE),
     "delete": (5, "quick", {}, _DONE),
     "terminate first": (5, "quick", {"launch": True, "terminateFirst": True}, _DONE),
     "drain and delete": (20, "plain", {"force": True}, _DONE),
@@ -48,14 +50,15 @@ class Load:
         self._site, self._breakage, self._random = site, breakage, random
         self._celery = broker.celery_app(breakage.stack.env["ORCHESTRATOR_REDIS_URL"])
         self._numbers, self._orders, self._drop_ins, self._rollout = count(), {}, [], None
-        self._refused = {}
+        self._refused, self._broken = {}, None
+        self._add_policy()
         self.tally, self.wrong = Counter(), []
 
     def is_idle(self):
-        return not (self._orders or self._drop_ins or self._rollout)
+        return not (self._orders or self._drop_ins or self._rollout or self._broken)
 
     def unfinished(self):
-        return [*self._orders, *(each.name for each in self._drop_ins), *filter(None, [self._rollout])]
+        return [*self._orders, *(each.name for each in self._drop_ins), *filter(None, [self._rollout, self._broken])]
 
     def follow(self):
         for command_id, order in list(self._orders.items()):
@@ -72,6 +75,11 @@ class Load:
         if rollout and "finishedAt" in rollout.get("status", {}):
             self._ended(self._rollout, "rollout", phase(rollout), ["Succeeded"])
             self._rollout = None
+        policy = self._site.witness.get("NodePolicy", "repair") or {}
+        if self._broken and not self._site.witness.get("Node", self._broken) and phase(policy) == "Idle":
+            failures = {run.get("failure") for run in policy["status"]["runs"]}
+            self._ended(self._broken, "repairs", failures, [{None}])
+            self._broken = None
 
     def add(self):
         """Paced by the commands, so that every controller has work throughout."""
@@ -92,8 +100,21 @@ class Load:
             self._rollout = f"rollout-{next(self._numbers)}"
             spec = {"nodePool": "rolling", "maxParallel": 3}
             site.create("NodeRollout", site.witness.kinds["NodeRollout"].new({"name": self._rollout}, spec=spec))
+        if (
+            not self._broken
+            and self.tally["repairs"] <= admitted / 50
+            and (free := [each for each in self._free("repaired") if each.startswith("repaired-")])
+        ):
+            self._broken = free[0]
+            patch = {"metadata": {"annotations": {"example.com/broken": "true"}}}
+            path = site.witness.kinds["Node"].path(self._broken)
+            site.api.request("PATCH", path, patch, content_type="application/merge-patch+json")
         if self.tally["forged markers"] < admitted / 20:
             self._forge()
+
+    def _add_policy(self):
+        spec = {"selector": f"{_POOL}=repaired", "when": {"annotation": "example.com/broken"}, "maxPerDay": 1000}
+        self._site.create("NodePolicy", self._site.witness.kinds["NodePolicy"].new({"name": "repair"}, spec=spec))
 
     def _restock(self):
         site = self._site
@@ -102,6 +123,8 @@ class Load:
             for each in site.witness.all("NodeClaim")
             if name(each).endswith("-claim") or holds(each, "Initialized")
         )
+        # A replacement that broke at once would halt the policy, so only our own machines are broken.
+        pools["repaired"] = sum(name(each).startswith("repaired-") for each in site.witness.all("NodeClaim"))
         for pool in (pool for pool, wanted in _STOCK.items() if pools[pool] < wanted):
             site.add_machine(f"{pool}-{next(self._numbers)}", pool)
         if sum(bool(label(each, "plain")) for each in site.witness.all("Node")) < 12:

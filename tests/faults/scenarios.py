@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from orchestrator import Unavailable, UnknownCommand, controllers
+from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.objects.kinds import DEPLOYMENT
@@ -15,7 +16,7 @@ from orchestrator.kube.objects.meta import created_at
 from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter.launch import LAUNCH
-from tests.faults.checker import annotation, holds, is_going, label, name, phase, subset
+from tests.faults.checker import GATES, annotation, holds, is_going, label, name, phase, subset
 from tests.faults.witness import KINDS, Witness
 from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.waiting import eventually
@@ -39,16 +40,26 @@ class Site:
 
     def __init__(self, api, client, budget="100%", hosts=8):
         self.api, self.client, self.witness = api, client, Witness(api)
-        for pool, launch in {"quick": None, "rolling": None, "held": "hold", "failing": "fail"}.items():
+        for pool, launch in {
+            "quick": None,
+            "rolling": None,
+            "repaired": None,
+            "held": "hold",
+            "failing": "fail",
+        }.items():
             manifest = manifests.node_pool(pool, annotations={LAUNCH: launch} if launch else None, budget=budget)
             manifest["spec"]["template"]["spec"]["taints"] = _RESERVED
             self.create("NodePool", manifest)
+        for gate, point in GATES.items():
+            container = {"name": "main", "image": "simulated", "command": ["echo", "well"]}
+            spec = {"at": point, "job": {"template": {"spec": {"containers": [container]}}}}
+            api.create(GATE, GATE.new({"name": gate}, spec=spec))
         for number in range(hosts):
             self.create("Node", manifests.plain_node(f"host-{number}", {"zone": "ab"[number % 2]}))
         eventually(
             lambda: (
                 sum(holds(each, "Ready") for kind in ("NodePool", "Node") for each in self.witness.all(kind))
-                == 4 + hosts
+                == 5 + hosts
             )
         )
 
@@ -122,6 +133,34 @@ class Drain(Replace):
 
     def prepare(self):
         self.site.add_plain(self.name)
+
+
+class Gated(Replace):
+    fields = {"launch": True, "gates": list(GATES)}
+
+
+class Reboot(Drain):
+    fields = {"force": True, "action": "reboot"}
+
+
+class Repair(Replace):
+    """A policy's own writes. The rollout and the command that follow are those of other scenarios."""
+
+    scope, expected = "disruption:policy/", ("Idle", 1, [None])
+
+    def start(self):
+        spec = {"selector": f"run={self.name}", "when": {"annotation": "example.com/broken"}}
+        self.site.create("NodePolicy", KINDS["NodePolicy"].new({"name": self.name}, spec=spec))
+        patch = {"metadata": {"annotations": {"example.com/broken": "true"}}}
+        self.site.api.request(
+            "PATCH", KINDS["Node"].path(self.name), patch, content_type="application/merge-patch+json"
+        )
+
+    def outcome(self):
+        status = self._status("NodePolicy")
+        if (runs := status.get("runs")) and all("finishedAt" in run for run in runs) and not status["matching"]:
+            return status["phase"], status["started"], [run.get("failure") for run in runs]
+        return None
 
 
 class Move(Replace):
@@ -285,4 +324,5 @@ class Placement(Spread):
         self._deploy()
 
 
-EVERY = (Replace, Rollback, Drain, Move, NoPlace, Static, Rollout, Framework, JobFlow, Workflow, Spread)
+EVERY = (Replace, Rollback, Drain, Move, NoPlace, Static, Gated, Reboot, Rollout, Repair)
+EVERY += (Framework, JobFlow, Workflow, Spread)

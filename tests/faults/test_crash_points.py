@@ -55,7 +55,7 @@ def assert_checker_notices_a_doctored_history(history):
         return [each._replace(obj=each.obj | change) if each.kind == kind else each for each in history]
 
     uncommitted = without("Disruption", lambda each: checker.phase(each.obj) == "Terminating")
-    assert {"phases", "deleted", "cordoned", "evicted"} <= rules(uncommitted)
+    assert {"phases", "deleted", "cordoned", "evicted", "rebooted"} <= rules(uncommitted)
     assert {"not ready"} <= rules(without("NodeClaim", lambda each: checker.holds(each.obj, "Initialized")))
     assert {"unplaced"} <= rules(without("Pod", lambda each: checker.label(each.obj, checker.PLACEHOLDER)))
     assert {"leak"} <= rules(without("Pod", lambda each: checker.label(each.obj, checker.PLACEHOLDER) and each.deleted))
@@ -66,6 +66,9 @@ def assert_checker_notices_a_doctored_history(history):
     )
     assert {"two pods"} <= rules(with_twin("Pod", lambda obj: checker.label(obj, "FC_TASK_INDEX")))
     assert {"twice", "leak"} <= rules(with_twin("PodChaos", bool))
+    assert {"twice"} <= rules(with_twin("Pod", lambda obj: checker.name(obj).startswith("first-")))
+    assert {"twice"} <= rules(with_twin("NodeRollout", checker.owner))
+    assert {"ungated", "untested"} <= rules(without("Job", lambda each: checker.holds(each.obj, "Complete")))
     full = edited("WorkloadSpread", {"spec": {"subsets": [{"name": part, "maxReplicas": 0} for part in "ab"]}})
     born_marked = [
         each for each in full if checker.owner(each.obj).get("kind") != "ReplicaSet" or all(checker.subset(each.obj))

@@ -64,9 +64,12 @@ def test_nothing_is_lost_under_load_and_faults(seed, tmp_path, report):
         for kind in (
             DEPLOYMENT,
             JOB_TEMPLATE,
-            *map(site.witness.kinds.get, ("WorkloadSpread", "Workflow", "JobFlow", "Framework", "NodeRollout")),
+            *map(
+                site.witness.kinds.get,
+                ("WorkloadSpread", "Workflow", "JobFlow", "Framework", "NodePolicy", "NodeRollout"),
+            ),
         ):
-            path = kind.path(namespace=None if kind.name == "NodeRollout" else "default")
+            path = kind.path(namespace=None if kind.name.startswith("Node") else "default")
             site.api.open("DELETE", path, timeout=300).read()
         found += settled(lambda: checker.redis_leaks(breakage.stack.redis, site.witness), 120)
         found += [f"crash: process {pid} exited" for pid in breakage.crashed()]

@@ -11,14 +11,15 @@ from tests.support.waiting import eventually
 _SERVED = {
     "v1": "Node Pod ConfigMap",
     "karpenter.sh/v1": "NodeClaim NodePool",
-    "orchestrator.dev/v1alpha1": "Disruption NodeRollout",
+    "orchestrator.dev/v1alpha1": "Disruption NodeRollout NodePolicy",
+    "batch/v1": "Job",
     "frameworkcontroller.microsoft.com/v1": "Framework",
     "flow.volcano.sh/v1alpha1": "JobFlow",
     "chaos-mesh.org/v1alpha1": "Workflow WorkflowNode PodChaos",
     "apps.kruise.io/v1alpha1": "WorkloadSpread",
 }
 KINDS = {
-    name: Kind(version, name, name.lower().removesuffix("s") + "s")
+    name: Kind(version, name, name.lower().removesuffix("s").replace("policy", "policie") + "s")
     for version, names in _SERVED.items()
     for name in names.split()
 }

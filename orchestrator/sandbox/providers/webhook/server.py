@@ -25,6 +25,8 @@ class Operations(Protocol):
 
     def terminate(self, machine_id: str) -> JsonObject: ...
 
+    def reboot(self, machine_id: str, boot_id: str) -> JsonObject: ...
+
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
@@ -84,6 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return 200, operations.cancel(key)
             case "/terminate", {"id": str(machine_id)}:
                 return 200, operations.terminate(machine_id)
+            case "/reboot", {"id": str(machine_id), "bootID": str(boot_id)}:
+                return 200, operations.reboot(machine_id, boot_id)
         return 400, {"message": f"not a valid request for {self.path}"}
 
     def log_message(self, format: str, *args: object) -> None:

@@ -16,6 +16,7 @@ from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.manifests import plain_node
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
 from orchestrator.sandbox.providers.webhook.server import Impossible, Server
+from orchestrator.sandbox.simulation import PREFIX
 
 _TICK_SECONDS = 0.1
 
@@ -169,6 +170,13 @@ class WebhookSite:
     def terminate(self, machine_id: str) -> JsonObject:
         with self._lock:
             return _end(self._machines.get(machine_id))
+
+    def reboot(self, machine_id: str, boot_id: str) -> JsonObject:
+        if (machine := self._machines.get(machine_id)) is None or not machine.is_running:
+            raise Impossible(f"there is no running machine {machine_id}")
+        patch = {"metadata": {"annotations": {PREFIX + "boot": boot_id}}}
+        self._plane.api.request("PATCH", NODE.path(machine.node), patch, content_type="application/merge-patch+json")
+        return {"machine": machine.document()}
 
     def _running(self, group: str) -> list[_Machine]:
         with self._lock:

@@ -11,6 +11,7 @@ from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoSc
 from orchestrator.engine import store
 from orchestrator.kube.client.errors import Conflict, TooManyRequests
 from orchestrator.kube.objects.kinds import NODE
+from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.waiting import eventually
 
@@ -53,6 +54,22 @@ def test_group_at_its_maximum_is_refused_unless_overridden_and_then_gets_its_max
     assert stepper.finish().phase is Phase.SUCCEEDED
     assert described(site)["MaxSize"] == 2
     group.assert_replaced()
+
+
+def test_reboot_is_asked_of_ec2_once_and_changes_no_size(group, site, fleet, stepper):
+    def note(params, **_):
+        asked.append(params["InstanceIds"])
+
+    group.start(maximum=2, minimum=2)
+    events, asked = client._client("ec2", "us-east-1", site.env["AWS_ENDPOINT_URL"]).meta.events, []
+    events.register("before-parameter-build.ec2.RebootInstances", note)
+
+    stepper.start(candidates=[group.old], action="reboot", reboot_with="provider")
+    stepper.until(lambda status: status.message.endswith("has no new boot ID yet"))
+    fleet.annotate(NODE, group.old, {PREFIX + "boot": "again"})
+
+    assert (stepper.finish().phase, asked, site.size(NAME)) == (Phase.SUCCEEDED, [[group.old]], 2)
+    events.unregister("before-parameter-build.ec2.RebootInstances", note)
 
 
 def test_rollback_without_capacity_restores_the_maximum_and_leaves_only_earlier_protection(group, site, stepper):

@@ -5,9 +5,12 @@ from contextlib import suppress
 import pytest
 
 from orchestrator import Phase
+from orchestrator.api.disruption.gate import ApprovalSpec
+from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.client.errors import Conflict
-from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.meta import pick
+from orchestrator.kube.objects.nodes import boot_id_of
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.waiting import eventually
@@ -36,6 +39,35 @@ def test_replaces_exactly_the_chosen_machine(group, stepper):
     assert (status.phase, status.nodes[0].provider) == (Phase.SUCCEEDED, group.provider), status.message
     assert status.with_role("replacement")[0].node in group.fleet.homes("web")
     group.assert_replaced()
+
+
+def test_new_machine_is_cordoned_until_it_has_passed_its_gate(group, fleet, stepper):
+    fleet.gate("test", "onNewNode", approval={})
+    group.start().submit(gates=["test"])
+
+    (gate,) = stepper.until(lambda status: status.remedy).gates
+    assert fleet.cordoned() == [gate.node] and gate.node not in fleet.homes("web")
+    ClusterControls(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    group.assert_replaced()
+
+
+@pytest.mark.providers("webhook")
+def test_reboot_through_the_provider_needs_no_kubelet(group, fleet, stepper):
+    group.start()
+    before = boot_id_of(fleet.node(group.old))
+    fleet.set_ready(group.old, "False")
+    fleet.api.delete(DEPLOYMENT, fleet.api.get(DEPLOYMENT, "web", "default"))
+    eventually(lambda: not fleet.pods("web"))
+    for pod in fleet.api.items(POD, "default", fieldSelector=f"spec.nodeName={group.old}"):
+        fleet.api.delete(POD, pod, gracePeriodSeconds=0)
+
+    stepper.start(candidates=[group.old], action="reboot", reboot_with="provider", provider="webhook")
+    stepper.until(lambda status: status.nodes[0].message == "has rebooted, and is not Ready")
+    fleet.set_ready(group.old, "True")
+
+    assert stepper.finish().phase is Phase.SUCCEEDED and boot_id_of(fleet.node(group.old)) != before
 
 
 def test_two_commands_in_one_group_get_one_machine_each(group, stepper):
