@@ -74,15 +74,12 @@ class ClusterControls(ClusterObjects):
         if (found := freeze.freeze_in(self._list(FREEZE))) is None:
             return FreezeReport()
         commands = [each for each in self._open_commands() if isinstance(each, Status)]
-        ending = {
-            node.node or node.name
-            for each in commands
-            for node in each.with_role("candidate")
-            if node.state == NodeState.DELETING
-        }
+        candidates = [node for each in commands for node in each.with_role("candidate")]
+        ending = {node.node or node.name for node in candidates if node.state == NodeState.DELETING}
+        rebooting = sorted(node.name for node in candidates if node.state == NodeState.REBOOTING)
         ending |= {name_of(node) for node in self._api.items(NODE) if is_deleting(node) or has_disrupted_taint(node)}
         unconfirmed = [each.id for each in commands if each.phase is not Phase.ROLLING_BACK and not each.frozen_at]
-        return FreezeReport(freeze=found, draining=sorted(ending), unconfirmed=sorted(unconfirmed))
+        return FreezeReport(freeze=found, draining=sorted(ending), rebooting=rebooting, unconfirmed=sorted(unconfirmed))
 
     def in_flight(self) -> InFlight:
         items = [*self._policies(), *self._rollouts()]

@@ -9,7 +9,7 @@ from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
-from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, STATUS_TAINT
+from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, REBOOTED_AT, STATUS_TAINT
 from orchestrator.controllers.disruption.notify.record import NOTIFIER
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
@@ -199,7 +199,8 @@ class Fleet:
             name_of(obj)
             for kind in (NODE, NODE_CLAIM)
             for obj in self.api.items(kind)
-            if '"orchestrator.dev/' in json.dumps([[*annotations_of(obj).keys() - {DRAINED}], taints_of(obj)])
+            if '"orchestrator.dev/'
+            in json.dumps([[*annotations_of(obj).keys() - {DRAINED, REBOOTED_AT}], taints_of(obj)])
             or has_taint(obj, STATUS_TAINT)
             or {DO_NOT_DISRUPT, NO_SCALE_DOWN} & annotations_of(obj).keys()
         )

@@ -25,4 +25,5 @@ class FreezeReport(Model):
 
     freeze: Freeze | None = None
     draining: list[str] = Field(default=[], description="Nodes that their provider is draining and deleting.")
+    rebooting: list[str] = Field(default=[], description="Nodes that have been told to reboot.")
     unconfirmed: list[str] = Field(default=[], description="Commands that no worker has stopped yet.")

@@ -37,6 +37,7 @@ class Notification(Model):
     reason: str | None = None
     message: str
     remedy: str | None = Field(default=None, description="The command that would unblock it.")
+    sent_to: list[int] | None = Field(default=None, description="The lines of an Apprise Secret that have had it.")
 
 
 class NotifierStatus(Model):

@@ -86,7 +86,7 @@ class PolicyRun(Model):
     """One of its rollouts, remembered for as long as it bears on the next."""
 
     rollout: str
-    at: datetime
+    at: datetime = Field(description="From when it counts against the daily cap.")
     nodes: int = Field(description="How many count against the daily cap.")
     finished_at: datetime | None = None
     # The policy cancelled it, so its end is no failure.
@@ -95,6 +95,7 @@ class PolicyRun(Model):
     # A gate found fault with what it had changed, so no other rollout may follow.
     halts: bool | None = None
     failed: list[str] | None = Field(default=None, description="The UIDs of its failed nodes.")
+    blocked: list[str] | None = Field(default=None, description="The UIDs of those that it left, blocked.")
     # When it was done with each node that it added or rebooted.
     renewed: dict[str, datetime] | None = None
 

@@ -236,7 +236,8 @@ class RolloutStatus(Model):
     gates: list[GateResult] | None = Field(default=None, description="Its own. Each command has the others.")
     hold: str | None = Field(default=None, description="What keeps it from beginning the next node.")
     since: datetime | None = Field(default=None, description="When it last got any further, or its hold changed.")
-    soak_started_at: datetime | None = None
+    soak_started_at: datetime | None = Field(default=None, description="It moves on by any time that went unwatched.")
+    watched_at: datetime | None = Field(default=None, description="About when the soak's gates last passed.")
     soaked_at: datetime | None = None
     time_left: Duration | None = Field(default=None, description="An estimate, without closed windows and pauses.")
     history: list[RolloutChange] | None = Field(default=None, description="Who changed its spec.")

@@ -58,4 +58,6 @@ def print_freeze(report: FreezeReport, cluster: str) -> None:
             typer.echo(f"  {one_line(name)}")
     else:
         typer.echo("No node is being deleted.")
+    if report.rebooting:
+        typer.echo(one_line(f"These had been told to reboot, and may be down: {', '.join(report.rebooting)}"))
     typer.echo("To go on: orchestrator unfreeze")

@@ -66,6 +66,12 @@ def read(cluster: Cluster, full_name: str) -> Job | None:
     return cluster.live(JOB, name, namespace)
 
 
+def set_suspended(cluster: Cluster, job: Job, suspend: bool) -> None:
+    cluster.edit(
+        JOB, job, lambda now: None if now["spec"].get("suspend") == suspend else {"spec": {"suspend": suspend}}
+    )
+
+
 def remove(cluster: Cluster, full_name: str) -> None:
     if job := read(cluster, full_name):
         cluster.delete(JOB, job, **BACKGROUND)

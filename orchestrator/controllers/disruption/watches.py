@@ -97,6 +97,6 @@ WATCHES: tuple[Watch[Any, Any], ...] = (
     _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL)),
     _waking_notifiers(Watch(policies.POLICIES, _named_by(policies.key_of), _ALL)),
     _waking_notifiers(Watch(freeze.FREEZES, _freeze_keys, _ALL)),
-    Watch(notifiers.NOTIFIERS, _named_by(notifiers.key_of)),
+    Watch(notifiers.NOTIFIERS, _named_by(notifiers.key_of), _ALL),
     Watch(Cached(APPROVAL, whole), each_to(_approval_keys)),
 )

@@ -6,6 +6,7 @@ import pytest
 
 from orchestrator.controllers.disruption.notify.record import NOTIFIER
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube.objects.meta import created_at
 from tests.support.examples import apply, example
 from tests.support.waiting import eventually
@@ -83,6 +84,17 @@ def test_notification_outlasts_a_receiver_that_is_down_an_emptied_redis_and_its_
     assert receiver.requests[0].body == receiver.requests[-2].body
 
 
+def test_rollout_that_is_cancelled_by_deleting_it_stays_until_its_end_is_queued(fleet, stepper, rollout, told):
+    fleet.plain("a")
+    rollout.start(nodes=["a"], action="drain")
+    fleet.api.request("DELETE", NODE_ROLLOUT.path("r"))
+    stepper.rest("rollout/r")
+
+    assert told()[-1] == ("rollout.ended", "r")
+    stepper.rest("rollout/r")
+    assert fleet.api.items(NODE_ROLLOUT) == []
+
+
 def test_delivery_that_was_not_noted_is_repeated_under_the_same_id(fleet, proxy, stepper, receiver, told):
     fleet.plain("a")
     fleet.gate(
@@ -100,7 +112,9 @@ def test_delivery_that_was_not_noted_is_repeated_under_the_same_id(fleet, proxy,
     assert len({each["id"] for each in receiver.accepted()}) == 1
 
 
-def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_by_its_line(fleet, stepper, receiver):
+def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_and_costs_the_others_nothing(
+    fleet, stepper, receiver
+):
     fleet.plain("a", "b")
     stepper.start("old", candidates=["a"])
     ended = stepper.finish("old").finished_at
@@ -113,6 +127,8 @@ def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_by_its_li
 
     stepper.rest("notify/events")
     assert status(fleet)["message"].endswith("line 2 of Secret chat is not a URL that Apprise knows")
+
+    assert len(receiver.accepted()) == 1
 
     fleet.secret("chat", urls=f"json://127.0.0.1:{receiver.server_port}")
     retry_now(fleet)

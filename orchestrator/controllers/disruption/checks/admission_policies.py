@@ -127,10 +127,10 @@ def _late_edit_rules(uncancels: str) -> list[JsonObject]:
     def after(field: str) -> str:
         return f"!({_CREATED}) && oldObject.?status.?{field}.hasValue()"
 
-    regated = "object.spec.?command.?gates != oldObject.spec.?command.?gates"
-    shrinks = (
-        "has(object.spec.nodes) && has(oldObject.spec.nodes) && size(object.spec.nodes) < size(oldObject.spec.nodes)"
-    )
+    regated = "['gates', 'gate_names'].exists(f, object.spec.?command[?f] != oldObject.spec.?command[?f])"
+    new, old = "object.spec.?nodes.orValue([])", "oldObject.spec.?nodes.orValue([])"
+    # Comparing longer lists would cost more than the API server allows.
+    shrinks = f"0 < size({new}) && size({new}) < size({old}) && (size({old}) > 300 || {new}.all(each, each in {old}))"
     return [
         _refuses(f"{after('finishedAt')} && object.spec != oldObject.spec", "this rollout has ended; start another"),
         _refuses(
@@ -139,7 +139,10 @@ def _late_edit_rules(uncancels: str) -> list[JsonObject]:
         ),
         _refuses(f"{after('startedAt')} && {edits('nodes')} && !({shrinks})", "nodes can only be taken off the list"),
         _refuses(f"{after('soakedAt')} && {edits('canary', 'soak')}", "this rollout is past its canaries and its soak"),
-        _refuses(f"{after('stopping')} && {uncancels}", "this rollout is stopping already; start another"),
+        _refuses(
+            f"{after('stopping')} && ({uncancels} || {edits('until')})",
+            "this rollout is stopping already; start another",
+        ),
     ]
 
 

@@ -164,13 +164,22 @@ class Preflight:
 
     def _find_gates(self) -> None:
         status, labels = self.status, [candidate.machine.labels for candidate in self.candidates]
-        self.gates = gates.entries(gates.applying(self.lookups.items(GATE), status, labels), gates.points_of(status))
-        is_born_closed = self.launches and not any(
-            registry.by_name()[each.provider].is_external for each in self.launches.values()
-        )
-        if at_point(self.gates, Point.ON_NEW_NODE) and status.awaits_capacity and not is_born_closed:
+        known = [
+            *(each.labels for each in self.launches.values()),
+            *(each.labels for each in self._awaited if each.parts),
+        ]
+        is_all_known = not status.wait_for_new_nodes and all(each.parts for each in self._awaited)
+        applying = gates.applying(self.lookups.items(GATE), status, labels, known if is_all_known else known + labels)
+        self.gates = gates.entries(applying, gates.points_of(status))
+        if not at_point(self.gates, Point.ON_NEW_NODE) or not status.awaits_capacity:
+            return
+        if not self.launches or any(registry.by_name()[each.provider].is_external for each in self.launches.values()):
             self.warnings.append(
                 "a new node is cordoned for its gates only once it has joined, so a pod may land first"
+            )
+        if status.terminate_first:
+            self.warnings.append(
+                "pods are pending while the new node is tested, and an autoscaler may add an untested one"
             )
 
     def _check_provider(self, candidate: Candidate) -> None:

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrator.api.disruption.gate import GateResult, Point, approval_hint, at_point, skip_unfinished
+from orchestrator.api.disruption.gate import GateResult, Point, approval_hint, at_point, failed, skip_unfinished
 from orchestrator.api.disruption.status import NodeResult, Status
-from orchestrator.controllers.disruption.errors import Cancelled, GateFailed
+from orchestrator.controllers.disruption.errors import Cancelled
 from orchestrator.controllers.disruption.gates.question import Subject
 from orchestrator.controllers.disruption.gates.runner import GateRunner
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.pods import is_workload
 
 
 def run(scope: Scope, point: Point) -> Ready | NotYet:
@@ -34,25 +35,32 @@ def is_untested(status: Status, result: NodeResult) -> bool:
     return any(each.name not in passed for each in entries)
 
 
-def test_nodes(scope: Scope, results: Sequence[NodeResult]) -> Ready | NotYet:
-    """Runs the `onNewNode` gates, on all the nodes side by side. Raises GateFailed, and leaves that node cordoned."""
+def run_on_nodes(scope: Scope, results: Sequence[NodeResult]) -> Ready | NotYet:
+    """Runs the `onNewNode` gates, on all the nodes side by side. Raises GateFailed."""
     status, present = scope.status, {each.node for each in results}
     skip_unfinished(each for each in at_point(status.gates, Point.ON_NEW_NODE) if each.node not in {None, *present})
-    verdicts = [test_node(scope, result) for result in results if is_untested(status, result)]
+    verdicts = [run_on_node(scope, result) for result in results if is_untested(status, result)]
     return next((each for each in verdicts if isinstance(each, NotYet)), Ready())
 
 
-def test_node(scope: Scope, result: NodeResult) -> Ready | NotYet:
-    try:
-        return _run(scope, _entries_for(scope.status, result.node))
-    except GateFailed:
-        if node := read_live(scope.cluster, result).node:
-            scope.cluster.edit(NODE, node, partial(markers.leave_drained, command=scope.id))
-        raise
+def run_on_node(scope: Scope, result: NodeResult) -> Ready | NotYet:
+    return _run(scope, _assign_entries(scope.status, result.node))
 
 
-def _entries_for(status: Status, node: str | None) -> list[GateResult]:
-    """Admission stores one entry for each gate, before any node is known."""
+def keep_closed(scope: Scope, result: NodeResult, machine: Machine) -> bool:
+    """As the command ends. A replacement that was never passed stays cordoned, unless it was in service already."""
+    if result.role != "replacement" or not machine.node or machine.is_deleting or not is_untested(scope.status, result):
+        return False
+    has_failed = any(each.node == result.node for each in failed(scope.status.gates))
+    if not has_failed and any(map(is_workload, pods_on(scope.cluster, machine))):
+        return False
+    if node := scope.cluster.edit(NODE, machine.node, partial(markers.quarantine, command=scope.id)):
+        scope.cluster.edit(NODE, node, partial(markers.leave_drained, command=scope.id))
+    return True
+
+
+def _assign_entries(status: Status, node: str | None) -> list[GateResult]:
+    """Admission stores one entry for each gate, before any node is known. This adds the node's own, if need be."""
     gates = status.gates or []
     for name, kind in {each.name: each.kind for each in at_point(gates, Point.ON_NEW_NODE)}.items():
         alike = [each for each in at_point(gates, Point.ON_NEW_NODE) if each.name == name]

@@ -36,13 +36,15 @@ def ask(question: Question, check: JobCheck) -> Answer:
         verdict = Verdict.FAIL if error.status in (400, 422) else Verdict.ERROR
         return Answer(verdict, f"its Job cannot be made: {error.cause}")
     if job and not entry.job_uid:
+        if not job["spec"].get("suspend"):
+            return Answer(Verdict.FAIL, f"Job {name} was started by something else")
         entry.job, entry.job_uid = name, uid_of(job)
         question.subject.save()
     if job is None or uid_of(job) != entry.job_uid:
         return Answer(Verdict.FAIL, f"Job {name} was deleted before its result was seen")
     if is_true(job, "Complete") or is_true(job, "Failed"):
         return _result(cluster, entry, job)
-    cluster.edit(JOB, job, lambda current: {"spec": {"suspend": False}} if current["spec"].get("suspend") else None)
+    jobs.set_suspended(cluster, job, False)
     return Answer(Verdict.NO, f"Job {name} has not finished")
 
 

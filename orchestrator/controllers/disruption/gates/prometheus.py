@@ -9,6 +9,8 @@ from orchestrator.api.model import Model
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import endpoints
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Verdict
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.kube.objects.meta import name_of
 
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
@@ -45,9 +47,19 @@ def ask(question: Question, check: PrometheusCheck) -> Answer:
     if result.warnings:
         # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
         return Answer(Verdict.ERROR, f"the answer may be partial: {result.warnings[0]:.200}")
-    series, subject = result.data.result, question.subject
-    if check.node_label:
-        nodes = {question.entry.node} if question.entry.node else {*subject.nodes, *subject.new_nodes}
-        series = [each for each in series if each.metric.get(check.node_label) in nodes]
+    series = result.data.result
+    if label := check.node_label:
+        nodes = _present_nodes(question)
+        series = [each for each in series if each.metric.get(label) in nodes]
+        if check.pass_if == "notEmpty" and (silent := sorted(nodes - {each.metric[label] for each in series})):
+            return Answer(Verdict.NO, f"the query gives no series for {silent[0]}{and_more(len(silent))}")
     message = f"the query gives {series[0]}{and_more(len(series))}" if series else "the query gives no series"
     return Answer(Verdict.PASS if bool(series) == (check.pass_if == "notEmpty") else Verdict.NO, message)
+
+
+def _present_nodes(question: Question) -> set[str]:
+    """A node's series outlive it by minutes."""
+    if question.entry.node:
+        return {question.entry.node}
+    names = [*question.subject.nodes, *question.subject.new_nodes]
+    return set(map(name_of, question.cluster.get_many(NODES, names, namespace="")))

@@ -44,14 +44,19 @@ def points_of(command: CommandFields) -> set[Point]:
 
 
 def applying(
-    objects: Iterable[Unstructured], command: CommandFields, labels: Sequence[Mapping[str, str]]
+    objects: Iterable[Unstructured],
+    command: CommandFields,
+    labels: Sequence[Mapping[str, str]],
+    new_labels: Sequence[Mapping[str, str]] = (),
 ) -> dict[str, GateSpec]:
     """Those that the command names, and then those that select any of the nodes, which have these labels.
 
-    Raises TerminalError if one of them could not be honoured.
+    A gate for new nodes goes by `new_labels`, if those are known. Raises TerminalError for a gate that could not be
+    honoured.
     """
     present, named = {name_of(obj): obj for obj in objects}, command.gate_names or []
-    selecting = sorted(name for name, obj in present.items() if _selects(obj, labels))
+    by_point: dict[str, Sequence[Mapping[str, str]]] = {Point.ON_NEW_NODE: new_labels or labels}
+    selecting = sorted(name for name, obj in present.items() if _selects(obj, by_point.get(obj["spec"]["at"], labels)))
     found = {}
     for name in dict.fromkeys([*named, *selecting]):
         if name not in present:

@@ -92,7 +92,7 @@ def look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
 
 def _test(scope: Scope) -> NotYet | TerminalError:
     try:
-        verdict = gates.test_nodes(scope, scope.status.with_role("replacement"))
+        verdict = gates.run_on_nodes(scope, scope.status.with_role("replacement"))
     except TerminalError as error:
         return error
     # The next pass lifts the cordon, once the result has been stored.

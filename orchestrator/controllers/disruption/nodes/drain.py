@@ -96,7 +96,7 @@ def drain(scope: Scope, candidate: NodeResult, machine: Machine) -> Remaining:
     return remaining
 
 
-def overdrawn_budget(lookups: Lookups, returned: Sequence[Pod]) -> str | None:
+def overdrawn_budget(lookups: Lookups, returned: Sequence[Pod], ending: str = "deleted") -> str | None:
     """Pods that came back end with their node, all at once, and no eviction stands guard over that."""
     for pdb in {uid_of(pdb): pdb for pod in returned for pdb in lookups.pdbs_beside(pod)}.values():
         beside = [pod for pod in returned if namespace_of(pod) == namespace_of(pdb)]
@@ -106,7 +106,7 @@ def overdrawn_budget(lookups: Lookups, returned: Sequence[Pod]) -> str | None:
             pdb
         ):
             return (
-                f"is not deleted, because {counted(len(covered), 'pod')} came back past the cordon, which is more than "
+                f"is not {ending}, because {counted(len(covered), 'pod')} came back past the cordon, more than "
                 f"PodDisruptionBudget {full_name_of(pdb)} can spare; narrow their tolerations"
             )
     return None

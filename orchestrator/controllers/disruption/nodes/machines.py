@@ -9,8 +9,16 @@ from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.markers import PINNED, command_of_placeholder
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.kinds import NODE, POD, Kind
-from orchestrator.kube.objects.meta import cached_labels, is_deleting, is_true, labels_of, name_of, uid_of
+from orchestrator.kube.objects.kinds import JOB, NODE, POD, Kind
+from orchestrator.kube.objects.meta import (
+    cached_labels,
+    controller_of,
+    is_deleting,
+    is_true,
+    labels_of,
+    name_of,
+    uid_of,
+)
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Conditions, HasNodeSpec, Labelled, Node, NodeInfo, Pod, Quantities
 from orchestrator.runtime.cluster import Cluster
@@ -137,4 +145,8 @@ def pods_on(cluster: Cluster, machine: Machine[CachedNode], selector: str | None
     if machine.node is None:
         return []
     found = select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
-    return [pod for pod in found if not command_of_placeholder(pod) and PINNED not in labels_of(pod)]
+    return [pod for pod in found if not command_of_placeholder(pod) and not _is_pinned(pod)]
+
+
+def _is_pinned(pod: Pod) -> bool:
+    return PINNED in labels_of(pod) and JOB.is_kind_of(controller_of(pod))

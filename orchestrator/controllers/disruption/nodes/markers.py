@@ -27,6 +27,8 @@ UNTESTED_TAINT = "orchestrator.dev/untested"
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
+# Only for the order in which a policy takes nodes.
+REBOOTED_AT = "orchestrator.dev/rebooted-at"
 # Takes a node out of cloud load balancers. Its value tells ours from anyone else's.
 NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
 _OURS = "orchestrator"
@@ -38,7 +40,7 @@ PLACEHOLDER_CLASS = "orchestrator-placeholder"
 # For those that are to make an autoscaler add a node.
 SUMMONING_CLASS = "orchestrator-capacity-request"
 # All the annotations that these functions read, so a cache must keep them.
-ANNOTATIONS = (MARKER, DRAINED, NO_SCALE_DOWN, DO_NOT_DISRUPT)
+ANNOTATIONS = (MARKER, DRAINED, REBOOTED_AT, NO_SCALE_DOWN, DO_NOT_DISRUPT)
 
 
 class MarkedNode(Labelled, HasNodeSpec):
@@ -216,10 +218,10 @@ def quarantine(node: MarkedNode, command: str) -> Patch | None:
 
 
 def uncordon(node: MarkedNode, command: str) -> Patch | None:
-    """Only if the cordon is this command's."""
+    """For a node that has passed its gates. The cordon is this command's, or was left by one that ended first."""
     marker = marker_of(node)
     if not marker or marker.command != command or not marker.cordon:
-        return None
+        return release(node)
     lifted = marker.model_copy(update={"cordon": None})
     return {"metadata": {"annotations": {MARKER: lifted.text()}}, "spec": {"unschedulable": None}}
 

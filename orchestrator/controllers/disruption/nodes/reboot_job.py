@@ -8,7 +8,7 @@ from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.shapes import JsonObject, Named
 
-# A pod that starts again after the reboot, or that a stalled worker creates late, finds another boot ID.
+# A pod that starts again after the reboot finds another boot ID.
 SCRIPT = """\
 [ "$(cat /proc/sys/kernel/random/boot_id)" = "$BOOT_ID" ] || exit 0
 nsenter -t 1 -m -- systemctl reboot || nsenter -t 1 -m -- reboot
@@ -40,5 +40,5 @@ def pod_template(node: str, boot_id: str) -> JsonObject:
 
 
 def manifest(record: Named, candidate: NodeResult) -> JsonObject:
-    spec = {"backoffLimit": 0, "template": pod_template(candidate.node or "", candidate.boot_id or "")}
+    spec = {"backoffLimit": 0, "suspend": True, "template": pod_template(candidate.node or "", candidate.boot_id or "")}
     return jobs.manifest(name_for(record, candidate), "reboot", name_of(record), DISRUPTION, record, spec)

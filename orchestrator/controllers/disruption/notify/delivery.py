@@ -1,10 +1,12 @@
-"""Sends one notification, through Apprise or as a CloudEvent."""
+"""Sends notifications, through Apprise or as a CloudEvent."""
 
 import logging
+from collections.abc import Callable
+from functools import partial
 
 import orjson
 
-from orchestrator.api.disruption.endpoint import Endpoint, SecretKey
+from orchestrator.api.disruption.endpoint import Endpoint
 from orchestrator.api.disruption.notifier import Notification, NotifierSpec
 from orchestrator.controllers.disruption import endpoints
 from orchestrator.controllers.disruption.endpoints import CallFailed
@@ -13,12 +15,17 @@ from orchestrator.kube.client.api import KubeApi
 _TITLES = {"started": "has started", "needsApproval": "needs approval", "stuck": "is stuck", "ended": "has ended"}
 
 
-def deliver(api: KubeApi, spec: NotifierSpec, source: str, notification: Notification) -> None:
-    """Raises CallFailed."""
+def destinations(api: KubeApi, spec: NotifierSpec, source: str) -> dict[int, Callable[[Notification], None]]:
+    """By their lines in the Secret. This and each of them raise CallFailed."""
     if spec.cloud_events:
-        _post_cloud_event(api, spec.cloud_events, source, notification)
-    elif spec.apprise:
-        _send_with_apprise(api, spec.apprise, notification)
+        return {0: partial(_post_cloud_event, api, spec.cloud_events, source)}
+    assert spec.apprise, "a notifier has one or the other"
+    lines = enumerate(map(str.strip, endpoints.read_secret(api, spec.apprise).splitlines()), 1)
+    urls = {number: line for number, line in lines if line and not line.startswith("#")}
+    if not urls:
+        raise CallFailed(f"Secret {spec.apprise.name} has no URL")
+    name = spec.apprise.name
+    return {number: partial(_send_with_apprise, url, f"line {number} of Secret {name}") for number, url in urls.items()}
 
 
 def _post_cloud_event(api: KubeApi, endpoint: Endpoint, source: str, notification: Notification) -> None:
@@ -38,18 +45,14 @@ def _post_cloud_event(api: KubeApi, endpoint: Endpoint, source: str, notificatio
         raise CallFailed(f"the receiver {reply}")
 
 
-def _send_with_apprise(api: KubeApi, secret: SecretKey, notification: Notification) -> None:
+def _send_with_apprise(url: str, origin: str, notification: Notification) -> None:
     from apprise import Apprise, AppriseAsset, NotifyFormat, NotifyType
 
     # Its messages quote the URLs, which are credentials.
     logging.getLogger("apprise").setLevel(logging.CRITICAL + 1)
     sender = Apprise(asset=AppriseAsset(app_id="orchestrator", async_mode=False))
-    lines = [line.strip() for line in endpoints.read_secret(api, secret).splitlines()]
-    for number, line in enumerate(lines, 1):
-        if line and not line.startswith("#") and not sender.add(line):
-            raise CallFailed(f"line {number} of Secret {secret.name} is not a URL that Apprise knows")
-    if not len(sender):
-        raise CallFailed(f"Secret {secret.name} has no URL")
+    if not sender.add(url):
+        raise CallFailed(f"{origin} is not a URL that Apprise knows")
     title = f"{notification.kind.title()} {notification.name} {_TITLES[notification.type]}"
     level = NotifyType.INFO if notification.type == "started" else NotifyType.WARNING
     if notification.type == "ended":
@@ -57,4 +60,4 @@ def _send_with_apprise(api: KubeApi, secret: SecretKey, notification: Notificati
         level = NotifyType.SUCCESS if notification.phase == "Succeeded" else NotifyType.FAILURE
     body = notification.message + (f"\n\nTo go on: {notification.remedy}" if notification.remedy else "")
     if not sender.notify(body=body, title=title, notify_type=level, body_format=NotifyFormat.TEXT):
-        raise CallFailed(f"a service in Secret {secret.name} did not take it; try its URL with `apprise -vv -b test`")
+        raise CallFailed(f"the service on {origin} did not take it; try its URL with `apprise -vv -b test`")

@@ -1,13 +1,14 @@
 """The notify step. A notification is stored in the Notifier's status before it is sent, and removed after."""
 
 import time
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
-from orchestrator.api.disruption.notifier import NotifierSpec, NotifierStatus
+from orchestrator.api.disruption.notifier import Notification, NotifierSpec, NotifierStatus
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.endpoints import CallFailed
-from orchestrator.controllers.disruption.notify.delivery import deliver
+from orchestrator.controllers.disruption.notify.delivery import destinations
 from orchestrator.controllers.disruption.notify.happenings import Happenings
 from orchestrator.controllers.disruption.notify.record import KEY_PREFIX, NOTIFIER, NOTIFIERS
 from orchestrator.controllers.disruption.storage.store import CommandStore
@@ -77,6 +78,8 @@ class _Notifier:
         status.queue += filter(None, map(happenings.describe, taken))
         left = unseen[len(taken) :]
         if taken:
+            # The destinations that work should not wait for the next try at one that does not.
+            status.retry_at = None
             status.seen |= {each.id: each.at for each in taken}
             crowded = sorted(status.seen.values())[:-_MOST_SEEN]
             horizon = max([now - _LAG, *crowded])
@@ -86,24 +89,43 @@ class _Notifier:
         return left[0].at if left and (room or left[0].at > now) else None
 
     def _send(self, spec: NotifierSpec) -> None:
-        status, began = self._status, time.monotonic()
-        source = f"/apis/{NOTIFIER.api_version}/{NOTIFIER.plural}/{name_of(self._obj)}"
-        while status.queue and time.monotonic() - began < _SENDING_SECONDS:
-            self._context.ensure_held()
-            try:
-                deliver(self._cluster.api, spec, source, status.queue[0])
-            except CallFailed as error:
-                status.retry_at = self._context.now() + timedelta(seconds=_RETRIES.delay(status.failures))
-                status.failures += 1
-                status.message = f"{counted(len(status.queue), 'notification')} undelivered: {error}"
-                # One that the receiver will never take must not keep the others from it.
-                if status.failures % 5 == 0:
-                    status.queue.append(status.queue.pop(0))
-                self._cluster.announce(NOTIFIER, self._obj, "DeliveryFailed", str(error), warning=True)
-                return
-            del status.queue[0]
-            status.delivered, status.failures, status.retry_at = status.delivered + 1, 0, None
+        status, source = self._status, f"/apis/{NOTIFIER.api_version}/{NOTIFIER.plural}/{name_of(self._obj)}"
+        try:
+            failure = self._send_to(destinations(self._cluster.api, spec, source))
+        except CallFailed as error:
+            failure = error
+        if failure is None:
+            status.failures, status.retry_at = 0, None
             status.message = f"{counted(status.delivered, 'notification')} delivered"
+            return
+        status.retry_at = self._context.now() + timedelta(seconds=_RETRIES.delay(status.failures))
+        status.failures += 1
+        status.message = f"{counted(len(status.queue), 'notification')} undelivered: {failure}"
+        # One that the receiver will never take must not keep the others from it.
+        if status.failures % 5 == 0:
+            status.queue.append(status.queue.pop(0))
+        self._cluster.announce(NOTIFIER, self._obj, "DeliveryFailed", str(failure), warning=True)
+
+    def _send_to(self, senders: Mapping[int, Callable[[Notification], None]]) -> CallFailed | None:
+        """A destination that fails is left out for the rest of the pass, and holds no other back."""
+        status, spent, failures = self._status, 0.0, dict[int, CallFailed]()
+        for notification in list(status.queue):
+            for line in sorted(senders.keys() - failures.keys() - set(notification.sent_to or ())):
+                self._context.ensure_held()
+                began = time.monotonic()
+                try:
+                    senders[line](notification)
+                except CallFailed as error:
+                    failures[line] = error
+                else:
+                    notification.sent_to = [*(notification.sent_to or []), line]
+                    spent += time.monotonic() - began
+            if senders.keys() <= set(notification.sent_to or ()):
+                status.queue.remove(notification)
+                status.delivered += 1
+            if spent > _SENDING_SECONDS:
+                break
+        return next(iter(failures.values()), None)
 
     def _save(self) -> None:
         if (document := self._status.document()) != self._obj.get("status"):

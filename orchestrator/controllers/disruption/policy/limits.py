@@ -94,8 +94,11 @@ def rests_until(status: PolicyStatus) -> dict[str, datetime]:
 
 
 def eligible(status: PolicyStatus, survey: Survey, now: datetime) -> list[Match]:
+    """Those that an earlier rollout left blocked come last, so that they cannot use up the cap."""
     resting = rests_until(status)
-    return [each for each in survey.due(now) if not each.is_taken and now >= resting.get(each.uid, now)]
+    free = [each for each in survey.due(now) if not each.is_taken and now >= resting.get(each.uid, now)]
+    blocked_in = {uid: number for number, run in enumerate(status.runs, 1) for uid in run.blocked or []}
+    return sorted(free, key=lambda each: blocked_in.get(each.uid, 0))
 
 
 def delay(spec: PolicySpec, status: PolicyStatus, is_on_schedule: bool, now: datetime) -> Verdict | None:

@@ -1,6 +1,7 @@
 """Which nodes meet a policy's rule, and from when. Pure decisions."""
 
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
@@ -37,12 +38,14 @@ class Match:
     affected_at: datetime
     # A command, a rollout or Karpenter is at work on it, or it was left drained.
     is_taken: bool
+    # When a policy last rebooted it, as text that sorts.
+    rebooted_at: str
 
 
 @dataclass(frozen=True)
 class Survey:
     selected: int
-    # The longest due first.
+    # The longest due first. Age says nothing of whose turn it is to reboot, so those rebooted before come last.
     matches: list[Match]
 
     def due(self, now: datetime) -> list[Match]:
@@ -59,7 +62,7 @@ def survey(spec: PolicySpec, nodes: Iterable[CachedNode], drifted: Collection[st
     """`drifted` has the names of Nodes."""
     selected = [node for node in nodes if is_selected(spec, node)]
     found = filter(None, (match(spec.when, node, name_of(node) in drifted) for node in selected))
-    return Survey(len(selected), sorted(found, key=lambda each: (each.due_at, each.name)))
+    return Survey(len(selected), sorted(found, key=lambda each: (each.rebooted_at, each.due_at, each.name)))
 
 
 def is_selected(spec: PolicySpec, node: CachedNode) -> bool:
@@ -79,7 +82,14 @@ def match(rule: Rule | None, node: CachedNode, is_drifted: bool) -> Match | None
     is_taken = (
         markers.commands_marking(node) or queued_by(node) or markers.is_drained(node) or has_disrupted_taint(node)
     )
-    return Match(name_of(node), uid_of(node), due_at, affected_at, bool(is_taken))
+    return Match(
+        name_of(node),
+        uid_of(node),
+        due_at,
+        affected_at,
+        bool(is_taken),
+        cached_annotations(node).get(markers.REBOOTED_AT, ""),
+    )
 
 
 def _has_lasting_traits(rule: Rule, node: CachedNode, is_drifted: bool) -> bool:
@@ -100,7 +110,9 @@ def _held_long_enough_at(wanted: NodeCondition, node: CachedNode) -> datetime | 
     if not wanted.held_for:
         return created_at(node)
     since = present.get("lastTransitionTime")
-    return datetime.fromisoformat(since) + wanted.held_for if since else None
+    with suppress(OverflowError):
+        return datetime.fromisoformat(since) + wanted.held_for if since else None
+    return None
 
 
 @lru_cache(maxsize=1024)

@@ -29,6 +29,8 @@ STEP = "policy"
 _NODES_NAMED = 20
 # A rollout whose nodes have all been blocked for this long makes way for one that has the newer matches too.
 _STALLED = timedelta(minutes=5)
+# Or for this long, if the other matches were blocked too when they last had their turn.
+_LONG_STALLED = timedelta(hours=6)
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
@@ -46,7 +48,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     except InvalidInput as error:
         verdict = Verdict(PolicyPhase.HALTED, PolicyReason.MALFORMED, str(error))
     _save(cluster, obj, status, verdict, context.now())
-    return Next(STEP, at=verdict.until) if verdict.until else Done()
+    return Next(STEP, at=min(verdict.until, context.now() + timedelta(weeks=1))) if verdict.until else Done()
 
 
 def _save(cluster: Cluster, obj: Unstructured, status: PolicyStatus, verdict: Verdict, now: datetime) -> None:
@@ -117,6 +119,7 @@ class _Policy:
             runs.follow(self._cluster, self._spec, run, progress := rollouts.status_of(record, self._now), self._now)
             if not run.finished_at:
                 return record, progress
+            runs.disown(self._cluster, record)
         return None
 
     def _survey(self, live: bool) -> Survey:
@@ -168,31 +171,43 @@ class _Policy:
             return Verdict(status.phase, None, status.message, now)
         if rollout := runs.start(self._cluster, self._obj, spec, status.started + 1, nodes, now):
             self._note_started(rollout)
+        if not status.rollout:
+            return Verdict(status.phase, None, "the name for its next rollout was taken", now)
         return Verdict(PolicyPhase.ROLLING, None, f"rollout {status.rollout} is running")
 
     def _note_started(self, rollout: Unstructured) -> None:
         status = self._status
-        status.runs.append(runs.run_of(rollout))
-        status.started, status.rollout = status.started + 1, name_of(rollout)
-        status.scheduled_at = self._firing or status.scheduled_at
+        status.started += 1
+        if runs.is_started_by(self._obj, rollout):
+            status.runs.append(runs.run_of(rollout))
+            status.rollout, status.scheduled_at = name_of(rollout), self._firing or status.scheduled_at
 
     def _steer(self, record: Unstructured, rollout: RolloutStatus, survey: Survey) -> Verdict:
-        spec, status, now = self._spec, self._status, self._now
-        status.scheduled_at = self._firing or status.scheduled_at
-        recovered = runs.recovered(rollout, {each.uid for each in survey.due(now)})
+        """It takes nodes off the list and does not cancel, so that the last gates still check what was done."""
+        status, now = self._status, self._now
+        stalled_at = self._stalled_at(record, rollout, survey)
+        is_stalled = stalled_at is not None and now >= stalled_at
+        if not is_stalled and rollout.at(Stage.QUEUED, Stage.ACTIVE):
+            status.scheduled_at = self._firing or status.scheduled_at
+        dropped = runs.queued_but(rollout, () if is_stalled else {each.uid for each in survey.due(now)})
         listed = record["spec"].get("nodes", [])
-        if not (left := [entry for entry in listed if entry not in recovered]):
+        if not (left := [entry for entry in listed if entry not in dropped]):
             self._withdraw(record)
         elif left != listed:
             runs.amend(self._cluster, self._obj, record, nodes=left)
-        ours = {node.uid for node in rollout.nodes}
-        is_blocked = rollout.at(Stage.QUEUED) and not (rollout.working or rollout.hold or spec.schedule)
-        are_others_due = any(each.uid not in ours for each in limits.eligible(status, survey, now))
-        stalled_at = (rollout.since or now) + _STALLED if is_blocked and are_others_due else None
-        if stalled_at and now >= stalled_at and limits.room(spec, status, now):
-            self._withdraw(record)
-        until = stalled_at if stalled_at and stalled_at > now else None
-        return Verdict(PolicyPhase.ROLLING, None, f"rollout {name_of(record)} is running", until)
+        message = f"rollout {name_of(record)} is running"
+        return Verdict(PolicyPhase.ROLLING, None, message, None if is_stalled else stalled_at)
+
+    def _stalled_at(self, record: Unstructured, rollout: RolloutStatus, survey: Survey) -> datetime | None:
+        """When a rollout that has only blocked nodes left makes way for the next."""
+        if rollout.working or rollout.hold or not any(node.message for node in rollout.at(Stage.QUEUED)):
+            return None
+        if self._spec.schedule:
+            return self._firing if self._firing and self._firing > created_at(record) else None
+        others = {each.uid for each in limits.eligible(self._status, survey, self._now)}
+        others -= {node.uid for node in rollout.nodes}
+        is_any_fresh = others - {uid for run in self._status.runs for uid in run.blocked or []}
+        return (rollout.since or self._now) + (_STALLED if is_any_fresh else _LONG_STALLED) if others else None
 
     def _withdraw(self, record: Unstructured) -> None:
         run: PolicyRun = self._status.runs[-1]

@@ -2,23 +2,31 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from orchestrator.api.disruption.policy import PolicyRun, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.disruption.status import Requester
+from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT
 from orchestrator.controllers.disruption.policy.matching import Match
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
-from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT, POLICY
-from orchestrator.controllers.disruption.storage.record import naming
+from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
+from orchestrator.controllers.disruption.storage.record import naming, requester_of
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import annotations_of, created_at, name_of
+from orchestrator.kube.objects.meta import annotations_of, cached_labels, created_at, name_of, timestamp
 from orchestrator.kube.objects.shapes import JsonObject, Node, Patch, Unstructured
+from orchestrator.runtime import limits
+from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
 
+# A finished rollout is an audit record, and goes only when it is past both.
 ROLLOUTS_KEPT = 30
+KEPT_FOR = timedelta(days=90)
+# A rollout that was held up for longer counts against the cap from its last node, and not from its start.
+_HELD_UP = timedelta(hours=12)
+_VIA = "policy"
 
 
 def _title(policy: Unstructured) -> str:
@@ -40,15 +48,32 @@ def start(
     metadata = {
         "name": name,
         "labels": {POLICY: name_of(policy)},
-        "annotations": naming(Requester(_title(policy), "policy")),
+        "annotations": naming(Requester(_title(policy), _VIA)),
         "ownerReferences": [NODE_POLICY.reference(policy)],
     }
-    if number > ROLLOUTS_KEPT and (oldest := cluster.live(NODE_ROLLOUT, rollout_name(policy, number - ROLLOUTS_KEPT))):
-        cluster.delete(NODE_ROLLOUT, oldest)
+    _prune(cluster, policy, now)
     document = RolloutSpec.parse(spec.rollout.document() | chosen).document()
     with suppress(Conflict):
         return cluster.create(NODE_ROLLOUT, NODE_ROLLOUT.new(metadata, spec=document))
     return cluster.live(NODE_ROLLOUT, name)
+
+
+def _prune(cluster: Cluster, policy: Unstructured, now: datetime) -> None:
+    ours = [each for each in cluster.find(ROLLOUTS, ALL, ALL) if cached_labels(each).get(POLICY) == name_of(policy)]
+    for each in sorted(ours, key=created_at)[:-ROLLOUTS_KEPT][: limits.SERIAL_WRITES]:
+        if "finishedAt" in each["status"] and created_at(each) < now - KEPT_FOR:
+            cluster.delete(NODE_ROLLOUT, each)
+
+
+def is_started_by(policy: Unstructured, rollout: Unstructured) -> bool:
+    """Anybody who may submit could take the name, but only we may name another requester."""
+    return requester_of(rollout) == (_title(policy), _VIA)
+
+
+def disown(cluster: Cluster, rollout: Unstructured) -> None:
+    """Deleting a policy cancels the rollout that is running, and should not take the record of the others along."""
+    patch = {"metadata": {"ownerReferences": None}}
+    cluster.edit(NODE_ROLLOUT, rollout, lambda current: patch if current["metadata"].get("ownerReferences") else None)
 
 
 def run_of(rollout: Unstructured) -> PolicyRun:
@@ -56,17 +81,20 @@ def run_of(rollout: Unstructured) -> PolicyRun:
 
 
 def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutStatus, now: datetime) -> None:
-    renewed, annotation = run.renewed or {}, spec.when and spec.when.annotation
+    renewed, annotation = run.renewed or {}, spec.when.annotation if spec.when else None
     for node in rollout.nodes:
         is_back = node.stage is Stage.DONE and node.committed_at and spec.rollout.action != "replace"
         for name in [node.name] if is_back else node.new_nodes or []:
-            if name not in renewed and is_back and annotation and (found := cluster.live(NODE, name)):
-                cluster.edit(NODE, found, partial(_without, annotation))
+            if name not in renewed and is_back and (found := cluster.live(NODE, name)):
+                cluster.edit(NODE, found, partial(_rebooted, annotation, timestamp(node.finished_at or now)))
             renewed.setdefault(name, now)
     run.renewed = renewed or None
     if rollout.phase.is_final:
         run.finished_at = rollout.finished_at or now
         run.nodes = sum(bool(node.attempts) for node in rollout.nodes)
+        last = max((node.started_at for node in rollout.nodes if node.started_at), default=run.at)
+        run.at = last if last > run.at + _HELD_UP else run.at
+        run.blocked = [node.uid for node in rollout.at(Stage.SKIPPED) if node.blocked_at] or None
         run.failed = [node.uid for node in rollout.at(Stage.FAILED)] or None
         is_expected = rollout.phase is RolloutPhase.SUCCEEDED or rollout.stopping == StopCause.OUT_OF_TIME
         if not is_expected and not (run.is_withdrawn and rollout.phase is RolloutPhase.CANCELLED):
@@ -75,14 +103,16 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
         run.halts = (rollout.stopping == StopCause.GATE_FAILED and has_changed) or None
 
 
-def _without(annotation: str, node: Node) -> Patch | None:
-    """It has been rebooted, so whatever asked for that must ask again."""
-    return {"metadata": {"annotations": {annotation: None}}} if annotation in annotations_of(node) else None
+def _rebooted(request: str | None, at: str, node: Node) -> Patch | None:
+    """`request` is the annotation that asked for the reboot. Whatever set it must ask again."""
+    wanted = {REBOOTED_AT: at, **({request: None} if request else {})}
+    is_done = all(annotations_of(node).get(name) == value for name, value in wanted.items())
+    return None if is_done else {"metadata": {"annotations": wanted}}
 
 
-def recovered(rollout: RolloutStatus, matching: Collection[str]) -> set[str]:
-    """The entries of its list of nodes that are still to begin, and whose UIDs no longer match."""
-    return {pinned(node.name, node.uid) for node in rollout.at(Stage.QUEUED) if node.uid not in matching}
+def queued_but(rollout: RolloutStatus, kept: Collection[str]) -> set[str]:
+    """The entries of its list of nodes that are still to begin, without those that have these UIDs."""
+    return {pinned(node.name, node.uid) for node in rollout.at(Stage.QUEUED) if node.uid not in kept}
 
 
 def amend(cluster: Cluster, policy: Unstructured, rollout: Unstructured, **fields: object) -> None:

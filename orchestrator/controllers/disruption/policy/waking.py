@@ -5,37 +5,41 @@ from collections.abc import Iterator, Sequence
 
 from redis import Redis
 
-from orchestrator.api.disruption.policy import PolicySpec
+from orchestrator.api.disruption.policy import PolicyPhase, PolicySpec
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.policy.matching import is_selected, match
 from orchestrator.controllers.disruption.policy.record import POLICIES, key_of, readable_spec
 from orchestrator.controllers.disruption.storage.store import QUEUE
-from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.meta import name_of, uid_of
+from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cache import stored_in
 
 # Past this many changes, as in a listing, working it out would keep the watcher from its watch for too long.
 _MOST_COMPARED = 200
 
 
-def _policies(redis: Redis) -> Iterator[tuple[str, PolicySpec]]:
+def _policies(redis: Redis) -> Iterator[tuple[str, PolicySpec, Unstructured]]:
     for policy in stored_in(redis, QUEUE.name, POLICIES):
         if spec := readable_spec(policy):
-            yield key_of(name_of(policy)), spec
+            yield key_of(name_of(policy)), spec, policy
 
 
 def every_key(redis: Redis) -> set[str]:
-    return {key for key, _ in _policies(redis)}
+    return {key for key, _, _ in _policies(redis)}
 
 
 def keys_for_drift(redis: Redis) -> set[str]:
-    return {key for key, spec in _policies(redis) if spec.when and spec.when.drifted}
+    return {key for key, spec, _ in _policies(redis) if spec.when and spec.when.drifted}
 
 
 def keys_for_nodes(states: Sequence[CachedNode], redis: Redis) -> set[str]:
     """`states` has each node as it was and as it is, so a standing that has not changed comes up twice."""
 
-    def is_concerned(spec: PolicySpec) -> bool:
-        standings = Counter(match(spec.when, node, is_drifted=True) for node in states if is_selected(spec, node))
-        return any(standing and count == 1 for standing, count in standings.items())
+    def is_concerned(spec: PolicySpec, policy: Unstructured) -> bool:
+        selected = (node for node in states if is_selected(spec, node))
+        standings = Counter((uid_of(node), match(spec.when, node, is_drifted=True)) for node in selected)
+        # The breaker counts the nodes that do not match as well.
+        is_counting = (policy.get("status") or {}).get("phase") not in (None, PolicyPhase.IDLE)
+        return any((standing or is_counting) and count == 1 for (_, standing), count in standings.items())
 
-    return {key for key, spec in _policies(redis) if len(states) > _MOST_COMPARED or is_concerned(spec)}
+    return {key for key, spec, obj in _policies(redis) if len(states) > _MOST_COMPARED or is_concerned(spec, obj)}

@@ -19,12 +19,15 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, key_of
 from orchestrator.controllers.disruption.storage.record import requester_of
-from orchestrator.engine.outcomes import earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
+
+# So that a soak is not one write after another.
+_NOTED_EVERY = timedelta(seconds=30)
+_LONGEST_GAP = 2 * _NOTED_EVERY
 
 
 class Held(NamedTuple):
@@ -35,13 +38,11 @@ class Held(NamedTuple):
 
 
 def restart_clocks(status: RolloutStatus, now: datetime) -> None:
-    """After a freeze. No gate was watched meanwhile, so a soak begins again too."""
+    """After a freeze."""
     for gate in running(status.gates):
         gate.deadline = None
     for node in status.working:
         node.retired_at = node.retired_at and now
-    if status.soak_started_at and not status.soaked_at:
-        status.soak_started_at = now
 
 
 class Holds:
@@ -102,14 +103,15 @@ class Holds:
     def _soak(self) -> Held | None:
         status, now = self._status, self._context.now()
         if status.soak_started_at is None:
-            watched = self._watched() if self._spec.soak else []
-            status.gates = [*(status.gates or []), *watched] or None
-            status.soak_started_at = now
-        entries, end = at_point(status.gates, SOAK), status.soak_started_at + (self._spec.soak or timedelta())
+            status.gates = [*(status.gates or []), *(self._watched() if self._spec.soak else [])] or None
+        entries, began = at_point(status.gates, SOAK), status.soak_started_at or now
+        status.soak_started_at, status.watched_at = began, status.watched_at or now
         verdict = self._runner().watch(entries)
         if isinstance(verdict, NotYet):
-            return Held(Hold.SOAK, f"soaking; {verdict.message}", earliest(verdict.look_by, end if end > now else None))
-        if now < end:
+            return Held(Hold.SOAK, f"soaking; {verdict.message}", verdict.look_by)
+        if entries and (gap := now - status.watched_at) > _NOTED_EVERY:
+            status.soak_started_at, status.watched_at = began + gap * (gap > _LONGEST_GAP), now
+        if now < (end := status.soak_started_at + (self._spec.soak or timedelta())):
             names = ", ".join(each.name for each in entries) or "no gate"
             return Held(Hold.SOAK, f"soaking until {end:%Y-%m-%d %H:%M:%S} UTC, and watching {names}", end)
         for each in entries:
@@ -124,7 +126,8 @@ class Holds:
         try:
             found = gates.applying(self._cluster.live_items(GATE), self._spec.command_for(self._name, "any"), labels)
         except TerminalError as error:
-            return [GateResult(name="(any)", at=SOAK, kind="unknown", state=GateState.FAILED, message=str(error))]
+            # One of them is gone or broken, so what should be watched is not known.
+            return [GateResult(name="-", at=SOAK, kind="-", state=GateState.FAILED, message=str(error))]
         return [
             GateResult(name=name, at=SOAK, kind=spec.kind)
             for name, spec in found.items()

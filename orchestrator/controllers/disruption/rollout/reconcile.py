@@ -14,6 +14,7 @@ from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import select
+from orchestrator.controllers.disruption.notify.happenings import is_end_awaited
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import audit, choice, pacing, taints
 from orchestrator.controllers.disruption.rollout import record as rollouts
@@ -44,6 +45,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             rollout = Rollout(context, cluster, record)
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
+            if is_end_awaited(cluster, rollout.record, rollout.status.finished_at, context.now()):
+                return Wait()
             cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
         taints.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
     except PassLimitReached:
@@ -82,10 +85,13 @@ class Rollout:
         if not status.nodes and not self._start(spec, problem):
             return None
         frozen = freeze.cached(self._cluster)
-        if status.hold == Hold.FROZEN and not frozen:
+        if frozen:
+            status.hold = Hold.FROZEN
+        elif status.hold == Hold.FROZEN:
+            status.hold = None
             restart_clocks(status, self._context.now())
-        status.hold = Hold.FROZEN if frozen else None if status.hold == Hold.FROZEN else status.hold
 
+        # The spec, the nodes and the gates can each give cause to stop, and each stage heeds what came before it.
         slots = Slots(self._context, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         self._follow(slots, has_spec=not problem)

@@ -4,6 +4,7 @@ from functools import partial
 
 from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.status import NodeResult, NodeState
+from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.lifecycle import DRY_RUN_RETENTION
 from orchestrator.controllers.disruption.nodes import markers
@@ -12,6 +13,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.launch import remove_if_empty
 from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.notify.happenings import is_end_awaited
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.cached_pods import PODS
 from orchestrator.controllers.disruption.providers import registry
@@ -19,7 +21,7 @@ from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import RETENTION, CommandStore
-from orchestrator.engine.outcomes import Done, Next, Outcome
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
@@ -29,6 +31,10 @@ from orchestrator.runtime.cluster import Cluster
 
 def cleanup(context: ReconcileContext, cluster: Cluster, scope: Scope | None) -> Outcome:
     _sweep(context.name, cluster, scope)
+    for job in filter(None, (node.reboot_job for node in scope.status.nodes)) if scope else ():
+        jobs.remove(cluster, job)
+    if scope and scope.record and is_end_awaited(cluster, scope.record, scope.status.finished_at, context.now()):
+        return Wait()
     if scope and scope.record:
         scope.record = cluster.edit(DISRUPTION, scope.record, records.remove_finalizer)
         scope.save()

@@ -6,6 +6,7 @@ from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import jobs, lifecycle
+from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import launch
@@ -45,7 +46,7 @@ def succeed(scope: Scope) -> Outcome:
     if short := workloads.shortfalls(scope, Lookups(scope.cluster, status)):
         first = min(short, key=lambda each: each.workload.short_at or now)
         since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
-        if now >= since + max(status.timeout, PATIENCE):
+        if now >= since + max(status.timeout, PATIENCE) and not scope.freeze:
             return finish(scope, Phase.FAILED, Reason.NO_PLACE, message)
         return scope.keep_waiting(message, workloads.next_look(short, status, now))
     if at_point(status.gates, Point.AFTER_NODE):
@@ -60,6 +61,8 @@ def finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     status, cluster = scope.status, scope.cluster
 
     def unmark(node: NodeResult) -> None:
+        if gates.is_untested(status, node) and gates.keep_closed(scope, node, read_live(cluster, node)):
+            node.message = "stays cordoned, since it has not passed its gates"
         scope.unmark(read_live(cluster, node))
 
     tasks = [partial(unmark, each) for each in status.nodes]

@@ -61,12 +61,14 @@ def _advance(scope: Scope, candidate: NodeResult) -> bool:
             _ask(scope, candidate, node)
         else:
             candidate.message = "has no new boot ID yet" if is_true(node, "Ready") else "is down"
+        if candidate.state == NodeState.REBOOTING and candidate.reboot_job:
+            _let_job_run(scope, candidate.reboot_job, may_run=is_cordoned(node) and not scope.is_frozen())
         return False
     candidate.state = NodeState.REBOOTING
     if obstacle := _obstacle(scope, candidate, node):
         candidate.message = obstacle
         return False
-    # Stored first, since a gate's Job must not run on a node that is open.
+    # That its gates have passed is stored before the node is opened.
     scope.save()
     if unmarked := scope.cluster.edit(NODE, node, partial(markers.unmark, command=scope.id)):
         scope.cluster.edit(NODE, unmarked, markers.release)
@@ -98,6 +100,12 @@ def _ask(scope: Scope, candidate: NodeResult, node: Node) -> None:
     candidate.state, candidate.message = NodeState.REBOOTING, "has been told to reboot"
 
 
+def _let_job_run(scope: Scope, name: str, may_run: bool) -> None:
+    """It is created suspended, so that one which a stalled worker creates after the command has ended never starts."""
+    if job := jobs.read(scope.cluster, name):
+        jobs.set_suspended(scope.cluster, job, not may_run)
+
+
 def _ask_provider(scope: Scope, candidate: NodeResult) -> None:
     candidate.reboot_asked_at = scope.context.now()
     scope.save()
@@ -120,7 +128,7 @@ def _obstacle(scope: Scope, candidate: NodeResult, node: Node) -> str | None:
             raise ExpectationNotMet(f"{candidate.name} {candidate.message}")
         return candidate.message
     candidate.message = "has rebooted"
-    verdict = gates.test_node(scope, candidate)
+    verdict = gates.run_on_node(scope, candidate)
     return f"has rebooted; {verdict.message}" if isinstance(verdict, NotYet) else None
 
 

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
+from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.nodes.launch import (
     discard_external,
@@ -53,8 +53,6 @@ def _undo(scope: Scope, node: NodeResult) -> None:
         outcome = NodeState.GONE, "is being deleted"
     elif node.role == "candidate":
         outcome = NodeState.RESTORED, "is back in service"
-    elif not node.replaces and any(each.node == node.node for each in failed(scope.status.gates) if each.node):
-        outcome = NodeState.KEPT, "stays cordoned, since it failed a gate"
     elif not node.replaces:
         outcome = NodeState.KEPT, "stays, since we did not make it"
     elif remove_if_empty(scope, machine):
@@ -62,8 +60,13 @@ def _undo(scope: Scope, node: NodeResult) -> None:
         node.deleted_at = scope.context.now() if scope.status.raised_pools else None
     else:
         outcome = NodeState.KEPT, "stays, since workloads run on it"
-    scope.unmark(machine)
     identify(machine, node)
+    if outcome[0] is NodeState.KEPT and gates.keep_closed(scope, node, machine):
+        outcome, machine = (
+            (NodeState.KEPT, "stays cordoned, since it has not passed its gates"),
+            read_live(scope.cluster, node),
+        )
+    scope.unmark(machine)
     node.state, node.message = outcome
 
 
@@ -74,6 +77,7 @@ def _undo_external(scope: Scope, replacement: NodeResult) -> None:
         replacement.state, replacement.message = NodeState.DELETING, str(waiting)
         return
     if not is_removed:
+        gates.keep_closed(scope, replacement, read_live(scope.cluster, replacement))
         scope.unmark(read_live(scope.cluster, replacement))
         replacement.state, replacement.message = NodeState.KEPT, "stays, since workloads run on it"
     elif replacement.machine_id:

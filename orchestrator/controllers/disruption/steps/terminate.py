@@ -1,5 +1,6 @@
 """The terminate step. The command is committed, so it only goes forward."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason
@@ -8,6 +9,7 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks import blockers
 from orchestrator.controllers.disruption.errors import ExpectationNotMet, GateFailed, TerminalError
+from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
@@ -23,6 +25,7 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.nodes import boot_id_of, is_cordoned
 from orchestrator.kube.objects.pods import is_workload
+from orchestrator.kube.objects.shapes import Pod
 
 _WAITS_BEFORE_EXPLAINING = 2
 
@@ -134,7 +137,9 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
         candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
     elif scope.status.drains_in_place and machine.node:
         remaining = drain.drain(scope, candidate, machine)
-        if not remaining.pods and (node := read_live(cluster, candidate).node):
+        if not remaining.pods and action == "reboot" and (overdrawn := _overdrawn(scope, remaining.returned)):
+            candidate.state, candidate.message = NodeState.DRAINING, overdrawn
+        elif not remaining.pods and (node := read_live(cluster, candidate).node):
             cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
             candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
             if candidate.returned:
@@ -144,6 +149,11 @@ def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
     elif provider.drains or candidate.state == NodeState.DELETING or _is_vacated(scope, candidate, machine):
         (_end_external if provider.is_external else _delete)(scope, candidate, machine)
+
+
+def _overdrawn(scope: Scope, returned: Sequence[Pod]) -> str | None:
+    lookups, ending = Lookups(scope.cluster, scope.status), "rebooted" if scope.status.action == "reboot" else "deleted"
+    return None if scope.status.overrides("pdb") else drain.overdrawn_budget(lookups, returned, ending)
 
 
 def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
@@ -156,7 +166,7 @@ def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
     unreachable = blockers.unreachable_blocker(machine.node) if machine.node and is_left_running else None
     if unreachable and not scope.status.overrides(unreachable.check):
         why, scope.remedy = f"is not deleted, because {unreachable.message}", unreachable.remedy
-    elif not scope.status.overrides("pdb") and (overdrawn := drain.overdrawn_budget(lookups, remaining.returned)):
+    elif overdrawn := _overdrawn(scope, remaining.returned):
         why = overdrawn
     elif attached := volumes.still_attached(lookups, machine):
         why = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
@@ -239,10 +249,15 @@ def _await_capacity(scope: Scope) -> Outcome:
 
 
 def _lack_capacity(scope: Scope, reason: str, cause: str) -> Outcome:
-    """A machine that is starting may still be of use. One that never launched only holds its provider up."""
+    """A machine that is starting may still be of use, unless no gate will test it now. One that never launched only
+    holds its provider up."""
     for replacement in scope.status.with_role("replacement"):
         machine = read_live(scope.cluster, replacement)
-        if replacement.replaces and machine.instance and not machine.instance.provider_id:
+        if not replacement.replaces or not machine.instance:
+            continue
+        if not machine.instance.provider_id:
             launch.remove_if_empty(scope, machine)
             replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
+        elif gates.is_untested(scope.status, replacement) and launch.remove_if_empty(scope, machine):
+            replacement.state, replacement.message = NodeState.REMOVED, "had not passed its gates, and is deleted"
     return finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")

@@ -198,8 +198,40 @@ def test_callers_replacement_that_fails_its_gate_stays_cordoned_until_it_is_rele
         "a pod may land first" in stepper.start(candidates=["a"], replacements=["b-claim"], gates=["test"]).warnings[0]
     )
 
-    assert stepper.finish().nodes[1].message == "stays cordoned, since it failed a gate"
+    assert stepper.finish().nodes[1].message == "stays cordoned, since it has not passed its gates"
     assert fleet.cordoned() == ["b"] and markers.is_drained(fleet.node("b"))
+
+
+def test_untested_node_stays_closed_however_the_command_ends_and_opens_when_a_later_one_passes_it(fleet, stepper):
+    fleet.nodes("a", "b", "serving")
+    fleet.pod("tenant", "serving")
+    fleet.gate("test", "onNewNode", approval={})
+    stepper.start(candidates=["a"], replacements=["b-claim", "serving-claim"], gates=["test"])
+
+    stepper.client.cancel("c", 0)
+    stepper.finish()
+    assert fleet.cordoned() == ["b"]
+
+    stepper.start("again", candidates=["a"], replacements=["b-claim"], gates=["test"])
+    decide(fleet, "test", subject="again")
+    assert (stepper.finish("again").phase, fleet.cordoned()) == (Phase.SUCCEEDED, [])
+
+
+def test_machine_that_no_gate_will_test_any_more_is_deleted_after_terminate_first(fleet, stepper):
+    fleet.nodes("a")
+    fleet.gate("test", "onNewNode", approval={})
+    stepper.start(candidates=["a"], launch=True, terminate_first=True, gates=["test"], expect={"kernelVersion": "9"})
+
+    assert (stepper.finish().reason, fleet.claim_names()) == ("ExpectationNotMet", [])
+
+
+def test_gate_for_new_nodes_selects_by_what_they_will_be(fleet, stepper):
+    fleet.nodes("cpu")
+    fleet.nodes("gpu", pool="gpu")
+    apply(fleet.api, example("burn_in"))
+
+    assert stepper.plan(candidates=["cpu"], launch=True, to_node_pool="gpu").plan.gates[0].name == "burn-in"
+    assert stepper.plan(candidates=["gpu"], launch=True, to_node_pool="default").plan.gates == []
 
 
 def test_job_runs_once_although_answers_are_lost_and_gets_its_facts_as_variables(fleet, proxy, stepper, record_changes):
@@ -274,6 +306,14 @@ def test_prometheus_is_asked_as_written_and_an_empty_answer_means_what_the_gate_
     assert answer("c", query="up == 1", passIf="notEmpty")[0] == "Passed"
     assert answer("well", query="ALERTS", passIf="empty", nodeLabel="node")[0] == "Passed"
     assert 'alertname="ShopIsDown"' in answer("sick", query="ALERTS", passIf="empty", nodeLabel="node")[1]
+    fleet.plain("quiet")
+    fleet.gate(
+        "each",
+        "beforeLaunch",
+        prometheus={"url": prometheus.url, "query": "ALERTS", "passIf": "notEmpty", "nodeLabel": "node"},
+    )
+    stepper.client.cancel("sick", 0), stepper.finish("sick")
+    assert stepper.start("both", candidates=["sick", "quiet"], gates=["each"]).message.endswith("no series for quiet")
     assert "parse error" in answer("d", query="ALERTS{", passIf="empty")[1]
     assert "not an instant vector" in answer("e", query="0", passIf="notEmpty")[1]
 

@@ -65,6 +65,13 @@ def test_breaker_counts_conditions_that_have_not_lasted_yet(sick, is_halted):
     assert bool(limits.halt(spec, PolicyStatus(), survey(spec, nodes, ()), NOW)) == is_halted
 
 
+def test_condition_from_the_end_of_time_matches_nothing_and_breaks_nothing():
+    broken = node(deadlocked_minutes=1)
+    broken["status"]["conditions"][0]["lastTransitionTime"] = "9999-12-31T23:59:59Z"
+
+    assert survey(policy(when=DEADLOCK), [broken], ()).matches == []
+
+
 def test_cap_frees_for_the_next_night_although_that_is_an_hour_short():
     spec = policy(schedule="0 4 * * *", timeZone="Europe/Berlin", maxPerDay=3)
     status = PolicyStatus(runs=[PolicyRun(rollout="r", at=datetime(2027, 3, 27, 3, 0, 2, tzinfo=UTC), nodes=3)])

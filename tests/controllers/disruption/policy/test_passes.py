@@ -3,7 +3,8 @@
 import pytest
 
 from orchestrator.controllers.disruption.freeze import FREEZE
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE
@@ -180,6 +181,44 @@ def test_failed_node_rests_and_a_gate_that_faults_what_was_done_halts_until_a_pe
     assert policy.settle() == "GateFailed"
     fleet.api.request("DELETE", NODE_ROLLOUT.path(policy.obj["status"]["rollout"]))
     assert policy.look() == "Rolling"
+
+
+def test_blocked_node_makes_way_after_the_last_gates_and_does_not_use_up_the_cap(fleet, policy, receiver):
+    fleet.nodes("a", "b", "c")
+    fleet.annotate(NODE, "b", {DO_NOT_DISRUPT: "true"})
+    fleet.gate("check", "afterRollout", http={"url": receiver.url})
+    for name in "abc":
+        fleet.set_condition(name, "KernelDeadlock")
+    policy.create(when=DEADLOCK, maxMatching="100%", maxPerDay=2, rollout={"gates": ["check"]})
+    policy.look()
+    (first,) = policy.rollouts
+    first.until(lambda status: status["progress"] == "1/2" and "do-not-disrupt" in status["message"])
+
+    first.age(minutes=6)
+
+    assert (policy.settle(), fleet.node("c"), len(receiver.requests)) == ("DailyCap", None, 2)
+    assert first.stages == {"a": "Done", "b": "Skipped"}
+
+
+def test_scheduled_reboots_take_turns_and_their_records_outlive_the_policy(fleet, policy):
+    fleet.plain("a", "b", role="metal")
+    policy.create("role=metal", schedule="* * * * *", maxPerDay=1, rollout={"action": "reboot"})
+    fleet.patch(NODE_POLICY, "p", {"status": {"scheduledAt": "2020-01-01T00:00:00Z"}}, None, "status")
+    policy.settle()
+    policy.age(hours=25)
+    policy.settle()
+
+    assert [each.stages for each in policy.rollouts] == [{"a": "Done"}, {"b": "Done"}]
+    assert not any("ownerReferences" in each["metadata"] for each in fleet.api.items(NODE_ROLLOUT))
+
+
+def test_rollout_that_somebody_else_has_given_its_next_name_is_not_taken_for_its_own(fleet, policy):
+    fleet.nodes("a")
+    fleet.set_condition("a", "KernelDeadlock")
+    policy.create(when=DEADLOCK)
+    fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": rollout_name(policy.obj, 1)}, spec={"nodes": ["x"]}))
+
+    assert policy.look() == "Rolling" and policy.obj["status"]["rollout"] == rollout_name(policy.obj, 2)
 
 
 def test_malformed_policy_says_so_and_does_nothing(fleet, policy):

@@ -40,7 +40,7 @@ def test_alert_that_begins_during_the_canarys_soak_stops_30_nodes_with_29_untouc
     assert (len(stepper.client.list()), fleet.marked(), fleet.cordoned()) == (1, [], [])
 
 
-def test_quiet_soak_lets_the_rest_go_and_a_gate_that_cannot_be_asked_prolongs_it(fleet, rollout, receiver):
+def test_quiet_soak_lets_the_rest_go_and_time_that_went_unwatched_does_not_count(fleet, rollout, receiver):
     fleet.plain("a", "b", "c", role="metal")
     fleet.secret("hook", token="t")
     check = {"url": receiver.url, "secretHeaders": {"Authorization": {"name": "hook", "key": "token"}}}
@@ -55,6 +55,9 @@ def test_quiet_soak_lets_the_rest_go_and_a_gate_that_cannot_be_asked_prolongs_it
     assert rollout.advance()["c"] == "Queued" and "has no key token" in rollout.status["message"]
 
     fleet.secret("hook", token="t")
+    assert rollout.advance()["c"] == "Queued" and "soaking until" in rollout.status["message"]
+
+    rollout.change(soak="1ms")
     assert rollout.finish() == "Succeeded"
 
 

@@ -133,6 +133,7 @@ def test_edit_is_honoured_or_else_refused_when_it_is_applied(fleet, rollout):
     assert "keeps its choice of nodes" in refusal(selector="a=b")
     assert "keeps its choice of nodes" in refusal(command={"gates": ["g"]})
     assert "only be taken off" in refusal(nodes=["a", "b", "c"])
+    assert "only be taken off" in refusal(nodes=["c"])
     rollout.change(nodes=["a"], settle="1ms")
 
     assert (rollout.finish(), rollout.stages) == ("Succeeded", {"a": "Done", "b": "Skipped"})

@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 from orchestrator import Phase
+from orchestrator.api.disruption.freeze import FreezeSpec
+from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.nodes import markers, reboot_job
 from orchestrator.kube.objects.kinds import JOB, NAMESPACE, NODE
 from orchestrator.kube.objects.nodes import boot_id_of
@@ -58,6 +60,36 @@ def test_node_that_comes_back_wrong_stays_cordoned_until_it_is_released(fleet, s
     assert (stepper.finish().reason, fleet.cordoned()) == (reason, ["a"])
     stepper.start("back", candidates=["a"], action="release")
     assert fleet.cordoned() == []
+
+
+def test_job_starts_only_when_its_command_lets_it_and_not_while_frozen(fleet, proxy, stepper):
+    def is_suspended():
+        return fleet.api.items(JOB)[0]["spec"]["suspend"]
+
+    fleet.plain("a")
+    fleet.annotate(NODE, "a", {PREFIX + "reboot": "hang"})
+    proxy.on("PATCH .*/jobs", status=500)
+    stepper.start(candidates=["a"], action="reboot")
+    assert is_suspended()
+
+    proxy.heal()
+    stepper.settle("c")
+    assert not is_suspended()
+
+    assert ClusterControls(fleet.api).freeze(FreezeSpec()).rebooting == ["a"]
+    stepper.settle("c")
+    assert is_suspended()
+
+
+def test_pods_that_come_back_past_the_cordon_are_not_rebooted_beyond_their_budget(fleet, stepper):
+    fleet.plain("a")
+    fleet.workload("web", 2, pod={"tolerations": [{"operator": "Exists"}]})
+    fleet.pdb("web", minAvailable=1)
+
+    stepper.start(candidates=["a"], action="reboot")
+
+    stepper.until(lambda status: "is not rebooted, because 2 pods came back" in status.message)
+    assert fleet.api.items(JOB) == []
 
 
 def test_cordon_that_was_there_before_stays(fleet, stepper):
