@@ -1,6 +1,7 @@
 """Reading commands and manifests from YAML or JSON files."""
 
 import json
+import re
 import sys
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -13,6 +14,9 @@ from orchestrator.api.errors import InvalidInput
 
 MAX_BYTES = 256 * 1024
 MAX_MANIFEST_BYTES = 2 * 1024 * 1024
+_NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_LONGEST_NUMBER = 100
+_LINE = re.compile(r"^(?P<indent>[ \t]*+(?=[^\s#]))?(?P<rest>.*)", re.MULTILINE)
 
 
 class Document(NamedTuple):
@@ -27,10 +31,12 @@ class _Loader(yaml.SafeLoader):
     max_depth = 16
     # How many nodes its aliases may stand for, in all.
     max_aliased = 0
+    # A rollout may list 5,000 nodes.
+    max_values = 5500
 
-    def __init__(self, data: bytes) -> None:
-        super().__init__(data)
-        self._depth = self._aliased = 0
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._aliased = self._values = 0
         self._sizes: dict[int, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
@@ -40,7 +46,9 @@ class _Loader(yaml.SafeLoader):
             raise InvalidInput(f"line {line}: aliases are not allowed in a command")
         if self._depth > self.max_depth:
             raise InvalidInput(f"line {line}: nested too deeply")
-        self._depth += 1
+        if self._values >= self.max_values:
+            raise InvalidInput(f"line {line}: more than {self.max_values} values")
+        self._depth, self._values = self._depth + 1, self._values + 1
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
         if is_alias:
@@ -54,10 +62,26 @@ class _Loader(yaml.SafeLoader):
                 _no_repeats([(str(key.value), None) for key, _ in node.value], f"line {line}: ")
         return node
 
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if node.tag in _NUMBERS and isinstance(node, yaml.ScalarNode):
+            if len(node.value) > _LONGEST_NUMBER:
+                raise InvalidInput(f"line {node.start_mark.line + 1}: a number has over {_LONGEST_NUMBER} digits")
+            # Only YAML 1.1 takes 1:30 for ninety.
+            if ":" in node.value:
+                return node.value
+        value = super().construct_object(node, deep)
+        # JSON escapes an emoji as two halves.
+        return (
+            value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+            if isinstance(value, str)
+            else value
+        )
+
 
 class _ManifestLoader(_Loader):
     max_depth = 100
     max_aliased = 100_000
+    max_values = MAX_MANIFEST_BYTES
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
@@ -124,13 +148,17 @@ def _read(path: str, limit: int) -> bytes:
     return data
 
 
-def _documents(data: bytes, loader_type: type[_Loader]) -> list[Document]:
-    # JSON is YAML, but for the tabs that it is often indented with.
+def _without_tabs(text: str) -> str:
+    """YAML allows a tab anywhere but in an indent, and JSON there too. The parser allows none."""
     with suppress(ValueError, RecursionError):
-        json.loads(data)
-        data = data.decode(json.detect_encoding(data)).replace("\t", " ").encode()
+        json.loads(text)
+        return text.replace("\t", " ")
+    return _LINE.sub(lambda line: (line["indent"] or "") + line["rest"].replace("\t", " "), text)
+
+
+def _documents(data: bytes, loader_type: type[_Loader]) -> list[Document]:
     try:
-        loader: Any = loader_type(data)
+        loader: Any = loader_type(_without_tabs(data.decode(json.detect_encoding(data))))
         documents = []
         while loader.check_node():
             node = loader.get_node()

@@ -26,6 +26,14 @@ class Bar(Part):
 
 
 @dataclass(frozen=True)
+class Fault:
+    part: str
+    node: str | None
+    cause: str
+    output: str | None
+
+
+@dataclass(frozen=True)
 class Sketch:
     state: str
     tone: Tone
@@ -33,15 +41,14 @@ class Sketch:
     grid: dict[str, list[Part]] = field(default_factory=dict)
     graph: list[Part] = field(default_factory=list)
     bars: list[Bar] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Outline:
     title: str
     kind: Kind[Unstructured]
-    # Given the object and its children. Raises InvalidInput.
+    # Given the object, which is whole if its watch keeps that, and its children. Raises InvalidInput.
     draw: Callable[[Unstructured, Sequence[Any]], Sketch]
     # A cached kind, and its index by the object's full name.
     children: tuple[Kind, str] | None = None
-    # The cache holds too little of the object, so it is read from the cluster whenever it has changed.
-    is_live: bool = False

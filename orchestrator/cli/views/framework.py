@@ -6,14 +6,12 @@ from orchestrator.api.framework.status import Failure, FrameworkStatus, Lifecycl
 from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import Description
 from orchestrator.controllers.framework.decisions.lifecycle import retry_due
-from orchestrator.controllers.framework.outline import GROUPS, group_of
+from orchestrator.controllers.framework.outline import FAILURES_SHOWN, GROUPS, LOG_LINES_SHOWN, ending_of, group_of
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.shapes import Unstructured
 
 _TASKS_SHOWN = 30
-_FAILURES_SHOWN = 3
-_LOG_LINES_SHOWN = 10
 
 
 def describe(framework: Unstructured, every_task: bool) -> Description:
@@ -26,14 +24,14 @@ def describe(framework: Unstructured, every_task: bool) -> Description:
     if framework.get("spec", {}).get("executionType") == "Create" and status.state is State.CREATION_PENDING:
         facts.append(("Waiting for:", "spec.executionType to become Start"))
     if outcome := status.outcome:
-        facts.append(("Outcome:", f"{outcome.summary}: {outcome.diagnostics}"))
+        facts.append(("Outcome:", f"{ending_of(status)}: {outcome.diagnostics}"))
         if trigger := outcome.trigger:
             facts.append(("Ended by:", f"task {trigger.task_role_name}-{trigger.task_index}; {trigger.message}"))
     lines = table_lines(facts)
     if status.roles:
         lines += ["", *_roles(status.roles), "", *_tasks(status, every_task)]
     if history := status.orchestrator.history:
-        lines += ["", "Latest failures:", *(line for each in history[-_FAILURES_SHOWN:] for line in _failure(each))]
+        lines += ["", "Latest failures:", *(line for each in history[-FAILURES_SHOWN:] for line in _failure(each))]
     return Description(lines, is_final=status.state is State.COMPLETED)
 
 
@@ -76,5 +74,5 @@ def _failure(failure: Failure) -> list[str]:
     if failure.task:
         who += f", task {failure.task} attempt {failure.task_attempt}" + (f" on {failure.node}" if failure.node else "")
     heading = f"  {failure.time:%Y-%m-%d %H:%M:%S}  {who}: {failure.phrase} ({failure.code})"
-    details = [f"| {line}" for line in (failure.log or "").splitlines()[-_LOG_LINES_SHOWN:]] or [failure.diagnostics]
+    details = [f"| {line}" for line in (failure.log or "").splitlines()[-LOG_LINES_SHOWN:]] or [failure.diagnostics]
     return [heading, *(f"    {line}" for line in details)]

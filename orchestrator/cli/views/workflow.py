@@ -12,11 +12,11 @@ from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import SYMBOLS, Description
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, INJECTED, deadline_of, is_finished
 from orchestrator.controllers.workflow.kinds import WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.controllers.workflow.outline import state_of, walk
+from orchestrator.controllers.workflow.outline import state_of, verdict_on, walk
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.meta import condition, full_name_of, is_true, name_of, namespace_of, uid_of, version_of
+from orchestrator.kube.objects.meta import full_name_of, is_true, name_of, namespace_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import Named, Unstructured
 
 # A loop nests deeper with every round.
@@ -41,7 +41,9 @@ def describe(api: KubeApi, workflow: Unstructured) -> Description:
     is_over, nodes = is_true(workflow, ACCOMPLISHED), list(nodes_of(api, workflow))
     state, fault = "running", ""
     if is_over:
-        state = ", ".join(filter(None, ["accomplished", condition(workflow, ACCOMPLISHED).get("reason")]))
+        state = ", ".join(
+            filter(None, ["accomplished", verdict_on(workflow, (state_of(item)[1] for _, item in nodes))])
+        )
     elif not nodes:
         state = "not begun; is `orchestrator up --controllers workflow` running?"
         try:

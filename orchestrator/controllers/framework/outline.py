@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
-from orchestrator.api.framework.status import State, Task
+from orchestrator.api.framework.status import FrameworkStatus, State, Task
+from orchestrator.api.wording import counted
 from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.failures.codes import REQUESTED
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
+from orchestrator.runtime.outline import Fault, Outline, Part, Sketch, Tone
 
+FAILURES_SHOWN = 3
+LOG_LINES_SHOWN = 10
 # Most notable first.
 GROUPS: dict[str, Tone] = {
     "failed": "bad",
@@ -28,6 +31,32 @@ def group_of(task: Task) -> str:
     return "running" if task.state is State.RUNNING else "starting"
 
 
+def failed_tasks(status: FrameworkStatus) -> int:
+    return sum(group_of(task) == "failed" for _, task in status.tasks())
+
+
+def ending_of(status: FrameworkStatus) -> str:
+    """Its completion policy can let a Framework succeed whatever its tasks did, as that of a JobFlow's step does."""
+    if not (outcome := status.outcome):
+        return ""
+    failed = 0 if outcome.failed else failed_tasks(status)
+    return (
+        f"{counted(failed, 'task')} failed, which its policy counts as {outcome.summary}" if failed else outcome.summary
+    )
+
+
+def latest_faults(status: FrameworkStatus) -> list[Fault]:
+    return [
+        Fault(
+            each.task or f"attempt {each.framework_attempt}",
+            each.node,
+            f"{each.phrase} ({each.code})",
+            "\n".join((each.log or "").splitlines()[-LOG_LINES_SHOWN:]) or each.diagnostics,
+        )
+        for each in status.orchestrator.history[-FAILURES_SHOWN:]
+    ]
+
+
 def _draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
     status = frameworks.status_of(framework)
     if status is None:
@@ -38,10 +67,11 @@ def _draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
         ]
         for role in status.roles
     }
-    detail = f"attempt {status.attempt_status.id}"
-    if status.state is State.COMPLETED and (outcome := status.outcome):
-        return Sketch(status.state, "bad" if outcome.failed else "good", f"{detail}: {outcome.summary}", grid)
-    return Sketch(status.state, "busy", detail, grid)
+    detail, faults = f"attempt {status.attempt_status.id}", latest_faults(status)
+    if status.state is not State.COMPLETED or not (outcome := status.outcome):
+        return Sketch(status.state, "busy", detail, grid, faults=faults)
+    tone: Tone = "bad" if outcome.failed or failed_tasks(status) else "good"
+    return Sketch(status.state, tone, f"{detail}: {ending_of(status)}", grid, faults=faults)
 
 
 OUTLINE = Outline("Frameworks", frameworks.FRAMEWORK, _draw)

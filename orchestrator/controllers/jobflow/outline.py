@@ -37,4 +37,4 @@ def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
     return Sketch(phase or "not begun", _TONES.get(phase, "busy"), flow.fault or "", graph=graph)
 
 
-OUTLINE = Outline("Job flows", JOB_FLOW, _draw, is_live=True)
+OUTLINE = Outline("Job flows", JOB_FLOW, _draw)

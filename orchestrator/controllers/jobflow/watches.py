@@ -103,7 +103,10 @@ FLOW_VERSIONS = Cached(JOB_FLOW, _keep_live)
 TEMPLATES: Cached[Unstructured, Unstructured] = Cached(JOB_TEMPLATE, whole)
 
 _FLOW_WATCH = Watch(
-    FLOWS, each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]), {BY_TEMPLATE: lambda flow: flow["templates"]}
+    FLOWS,
+    each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]),
+    {BY_TEMPLATE: lambda flow: flow["templates"]},
+    keeps_whole=True,
 )
 WATCHES: tuple[Watch[Any, Any], ...] = (
     _FLOW_WATCH,

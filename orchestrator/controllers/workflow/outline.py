@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.wording import counted
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, Ending, ending_of, is_finished
 from orchestrator.controllers.workflow.fields import finished_children, slots_of
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
+from orchestrator.controllers.workflow.node_types.task import LOST, exit_code_in
 from orchestrator.controllers.workflow.validation import validate
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.kube.objects.meta import condition, controller_of, is_true, name_of, uid_of
@@ -55,7 +57,16 @@ def state_of(node: Unstructured | str) -> tuple[str, Tone]:
     is_normal = ending is Ending.OWN_DEADLINE and node["spec"]["type"] not in ("Serial", "Parallel", "Task")
     if ending and not is_normal:
         return _ENDINGS.get(ending, "aborted"), "bad"
+    if code := exit_code_in(node.get("status") or {}):
+        return "pod lost" if code == LOST else f"exited {code}", "bad"
     return ("done", "good") if is_finished(node) else ("running", "busy")
+
+
+def verdict_on(workflow: Unstructured, tones: Iterable[Tone]) -> str:
+    """A workflow goes on past a step that fails, and is accomplished all the same."""
+    failed = sum(tone == "bad" for tone in tones)
+    parts = [condition(workflow, ACCOMPLISHED).get("reason"), f"{counted(failed, 'step')} failed" if failed else None]
+    return ", ".join(filter(None, parts))
 
 
 def _in_order(parent: Unstructured, children: list[Unstructured]) -> list[Unstructured | str]:
@@ -80,8 +91,9 @@ def _draw(workflow: Unstructured, nodes: Sequence[Unstructured]) -> Sketch:
         for node, parent, _ in walk(workflow, nodes)
     ]
     if is_true(workflow, ACCOMPLISHED):
-        tone = graph[0].tone if graph else "good"
-        return Sketch("accomplished", tone, condition(workflow, ACCOMPLISHED).get("reason") or "", graph=graph)
+        tones = [part.tone for part in graph]
+        tone: Tone = "bad" if "bad" in tones else "good"
+        return Sketch("accomplished", tone, verdict_on(workflow, tones), graph=graph)
     if not graph:
         validate(workflow)
     return Sketch("running", "busy", graph=graph) if graph else Sketch("not begun", "idle")

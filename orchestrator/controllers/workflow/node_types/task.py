@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from orchestrator.api.workflow import Branch, NodeSpec
 from orchestrator.controllers.workflow import ancestors, manifests
@@ -25,6 +26,13 @@ LOG_STORED_CHARACTERS = 4096
 # About a minute of backoff. The machine that holds the log may be gone for good.
 _LOG_ATTEMPTS = 10
 _BRANCHES = "conditionalBranchesStatus"
+
+
+def exit_code_in(status: JsonObject) -> int | None:
+    """What a Task's node has recorded of its pod."""
+    with suppress(ValueError, LookupError, TypeError):
+        return int(json.loads(status[_BRANCHES]["context"][0])["exitCode"])
+    return None
 
 
 def exit_code_of(pod: TaskPod, container: str) -> int | None:
