@@ -52,7 +52,7 @@ controllers:
       verbs: [create]
     - apiGroups: [policy]
       resources: [poddisruptionbudgets]
-      verbs: [list]
+      verbs: [list, watch]
     - apiGroups: ['']
       resources: [services]
       verbs: [list]
@@ -347,11 +347,7 @@ server:
       resources: [nodes]
       verbs: [list]
   framework: {}
-  jobflow:
-    cluster:
-    - apiGroups: [flow.volcano.sh]
-      resources: [jobflows]
-      verbs: [get]
+  jobflow: {}
   workflow: {}
   spread: {}
 install:
@@ -408,6 +404,9 @@ rights:
     - apiGroups: [orchestrator.dev]
       resources: [disruptions, noderollouts, nodepolicies, freezes, gates]
       verbs: [get, list, watch]
+    - apiGroups: ['']
+      resources: [nodes]
+      verbs: [list]
   submit:
     cluster:
     - apiGroups: [orchestrator.dev]

@@ -1,9 +1,11 @@
 """The latest changes, in order, for callers who follow them. It only informs, and nothing is decided from it."""
 
+import re
 from typing import Any, NamedTuple
 
 from redis import Redis
 
+from orchestrator.api.errors import InvalidInput
 from orchestrator.engine import store
 
 KEY = store.key("feed")
@@ -28,6 +30,18 @@ def end(redis: Redis) -> str:
     """Always a real entry, so that its loss can be noticed."""
     newest: Any = redis.xrevrange(KEY, count=1)
     return str(newest[0][0] if newest else redis.xadd(KEY, {"ready": "{}"}))
+
+
+def follow(redis: Redis, position: str) -> list[Entry]:
+    """Like `after`, with a `reset` entry in place of those that may be missing."""
+    entries = after(redis, position)
+    return [Entry(end(redis), "reset", "{}")] if entries is None else entries
+
+
+def checked(position: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,15}-[0-9]{1,15}", position):
+        raise InvalidInput(f"{position!r:.40} is not the id of an event")
+    return position
 
 
 def after(redis: Redis, position: str) -> list[Entry] | None:

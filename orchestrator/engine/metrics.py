@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -15,6 +15,9 @@ KEY = store.key("metrics")
 
 # A field of the hash at KEY, and the amount to add to it.
 Increment = tuple[str, float]
+# Labels, and a value.
+Sample = tuple[dict[str, str], float]
+Gauge = Callable[[Redis], Iterable[Sample]]
 
 
 @lru_cache(4096)

@@ -4,8 +4,9 @@
 -- KEYS[2] objects   hash: namespace/name -> trimmed JSON
 -- KEYS[3] index     sorted set, by text: index NUL value NUL namespace/name
 -- KEYS[4] position  string: the resourceVersion that the cache has reached; absent while it lags
+-- KEYS[5] wholes    hash: namespace/name -> whole JSON, for the kinds that are shown
 
-local state, objects, index, position = unpack(KEYS)
+local state, objects, index, position, wholes = unpack(KEYS)
 local operation = ARGV[1]
 
 if operation == 'write' then
@@ -14,6 +15,9 @@ if operation == 'write' then
   for _, command in ipairs(commands) do
     local verb = command[1]
     redis.call(verb, string.sub(verb, 1, 1) == 'H' and objects or index, unpack(command, 2))
+  end
+  for name, text in pairs(cjson.decode(ARGV[5])) do
+    if text == '' then redis.call('HDEL', wholes, name) else redis.call('HSET', wholes, name, text) end
   end
   if version == '' then redis.call('DEL', position) else redis.call('SET', position, version) end
   return 1

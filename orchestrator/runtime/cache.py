@@ -18,8 +18,8 @@ from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, uid_of
-from orchestrator.kube.objects.shapes import Named, Page, Resource
-from orchestrator.runtime.trimming import Cached, Whole
+from orchestrator.kube.objects.shapes import Named, Page, Resource, Unstructured
+from orchestrator.runtime.trimming import Cached, Whole, whole
 
 OWNER = "owner"
 # The index, and its one value, by which a watch that has it offers all its objects.
@@ -48,6 +48,8 @@ class Watch(Generic[Whole, Trimmed]):
     on_delete: Callable[[Trimmed, Redis], None] | None = None
     # Told each whole object whose deletion the watcher sees as it happens.
     on_delete_event: Callable[[Whole], None] | None = None
+    # A whole copy of each object is kept too, for showing. It wakes nothing.
+    keeps_whole: bool = False
 
     @property
     def kind(self) -> Kind[Whole]:
@@ -70,9 +72,12 @@ def everything(_: object) -> list[str]:
     return [ALL]
 
 
-def stored_in(redis: Redis, controller: str, cached: Cached[Any, Trimmed]) -> list[Trimmed]:
-    """Every cached object of a kind that has few, current or not. For deciding whom to wake."""
-    texts: Any = redis.hvals(_objects_key(controller, cached.kind))
+def stored_in(
+    redis: Redis, controller: str, cached: Cached[Any, Trimmed], full_names: list[str] | None = None
+) -> list[Trimmed]:
+    """The named objects, or else all of a kind that has few, current or not. For deciding whom to wake, and showing."""
+    key = _objects_key(controller, cached.kind)
+    texts: Any = redis.hvals(key) if full_names is None else full_names and redis.hmget(key, full_names)
     return [cast(Trimmed, obj) for obj in map(_parsed, texts) if obj]
 
 
@@ -81,7 +86,7 @@ def _objects_key(controller: str, kind: Kind) -> str:
 
 
 def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
-    """Those that `cache.lua` describes."""
+    """The first four that `cache.lua` describes."""
     objects = _objects_key(work_queue.spec.name, kind)
     return [work_queue.state_key, objects, f"{objects}:index", f"{objects}:position"]
 
@@ -92,8 +97,9 @@ class Cache(Generic[Trimmed]):
     def __init__(self, work_queue: WorkQueue, watch: Watch[Any, Trimmed]) -> None:
         self.watch = watch
         self._redis = work_queue.redis
-        self.keys = keys_of(work_queue, watch.kind)
-        _, self.objects_key, _, position_key = self.keys
+        _, self.objects_key, _, position_key = keys = keys_of(work_queue, watch.kind)
+        self._wholes_key = f"{self.objects_key}:whole"
+        self.keys = [*keys, self._wholes_key]
         self.primary_keys = (self.objects_key, position_key)
         self.script = store.script(work_queue.redis, __package__, "cache.lua")
 
@@ -125,6 +131,16 @@ class Cache(Generic[Trimmed]):
         found: Any = self._redis.hmget(self.objects_key, list(full_names)) if full_names else []
         return [orjson.loads(each) for each in found if each]
 
+    def texts(self) -> dict[str, str]:
+        """Every object as JSON, current or not. For showing."""
+        found: Any = self._redis.hgetall(self.objects_key)
+        return dict(found)
+
+    def stored_whole(self, full_name: str) -> Unstructured | None:
+        """Current or not, and only if the watch `keeps_whole`."""
+        text: Any = self._redis.hget(self._wholes_key, full_name)
+        return cast(Unstructured, orjson.loads(text)) if text else None
+
     def _read(self, operation: str, floor: int, *arguments: str) -> list[Trimmed] | None:
         reply = self.script(self.keys, [operation, floor, *arguments])
         return None if reply is None else [orjson.loads(each) for each in reply]
@@ -147,14 +163,15 @@ class CacheWriter:
         for page in pages:
             vanished -= {full_name_of(obj) for obj in page["items"]}
             # An epoch's first listing wakes every key: the work queue may have lost some that the cache kept.
-            self._write(self._trimmed(map(Change, page["items"])), "", wake_all=not self._listed, is_listing=True)
+            changes = list(map(Change, page["items"]))
+            self._write(self._trimmed(changes), "", changes, wake_all=not self._listed, is_listing=True)
         names = sorted(vanished)
         for start in range(0, len(names), PAGE_SIZE):
             self._write([dict.fromkeys(names[start : start + PAGE_SIZE])], "", is_listing=True)
         self._listed = True
 
     def apply(self, changes: Sequence[Change], version: str) -> None:
-        self._write(self._trimmed(changes), version)
+        self._write(self._trimmed(changes), version, changes)
 
     def fall_behind(self) -> None:
         self._write([], "")
@@ -185,7 +202,14 @@ class CacheWriter:
             return None
         return None if deleted else trimmed
 
-    def _write(self, rounds: Sequence[Round], version: str, wake_all: bool = False, is_listing: bool = False) -> None:
+    def _write(
+        self,
+        rounds: Sequence[Round],
+        version: str,
+        changes: Sequence[Change] = (),
+        wake_all: bool = False,
+        is_listing: bool = False,
+    ) -> None:
         """Stores each object's last state, and wakes what each of its changes would have woken by itself."""
         names = list(rounds[0]) if rounds else []
         texts: Any = self._redis.hmget(self._cache.objects_key, names) if names else []
@@ -206,13 +230,20 @@ class CacheWriter:
             before, after = self._index_members(name, stored[name]), self._index_members(name, new)
             commands += [["ZREM", member] for member in before - after]
             commands += [["ZADD", "0", member] for member in after - before]
-        transaction = self._redis.pipeline()
-        arguments = ["write", self._epoch.token, version, orjson.dumps(commands).decode()]
+        transaction, wholes = self._redis.pipeline(), self._wholes(changes, latest)
+        arguments = ["write", self._epoch.token, version, *(orjson.dumps(each).decode() for each in (commands, wholes))]
         self._cache.script(self._cache.keys, arguments, transaction)
         (written,), messages = self._epoch.work_queue.wake(keys, transaction)
         self._publish(messages)
         if not written:
             raise Fenced("this watcher's epoch is over")
+
+    def _wholes(self, changes: Sequence[Change], latest: Round) -> dict[str, str]:
+        """As JSON, which is empty for an object that leaves the cache."""
+        if not self._watch.keeps_whole:
+            return {}
+        last = {full_name_of(each.obj): each.obj for each in changes}
+        return {name: orjson.dumps(storable(whole(last[name]))).decode() if new else "" for name, new in latest.items()}
 
     def _index_members(self, name: str, obj: Named | None) -> set[str]:
         if obj is None:

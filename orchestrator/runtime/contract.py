@@ -4,11 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from redis import Redis
-
 from orchestrator.api.errors import InvalidInput
 from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.metrics import Metric
+from orchestrator.engine.metrics import Gauge, Metric
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import Message, QueueSpec, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
@@ -75,7 +73,7 @@ class Controller:
     # What it should report as being in order.
     facts: Callable[[KubeApi], list[str]] = lambda _: []
     metrics: tuple[Metric, ...] = ()
-    gauges: Mapping[Metric, Callable[[Redis], float]] = field(default_factory=dict)
+    gauges: Mapping[Metric, Gauge] = field(default_factory=dict)
 
     @property
     def name(self) -> str:

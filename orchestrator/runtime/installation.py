@@ -13,7 +13,7 @@ from typing import Any
 
 from redis import Redis
 
-from orchestrator.api.errors import Refused
+from orchestrator.api.errors import Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.address import Address
 from orchestrator.kube.client.api import KubeApi
@@ -31,6 +31,16 @@ OWNER = "orchestrator.dev/installation"
 
 def cluster_id(api: KubeApi) -> str:
     return str(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE))["metadata"]["uid"])
+
+
+def check_is_served(redis: Redis, api: KubeApi, whose: str) -> None:
+    """Raises Unavailable unless the credentials are for the cluster that this Redis serves."""
+    with store.reachable(redis):
+        served = redis.hget(store.BINDING, "cluster")
+    if served is None:
+        raise Unavailable("which cluster this Redis serves is not known until a worker or watcher has started")
+    if served != cluster_id(api):
+        raise Unavailable(f"{whose} credentials are for another cluster than the one its Redis serves")
 
 
 def default_name(settings: Settings) -> str:

@@ -1,9 +1,10 @@
 """A rollout: many nodes, retired a few at a time by one command each."""
 
 import base64
+import secrets
 import zlib
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, Literal, Self
 
@@ -11,6 +12,7 @@ import orjson
 from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
 
 from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, NodeReference, is_command_id
+from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.options import GateNames, Options, Selector, Word
 from orchestrator.api.disruption.plan import Plan
@@ -223,7 +225,7 @@ class RolloutChange(Model):
     by: str | None = None
 
 
-class RolloutStatus(Model):
+class RolloutStatus(Observed):
     version: Literal[1, 2] = 1
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
@@ -242,7 +244,6 @@ class RolloutStatus(Model):
     time_left: Duration | None = Field(default=None, description="An estimate, without closed windows and pauses.")
     history: list[RolloutChange] | None = Field(default=None, description="Who changed its spec.")
     remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
-    observed_generation: int | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -257,6 +258,8 @@ class RolloutStatus(Model):
 
     def stored(self) -> dict[str, Any]:
         """As the object's `status`. A long list of nodes is compressed."""
+        ending = (self.reason or self.phase, self.message, self.started_at, self.finished_at)
+        self.conditions = conditions_of(self.phase, *ending, self.observed_generation)
         fields = self.document()
         if len(text := orjson.dumps(fields["nodes"])) > _LARGEST_PLAIN_BYTES:
             del fields["nodes"]
@@ -292,12 +295,39 @@ class RolloutRequest(RolloutSpec):
 
     name: str | None = Field(default=None, description="Made from the time if left out.")
 
+    def name_or_new(self) -> str:
+        return self.name or f"rollout-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
     @field_validator("name")
     @classmethod
     def _can_name_a_record(cls, value: str | None) -> str | None:
         if value is not None and not is_command_id(value):
             raise ValueError(f"{value!r:.70} must be at most 63 lower-case letters, digits, '-' and '.'")
         return value
+
+
+class RolloutEdit(Model):
+    """What can be changed while a rollout runs. A field that is left out stays, and one that is null is removed."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    max_parallel: int | None = Field(default=None, ge=1, le=500)
+    max_failures: int | None = Field(default=None, ge=0, le=1_000_000)
+    settle: Duration | None = None
+    canary: int | None = Field(default=None, ge=1, le=500)
+    soak: Duration | None = None
+    window: Window | None = None
+    until: AwareDatetime | None = None
+
+    def patch(self) -> dict[str, Any]:
+        """A merge patch, which replaces the whole window."""
+        return self.model_dump(mode="json", include=self.model_fields_set)
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.model_fields_set:
+            raise ValueError("give at least one field to change, such as maxParallel")
+        return self
 
 
 class RolloutPlan(Model):

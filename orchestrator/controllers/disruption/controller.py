@@ -14,8 +14,9 @@ from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption import diagnosis, freeze, metrics
+from orchestrator.controllers.disruption import diagnosis, freeze, gauges, metrics
 from orchestrator.controllers.disruption.checks import admission_policies, node_budgets
+from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.notify import record as notifiers
 from orchestrator.controllers.disruption.notify.reconcile import reconcile as reconcile_notifier
@@ -26,7 +27,7 @@ from orchestrator.controllers.disruption.reconcile import reconcile as reconcile
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
 from orchestrator.controllers.disruption.storage import record as records
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, oldest_open_seconds, open_count
+from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
 from orchestrator.controllers.disruption.watches import WATCHES
 from orchestrator.engine import store
 from orchestrator.engine.epoch import Epoch
@@ -47,6 +48,7 @@ _BY_KEY_PREFIX = {
     rollouts.KEY_PREFIX: reconcile_rollout,
     node_policies.KEY_PREFIX: reconcile_policy,
     notifiers.KEY_PREFIX: reconcile_notifier,
+    pdbs.KEY_PREFIX: pdbs.reconcile,
 }
 _SPECS: dict[Kind, type[Model]] = {
     records.DISRUPTION: Command,
@@ -128,5 +130,5 @@ CONTROLLER = Controller(
     rebuild=rebuild_locks,
     entry_tasks={"orchestrator.submit": submit},
     metrics=metrics.ALL,
-    gauges={metrics.QUEUE_DEPTH: open_count, metrics.OLDEST: oldest_open_seconds},
+    gauges=gauges.ALL,
 )

@@ -42,7 +42,7 @@ PERMISSIONS = (
     Permission(POD, "list watch"),
     Permission(POD, "create delete", namespace=OUR_NAMESPACE),
     Permission(POD, "create", "eviction"),
-    Permission(kinds.PDB, "list"),
+    Permission(kinds.PDB, "list watch"),
     Permission(kinds.SERVICE, "list"),
     Permission(kinds.DEPLOYMENT, "get patch"),
     Permission(kinds.REPLICA_SET, "get"),

@@ -1,10 +1,11 @@
-"""Disruption metrics. They are derived from a change of status and saved with it, so each counts once."""
+"""Counters and histograms. A command's are derived from a change of status and saved with it, so each counts once."""
 
+from collections.abc import Sequence
+
+from orchestrator.api.disruption.gate import GateResult, GateState
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.engine.metrics import Increment, Metric
 
-QUEUE_DEPTH = Metric("orchestrator_disruption_queue_depth", "gauge", "Unfinished commands.")
-OLDEST = Metric("orchestrator_disruption_oldest_command_seconds", "gauge", "Age of the oldest unfinished command.")
 COMMANDS = Metric("orchestrator_disruption_commands", "counter", "Finished commands, by outcome.")
 STARTUP = Metric(
     "orchestrator_disruption_replacement_nodeclaim_initialized_seconds",
@@ -18,14 +19,27 @@ REPLACEMENT_FAILURES = Metric(
     "Replacements that had not initialized when their command failed.",
 )
 TERMINATED = Metric("orchestrator_nodeclaims_terminated", "counter", "NodeClaims whose delete was accepted.")
-ALL = (COMMANDS, STARTUP, REPLACEMENT_FAILURES, TERMINATED)
+ROLLOUTS = Metric("orchestrator_rollouts_finished", "counter", "Finished rollouts, by outcome.")
+GATES = Metric("orchestrator_gates", "counter", "Gates that have passed or failed.")
+ALL = (COMMANDS, STARTUP, REPLACEMENT_FAILURES, TERMINATED, ROLLOUTS, GATES)
+
+
+def gate_increments(before: Sequence[GateResult] | None, after: Sequence[GateResult] | None) -> list[Increment]:
+    earlier = {(each.name, each.at, each.node, each.state) for each in before or []}
+    return [
+        increment
+        for each in after or []
+        if each.state in (GateState.PASSED, GateState.FAILED)
+        and (each.name, each.at, each.node, each.state) not in earlier
+        for increment in GATES.count(gate=each.name, at=each.at, state=each.state)
+    ]
 
 
 def increments(before: Status, after: Status) -> list[Increment]:
     if after.dry_run:
         return []
     earlier = {(node.role, node.name): node for node in before.nodes}
-    result = []
+    result = gate_increments(before.gates, after.gates)
     for node in after.nodes:
         was = earlier.get((node.role, node.name))
         if node.startup_seconds is not None and (was is None or was.startup_seconds is None):

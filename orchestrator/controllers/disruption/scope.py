@@ -73,7 +73,7 @@ class Scope:
         record: Finalized | None = None,
         recorded: JsonObject | None = None,
     ) -> None:
-        """`recorded` is the status that the record has."""
+        """`recorded` is the progress that the record has."""
         self.context = context
         self.cluster = cluster
         self.id = context.name
@@ -114,7 +114,7 @@ class Scope:
         if copy and "status" not in record and records.submitted_at(record) == copy.status.submitted_at:
             # Were this record taken for a new submission, one created late would revive a cancelled command.
             return cls(context, cluster, copy, copy.status, record)
-        return cls(context, cluster, copy, records.status_of(record), record, record.get("status"))
+        return cls(context, cluster, copy, records.status_of(record), record, records.progress_in(record))
 
     def check_not_cancelled(self, fresh: bool = False) -> None:
         if why := self.cancellation(fresh):
@@ -217,7 +217,8 @@ class Scope:
     def _save(self, status: Status) -> None:
         progress = records.progress_of(status)
         if self.record and status.phase is not Phase.PENDING and progress != self._recorded:
-            self.record = self.cluster.set_status(DISRUPTION, self.record, progress)
+            conditions = records.conditions_for(status, self.record)
+            self.record = self.cluster.set_status(DISRUPTION, self.record, progress | conditions)
             self._recorded = progress
         self.status = status
         if self.record:

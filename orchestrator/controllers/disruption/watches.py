@@ -7,6 +7,7 @@ from typing import Any
 from redis import Redis
 
 from orchestrator.controllers.disruption import freeze, jobs
+from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
@@ -88,13 +89,15 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     rollouts.BY_ROLLOUT: rollouts.queued_by,
 }
 
+NODE_WATCH = Watch(NODES, _node_keys, _NODE_INDEXES)
 WATCHES: tuple[Watch[Any, Any], ...] = (
-    Watch(NODES, _node_keys, _NODE_INDEXES),
+    NODE_WATCH,
+    pdbs.WATCH,
     cached_pods.WATCH,
     jobs.WATCH,
     *(_waking_policies_on_drift(watch) for provider in registry.PROVIDERS for watch in provider.watches),
     _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),
-    _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL)),
+    _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL, keeps_whole=True)),
     _waking_notifiers(Watch(policies.POLICIES, _named_by(policies.key_of), _ALL)),
     _waking_notifiers(Watch(freeze.FREEZES, _freeze_keys, _ALL)),
     Watch(notifiers.NOTIFIERS, _named_by(notifiers.key_of), _ALL),

@@ -41,3 +41,12 @@ def node_matches(term: NodeSelectorTerm, node: Labelled) -> bool:
     labels, fields = term.get("matchExpressions") or [], term.get("matchFields") or []
     is_labelled = matches({"matchExpressions": labels}, cached_labels(node))
     return bool(labels or fields) and is_labelled and satisfies(name_of(node), fields)
+
+
+def as_text(selector: LabelSelector) -> str:
+    """As a listing takes it."""
+    forms = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "DoesNotExist": "!{}"}
+    terms = [f"{key}={value}" for key, value in (selector.get("matchLabels") or {}).items()]
+    for each in selector.get("matchExpressions") or []:
+        terms.append(forms[each["operator"]].format(each["key"], ",".join(each.get("values") or [])))
+    return ",".join(terms)

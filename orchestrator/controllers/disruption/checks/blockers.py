@@ -1,13 +1,14 @@
 """What about a pod stands in the way of retiring its node. Pure decisions."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.kube.objects.meta import (
     annotations_of,
@@ -23,11 +24,12 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.nodes import has_taint
 from orchestrator.kube.objects.pods import CORDON_TAINT, is_finished, is_workload, tolerates, was_born_bound
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Node, Pod
+from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Pdb
 
 # Set by a person, and by a cloud controller, who has seen that the machine is off.
 _IS_OFF = ("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown")
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 def _blocked(pod: Pod, why: str, check: str | None = None, remedy: str | None = None) -> Blocker:
@@ -35,19 +37,26 @@ def _blocked(pod: Pod, why: str, check: str | None = None, remedy: str | None = 
     return Blocker(check=check, reason=Reason.BLOCKED, message=f"{where} {why}", remedy=remedy)
 
 
-def guard_blocker(pod: Pod, now: datetime) -> Blocker | None:
+def guard_ends_at(pod: Pod) -> datetime | None:
     """The guard is `true`, or a duration that runs from the pod's start. Karpenter ignores any other value."""
     value = annotations_of(pod).get(DO_NOT_DISRUPT)
     if value is None or is_finished(pod) or is_deleting(pod):
         return None
-    if value != "true":
-        try:
-            lasts = parse_go_duration(value)
-        except ValueError:
-            return None
-        started = pod["status"].get("startTime")
-        if lasts <= timedelta(0) or (started and now >= datetime.fromisoformat(started) + lasts):
-            return None
+    if value == "true":
+        return _NEVER
+    try:
+        lasts = parse_go_duration(value)
+    except ValueError:
+        return None
+    if lasts <= timedelta(0):
+        return None
+    return datetime.fromisoformat(started) + lasts if (started := pod["status"].get("startTime")) else _NEVER
+
+
+def guard_blocker(pod: Pod, now: datetime) -> Blocker | None:
+    if now >= (guard_ends_at(pod) or now):
+        return None
+    value = annotations_of(pod)[DO_NOT_DISRUPT]
     why = f"has {DO_NOT_DISRUPT}: {value}; let it finish with --wait-for-pods, or remove that"
     remedy = f"kubectl annotate pod -n {namespace_of(pod)} {name_of(pod)} {DO_NOT_DISRUPT}-"
     return _blocked(pod, why, "do-not-disrupt", remedy)
@@ -85,6 +94,13 @@ def _edit(pdb: Pdb) -> str:
     return f"kubectl edit pdb -n {namespace_of(pdb)} {name_of(pdb)}"
 
 
+def is_held_by(pod: Pod, exhausted: Pdb) -> bool:
+    status = exhausted.get("status", {})
+    is_met = 0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
+    frees_unready = is_met or exhausted["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"
+    return bool(covering(pod, [exhausted])) and (is_true(pod, "Ready") or not frees_unready)
+
+
 def pdb_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
     found = covering(pod, pdbs)
     if len(found) != 1:
@@ -92,8 +108,7 @@ def pdb_blocker(pod: Pod, pdbs: Sequence[Pdb]) -> Blocker | None:
     if disruptions_allowed(found[0]) > 0:
         return None
     pdb, status = found[0], found[0].get("status", {})
-    is_met = 0 < status.get("desiredHealthy", 0) <= status.get("currentHealthy", 0)
-    if not is_true(pod, "Ready") and (is_met or pdb["spec"].get("unhealthyPodEvictionPolicy") == "AlwaysAllow"):
+    if not is_held_by(pod, pdb):
         return None
     if not is_true(pod, "Ready"):
         advice = "the pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
@@ -118,7 +133,7 @@ def drain_blocker(pod: Pod, options: Options, daemon_set_is_gone: bool) -> Block
     return None
 
 
-def unreachable_blocker(node: Node) -> Blocker | None:
+def unreachable_blocker(node: CachedNode) -> Blocker | None:
     """Once the Node is gone, Kubernetes starts its pods elsewhere, whether or not the machine still runs them."""
     if condition(node, "Ready").get("status") != "Unknown" or has_taint(node, *_IS_OFF):
         return None

@@ -25,7 +25,10 @@ class Right(StrEnum):
 
 # The roles that the chart offers. Each works for kubectl as well as for the HTTP API.
 GRANTS = {
-    "read": tuple(Permission(kind, "get list watch") for kind in (DISRUPTION, NODE_ROLLOUT, NODE_POLICY, FREEZE, GATE)),
+    "read": (
+        *(Permission(kind, "get list watch") for kind in (DISRUPTION, NODE_ROLLOUT, NODE_POLICY, FREEZE, GATE)),
+        Permission(NODE, "list"),
+    ),
     "submit": (Permission(DISRUPTION, "create"), Permission(NODE_ROLLOUT, "create patch")),
     "cancel": (Permission(DISRUPTION, "delete"), Permission(NODE_ROLLOUT, "patch delete")),
     "override": (Permission(DISRUPTION, "override"),),

@@ -1,9 +1,11 @@
-"""The few pods that are cached: placeholders, and pods whose anti-affinity no listing by label could find."""
+"""The few pods that are cached: placeholders, guarded pods, and those whose anti-affinity no listing could find."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from typing_extensions import ReadOnly, TypedDict
 
+from orchestrator.controllers.disruption.checks.blockers import guard_ends_at
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
 from orchestrator.kube.objects.kinds import POD
@@ -24,6 +26,7 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 # An index's name is stored in Redis, where an older worker may be reading it.
 BY_AVOIDED_NAMESPACE = "shuns"
 ANY_NAMESPACE = "*"
+BY_GUARD = "guarded"
 
 
 class AntiAffinity(TypedDict, total=False):
@@ -39,6 +42,7 @@ class CachedPodStatus(PodPhase, total=False):
     """Whether a placeholder runs makes no difference. That it was refused, or has ended, wakes its command."""
 
     isRefused: bool
+    guardEndsAt: str
 
 
 class CachedPod(Labelled):
@@ -49,7 +53,13 @@ class CachedPod(Labelled):
 def _trim(pod: Pod) -> CachedPod:
     spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
+    if ends := guard_ends_at(pod):
+        status["guardEndsAt"] = ends.isoformat()
     return {"metadata": trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], ()), "spec": spec, "status": status}
+
+
+def guard_end_of(pod: CachedPod) -> str | None:
+    return cast(CachedPodStatus, pod["status"]).get("guardEndsAt")
 
 
 def anti_affinity_of(pod: CachedPod) -> list[PodAffinityTerm]:
@@ -79,6 +89,10 @@ PODS = Cached(POD, _trim)
 WATCH = Watch(
     PODS,
     each_to(_commands),
-    {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
-    keep=lambda pod: bool(command_of_placeholder(pod) or _avoided_namespaces(pod)),
+    {
+        BY_COMMAND: _commands,
+        BY_AVOIDED_NAMESPACE: _avoided_namespaces,
+        BY_GUARD: lambda pod: ["true"] * bool(guard_end_of(pod)),
+    },
+    keep=lambda pod: bool(command_of_placeholder(pod) or _avoided_namespaces(pod) or guard_ends_at(pod)),
 )

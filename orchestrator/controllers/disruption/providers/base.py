@@ -15,7 +15,7 @@ from orchestrator.api.disruption.plan import Blocker, PlannedClaim
 from orchestrator.api.disruption.status import NodeResult, NodeState, Shape, Status
 from orchestrator.controllers.disruption.checks.budgets import Budget
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine
 from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.store import Quota
@@ -178,7 +178,7 @@ class Provider:
     watches: tuple[Watch[Any, Any], ...] = ()
     permissions: tuple[Permission, ...] = ()
 
-    def recognizes(self, node: Node) -> bool:
+    def recognizes(self, node: CachedNode) -> bool:
         """Whether the Node alone suggests that it is this provider's."""
         return False
 

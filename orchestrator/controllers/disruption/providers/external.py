@@ -9,10 +9,10 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.providers.base import Launcher, LaunchPlan, Provider
 from orchestrator.controllers.disruption.scope import Scope
-from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Node, Requirement
+from orchestrator.kube.objects.shapes import Labelled, Node, Requirement
 
 _CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
@@ -63,8 +63,8 @@ class ExternalProvider(Provider, Launcher):
         )
 
 
-def is_control_plane(node: Node) -> bool:
-    return any(key in labels_of(node) for key in _CONTROL_PLANE_LABELS)
+def is_control_plane(node: Labelled) -> bool:
+    return any(key in cached_labels(node) for key in _CONTROL_PLANE_LABELS)
 
 
 def control_plane_blocker(node: Node) -> Blocker:

@@ -1,6 +1,7 @@
 """The provider of plain nodes, whose machines are somebody else's to add and to end. Only the Node is deleted."""
 
 from orchestrator.api.disruption.command import CommandFields
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.base import Description, Provider
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.shapes import Node
@@ -9,7 +10,7 @@ from orchestrator.kube.objects.shapes import Node
 class NoProvider(Provider):
     name = "none"
 
-    def recognizes(self, node: Node) -> bool:
+    def recognizes(self, node: CachedNode) -> bool:
         return True
 
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:

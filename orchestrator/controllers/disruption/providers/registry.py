@@ -7,6 +7,7 @@ from importlib.metadata import EntryPoint, entry_points
 from orchestrator.api.disruption.status import NodeResult
 from orchestrator.api.errors import Unreadable
 from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.autoscaler import Autoscaler
 from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
 from orchestrator.controllers.disruption.providers.base import Launcher, Provider
@@ -15,8 +16,7 @@ from orchestrator.controllers.disruption.providers.custom.provider import Custom
 from orchestrator.controllers.disruption.providers.custom.webhook import WebhookSource
 from orchestrator.controllers.disruption.providers.karpenter.provider import Karpenter
 from orchestrator.controllers.disruption.providers.none import NoProvider
-from orchestrator.kube.objects.meta import labels_of
-from orchestrator.kube.objects.shapes import Node
+from orchestrator.kube.objects.meta import cached_labels
 from orchestrator.providers import MachineSource
 
 ENTRY_POINTS = "orchestrator.providers"
@@ -74,14 +74,14 @@ def launcher_named(provider: str) -> Launcher:
     return launcher
 
 
-def suggested_by(node: Node) -> list[Provider]:
+def suggested_by(node: CachedNode) -> list[Provider]:
     """Those to ask about a Node that has no object of a provider's beside it, in order."""
     return [each for each in by_name().values() if not each.must_be_named and each.recognizes(node)]
 
 
-def likely_name(node: Node) -> str:
+def likely_name(node: CachedNode) -> str:
     """Of the provider that the Node alone points to."""
-    return _KARPENTER.name if pool_in(labels_of(node)) else suggested_by(node)[0].name
+    return _KARPENTER.name if pool_in(cached_labels(node)) else suggested_by(node)[0].name
 
 
 def drains(candidate: Candidate) -> bool:

@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 
 from orchestrator.api.disruption.command import is_command_id
-from orchestrator.api.disruption.gate import Point, skip_unfinished
+from orchestrator.api.disruption.gate import GateResult, Point, skip_unfinished
 from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutPhase, RolloutSpec, Stage, StopCause
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption import freeze, metrics
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.gates import record as gates
@@ -213,7 +213,10 @@ class Rollout:
         if status.gates or status.at(Stage.SKIPPED) or any(node.is_fatal for node in status.nodes):
             status.version = 2
         if (stored := status.stored()) != self.record.get("status"):
+            recorded = self.record.get("status") or {}
+            earlier = list(map(GateResult.parse, recorded.get("gates") or []))
             self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, stored)
+            self._cluster.count(metrics.gate_increments(earlier, status.gates))
             change = {"name": self._name, **pick(stored, "phase", "reason", "message", "progress")}
             feed.add(self._context.work_queue.redis, "rollout", json.dumps(change))
 
@@ -234,5 +237,6 @@ class Rollout:
         status = self.status
         status.finished_at = self._context.now()
         self._save()
+        self._cluster.count(metrics.ROLLOUTS.count(phase=status.phase, reason=status.reason or ""))
         warning = status.phase in (RolloutPhase.FAILED, RolloutPhase.REFUSED)
         self._cluster.announce(NODE_ROLLOUT, self.record, f"Rollout{status.phase}", status.message, warning)

@@ -26,10 +26,6 @@ POLICY = "orchestrator.dev/policy"
 CHANGED_BY = "orchestrator.dev/changed-by"
 
 
-class _CachedMeta(FinalizedMeta, total=False):
-    generation: int
-
-
 class CachedProgress(TypedDict, total=False):
     phase: str
     hold: str
@@ -48,7 +44,7 @@ class CachedRollout(Finalized):
 def _trim(record: Unstructured) -> CachedRollout:
     status = record.get("status") or {}
     return {
-        "metadata": trimmed_metadata(record, _CachedMeta, [POLICY], ()),
+        "metadata": trimmed_metadata(record, FinalizedMeta, [POLICY], ()),
         "status": subset(status, CachedProgress),
         "approvals": awaited_approvals(status),
     }

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
 from orchestrator.api.errors import InvalidInput, Unreadable
@@ -28,6 +29,7 @@ VIA = "orchestrator.dev/via"
 
 class FinalizedMeta(OwnedMeta, LabelledMeta, total=False):
     finalizers: list[str]
+    generation: int
 
 
 class Finalized(TypedDict):
@@ -71,6 +73,10 @@ def awaited_approvals(status: JsonObject) -> list[str]:
 RECORDS = Cached(DISRUPTION, _trim)
 
 
+class _RecordStatus(Observed, Progress):
+    """What has happened to the command."""
+
+
 def definition() -> JsonObject:
     # The schema keeps unknown fields so that admission can refuse them. Were the API server to prune a
     # misspelt `replacements`, the candidates would be deleted with nothing waited for.
@@ -82,7 +88,7 @@ def definition() -> JsonObject:
         "Candidates": ".spec.candidates",
         "Message": ".status.message",
     }
-    return crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(Progress), columns)
+    return crds.cluster_scoped(DISRUPTION, spec, crds.schema_of(_RecordStatus), columns)
 
 
 def new_record(status: Status) -> JsonObject:
@@ -114,6 +120,20 @@ def requester_of(obj: Resource) -> Requester:
 def progress_of(status: Status) -> JsonObject:
     progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
     return {"version": format_version(status), **progress}
+
+
+def conditions_for(status: Status, record: Finalized) -> JsonObject:
+    """The rest of its status, which follows from the progress and is never read back."""
+    generation = record["metadata"].get("generation", 1)
+    ending = (status.reason, status.message, status.submitted_at, status.finished_at)
+    return Observed(
+        conditions=conditions_of(status.phase, *ending, generation), observed_generation=generation
+    ).document()
+
+
+def progress_in(record: Unstructured) -> JsonObject:
+    status = record.get("status") or {}
+    return {name: status[name] for name in status.keys() - {"conditions", "observedGeneration"}}
 
 
 def submitted_at(record: Unstructured) -> datetime:

@@ -22,7 +22,20 @@ from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, Reconcile
 
 QUEUE = QueueSpec(
     "disruption",
-    ("admit", "prepare", "wait", "terminate", "reboot", "verify", "rollback", "cleanup", "rollout", "policy", "notify"),
+    (
+        "admit",
+        "prepare",
+        "wait",
+        "terminate",
+        "reboot",
+        "verify",
+        "rollback",
+        "cleanup",
+        "rollout",
+        "policy",
+        "notify",
+        "pdb",
+    ),
     Backoff(first=1, cap=10),
 )
 FORMAT_VERSIONS = (1, 2)
@@ -119,6 +132,17 @@ def open_ids(redis: Redis) -> list[str]:
     return list(found)
 
 
+def listed_ids(redis: Redis) -> list[str]:
+    found: Any = redis.zrange(_ALL, 0, -1)
+    return list(found)
+
+
+def node_locks(redis: Redis) -> dict[str, str]:
+    """The command that holds each Node, by its name."""
+    found: Any = redis.hgetall(_LOCKS)
+    return {key.removeprefix("node/"): lock.partition(":")[2] for key, lock in found.items() if key.startswith("node/")}
+
+
 def oldest_open_seconds(redis: Redis) -> float:
     oldest: Any = redis.zrange(_OPEN, 0, 0, withscores=True)
     return max(0, store.now(redis).timestamp() - float(oldest[0][1])) if oldest else 0
@@ -143,14 +167,18 @@ class CommandStore:
         ties = self._redis.zcount(index, since, since)
         found: Any = self._redis.zrevrangebyscore(index, since, "-inf", 0, limit + ties + 1, withscores=True)
         places = [(at, name) for name, at in found if (at, name) < (since, last_id)]
+        return self.read_many([name for _, name in places[:limit]]), places[limit - 1] if len(places) > limit else None
+
+    def read_many(self, command_ids: Sequence[str]) -> list[Status]:
+        """Without those that are gone or cannot be read."""
         pipeline = self._redis.pipeline(transaction=False)
-        for _, command_id in places[:limit]:
+        for command_id in command_ids:
             pipeline.hgetall(_command_key(command_id))
         statuses = []
-        for (_, command_id), fields in zip(places, pipeline.execute(), strict=False):
+        for command_id, fields in zip(command_ids, pipeline.execute(), strict=True):
             with suppress(Unreadable):
                 statuses.append(Stored.parse(command_id, fields).status)
-        return statuses, places[limit - 1] if len(places) > limit else None
+        return statuses
 
     def submit(self, status: Status, sender: ReconcileContext | None = None) -> tuple[Status, list[Message]]:
         """Stores the command unless its id is taken. Returns the one that has the id."""

@@ -11,6 +11,7 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.aws import checks
 from orchestrator.controllers.disruption.providers.aws.client import AutoScaling, Group, GroupInstance
 from orchestrator.controllers.disruption.providers.base import Description, OverLimit, StillWaiting
@@ -35,7 +36,7 @@ class AwsAutoScaling(GroupProvider):
     name = "aws-asg"
     read_lag = timedelta(seconds=15)
 
-    def recognizes(self, node: Node) -> bool:
+    def recognizes(self, node: CachedNode) -> bool:
         return bool(_PROVIDER_ID.fullmatch(provider_id_of(node) or ""))
 
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:

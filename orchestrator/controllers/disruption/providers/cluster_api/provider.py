@@ -11,6 +11,7 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.base import Description, NotConfigured, StillWaiting
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi
 from orchestrator.controllers.disruption.providers.cluster_api import replicas
@@ -26,7 +27,15 @@ from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import annotations_of, controller_of, full_name_of, is_deleting, labels_of, name_of
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    cached_annotations,
+    controller_of,
+    full_name_of,
+    is_deleting,
+    labels_of,
+    name_of,
+)
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Node, Patch
 from orchestrator.runtime.contract import Permission
@@ -50,8 +59,8 @@ class ClusterApi(GroupProvider):
         )
     )
 
-    def recognizes(self, node: Node) -> bool:
-        return bool({capi.MACHINE_ANNOTATION, capi.CLUSTER_ANNOTATION} & annotations_of(node).keys())
+    def recognizes(self, node: CachedNode) -> bool:
+        return bool({capi.MACHINE_ANNOTATION, capi.CLUSTER_ANNOTATION} & cached_annotations(node).keys())
 
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
         if not self.recognizes(node):

@@ -11,7 +11,7 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Scaling, Shape
 from orchestrator.api.errors import Refused, Unavailable
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
-from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine
 from orchestrator.controllers.disruption.providers.base import Description, NotConfigured, ProviderError, StillWaiting
 from orchestrator.controllers.disruption.providers.external import (
     ExternalProvider,
@@ -38,7 +38,7 @@ class CustomProvider(ExternalProvider):
         super().__init__()
         self.name, self._source, self.must_be_named = name, source, must_be_named
 
-    def recognizes(self, node: Node) -> bool:
+    def recognizes(self, node: CachedNode) -> bool:
         """Only the source can tell."""
         return True
 

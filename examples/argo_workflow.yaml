@@ -1,0 +1,20 @@
+# An Argo Workflow with one step, which replaces a pool's nodes and ends as the rollout does.
+apiVersion: argoproj.io/v1alpha1
+kind: Workflow
+metadata: {generateName: rotate-}
+spec:
+  entrypoint: rotate
+  # Bind the ClusterRoles orchestrator-read and orchestrator-submit to it.
+  serviceAccountName: rotator
+  templates:
+    - name: rotate
+      resource:
+        # With `apply` and a fixed name, a step that is run again follows the same rollout.
+        action: apply
+        successCondition: status.phase == Succeeded
+        failureCondition: status.phase in (Failed, Cancelled, Refused)
+        manifest: |
+          apiVersion: orchestrator.dev/v1alpha1
+          kind: NodeRollout
+          metadata: {name: "{{workflow.name}}"}
+          spec: {nodePool: default, maxParallel: 2}

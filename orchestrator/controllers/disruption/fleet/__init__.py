@@ -1,0 +1,1 @@
+"""Every node at a glance, read from Redis alone."""

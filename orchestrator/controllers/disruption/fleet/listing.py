@@ -1,0 +1,162 @@
+"""Puts together what Redis knows of each node. The API server is never asked."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import cast
+
+from redis import Redis
+
+from orchestrator.api.disruption.filters import NodeCategory, NodeFilter
+from orchestrator.api.disruption.fleet import FleetNode
+from orchestrator.api.errors import Unavailable
+from orchestrator.api.scheduling import parse_selector
+from orchestrator.controllers.disruption.checks.blockers import unreachable_blocker
+from orchestrator.controllers.disruption.fleet import pdbs
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, has_disrupted_taint
+from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.placement import cached_pods
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.external import is_control_plane
+from orchestrator.controllers.disruption.rollout.audit import versions_of
+from orchestrator.controllers.disruption.rollout.record import queued_by
+from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
+from orchestrator.controllers.disruption.watches import NODE_WATCH
+from orchestrator.engine import epoch, store
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.objects.meta import (
+    cached_labels,
+    condition,
+    created_at,
+    full_name_of,
+    is_deleting,
+    name_of,
+    uid_of,
+)
+from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, provider_id_of
+from orchestrator.kube.objects.selectors import matches
+from orchestrator.kube.objects.shapes import LabelSelector
+from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache_view import CacheView
+
+# How managed clusters name a node's group.
+_GROUP_LABELS = (
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "kubernetes.azure.com/agentpool",
+    "kops.k8s.io/instancegroup",
+)
+# Most conditions name a fault. Those that end like this name its absence.
+_GOOD_WHEN_TRUE = ("Ready", "Healthy", "IsVoter")
+_IS_IN: dict[NodeCategory, Callable[[FleetNode], object]] = {
+    "drifted": lambda node: node.drifted,
+    "unhealthy": lambda node: not node.is_healthy,
+    "blocked": lambda node: node.blockers,
+    "held": lambda node: node.command or node.rollout,
+}
+
+
+class Fleet:
+    def __init__(self, redis: Redis) -> None:
+        self._redis, self._work_queue = redis, WorkQueue(redis, QUEUE)
+        self._nodes = CacheView(
+            Cache(self._work_queue, NODE_WATCH), lambda node: (_summary(node), provider_id_of(node))
+        )
+
+    def nodes(self) -> list[FleetNode]:
+        """Oldest first. Raises Unavailable if Redis knows nothing of them yet."""
+        known = self._nodes.current()
+        if not known and not all(epoch.sync_state(self._work_queue)):
+            raise Unavailable("the nodes are not known until a watcher has synced")
+        locks, drifted, by_pods = node_locks(self._redis), set(self._drifted()), defaultdict(list)
+        for name, why in sorted([*pdbs.held_nodes(self._redis), *self._guarded()]):
+            by_pods[name].append(why)
+        nodes = [
+            node.but(
+                command=locks.get(name, node.command),
+                drifted=provider_id in drifted,
+                blockers=[*node.blockers, *by_pods[name]],
+            )
+            if name in locks or provider_id in drifted or name in by_pods
+            else node
+            for name, (node, provider_id) in known.items()
+        ]
+        return sorted(nodes, key=place_of)
+
+    def narrowed(self, nodes: list[FleetNode], wanted: NodeFilter) -> list[FleetNode]:
+        selector = cast(LabelSelector, parse_selector(wanted.selector).document()) if wanted.selector else None
+        born_by = store.now(self._redis) - wanted.older_than if wanted.older_than else None
+        words = wanted.q.lower().split()
+        return [
+            node
+            for node in nodes
+            if wanted.pool in (None, node.pool)
+            and wanted.zone in (None, node.zone)
+            and wanted.provider in (None, node.provider)
+            and (not born_by or node.created_at <= born_by)
+            and (not wanted.only or _IS_IN[wanted.only](node))
+            and (not selector or matches(selector, node.labels))
+            and all(word in _text_of(node) for word in words)
+        ]
+
+    def _drifted(self) -> Iterator[str]:
+        """As provider IDs."""
+        for watch in (watch for each in registry.PROVIDERS for watch in each.watches if BY_DRIFT in watch.indexes):
+            cache = Cache(self._work_queue, watch)
+            for instance in cache.stored(cache.names(BY_DRIFT, "true")):
+                yield from watch.index_values(BY_PROVIDER_ID, instance)
+
+    def _guarded(self) -> Iterator[tuple[str, str]]:
+        cache, now = Cache(self._work_queue, cached_pods.WATCH), store.now(self._redis)
+        for pod in cache.stored(cache.names(cached_pods.BY_GUARD, "true")):
+            if (ends := cached_pods.guard_end_of(pod)) and now < datetime.fromisoformat(ends):
+                yield pod["spec"].get("nodeName", ""), f"pod {full_name_of(pod)} has {DO_NOT_DISRUPT}"
+
+
+def place_of(node: FleetNode) -> tuple[float, str]:
+    return node.created_at.timestamp(), node.name
+
+
+def _text_of(node: FleetNode) -> str:
+    return f"{node.name} {node.pool or ''} {node.instance_type or ''} {node.versions} {node.condition}".lower()
+
+
+def _summary(node: CachedNode) -> FleetNode:
+    """As far as the Node itself tells."""
+    labels, provider = cached_labels(node), registry.likely_name(node)
+    ready, drained = condition(node, "Ready").get("status"), markers.marker_of(node, markers.DRAINED)
+    conditions = (each for each in node["status"].get("conditions") or [] if each["type"] != "Ready")
+    return FleetNode(
+        name=name_of(node),
+        uid=uid_of(node),
+        pool=registry.pool_in(labels) or next((labels[key] for key in _GROUP_LABELS if key in labels), None),
+        zone=labels.get(ZONE),
+        provider=provider,
+        instance_type=labels.get(INSTANCE_TYPE),
+        created_at=created_at(node),
+        versions=versions_of(node),
+        health="Ready" if ready == "True" else "Unreachable" if ready == "Unknown" else "NotReady",
+        problems=[
+            each["type"] for each in conditions if each["status"] == str(not each["type"].endswith(_GOOD_WHEN_TRUE))
+        ],
+        cordoned=is_cordoned(node),
+        command=drained.command if drained and is_cordoned(node) else None,
+        rollout=next(iter(queued_by(node)), None),
+        blockers=list(_blockers(node, provider)),
+        labels=labels,
+    )
+
+
+def _blockers(node: CachedNode, provider: str) -> Iterator[str]:
+    if is_deleting(node) or has_disrupted_taint(node):
+        yield "it is being removed already"
+    if markers.has_foreign_guard(node):
+        yield f"the node has {DO_NOT_DISRUPT}"
+    if is_control_plane(node):
+        yield "it is part of the control plane"
+    elif provider == registry.NONE.name:
+        yield "its provider is not known, so name one"
+        if unreachable_blocker(node):
+            yield "it may still be running its pods"
