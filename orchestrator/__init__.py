@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from orchestrator.api.disruption.command import Command
+    from orchestrator.api.disruption.rollout import Rollout
     from orchestrator.api.disruption.status import Claim, Phase, Status
-    from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
+    from orchestrator.api.errors import (
+        InvalidInput,
+        OrchestratorError,
+        Refused,
+        Unavailable,
+        UnknownCommand,
+        UnknownRollout,
+    )
     from orchestrator.client import Client
 
 __all__ = [
@@ -17,9 +25,11 @@ __all__ = [
     "OrchestratorError",
     "Phase",
     "Refused",
+    "Rollout",
     "Status",
     "Unavailable",
     "UnknownCommand",
+    "UnknownRollout",
 ]
 
 

@@ -1,7 +1,7 @@
 """Settings, read from `ORCHESTRATOR_*` variables. Flags reach the processes they start the same way."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote, urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, ValidationError
@@ -92,6 +92,11 @@ class Settings(BaseSettings):
         description="A server's token, with [every right](reference/security.md). For `--server`, the token to send",
     )
     token_audience: str | None = Field(None, description="Accept only Kubernetes tokens made for this audience")
+    rate_limit: int = Field(
+        50,
+        ge=0,
+        description="[Requests a second](reference/http.md#rate-limit) for each caller of a server; 0 for no limit",
+    )
     flower_port: Port = Field(5555, description="For Flower")
     flower_url: WebAddress | None = Field(None, description="Where the dashboard's link to Flower leads")
     probe_port: Port | None = Field(None, description="Where a worker or watcher answers `/healthz`")
@@ -128,10 +133,10 @@ class Settings(BaseSettings):
     log_format: Literal["json", "text"] | None = Field(None, description="Unset, text on a terminal and otherwise JSON")
 
     @classmethod
-    def load(cls) -> Self:
+    def load(cls, **given: Any) -> Self:
         """Raises InvalidInput, naming the variable."""
         try:
-            return cls()
+            return cls(**given)
         except ValidationError as error:
             problem = error.errors()[0]
             is_address = (

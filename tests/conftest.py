@@ -13,8 +13,9 @@ from orchestrator.kube.client.watch import ListWatch
 from orchestrator.runtime.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.simulation import Cache
-from tests.support.accounts import RULES, grant
+from tests.support.accounts import RULES, Account, grant
 from tests.support.fleet import Fleet
+from tests.support.http import Http
 from tests.support.rollouts import Rollout
 from tests.support.servers.prometheus import Prometheus
 from tests.support.servers.proxy import Proxy
@@ -190,3 +191,17 @@ def stack(fleet, proxy, redis_server, tmp_path):
     stack = Stack(proxy.kubeconfig, redis_server, tmp_path)
     yield stack
     stack.close()
+
+
+@pytest.fixture
+def serve(plane, stack, tmp_path):
+    """Starts a server with no more rights than the chart gives it."""
+    account = Account(plane)
+    grant(plane.api, account.user, *RULES["server"].values())
+    return lambda **options: Http.serve(stack, KUBECONFIG=account.kubeconfig(tmp_path), **options)
+
+
+@pytest.fixture
+def http(stack, serve):
+    stack.start(workers=1)
+    return serve()

@@ -12,7 +12,7 @@ from anyio import to_thread
 
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput
-from orchestrator.client import Client
+from orchestrator.client.commands import RedisCommands
 from orchestrator.engine import store
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -41,8 +41,8 @@ def run(settings: Settings) -> None:
     except KubeError as error:
         accepted = f"only {PREFIX}API_TOKEN" if settings.api_token else "only health and metrics"
         log.warning(f"serving {accepted}, and no rollouts, without credentials for the cluster", error=str(error))
-    service = Service(redis, Client(url), Access(settings, redis, api), enabled, settings.flower_url)
-    app = create_app(service, lambda: server.should_exit)
+    service = Service(redis, RedisCommands(url, "http"), Access(settings, redis, api), enabled, settings.flower_url)
+    app = create_app(service, settings.rate_limit, lambda: server.should_exit)
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=12
     )

@@ -3,18 +3,16 @@
 import os
 from typing import TYPE_CHECKING, TypeAlias
 
-from orchestrator.api.disruption.status import Requester
 from orchestrator.api.errors import InvalidInput
 from orchestrator.cli.flags.common import export
 
 if TYPE_CHECKING:
-    from orchestrator.client import Client
+    from orchestrator.client.commands import RedisCommands
     from orchestrator.client.controls import ClusterControls
     from orchestrator.client.remote import RemoteCommands, RemoteControls, RemoteRollouts
     from orchestrator.client.rollouts import ClusterRollouts
-    from orchestrator.kube.client.api import KubeApi
 
-Commands: TypeAlias = "Client | RemoteCommands"
+Commands: TypeAlias = "RedisCommands | RemoteCommands"
 Rollouts: TypeAlias = "ClusterRollouts | RemoteRollouts"
 Controls: TypeAlias = "ClusterControls | RemoteControls"
 
@@ -25,7 +23,8 @@ def commands_at(server: str | None, redis_url: str | None) -> Commands:
     export(server=server)
     # A flag wins over a variable.
     if not redis_url and os.environ.get("ORCHESTRATOR_SERVER"):
-        from orchestrator.client.remote import RemoteCommands, Server
+        from orchestrator.client.remote import RemoteCommands
+        from orchestrator.client.server import Server
 
         return RemoteCommands(Server())
     return _client(redis_url)
@@ -33,22 +32,26 @@ def commands_at(server: str | None, redis_url: str | None) -> Commands:
 
 def rollouts_at(server: str | None, context: str | None) -> Rollouts:
     if _uses_server(server, context):
-        from orchestrator.client.remote import RemoteRollouts, Server
+        from orchestrator.client.remote import RemoteRollouts
+        from orchestrator.client.server import Server
 
         return RemoteRollouts(Server())
+    from orchestrator.client.commands import own_api
     from orchestrator.client.rollouts import ClusterRollouts
 
-    return ClusterRollouts(_api(), _client)
+    return ClusterRollouts(own_api(), _client)
 
 
 def controls_at(server: str | None, context: str | None) -> Controls:
     if _uses_server(server, context):
-        from orchestrator.client.remote import RemoteControls, Server
+        from orchestrator.client.remote import RemoteControls
+        from orchestrator.client.server import Server
 
         return RemoteControls(Server())
+    from orchestrator.client.commands import own_api
     from orchestrator.client.controls import ClusterControls
 
-    return ClusterControls(_api())
+    return ClusterControls(own_api())
 
 
 def _uses_server(server: str | None, context: str | None) -> bool:
@@ -56,16 +59,7 @@ def _uses_server(server: str | None, context: str | None) -> bool:
     return bool(server or (not context and os.environ.get("ORCHESTRATOR_SERVER")))
 
 
-def _api() -> "KubeApi":
-    from orchestrator.kube.client.api import KubeApi
-    from orchestrator.kube.client.credentials import Credentials
-    from orchestrator.settings import Settings
+def _client(redis_url: str | None = None) -> "RedisCommands":
+    from orchestrator.client.commands import RedisCommands
 
-    return KubeApi(Credentials.discover(Settings.load().context))
-
-
-def _client(redis_url: str | None = None) -> "Client":
-    from orchestrator.client import Client
-    from orchestrator.client.commands import acting_for, local_user
-
-    return acting_for(Client(redis_url), Requester(local_user(), "cli"))
+    return RedisCommands(redis_url, "cli")

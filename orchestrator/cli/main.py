@@ -11,6 +11,7 @@ from orchestrator.cli.commands import (
     doctor,
     lint,
     local,
+    nodes,
     replace_and_drain,
     report,
     retry,
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 
 for _command in (
+    nodes.nodes,
     replace_and_drain.replace,
     replace_and_drain.drain,
     replace_and_drain.reboot,

@@ -1,9 +1,17 @@
 """The ways in: commands through Redis, rollouts through the cluster, and both through the HTTP API."""
 
 from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.disruption.status import Claim, Phase, Status
-from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownCommand
-from orchestrator.client.commands import Client
+from orchestrator.api.errors import (
+    InvalidInput,
+    OrchestratorError,
+    Refused,
+    Unavailable,
+    UnknownCommand,
+    UnknownRollout,
+)
+from orchestrator.client.public import Client
 
 __all__ = [
     "Claim",
@@ -13,7 +21,9 @@ __all__ = [
     "OrchestratorError",
     "Phase",
     "Refused",
+    "Rollout",
     "Status",
     "Unavailable",
     "UnknownCommand",
+    "UnknownRollout",
 ]

@@ -2,17 +2,19 @@
 
 import copy
 import getpass
+import json
 import os
 import socket
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Self
-
-from pydantic.alias_generators import to_camel
+from typing import TYPE_CHECKING
 
 from orchestrator.api.disruption.command import Command, node_reference
+from orchestrator.api.disruption.events import Event
+from orchestrator.api.disruption.filters import CommandFilter, NodeFilter
+from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.disruption.status import Claim, Phase, Requester, Status
 from orchestrator.api.errors import (
     InvalidInput,
@@ -22,9 +24,13 @@ from orchestrator.api.errors import (
     UnknownCommand,
 )
 from orchestrator.client.waiter import OUTAGE_SECONDS, Waiter
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, lookup_locks
-from orchestrator.engine import epoch, presence, store, wakeups
+from orchestrator.controllers.disruption.storage.search import CommandIndex
+from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, lookup_locks
+from orchestrator.engine import epoch, feed, presence, store, wakeups
 from orchestrator.engine.work_queue import WorkQueue
+
+if TYPE_CHECKING:
+    from orchestrator.kube.client.api import KubeApi
 
 _MAX_UNCONFIRMED = 1000
 
@@ -38,22 +44,14 @@ def local_user() -> str:
     return f"{user}@{socket.gethostname()}"
 
 
-def _parse(command: Command | Mapping[str, Any] | None, fields: Mapping[str, Any]) -> Command:
-    document = command.document() if isinstance(command, Command) else command or {}
-    if fields and isinstance(document, Mapping):
-        document = {**document, **{to_camel(name) if "_" in name else name: value for name, value in fields.items()}}
-    return Command.parse(document)
-
-
 def _is_past_cancelling(status: Status) -> bool:
     return not status.can_be_cancelled
 
 
-class Client(Waiter):
+class RedisCommands(Waiter):
     """Safe to share between threads. Every method raises Unavailable when Redis cannot be reached."""
 
-    def __init__(self, redis_url: str | None = None) -> None:
-        """Without a URL: `ORCHESTRATOR_REDIS_URL`, or else the embedded Redis of `orchestrator up`."""
+    def __init__(self, redis_url: str | None, via: str) -> None:
         if redis_url is None:
             from orchestrator.settings import Settings
 
@@ -62,16 +60,12 @@ class Client(Waiter):
         self._work_queue = WorkQueue(self._redis, QUEUE)
         self._commands = CommandStore(self._work_queue)
         self._unconfirmed: dict[str, dict[str, object]] = {}
-        self._requester = Requester(local_user(), "python")
+        self._requester = Requester(local_user(), via)
+        self.index = CommandIndex(self._redis)
 
-    def submit(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
-        """Stores a command, given as a model, a document or keywords, and returns without waiting.
-
-        Raises InvalidInput if it is malformed, and Refused if its id belongs to a different command.
-        """
-        parsed = _parse(command, fields)
+    def submit(self, command: Command) -> Status:
         with store.reachable(self._redis):
-            status = Status.submitted(parsed.id or str(uuid.uuid4()), parsed, store.now(self._redis), self._requester)
+            status = Status.submitted(command.id or str(uuid.uuid4()), command, store.now(self._redis), self._requester)
             stored, messages = self._commands.submit(status)
         wakeups.publish(self._work_queue, messages)
         self._unconfirmed[status.id] = status.request()
@@ -79,11 +73,9 @@ class Client(Waiter):
             self._unconfirmed.pop(oldest, None)
         return self._as_submitted(stored)
 
-    def plan(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
-        """A dry run, which changes nothing. The status has a `plan`, and is Refused if the command would be."""
-        parsed = _parse(command, fields)
+    def plan(self, command: Command) -> Status:
         with store.reachable(self._redis):
-            status = Status.submitted(f"dry-run-{uuid.uuid4()}", parsed, store.now(self._redis), self._requester)
+            status = Status.submitted(f"dry-run-{uuid.uuid4()}", command, store.now(self._redis), self._requester)
             status.dry_run = True
             wakeups.publish(self._work_queue, self._commands.submit(status)[1])
         status = self.verdict(status.id, 3)
@@ -94,19 +86,13 @@ class Client(Waiter):
         return status
 
     def get(self, command_id: str) -> Status:
-        """Raises UnknownCommand."""
         with store.reachable(self._redis):
             stored = self._commands.read(command_id)
         if stored is None:
             raise UnknownCommand(f"no command has the id {command_id!r}")
         return self._as_submitted(stored.status)
 
-    def cancel(self, command_id: str, timeout: float = 10) -> Status:
-        """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
-
-        Raises Refused if the command has passed its commit point, unless it is a drain, which stops evicting. If
-        the status returned is still Waiting or Terminating, the request is in Redis but not confirmed.
-        """
+    def cancel(self, command_id: str, timeout: float) -> Status:
         status, deadline = self.get(command_id), time.monotonic() + timeout
         while True:
             # Asked anew each time, since Redis may lose the request before a worker sees it.
@@ -124,7 +110,6 @@ class Client(Waiter):
         return status
 
     def disrupting(self, node: str) -> Claim | None:
-        """The open command that has the node lock on a Node name, NodeClaim name or provider ID, if any does."""
         try:
             name = node_reference(node)
         except ValueError as error:
@@ -136,31 +121,54 @@ class Client(Waiter):
         return claims[0] if claims else None
 
     def workers(self) -> int:
-        """How many worker processes are alive to take commands."""
         with store.reachable(self._redis):
             return presence.live_workers(self._redis, QUEUE.name)
 
     def cluster(self) -> str | None:
-        """The address of the cluster that commands sent to this Redis act on, once a worker has said so."""
         with store.reachable(self._redis):
             address = self._redis.hget(store.BINDING, "address")
         return str(address) if address else None
 
-    def list(self, limit: int = 100, only_open: bool = False) -> list[Status]:
-        """The newest commands first."""
-        if limit < 1:
-            raise InvalidInput("the limit must be at least 1")
+    def find(self, wanted: CommandFilter, limit: int) -> list[Status]:
+        check_limit(limit)
         with store.reachable(self._redis):
-            return self._commands.newest(limit, only_open)[0]
+            return self.page(wanted, limit)[0]
+
+    def page(self, wanted: CommandFilter, limit: int, after: Place | None = None) -> tuple[list[Status], Place | None]:
+        """And where the next begins, if there is one."""
+        if wanted.query().keys() <= {"open"}:
+            return self._commands.newest(limit, wanted.open, after)
+        found = self.index.find(wanted, limit, after)
+        return found.items, found.older
+
+    def nodes(self, wanted: NodeFilter) -> list[FleetNode]:
+        from orchestrator.controllers.disruption.fleet.listing import Fleet
+
+        fleet = Fleet(self._redis)
+        with store.reachable(self._redis):
+            return fleet.narrowed(fleet.nodes(), wanted)
+
+    def cluster_api(self) -> "KubeApi":
+        """With this process's own credentials, if they are for the cluster that this Redis serves."""
+        from orchestrator.runtime.installation import check_is_served
+
+        check_is_served(self._redis, api := own_api(), "this client's")
+        return api
 
     def close(self) -> None:
         self._redis.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def _stream(self, after: str | None, seconds: float) -> Iterator[Event]:
+        deadline = time.monotonic() + seconds
+        with store.reachable(self._redis):
+            position = feed.checked(after or feed.end(self._redis))
+            yield Event(position, "ready", {})
+            while (entries := feed.follow(self._redis, position)) or time.monotonic() < deadline:
+                yield from (Event(each.position, each.kind, json.loads(each.data)) for each in entries)
+                if time.monotonic() >= deadline:
+                    return
+                position = entries[-1].position if entries else position
+                time.sleep(0 if entries else self._poll_seconds)
 
     def _as_submitted(self, status: Status) -> Status:
         """An emptied Redis takes any id, and the cluster's record of an earlier command may then take it back."""
@@ -173,8 +181,21 @@ class Client(Waiter):
         return status
 
 
-def acting_for(client: Client, requester: Requester) -> Client:
-    """The same connections, under another name. For our own ways in, and no part of the public interface."""
+def own_api() -> "KubeApi":
+    from orchestrator.kube.client.api import KubeApi
+    from orchestrator.kube.client.credentials import Credentials
+    from orchestrator.settings import Settings
+
+    return KubeApi(Credentials.discover(Settings.load().context))
+
+
+def check_limit(limit: int) -> None:
+    if limit < 1:
+        raise InvalidInput("the limit must be at least 1")
+
+
+def acting_for(client: RedisCommands, requester: Requester) -> RedisCommands:
+    """The same connections, under another name."""
     agent = copy.copy(client)
     agent._requester, agent._unconfirmed = requester, {}
     return agent

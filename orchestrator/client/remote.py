@@ -1,155 +1,87 @@
 """Commands and rollouts through the HTTP API."""
 
-import json
-import ssl
 import uuid
 from collections.abc import Iterator
-from ipaddress import ip_address
-from typing import Any
-from urllib.parse import quote, urlencode, urlsplit
+from itertools import islice
 
-import urllib3
-
-from orchestrator.api import errors
-from orchestrator.api.disruption.command import Command, node_reference
+from orchestrator.api.disruption.command import Command, is_command_id, node_reference
+from orchestrator.api.disruption.events import Event
+from orchestrator.api.disruption.filters import CommandFilter, NodeFilter
+from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec, Decision
-from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPlan, RolloutRequest
-from orchestrator.api.disruption.service import MAX_PAGE, Overview
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPlan, RolloutRequest
+from orchestrator.api.disruption.service import MAX_PAGE
 from orchestrator.api.disruption.status import Claim, Status
 from orchestrator.api.disruption.work import InFlight
-from orchestrator.api.errors import InvalidInput, OrchestratorError, Unauthenticated, Unavailable, UnknownCommand
+from orchestrator.api.errors import (
+    InvalidInput,
+    Unavailable,
+    UnknownCommand,
+    UnknownRollout,
+)
+from orchestrator.client.commands import check_limit
+from orchestrator.client.server import Server
 from orchestrator.client.waiter import Waiter
-from orchestrator.settings import PREFIX, Settings
 
-_ANSWER_SECONDS = 60
 # A plan is made for each of a rollout's nodes.
 _PLAN_SECONDS = 900
-
-
-class Server:
-    def __init__(self) -> None:
-        self._settings = Settings.load()
-        self.url = str(self._settings.server).rstrip("/")
-        try:
-            self._pool = urllib3.PoolManager(
-                ssl_context=ssl.create_default_context(cafile=self._settings.server_ca), retries=False
-            )
-        except OSError as error:
-            raise InvalidInput(f"{PREFIX}SERVER_CA: cannot read a certificate from it: {error}") from None
-        self._credentials: Any = None
-
-    def request(
-        self, method: str, *path: str, body: object = None, seconds: int = _ANSWER_SECONDS, **query: object
-    ) -> Any:
-        """Returns a refused command's status, and raises for any other error."""
-        given = {name: value for name, value in query.items() if value is not None}
-        url = "/".join([self.url, "v1", *(quote(part, safe="") for part in path)])
-        try:
-            response = self._pool.request(
-                method,
-                url + (f"?{urlencode(given)}" if given else ""),
-                json=body,
-                headers={"Authorization": self._authorization()},
-                timeout=urllib3.Timeout(connect=5, read=seconds),
-                redirect=False,
-            )
-        except urllib3.exceptions.SSLError as error:
-            raise Unavailable(f"no secure connection to {self.url}: {error}; see {PREFIX}SERVER_CA") from None
-        except urllib3.exceptions.HTTPError as error:
-            raise Unavailable(f"no answer from {self.url}: {error.__cause__ or error}") from None
-        try:
-            answer = json.loads(response.data)
-            if response.status < 300 or "phase" in answer:
-                return answer
-            kind = getattr(errors, answer["reason"], Unavailable if response.status >= 500 else OrchestratorError)
-            raise kind(answer["message"])
-        except (ValueError, LookupError, TypeError):
-            raise Unavailable(f"{self.url} answered {response.status}, and not as the orchestrator does") from None
-
-    def pages(self, collection: str, limit: int = MAX_PAGE, **query: Any) -> Iterator[Any]:
-        after = None
-        while True:
-            page = self.request("GET", collection, limit=min(limit, MAX_PAGE), after=after, **query)
-            yield from page["items"]
-            if not (after := page.get("next")):
-                return
-
-    def overview(self) -> Overview:
-        return Overview.parse(self.request("GET", "overview"))
-
-    def _authorization(self) -> str:
-        if token := self._settings.api_token:
-            return f"Bearer {token.get_secret_value()}"
-        from orchestrator.kube.client.credentials import Credentials
-
-        advice = f"set {PREFIX}API_TOKEN, for example to what `kubectl create token` prints"
-        if not self._is_private():
-            raise Unauthenticated(f"your kubeconfig's token is not sent over plain HTTP; use https, or {advice}")
-        try:
-            self._credentials = self._credentials or Credentials.discover(self._settings.context)
-        except Unavailable:
-            raise Unauthenticated(f"there is no token to send; {advice}") from None
-        connection = self._credentials.current()
-        if connection.impersonation:
-            raise Unauthenticated(f"your kubeconfig acts as another user, which the HTTP API cannot; {advice}")
-        if not (authorization := connection.authorization):
-            raise Unauthenticated(f"your kubeconfig has no token to send; {advice}")
-        return str(authorization)
-
-    def _is_private(self) -> bool:
-        parts = urlsplit(self.url)
-        try:
-            return (
-                parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
-            )
-        except ValueError:
-            return False
+_LONGEST_WAIT_SECONDS = 30
 
 
 class RemoteCommands(Waiter):
-    """What the command line uses of `Client`."""
+    """The same methods as `RedisCommands`."""
 
     _poll_seconds = 0.25
 
     def __init__(self, server: Server) -> None:
-        self._server = server
+        self.server = server
 
     def submit(self, command: Command) -> Status:
-        # Chosen here, so that the user can look for the command if the answer is lost.
+        # Chosen here, so that the request can be repeated if its answer is lost.
         document = {"id": str(uuid.uuid4()), **command.document()}
         try:
-            return Status.parse(self._server.request("POST", "commands", body=document, wait=0))
+            return Status.parse(self.server.request("POST", "commands", body=document, wait=0))
         except Unavailable as error:
             raise Unavailable(f"{error}; if it was stored all the same, its id is {document['id']}") from None
 
     def plan(self, command: Command) -> Status:
-        return Status.parse(self._server.request("POST", "commands", body=command.document(), dryRun="true"))
+        return Status.parse(
+            self.server.request("POST", "commands", body=command.document(), repeatable=False, dryRun="true")
+        )
 
     def get(self, command_id: str) -> Status:
-        return Status.parse(self._server.request("GET", "commands", _checked_id(command_id)))
+        return Status.parse(self.server.request("GET", "commands", _checked_id(command_id)))
 
     def cancel(self, command_id: str, timeout: float) -> Status:
-        return Status.parse(self._server.request("POST", "commands", _checked_id(command_id), "cancel", wait=timeout))
+        seconds = max(0, min(timeout, _LONGEST_WAIT_SECONDS))
+        return Status.parse(self.server.request("POST", "commands", _checked_id(command_id), "cancel", wait=seconds))
 
     def disrupting(self, node: str) -> Claim | None:
         try:
-            answer = self._server.request("GET", "nodes", node_reference(node))
+            answer = self.server.request("GET", "nodes", node_reference(node))
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         return Claim.parse(answer) if answer["disrupting"] else None
 
     def workers(self) -> int:
-        return sum(each.workers for each in self._server.overview().pools if each.controller == "disruption")
+        return sum(each.workers for each in self.server.overview().pools if each.controller == "disruption")
 
     def cluster(self) -> str | None:
-        return f"the one that {self._server.url} serves"
+        return self.server.overview().cluster
 
-    def list(self, limit: int, only_open: bool) -> list[Status]:
-        if limit < 1:
-            raise InvalidInput("the limit must be at least 1")
-        found = self._server.pages("commands", limit, open="true" if only_open else None)
-        return [Status.parse(each) for _, each in zip(range(limit), found, strict=False)]
+    def find(self, wanted: CommandFilter, limit: int) -> list[Status]:
+        check_limit(limit)
+        return list(map(Status.parse, islice(self.server.pages("commands", limit, **wanted.query()), limit)))
+
+    def nodes(self, wanted: NodeFilter) -> list[FleetNode]:
+        return list(map(FleetNode.parse, self.server.pages("nodes", MAX_PAGE, **wanted.query())))
+
+    def close(self) -> None:
+        self.server.close()
+
+    def _stream(self, after: str | None, seconds: float) -> Iterator[Event]:
+        return self.server.events(after=after, seconds=round(seconds, 3))
 
 
 class RemoteRollouts:
@@ -163,7 +95,7 @@ class RemoteRollouts:
         return [Rollout.parse(each) for each in self._server.pages("rollouts")]
 
     def get(self, name: str) -> Rollout:
-        return Rollout.parse(self._server.request("GET", "rollouts", name))
+        return Rollout.parse(self._server.request("GET", "rollouts", _checked_name(name)))
 
     def choose(self, request: RolloutRequest) -> list[str]:
         return self._dry_run(request, plan="false").nodes
@@ -172,18 +104,29 @@ class RemoteRollouts:
         return self._dry_run(request)
 
     def create(self, request: RolloutRequest) -> Rollout:
-        return Rollout.parse(self._server.request("POST", "rollouts", body=request.document()))
+        document = {**request.document(), "name": request.name_or_new()}
+        try:
+            return Rollout.parse(self._server.request("POST", "rollouts", body=document))
+        except Unavailable as error:
+            raise Unavailable(f"{error}; if it was started all the same, its name is {document['name']}") from None
+
+    def edit(self, name: str, edit: RolloutEdit) -> Rollout:
+        return Rollout.parse(self._server.request("PATCH", "rollouts", _checked_name(name), body=edit.patch()))
 
     def change(self, name: str, change: Change) -> Rollout:
-        return Rollout.parse(self._server.request("POST", "rollouts", name, change))
+        # A second cancel could find the rollout ended, and be refused.
+        path = ("rollouts", _checked_name(name), change)
+        return Rollout.parse(self._server.request("POST", *path, repeatable=change != "cancel"))
 
     def retrial(self, name: str) -> RolloutRequest:
-        return RolloutRequest.parse(self._server.request("GET", "rollouts", name, "retrial"))
+        return RolloutRequest.parse(self._server.request("GET", "rollouts", _checked_name(name), "retrial"))
 
     def _dry_run(self, request: RolloutRequest, **query: str) -> RolloutPlan:
         body = request.document()
         return RolloutPlan.parse(
-            self._server.request("POST", "rollouts", body=body, seconds=_PLAN_SECONDS, dryRun="true", **query)
+            self._server.request(
+                "POST", "rollouts", body=body, seconds=_PLAN_SECONDS, repeatable=False, dryRun="true", **query
+            )
         )
 
 
@@ -195,7 +138,7 @@ class RemoteControls:
         self._server = server
 
     def decide(self, decision: ApprovalSpec) -> Decision:
-        return Decision.parse(self._server.request("POST", "approvals", body=decision.document()))
+        return Decision.parse(self._server.request("POST", "approvals", body=decision.document(), repeatable=False))
 
     def freeze(self, spec: FreezeSpec) -> FreezeReport:
         return FreezeReport.parse(self._server.request("PUT", "freeze", body=spec.document()))
@@ -215,3 +158,9 @@ def _checked_id(command_id: str) -> str:
     if not command_id.strip(".") or "/" in command_id:
         raise UnknownCommand(f"no command has the id {command_id!r}")
     return command_id
+
+
+def _checked_name(name: str) -> str:
+    if not is_command_id(name):
+        raise UnknownRollout(f"there is no rollout named {name!r:.70}")
+    return name

@@ -5,13 +5,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
+from typing import Protocol
 
-from pydantic.alias_generators import to_camel
+from pydantic.alias_generators import to_camel, to_snake
 
+from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.disruption.rollout import (
     Change,
     Rollout,
+    RolloutEdit,
     RolloutPhase,
     RolloutPlan,
     RolloutRequest,
@@ -20,9 +23,8 @@ from orchestrator.api.disruption.rollout import (
     Stage,
     pinned,
 )
-from orchestrator.api.disruption.status import Requester
+from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput, Refused, Taken, TooLate, UnknownRollout
-from orchestrator.client import Client
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
 from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT
@@ -31,15 +33,19 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, name_of
-from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
 # The status has fields of these names too.
 _SHOWN_AS = {"gates": "requestedGates", "nodes": "requestedNodes"}
 
 
+class Planner(Protocol):
+    def plan(self, command: Command, /) -> Status: ...
+
+
 class ClusterRollouts(ClusterObjects):
-    def __init__(self, api: KubeApi, client: Callable[[], Client], requester: Requester | None = None) -> None:
+    def __init__(self, api: KubeApi, client: Callable[[], Planner], requester: Requester | None = None) -> None:
         """Only a plan needs the client."""
         super().__init__(api, requester)
         self._client = client
@@ -64,11 +70,11 @@ class ClusterRollouts(ClusterObjects):
             raise Refused(problem)
         return [name_of(node) for node in nodes]
 
-    def plan(self, request: RolloutRequest) -> RolloutPlan:
-        """Each node's plan as if it were the next to go, merged into one."""
-        nodes, name, client = self.choose(request), _name_for(request), self._client()
+    def plan(self, request: RolloutRequest, most: int | None = None) -> RolloutPlan:
+        """Each node's plan as if it were the next to go, merged into one. Only the first `most` are planned."""
+        nodes, name, client = self.choose(request), request.name_or_new(), self._client()
         with ThreadPoolExecutor(8) as pool:
-            statuses = list(pool.map(lambda node: client.plan(request.command_for(name, node)), nodes))
+            statuses = list(pool.map(lambda node: client.plan(request.command_for(name, node)), nodes[:most]))
         plans = [status.plan for status in statuses if status.plan]
         plan = Plan(
             machines=[machine for each in plans for machine in each.machines],
@@ -95,7 +101,7 @@ class ClusterRollouts(ClusterObjects):
         if found := self.existing(request):
             return found
         self.choose(request)
-        name, spec = _name_for(request), request.model_dump(mode="json", exclude_none=True, exclude={"name"})
+        name, spec = request.name_or_new(), request.model_dump(mode="json", exclude_none=True, exclude={"name"})
         try:
             return rollout_from(self._create(NODE_ROLLOUT, {"name": name}, spec))
         except Conflict:
@@ -122,13 +128,28 @@ class ClusterRollouts(ClusterObjects):
         return request
 
     def change(self, name: str, change: Change) -> Rollout:
-        rollout = rollout_from(record := self._record(name))
-        if rollout.phase.is_final:
-            raise TooLate(f"rollout {name} has already ended: {rollout.phase}")
+        record = self._unfinished(name)
         if _PATCHES[change].items() <= {"paused": False, **record["spec"]}.items():
-            return rollout
-        signed = {CHANGED_BY: f"{record['metadata']['generation'] + 1}:{self._caller}"}
-        patch = {"metadata": {"annotations": signed}, "spec": _PATCHES[change]}
+            return rollout_from(record)
+        return self._patch(record, _PATCHES[change])
+
+    def edit(self, name: str, edit: RolloutEdit, authorize: Callable[[RolloutSpec], None] = lambda _: None) -> Rollout:
+        """`authorize` is shown the spec as it would become."""
+        record, fields = self._unfinished(name), edit.patch()
+        # A manifest may spell a field the other way, and the two must not both be there.
+        fields |= {other: None for each in fields if (other := to_snake(each)) != each and other in record["spec"]}
+        spec = {field: value for field, value in {**record["spec"], **fields}.items() if value is not None}
+        authorize(RolloutSpec.parse(spec))
+        return rollout_from(record) if spec == record["spec"] else self._patch(record, fields)
+
+    def _unfinished(self, name: str) -> Unstructured:
+        if (phase := rollout_from(record := self._record(name)).phase).is_final:
+            raise TooLate(f"rollout {name} has already ended: {phase}")
+        return record
+
+    def _patch(self, record: Unstructured, spec: JsonObject) -> Rollout:
+        name, signed = name_of(record), {CHANGED_BY: f"{record['metadata']['generation'] + 1}:{self._caller}"}
+        patch = {"metadata": {"annotations": signed}, "spec": spec}
         try:
             return rollout_from(self._write(NODE_ROLLOUT, "PATCH", NODE_ROLLOUT.path(name), patch))
         except NotFound:
@@ -138,11 +159,6 @@ class ClusterRollouts(ClusterObjects):
         if (record := self._find(NODE_ROLLOUT, name)) is None:
             raise UnknownRollout(f"there is no rollout named {name!r:.70}")
         return record
-
-
-def _name_for(request: RolloutRequest) -> str:
-    now = datetime.now(UTC)
-    return request.name or f"rollout-{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}"
 
 
 def rollout_from(record: Unstructured) -> Rollout:

@@ -1,15 +1,18 @@
-"""Waiting for a command, whichever way its status is read."""
+"""Waiting for a command, and following events, whichever way these are read."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from orchestrator.api.disruption.events import Event
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.errors import Unavailable, UnknownCommand
 
 # Long enough for Redis to restart, or to be emptied and rebuilt, in the middle of a wait.
 OUTAGE_SECONDS = 45
+_STREAM_SECONDS = 30
 
 
 class Waiter(ABC):
@@ -18,6 +21,28 @@ class Waiter(ABC):
     @abstractmethod
     def get(self, command_id: str) -> Status:
         """Raises UnknownCommand."""
+
+    @abstractmethod
+    def _stream(self, after: str | None, seconds: float) -> Iterator[Event]:
+        """Begins with `ready`, and may end early."""
+
+    def events(self, after: str | None = None, timeout: float | None = None) -> Iterator[Event]:
+        """Yields `ready`, and then each change of a command or rollout, for `timeout` seconds or for ever."""
+        seen, is_open = time.monotonic(), False
+        deadline = seen + (math.inf if timeout is None else timeout)
+        while True:
+            try:
+                for event in self._stream(after, max(0, min(_STREAM_SECONDS, deadline - time.monotonic()))):
+                    if event.kind != "ready" or not is_open:
+                        yield event
+                    after, is_open = event.id, True
+                    seen = time.monotonic()
+            except Unavailable:
+                if not is_open or time.monotonic() - seen > OUTAGE_SECONDS + _STREAM_SECONDS:
+                    raise
+            if time.monotonic() >= deadline:
+                return
+            time.sleep(self._poll_seconds)
 
     def wait(self, command_id: str, timeout: float | None = None) -> Status:
         """Returns the finished command, however it ended. Raises TimeoutError after `timeout` seconds."""

@@ -17,14 +17,13 @@ from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
-from orchestrator.engine import store
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.contract import READS_CLUSTER_ID, Controller, Permission
-from orchestrator.runtime.installation import cluster_id
+from orchestrator.runtime.installation import check_is_served
 from orchestrator.settings import Settings
 
 TOKEN_REVIEW: Kind[Unstructured] = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
@@ -47,7 +46,7 @@ def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
             Permission(NODE_POLICY, "list"),
             Permission(NODE, "list"),
         )
-    return (Permission(controller.outline.kind, "get"),) if controller.outline and controller.outline.is_live else ()
+    return ()
 
 
 class UserInfo(TypedDict, total=False):
@@ -87,12 +86,7 @@ class Access:
         if self._api is None:
             raise Unavailable("this server has no credentials for the cluster; start it with KUBECONFIG set")
         if not self._is_our_cluster:
-            with store.reachable(self._redis):
-                served = self._redis.hget(store.BINDING, "cluster")
-            if served is None:
-                raise Unavailable("which cluster this Redis serves is not known until a worker or watcher has started")
-            if served != cluster_id(self._api):
-                raise Unavailable("this server's credentials are for another cluster than the one its Redis serves")
+            check_is_served(self._redis, self._api, "this server's")
             self._is_our_cluster = True
         return self._api
 
@@ -122,7 +116,7 @@ class Access:
 
     def require(self, caller: Caller, verb: str, kind: Kind = DISRUPTION) -> None:
         if not self.allows(caller, verb, kind):
-            raise Forbidden(f"{caller.name} lacks the verb '{verb}' on {kind.plural}.{kind.group}")
+            raise Forbidden(f"{caller.name} lacks the verb '{verb}' on {f'{kind.plural}.{kind.group}'.rstrip('.')}")
 
     def _review(self, kind: Kind[Unstructured], spec: JsonObject) -> ReviewStatus:
         key, now = _digest(json.dumps(spec)), time.monotonic()

@@ -14,38 +14,43 @@ from redis import RedisError
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.api.disruption.rollout import RolloutEdit, RolloutRequest
 from orchestrator.api.disruption.service import Overview
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import refusals
-from orchestrator.web import commands, controls, events, rollouts
-from orchestrator.web.dashboard import pages
+from orchestrator.web import commands, controls, events, nodes, rollouts
+from orchestrator.web.dashboard import command_pages, fleet_pages, pages, rendering, rollout_pages
 from orchestrator.web.dashboard.reading import Reader
 from orchestrator.web.dependencies import RequestContext, Service, answer
 from orchestrator.web.exporter import Exporter
 from orchestrator.web.middleware import AuthMiddleware
 from orchestrator.web.problems import documented, handle_errors
+from orchestrator.web.rate_limit import RateLimit
 from orchestrator.web.readiness import problems
 
 
-def create_app(service: Service, is_stopping: Callable[[], bool]) -> FastAPI:
+def create_app(service: Service, rate_limit: int, is_stopping: Callable[[], bool]) -> FastAPI:
     # FastAPI's own documentation pages load their scripts from a CDN.
     app = FastAPI(
         docs_url=None, redoc_url=None, redirect_slashes=False, generate_unique_id_function=lambda route: route.name
     )
     app.state.service, app.state.streams, app.state.is_stopping = service, 0, is_stopping
     app.state.reader = Reader(service)
-    api = APIRouter(prefix="/v1", responses=documented(401, 403, 422, 503))
+    api = APIRouter(prefix="/v1", responses=documented(401, 403, 422, 429, 503))
     api.add_api_route("/overview", get_overview, response_model=Overview, tags=["service"])
     # Otherwise a command would be accepted, and wait for a worker that nobody means to start.
     if any(each.name == "disruption" for each in service.controllers):
-        for part in (commands, rollouts, controls, events):
+        for part in (commands, nodes, rollouts, controls, events):
             api.include_router(part.router)
+        for view in (command_pages, fleet_pages, rollout_pages):
+            app.include_router(view.router, include_in_schema=False)
     app.include_router(api)
     app.include_router(pages.router, include_in_schema=False)
     app.include_router(_open_routes(service), include_in_schema=False)
-    app.add_middleware(AuthMiddleware, access=service.access, sign_in_page=lambda: pages.shell(401))
-    handle_errors(app)
+    app.add_middleware(
+        AuthMiddleware, access=service.access, limit=RateLimit(rate_limit), sign_in_page=lambda: rendering.shell(401)
+    )
+    handle_errors(app, rendering.as_page)
     app.openapi = cache(lambda: _openapi(app))  # type: ignore[method-assign]
     return app
 
@@ -83,7 +88,7 @@ def _openapi(app: FastAPI) -> dict[str, Any]:
     summary = "Retire and replace Kubernetes nodes safely."
     document = get_openapi(title="Orchestrator", version=version("orchestrator"), summary=summary, routes=app.routes)
     schemas = document["components"]["schemas"]
-    for model in (Command, RolloutRequest, ApprovalSpec, FreezeSpec):
+    for model in (Command, RolloutRequest, RolloutEdit, ApprovalSpec, FreezeSpec):
         schema = model.model_json_schema(ref_template="#/components/schemas/{model}")
         schemas |= {**schema.pop("$defs", {}), model.__name__: schema}
     schemas["Command"]["required"] = ["candidates"]

@@ -1,6 +1,5 @@
-"""The routes for commands, and for asking about a node."""
+"""The routes for commands."""
 
-import re
 from contextlib import suppress
 from typing import Annotated
 
@@ -9,13 +8,14 @@ from fastapi.responses import Response
 from pydantic import Field
 
 from orchestrator.api.disruption.command import Command
-from orchestrator.api.disruption.service import MAX_PAGE, CommandPage, NodeAnswer
+from orchestrator.api.disruption.filters import CommandFilter
+from orchestrator.api.disruption.service import CommandPage
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.documents import one_document
-from orchestrator.api.errors import InvalidInput, UnknownCommand
+from orchestrator.api.errors import UnknownCommand
 from orchestrator.controllers.disruption.checks.rights import Right
-from orchestrator.controllers.disruption.storage.store import Place
 from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
+from orchestrator.web.paging import PageParameters, cursor_of, narrowed_to, place_of
 from orchestrator.web.problems import documented
 
 router = APIRouter(tags=["commands"])
@@ -30,25 +30,8 @@ class SubmitParameters(WaitParameters):
     dry_run: bool = Field(default=False, description="Change nothing, and answer with a `plan`.")
 
 
-class PageParameters(Parameters):
-    limit: int = Field(default=100, ge=1, le=MAX_PAGE)
-    after: str = Field(default="", description="The `next` of the page before.")
-
-
-class ListParameters(PageParameters):
-    open: bool = Field(default=False, description="Only unfinished commands.")
-
-
-def cursor_of(place: Place | None) -> str | None:
-    return place and f"{place[0]}_{place[1]}"
-
-
-def place_of(cursor: str) -> Place | None:
-    if not cursor:
-        return None
-    if not (parts := re.fullmatch(r"(-?[0-9]{1,12}\.[0-9]{1,9})_(.+)", cursor, re.DOTALL)):
-        raise InvalidInput("after: pass the `next` of the page before, as it is")
-    return float(parts[1]), parts[2]
+class ListParameters(CommandFilter, PageParameters):
+    pass
 
 
 @router.post(
@@ -83,7 +66,7 @@ def submit_command(context: RequestContext, body: Body, query: Annotated[SubmitP
 def list_commands(context: RequestContext, query: Annotated[ListParameters, Query()]) -> Response:
     """List commands, newest first."""
     context.require(Right.LIST)
-    items, last = context.service.commands.newest(query.limit, query.open, place_of(query.after))
+    items, last = context.client.page(narrowed_to(CommandFilter, query), query.limit, place_of(query.after))
     return answer(CommandPage(items=items, next=cursor_of(last)))
 
 
@@ -100,11 +83,3 @@ def cancel_command(context: RequestContext, id: str, query: Annotated[WaitParame
     context.require(Right.CANCEL)
     status = context.client.cancel(id, query.wait if context.client.workers() else 0)
     return answer(status, 202 if status.can_be_cancelled else 200)
-
-
-@router.get("/nodes/{node:path}", response_model=NodeAnswer, responses=documented(404))
-def get_node(context: RequestContext, node: str) -> Response:
-    """Ask whether an open command holds a Node name, NodeClaim name or provider ID."""
-    context.require(Right.READ)
-    claim = context.client.disrupting(node)
-    return answer(NodeAnswer(disrupting=claim is not None, **(claim.document() if claim else {})))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -17,16 +18,16 @@ from orchestrator.api.disruption.status import Requester
 from orchestrator.api.documents import MAX_BYTES
 from orchestrator.api.errors import InvalidInput, TooLarge
 from orchestrator.api.model import Model
-from orchestrator.client import Client
-from orchestrator.client.commands import acting_for
+from orchestrator.client.commands import RedisCommands, acting_for
 from orchestrator.client.controls import ClusterControls
 from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import WorkQueue
-from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.runtime.contract import Controller
 from orchestrator.web.access import Access, Caller
 from orchestrator.web.readiness import pool_of
@@ -35,7 +36,7 @@ from orchestrator.web.readiness import pool_of
 @dataclass(frozen=True)
 class Service:
     redis: Redis
-    client: Client
+    client: RedisCommands
     access: Access
     controllers: Sequence[Controller]
     flower_url: str | None
@@ -43,6 +44,10 @@ class Service:
     @property
     def commands(self) -> CommandStore:
         return CommandStore(WorkQueue(self.redis, QUEUE))
+
+    @cached_property
+    def fleet(self) -> Fleet:
+        return Fleet(self.redis)
 
     def overview(self) -> Overview:
         binding: Any = self.redis.hgetall(store.BINDING)
@@ -59,6 +64,14 @@ class _RequestContext:
 
     def require(self, verb: str, kind: Kind = DISRUPTION) -> None:
         self.service.access.require(self.caller, verb, kind)
+
+    def may(self, verb: str, kind: Kind = DISRUPTION) -> bool:
+        return self.service.access.allows(self.caller, verb, kind)
+
+    def fleet(self) -> Fleet:
+        self.require(Right.LIST)
+        self.require("list", NODE)
+        return self.service.fleet
 
     def require_for(self, request: Command | RolloutSpec) -> None:
         if request.waives_checks:

@@ -1,7 +1,6 @@
 """The live stream of changes, as server-sent events."""
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from fastapi.responses import Response, StreamingResponse
 from pydantic import Field
 from redis import RedisError
 
-from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
+from orchestrator.api.errors import OrchestratorError, Unavailable
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.engine import feed
 from orchestrator.web.dependencies import Parameters, RequestContext
@@ -50,17 +49,14 @@ def follow_events(
     """Follow commands and rollouts. A `reset` event says that some were missed: list again, and read on."""
     context.require(Right.LIST)
     redis, access, state = context.service.redis, context.service.access, request.app.state
-    start = last_event_id or query.after or feed.end(redis)
-    if not re.fullmatch(r"[0-9]{1,15}-[0-9]{1,15}", start):
-        raise InvalidInput(f"{start!r:.40} is not the id of an event")
+    start = feed.checked(last_event_id or query.after or feed.end(redis))
     if state.streams >= MAX_STREAMS:
         raise Unavailable(f"this server already has {MAX_STREAMS} event streams open")
 
     def entries_after(position: str) -> list[feed.Entry]:
         # A stream must not outlast the caller's token or right.
         access.require(access.identify(request.headers["authorization"]), Right.LIST)
-        entries = feed.after(redis, position)
-        return [feed.Entry(feed.end(redis), "reset", "{}")] if entries is None else entries
+        return feed.follow(redis, position)
 
     async def stream() -> AsyncIterator[str]:
         position, began = start, time.monotonic()

@@ -33,7 +33,8 @@ class Exporter(Collector):
         yield from self._engine_gauges()
         for gauge, measure in (each for controller in self._controllers for each in controller.gauges.items()):
             family = _family(gauge)
-            family.add_sample(gauge.name, {}, measure(self._redis))
+            for labels, value in measure(self._redis):
+                family.add_sample(gauge.name, labels, value)
             yield family
         own = [metric for controller in self._controllers for metric in controller.metrics]
         for metric in (metrics.PASSES, metrics.PASS_SECONDS, *own):

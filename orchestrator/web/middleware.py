@@ -8,9 +8,10 @@ from fastapi.responses import Response
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestrator.api.errors import Forbidden, OrchestratorError, Unauthenticated
+from orchestrator.api.errors import Forbidden, OrchestratorError, RateLimited, Unauthenticated
 from orchestrator.web.access import Access
 from orchestrator.web.problems import answer_to
+from orchestrator.web.rate_limit import RateLimit
 
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 _HEADERS = {
@@ -24,8 +25,8 @@ log = structlog.get_logger()
 
 
 class AuthMiddleware:
-    def __init__(self, app: ASGIApp, access: Access, sign_in_page: Callable[[], Response]) -> None:
-        self._app, self._access, self._sign_in_page = app, access, sign_in_page
+    def __init__(self, app: ASGIApp, access: Access, limit: RateLimit, sign_in_page: Callable[[], Response]) -> None:
+        self._app, self._access, self._limit, self._sign_in_page = app, access, limit, sign_in_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -46,6 +47,9 @@ class AuthMiddleware:
         try:
             if is_write or scope["path"] not in OPEN_PATHS:
                 state["caller"] = await run_in_threadpool(self._access.identify, headers.get("authorization", ""))
+                if seconds := self._limit.take(name := state["caller"].name):
+                    handler = answer_to(RateLimited(f"{name} may send {self._limit.per_second} requests a second"))
+                    handler.headers["Retry-After"] = str(seconds)
             if is_write and _is_cross_site(headers):
                 raise Forbidden("a page of another site may not change anything here")
         except OrchestratorError as error:

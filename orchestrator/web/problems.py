@@ -1,6 +1,6 @@
 """Errors as answers. Every one has a `reason` and a `message`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
@@ -26,6 +26,7 @@ _STATUSES: dict[type[Exception], int] = {
     errors.Refused: 409,
     errors.Unreadable: 409,
     errors.Overloaded: 429,
+    errors.RateLimited: 429,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
     errors.Unavailable: 503,
@@ -37,7 +38,7 @@ _MEANINGS = {
     409: "Refused.",
     413: "The body is too large.",
     422: "Malformed.",
-    429: "Too many commands are open.",
+    429: "Too many requests, with `Retry-After`, or too many open commands.",
     503: "Redis, the cluster or a worker cannot be reached. Try again.",
 }
 
@@ -62,21 +63,23 @@ def answer_to(error: Exception) -> Response:
     return problem(_STATUSES[kind], kind.__name__, str(error), headers)
 
 
-def handle_errors(app: FastAPI) -> None:
-    async def ours(_: Request, error: Exception) -> Response:
-        return answer_to(error)
+def handle_errors(app: FastAPI, present: Callable[[Request, Response], Response]) -> None:
+    """`present` may turn an answer into a page."""
+
+    def ours(request: Request, error: Exception) -> Response:
+        return present(request, answer_to(error))
 
     for kind in (*_STATUSES, RedisError):
         app.add_exception_handler(kind, ours)
 
     @app.exception_handler(RequestValidationError)
-    async def parameter(_: Request, error: RequestValidationError) -> Response:
+    def parameter(request: Request, error: RequestValidationError) -> Response:
         first = error.errors()[0]
         cause = "there is no such parameter" if first["type"] == "extra_forbidden" else first["msg"]
-        return answer_to(errors.InvalidInput(f"{first['loc'][-1]!s:.60}: {cause}"))
+        return ours(request, errors.InvalidInput(f"{first['loc'][-1]!s:.60}: {cause.removeprefix('Value error, ')}"))
 
     @app.exception_handler(HTTPException)
-    async def route(request: Request, error: HTTPException) -> Response:
+    def route(request: Request, error: HTTPException) -> Response:
         reason = HTTPStatus(error.status_code).phrase.replace(" ", "")
         message = f"there is no route for {request.method} {request.scope['path']:.200}; /openapi.json lists them"
-        return problem(error.status_code, reason, message, error.headers)
+        return present(request, problem(error.status_code, reason, message, error.headers))

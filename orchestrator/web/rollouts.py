@@ -6,13 +6,13 @@ from fastapi import APIRouter, Query
 from fastapi.responses import Response
 from pydantic import Field
 
-from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPlan, RolloutRequest
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPhase, RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.service import RolloutPage
 from orchestrator.api.documents import one_document
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.storage.store import Place
-from orchestrator.web.commands import PageParameters, cursor_of, place_of
 from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
+from orchestrator.web.paging import PageParameters, cursor_of, place_of
 from orchestrator.web.problems import documented
 
 router = APIRouter(tags=["rollouts"])
@@ -21,6 +21,10 @@ router = APIRouter(tags=["rollouts"])
 class StartParameters(Parameters):
     dry_run: bool = Field(default=False, description="Start nothing, and answer with the nodes and their plan.")
     plan: bool = Field(default=True, description="If false, a dry run only chooses the nodes.")
+
+
+class RolloutParameters(PageParameters):
+    phase: RolloutPhase | None = None
 
 
 def _place(rollout: Rollout) -> Place:
@@ -53,11 +57,12 @@ def start_rollout(context: RequestContext, body: Body, query: Annotated[StartPar
 
 
 @router.get("/rollouts", response_model=RolloutPage)
-def list_rollouts(context: RequestContext, query: Annotated[PageParameters, Query()]) -> Response:
+def list_rollouts(context: RequestContext, query: Annotated[RolloutParameters, Query()]) -> Response:
     """List rollouts, newest first."""
     context.require(Right.LIST)
     after = place_of(query.after)
-    left = [each for each in context.rollouts().all() if after is None or _place(each) < after]
+    matching = (each for each in context.rollouts().all() if query.phase in (None, each.phase))
+    left = [each for each in matching if after is None or _place(each) < after]
     last = _place(left[query.limit - 1]) if len(left) > query.limit else None
     return answer(RolloutPage(items=left[: query.limit], next=cursor_of(last)))
 
@@ -67,6 +72,16 @@ def get_rollout(context: RequestContext, name: str) -> Response:
     """Read a rollout and the stage of each of its nodes."""
     context.require(Right.READ)
     return answer(context.rollouts().get(name))
+
+
+@router.patch(
+    "/rollouts/{name}", response_model=Rollout, responses=documented(404, 409, 413), openapi_extra=takes(RolloutEdit)
+)
+def edit_rollout(context: RequestContext, name: str, body: Body, _: Annotated[Parameters, Query()]) -> Response:
+    """Change the pace of a rollout that has not ended."""
+    context.require(Right.SUBMIT)
+    edit = RolloutEdit.parse(one_document(body))
+    return answer(context.rollouts().edit(name, edit, context.require_for))
 
 
 @router.get("/rollouts/{name}/retrial", response_model=RolloutRequest, responses=documented(404, 409))

@@ -1,6 +1,7 @@
 """Commands, rollouts and events over HTTP, and the command line through it."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -11,7 +12,8 @@ from orchestrator.api.documents import MAX_BYTES
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine import feed
 from tests.support.http import TOKEN, Http, cause
-from tests.support.stack import cli
+from tests.support.kubectl import program
+from tests.support.stack import BIN, cli
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
@@ -139,6 +141,9 @@ def test_command_line_and_examples_work_through_a_server_with_tls(fleet, stack, 
     refused = remote("replace", "a")
     assert (refused.returncode, refused.stderr.count("\n"), "unknown node a" in refused.stderr) == (3, 1, True)
     assert remote("cancel", "first").returncode == 3
+    assert [each["id"] for each in json.loads(remote("list", "--node=a", "--phase=succeeded", "-ojson").stdout)] == [
+        "first"
+    ]
     assert "by api-token, via http" in remote("get", "first").stdout
 
     assert json.loads(remote("rollout", "start", "-l", "rack=r", "--action=drain", "--dry-run", "-ojson").stdout)[
@@ -148,7 +153,10 @@ def test_command_line_and_examples_work_through_a_server_with_tls(fleet, stack, 
     assert cause(http.post("/v1/rollouts", {"nodePool": "default", "maxFailures": 2**70})) == (422, "InvalidInput")
     assert cause(http.post("/v1/rollouts", {"selector": "rack in"})) == (422, "InvalidInput")
     assert remote("rollout", "start", "--name=r", "-l", "rack=r", "--action=drain").returncode == 0
+    assert http.post("/v1/rollouts", {"name": "r", "selector": "rack=r", "action": "drain"}).status == 200
+    assert remote("rollout", "edit", "--max-failures=2").returncode == 0
     assert cause(http.post("/v1/rollouts", {"name": "r", "selector": "rack=r", "action": "drain"})) == (409, "Taken")
+    assert [each["name"] for each in json.loads(remote("nodes", "-l", "rack=r", "-ojson").stdout)] == ["p", "q"]
     assert "Paused" in remote("rollout", "pause").stdout
     first = stack.client.get(eventually(lambda: http.get("/v1/rollouts/r").json()["nodes"][0].get("command")))
     assert (first.requested_by, first.via) == ("api-token", "rollout")
@@ -187,4 +195,14 @@ def test_worker_never_unpickles_a_message(stack, redis_server, tmp_path):
 def test_shell_completion_offers_commands():
     words = {"_ORCHESTRATOR_COMPLETE": "complete_bash", "COMP_WORDS": "orchestrator rollout re", "COMP_CWORD": "2"}
 
-    assert cli(env=words).stdout.split() == ["resume"]
+    assert cli(env=words).stdout.split() == ["resume", "retry"]
+    assert cli(env=words | {"COMP_WORDS": "orchestrator replace n"}).stdout.split() == []
+
+
+def test_kubectl_runs_and_completes_it_as_a_plugin():
+    def kubectl(*arguments):
+        env = {"PATH": str(BIN), "KUBECONFIG": os.devnull}
+        return subprocess.run([program(), *arguments], env=env, capture_output=True, text=True, timeout=100).stdout
+
+    assert "Usage: kubectl orchestrator nodes" in kubectl("orchestrator", "nodes", "--help")
+    assert kubectl("__complete", "orchestrator", "rollout", "re").split() == ["resume", "retry", ":4"]

@@ -1,13 +1,12 @@
 """The dashboard in headless Chromium, on `orchestrator demo --keep`."""
 
 import re
-import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from orchestrator import Client, processes
 from orchestrator.controllers.spread.spreads import SPREAD
@@ -21,11 +20,7 @@ from tests.support.manifests.workflows import pause, workflow
 from tests.support.stack import BIN
 from tests.support.waiting import eventually
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 MARKUP = "<img/src=x/onerror=alert(1)><b>bold</b>"
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-expect.set_options(timeout=60_000)
 
 
 class Demo:
@@ -50,13 +45,6 @@ def demo(tmp_path):
 
 
 @pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=quiet).new_context().new_page()
-
-
-@pytest.fixture
 def other_site():
     class Blank(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -70,7 +58,9 @@ def other_site():
         server.shutdown()
 
 
-def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page_can_cancel(demo, page, other_site):
+def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page_can_cancel(
+    demo, page, other_site, check_access
+):
     def section(title):
         return page.locator("section", has=page.get_by_role("heading", name=title, exact=True))
 
@@ -95,6 +85,8 @@ def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page
     expect(section("Spreads").locator("tr", has_text="reserved")).to_contain_text("3/3")
     assert page.get_by_role("link", name="Flower").get_attribute("href").startswith("http://127.0.0.1:")
 
+    check_access(page)
+
     demo.api.create(NODE, manifests.plain_node("old", {}))
     demo.client.submit(id="mine", candidates=["old"], wait_for_nodes=["new"], override=["uninitialized", "unhealthy"])
     demo.client.submit(id="marked-up", candidates=[MARKUP])
@@ -105,11 +97,17 @@ def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page
         obj["metadata"]["namespace"] = "default"
         obj["spec"] |= {"entry": MARKUP} if kind is WORKFLOW else {"subsets": [{"name": MARKUP}]}
         demo.api.create(kind, obj)
+    # It sorts after the healthy one, and has failed.
+    expect(section("Workflows").locator("h3").first).to_have_text("default/odd")
     for place in ("commands", "commands/marked-up", "workflow?match=odd", "spread"):
         page.goto(f"{demo.url}#/{place}")
         expect(page.locator("nav [aria-current]")).to_have_attribute("href", "#/" + re.match("[a-z]+", place)[0])
         expect(page.locator("main")).to_contain_text(MARKUP[:28])
         assert page.locator("img").count() == 0
+    for place in ("framework", "jobflow", "workflow", "spread"):
+        page.goto(f"{demo.url}#/{place}")
+        expect(page.locator("nav [aria-current]")).to_have_attribute("href", f"#/{place}")
+        check_access(page)
 
     page.goto(f"{demo.url}#/commands/mine")
     expect(page.locator("dl")).to_contain_text("new")

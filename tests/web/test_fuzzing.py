@@ -3,7 +3,9 @@ import subprocess
 from tests.support.stack import BIN
 
 
-def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, http, tmp_path):
+def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, stack, serve, tmp_path):
+    stack.start(workers=1)
+    http = serve(ORCHESTRATOR_RATE_LIMIT="0")
     fleet.plain("node-a")
     (tmp_path / "schemathesis.toml").write_text('[parameters]\n"query.seconds" = 0\n"query.wait" = 0\n')
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"

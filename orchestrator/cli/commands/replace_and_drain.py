@@ -84,7 +84,13 @@ def reboot(
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
 
-def release(candidates: Nodes, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
+def release(
+    candidates: Nodes,
+    yes: Annotated[bool, Option("--yes", "-y", help="Changes nothing, since this never asks.")] = False,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
     _enqueue(command, commands_at(server, redis_url), output, wait=True, yes=True, dry_run=False)

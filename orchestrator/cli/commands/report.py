@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from orchestrator.cli import completion
 from orchestrator.cli.connection import rollouts_at
 from orchestrator.cli.flags.common import Context, Server
 
@@ -17,7 +18,7 @@ class ReportFormat(StrEnum):
 
 
 def report(
-    name: Annotated[str, Argument(metavar="ROLLOUT", help="The rollout's name.")],
+    name: Annotated[str, Argument(metavar="ROLLOUT", help="The rollout's name.", autocompletion=completion.rollouts)],
     output: Annotated[ReportFormat, Option("--output", "-o", help="The format.")] = ReportFormat.MARKDOWN,
     context: Context = None,
     server: Server = None,

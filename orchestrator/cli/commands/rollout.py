@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.api.disruption.rollout import RolloutEdit, RolloutRequest
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput
+from orchestrator.cli import completion
 from orchestrator.cli.commands.replace_and_drain import confirm
 from orchestrator.cli.flags.command_fields import FlagValues, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait, Yes
@@ -22,7 +23,12 @@ app = typer.Typer(
     help="Replace, reboot or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Name = Annotated[str | None, Argument(metavar="[NAME]", help="Not needed while only one rollout is unfinished.")]
+Name = Annotated[
+    str | None,
+    Argument(
+        metavar="[NAME]", help="Not needed while only one rollout is unfinished.", autocompletion=completion.rollouts
+    ),
+]
 _NAMES_SHOWN = 10
 
 
@@ -93,7 +99,9 @@ def start(
 
 @app.command()
 def retry(
-    name: Annotated[str, Argument(metavar="NAME", help="A rollout that has ended.")],
+    name: Annotated[
+        str, Argument(metavar="NAME", help="A rollout that has ended.", autocompletion=completion.rollouts)
+    ],
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
@@ -134,6 +142,31 @@ def status(
 def list_rollouts(output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """List rollouts, newest first."""
     _connect(context, server, output).list_all()
+
+
+@app.command()
+def edit(
+    name: Name = None,
+    max_parallel: Annotated[int | None, Option(metavar="N", help="Nodes at a time.")] = None,
+    max_failures: Annotated[int | None, Option(metavar="N", help="Failed nodes to put up with.")] = None,
+    settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
+    soak: Annotated[str | None, Option(metavar="DURATION", help="Pause after the canaries.")] = None,
+    until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
+    output: Output = Format.TEXT,
+    context: Context = None,
+    server: Server = None,
+) -> None:
+    """Change the pace of a rollout that has not ended."""
+    fields = {
+        "maxParallel": max_parallel,
+        "maxFailures": max_failures,
+        "settle": settle,
+        "soak": soak,
+        "until": until and parse_until(until, datetime.now(UTC)),
+    }
+    if not (given := {field: value for field, value in fields.items() if value is not None}):
+        raise InvalidInput("say what to change, such as --max-parallel 3")
+    _connect(context, server, output).edit(name, RolloutEdit.parse(given))
 
 
 @app.command()

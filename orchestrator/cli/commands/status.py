@@ -1,16 +1,18 @@
 """Looking at commands, following them and cancelling them. They talk only to Redis, or to a server."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
+from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
+from orchestrator.cli import completion
 from orchestrator.cli.connection import Commands, commands_at
-from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Server
+from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Search, Server
 from orchestrator.cli.views.output import (
     ProgressPrinter,
     note,
@@ -21,6 +23,9 @@ from orchestrator.cli.views.output import (
     print_outcome,
     print_status,
 )
+
+if TYPE_CHECKING:
+    from orchestrator.client.waiter import Waiter
 
 VERDICT_SECONDS = 10
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
@@ -39,26 +44,31 @@ def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl
 
 def list_commands(
     only_open: Annotated[bool, Option("--open", help="Only unfinished commands.")] = False,
-    node: Annotated[str | None, Option(metavar="NAME", help="Only the command that holds this node.")] = None,
+    node: Annotated[
+        str | None, Option(metavar="NAME", help="Only those that name this node.", autocompletion=completion.nodes)
+    ] = None,
+    phase: Annotated[
+        Phase | None, Option(case_sensitive=False, metavar="PHASE", help="Only those in this phase.")
+    ] = None,
+    rollout: Annotated[
+        str | None, Option(metavar="NAME", help="Only those of this rollout.", autocompletion=completion.rollouts)
+    ] = None,
+    search: Search = None,
     limit: Annotated[int, Option(metavar="N", help="At most this many.")] = 100,
     output: Output = Format.TEXT,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """List commands, newest first."""
-    client = commands_at(server, redis_url)
-    if node is None:
-        statuses = client.list(limit, only_open)
-    else:
-        claim = client.disrupting(node)
-        statuses = [client.get(claim.command)] if claim else []
+    wanted = CommandFilter.parse({"open": only_open, "node": node, "phase": phase, "rollout": rollout, "q": search})
+    statuses = commands_at(server, redis_url).find(wanted, limit)
     if output is Format.JSON:
         print_json([status.document() for status in statuses])
     elif statuses:
         print_list(statuses)
     else:
-        note(f"no open command holds {node}" if node else "no commands")
-    if node is None and len(statuses) == limit:
+        note("no command matches" if wanted.query().keys() - {"open"} else "no commands")
+    if len(statuses) == limit:
         note(f"showing the newest {limit}; raise --limit for more")
 
 
@@ -112,7 +122,7 @@ def follow_and_conclude(client: Commands, command_id: str, output: Format, timeo
         raise
 
 
-def follow(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> Status:
+def follow(client: "Waiter", command_id: str, output: Format, timeout: float | None = None) -> Status:
     printer = ProgressPrinter()
     try:
         for status in client.follow(command_id, timeout):

@@ -14,6 +14,7 @@ from typer import Argument, Option
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.options import Check
 from orchestrator.api.errors import InvalidInput
+from orchestrator.cli import completion
 
 
 def _with_standard_input(given: list[str]) -> list[str]:
@@ -30,6 +31,7 @@ Nodes = Annotated[
     Argument(
         metavar="NODE...",
         callback=_with_standard_input,
+        autocompletion=completion.nodes,
         help="Node names, NodeClaim names or provider IDs; - reads them from standard input.",
     ),
 ]

@@ -6,13 +6,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.cli import completion
+
 
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
 
 
-CommandId = Annotated[str, Argument(metavar="ID", help="The command's id.")]
+CommandId = Annotated[str, Argument(metavar="ID", help="The command's id.", autocompletion=completion.commands)]
+Search = Annotated[str | None, Option(metavar="WORDS", help="Only those in which all these words occur.")]
 Output = Annotated[Format, Option("--output", "-o", help="With json, print the status and nothing else.")]
 Wait = Annotated[bool, Option("--wait", "-w", help="Show progress until the command ends.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]

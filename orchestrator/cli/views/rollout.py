@@ -8,7 +8,7 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
 
-from orchestrator.api.disruption.rollout import Change, Rollout, RolloutPhase, RolloutRequest, Stage
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPhase, RolloutRequest, Stage
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownRollout
 from orchestrator.cli.connection import Rollouts
@@ -60,6 +60,9 @@ class RolloutView:
         if not confirmed:
             note("no worker has acted on this yet; it is recorded in the cluster, and holds when one does")
         self._summarize(name)
+
+    def edit(self, name: str | None, edit: RolloutEdit) -> None:
+        self._summarize(self.source.edit(name or self._only_unfinished(), edit).name)
 
     def list_all(self) -> None:
         rollouts = self.source.all()

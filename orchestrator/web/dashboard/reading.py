@@ -1,38 +1,44 @@
-"""What the dashboard shows of the cluster. The API server is asked only when the cache shows a change."""
+"""What the dashboard shows of objects in the cluster. It is all read from Redis."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import partial
+from typing import Annotated, Any, TypeVar
 
 import structlog
+from fastapi import Depends, Request
 
 from orchestrator.api.disruption.rollout import Rollout
-from orchestrator.api.errors import InvalidInput, Unavailable
+from orchestrator.api.errors import InvalidInput, Unavailable, UnknownRollout
 from orchestrator.client.rollouts import rollout_from
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.controller import CONTROLLER
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, CachedRollout
+from orchestrator.engine import epoch
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import Named, Resource, Unstructured
+from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache_view import CacheView
 from orchestrator.runtime.contract import Controller
-from orchestrator.runtime.outline import Outline, Sketch
+from orchestrator.runtime.outline import Outline, Sketch, Tone
 from orchestrator.web.dependencies import Service
 
 _MAX_CACHED = 200
+_MOST_NOTABLE_FIRST = ("bad", "warn", "busy", "idle", "good")
 
 Made = TypeVar("Made")
-Source = TypeVar("Source", bound=Named)
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Page:
     sketches: dict[str, Sketch]
-    # How many match, on all pages.
+    # How many match, on all pages, and how many of those have failed.
     total: int
-    next: str | None
+    failed: int
 
 
 class Reader:
@@ -40,68 +46,78 @@ class Reader:
         self._service = service
         self._made: dict[str, tuple[object, Any]] = {}
         self._lock = threading.Lock()
+        self._tones = {
+            each.name: CacheView(self._cache(each, each.outline.kind), partial(self._tone, each, each.outline))
+            for each in service.controllers
+            if each.outline
+        }
+        self._rollouts: Cache[CachedRollout] = self._cache(CONTROLLER, NODE_ROLLOUT)
 
-    def rollouts(self, controller: Controller, limit: int) -> list[Rollout]:
-        """The unfinished first, and then the newest."""
+    def rollouts(self, page: int, size: int) -> tuple[list[Rollout], int]:
+        """The unfinished first, and then the newest. Also how many there are on all pages."""
+        cached = self._rollouts.stored(self._rollouts.all_names())
+        cached.sort(
+            key=lambda each: ("finishedAt" not in each["status"], each["metadata"]["creationTimestamp"], name_of(each)),
+            reverse=True,
+        )
+        return list(filter(None, map(self._rollout, cached[page * size :][:size]))), len(cached)
 
-        def order(obj: Resource) -> tuple[bool, str]:
-            return bool(obj["metadata"].get("finalizers")), obj["metadata"]["creationTimestamp"]
+    def rollout(self, name: str) -> Rollout:
+        for rollout in filter(None, map(self._rollout, self._rollouts.stored([name]))):
+            return rollout
+        if not all(epoch.sync_state(WorkQueue(self._service.redis, CONTROLLER.queue))):
+            raise Unavailable("rollouts are not known until a watcher has synced")
+        raise UnknownRollout(f"there is no rollout named {name!r:.70}")
 
-        cache = self._cache(controller, NODE_ROLLOUT)
-        chosen = sorted(cache.stored(cache.all_names()), key=order, reverse=True)[:limit]
-        read = (self._memoized(each, lambda obj: rollout_from(self._live(NODE_ROLLOUT, obj))) for each in chosen)
-        return sorted(filter(None, read), key=lambda each: each.phase.is_final)
+    def page(self, controller: Controller, outline: Outline, match: str, page: int, size: int) -> Page:
+        """Those that have failed come first."""
+        tones = {name: tone for name, tone in self._tones[controller.name].current().items() if match in name}
+        names = sorted(tones, key=lambda name: (_MOST_NOTABLE_FIRST.index(tones[name]), name))[page * size :][:size]
+        objects = self._cache(controller, outline.kind).stored(names)
+        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in objects}
+        return Page(sketches, len(tones), Counter(tones.values())["bad"])
 
-    def page(self, controller: Controller, outline: Outline, match: str, after: str, limit: int) -> Page:
-        cache = self._cache(controller, outline.kind)
-        matching = sorted(name for name in cache.all_names() if match in name)
-        names = [name for name in matching if name > after]
-        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in cache.stored(names[:limit])}
-        drawn = {name: sketch for name, sketch in sketches.items() if sketch}
-        return Page(drawn, len(matching), names[limit - 1] if len(names) > limit else None)
+    def _rollout(self, cached: CachedRollout) -> Rollout | None:
+        def read() -> Rollout | None:
+            record = self._rollouts.stored_whole(name_of(cached))
+            return rollout_from(record) if record else None
 
-    def _sketch(self, controller: Controller, outline: Outline, obj: Unstructured) -> Sketch | None:
+        return self._memoized([cached], read)
+
+    def _tone(self, controller: Controller, outline: Outline, obj: Unstructured) -> Tone:
+        return self._sketch(controller, outline, obj).tone
+
+    def _sketch(self, controller: Controller, outline: Outline, obj: Unstructured) -> Sketch:
         children: list[Named] = []
         if outline.children:
             cache = self._cache(controller, outline.children[0])
             children = cache.stored(cache.names(outline.children[1], full_name_of(obj)))
 
-        def draw(cached: Unstructured) -> Sketch:
-            whole = self._live(outline.kind, cached) if outline.is_live else cached
+        def draw() -> Sketch | None:
+            own = self._cache(controller, outline.kind)
+            whole = own.stored_whole(full_name_of(obj)) if own.watch.keeps_whole else obj
             try:
-                return outline.draw(whole, children)
+                return outline.draw(whole, children) if whole else None
             except InvalidInput as error:
                 return Sketch("invalid", "bad", str(error))
             except Exception:  # one odd object must not take the page with it
                 log.exception("cannot draw an object", kind=outline.kind.name, name=full_name_of(obj))
                 return Sketch("unreadable", "bad")
 
-        try:
-            return self._memoized(obj, draw, children)
-        except Unavailable as error:
-            return Sketch("unknown", "warn", str(error))
+        return self._memoized([obj, *children], draw) or Sketch("unknown", "idle")
 
-    def _memoized(self, obj: Source, make: Callable[[Source], Made], children: Sequence[Named] = ()) -> Made | None:
-        """Calls `make` only if the object or a child has changed. None if the object has just gone."""
-        uid, versions = uid_of(obj), [version_of(obj), *map(version_of, children)]
+    def _memoized(self, sources: Sequence[Named], make: Callable[[], Made | None]) -> Made | None:
+        """Calls `make` only if an object has changed, or if it gave nothing the last time."""
+        uid, versions = uid_of(sources[0]), list(map(version_of, sources))
         made: Made | None
         made_from, made = self._made.get(uid, (None, None))
-        if made_from != versions:
-            try:
-                made = make(obj)
-            except _Gone:
-                return None
+        if made_from != versions or made is None:
+            made = make()
             with self._lock:
                 if uid not in self._made and len(self._made) >= _MAX_CACHED:
                     del self._made[next(iter(self._made))]
                 self._made[uid] = versions, made
         return made
-
-    def _live(self, kind: Kind[Unstructured], obj: Named) -> Unstructured:
-        live = self._service.access.cluster().get(kind, name_of(obj), obj["metadata"].get("namespace"))
-        if live is None:
-            raise _Gone
-        return live
 
     def _cache(self, controller: Controller, kind: Kind) -> Cache[Any]:
         """What it keeps of each object is up to the controller."""
@@ -109,5 +125,9 @@ class Reader:
         return Cache(WorkQueue(self._service.redis, controller.queue), watch)
 
 
-class _Gone(Exception):
-    pass
+async def _reader(request: Request) -> Reader:
+    reader: Reader = request.app.state.reader
+    return reader
+
+
+Reading = Annotated[Reader, Depends(_reader)]

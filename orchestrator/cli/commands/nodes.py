@@ -1,0 +1,53 @@
+"""`orchestrator nodes`. It talks only to Redis, or to a server."""
+
+from typing import Annotated
+
+from typer import Option
+
+from orchestrator.api.disruption.filters import NodeFilter
+from orchestrator.api.disruption.fleet import FleetNode
+from orchestrator.cli.connection import commands_at
+from orchestrator.cli.flags.common import Format, Output, RedisUrl, Search, Server
+from orchestrator.cli.views.output import age, note, print_json, print_table
+
+_HEADINGS = ("NAME", "POOL", "ZONE", "PROVIDER", "AGE", "KUBELET", "KERNEL", "DRIFTED", "HEALTH", "HELD BY", "BLOCKERS")
+
+
+def nodes(
+    selector: Annotated[str | None, Option("--selector", "-l", metavar="SELECTOR", help="With these labels.")] = None,
+    pool: Annotated[str | None, Option("--nodepool", metavar="NAME", help="In this pool.")] = None,
+    zone: Annotated[str | None, Option(metavar="NAME", help="In this zone.")] = None,
+    provider: Annotated[str | None, Option(metavar="NAME", help="From this provider.")] = None,
+    older_than: Annotated[str | None, Option(metavar="DURATION", help="At least this old, as in 30d.")] = None,
+    only: Annotated[str | None, Option(metavar="drifted|unhealthy|blocked|held", help="Only such nodes.")] = None,
+    search: Search = None,
+    output: Output = Format.TEXT,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
+    """List nodes, oldest first, with what holds each and what would block its replacement."""
+    wanted = NodeFilter.parse(
+        {
+            "selector": selector,
+            "pool": pool,
+            "zone": zone,
+            "provider": provider,
+            "olderThan": older_than,
+            "only": only,
+            "q": search,
+        }
+    )
+    found = commands_at(server, redis_url).nodes(wanted)
+    if output is Format.JSON:
+        print_json([each.document() for each in found])
+    elif found:
+        print_table([_HEADINGS, *map(_row, found)])
+    else:
+        note("no node matches" if wanted.query() else "no nodes")
+
+
+def _row(node: FleetNode) -> list[str]:
+    holder = f"command {node.command}" if node.command else node.rollout and f"rollout {node.rollout}"
+    place = (node.name, node.pool, node.zone, node.provider, age(node.created_at))
+    state = ("yes" if node.drifted else "no", node.condition, holder, "; ".join(node.blockers))
+    return [each or "-" for each in (*place, node.versions.kubelet, node.versions.kernel, *state)]
