@@ -32,7 +32,24 @@ CASES = [
     ("OrchestratorCommandFailed", FAILED, "_x25 1x5", "1x5 _x18 1x7"),
     ("OrchestratorCommandOld", "disruption_oldest_command_seconds", "7201x30", "7199x30"),
     ("OrchestratorWorkSetAside", 'set_aside{controller="c"}', "1x30", "0x30"),
+    ("OrchestratorRolloutFailed", 'rollouts_finished_total{phase="Failed",reason="NodeFailed"}', "1x25 2x5", "1x30"),
+    (
+        "OrchestratorRolloutFailed",
+        'rollouts_finished_total{phase="Failed",reason="NodeFailed"}',
+        "_x25 1x5",
+        "1x5 _x18 1x7",
+    ),
+    ("OrchestratorRolloutStuck", 'rollout_seconds_without_progress{rollout="r"}', "7201x30", "7199x30"),
+    ("OrchestratorRolloutStuck", 'rollout_seconds_without_progress{rollout="r",hold="Paused"}', None, "7201x30"),
+    ("OrchestratorGateFailed", 'gates_total{gate="g",at="afterNode",state="Failed"}', "1x25 2x5", "1x30"),
+    ("OrchestratorGateFailed", 'gates_total{gate="g",at="afterNode",state="Failed"}', "_x25 1x5", "1x5 _x18 1x7"),
+    ("OrchestratorGateFailed", 'gates_total{gate="g",at="afterNode",state="Passed"}', None, "0+1x30"),
+    ("OrchestratorApprovalWaiting", "oldest_approval_seconds", "1801x30", "1799x30"),
+    ("OrchestratorPolicyHalted", 'policy_matching_nodes{policy="p",phase="Halted"}', "0x30", "_x28 5x2"),
+    ("OrchestratorPolicyHalted", 'policy_matching_nodes{policy="p",phase="Rolling"}', None, "5x30"),
+    ("OrchestratorStillFrozen", "frozen", "1x780", "0x100 1x680"),
 ]
+EVALUATED_AT = {"OrchestratorStillFrozen": "13h"}
 
 
 def exposed(redis):
@@ -45,7 +62,11 @@ def exposed(redis):
 def test_each_alert_fires_when_it_should_and_not_otherwise(tmp_path):
     def case(alert, series, values, fires):
         count = f'count(ALERTS{{alertname="{alert}",alertstate="firing"}}) or vector(0)'
-        expected = {"expr": count, "eval_time": "30m", "exp_samples": [{"labels": "{}", "value": fires}]}
+        expected = {
+            "expr": count,
+            "eval_time": EVALUATED_AT.get(alert, "30m"),
+            "exp_samples": [{"labels": "{}", "value": fires}],
+        }
         given = [{"series": f"orchestrator_{series}", "values": values}]
         return {"name": f"{alert} {values}", "interval": "1m", "input_series": given, "promql_expr_test": [expected]}
 
@@ -53,6 +74,7 @@ def test_each_alert_fires_when_it_should_and_not_otherwise(tmp_path):
         case(alert, series, values, fires)
         for alert, series, *both in CASES
         for fires, values in zip((1, 0), both, strict=True)
+        if values
     ]
     (tmp_path / "panels").write_text(
         json.dumps(
