@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook
+PIP := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
+PROGRESS := /^Collecting/ && ++n % 10 == 0 { print "  " n " Python packages found"; fflush() } \
+  /^Installing collected/ { print "  unpacking " n " Python packages"; fflush() }
+BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages
 
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak conformance bench lint format generate setup
+.PHONY: demo test soak conformance bench lint format generate setup programs
 
-demo: setup
+demo:
+	@$(MAKE) --no-print-directory --silent --jobs=2 $(RUNNABLE) programs
 	@$(BIN)/orchestrator demo
 
 # Several control planes share the cores, and spend less of them with one thread each and fewer collections.
@@ -24,7 +29,7 @@ conformance: setup
 	$(BIN)/pytest -m conformance tests/conformance tests/controllers/disruption/providers
 
 bench: setup
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	@$(PIP) --quiet --editable '.[bench]'
 	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: setup
@@ -42,11 +47,24 @@ generate: setup
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 	  echo "Python 3.11 or newer is needed, and '$(PYTHON)' is not."; \
 	  echo "Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; }
-	@echo "Installing the orchestrator and its dependencies into .venv"
+	@echo "Making a virtual environment in .venv"
 	@$(PYTHON) -m venv .venv
-	@$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
-	@touch $@
+
+programs: | $(BIN)/pip
+	@$(BIN)/python -m orchestrator.sandbox.binaries 2>&1
+
+# Most of what is installed is never imported, so nothing is compiled beforehand.
+$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the orchestrator"
+	@rm -f $@
+	@{ $(PIP) --no-compile --editable . && touch $@; } | awk '$(PROGRESS)'
+	@test -f $@
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing the orchestrator and its development tools"
+	@$(PIP) --quiet --editable '.[dev]'
+	@touch $@ $(RUNNABLE)
