@@ -407,6 +407,10 @@ rights:
     - apiGroups: ['']
       resources: [nodes]
       verbs: [list]
+    - apiGroups: ['']
+      resources: [namespaces]
+      resourceNames: [kube-system]
+      verbs: [get]
   submit:
     cluster:
     - apiGroups: [orchestrator.dev]

@@ -74,9 +74,10 @@ def test_commands_rollouts_approvals_and_events(fleet, client, account, proxy):
     spec = {"name": "r", "nodePool": "default", "gates": ["sign-off"], "maxFailures": 1}
     assert set(client.rollouts.plan(spec).nodes) == {"a", "b"}
     assert client.rollouts.start(spec).requested_by == client.rollouts.start(spec).requested_by == account.user
-    assert client.rollouts.pause("r").paused and not client.rollouts.resume("r").paused
-    assert client.rollouts.edit("r", max_parallel=2, settle="1ms").settle == "1ms"
-    assert client.rollouts.edit("r", settle=None).settle is None
+    assert client.rollouts.pause("r").spec.paused and not client.rollouts.resume("r").spec.paused
+    assert client.rollouts.edit("r", max_parallel=2, settle="1ms").spec.max_parallel == 2
+    assert client.rollouts.get("r").spec.settle
+    assert client.rollouts.edit("r", settle=None).spec.settle is None
     with pytest.raises(InvalidInput, match="action"):
         client.rollouts.edit("r", action="drain")
 

@@ -36,9 +36,8 @@ def check_access(request):
             page.set_viewport_size({"width": width, "height": 720})
             page.emulate_media(color_scheme=scheme)
             if SCREENSHOTS:
-                taken.append(
-                    f"{request.node.name[5:14]}-{len(taken):02}-{re.sub('[^a-z]+', '-', page.url.partition('#')[2])[:24]}"
-                )
+                place = re.sub("[^a-z]+", "-", page.url.partition("#")[2])[:24]
+                taken.append(f"{request.node.name[5:14]}-{len(taken):02}-{place}")
                 page.screenshot(path=Path(SCREENSHOTS) / f"{taken[-1]}.png", full_page=True)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
             found = (

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 import orjson
 from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
+from pydantic.alias_generators import to_camel
 
 from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, NodeReference, is_command_id
 from orchestrator.api.disruption.conditions import Observed, conditions_of
@@ -110,6 +111,9 @@ class RolloutSpec(RolloutTemplate):
         if not (self.selector or self.node_pool or self.older_than or self.nodes):
             raise ValueError("choose nodes by name, selector, NodePool or age")
         return self
+
+
+_SPEC_FIELDS = {to_camel(name) for name in RolloutSpec.model_fields}
 
 
 def pinned(name: str, uid: str) -> str:
@@ -288,6 +292,12 @@ class Rollout(RolloutStatus):
     name: str
     requested_by: str | None = None
     via: str | None = None
+
+    @property
+    def spec(self) -> RolloutSpec:
+        """Raises InvalidInput if the rollout was refused for its spec."""
+        fields = self.model_extra or {}
+        return RolloutSpec.parse({name: fields[name] for name in fields.keys() & _SPEC_FIELDS})
 
 
 class RolloutRequest(RolloutSpec):

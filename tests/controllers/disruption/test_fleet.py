@@ -20,6 +20,7 @@ def test_each_node_shows_what_holds_it_and_what_would_block_it(fleet, stepper, r
         return {each.name: each for each in stepper.client.nodes(**filters)}
 
     def blockers():
+        stepper.freeze_cache()
         stepper.rest("pdb/default/db")
         return {name: node.blockers for name, node in nodes(only="blocked").items()}
 

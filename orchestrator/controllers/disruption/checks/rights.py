@@ -7,8 +7,8 @@ from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
-from orchestrator.kube.objects.kinds import NODE
-from orchestrator.runtime.contract import Permission
+from orchestrator.kube.objects.kinds import NAMESPACE, NODE
+from orchestrator.runtime.contract import READS_CLUSTER_ID, Permission
 
 
 class Right(StrEnum):
@@ -28,6 +28,8 @@ GRANTS = {
     "read": (
         *(Permission(kind, "get list watch") for kind in (DISRUPTION, NODE_ROLLOUT, NODE_POLICY, FREEZE, GATE)),
         Permission(NODE, "list"),
+        # By this a client makes sure that its kubeconfig and its Redis are for one cluster.
+        Permission(NAMESPACE, "get", names=READS_CLUSTER_ID.names),
     ),
     "submit": (Permission(DISRUPTION, "create"), Permission(NODE_ROLLOUT, "create patch")),
     "cancel": (Permission(DISRUPTION, "delete"), Permission(NODE_ROLLOUT, "patch delete")),

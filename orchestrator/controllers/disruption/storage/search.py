@@ -34,6 +34,8 @@ class Found:
     items: list[Status]
     # How many match, on all pages.
     total: int
+    # How many of those are newer than this page.
+    skipped: int
     # What to pass as `before` and as `after` for the pages on either side, where there are any.
     newer: Place | None
     older: Place | None
@@ -57,7 +59,7 @@ class CommandIndex:
         page = places[start : start + limit]
         newer = (page[0] if page else after) if start else None
         older = page[-1] if start + limit < len(places) else None
-        return Found(self._commands.read_many([name for _, name in page]), len(places), newer, older)
+        return Found(self._commands.read_many([name for _, name in page]), len(places), start, newer, older)
 
     def _current(self) -> list[_Entry]:
         with self._lock:
