@@ -1,5 +1,6 @@
 """Commands as people write them."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator import Command, InvalidInput
-from orchestrator.api.documents import MAX_BYTES, read_command
+from orchestrator.api.documents import MAX_BYTES, one_document, read_command
 from orchestrator.api.durations import format_duration, parse_duration
 
 CLEAN = "candidates:\n  - a\ntimeout: 90m\n"
@@ -28,6 +29,7 @@ def read(tmp_path):
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
+        "candidates:\t\n  -\ta\t# why\ntimeout:\t90m\t\n\t\n",
         f"\n\n# why\n---\n{CLEAN}---\n",
         "{candidates: [node/a, node/node/a, a, ' a '], timeout: 1h30m}",
         "{candidates: [a], timeout: 1.5h, action: delete, replacements: [], launch: false, surge: false}",
@@ -48,6 +50,10 @@ def test_file_means_the_same_however_it_was_saved(read, content):
         ("candidates: [007]", "put it in quotes"),
         ("candidates: ['a b']", "not a name"),
         ("{candidates: [a], timeout: 600}", "with a unit"),
+        ("candidates: [a]\ntimeout: 1:30", "'1:30' is not a duration"),
+        ("candidates:\n\t- a", "line 2"),
+        (f"candidates: [{'a,' * 125_000}a]", "more than 5500 values"),
+        (f"timeout: {'9' * 200_000}", "a number has over 100 digits"),
         ("{candidates: [a], timeout: 0s}", "above zero"),
         ("{candidates: [a], id: Patch_1}", "lower-case"),
         ("{candidates: [a], replacements: [x/y]}", "not a NodeClaim name"),
@@ -73,6 +79,10 @@ def test_bad_file_gets_one_line_that_names_the_cause(read, content, cause):
         read(content)
 
     assert "\n" not in str(raised.value)
+
+
+def test_emoji_that_json_escapes_as_two_halves_is_one_character():
+    assert one_document(json.dumps({"reason": "\N{FIRE}"}).encode()) == {"reason": "\N{FIRE}"}
 
 
 @given(st.integers(1, 365 * 86_400_000))

@@ -73,6 +73,7 @@ def test_life_of_a_command_from_the_shell(fleet, proxy, stack):
     stack.start()
 
     assert_one_line(stack.cli("replace", "nope"), 3, "unknown node nope")
+    assert_one_line(stack.cli("release", "-y", "nope"), 3, "unknown node nope")
     assert_one_line(stack.cli("get", "nope"), 3, "no command has the id")
     assert proxy.writes() == []
 

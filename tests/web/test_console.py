@@ -77,6 +77,12 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     check_access(page)
     press(page, "Freeze all")
     expect(page.locator("[data-key=freeze][role=alert]")).to_contain_text(f"frozen by {operator.user}: drill")
+    for gauge in (
+        "frozen 1.0",
+        "oldest_approval_seconds [0-9.]*[1-9]",
+        'rollout_seconds_without_progress{hold="Frozen"',
+    ):
+        eventually(lambda gauge=gauge: re.search(f"^orchestrator_{gauge}", http.get("/metrics").data.decode(), re.M))
     press(page, "Unfreeze")
     expect(page.get_by_role("button", name="Freeze all")).to_be_visible()
     press(page, "Reject")

@@ -9,12 +9,15 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestrator import Client, processes
+from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox import manifests
+from tests.support.manifests import workflows
+from tests.support.manifests.flows import flow, task, template
 from tests.support.manifests.spreads import spread
 from tests.support.manifests.workflows import pause, workflow
 from tests.support.stack import BIN
@@ -56,6 +59,22 @@ def other_site():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://localhost:{server.server_port}/"
         server.shutdown()
+
+
+def show_failures(api):
+    """Starts work that fails within an object that succeeds. Returns what each page should then say."""
+    failing = task(sim={"exit-code": 3, "output": "out of cheese"})
+    for kind, obj in (
+        (WORKFLOW, workflow(workflows.task("check", "exit 7"), name="seven")),
+        (JOB_TEMPLATE, template("doomed", failing)),
+        (JOB_FLOW, flow({"doomed": []}, name="zz")),
+    ):
+        obj["metadata"]["namespace"] = "default"
+        api.create(kind, obj)
+    return [
+        ("workflow?match=seven", "1 step failed.*exited 7"),
+        ("framework", r"zz-doomed.*task failed.*main-0 on .*\(3\).*out of cheese"),
+    ]
 
 
 def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page_can_cancel(
@@ -104,6 +123,10 @@ def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page
         expect(page.locator("nav [aria-current]")).to_have_attribute("href", "#/" + re.match("[a-z]+", place)[0])
         expect(page.locator("main")).to_contain_text(MARKUP[:28])
         assert page.locator("img").count() == 0
+    for place, words in show_failures(demo.api):
+        page.goto(f"{demo.url}#/{place}")
+        expect(page.locator("article").first.locator(".badge").first).to_have_class(re.compile("bad"))
+        expect(page.locator("article").first).to_contain_text(re.compile(words, re.DOTALL))
     for place in ("framework", "jobflow", "workflow", "spread"):
         page.goto(f"{demo.url}#/{place}")
         expect(page.locator("nav [aria-current]")).to_have_attribute("href", f"#/{place}")
