@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ MAX_BYTES = 256 * 1024
 MAX_MANIFEST_BYTES = 2 * 1024 * 1024
 _NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _LONGEST_NUMBER = 100
-_LINE = re.compile(r"^(?P<indent>[ \t]*+(?=[^\s#]))?(?P<rest>.*)", re.MULTILINE)
+_INDENT = re.compile(r"^[ \t]++(?=[^\s#])", re.MULTILINE)
 
 
 class Document(NamedTuple):
@@ -38,6 +38,13 @@ class _Loader(yaml.SafeLoader):
         super().__init__(text)
         self._depth = self._aliased = self._values = 0
         self._sizes: dict[int, int] = {}
+        self._indents = {place for each in _INDENT.finditer(text) if "\t" in each[0] for place in range(*each.span())}
+
+    def peek(self, index: int = 0) -> str:
+        """YAML takes a tab for a space, except in a block's indent. Values are read another way, and keep theirs."""
+        character: str = self.buffer[self.pointer + index]
+        is_space = character == "\t" and (self.flow_level or self.pointer + index not in self._indents)
+        return " " if is_space else character
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
@@ -148,17 +155,9 @@ def _read(path: str, limit: int) -> bytes:
     return data
 
 
-def _without_tabs(text: str) -> str:
-    """YAML allows a tab anywhere but in an indent, and JSON there too. The parser allows none."""
-    with suppress(ValueError, RecursionError):
-        json.loads(text)
-        return text.replace("\t", " ")
-    return _LINE.sub(lambda line: (line["indent"] or "") + line["rest"].replace("\t", " "), text)
-
-
 def _documents(data: bytes, loader_type: type[_Loader]) -> list[Document]:
     try:
-        loader: Any = loader_type(_without_tabs(data.decode(json.detect_encoding(data))))
+        loader: Any = loader_type(data.decode(json.detect_encoding(data)))
         documents = []
         while loader.check_node():
             node = loader.get_node()

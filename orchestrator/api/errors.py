@@ -37,10 +37,6 @@ class Overloaded(Refused):
     """Too many commands are open."""
 
 
-class RateLimited(Refused):
-    """The caller has sent too many requests."""
-
-
 class Unreadable(OrchestratorError):
     """A record was stored by a newer release, or is damaged. It is left as it is."""
 

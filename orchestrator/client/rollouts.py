@@ -12,6 +12,7 @@ from pydantic.alias_generators import to_camel, to_snake
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.disruption.rollout import (
+    SHOWN_AS,
     Change,
     Rollout,
     RolloutEdit,
@@ -36,8 +37,6 @@ from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
-# The status has fields of these names too.
-_SHOWN_AS = {"gates": "requestedGates", "nodes": "requestedNodes"}
 
 
 class Planner(Protocol):
@@ -110,7 +109,10 @@ class ClusterRollouts(ClusterObjects):
             raise Taken(f"there is already a rollout named {name}") from None
 
     def retrial(self, name: str) -> RolloutRequest:
-        """A request for another rollout like this one, of its failed nodes alone."""
+        """A request for another rollout like this one, of its failed nodes alone.
+
+        Asked again, it names the same retry, unless that has ended without success.
+        """
         rollout = rollout_from(record := self._record(name))
         if not rollout.phase.is_final:
             raise Refused(f"rollout {name} has not ended; wait for it, or cancel it")
@@ -119,10 +121,13 @@ class ClusterRollouts(ClusterObjects):
         stem = name.rpartition("-retry-")[0] or name
         names = (f"{stem[:52].rstrip('-.')}-retry-{number}" for number in count(1))
         template = RolloutSpec.parse(record["spec"]).model_dump(mode="json", include=set(RolloutTemplate.model_fields))
-        free = next(each for each in names if not self._find(NODE_ROLLOUT, each))
-        request = RolloutRequest.parse(
-            {**template, "name": free, "nodes": [pinned(each.name, each.uid) for each in failed]}
-        )
+        request = RolloutRequest.parse({**template, "nodes": [pinned(each.name, each.uid) for each in failed]})
+        for each in names:
+            request.name = each
+            with suppress(Taken):
+                earlier = self.existing(request)
+                if earlier is None or not earlier.phase.is_final or earlier.phase is RolloutPhase.SUCCEEDED:
+                    break
         if not self.choose(request.model_copy(update={"allow_empty": True})):
             raise Refused(f"the failed nodes of rollout {name} no longer exist")
         return request
@@ -165,7 +170,7 @@ def rollout_from(record: Unstructured) -> Rollout:
     requester = requester_of(record)
     known = {"name": name_of(record), "requestedBy": requester.name, "via": requester.via}
     waiting = {"phase": RolloutPhase.PENDING, "message": "waiting for a worker", "startedAt": created_at(record)}
-    spec = {_SHOWN_AS.get(name, name): record["spec"].get(name) for name in map(to_camel, RolloutSpec.model_fields)}
+    spec = {shown: record["spec"].get(to_camel(name), record["spec"].get(name)) for name, shown in SHOWN_AS.items()}
     try:
         return Rollout.parse({**spec, **(record.get("status") or waiting), **known})
     except InvalidInput as error:

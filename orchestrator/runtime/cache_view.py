@@ -27,6 +27,10 @@ class CacheView(Generic[Trimmed, Made]):
             self._made = {name: self._updated(name, text) for name, text in self._cache.texts().items()}
             return {name: made for name, (_, made) in self._made.items() if made is not None}
 
+    def forget(self) -> None:
+        with self._lock:
+            self._made = {}
+
     def _updated(self, name: str, text: str) -> tuple[int, Made | None]:
         if (known := self._made.get(name)) and known[0] == hash(text):
             return known

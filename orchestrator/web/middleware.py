@@ -8,9 +8,9 @@ from fastapi.responses import Response
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from orchestrator.api.errors import Forbidden, OrchestratorError, RateLimited, Unauthenticated
+from orchestrator.api.errors import Forbidden, OrchestratorError, Unauthenticated, Unavailable
 from orchestrator.web.access import Access
-from orchestrator.web.problems import answer_to
+from orchestrator.web.problems import answer_to, problem
 from orchestrator.web.rate_limit import RateLimit
 
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
@@ -48,8 +48,9 @@ class AuthMiddleware:
             if is_write or scope["path"] not in OPEN_PATHS:
                 state["caller"] = await run_in_threadpool(self._access.identify, headers.get("authorization", ""))
                 if seconds := self._limit.take(name := state["caller"].name):
-                    handler = answer_to(RateLimited(f"{name} may send {self._limit.per_second} requests a second"))
-                    handler.headers["Retry-After"] = str(seconds)
+                    # Every release of the client waits on through this reason.
+                    message = f"{name} may send {self._limit.per_second} requests a second"
+                    handler = problem(429, Unavailable.__name__, message, {"Retry-After": str(seconds)})
             if is_write and _is_cross_site(headers):
                 raise Forbidden("a page of another site may not change anything here")
         except OrchestratorError as error:

@@ -26,7 +26,6 @@ _STATUSES: dict[type[Exception], int] = {
     errors.Refused: 409,
     errors.Unreadable: 409,
     errors.Overloaded: 429,
-    errors.RateLimited: 429,
     errors.TooLarge: 413,
     errors.InvalidInput: 422,
     errors.Unavailable: 503,

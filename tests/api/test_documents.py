@@ -81,6 +81,10 @@ def test_bad_file_gets_one_line_that_names_the_cause(read, content, cause):
     assert "\n" not in str(raised.value)
 
 
+def test_tab_within_a_value_stays():
+    assert one_document(b'a:\t"x\ty"\t\nb: |\n  x\ty\nc: x\ty\t') == {"a": "x\ty", "b": "x\ty\n", "c": "x\ty"}
+
+
 def test_emoji_that_json_escapes_as_two_halves_is_one_character():
     assert one_document(json.dumps({"reason": "\N{FIRE}"}).encode()) == {"reason": "\N{FIRE}"}
 

@@ -44,16 +44,17 @@ def test_lost_answer_doubles_no_work_and_a_caller_past_its_rate_holds_up_nobody_
     status = client.submit(candidates=["a"], wait_for_nodes=["never"])
     assert (len(front.statuses), [each.id for each in stack.client.list()]) == (3, [status.id])
     front.faults = ["lost"]
-    client.rollouts.start(nodes=["b"], action="drain")
+    started = client.rollouts.start(nodes=["b"], action="drain")
     assert (front.statuses[3:], len(fleet.api.items(NODE_ROLLOUT))) == ([201, 200], 1)
+    assert client.rollouts.start(started.spec.document(), name=started.name).spec.nodes == ["b"]
     front.faults = ["lost"]
     with pytest.raises(Unavailable, match="no answer"):
         client.approve(status.id, "any")
-    assert len(front.statuses) == 6
+    assert len(front.statuses) == 7
 
     other = front.http.using(Account(plane, "read").token)
     limited = next(answer for _ in range(500) if (answer := front.http.get("/v1/overview")).status != 200)
-    assert (cause(limited), limited.headers["Retry-After"]) == ((429, "RateLimited"), "1")
+    assert (cause(limited), limited.headers["Retry-After"]) == ((429, "Unavailable"), "1")
     assert (other.get("/v1/overview").status, front.http.get("/healthz").status) == (200, 200)
     patient = Client(front.http.url, token=TOKEN)
     assert [patient.get(status.id).id for _ in range(2)] == [status.id] * 2

@@ -94,6 +94,7 @@ def test_commands_rollouts_approvals_and_events(fleet, client, account, proxy):
         client.rollouts.edit("r", max_parallel=1)
     again = client.rollouts.retry("r").name
     assert [each.candidates for each in eventually(lambda: awaiting_approval(again))] == [first.candidates]
+    assert (repeated := client.rollouts.retry("r")).name == again and repeated.spec.gates == ["sign-off"]
     client.rollouts.cancel(again)
     assert client.rollouts.wait(again, 60).phase == "Cancelled"
     assert [each.name for each in client.rollouts.list()] == [again, "r"]

@@ -113,7 +113,11 @@ class RolloutSpec(RolloutTemplate):
         return self
 
 
-_SPEC_FIELDS = {to_camel(name) for name in RolloutSpec.model_fields}
+# What each field of a spec is called in a `Rollout`. The status has `gates` and `nodes` too.
+SHOWN_AS = {name: to_camel(name) for name in RolloutSpec.model_fields} | {
+    "gates": "requestedGates",
+    "nodes": "requestedNodes",
+}
 
 
 def pinned(name: str, uid: str) -> str:
@@ -297,7 +301,9 @@ class Rollout(RolloutStatus):
     def spec(self) -> RolloutSpec:
         """Raises InvalidInput if the rollout was refused for its spec."""
         fields = self.model_extra or {}
-        return RolloutSpec.parse({name: fields[name] for name in fields.keys() & _SPEC_FIELDS})
+        return RolloutSpec.parse(
+            {name: fields[shown] for name, shown in SHOWN_AS.items() if fields.get(shown) is not None}
+        )
 
 
 class RolloutRequest(RolloutSpec):

@@ -71,7 +71,12 @@ class Reader:
 
     def page(self, controller: Controller, outline: Outline, match: str, page: int, size: int) -> Page:
         """Those that have failed come first."""
-        tones = {name: tone for name, tone in self._tones[controller.name].current().items() if match in name}
+        view = self._tones[controller.name]
+        is_synced = all(epoch.sync_state(WorkQueue(self._service.redis, controller.queue)))
+        tones = {name: tone for name, tone in view.current().items() if match in name}
+        if not is_synced:
+            # A tone depends on children too, which may have yet to be cached.
+            view.forget()
         names = sorted(tones, key=lambda name: (_MOST_NOTABLE_FIRST.index(tones[name]), name))[page * size :][:size]
         objects = self._cache(controller, outline.kind).stored(names)
         sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in objects}

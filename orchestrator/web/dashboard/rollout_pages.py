@@ -67,5 +67,5 @@ def plan(context: RequestContext, body: Body) -> Response:
     context.require_for(request)
     request.name = request.name_or_new()
     planned = context.rollouts().plan(request, _NODES_PLANNED)
-    cluster = context.service.overview().cluster
+    cluster = context.service.overview().cluster if context.may(Right.LIST) else None
     return HTMLResponse(fragment("plan", request=request, planned=planned, most=_NODES_PLANNED, cluster=cluster))
