@@ -138,6 +138,10 @@ class RedisCommands(Waiter):
         """And where the next begins, if there is one."""
         if wanted.query().keys() <= {"open"}:
             return self._commands.newest(limit, wanted.open, after)
+        if wanted.node and wanted.query().keys() == {"open", "node"}:
+            # Scripts ask this before they touch a node, so it must not say "none" while Redis is being rebuilt.
+            claim = None if after else self.disrupting(wanted.node)
+            return [self.get(claim.command)] if claim else [], None
         found = self.index.find(wanted, limit, after)
         return found.items, found.older
 

@@ -79,7 +79,8 @@ def test_life_of_a_command_from_the_shell(fleet, proxy, stack):
 
     assert stack.cli("replace", "node/a", "--id", "first").stdout.startswith("first  Waiting")
     assert_one_line(stack.cli("replace", "a"), 3, "a is already a candidate in command first")
-    assert [each["id"] for each in json.loads(stack.cli("list", "--node", "a", "-o", "json").stdout)] == ["first"]
+    for flags, phases in (([], ["Refused", "Waiting"]), (["--open"], ["Waiting"])):
+        assert [each["phase"] for each in json.loads(stack.cli("list", "--node=a", *flags, "-ojson").stdout)] == phases
     assert len(stack.cli("list", "--open").stdout.splitlines()) == 2
     assert stack.cli("wait", "first", "--timeout", "1ms").returncode == 1
     assert stack.cli("cancel", "first").returncode == 0
@@ -130,10 +131,13 @@ def test_on_a_terminal_it_says_first_what_becomes_of_the_machines(fleet, stack):
 
 
 def test_install_prints_crds_and_policies_without_a_cluster():
-    disruption, rollout, budget, *policies = yaml.safe_load_all(cli("install", "--dry-run").stdout)
+    printed = list(yaml.safe_load_all(cli("install", "--dry-run").stdout))
+    crds, policies = printed[:8], printed[8:]
 
-    kinds = [crd["spec"]["names"]["kind"] for crd in (disruption, rollout, budget)]
-    assert kinds == ["Disruption", "NodeRollout", "NodeBudget"]
+    assert {crd["spec"]["names"]["kind"] for crd in crds} == {
+        *("Disruption", "NodeRollout", "NodeBudget", "NodePolicy"),
+        *("Gate", "Approval", "Freeze", "Notifier"),
+    }
     assert {each["kind"] for each in policies} == {
         "ValidatingAdmissionPolicy",
         "ValidatingAdmissionPolicyBinding",

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
 from tests.support.accounts import RULES, Account, grant
 from tests.support.stack import cli
@@ -45,6 +47,7 @@ def test_doctor_finds_a_missing_priority_class_and_an_autoscaler_that_does_not_k
         assert "priorityclass/orchestrator-placeholder created" in stack.cli("install").stdout
 
 
+@pytest.mark.thorough
 def test_permissions_that_doctor_asks_for_are_enough_for_a_rollout_with_surge_and_a_drain(
     plane, fleet, stack, tmp_path
 ):

@@ -35,7 +35,7 @@ def capped():
         (LINT, MERGES, "aliases stand for more than 100000"),
         (SUBMIT, "{a: " * 60_000, "nested too deeply"),
         (LINT, "[" * 2_000_000, "nested too deeply"),
-        (SUBMIT, json.dumps({"candidates": [f"n{n}" for n in range(20_000)]}), "at most 100"),
+        (SUBMIT, json.dumps({"candidates": [f"n{n}" for n in range(20_000)]}), "more than 5500 values"),
         (DRAIN, "\n".join(f"n{n}" for n in range(20_000)), "at most 100"),
     ],
     ids=lambda value: repr(value)[:24],

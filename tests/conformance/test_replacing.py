@@ -163,6 +163,7 @@ def test_static_pool_refuses_what_would_change_its_size_but_not_a_delete(peer, s
     assert stepper.start(candidates=[old]).committed_at
 
 
+@pytest.mark.thorough
 def test_one_rollout_empties_a_zone_and_moves_to_spot(fleet, peer, stack):
     peer.pool(zones=[ZONE_A, ZONE_B], capacity_types=["on-demand", "spot"])
     peer.nodes(2, zone=ZONE_A, capacity_type="on-demand")
@@ -175,6 +176,7 @@ def test_one_rollout_empties_a_zone_and_moves_to_spot(fleet, peer, stack):
     assert (set(fleet.homes("web")), len(peer.bought())) == (set(peer.await_nodes(2)), 2)
 
 
+@pytest.mark.thorough
 def test_one_rollout_migrates_a_pool_and_stops_at_a_pod_that_the_new_pool_would_not_take(fleet, peer, stack):
     peer.nodes(2)
     fleet.workload("web", 2, needs={"cpu": "3"})
@@ -191,6 +193,7 @@ def test_one_rollout_migrates_a_pool_and_stops_at_a_pod_that_the_new_pool_would_
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.thorough
 def test_rollout_under_eager_consolidation_and_a_killed_worker_buys_one_machine_for_each(fleet, peer, stack):
     """Each node is full, so that any pod left pending, or any placeholder left standing, would buy another."""
     size = 30 if peer.is_real else 4

@@ -19,9 +19,9 @@ from tests.support.examples import apply, example
 from tests.support.kubectl import kubectl
 from tests.support.waiting import eventually
 
-LUA = yaml.safe_load(example("argocd_health"))["data"]
-CEL = {each["kind"]: each for each in yaml.safe_load(example("flux_health"))["spec"]["healthCheckExprs"]}
-(STEP,) = (each["resource"] for each in yaml.safe_load(example("argo_workflow"))["spec"]["templates"])
+LUA = yaml.safe_load(example("gitops/argocd_health"))["data"]
+CEL = {each["kind"]: each for each in yaml.safe_load(example("gitops/flux_health"))["spec"]["healthCheckExprs"]}
+(STEP,) = (each["resource"] for each in yaml.safe_load(example("gitops/argo_workflow"))["spec"]["templates"])
 ASKS = "example.com/health"
 
 

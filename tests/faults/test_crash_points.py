@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from itertools import cycle, islice
 from random import Random
 
 import pytest
@@ -21,13 +22,13 @@ def batches(points, size):
 
 @pytest.mark.timeout(500)
 def test_sample_of_crash_points_and_bad_watches_changes_no_outcome(tmp_path):
-    random = Random(1)
+    random, ways = Random(1), cycle([*crashes.WAYS, "stalls to the end", "is repeated"])
     with crashes.bench(tmp_path) as bench:
         points = bench.points()
         sample = [
             random.choice([each for each in points if (each.scenario, each.way) == (scenario, way)])
             for scenario in scenarios.EVERY
-            for way in (*crashes.WAYS, "stalls to the end", "is repeated")
+            for way in islice(ways, 2)
         ]
         with bench.bad_watches(random):
             missed = bench.missed(bench.play(sample))

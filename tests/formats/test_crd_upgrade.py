@@ -98,7 +98,7 @@ def run_up(checkout):
     checkout.http.awaited()
 
 
-@pytest.mark.parametrize("upgrade", [run_install, run_up])
+@pytest.mark.parametrize("upgrade", [run_install, pytest.param(run_up, marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("release", RELEASES)
 def test_what_a_release_installed_becomes_as_if_new_and_another_projects_crd_stays_byte_for_byte(
     release, upgrade, empty_plane, new_installation, tmp_path

@@ -67,7 +67,7 @@ def test_newer_and_damaged_records_are_untouched_and_shown_until_they_can_be_rea
     original = fleet.record("newer-record")["status"]
     record = fleet.api.set_status(DISRUPTION, fleet.record("newer-record"), original | {"version": 99})
     rollout = fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec={"nodePool": "default"}))
-    rollout = fleet.api.set_status(NODE_ROLLOUT, rollout, {"version": 2, "startedAt": original["submittedAt"]})
+    rollout = fleet.api.set_status(NODE_ROLLOUT, rollout, {"version": 99, "startedAt": original["submittedAt"]})
     copies = {"newer-copy": {"version": "99", "status": "{}"}, "damaged-copy": {"version": "1", "status": "{"}}
     for command_id, fields in copies.items():
         stepper.client.submit(id=command_id, candidates=["b"])

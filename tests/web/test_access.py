@@ -109,7 +109,8 @@ def test_server_without_a_cluster_takes_commands_by_the_api_token_alone(stack, r
     ) == (202, 401)
     assert cause(http.get("/v1/rollouts")) == (503, "Unavailable")
     redis_server.kill()
-    assert [cause(http.get(path)) for path in ("/v1/commands", "/v1/commands/c", "/ui/")] == [(503, "Unavailable")] * 3
+    assert [cause(http.get(path)) for path in ("/v1/commands", "/v1/commands/c")] == [(503, "Unavailable")] * 2
+    assert (page := http.get("/ui/")).status == 503 and b"Redis" in page.data
 
 
 def test_kubeconfigs_token_is_not_sent_over_plain_http_to_another_host():

@@ -195,7 +195,7 @@ def test_worker_never_unpickles_a_message(stack, redis_server, tmp_path):
 def test_shell_completion_offers_commands():
     words = {"_ORCHESTRATOR_COMPLETE": "complete_bash", "COMP_WORDS": "orchestrator rollout re", "COMP_CWORD": "2"}
 
-    assert cli(env=words).stdout.split() == ["resume", "retry"]
+    assert cli(env=words).stdout.split() == ["retry", "resume"]
     assert cli(env=words | {"COMP_WORDS": "orchestrator replace n"}).stdout.split() == []
 
 
@@ -205,4 +205,4 @@ def test_kubectl_runs_and_completes_it_as_a_plugin():
         return subprocess.run([program(), *arguments], env=env, capture_output=True, text=True, timeout=100).stdout
 
     assert "Usage: kubectl orchestrator nodes" in kubectl("orchestrator", "nodes", "--help")
-    assert kubectl("__complete", "orchestrator", "rollout", "re").split() == ["resume", "retry", ":4"]
+    assert kubectl("__complete", "orchestrator", "rollout", "re").split() == ["retry", "resume", ":4"]

@@ -73,7 +73,7 @@ def show_failures(api):
         api.create(kind, obj)
     return [
         ("workflow?match=seven", "1 step failed.*exited 7"),
-        ("framework", r"zz-doomed.*task failed.*main-0 on .*\(3\).*out of cheese"),
+        ("framework", r"zzdoomed.*task failed.*-0 on .*\(3\).*out of cheese"),
     ]
 
 

@@ -81,7 +81,7 @@ def test_duplicated_tasks_change_nothing(fleet, proxy, stack):
     assert metric(stack.redis, "orchestrator_nodeclaims_terminated") == 1
 
 
-@pytest.mark.parametrize("then", [signal.SIGKILL, signal.SIGCONT])
+@pytest.mark.parametrize("then", [pytest.param(signal.SIGKILL, marks=pytest.mark.thorough), signal.SIGCONT])
 def test_another_worker_finishes_the_command_of_one_that_freezes_holding_its_lock(fleet, proxy, stack, then):
     fleet.nodes("a")
     stack.start(workers=1)
@@ -100,6 +100,7 @@ def test_another_worker_finishes_the_command_of_one_that_freezes_holding_its_loc
     assert_replaced_once(fleet, proxy, stack, ["c"])
 
 
+@pytest.mark.thorough
 def test_workers_and_commands_outlive_redis_being_killed_under_load(fleet, proxy, stack, redis_server):
     replacements = start_waiting(fleet, stack, 10)
     # Celery 5.7.0 exits only if it holds a message at that moment, as a countdown is held.
@@ -130,6 +131,7 @@ def test_commands_and_node_locks_are_rebuilt_after_redis_is_emptied(fleet, proxy
     assert_replaced_once(fleet, proxy, stack, replacements)
 
 
+@pytest.mark.thorough
 def test_commands_go_on_without_a_watcher_and_a_standby_takes_over(fleet, proxy, stack):
     replacements = start_waiting(fleet, stack, 1)
 

@@ -147,6 +147,7 @@ def test_readyz_says_what_is_missing(stack, redis_server):
 
 
 @linux_only
+@pytest.mark.thorough
 def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_settings(tmp_path, redis_server):
     scratch = tmp_path / "scratch"
     (scratch / ".kube").mkdir(parents=True)
@@ -188,10 +189,8 @@ def test_sandbox_serves_a_cluster_until_it_is_interrupted(tmp_path):
     assert not kubeconfig.exists()
 
 
-@pytest.mark.parametrize(
-    "provider",
-    ["webhook", *(pytest.param(each, marks=pytest.mark.thorough) for each in ("cluster-api", "aws-asg", "autoscaler"))],
-)
+@pytest.mark.parametrize("provider", ["webhook", "cluster-api", "aws-asg", "autoscaler"])
+@pytest.mark.thorough
 def test_what_the_sandbox_prints_for_a_provider_replaces_its_nodes(provider, tmp_path):
     log, up_log = tmp_path / "sandbox.log", tmp_path / "up.log"
     started = [processes.spawn([BIN / "orchestrator", "sandbox", "--nodes=1", f"--provider={provider}"], log=log)]

@@ -6,10 +6,10 @@ import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import orjson
-from pydantic import AwareDatetime, ConfigDict, Field, field_validator, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
 from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, NodeReference, is_command_id
@@ -234,7 +234,8 @@ class RolloutChange(Model):
 
 
 class RolloutStatus(Observed):
-    version: Literal[1, 2] = 1
+    # The CRD lists no versions, or it would refuse what a later release writes before that has been installed.
+    version: Annotated[Literal[1, 2], WithJsonSchema({"type": "integer"})] = 1
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
     stopping: str | None = Field(default=None, description="Why it begins no more nodes.")

@@ -57,7 +57,11 @@ class Reader:
         """The unfinished first, and then the newest. Also how many there are on all pages."""
         cached = self._rollouts.stored(self._rollouts.all_names())
         cached.sort(
-            key=lambda each: ("finishedAt" not in each["status"], each["metadata"]["creationTimestamp"], name_of(each)),
+            key=lambda each: (
+                "finishedAt" not in each.get("status", {}),
+                each["metadata"]["creationTimestamp"],
+                name_of(each),
+            ),
             reverse=True,
         )
         return list(filter(None, map(self._rollout, cached[page * size :][:size]))), len(cached)

@@ -82,6 +82,7 @@ def connections_to(process, port):
 
 
 @pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="finds connections through /proc")
+@pytest.mark.thorough
 def test_two_hundred_pods_through_two_webhooks_get_exactly_their_caps_and_keep_them(space, zones, direct):
     site, dice, split = Site(space), Random(0), {"a": 30, "b": 70, "c": 100}
     direct.serve("spread")

@@ -34,15 +34,15 @@ def note_change(record: Unstructured, spec: RolloutSpec, status: RolloutStatus, 
         return
     flips = [each.change == "paused" for each in history if each.change in ("paused", "resumed")]
     was_paused = flips[-1] if flips else status.phase is RolloutPhase.PAUSED
+    stamped, _, name = annotations_of(record).get(CHANGED_BY, "").partition(":")
     change: Literal["paused", "resumed", "cancelled", "edited"] | None = None
     if spec.cancelled and all(each.change != "cancelled" for each in history):
         change = "cancelled"
     elif record["spec"].get("paused", False) != was_paused:
         change = "resumed" if was_paused else "paused"
-    elif status.observed_generation:
+    elif status.observed_generation or stamped == str(generation):
         change = "edited"
     if change:
-        stamped, _, name = annotations_of(record).get(CHANGED_BY, "").partition(":")
         by = requester_of(record).name if generation == 1 else name[:256] if stamped == str(generation) else None
         status.history = [*history, RolloutChange(at=now, change=change, by=by)][-_CHANGES_KEPT:]
     status.observed_generation = generation

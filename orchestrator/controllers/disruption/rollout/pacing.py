@@ -127,7 +127,9 @@ def describe_end(status: RolloutStatus) -> str:
     if status.phase is RolloutPhase.SUCCEEDED:
         if not status.nodes:
             return "no node matches, so there was nothing to do"
-        return f"{done} nodes are done, and {left} were taken off the list" if left else f"all {done} nodes are done"
+        if left:
+            return f"{done} done, and {left} taken off the list"
+        return "its node is done" if done == 1 else f"all {done} nodes are done"
     causes = [
         *(f"{each.title} failed at {each.at}: {each.message}" for each in failed(status.gates)),
         *["its time ran out"] * (status.stopping == StopCause.OUT_OF_TIME),

@@ -1,6 +1,7 @@
 """The NodeRollout object, and the taint by which its queued nodes point to it."""
 
 from datetime import datetime
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -37,8 +38,9 @@ class CachedProgress(TypedDict, total=False):
 class CachedRollout(Finalized):
     """Enough to tell that its spec has changed, or that it has got further. A pass reads it live."""
 
-    status: CachedProgress
-    approvals: list[str]
+    # A watcher of the first release keeps neither.
+    status: NotRequired[CachedProgress]
+    approvals: NotRequired[list[str]]
 
 
 def _trim(record: Unstructured) -> CachedRollout:

@@ -62,7 +62,7 @@ def test_percentage_is_rounded_up(percent, total):
 
 def pod(ready=True, phase="Running", annotations=None):
     status = {"phase": phase, "startTime": NOON.isoformat(), "conditions": [{"type": "Ready", "status": str(ready)}]}
-    metadata = {"name": "p", "labels": {"app": "web"}, "annotations": annotations}
+    metadata = {"name": "p", "namespace": "default", "labels": {"app": "web"}, "annotations": annotations}
     return {"metadata": metadata, "spec": {"nodeName": "n"}, "status": status}
 
 
@@ -90,7 +90,11 @@ def test_guard_on_a_pod_is_true_or_a_duration_from_its_start(value, minutes, blo
 )
 def test_pdb_at_zero_blocks_the_pods_that_the_eviction_api_would_keep(subject, spec, healthy, blocks):
     status = {"observedGeneration": 1, "disruptionsAllowed": 0, "desiredHealthy": 2, "currentHealthy": healthy}
-    pdb = {"metadata": {"name": "b", "generation": 1}, "spec": {"selector": {}} | spec, "status": status}
+    pdb = {
+        "metadata": {"name": "b", "namespace": "default", "generation": 1},
+        "spec": {"selector": {}} | spec,
+        "status": status,
+    }
 
     assert bool(blockers.pdb_blocker(subject, [pdb])) == blocks
 

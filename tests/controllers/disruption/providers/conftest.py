@@ -26,9 +26,11 @@ def pytest_generate_tests(metafunc):
             for name in names
             if name in REAL
         ]
-        metafunc.parametrize(
-            "source", [*(pytest.param((name, False), id=name) for name in names), *real], indirect=True
-        )
+        quick = getattr(metafunc.definition.get_closest_marker("quick_on"), "args", names)
+        simulated = [
+            pytest.param((name, False), id=name, marks=() if name in quick else pytest.mark.thorough) for name in names
+        ]
+        metafunc.parametrize("source", [*simulated, *real], indirect=True)
 
 
 @pytest.fixture

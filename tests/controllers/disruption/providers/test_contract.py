@@ -41,6 +41,7 @@ def test_replaces_exactly_the_chosen_machine(group, stepper):
     group.assert_replaced()
 
 
+@pytest.mark.quick_on("cluster-api")
 def test_new_machine_is_cordoned_until_it_has_passed_its_gate(group, fleet, stepper):
     fleet.gate("test", "onNewNode", approval={})
     group.start().submit(gates=["test"])
@@ -70,6 +71,7 @@ def test_reboot_through_the_provider_needs_no_kubelet(group, fleet, stepper):
     assert stepper.finish().phase is Phase.SUCCEEDED and boot_id_of(fleet.node(group.old)) != before
 
 
+@pytest.mark.quick_on("aws-asg", "autoscaler")
 def test_two_commands_in_one_group_get_one_machine_each(group, stepper):
     group.start(3)
     for command_id, node in zip("cd", group.nodes[1:], strict=True):
@@ -100,6 +102,7 @@ def test_with_no_capacity_it_rolls_back_and_none_comes_later(group, fleet, stepp
 
 
 @pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("webhook")
 def test_machine_that_never_joins_is_ended_at_the_timeout(group, fleet, stepper):
     hold_launch(group)
     stepper.settle("c")
@@ -110,6 +113,7 @@ def test_machine_that_never_joins_is_ended_at_the_timeout(group, fleet, stepper)
     group.assert_unchanged(launched=1)
 
 
+@pytest.mark.quick_on("cluster-api", "autoscaler")
 def test_cancel_gives_back_the_new_machine_and_no_other(group, stepper):
     hold_launch(group)
 
@@ -120,6 +124,7 @@ def test_cancel_gives_back_the_new_machine_and_no_other(group, stepper):
     group.assert_unchanged(launched=1)
 
 
+@pytest.mark.quick_on("aws-asg")
 def test_replacement_that_is_not_as_expected_is_ended_with_its_node(group, stepper):
     group.start().submit(expect={"kernelVersion": "7.*"})
     group.until(lambda status: group.site.machines(NAME) and status.phase.is_final)
@@ -128,7 +133,7 @@ def test_replacement_that_is_not_as_expected_is_ended_with_its_node(group, stepp
     group.assert_unchanged(launched=1)
 
 
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.thorough), "after"])
 def test_crash_at_every_write_still_replaces_it_once(group, stepper, monkeypatch, when):
     group.start().submit()
     crashes = Crashes(stepper, monkeypatch, when)
@@ -139,8 +144,8 @@ def test_crash_at_every_write_still_replaces_it_once(group, stepper, monkeypatch
 
 
 @pytest.mark.providers(*LAUNCHING)
-@pytest.mark.parametrize("mode", ["stall", "no-capacity"])
-@pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.parametrize("mode", ["stall", pytest.param("no-capacity", marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.thorough), "after"])
 def test_crash_at_every_write_still_rolls_it_back(group, stepper, monkeypatch, when, mode):
     group.start().site.set_launch_mode(NAME, mode)
     crashes = Crashes(stepper, monkeypatch, when)
@@ -161,6 +166,7 @@ def test_crash_at_every_write_still_rolls_it_back(group, stepper, monkeypatch, w
     group.assert_unchanged(launched=int(mode == "stall"))
 
 
+@pytest.mark.quick_on("cluster-api", "aws-asg", "webhook")
 def test_redis_emptied_between_any_two_passes_loses_nothing(group, stepper):
     group.start().submit()
     stepper.step("c")
@@ -179,6 +185,7 @@ def test_redis_emptied_between_any_two_passes_loses_nothing(group, stepper):
 
 
 @pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("cluster-api", "aws-asg")
 def test_machine_that_somebody_else_adds_meanwhile_stays(group, stepper):
     hold_launch(group)
 
@@ -204,6 +211,7 @@ def test_group_that_somebody_else_shrinks_meanwhile_is_not_shrunk_twice(group, s
 
 
 @pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("webhook")
 def test_replacement_that_has_workloads_stays_after_a_rollback(group, fleet, stepper):
     group.start()
     group.submit()
@@ -220,6 +228,7 @@ def test_replacement_that_has_workloads_stays_after_a_rollback(group, fleet, ste
 
 
 @pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("cluster-api")
 def test_terminate_first_ends_the_old_machine_and_then_has_one_made(group, stepper):
     group.start().submit(terminateFirst=True)
 

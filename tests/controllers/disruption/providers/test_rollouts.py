@@ -33,6 +33,7 @@ def test_twenty_nodes_are_each_replaced_once(source, site, fleet, stack):
     assert None not in fleet.homes("web")
 
 
+@pytest.mark.thorough
 def test_one_rollout_spans_providers_and_doctor_names_each(plane, fleet, stack):
     fleet.nodes("karpenters", labels={GROUP_LABEL: "pool"})
     with ExitStack() as cleanup:

@@ -183,7 +183,7 @@ def test_drain_rollout_stops_at_a_node_that_comes_back_with_the_wrong_kernel(fle
 
     assert ended(fleet) == ("Failed", "NodeFailed")
     assert "kernelVersion 6.1.0" in status(fleet)["message"]
-    assert (fleet.cordoned(), fleet.marked(), at(fleet, "Queued")) == (["b"], [], ["c"])
+    assert (fleet.cordoned(), fleet.marked(), at(fleet, "Skipped")) == (["b"], [], ["c"])
 
 
 def test_first_failure_stops_a_rollout_and_leaves_nothing(fleet, stack):
@@ -195,12 +195,12 @@ def test_first_failure_stops_a_rollout_and_leaves_nothing(fleet, stack):
     )
 
     assert result.returncode == 1
-    assert [node["stage"] for node in json.loads(result.stdout)["nodes"]] == ["Failed", "Queued", "Queued"]
+    assert [node["stage"] for node in json.loads(result.stdout)["nodes"]] == ["Failed", "Skipped", "Skipped"]
     assert fleet.claim_names() == ["a-claim", "b-claim", "c-claim"]
     eventually(lambda: fleet.marked() == [])
 
 
-@pytest.mark.parametrize("how", ["cancel", "delete"])
+@pytest.mark.parametrize("how", ["cancel", pytest.param("delete", marks=pytest.mark.thorough)])
 def test_cancelled_rollout_leaves_nothing(fleet, stack, how):
     fleet.pool(launch="hold")
     fleet.nodes("a", "b", "c")
@@ -219,6 +219,7 @@ def test_cancelled_rollout_leaves_nothing(fleet, stack, how):
     eventually(lambda: fleet.marked() == [])
 
 
+@pytest.mark.thorough
 def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_one_that_is_gone(fleet, stack):
     fleet.pool(budgets=[{"nodes": "0"}])
     fleet.nodes("a", "b", "c")
@@ -285,7 +286,7 @@ def test_rollout_waits_for_moved_workloads_and_begins_nothing_once_its_time_is_u
     fleet.patch(NODE, "b", {"metadata": {"labels": {"kubernetes.io/hostname": "a"}}})
 
     assert ended(fleet) == ("Failed", "OutOfTime")
-    assert (at(fleet, "Done"), at(fleet, "Queued"), fleet.marked()) == (["a"], ["b"], [])
+    assert (at(fleet, "Done"), at(fleet, "Skipped"), fleet.marked()) == (["a"], ["b"], [])
 
 
 def test_rollout_that_cannot_start_says_why(fleet, stack):
@@ -299,7 +300,7 @@ def test_rollout_that_cannot_start_says_why(fleet, stack):
         (["--older-than=30d"], 3, "no node matches"),
         (["--nodepool=default", "--group-by=rack"], 3, "none of the nodes has the label rack"),
         (["-l", "role=metal"], 3, "--action drain"),
-        (["--nodepool=default", "--action=reboot"], 2, "'replace' or 'drain'"),
+        (["--nodepool=default", "--action=resize"], 2, "'replace', 'drain' or 'reboot'"),
     ]:
         result = stack.cli("rollout", "start", *flags)
         assert (result.returncode, text in result.stderr, result.stderr.count("\n")) == (code, True, 1)

@@ -1,5 +1,5 @@
 # Health rules for Argo CD. Merge them into its settings:
-#   kubectl -n argocd patch configmap argocd-cm --patch-file examples/argocd_health.yaml
+#   kubectl -n argocd patch configmap argocd-cm --patch-file examples/gitops/argocd_health.yaml
 data:
   resource.customizations.health.orchestrator.dev_NodeRollout: |
     local status = obj.status or {}
