@@ -75,6 +75,8 @@ def test_commands_rollouts_approvals_and_events(fleet, client, account, proxy):
     assert set(client.rollouts.plan(spec).nodes) == {"a", "b"}
     assert client.rollouts.start(spec).requested_by == client.rollouts.start(spec).requested_by == account.user
     assert client.rollouts.pause("r").spec.paused and not client.rollouts.resume("r").spec.paused
+    # Changes that one pass sees together are one entry of the history.
+    eventually(lambda: client.rollouts.get("r").observed_generation == 3)
     assert client.rollouts.edit("r", max_parallel=2, settle="1ms").spec.max_parallel == 2
     assert client.rollouts.get("r").spec.settle
     assert client.rollouts.edit("r", settle=None).spec.settle is None

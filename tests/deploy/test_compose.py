@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 
+import pytest
 import urllib3
 
 from tests.support import tools
@@ -13,6 +14,7 @@ from tests.support.http import Http
 from tests.support.waiting import eventually
 
 
+@pytest.mark.thorough
 def test_services_replace_a_node_with_three_workers(plane, fleet, host, tmp_path):
     def start(name):
         # `config` prints a file that can be read again, so its dollar signs are still doubled.

@@ -15,6 +15,7 @@ def rival(tmp_path):
     server.kill()
 
 
+@pytest.mark.thorough
 def test_rival_is_shut_out_until_it_takes_over_and_then_inherits_the_commands(fleet, stack, rival):
     fleet.pool(launch="hold")
     fleet.nodes("a")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import pytest
 from celery import Celery
 
 from orchestrator import pki
@@ -106,6 +107,7 @@ def test_follower_that_has_fallen_off_the_end_of_the_feed_is_told_so(redis_serve
     assert feed.after(redis, first) is None
 
 
+@pytest.mark.thorough
 def test_command_line_and_examples_work_through_a_server_with_tls(fleet, stack, serve, tmp_path):
     def certify():
         authority = pki.issue("CN=test-authority")

@@ -173,6 +173,7 @@ def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_setti
     assert redis_server.redis.dbsize() == 0
 
 
+@pytest.mark.thorough
 def test_sandbox_serves_a_cluster_until_it_is_interrupted(tmp_path):
     kubeconfig = tmp_path / "home/sandbox/kubeconfig"
     sandbox = processes.spawn([BIN / "orchestrator", "sandbox", "--nodes=2"], log=tmp_path / "sandbox.log")
@@ -241,6 +242,7 @@ def test_old_python_is_told_what_to_do(tmp_path):
     assert not (tmp_path / ".venv").exists()
 
 
+@pytest.mark.thorough
 def test_up_serves_every_controller_and_registers_its_webhook_only_while_it_runs(plane, fleet, space, tmp_path):
     def registered():
         return [name_of(each) for kind in (MUTATING, VALIDATING) for each in plane.api.items(kind)]

@@ -87,6 +87,7 @@ def test_waiting_costs_no_request_and_initialized_wakes_the_command_without_a_co
 
 
 @pytest.mark.both_crds
+@pytest.mark.thorough
 def test_taint_and_empty_replacement_survive_karpenter_during_a_slow_drain(fleet, stack):
     fleet.pool(consolidate_after="0s", launch="hold")
     fleet.block_drain("a", wait=False)

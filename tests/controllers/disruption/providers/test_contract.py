@@ -166,7 +166,7 @@ def test_crash_at_every_write_still_rolls_it_back(group, stepper, monkeypatch, w
     group.assert_unchanged(launched=int(mode == "stall"))
 
 
-@pytest.mark.quick_on("cluster-api", "aws-asg", "webhook")
+@pytest.mark.quick_on("aws-asg")
 def test_redis_emptied_between_any_two_passes_loses_nothing(group, stepper):
     group.start().submit()
     stepper.step("c")
@@ -237,6 +237,7 @@ def test_terminate_first_ends_the_old_machine_and_then_has_one_made(group, stepp
 
 
 @pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("cluster-api", "aws-asg")
 def test_delete_without_a_replacement_ends_the_machine_and_shrinks_the_group(group, stepper):
     group.start()
     (kept,) = group.first_machines - {group.old_machine}

@@ -13,6 +13,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
@@ -272,6 +273,7 @@ def test_nodes_that_share_a_pdbs_last_disruption_do_not_commit_together(fleet, p
     assert max(committed) == 1
 
 
+@pytest.mark.thorough
 def test_rollout_waits_for_moved_workloads_and_begins_nothing_once_its_time_is_up(fleet, stack):
     fleet.nodes("a")
     fleet.workload("web", pod={"nodeSelector": {"kubernetes.io/hostname": "a"}})
@@ -305,11 +307,14 @@ def test_rollout_that_cannot_start_says_why(fleet, stack):
         result = stack.cli("rollout", "start", *flags)
         assert (result.returncode, text in result.stderr, result.stderr.count("\n")) == (code, True, 1)
 
-    fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec={"nodePool": "default", "maxParalel": 2}))
+    with pytest.raises(KubeError, match="maxParalel"):
+        fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec={"nodePool": "default", "maxParalel": 2}))
+    fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "r"}, spec={"selector": "a in b"}))
     assert ended(fleet) == ("Refused", "Malformed")
     assert fleet.is_alive("a")
 
 
+@pytest.mark.thorough
 def test_node_that_was_blocked_gets_another_look_before_its_group_is_left(fleet, stack):
     fleet.plain("a1", "a2", rack="a")
     fleet.plain("b1", rack="b")

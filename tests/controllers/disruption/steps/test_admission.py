@@ -272,6 +272,7 @@ def test_of_two_records_that_name_one_node_only_the_older_goes_on(fleet, stepper
     assert list(fleet.taints("a").values()) == ["older"]
 
 
+@pytest.mark.thorough
 def test_large_command_is_done_in_slices(fleet, proxy, stepper):
     fleet.pool(launch="stall")
     names = [f"n{index}" for index in range(25)]
