@@ -88,7 +88,7 @@ class RemoteRollouts:
     """The same methods as `ClusterRollouts`."""
 
     def __init__(self, server: Server) -> None:
-        self.host = f"the one that {server.url} serves"
+        self.host = f"behind {server.url}"
         self._server = server
 
     def all(self) -> list[Rollout]:
@@ -134,7 +134,7 @@ class RemoteControls:
     """The same methods as `ClusterControls`."""
 
     def __init__(self, server: Server) -> None:
-        self.host = f"the one that {server.url} serves"
+        self.host = f"behind {server.url}"
         self._server = server
 
     def decide(self, decision: ApprovalSpec) -> Decision:

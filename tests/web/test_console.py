@@ -73,7 +73,7 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     assert stack.client.list() == []
     press(page, "Replace 1 node")
 
-    expect(main).to_contain_text("Needs approval")
+    expect(main).to_contain_text(re.compile(r"Needs approval.*for old", re.DOTALL))
     check_access(page)
     press(page, "Freeze all")
     expect(page.locator("[data-key=freeze][role=alert]")).to_contain_text(f"frozen by {operator.user}: drill")
