@@ -106,15 +106,23 @@ def upstream_crds():
 
 
 @pytest.fixture
+def own_sandbox():
+    """For a test that makes more than could be wiped in time."""
+    with sandbox.running(other_crds=our_crds()) as running:
+        yield furnished(running)
+
+
+@pytest.fixture
 def plane(request):
     return request.getfixturevalue(getattr(request, "param", "sandbox_crds"))
 
 
 @pytest.fixture
-def fleet(plane):
+def fleet(plane, request):
     fleet = Fleet(plane)
     yield fleet
-    fleet.wipe()
+    if "own_sandbox" not in request.node.name:
+        fleet.wipe()
 
 
 @pytest.fixture

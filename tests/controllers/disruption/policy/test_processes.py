@@ -61,7 +61,11 @@ def test_nightly_run_survives_a_killed_worker_and_an_emptied_redis(fleet, stack,
 
 
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize(("policies", "nodes"), [(10, 50), pytest.param(100, 5000, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize(
+    ("plane", "policies", "nodes"),
+    [("sandbox_crds", 10, 50), pytest.param("own_sandbox", 100, 5000, marks=pytest.mark.thorough)],
+    indirect=["plane"],
+)
 def test_idle_policies_send_the_api_server_no_request(fleet, proxy, stack, report, policies, nodes):
     def create(number):
         fleet.api.create(NODE, NODE.new({"name": f"n{number}", "labels": {"rack": f"r{number % policies}"}}))
