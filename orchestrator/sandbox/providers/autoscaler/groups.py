@@ -62,7 +62,7 @@ def notice_workloads(simulation: Simulation, group: Group) -> None:
 
 def converge(api: KubeApi, group: Group) -> None:
     while len(group.machines) > group.size:
-        _end(api, group, min(group.machines, key=lambda each: (not each.is_chosen, each.has_joined)))
+        end(api, group, min(group.machines, key=lambda each: (not each.is_chosen, each.has_joined)))
     while len(group.machines) < group.size and group.mode != "no-capacity":
         group.launched += 1
         group.machines.append(Machine(f"{group.name}-{group.launched}", time.monotonic() + group.boot_seconds))
@@ -75,7 +75,7 @@ def converge(api: KubeApi, group: Group) -> None:
             machine.has_joined = True
 
 
-def _end(api: KubeApi, group: Group, machine: Machine) -> None:
+def end(api: KubeApi, group: Group, machine: Machine) -> None:
     with suppress(NotFound):
         api.request("DELETE", NODE.path(machine.name))
     group.machines.remove(machine)

@@ -15,7 +15,7 @@ from orchestrator.kube.objects.shapes import Node, Pod, Taint
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY
 from orchestrator.sandbox.karpenter.pods import pods_on
 from orchestrator.sandbox.providers.autoscaler.fitting import Host, can_run
-from orchestrator.sandbox.providers.autoscaler.groups import Group, Machine
+from orchestrator.sandbox.providers.autoscaler.groups import Group, Machine, end
 from orchestrator.sandbox.simulation import Simulation
 
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -88,8 +88,9 @@ class StandIn:
             # The annotation comes too late now.
             if not can_go:
                 self._set_taint(node, None)
-            elif lasted(node, "tainted", _TAINTED_SECONDS) and not machine.is_chosen:
-                machine.is_chosen = True
+            elif lasted(node, "tainted", _TAINTED_SECONDS):
+                # At once, since the group may have grown in this scan, and would then have the right size already.
+                end(self._simulation.api, group, machine)
                 group.size -= 1
         elif not can_go or annotations_of(node).get(NO_SCALE_DOWN) == "true":
             self._set_taint(node, None)
@@ -100,7 +101,7 @@ class StandIn:
 
     def _leaving(self, group: Group) -> int:
         """Read live, since the cache may lack a taint from this very round."""
-        nodes = (self._simulation.api.get(NODE, each.name) for each in group.machines if not each.is_chosen)
+        nodes = (self._simulation.api.get(NODE, each.name) for each in group.machines)
         return sum(has_taint(node, REMOVAL_TAINT) for node in nodes if node)
 
     def _set_taint(self, node: Node, key: str | None, effect: str = "") -> None:
