@@ -89,6 +89,8 @@ class Bench:
         while going and time.monotonic() < deadline:
             for scenario in list(going):
                 if (outcome := scenario.outcome()) is not None:
+                    # Many at once take long, so only a pause in their ending shows that the rest are stuck.
+                    deadline = time.monotonic() + patience
                     going.remove(scenario)
                     self._notes.sadd("ended", scenario.name)
                     if outcome != scenario.expected:
