@@ -3,8 +3,8 @@ BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 PIP := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
-PROGRESS := /^Collecting/ && ++n % 10 == 0 { print "  " n " Python packages found"; fflush() } \
-  /^Installing collected/ { print "  unpacking " n " Python packages"; fflush() }
+# Putting pip into .venv takes longer than all that the demo needs it for.
+WITH_PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON))
 BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages
 
 # Tests start hundreds of processes, each of which would compile the package anew.
@@ -47,22 +47,30 @@ generate: setup
 
 setup: $(INSTALLED)
 
-$(BIN)/pip:
+.venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
 	  echo "Python 3.11 or newer is needed, and '$(PYTHON)' is not."; \
 	  echo "Install one and name it: make $(MAKECMDGOALS) PYTHON=python3.12"; exit 1; }
-	@echo "Making a virtual environment in .venv"
-	@$(PYTHON) -m venv .venv
+	@$(PYTHON) -m venv --without-pip .venv
+	@$(PYTHON) -c 'import pip' 2>/dev/null || $(BIN)/python -m ensurepip --default-pip >/dev/null
 
-programs: | $(BIN)/pip
-	@$(BIN)/python -m orchestrator.sandbox.binaries 2>&1
+$(BIN)/pip: | .venv/pyvenv.cfg
+	@$(BIN)/python -m ensurepip --default-pip >/dev/null
 
-# Most of what is installed is never imported, so nothing is compiled beforehand.
-$(RUNNABLE): pyproject.toml constraints.txt | $(BIN)/pip
+programs: | .venv/pyvenv.cfg
+	@$(WITH_PIP) -m orchestrator.sandbox.binaries 2>&1
+
+# uv installs several times as fast as pip. It is told of the index that pip has been given.
+$(RUNNABLE): pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	@echo "Fetching the installer"
+	@$(WITH_PIP) -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --no-compile --upgrade \
+	  --constraint constraints.txt --target .venv/installer uv
 	@echo "Installing the orchestrator"
-	@rm -f $@
-	@{ $(PIP) --no-compile --editable . && touch $@; } | awk '$(PROGRESS)'
-	@test -f $@
+	@index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-url 2>/dev/null)}; \
+	  test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
+	  .venv/installer/bin/uv pip install --quiet --system-certs --python $(BIN)/python \
+	    --constraint constraints.txt --editable .
+	@touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing the orchestrator and its development tools"

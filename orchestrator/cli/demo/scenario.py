@@ -28,6 +28,8 @@ from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.settings import PREFIX
 
 _COMMAND_SECONDS = 120
+# Three times what the machine takes to boot, and less than the scheduler would be waited for.
+_ROLLBACK_AFTER = "9s"
 
 
 def run() -> None:
@@ -40,15 +42,17 @@ def run() -> None:
         _heading("Starting Redis, a watcher and two workers")
         with _orchestrator(plane, "disruption") as (client, _):
             _heading("$ orchestrator replace node-1 --wait")
-            _replace(client, Reason.COMPLETED, id="replace-node-1", candidates=["node-1"])
+            _replace(client, [Reason.COMPLETED], id="replace-node-1", candidates=["node-1"])
             (survivor,) = _show_nodes(plane)
 
             _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
             (pool,) = plane.api.items(NODE_POOL)
             taints = [{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]
             plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"spec": {"taints": taints}}}})
-            _heading(f"$ orchestrator replace {survivor} --wait")
-            _replace(client, Reason.NO_PLACE, id="no-place", candidates=[survivor])
+            _heading(f"$ orchestrator replace {survivor} --timeout {_ROLLBACK_AFTER} --wait")
+            _replace(
+                client, [Reason.NO_PLACE, Reason.TIMEOUT], id="no-place", candidates=[survivor], timeout=_ROLLBACK_AFTER
+            )
             plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
             if _show_nodes(plane) != [survivor] or any(map(taints_of, plane.api.items(NODE))):
                 raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
@@ -122,10 +126,10 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
         processes.stop([up], grace=30)
 
 
-def _replace(client: Client, expected: Reason, **fields: object) -> None:
+def _replace(client: Client, expected: list[Reason], **fields: object) -> None:
     status = follow(client, client.submit(launch=True, **fields).id, Format.TEXT, _COMMAND_SECONDS)
-    if status.reason != expected:
-        raise OrchestratorError(f"command {status.id} ended as {status.reason}, not {expected}")
+    if status.reason not in expected:
+        raise OrchestratorError(f"command {status.id} ended as {status.reason}, not {expected[0]}")
 
 
 def _show_nodes(plane: ControlPlane) -> list[str]:
