@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
+
+from markupsafe import Markup, escape
 
 from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.runtime.outline import Tone
@@ -23,6 +26,22 @@ def groups(
     for node in nodes:
         found[(getattr(node, by) if by in _FIELDS else node.labels.get(by)) or ""].append((node, *shade(node)))
     return dict(sorted(found.items()))
+
+
+def drawn(cells: Sequence[tuple[FleetNode, str, Tone]], selects: bool) -> Markup:
+    """A template takes too long over thousands. Only a group's first cell is a stop for Tab."""
+    parts = (_cell(node.name, node.uid, meaning, tone, selects, n > 0) for n, (node, meaning, tone) in enumerate(cells))
+    return Markup("".join(parts))
+
+
+@lru_cache(maxsize=20_000)
+def _cell(name: str, uid: str, meaning: str, tone: Tone, selects: bool, is_skipped: bool) -> str:
+    name, uid = escape(name), escape(uid)
+    title, tab = f"{name}: {escape(meaning)}", " tabindex=-1" * is_skipped
+    shared = f'data-key="{uid}" class="{tone}" title="{title}"'
+    if selects:
+        return f'<label {shared}><input type="checkbox" value="{name}@{uid}" aria-label="{title}"{tab}></label>'
+    return f'<a {shared} href="#/fleet/{name}"{tab}></a>'
 
 
 def shading(colouring: Colouring, fleet: Sequence[FleetNode], now: datetime) -> Callable[[FleetNode], Shade]:

@@ -41,6 +41,7 @@ def fleet(context: RequestContext, query: Annotated[_FleetQuery, Query()]) -> Re
         size=_PAGE_SIZE,
         rows=matching[query.page * _PAGE_SIZE :][:_PAGE_SIZE],
         groups=groups,
+        drawn=fleet_map.drawn,
         legend=sorted({(meaning, tone) for cells in groups.values() for _, meaning, tone in cells}),
         choices={
             field: sorted({getattr(each, field) for each in every} - {None}) for field in ("pool", "zone", "provider")

@@ -98,7 +98,7 @@ class Fleet:
             and (not born_by or node.created_at <= born_by)
             and (not wanted.only or _IS_IN[wanted.only](node))
             and (not selector or matches(selector, node.labels))
-            and all(word in _text_of(node) for word in words)
+            and (not words or all(word in _text_of(node) for word in words))
         ]
 
     def _drifted(self) -> Iterator[str]:
