@@ -105,9 +105,11 @@ class ControlPlane:
         )
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
 
-    def run_confined(self, name: str, program: Path, env: Mapping[str, str], arguments: Sequence[str] = ()) -> None:
-        """In a network of its own, where nothing can reach it and it can reach only the API server."""
-        relay = self._relays[name] = Relay(self.folder, self._port)
+    def run_confined(
+        self, name: str, program: Path, env: Mapping[str, str], arguments: Sequence[str] = (), port: int | None = None
+    ) -> None:
+        """In a network of its own. It can reach only the API server, and only its `port` can be reached."""
+        relay = self._relays[name] = Relay(self.folder, self._port, port)
         self._spawn(name, [*relay.command(program), *arguments], env)
         self.wait_until(relay.try_start, f"the network of {name}")
 

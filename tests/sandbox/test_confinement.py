@@ -1,5 +1,6 @@
 """How the sandbox runs a program that must not be seen on the network. Scripts take Karpenter's place."""
 
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -22,7 +23,7 @@ def namespaces():
 
 @pytest.fixture
 def run_confined(namespaces, plane, tmp_path):
-    yield lambda source: plane.run_confined("script", script(tmp_path, source), {})
+    yield lambda source, **options: plane.run_confined("script", script(tmp_path, source), {}, **options)
     plane.stop_confined("script")
     (plane.folder / "script.log").unlink()
 
@@ -52,6 +53,20 @@ signal.pause()
     status, network = eventually(printed)
     assert status == "200"
     assert network != str(Path("/proc/self/ns/net").readlink())
+
+
+def test_program_that_listens_on_every_interface_can_be_called_on_the_chosen_port(plane, run_confined):
+    def greeting():
+        with socket.create_connection(("127.0.0.1", port)) as connection:
+            return connection.recv(9)
+
+    (port,) = processes.free_ports(1)
+    run_confined(
+        f"import socket\nserver = socket.create_server(('', {port}))\nwhile True: server.accept()[0].sendall(b'hello')",
+        port=port,
+    )
+
+    assert [eventually(greeting) for _ in range(3)] == [b"hello"] * 3
 
 
 def test_program_that_exits_is_reported_with_the_cause_and_not_its_stack_trace(plane, run_confined):

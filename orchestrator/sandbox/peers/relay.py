@@ -1,8 +1,9 @@
-"""The only way out of a confined program's network: one port there leads to the same port on our loopback."""
+"""The only ways through a confined program's network: a port on one side leads to the same port on the other."""
 
 import socket
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from orchestrator.sandbox.peers import confine
 
 
 class Relay:
-    def __init__(self, folder: Path, port: int) -> None:
-        self._folder = folder
-        self._port = port
-        self._listener: socket.socket | None = None
+    def __init__(self, folder: Path, port: int, port_in: int | None = None) -> None:
+        """The program can call our `port`, and we can call its `port_in`."""
+        self._folder, self._port, self._port_in = folder, port, port_in
+        self._sockets: list[socket.socket] = []
+        self._supplying = threading.Lock()
         self._handover = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self._handover.setblocking(False)
         with confine.handover_address(str(folder)) as address:
@@ -22,37 +24,54 @@ class Relay:
 
     def command(self, program: Path) -> list[str]:
         """Runs the program confined."""
-        return [sys.executable, "-I", confine.__file__, str(self._folder), str(self._port), str(program)]
+        direction = "in" if self._port_in else "out"
+        return [sys.executable, "-I", confine.__file__, str(self._folder), str(self._port), direction, str(program)]
 
     def try_start(self) -> bool:
         """False until the command has handed over its listener."""
         try:
-            _, (descriptor,), _, _ = socket.recv_fds(self._handover, 16, 1)
+            _, descriptors, _, _ = socket.recv_fds(self._handover, 16, 2)
         except BlockingIOError:
             return False
-        self._listener = socket.socket(fileno=descriptor)
-        threading.Thread(target=self._accept, args=[self._listener], daemon=True).start()
+        self._sockets = [socket.socket(fileno=each) for each in descriptors]
+        _forward(self._sockets[0], socket.socket, self._port)
+        if self._port_in:
+            self._sockets.append(socket.create_server(("127.0.0.1", self._port_in)))
+            _forward(self._sockets[-1], self._socket_inside, self._port_in)
         return True
 
     def close(self) -> None:
         """Connections that are open end with the program."""
         self._handover.close()
-        if self._listener:
+        for each in self._sockets:
             # Closing alone would not wake the thread that accepts.
-            _hang_up(self._listener)
-            self._listener.close()
+            _hang_up(each)
+            each.close()
 
-    def _accept(self, listener: socket.socket) -> None:
+    def _socket_inside(self) -> socket.socket:
+        with self._supplying:
+            self._sockets[1].sendall(b"?")
+            _, descriptors, _, _ = socket.recv_fds(self._sockets[1], 1, 1)
+        if not descriptors:
+            raise ConnectionError("the program's network has gone")
+        return socket.socket(fileno=descriptors[0])
+
+
+def _forward(listener: socket.socket, new_socket: Callable[[], socket.socket], port: int) -> None:
+    def serve(caller: socket.socket) -> None:
+        with caller, suppress(OSError), new_socket() as called:
+            called.connect(("127.0.0.1", port))
+            answers = threading.Thread(target=_copy, args=[called, caller], daemon=True)
+            answers.start()
+            _copy(caller, called)
+            answers.join()
+
+    def accept() -> None:
         with suppress(OSError):
             while True:
-                threading.Thread(target=self._serve, args=[listener.accept()[0]], daemon=True).start()
+                threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
 
-    def _serve(self, inside: socket.socket) -> None:
-        with inside, suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as outside:
-            answers = threading.Thread(target=_copy, args=[outside, inside], daemon=True)
-            answers.start()
-            _copy(inside, outside)
-            answers.join()
+    threading.Thread(target=accept, daemon=True).start()
 
 
 def _copy(source: socket.socket, target: socket.socket) -> None:
