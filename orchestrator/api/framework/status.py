@@ -32,6 +32,8 @@ class Attribute(StrEnum):
     TRANSIENT = "Transient"
     PERMANENT = "Permanent"
     CONFLICT = "Conflict"
+    # Ours. FrameworkController passes over it.
+    EVICTED = "Evicted"
 
 
 def _left_out_if_unset() -> Any:

@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from redis import Redis
+
 from orchestrator.api.framework.status import FrameworkStatus, State
+from orchestrator.controllers.framework import evictions
 from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
 from orchestrator.controllers.framework.watches import BY_FRAMEWORK, CONFIG_MAPS, PODS
@@ -30,9 +33,10 @@ class Observed(NamedTuple):
     pods: dict[str, CachedPod]
     # Something exists that the cache lacks. If its label was removed, no watch will ever report on it.
     unwatched: bool
+    evicted: frozenset[str]
 
 
-def observe(cluster: Cluster, framework: Named, status: FrameworkStatus) -> Observed:
+def observe(cluster: Cluster, framework: Named, status: FrameworkStatus, redis: Redis) -> Observed:
     namespace, attempt = namespace_of(framework), status.attempt_status
     recorded = {
         task.attempt_status.pod_uid: task
@@ -58,17 +62,15 @@ def observe(cluster: Cluster, framework: Named, status: FrameworkStatus) -> Obse
     config_map = cached = cluster.get(CONFIG_MAPS, attempt.config_map_name, namespace)
     is_expected = attempt.config_map_uid and not has_reached(status, State.ATTEMPT_COMPLETED)
     # The two watches are not in step, and a pod that went with its ConfigMap must not be reported as the cause.
-    has_lost_pod = any(
-        (pod := pods.get(task.attempt_status.pod_name)) is None or is_deleting(pod)
-        for task in recorded.values()
-        if not task.outcome
-    )
-    if is_expected and (has_lost_pod or not cached or uid_of(cached) != attempt.config_map_uid):
+    unended = (task.attempt_status.pod_name for task in recorded.values() if not task.outcome)
+    lost = {name: pods.get(name) for name in unended if name not in pods or is_deleting(pods[name])}
+    if is_expected and (lost or not cached or uid_of(cached) != attempt.config_map_uid):
         config_map = cluster.live(CONFIG_MAP, attempt.config_map_name, namespace)
     if config_map and not is_controlled_by(config_map, uid_of(framework)):
         is_ours_but_orphaned = uid_of(config_map) == attempt.config_map_uid and not controller_of(config_map)
         config_map = config_map if is_ours_but_orphaned else None
-    return Observed(config_map, pods, unwatched=bool(uncached or (config_map and not cached)))
+    evicted = evictions.among(lost, config_map, redis) if config_map else frozenset()
+    return Observed(config_map, pods, bool(uncached or (config_map and not cached)), evicted)
 
 
 def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Pod]:

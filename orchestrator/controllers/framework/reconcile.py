@@ -58,8 +58,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     record = Record(cluster, context.work_queue.redis, framework, status or attempts.first_status(scope))
     unwatched = False
     if status:
-        config_map, pods, unwatched = observe(cluster, framework, status)
-        scope = replace(scope, config_map=config_map, pods=pods)
+        config_map, pods, unwatched, evicted = observe(cluster, framework, status, context.work_queue.redis)
+        scope = replace(scope, config_map=config_map, pods=pods, evicted=evicted)
     if fault:
         if not _handle_invalid_spec(fault, record, status, scope):
             return Done()

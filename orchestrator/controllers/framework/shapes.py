@@ -5,7 +5,7 @@ from typing import NotRequired
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.kube.objects.shapes import ContainerState, OwnedMeta, PodPhase
+from orchestrator.kube.objects.shapes import Conditions, ContainerState, OwnedMeta, PodPhase
 
 
 class ChildMeta(OwnedMeta, total=False):
@@ -42,8 +42,8 @@ class Explanation(TypedDict, total=False):
     message: str
 
 
-class CachedPodStatus(ActivePodStatus, Explanation, total=False):
-    """The explanation and the containers are kept only once the pod has finished."""
+class CachedPodStatus(ActivePodStatus, Explanation, Conditions, total=False):
+    """The explanation and the containers are kept only once the pod has finished, and only an eviction's condition."""
 
     initContainerStatuses: ReadOnly[Sequence[CachedContainerStatus]]
     containerStatuses: ReadOnly[Sequence[CachedContainerStatus]]

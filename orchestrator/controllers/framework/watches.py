@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import cast
 
-from orchestrator.controllers.framework import backup, snapshots
+from orchestrator.controllers.framework import backup, evictions, snapshots
 from orchestrator.controllers.framework.shapes import (
     ActivePodStatus,
     CachedChild,
@@ -35,7 +35,9 @@ def _trim_child(child: Resource) -> CachedChild:
 
 def _trim_pod(pod: Pod) -> CachedPod:
     spec = subset(pod["spec"], CachedPodSpec)
-    return {"metadata": _trim_child(pod)["metadata"], "spec": spec, "status": _trim_pod_status(pod)}
+    status = _trim_pod_status(pod)
+    status = {**status, "conditions": [evictions.EVICTION] * evictions.is_evicted(pod)}
+    return {"metadata": _trim_child(pod)["metadata"], "spec": spec, "status": status}
 
 
 def _trim_pod_status(pod: Pod) -> CachedPodStatus:
@@ -71,6 +73,7 @@ WATCHES = (
         each_to(_framework_of),
         {BY_FRAMEWORK: _framework_of},
         selector=NAME_LABEL,
+        on_delete=evictions.note_deleted,
         on_delete_event=snapshots.pod_deleted,
     ),
 )

@@ -65,7 +65,13 @@ def ended(subject: Subject, outcome: Completion, now: datetime) -> Subject:
     return moved(amended(subject, completion_status=subject.outcome or outcome), State.DELETION_PENDING, now)
 
 
+def is_eviction(outcome: Completion | None) -> bool:
+    return outcome is not None and Attribute.EVICTED in outcome.type.attributes
+
+
 def is_retried_for_free(policy: RetryPolicy, outcome: Completion) -> bool:
+    if is_eviction(outcome):
+        return True
     return policy.fancy_retry_policy and outcome.failed and Attribute.TRANSIENT in outcome.type.attributes
 
 

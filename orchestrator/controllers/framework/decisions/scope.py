@@ -27,6 +27,8 @@ class Scope:
     # The pods of the recorded ConfigMap, by name. A recorded pod that is not here is known to be gone.
     pods: Mapping[str, CachedPod]
     options: FrameworkOptions = field(default_factory=FrameworkOptions)
+    # The UIDs of recorded pods that went, or are going, by an eviction.
+    evicted: frozenset[str] = frozenset()
 
     def new_uid(self) -> str:
         return str(UUID(int=self.rng.getrandbits(128), version=4))

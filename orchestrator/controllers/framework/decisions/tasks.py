@@ -13,6 +13,7 @@ from orchestrator.controllers.framework.decisions.lifecycle import (
     concluded,
     ended,
     if_recorded,
+    is_eviction,
     moved,
     with_child,
 )
@@ -74,16 +75,30 @@ class _TaskMachine(StateMachine[Task, CachedPod]):
         return if_recorded(self.pod, status.attempt_status.pod_uid)
 
     def with_outcome(self, status: Task, outcome: Completion) -> Task:
-        pod = self.recorded_child(status)
+        pod, scope = self.recorded_child(status), self.scope
+        # A role with options has rules of its own for a pod that is deleted.
+        is_evicted = status.attempt_status.pod_uid in scope.evicted and self.role not in scope.options.roles
+        if outcome is self.deleted and is_evicted:
+            outcome = codes.POD_EVICTED.because("the pod was evicted")
         return ended(_placed(status, pod) if pod else status, outcome, self.scope.now)
 
     def retry_policy(self, status: Task) -> RetryPolicy | None:
+        if is_eviction(status.outcome) and self._restarts_with_the_others():
+            return None
         match self.policy and self.scope.options.reaction(self.role, status.outcome):
             case None | Reaction.RETRY_TASK:
                 return self.policy
             case Reaction.RECREATE:
                 return RetryPolicy(fancy_retry_policy=True)
         return None
+
+    def _restarts_with_the_others(self) -> bool:
+        """A task that is never retried alone, and whose failure ends the attempt, may depend on that."""
+        is_never_retried = self.policy and not (self.policy.fancy_retry_policy or self.policy.max_retry_count)
+        policies = (
+            each.framework_attempt_completion_policy for each in self.scope.spec.task_roles if each.name == self.role
+        )
+        return bool(is_never_retried) and any(each.min_failed_task_count == 1 for each in policies)
 
     def conclude(self, status: Task) -> Task:
         return concluded(status, self.retry_policy(status), self.scope.now)

@@ -33,6 +33,7 @@ class Code:
 SUCCEEDED = Code(0, "Succeeded")
 CONFIG_MAP_DELETED = Code(CONFIG_MAP_DELETED_CODE, "ConfigMapExternalDeleted", _TRANSIENT)
 POD_DELETED = Code(POD_DELETED_CODE, "PodExternalDeleted", _TRANSIENT)
+POD_EVICTED = Code(POD_DELETED_CODE, POD_DELETED.phrase, (Attribute.TRANSIENT, Attribute.EVICTED))
 CONFIG_MAP_NEVER_SEEN = Code(-110, "ConfigMapLocalCacheCreationTimeout", _TRANSIENT)
 POD_NEVER_SEEN = Code(-111, "PodLocalCacheCreationTimeout", _TRANSIENT)
 POD_INVALID = Code(POD_INVALID_CODE, "PodCreationPermanentError", _PERMANENT)
