@@ -41,6 +41,8 @@ def validate(framework: Unstructured) -> str | None:
     return None
 
 
+ORIGINAL = coexistence.Original("frameworkcontroller", "scale FrameworkController to 0 replicas")
+
 CONTROLLER = Controller(
     queue=QueueSpec("framework", (STEP,), Backoff(first=0.5, cap=10)),
     watches=WATCHES,
@@ -59,6 +61,6 @@ CONTROLLER = Controller(
     ),
     outline=OUTLINE,
     validators={FRAMEWORK: validate},
-    warnings=lambda api: coexistence.warnings(api, FRAMEWORK),
+    warnings=lambda api: coexistence.warnings(api, ORIGINAL, FRAMEWORK),
     metrics=events.METRICS,
 )

@@ -1,5 +1,7 @@
 """Registers the jobflow controller."""
 
+import re
+
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow.spec import FlowSpec
 from orchestrator.controllers.jobflow import events, requeue, templates
@@ -58,11 +60,23 @@ def validate_template(template: Unstructured) -> str | None:
 
 
 def warnings(api: KubeApi) -> list[str]:
-    found = coexistence.warnings(api, JOB_FLOW, JOB_TEMPLATE)
+    found = coexistence.warnings(api, ORIGINAL, JOB_FLOW, JOB_TEMPLATE)
     if not api.serves(VOLCANO_JOB) and not api.serves(FRAMEWORK):
         found.append("nothing can run a step: install Volcano, or run with --controllers jobflow,framework")
     return found
 
+
+def _has_no_flows(arguments: str, _: dict[str, str]) -> bool:
+    given = re.search(r"--controllers[= ](\S+)", arguments)
+    listed = set(given[1].strip("'\"").split(",")) if given else {"*"}
+    return "-jobflow-controller" in listed or not listed & {"*", "jobflow-controller", "+jobflow-controller"}
+
+
+ORIGINAL = coexistence.Original(
+    "vc-controller-manager",
+    "give Volcano --controllers=*,-sharding-controller,-jobflow-controller,-jobtemplate-controller",
+    _has_no_flows,
+)
 
 CONTROLLER = Controller(
     queue=QUEUE,

@@ -50,11 +50,17 @@ def definitions() -> list[JsonObject]:
 
 
 def warnings(api: KubeApi) -> list[str]:
-    found = coexistence.warnings(api, WORKFLOW, WORKFLOW_NODE)
+    found = coexistence.warnings(api, ORIGINAL, WORKFLOW, WORKFLOW_NODE)
     if not api.serves(MADE["PodChaos"]):
         found.append("Chaos Mesh is not installed, so only Serial, Parallel, Suspend and Task templates can run")
     return found
 
+
+ORIGINAL = coexistence.Original(
+    "chaos-mesh",
+    "give Chaos Mesh the enabledControllers that docs/controllers/workflow.md lists",
+    lambda _, variables: not {"*", "workflow"} & set(variables.get("ENABLED_CONTROLLERS", "*").split(",")),
+)
 
 CONTROLLER = Controller(
     queue=QUEUE,
