@@ -5,10 +5,9 @@ import time
 
 from benchmarks.support.rig import rig
 from orchestrator.controllers.spread.controller import definitions
-from orchestrator.controllers.spread.pods import mark_of
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.watches import has_just_changed
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NAMESPACE, REPLICA_SET
+from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.sandbox import sandbox
 from tests.controllers.spread.site import Site
 from tests.support.manifests.spreads import spread

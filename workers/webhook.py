@@ -1,5 +1,6 @@
 """The admission webhook process. Any number may run, behind one Service or on one port."""
 
+import hmac
 import math
 import ssl
 import threading
@@ -63,8 +64,13 @@ class Registrar:
         self._serving: certificates.Serving | None = None
         self._renewed = -math.inf
         self._changed = _ChangeFlag()
+        # By controller.
+        self._tokens: dict[str, str] = {}
         # Those that the API server has not yet been seen to call.
         self._unconfirmed = dict(webhooks)
+
+    def accepts(self, token: str) -> bool:
+        return any(hmac.compare_digest(token.encode(), each.encode()) for each in self._tokens.values())
 
     def renew(self) -> None:
         """Raises Refused if another installation has taken over."""
@@ -85,8 +91,11 @@ class Registrar:
         for name, webhook in self._webhooks.items():
             installation.own(name)
             # Another replica's registration stands. Overwriting each other's would never end.
-            if is_due or not admission.is_registered(installation.api, name):
-                admission.register(installation.api, installation.name, name, webhook.hooks, self._endpoint, trusted)
+            token = None if is_due else admission.registered_token(installation.api, name)
+            token = token or admission.register(
+                installation.api, installation.name, name, webhook.hooks, self._endpoint, trusted
+            )
+            self._tokens = self._tokens | {name: token}
         self._serving, self._renewed = serving, time.monotonic() if is_due else renewed
 
     def run(self, server: uvicorn.Server) -> None:
@@ -141,7 +150,11 @@ def run(settings: Settings) -> None:
     registrar = Registrar(settings, installation, webhooks)
     hooks = [hook for webhook in webhooks.values() for hook in webhook.hooks]
     config = uvicorn.Config(
-        create_app(hooks), log_config=None, timeout_keep_alive=_KEEP_ALIVE_SECONDS, timeout_graceful_shutdown=3
+        create_app(hooks, registrar.accepts),
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=3,
     )
     config.load()
     config.ssl = registrar.tls

@@ -20,16 +20,19 @@ MAX_REVIEW_BYTES = 7 * 1024 * 1024
 log = structlog.get_logger()
 
 
-def create_app(hooks: Sequence[Hook]) -> FastAPI:
+def create_app(hooks: Sequence[Hook], accepts: Callable[[str], bool]) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.add_route("/healthz", lambda _: PlainTextResponse("ok\n"))
     for hook in hooks:
-        app.add_route(f"/{hook.name}", _endpoint(hook), ["POST"])
+        for path in (f"/{hook.name}", f"/{hook.name}/{{token}}"):
+            app.add_route(path, _endpoint(hook, accepts), ["POST"])
     return app
 
 
-def _endpoint(hook: Hook) -> Callable[[Request], Awaitable[Response]]:
+def _endpoint(hook: Hook, accepts: Callable[[str], bool]) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
+        if not accepts(request.path_params.get("token", "")):
+            return PlainTextResponse("only the address in the webhook's registration is served\n", 403)
         body = bytearray()
         async for chunk in request.stream():
             body += chunk

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import NamedTuple
 
-from orchestrator import controllers
-from orchestrator.engine import store
+from orchestrator import controllers, processes
+from orchestrator.engine import presence, store
 from tests.faults import checker, scenarios
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.redis_server import RedisServer
@@ -30,12 +30,12 @@ class Point(NamedTuple):
         return f"{self.scenario.__name__} {self.way} at {self.write}"
 
 
-def start_saboteur(stack, **env):
-    return stack.spawn("-m", "tests.faults.saboteur", program="python", env={"PYTHONPATH": str(ROOT), **env})
+def start_saboteur(stack, *role, **env):
+    return stack.spawn("-m", "tests.faults.saboteur", *role, program="python", env={"PYTHONPATH": str(ROOT), **env})
 
 
 @contextmanager
-def bench(folder, patch_out=""):
+def bench(folder, patch_out="", webhook=False):
     """A new cluster with all five controllers. Only the watcher goes through the proxy."""
     with ExitStack() as cleanup:
         plane = cleanup.enter_context(scenarios.cluster())
@@ -49,6 +49,12 @@ def bench(folder, patch_out=""):
         stack.workers = [start_saboteur(stack, WRAP_TRANSPORTS="yes", PATCH_OUT=patch_out, **env) for _ in range(2)]
         stack.watcher = stack.spawn("watcher")
         stack.await_serving(2)
+        if webhook:
+            port = str(processes.free_ports(1)[0])
+            stack.workers += [
+                start_saboteur(stack, "webhook", WRAP_TRANSPORTS="yes", ORCHESTRATOR_WEBHOOK_PORT=port, **env)
+            ]
+            eventually(lambda: presence.live_workers(stack.redis, "spread-webhook"))
         site = scenarios.Site(plane.api, stack.client)
         cleanup.callback(site.witness.close)
         yield Bench(site, stack, proxy, store.connect(redis_server.url.removesuffix("0") + "1"))

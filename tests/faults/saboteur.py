@@ -1,4 +1,4 @@
-"""A real worker whose transports are wrapped: `python -m tests.faults.saboteur`.
+"""A real worker or webhook whose transports are wrapped: `python -m tests.faults.saboteur [webhook]`.
 
 It counts each run's writes by label, and strikes at the one that the run's plan names. A pass that "dies" can reach
 nothing from then on, keeps its lock, and loses its message. The rest of the process lives, and serves other runs.
@@ -8,6 +8,7 @@ import contextvars
 import json
 import os
 import re
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -68,21 +69,18 @@ def unwrapped(action, *arguments):
     return contextvars.Context().run(action, *arguments)
 
 
-def wrap_transports():
+def wrap_transports(role):
     notes = notebook()
     # The worker has threads to spare for stalled passes. Were they all to run, they would swamp the API server.
     running = threading.Semaphore(Settings.model_fields["concurrency"].default)
 
-    @signals.task_prerun.connect(weak=False)
-    def begin(task, args, **_):
+    def begin(key):
         running.acquire()
-        key = f"{task.name.partition('.')[0]}:{args[0]}"
         run = re.search(RUN, key)
         plan = run and json.loads(unwrapped(notes.hget, "plans", run[0]) or "null")
         current.set(Pass(run[0], key, plan) if plan and key.startswith(plan["scope"]) else None)
 
-    @signals.task_postrun.connect(weak=False)
-    def end(retval, **_):
+    def end(retval=None, **_):
         running.release()
         if mine := current.get():
             current.set(None)
@@ -90,6 +88,15 @@ def wrap_transports():
                 notes.hset("struck", mine.run, "over")
             elif retval != "superseded":
                 notes.hincrby("passes", mine.key)
+
+    def review(hook, request):
+        """It counts as a pass."""
+        metadata = (request["oldObject"] or request["object"])["metadata"]
+        begin(f"webhook:{metadata.get('generateName') or metadata['name']}")
+        try:
+            return answer(hook, request)
+        finally:
+            end()
 
     def guarded(label, send, broken):
         mine = current.get()
@@ -153,6 +160,13 @@ def wrap_transports():
 
     execute_command, execute, urlopen = Redis.execute_command, Pipeline.execute, urllib3.PoolManager.urlopen
     Redis.execute_command, Pipeline.execute, urllib3.PoolManager.urlopen = command, transaction, request
+    if role == "webhook":
+        from orchestrator.web import admission
+
+        answer, admission._answer = admission._answer, review
+        return
+    signals.task_prerun.connect(lambda task, args, **_: begin(f"{task.name.partition('.')[0]}:{args[0]}"), weak=False)
+    signals.task_postrun.connect(end, weak=False)
     submit = ThreadPoolExecutor.submit
     ThreadPoolExecutor.submit = lambda self, *args, **options: submit(
         self, contextvars.copy_context().run, *args, **options
@@ -188,10 +202,11 @@ def patch_out(safeguard):
 
 
 if __name__ == "__main__":
+    role = sys.argv.pop() if sys.argv[1:] else "worker"
     if skew := float(os.environ.get("CLOCK_SKEW", 0)):
         time_machine.travel(time.time() + skew).start()
     if os.environ.get("WRAP_TRANSPORTS"):
-        wrap_transports()
+        wrap_transports(role)
     for each in os.environ.get("PATCH_OUT", "").split():
         patch_out(each)
-    main("worker")
+    main(role)

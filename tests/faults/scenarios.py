@@ -11,7 +11,7 @@ from orchestrator import Unavailable, UnknownCommand, controllers
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
-from orchestrator.kube.objects.kinds import DEPLOYMENT
+from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox import manifests, sandbox
@@ -322,6 +322,23 @@ class Placement(Spread):
     def start(self):
         super().start()
         self._deploy()
+
+
+class Admission(Placement):
+    """The faults strike the webhook. A pod of the capped subset is deleted too."""
+
+    scope, has_deleted = "webhook:", False
+
+    def outcome(self):
+        statuses = self._status("WorkloadSpread").get("subsetStatuses", [])
+        if super().outcome() is None or any(each.keys() & {"creatingPods", "deletingPods"} for each in statuses):
+            return None
+        if self.has_deleted:
+            return None if self.has_deleted in map(name, self._pods()) else self.expected
+        pod = min(self._pods(), key=subset)
+        self.site.api.delete(POD, pod)
+        self.has_deleted = name(pod)
+        return None
 
 
 EVERY = (Replace, Rollback, Drain, Move, NoPlace, Static, Gated, Reboot, Rollout, Repair)

@@ -9,8 +9,8 @@ from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.storage import record
 from orchestrator.controllers.disruption.storage.store import Stored
-from orchestrator.controllers.spread.pods import MARK, mark_of
 from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.spreads import MARK, mark_of
 from tests.formats.checkout import CONTROLLERS
 from tests.formats.releases import RELEASES, commands_in, contains, load
 

@@ -10,11 +10,11 @@ from playwright.sync_api import expect
 
 from orchestrator import Client, processes
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import manifests
 from tests.support.manifests import workflows
 from tests.support.manifests.flows import flow, task, template

@@ -14,12 +14,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from orchestrator import Client, Phase, Unavailable, processes
 from orchestrator.controllers import NAMES
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import binaries
 from tests.support.manifests.spreads import spread

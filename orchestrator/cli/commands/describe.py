@@ -51,6 +51,6 @@ def spread(name: ObjectName, namespace: Namespace = None, watch: Follow = None, 
     """A WorkloadSpread's subsets, and how full each is. It never ends, so it keeps updating only with --watch."""
     from orchestrator.cli.views.screen import Target
     from orchestrator.cli.views.spread import describe
-    from orchestrator.controllers.spread.spreads import SPREAD
+    from orchestrator.kube.objects.spreads import SPREAD
 
     Target(SPREAD, name, namespace, context).show(describe, bool(watch))

@@ -11,13 +11,13 @@ from orchestrator.client import Client
 from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import DEPLOYMENT, Kind
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.runtime.install.manifests import manifest_name
 from orchestrator.sandbox import sandbox, showcase
 from orchestrator.sandbox.control_plane import ControlPlane

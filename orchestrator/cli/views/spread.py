@@ -7,11 +7,11 @@ from orchestrator.api.spread import Subset
 from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import Description
 from orchestrator.controllers.spread.outline import bars_of
-from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.workloads import BUILT_IN, CACHED
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.spreads import Spread
 from orchestrator.runtime.outline import Bar
 
 _BAR = 20

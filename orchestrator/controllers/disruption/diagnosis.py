@@ -23,6 +23,7 @@ from orchestrator.kube.objects import kinds
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.kube.objects.shapes import Node
+from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.runtime.contract import OUR_NAMESPACE, Permission
 
 PERMISSIONS = (
@@ -48,6 +49,7 @@ PERMISSIONS = (
     Permission(kinds.REPLICA_SET, "get"),
     Permission(kinds.STATEFUL_SET, "get"),
     Permission(kinds.DAEMON_SET, "get list"),
+    Permission(SPREAD, "get"),
     Permission(kinds.VOLUME_CLAIM, "get"),
     Permission(kinds.VOLUME, "get"),
     Permission(kinds.VOLUME_ATTACHMENT, "list"),

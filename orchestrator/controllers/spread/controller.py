@@ -5,7 +5,6 @@ from orchestrator.controllers.spread import pod_updates, workloads
 from orchestrator.controllers.spread.outline import OUTLINE
 from orchestrator.controllers.spread.places import QUEUE
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
@@ -13,6 +12,7 @@ from orchestrator.controllers.spread.webhook.hooks import webhook
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.runtime import coexistence
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
 from orchestrator.runtime.install import crds
@@ -47,6 +47,12 @@ def validate(spread: Unstructured) -> str | None:
     return None
 
 
+ORIGINAL = coexistence.Original(
+    "kruise-manager",
+    "give OpenKruise --feature-gates=WorkloadSpread=false",
+    lambda arguments, _: "WorkloadSpread=false" in arguments,
+)
+
 CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
@@ -78,6 +84,6 @@ CONTROLLER = Controller(
     ),
     outline=OUTLINE,
     validators={SPREAD: validate},
-    warnings=lambda api: coexistence.warnings(api, SPREAD),
+    warnings=lambda api: coexistence.warnings(api, ORIGINAL, SPREAD),
     metrics=(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED),
 )

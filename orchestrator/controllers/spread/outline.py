@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrator.controllers.spread.spreads import SPREAD, Spread, SubsetStatus
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.spreads import SPREAD, Spread, SubsetStatus
 from orchestrator.runtime.outline import Bar, Outline, Sketch, Tone
 
 

@@ -16,6 +16,7 @@ from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.spreads import Mark, mark_of
 from orchestrator.runtime.cache import index_member, keys_of
 
 STEP = "sync"
@@ -52,9 +53,9 @@ def _place(spread: str, version: str, subset: str, owner_uid: str) -> str:
     return f"{spread}\0{version}\0{subset}\0{owner_uid}"
 
 
-def _active_mark(pod: CachedPod) -> pods.Mark | None:
+def _active_mark(pod: CachedPod) -> Mark | None:
     """Its mark, if it takes up a place."""
-    return pods.mark_of(pod) if controller_of(pod) and is_active(pod) else None
+    return mark_of(pod) if controller_of(pod) and is_active(pod) else None
 
 
 def _place_of(pod: CachedPod) -> list[str]:
@@ -66,7 +67,7 @@ def _place_of(pod: CachedPod) -> list[str]:
 
 
 def reservation_id_of(pod: CachedPod) -> str:
-    mark = pods.mark_of(pod)
+    mark = mark_of(pod)
     return (mark and mark.reservation_id) or name_of(pod)
 
 
@@ -76,7 +77,7 @@ def _reservation(pod: CachedPod) -> str:
 
 POD_INDEXES: dict[str, Callable[[CachedPod], list[str]]] = {
     _PLACE: _place_of,
-    _RESERVATION: lambda pod: [_reservation(pod)] if pods.mark_of(pod) else [],
+    _RESERVATION: lambda pod: [_reservation(pod)] if mark_of(pod) else [],
     _ACTIVE: lambda pod: [uid_of(pod)] if _active_mark(pod) else [],
 }
 

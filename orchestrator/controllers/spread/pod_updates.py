@@ -7,10 +7,8 @@ from random import shuffle
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.spread.decisions import adoption, costs
 from orchestrator.controllers.spread.decisions.counts import PodCounts, count_pods
-from orchestrator.controllers.spread.decisions.injection import would_orphan
 from orchestrator.controllers.spread.nodes import NODES, CachedNode
-from orchestrator.controllers.spread.pods import COST, MARK, CachedPod, Mark, subset_of, version_of
-from orchestrator.controllers.spread.spreads import SPREAD, Spread
+from orchestrator.controllers.spread.pods import COST, CachedPod, subset_of, version_of
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.work_queue import ReconcileContext
@@ -20,6 +18,8 @@ from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import annotations_of, cached_annotations, created_at, name_of, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import LabelSelector, Patch
+from orchestrator.kube.objects.spread_injection import would_orphan
+from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark, Spread
 from orchestrator.kube.objects.strategic_merge import patch_pod
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster

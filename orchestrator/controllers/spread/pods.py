@@ -1,14 +1,12 @@
 """What a spread knows of a pod: what the cache keeps of it, its mark, its version and its state."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
-import orjson
 from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.kube.objects.kinds import POD, REPLICA_SET
 from orchestrator.kube.objects.meta import (
-    cached_annotations,
     cached_labels,
     condition,
     controller_of,
@@ -26,9 +24,9 @@ from orchestrator.kube.objects.shapes import (
     PodPhase,
     Toleration,
 )
+from orchestrator.kube.objects.spreads import MARK, mark_of
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
-MARK = "apps.kruise.io/matched-workloadspread"
 COST = "controller.kubernetes.io/pod-deletion-cost"
 HASH_LABEL, REVISION_LABEL = "pod-template-hash", "controller-revision-hash"
 NO_VERSION = "versionIgnored"
@@ -58,30 +56,6 @@ class CachedPod(TypedDict):
     metadata: ReadOnly[_Meta]
     spec: ReadOnly[_Spec]
     status: ReadOnly[_Status]
-
-
-class Mark(NamedTuple):
-    """The annotation that says which subset of which spread a pod belongs to."""
-
-    spread: str
-    subset: str
-    # Only for a pod that had no name when its place was reserved.
-    reservation_id: str = ""
-
-    def text(self) -> str:
-        fields = {"name": self.spread, "subset": self.subset}
-        if self.reservation_id:
-            fields["uid"] = self.reservation_id
-        return orjson.dumps(fields).decode()
-
-
-def mark_of(pod: Labelled) -> Mark | None:
-    try:
-        fields = {key.lower(): value for key, value in orjson.loads(cached_annotations(pod).get(MARK, "")).items()}
-    except (ValueError, AttributeError):
-        return None
-    mark = Mark(fields.get("name", ""), fields.get("subset") or "", fields.get("uid") or "")
-    return mark if mark.spread and all(isinstance(part, str) for part in mark) else None
 
 
 def subset_of(pod: Labelled, spread: str) -> str | None:

@@ -12,9 +12,9 @@ from orchestrator.controllers.spread.decisions import adaptive, counts
 from orchestrator.controllers.spread.places import STEP, Pending, Places, reservation_id_of
 from orchestrator.controllers.spread.pod_updates import PodUpdates
 from orchestrator.controllers.spread.pods import CachedPod
-from orchestrator.controllers.spread.spreads import SPREAD, SPREADS, Spread
 from orchestrator.controllers.spread.target import Target, read_target
 from orchestrator.controllers.spread.validation import check_kind, check_rules, check_target_is_free
+from orchestrator.controllers.spread.watches import SPREADS
 from orchestrator.controllers.spread.webhook.dry_run import try_patches
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.engine import store
@@ -27,6 +27,7 @@ from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_deleting, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.spreads import SPREAD, Spread
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster, unchanged_since
 from orchestrator.settings import Settings

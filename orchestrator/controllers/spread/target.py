@@ -8,13 +8,13 @@ from typing import TypeVar
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.pods import NO_VERSION, PODS, CachedPod, version_in, version_of
-from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.controllers.spread.workloads import BUILT_IN, CLONE_SET, WORKLOADS, CachedWorkload, Workload
 from orchestrator.kube.client.errors import NotFound, NotServed
 from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
+from orchestrator.kube.objects.spreads import Spread
 from orchestrator.runtime.cache import OWNER
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, Whole

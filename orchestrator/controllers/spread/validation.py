@@ -4,12 +4,11 @@ from collections.abc import Iterable
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import SpreadSpec
-from orchestrator.controllers.spread.decisions.injection import injected
-from orchestrator.controllers.spread.pods import Mark
-from orchestrator.controllers.spread.spreads import Spread, in_force
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION, WorkloadKinds
 from orchestrator.controllers.spread.workloads import CACHED, has_ordinals
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.kube.objects.spread_injection import injected
+from orchestrator.kube.objects.spreads import Mark, Spread, in_force
 
 # Left for the last pod to be deleted and made again before the first subset recovers.
 _MARGIN_SECONDS = 5

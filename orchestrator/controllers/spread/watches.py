@@ -6,11 +6,10 @@ from typing import Any
 
 from redis import Redis
 
-from orchestrator.controllers.spread import pods, workloads
+from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.nodes import NODES
 from orchestrator.controllers.spread.places import POD_INDEXES, QUEUE, Places
 from orchestrator.controllers.spread.pods import PODS, CachedPod
-from orchestrator.controllers.spread.spreads import SPREADS
 from orchestrator.controllers.spread.workloads import WORKLOADS, CachedWorkload
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import WorkQueue
@@ -23,8 +22,11 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
 )
 from orchestrator.kube.objects.shapes import Owned, Unstructured
+from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.runtime.cache import Cache, Watch, each_to
+from orchestrator.runtime.trimming import Cached, whole
 
+SPREADS: Cached[Unstructured, Unstructured] = Cached(SPREAD, whole)
 BY_NAMESPACE, _BY_TARGET = "namespace", "target"
 # Stands for any custom workload. Its pods may be any number of owners away, so any pod in the namespace may be one.
 _CUSTOM = "*"
@@ -67,7 +69,7 @@ def _owners(obj: Owned) -> Iterator[tuple[str, str]]:
 
 
 def _keys_of_pods(changed: Sequence[CachedPod], redis: Redis) -> Iterator[str]:
-    yield from (full_name(mark.spread, namespace_of(pod)) for pod in changed if (mark := pods.mark_of(pod)))
+    yield from (full_name(mark.spread, namespace_of(pod)) for pod in changed if (mark := mark_of(pod)))
     yield from _targeting(redis, (owner for pod in changed for owner in _owners(pod)))
 
 
@@ -85,7 +87,7 @@ def _keys_of_spreads(changed: Sequence[Unstructured], redis: Redis) -> Iterator[
 
 
 def _on_pod_delete(pod: CachedPod, redis: Redis) -> None:
-    if mark := pods.mark_of(pod):
+    if mark := mark_of(pod):
         Places(redis, namespace_of(pod), mark.spread).pod_deleted(pod)
 
 

@@ -1,5 +1,7 @@
 """Admission webhooks: what a controller offers, and telling the API server of it."""
 
+import re
+import secrets
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -19,6 +21,7 @@ from orchestrator.runtime.installation import OWNER
 from orchestrator.settings import PREFIX, Settings
 
 LABEL = "orchestrator.dev/webhook"
+_TOKEN_BYTES = 16
 
 New = TypeVar("New")
 Old = TypeVar("Old")
@@ -98,18 +101,25 @@ class Endpoint:
             raise InvalidInput(f"{PREFIX}WEBHOOK_URL must look like https://host:port")
         return cls(parts.hostname, {"url": url.rstrip("/")})
 
-    def client_config(self, hook: Hook) -> JsonObject:
+    def client_config(self, hook: Hook, token: str) -> JsonObject:
+        """The API server sends no credentials unless its own flags say so. So the path proves who is calling."""
+        path = f"/{hook.name}/{token}"
         if "url" in self.target:
-            return {"url": f"{self.target['url']}/{hook.name}"}
-        return {"service": {**self.target, "path": f"/{hook.name}", "port": 443}}
+            return {"url": self.target["url"] + path}
+        return {"service": {**self.target, "path": path, "port": 443}}
 
 
 def register(
     api: KubeApi, installation: str, controller: str, hooks: Sequence[Hook], endpoint: Endpoint, authorities: str | None
-) -> None:
-    """Without `authorities` the bundle that is there stays, since something else injects it. Raises Conflict."""
+) -> str:
+    """Returns the token. Without `authorities` the bundle that is there stays, since something else injects it.
+
+    Raises Conflict.
+    """
+    token = None
     for kind in (MUTATING, VALIDATING):
         current = api.get(kind, configuration_name(controller))
+        token = token or _token_in(current) or secrets.token_hex(_TOKEN_BYTES)
         registered = current.get("webhooks", []) if current else []
         injected = {each["name"]: each["clientConfig"].get("caBundle") for each in registered}
         entries = [
@@ -118,7 +128,7 @@ def register(
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "NoneOnDryRun",
                 "clientConfig": {
-                    **endpoint.client_config(hook),
+                    **endpoint.client_config(hook, token),
                     "caBundle": b64encode(authorities.encode()).decode() if authorities else injected.get(name),
                 },
                 **hook.registration,
@@ -135,10 +145,21 @@ def register(
             api.merge(kind, current, {"metadata": metadata, "webhooks": entries})
         else:
             api.create(kind, kind.new(metadata, webhooks=entries))
+    return str(token)
 
 
-def is_registered(api: KubeApi, controller: str) -> bool:
-    return all(api.get(kind, configuration_name(controller)) for kind in (MUTATING, VALIDATING))
+def registered_token(api: KubeApi, controller: str) -> str | None:
+    """None unless the whole registration is there. That of the first release has no token."""
+    first, second = (_token_in(api.get(kind, configuration_name(controller))) for kind in (MUTATING, VALIDATING))
+    return first if first == second else None
+
+
+def _token_in(configuration: WebhookConfiguration | None) -> str | None:
+    for hook in configuration.get("webhooks", []) if configuration else []:
+        address = hook["clientConfig"].get("url") or hook["clientConfig"]["service"].get("path", "")
+        if found := re.search(f"/([0-9a-f]{{{2 * _TOKEN_BYTES}}})$", address):
+            return found[1]
+    return None
 
 
 def unregister(api: KubeApi, installation: str, controller: str) -> None:

@@ -4,11 +4,11 @@ from collections import Counter
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from orchestrator.controllers.spread.pods import COST, is_unschedulable, mark_of
-from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.spread.pods import COST, is_unschedulable
 from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, POD, Kind
 from orchestrator.kube.objects.meta import annotations_of, timestamp
 from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.sandbox import manifests
 from tests.support import waiting
 from tests.support.manifests.spreads import spread

@@ -9,11 +9,11 @@ from orchestrator.api.spread import SpreadSpec
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.decisions import adoption, costs
 from orchestrator.controllers.spread.decisions.adaptive import plan_reschedule
-from orchestrator.controllers.spread.decisions.injection import injected
-from orchestrator.controllers.spread.pods import MARK, Mark, mark_of, version_of
-from orchestrator.controllers.spread.spreads import Spread
+from orchestrator.controllers.spread.pods import version_of
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.kube.objects.meta import timestamp
+from orchestrator.kube.objects.spread_injection import injected
+from orchestrator.kube.objects.spreads import MARK, Mark, Spread, mark_of
 from tests.support.manifests.spreads import adaptive, in_zone, spread, subset
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

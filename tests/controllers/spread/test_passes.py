@@ -9,13 +9,13 @@ from orchestrator import Unavailable, pki
 from orchestrator.controllers.spread import places as reservations
 from orchestrator.controllers.spread.controller import CONTROLLER
 from orchestrator.controllers.spread.places import Places
-from orchestrator.controllers.spread.pods import COST, MARK, NO_VERSION, Mark, is_unschedulable
-from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.controllers.spread.pods import COST, NO_VERSION, is_unschedulable
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.outcomes import Next, Retry
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark
 from orchestrator.runtime.cache import CacheWriter
 from orchestrator.runtime.webhook import certificates
 from tests.controllers.spread.site import CONTAINERS, OF_JOB, Site

@@ -16,10 +16,10 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from orchestrator import pki, processes
-from orchestrator.controllers.spread.pods import mark_of
 from orchestrator.controllers.spread.workload_kinds import ALLOW_LIST, CONFIGURATION
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
+from orchestrator.kube.objects.spreads import mark_of
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.webhook.admission import MUTATING
 from orchestrator.runtime.webhook.certificates import SECRET_NAME
@@ -150,11 +150,12 @@ def test_supplied_certificate_is_served_and_replaced_and_fail_refuses_only_a_spr
             space.api.get(MUTATING, "orchestrator-spread")["webhooks"][0]["clientConfig"]["caBundle"]
         ).decode()
 
-    def post(body):
+    def address():
+        return space.api.get(MUTATING, "orchestrator-spread")["webhooks"][0]["clientConfig"]["url"]
+
+    def post(body, url=None):
         pool = urllib3.PoolManager(ca_certs=str(tmp_path / "ca.crt"), retries=False)
-        return pool.request(
-            "POST", f"https://127.0.0.1:{direct.env['ORCHESTRATOR_WEBHOOK_PORT']}/create-pod", body=body
-        ).status
+        return pool.request("POST", url or address(), body=body).status
 
     def is_served():
         with suppress(KubeError):
@@ -165,8 +166,11 @@ def test_supplied_certificate_is_served_and_replaced_and_fail_refuses_only_a_spr
     assert trusted() == first
     second = supply("second")
     eventually(lambda: second in trusted() and first in trusted())
+    old = address()
     space.api.request("DELETE", MUTATING.path("orchestrator-spread"))
-    eventually(lambda: space.api.get(MUTATING, "orchestrator-spread"))
+    eventually(lambda: space.api.get(MUTATING, "orchestrator-spread") and post(b"") == 400)
+    bare, _, token = address().rpartition("/")
+    assert [post(b"", url) for url in (old, bare, f"{bare}/%C3%A9")] == [403] * 3 and token not in direct.log()
     assert [post(body) for body in (b"", b"[]", b'{"request": 1}', b" " * (7 * 1024 * 1024 + 1))] == [
         400,
         400,

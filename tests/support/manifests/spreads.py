@@ -1,6 +1,6 @@
 """WorkloadSpread manifests."""
 
-from orchestrator.controllers.spread.spreads import SPREAD
+from orchestrator.kube.objects.spreads import SPREAD
 
 
 def in_zone(zone):

@@ -8,6 +8,7 @@ from typing import Final, Literal
 
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.placement.subsets import as_successors
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import ZONE
@@ -67,11 +68,11 @@ def will_be_recreated(pod: Pod) -> bool:
 
 
 def needs_of(lookups: Lookups, candidates: Iterable[Candidate]) -> list[Needs]:
+    homes = [(pod, each.machine.node) for each in candidates for pod in each.affected if will_be_recreated(pod)]
+    successors = as_successors(lookups, [pod for pod, _ in homes])
     return [
-        Needs(pod, _all_of([own_terms(pod), *_volume_terms(lookups, pod)], candidate.machine.node))
-        for candidate in candidates
-        for pod in candidate.affected
-        if will_be_recreated(pod)
+        Needs(pod, _all_of([own_terms(pod), *_volume_terms(lookups, pod)], node))
+        for pod, (_, node) in zip(successors, homes, strict=True)
     ]
 
 

@@ -6,12 +6,12 @@ from typing import Any, cast
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import Subset
-from orchestrator.controllers.spread.decisions.injection import REQUIRED, as_given, placed
 from orchestrator.controllers.spread.nodes import CachedNode
 from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.kube.objects import selectors
 from orchestrator.kube.objects.pods import tolerates
 from orchestrator.kube.objects.shapes import JsonObject, Pod, PodTemplate
+from orchestrator.kube.objects.spread_injection import REQUIRED, as_given, placed
 from orchestrator.kube.objects.strategic_merge import patch_pod
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from orchestrator.controllers.spread.places import Pending
 from orchestrator.controllers.spread.pods import CachedPod, subset_of, version_of
-from orchestrator.controllers.spread.spreads import Spread, SubsetStatus
 from orchestrator.kube.objects.meta import timestamp
 from orchestrator.kube.objects.shapes import Condition, JsonObject
+from orchestrator.kube.objects.spreads import Spread, SubsetStatus
 
 # By version and subset. The subset is None for pods that have none.
 PodCounts = Counter[tuple[str, str | None]]

@@ -6,8 +6,6 @@ from typing import Any
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.spread import workloads
-from orchestrator.controllers.spread.decisions.injection import would_orphan
-from orchestrator.controllers.spread.spreads import Spread
 from orchestrator.controllers.spread.validation import pods_from
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError, NotServed
@@ -15,6 +13,8 @@ from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.pods import containers_of
 from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.kube.objects.spread_injection import would_orphan
+from orchestrator.kube.objects.spreads import Spread
 
 POD_TEMPLATE = Kind("v1", "PodTemplate", "podtemplates")
 DRY_RUN = {"dryRun": "All"}

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from orchestrator.controllers.spread.pods import MARK
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.controllers.spread.webhook import validating
 from orchestrator.controllers.spread.webhook.mutating import PodReviews
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
@@ -12,6 +10,7 @@ from orchestrator.engine import store
 from orchestrator.engine.work_queue import Message
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.kube.objects.spreads import MARK, SPREAD
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING, Hook, Webhook
 from orchestrator.settings import Settings

@@ -11,19 +11,20 @@ from typing_extensions import TypedDict
 
 from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.api.spread import Subset
-from orchestrator.controllers.spread import pods, spreads, watches, workloads
-from orchestrator.controllers.spread.decisions.injection import injected, json_patch, labels_in, would_orphan
+from orchestrator.controllers.spread import pods, watches, workloads
 from orchestrator.controllers.spread.places import QUEUE, Places
 from orchestrator.controllers.spread.pods import CachedPod
-from orchestrator.controllers.spread.spreads import SPREAD, Spread
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.controllers.spread.workloads import CachedWorkload, Workload
 from orchestrator.engine.work_queue import Message, WorkQueue
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.objects import spreads
 from orchestrator.kube.objects.kinds import POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, labels_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector, OwnerReference, Pod
+from orchestrator.kube.objects.spread_injection import injected, json_patch, labels_in, would_orphan
+from orchestrator.kube.objects.spreads import SPREAD, Mark, Spread, by_ordinal, mark_of
 from orchestrator.runtime.cache import Cache, Trimmed
 from orchestrator.runtime.trimming import Whole
 from orchestrator.runtime.webhook.admission import AdmissionRequest
@@ -33,15 +34,6 @@ _MAX_OWNER_DEPTH = 8
 
 class Eviction(TypedDict, total=False):
     deleteOptions: Mapping[str, object]
-
-
-def by_ordinal(subsets: Sequence[Subset], pod_name: str) -> Subset | None:
-    ordinal, places = pod_name.rpartition("-")[2], 0
-    for subset in subsets if ordinal.isdecimal() else ():
-        cap = subset.cap(0)
-        if cap is None or (places := places + cap) > int(ordinal):
-            return subset
-    return None
 
 
 class PodReviews:
@@ -66,7 +58,7 @@ class PodReviews:
         subset, reservation_id = self._choose(spread, pod, owner)
         if subset is None:
             return None
-        changed = injected(pod, subset, pods.Mark(spread.name, subset.name, reservation_id))
+        changed = injected(pod, subset, Mark(spread.name, subset.name, reservation_id))
         changes_labels = not labels_of(pod).items() <= labels_in(changed).items()
         if changes_labels and would_orphan(pod, changed, self._selector_of(owner, namespace)):
             raise InvalidInput(
@@ -108,7 +100,7 @@ class PodReviews:
         return subset, reservation_id if is_reserved and not name else ""
 
     def _vacate(self, pod: CachedPod, namespace: str) -> None:
-        mark = pods.mark_of(pod)
+        mark = mark_of(pod)
         if not (mark and is_active(pod) and controller_of(pod)):
             return
         with self._using_redis():

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from orchestrator.api.errors import InvalidInput, Unavailable
-from orchestrator.controllers.spread import spreads
-from orchestrator.controllers.spread.spreads import SPREAD, Spread
 from orchestrator.controllers.spread.validation import check_kind, check_rules, check_target_is_free
 from orchestrator.controllers.spread.webhook.dry_run import DRY_RUN, try_patches
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects import spreads
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.spreads import SPREAD, Spread
 from orchestrator.runtime.webhook.admission import AdmissionRequest, Denied
 
 _PROBE_ANNOTATION = "orchestrator.dev/probe"

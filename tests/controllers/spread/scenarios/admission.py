@@ -2,10 +2,10 @@
 
 import pytest
 
-from orchestrator.controllers.spread.decisions.injection import PREFERRED, REQUIRED
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.spread_injection import PREFERRED, REQUIRED
+from orchestrator.kube.objects.spreads import SPREAD
 from tests.controllers.spread.scenarios.registry import scenario
 from tests.controllers.spread.site import OF_JOB, RELABEL
 from tests.support.manifests.spreads import adaptive, in_zone, spread, subset

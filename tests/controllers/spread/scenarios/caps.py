@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from orchestrator.controllers.spread.pods import MARK, mark_of
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import PDB, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, uid_of
+from orchestrator.kube.objects.spreads import MARK, SPREAD, mark_of
 from tests.controllers.spread.scenarios.registry import scenario
 from tests.controllers.spread.site import OF_JOB, TRAINING, eventually, node
 

@@ -1,10 +1,9 @@
 """Adopting pods that have no subset, and deletion costs."""
 
-from orchestrator.controllers.spread.decisions.injection import REQUIRED
-from orchestrator.controllers.spread.pods import mark_of
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.kube.objects.kinds import DEPLOYMENT, POD, REPLICA_SET
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of
+from orchestrator.kube.objects.spread_injection import REQUIRED
+from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from tests.controllers.spread.scenarios.registry import scenario
 from tests.controllers.spread.site import cost, eventually, node
 from tests.support.manifests.spreads import spread, subset

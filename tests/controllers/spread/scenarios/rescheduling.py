@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from orchestrator.controllers.spread.pods import COST, is_unschedulable
-from orchestrator.controllers.spread.spreads import SPREAD
 from orchestrator.kube.objects.kinds import DEPLOYMENT, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of, uid_of
+from orchestrator.kube.objects.spreads import SPREAD
 from tests.controllers.spread.scenarios.registry import scenario
 from tests.controllers.spread.site import OF_JOB, cost, eventually, node
 from tests.support.manifests.spreads import adaptive, subset

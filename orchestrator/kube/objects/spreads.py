@@ -1,24 +1,23 @@
-"""The WorkloadSpread kind, and one of them parsed."""
+"""The WorkloadSpread kind, one of them parsed, and the mark that it gives a pod."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NotRequired, cast
+from typing import NamedTuple, NotRequired, cast
 
 import orjson
 from typing_extensions import TypedDict
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.api.spread import SpreadSpec
+from orchestrator.api.spread import SpreadSpec, Subset
 from orchestrator.kube.objects import selectors
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, namespace_of
+from orchestrator.kube.objects.meta import cached_annotations, cached_labels, is_deleting, name_of, namespace_of
 from orchestrator.kube.objects.shapes import Condition, Labelled, LabelSelector, Unstructured
-from orchestrator.runtime.trimming import Cached, whole
 
 SPREAD: Kind[Unstructured] = Kind("apps.kruise.io/v1alpha1", "WorkloadSpread", "workloadspreads", optional=True)
-SPREADS: Cached[Unstructured, Unstructured] = Cached(SPREAD, whole)
+MARK = "apps.kruise.io/matched-workloadspread"
 SCHEDULABLE = "Schedulable"
 
 
@@ -82,6 +81,39 @@ class Spread:
     @cached_property
     def _selector(self) -> LabelSelector:
         return cast(LabelSelector, self.spec.target_filter.selector.document())
+
+
+class Mark(NamedTuple):
+    """The annotation that says which subset of which spread a pod belongs to."""
+
+    spread: str
+    subset: str
+    # Only for a pod that had no name when its place was reserved.
+    reservation_id: str = ""
+
+    def text(self) -> str:
+        fields = {"name": self.spread, "subset": self.subset}
+        if self.reservation_id:
+            fields["uid"] = self.reservation_id
+        return orjson.dumps(fields).decode()
+
+
+def mark_of(pod: Labelled) -> Mark | None:
+    try:
+        fields = {key.lower(): value for key, value in orjson.loads(cached_annotations(pod).get(MARK, "")).items()}
+    except (ValueError, AttributeError):
+        return None
+    mark = Mark(fields.get("name", ""), fields.get("subset") or "", fields.get("uid") or "")
+    return mark if mark.spread and all(isinstance(part, str) for part in mark) else None
+
+
+def by_ordinal(subsets: Sequence[Subset], pod_name: str) -> Subset | None:
+    ordinal, places = pod_name.rpartition("-")[2], 0
+    for subset in subsets if ordinal.isdecimal() else ():
+        cap = subset.cap(0)
+        if cap is None or (places := places + cap) > int(ordinal):
+            return subset
+    return None
 
 
 def in_force(objects: Iterable[Unstructured]) -> list[Spread]:

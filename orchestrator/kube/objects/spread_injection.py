@@ -5,9 +5,9 @@ from typing import Any
 
 from orchestrator.api.model import Model
 from orchestrator.api.spread import Subset
-from orchestrator.controllers.spread.pods import MARK, Mark
 from orchestrator.kube.objects import selectors
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector
+from orchestrator.kube.objects.spreads import MARK, Mark
 from orchestrator.kube.objects.strategic_merge import patch_pod
 
 REQUIRED, PREFERRED = (
@@ -36,6 +36,31 @@ def placed(spec: Mapping[str, Any], subset: Subset) -> JsonObject:
     if nodes:
         spec["affinity"] = (spec.get("affinity") or {}) | {"nodeAffinity": nodes}
     return spec
+
+
+def unplaced(spec: Mapping[str, Any], subset: Subset) -> JsonObject:
+    """Without the subset's tolerations, required affinity and node selector. An adopted pod never had them."""
+    spec, nodes = dict(spec), dict((spec.get("affinity") or {}).get("nodeAffinity") or {})
+    tolerations, (ours,) = as_given(subset.tolerations), as_given([subset.required_node_selector_term])
+    spec["tolerations"] = _without(spec.get("tolerations") or [], tolerations)
+    selected = (subset.patch.get("spec") or {}).get("nodeSelector") or {}
+    spec["nodeSelector"] = dict(_without(list((spec.get("nodeSelector") or {}).items()), list(selected.items())))
+    terms = [
+        {field: left for field, listed in term.items() if (left := _without(listed, ours.get(field, [])))}
+        for term in (nodes.pop(REQUIRED, None) or {}).get("nodeSelectorTerms") or []
+    ]
+    if terms and all(terms):
+        nodes[REQUIRED] = {"nodeSelectorTerms": terms}
+    return spec | {"affinity": (spec.get("affinity") or {}) | {"nodeAffinity": nodes}}
+
+
+def _without(items: Sequence[Any], added: Sequence[Any]) -> list[Any]:
+    """Once each, since the pod may have had the same of its own."""
+    left = list(items)
+    for each in added:
+        if each in left:
+            left.remove(each)
+    return left
 
 
 def injected(pod: Mapping[str, Any], subset: Subset, mark: Mark) -> JsonObject:
