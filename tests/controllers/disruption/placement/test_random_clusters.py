@@ -20,7 +20,6 @@ def is_violation(result):
     return result.reason == "Completed" and bool(result.stranded)
 
 
-@pytest.mark.thorough
 def test_success_strands_no_pod(fleet, stepper):
     results = [play(fleet, stepper, seed) for seed in QUICK_SEEDS]
 
