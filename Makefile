@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-PIP := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt
+UV := .venv/installer/bin/uv
 # Putting pip into .venv takes longer than all that the demo needs it for.
 WITH_PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON))
-BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages
+# uv installs several times as fast as pip. It is told of the index that pip has been given.
+INSTALL = index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-url 2>/dev/null)}; \
+  test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
+  $(UV) pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable
+BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages originals
 
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,12 +28,12 @@ soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no
 
 conformance: setup
-	@test -n "$(KARPENTER)$(CLUSTER_API)$(CLUSTER_AUTOSCALER)" || { \
-	  echo "Name a program in KARPENTER, CLUSTER_API or CLUSTER_AUTOSCALER; see docs/reference/sandbox.md"; exit 1; }
+	@test -n "$(KARPENTER)$(CLUSTER_API)$(CLUSTER_AUTOSCALER)$(FRAMEWORKCONTROLLER)$(VOLCANO)$(CHAOS_MESH)$(KRUISE)" || { \
+	  echo "Name a program to test beside; see docs/reference/sandbox.md and docs/reference/originals.md"; exit 1; }
 	$(BIN)/pytest -m conformance tests/conformance tests/controllers/disruption/providers
 
 bench: setup
-	@$(PIP) --quiet --editable '.[bench]'
+	@$(INSTALL) '.[bench]'
 	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m benchmarks.$$name || exit; done
 
 lint: setup
@@ -60,19 +64,18 @@ $(BIN)/pip: | .venv/pyvenv.cfg
 programs: | .venv/pyvenv.cfg
 	@$(WITH_PIP) -m orchestrator.sandbox.binaries 2>&1
 
-# uv installs several times as fast as pip. It is told of the index that pip has been given.
-$(RUNNABLE): pyproject.toml constraints.txt | .venv/pyvenv.cfg
+$(UV): constraints.txt | .venv/pyvenv.cfg
 	@echo "Fetching the installer"
 	@$(WITH_PIP) -m pip install --quiet --disable-pip-version-check --root-user-action=ignore --no-compile --upgrade \
 	  --constraint constraints.txt --target .venv/installer uv
-	@echo "Installing the orchestrator"
-	@index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-url 2>/dev/null)}; \
-	  test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
-	  .venv/installer/bin/uv pip install --quiet --system-certs --python $(BIN)/python \
-	    --constraint constraints.txt --editable .
 	@touch $@
 
-$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+$(RUNNABLE): pyproject.toml $(UV)
+	@echo "Installing the orchestrator"
+	@$(INSTALL) .
+	@touch $@
+
+$(INSTALLED): pyproject.toml $(UV) | $(BIN)/pip
 	@echo "Installing the orchestrator and its development tools"
-	@$(PIP) --quiet --editable '.[dev]'
+	@$(INSTALL) '.[dev]'
 	@touch $@ $(RUNNABLE)

@@ -1,0 +1,1 @@
+"""Each drop-in controller, judged by the program that it replaces."""

@@ -1,0 +1,210 @@
+"""Records what an original does in a scenario, and holds another controller to that.
+
+A trace is a list of steps, each with the facts that a user could see once things had come to rest. Only the recording
+waits for quiet. A replay waits for the recorded facts.
+"""
+
+import json
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from random import Random
+from typing import NamedTuple
+
+from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import is_deleting, name_of
+from tests.conformance.originals.observer import Observer
+from tests.support.space import Space
+
+AT_ONCE = 12
+_MOST_STEPS = 9
+_LONGEST_UNREST_SECONDS = 40
+
+
+class Deliberate(NamedTuple):
+    """A difference that the controller's page lists, in these words."""
+
+    words: str
+    # Given the Difference.
+    explains: Callable
+
+
+class Difference(NamedTuple):
+    # The last of them is the one after which the two differ.
+    steps: list
+    theirs: dict
+    ours: dict
+
+    @property
+    def paths(self):
+        return [path for path, _, _ in _unequal(self.theirs, self.ours, "")]
+
+    def __str__(self):
+        lines = [f"  {path}: theirs {a}, ours {b}" for path, a, b in _unequal(self.theirs, self.ours, "")]
+        return "\n".join([f"after {json.dumps(self.steps)}", *lines])
+
+
+def _unequal(theirs, ours, path):
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        for key in sorted(theirs.keys() | ours.keys()):
+            yield from _unequal(theirs.get(key), ours.get(key), f"{path}.{key}".lstrip("."))
+    elif theirs != ours:
+        yield path, json.dumps(theirs), json.dumps(ours)
+
+
+class Play:
+    """One scenario in one namespace. A step is the name of a method, and its arguments."""
+
+    CONTROLLER = ""
+    # Those that its facts are read from.
+    KINDS = ()
+    DELIBERATE = ()
+
+    def __init__(self, space, view):
+        self.space, self.api, self.view = space, space.api, view
+        self._refusal = None
+
+    @staticmethod
+    def furnish(fleet):
+        fleet.plain("n", capacity={"pods": "2000", "cpu": "9000", "memory": "9000Gi", "nvidia.com/gpu": "1000"})
+
+    @staticmethod
+    def examples():
+        """The manifests of each of upstream's examples."""
+        return []
+
+    @staticmethod
+    def generate(dice):
+        raise NotImplementedError
+
+    def choices(self, dice):
+        """The steps that are possible now, each with its weight."""
+        raise NotImplementedError
+
+    def facts(self):
+        raise NotImplementedError
+
+    def attend(self):
+        """Does the work of programs that do not run. True if there was any."""
+
+    def create(self, manifests):
+        for each in manifests:
+            self.space.create(next(kind for kind in self.KINDS if kind.name == each["kind"]), each)
+
+    def running_pods(self):
+        pods = (each for each in self.view.present(POD) if each["status"]["phase"] == "Running")
+        return sorted((each for each in pods if not is_deleting(each)), key=name_of)
+
+    def act(self, step):
+        self._refusal, self.view.changed_at = None, time.monotonic()
+        try:
+            getattr(self, step[0])(*step[1:])
+        except KubeError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            self._refusal = error
+
+    def seen(self):
+        return {"refused": True} if self._refusal else json.loads(json.dumps(self.facts()))
+
+    def rest(self, quiet):
+        deadline = time.monotonic() + _LONGEST_UNREST_SECONDS
+        while self.attend() or time.monotonic() < self.view.changed_at + quiet:
+            if time.monotonic() > deadline:
+                return {"restless": True}
+            time.sleep(0.1)
+        return self.seen()
+
+    def reach(self, facts, patience):
+        """Returns what is seen once that is these facts, or once nothing has changed for `patience` seconds."""
+        deadline = time.monotonic() + patience + _LONGEST_UNREST_SECONDS
+        while (seen := self.seen()) != facts and time.monotonic() < min(deadline, self.view.changed_at + patience):
+            self.attend()
+            time.sleep(0.1)
+        return seen
+
+
+class Replay:
+    def __init__(self, play, trace):
+        self.play, self._trace, self._taken, self.difference = play, trace, 0, None
+
+    def act(self):
+        if not self.is_over:
+            self.play.act(self._trace[self._taken]["step"])
+            self._taken += 1
+
+    def check(self, patience, quiet=0):
+        """With `quiet`, the facts must also last."""
+        if not self.difference:
+            facts = self._trace[self._taken - 1]["facts"]
+            seen = self.play.reach(facts, patience)
+            if seen == facts and quiet:
+                self.play.rest(quiet)
+                seen = self.play.reach(facts, patience)
+            if seen != facts:
+                self.difference = Difference([each["step"] for each in self._trace[: self._taken]], facts, seen)
+
+    def finish(self, patience, quiet=0):
+        while not self.is_over:
+            self.act()
+            self.check(patience, quiet if self.is_over else 0)
+        return self.difference
+
+    @property
+    def is_over(self):
+        return bool(self.difference) or self._taken == len(self._trace)
+
+
+class Arena:
+    """Plays many scenarios at once, under whichever controller is running."""
+
+    def __init__(self, fleet, game):
+        self._fleet, self.game = fleet, game
+        game.furnish(fleet)
+        self._observer = Observer(fleet.api, game.KINDS)
+
+    def new_play(self):
+        space = Space(self._fleet)
+        return self.game(space, self._observer.views[space.name])
+
+    def record(self, seeds, quiet):
+        """A seed is a number, or `example-N`. Returns a trace for each."""
+
+        def record(seed):
+            dice, play, trace = Random(seed), self.new_play(), []
+            is_example = isinstance(seed, str)
+            step = ["create", examples[int(seed.partition("-")[2])] if is_example else self.game.generate(dice)]
+            for _ in range(_MOST_STEPS):
+                play.act(step)
+                trace.append({"step": step, "facts": (facts := play.rest(quiet))})
+                if facts.keys() & {"refused", "restless"} or not (choices := play.choices(dice)):
+                    break
+                (step,) = dice.choices([each for _, each in choices], [weight for weight, _ in choices])
+            play.space.wipe()
+            return json.loads(json.dumps(trace))
+
+        examples = self.game.examples()
+        return dict(zip(seeds, each_of(seeds, record), strict=True))
+
+    def replay(self, traces, patience, quiet=0):
+        """Returns the first Difference in each trace that has one."""
+
+        def replay(trace):
+            replay = Replay(self.new_play(), trace)
+            replay.finish(patience, quiet)
+            replay.play.space.wipe()
+            return replay.difference
+
+        return {name: each for name, each in zip(traces, each_of(traces.values(), replay), strict=True) if each}
+
+    def explanation(self, difference):
+        return next((each.words for each in self.game.DELIBERATE if each.explains(difference)), None)
+
+    def close(self):
+        self._observer.close()
+
+
+def each_of(items, work):
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(work, items))
