@@ -67,6 +67,7 @@ def test_submit_says_so_when_no_worker_is_running(redis_server):
     assert_one_line(cli("replace", "a", "--wait", env=env), 4, "no worker is running")
 
 
+@pytest.mark.thorough
 def test_life_of_a_command_from_the_shell(fleet, proxy, stack):
     fleet.pool(launch="hold")
     fleet.nodes("a")

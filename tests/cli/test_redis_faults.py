@@ -91,6 +91,7 @@ def test_doctor_warns_before_redis_is_full(redis_server):
     assert "% of maxmemory" in findings(redis_server.url, "warn")["redis"]
 
 
+@pytest.mark.thorough
 def test_full_redis_is_named_over_http_and_work_resumes_once_it_has_room(fleet, stack):
     fleet.plain("a")
     stack.start(workers=1)
@@ -132,6 +133,7 @@ def test_doctor_misses_each_part_of_the_documented_rule_and_changes_nothing(redi
     assert redis_server.redis.dbsize() == 0
 
 
+@pytest.mark.thorough
 def test_documented_rule_is_enough_for_a_replacement_and_doctor_checks_all_that_it_used(fleet, redis_server, stack):
     fleet.nodes("a")
     fleet.workload("solo")

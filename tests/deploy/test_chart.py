@@ -95,6 +95,7 @@ def test_every_option_renders_objects_that_a_restricted_namespace_accepts(plane,
 
 
 @pytest.mark.timeout(400)
+@pytest.mark.thorough
 def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plane, fleet, space, release, runner, host):
     def serving():
         found = runner.of("server")

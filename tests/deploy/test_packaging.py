@@ -33,6 +33,7 @@ def wheel(tmp_path):
     return next(tmp_path.glob("*.whl"))
 
 
+@pytest.mark.thorough
 def test_wheel_holds_every_file_of_both_packages(wheel):
     files = (path for package in ("orchestrator", "workers") for path in (ROOT / package).rglob("*.*"))
     wanted = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}

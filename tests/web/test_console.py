@@ -128,6 +128,7 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     assert 'orchestrator_rollouts_finished_total{phase="Succeeded",reason="Completed"} 1.0' in metrics
 
 
+@pytest.mark.thorough
 def test_no_mistake_is_a_dead_end_and_filters_live_in_the_address(plane, fleet, stack, http, page, check_access):
     fleet.plain("a", "b")
     stack.waiting("waits", candidates=["a"], wait_for_nodes=["never"])

@@ -1,8 +1,11 @@
 import subprocess
 
+import pytest
+
 from tests.support.stack import BIN
 
 
+@pytest.mark.thorough
 def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(fleet, stack, serve, tmp_path):
     stack.start(workers=1)
     http = serve(ORCHESTRATOR_RATE_LIMIT="0")

@@ -47,6 +47,7 @@ def test_password_setting_needs_no_escaping_and_keeps_the_user():
     assert (address.username, address.password, address.location) == ("ann", PASSWORD, "[::1]:6379/2")
 
 
+@pytest.mark.thorough
 def test_command_outlives_a_failover_over_tls_and_an_unknown_authority_is_refused(plane, fleet, sentinels, tmp_path):
     direct = sentinels.url.partition("@")[0].replace("+sentinel", "") + f"@127.0.0.1:{sentinels.master()}"
     assert Client(f"{direct}?ssl_ca_certs={sentinels.folder / 'ca'}").list() == []

@@ -101,6 +101,7 @@ def test_flower_shows_a_waiting_commands_steps_and_retries_behind_a_login_and_me
 
 
 @linux_only
+@pytest.mark.thorough
 def test_up_restarts_what_dies_keeps_its_secrets_and_leaves_nothing_when_stopped(fleet, plane, up, tmp_path):
     fleet.nodes("a")
     assert cli("up", env={"KUBECONFIG": str(plane.kubeconfig)}).returncode == 3

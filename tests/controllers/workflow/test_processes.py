@@ -15,6 +15,7 @@ from tests.support.manifests.workflows import chaos, parallel, pause, serial, ta
 from tests.support.waiting import eventually
 
 
+@pytest.mark.thorough
 def test_life_of_a_workflow_from_the_shell(plane, fleet, space, stack):
     def run(*arguments):
         return stack.cli(*arguments, "-n", space.name)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.controllers.disruption.placement.random_clusters import RandomCluster
 
-QUICK_SEEDS = (2, 5, 9, 46)
+QUICK_SEEDS = (2, 46)
 SOAK_SEEDS = range(300)
 MOST_WRONG = 0.02
 

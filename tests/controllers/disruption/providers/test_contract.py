@@ -146,6 +146,7 @@ def test_crash_at_every_write_still_replaces_it_once(group, stepper, monkeypatch
 @pytest.mark.providers(*LAUNCHING)
 @pytest.mark.parametrize("mode", ["stall", pytest.param("no-capacity", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("when", [pytest.param("before", marks=pytest.mark.thorough), "after"])
+@pytest.mark.quick_on("karpenter", "webhook")
 def test_crash_at_every_write_still_rolls_it_back(group, stepper, monkeypatch, when, mode):
     group.start().site.set_launch_mode(NAME, mode)
     crashes = Crashes(stepper, monkeypatch, when)

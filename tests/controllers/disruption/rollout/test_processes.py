@@ -144,6 +144,7 @@ def test_drains_blocked_by_pdbs_hold_no_worker_and_one_more_goes_through(count, 
     assert len(stack.client.list(only_open=True)) == count
 
 
+@pytest.mark.thorough
 def test_drain_rollout_takes_one_rack_at_a_time_and_holds_each_slot_until_reboot_or_release(fleet, stack):
     fleet.plain("a1", "a2", rack="a")
     fleet.plain("b1", "b2", rack="b")
@@ -291,6 +292,7 @@ def test_rollout_waits_for_moved_workloads_and_begins_nothing_once_its_time_is_u
     assert (at(fleet, "Done"), at(fleet, "Skipped"), fleet.marked()) == (["a"], ["b"], [])
 
 
+@pytest.mark.thorough
 def test_rollout_that_cannot_start_says_why(fleet, stack):
     fleet.plain("plain", role="metal")
     fleet.nodes("a")
