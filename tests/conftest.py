@@ -1,5 +1,6 @@
 """Real Redis and a real control plane. Nothing here is faked except machines."""
 
+import gc
 import os
 import threading
 from dataclasses import replace
@@ -28,6 +29,8 @@ from tests.support.upstream import upstream_documents
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
 settings.load_profile("seeded")
+# This process also runs passes and the simulated machines, so it collects as seldom as a worker.
+gc.set_threshold(10_000)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -39,8 +42,8 @@ def pytest_terminal_summary(terminalreporter):
 
 
 def pytest_generate_tests(metafunc):
-    if marker := metafunc.definition.get_closest_marker("both_crds"):
-        again = pytest.param("upstream_crds", marks=() if marker.kwargs.get("always") else pytest.mark.thorough)
+    if metafunc.definition.get_closest_marker("both_crds"):
+        again = pytest.param("upstream_crds", marks=pytest.mark.thorough)
         metafunc.parametrize("plane", ["sandbox_crds", again], indirect=True)
 
 

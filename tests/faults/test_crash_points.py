@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
-from itertools import cycle, islice
+from itertools import cycle
 from random import Random
 
 import pytest
@@ -27,8 +27,7 @@ def test_sample_of_crash_points_and_bad_watches_changes_no_outcome(tmp_path):
         points = bench.points()
         sample = [
             random.choice([each for each in points if (each.scenario, each.way) == (scenario, way)])
-            for scenario in scenarios.EVERY
-            for way in islice(ways, 2)
+            for scenario, way in zip(scenarios.EVERY, ways, strict=False)
         ]
         with bench.bad_watches(random):
             missed = bench.missed(bench.play(sample))

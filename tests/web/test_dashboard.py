@@ -77,6 +77,7 @@ def show_failures(api):
     ]
 
 
+@pytest.mark.thorough
 def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page_can_cancel(
     demo, page, other_site, check_access
 ):

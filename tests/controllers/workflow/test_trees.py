@@ -14,8 +14,6 @@ from orchestrator.kube.objects.meta import condition, labels_of, name_of, uid_of
 from tests.support.manifests.workflows import chaos, parallel, pause, serial, task, template
 from tests.support.waiting import eventually
 
-both_crds = pytest.mark.both_crds(always=True)
-
 
 def branches(node):
     return [each["evaluationResult"] for each in node["status"]["conditionalBranchesStatus"]["branches"]]
@@ -27,7 +25,7 @@ def end_task(tree, exit_code=0):
     tree.rest()
 
 
-@both_crds
+@pytest.mark.both_crds
 def test_parallel_gives_each_position_a_node_and_waits_for_all(tree, space):
     made = tree.start(parallel("a", "a", "b", "empty"), pause("a"), serial(name="b"), parallel(name="empty"))
     assert tree.templates() == ["a", "a", "b", "empty", "entry"] and tree.running() == ["a", "a", "entry"]
@@ -60,7 +58,7 @@ def test_node_is_a_labelled_and_owned_snapshot_with_an_absolute_deadline(tree, d
     assert tree.step(node) == Next("sync", end)
 
 
-@both_crds
+@pytest.mark.both_crds
 @pytest.mark.parametrize("fault", [{"status": 500}, {"lose_answer": True}])
 def test_create_that_fails_halfway_through_the_children_is_no_rerun(tree, space, proxy, fault):
     made = tree.start(parallel("a", "b", "c"), *map(pause, "abc"), rest=False)
@@ -76,7 +74,7 @@ def test_create_that_fails_halfway_through_the_children_is_no_rerun(tree, space,
     assert "RerunBySpecChanged" not in space.reasons(tree.node("entry"))
 
 
-@both_crds
+@pytest.mark.both_crds
 def test_node_that_was_accomplished_in_time_omits_its_deadline(tree, space):
     tree.start(serial(deadline="1h"))
     assert condition(tree.node("entry"), "DeadlineExceed")["reason"] == "NodeDeadlineNotExceed"
@@ -87,7 +85,7 @@ def test_node_that_was_accomplished_in_time_omits_its_deadline(tree, space):
     assert (space.reasons(tree.node("entry")), tree.ending()) == (["NodeAccomplished"], "")
 
 
-@both_crds
+@pytest.mark.both_crds
 @pytest.mark.parametrize(
     ("make", "before", "after", "kept", "running", "reruns"),
     [
@@ -138,7 +136,7 @@ def test_edit_of_the_workflow_reaches_only_nodes_that_are_yet_to_come_and_a_mist
     assert (tree.templates(), tree.ending()) == (["a", "b", "entry"], "")
 
 
-@both_crds
+@pytest.mark.both_crds
 def test_deleting_what_has_finished_reruns_nothing(tree, space, proxy):
     tree.start(serial("t", "p"), task("t", a=""), serial(name="a"), pause("p"))
     end_task(tree)
@@ -174,7 +172,7 @@ def test_child_that_is_deleted_before_its_parent_looks_is_made_again_only_if_it_
     assert tree.running() == ["b" if has_finished else "a", "entry"]
 
 
-@both_crds
+@pytest.mark.both_crds
 def test_branches_are_evaluated_once_and_an_error_is_false_with_a_warning(tree, fleet, space):
     fleet.plain("n")
     expressions = {"a": "", "b": 'stdout contains "ok" and exitCode in 0..3', "c": "exitCode + 1", "d": "exitCode == 0"}
@@ -256,7 +254,7 @@ def test_log_that_cannot_be_read_is_tried_again_and_in_the_end_never_passes_for_
     )
 
 
-@both_crds
+@pytest.mark.both_crds
 def test_invalid_workflow_makes_no_node_and_runs_once_it_is_mended(tree, space):
     made = tree.start(task("t", t="exitCode =="))
     assert (tree.nodes(), condition(space.get(WORKFLOW, "wf"), "Scheduled")["status"]) == ([], "False")

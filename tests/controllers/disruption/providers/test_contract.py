@@ -263,6 +263,7 @@ def test_dry_run_names_the_provider_and_changes_nothing(group, stepper):
 
 
 @pytest.mark.providers("cluster-api", "aws-asg")
+@pytest.mark.quick_on("aws-asg")
 def test_terminate_first_takes_an_early_refill_for_what_it_is(group, fleet, stepper):
     slow = group.start().nodes[0]
     fleet.block_drain(slow)

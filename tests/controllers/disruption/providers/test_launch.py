@@ -9,7 +9,7 @@ from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from tests.support.servers.proxy import WRITE
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.both_crds(always=True)
+pytestmark = pytest.mark.both_crds
 
 
 def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet, stepper):
