@@ -18,8 +18,7 @@ from tests.support.http import Http
 from tests.support.waiting import eventually
 
 
-@pytest.mark.parametrize("way", ["server", "kubeconfig"])
-@pytest.mark.thorough
+@pytest.mark.parametrize("way", ["server", pytest.param("kubeconfig", marks=pytest.mark.thorough)])
 def test_operators_night_from_the_command_line(fleet, plane, stack, receiver, tmp_path, way):
     def run(account, *arguments, code=0):
         env = {"KUBECONFIG": account.kubeconfig(tmp_path)} | ({"ORCHESTRATOR_SERVER": http.url} if http else {})
