@@ -36,10 +36,6 @@ class Difference(NamedTuple):
     theirs: dict
     ours: dict
 
-    @property
-    def paths(self):
-        return [path for path, _, _ in _unequal(self.theirs, self.ours, "")]
-
     def __str__(self):
         lines = [f"  {path}: theirs {a}, ours {b}" for path, a, b in _unequal(self.theirs, self.ours, "")]
         return "\n".join([f"after {json.dumps(self.steps)}", *lines])

@@ -44,7 +44,6 @@ def _scripted(manifest):
 class Frameworks(Play):
     CONTROLLER = "framework"
     KINDS = (FRAMEWORK, POD, CONFIG_MAP)
-    DELIBERATE = ()
 
     @staticmethod
     def examples():

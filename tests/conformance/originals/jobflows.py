@@ -40,7 +40,6 @@ def admit(api, groups):
 class JobFlows(Play):
     CONTROLLER = "jobflow"
     KINDS = (JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB, POD_GROUP, POD)
-    DELIBERATE = ()
 
     @staticmethod
     def examples():

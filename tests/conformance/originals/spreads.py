@@ -40,7 +40,6 @@ def _subset_of(pod):
 class Spreads(Play):
     CONTROLLER = "spread"
     KINDS = (SPREAD, DEPLOYMENT, STATEFUL_SET, POD)
-    DELIBERATE = ()
 
     @staticmethod
     def furnish(fleet):

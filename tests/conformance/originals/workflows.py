@@ -51,7 +51,6 @@ def _true_conditions(obj):
 class Workflows(Play):
     CONTROLLER = "workflow"
     KINDS = (WORKFLOW, WORKFLOW_NODE, POD, *_MADE)
-    DELIBERATE = ()
 
     @staticmethod
     def examples():
