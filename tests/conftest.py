@@ -26,6 +26,7 @@ from tests.support.space import Space
 from tests.support.stack import Stack
 from tests.support.stepper import Stepper
 from tests.support.upstream import upstream_documents
+from tests.support.watching import start_watches
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
 settings.load_profile("seeded")
@@ -174,8 +175,7 @@ def record_changes(fleet):
                 states.extend(each.obj for each in changes)
 
         watches.append(watch := ListWatch(fleet.api, kind, Sink(threading.Event())))
-        threading.Thread(target=watch.run, daemon=True).start()
-        watch.await_sync()
+        start_watches(watch)
         return states
 
     yield start

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import tempfile
-import threading
 import time
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
@@ -20,6 +19,7 @@ from tests.support.fleet import Fleet
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
+from tests.support.watching import start_watches
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
 
@@ -79,8 +79,7 @@ class Observer:
     def __init__(self, api, kind, is_reached):
         self.times, self._is_reached = {}, is_reached
         self._watch = ListWatch(api, kind, self)
-        threading.Thread(target=self._watch.run, daemon=True).start()
-        self._watch.await_sync()
+        start_watches(self._watch)
 
     def replace(self, pages):
         self.apply([(obj, False) for page in pages for obj in page["items"]], "")

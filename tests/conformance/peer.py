@@ -1,6 +1,5 @@
 """Pools and nodes that are made in the same way beside the stand-in and beside the real Karpenter."""
 
-import threading
 from itertools import count
 
 from orchestrator.controllers.disruption.providers.karpenter.api import (
@@ -20,6 +19,7 @@ from orchestrator.sandbox.peers import kwok
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
+from tests.support.watching import start_watches
 
 SMALL, MEDIUM, LARGE = "c-2x-amd64-linux", "c-4x-amd64-linux", "c-16x-amd64-linux"
 ZONE_A, ZONE_B, ZONE_C, ZONE_D = (f"test-zone-{letter}" for letter in "abcd")
@@ -44,8 +44,7 @@ class History:
     def __init__(self, api, kind):
         self.changes = []
         self._watch = ListWatch(api, kind, self)
-        threading.Thread(target=self._watch.run, daemon=True).start()
-        self._watch.await_sync()
+        start_watches(self._watch)
 
     def replace(self, pages):
         self.changes += [(obj, False) for page in pages for obj in page["items"]]

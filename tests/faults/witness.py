@@ -1,12 +1,12 @@
 """Every revision of the objects that matter, as the API server's watches report them."""
 
-import threading
 from typing import NamedTuple
 
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of
 from tests.support.waiting import eventually
+from tests.support.watching import start_watches
 
 _SERVED = {
     "v1": "Node Pod ConfigMap",
@@ -40,10 +40,7 @@ class Witness:
         self._api = api
         self._trails = {name: _Trail(name) for name in KINDS}
         self._watches = [ListWatch(api, KINDS[name], trail) for name, trail in self._trails.items()]
-        for watch in self._watches:
-            threading.Thread(target=watch.run, daemon=True).start()
-        for watch in self._watches:
-            watch.await_sync()
+        start_watches(*self._watches)
 
     def get(self, kind, name):
         return self._trails[kind].current.get(name)

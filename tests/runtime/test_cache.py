@@ -17,6 +17,7 @@ from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.trimming import Cached, trimmed_metadata
 from tests.support.waiting import eventually
+from tests.support.watching import start_watches
 
 NODES = Cached(NODE, lambda node: {"metadata": trimmed_metadata(node, OwnedMeta) | {"labels": labels_of(node)}})
 WATCH = Watch(
@@ -38,8 +39,7 @@ class Rig:
 
     def follow(self, span=30):
         self.watch = ListWatch(self.api, self.cache.watch.kind, self.writer, span)
-        threading.Thread(target=self.watch.run, daemon=True).start()
-        self.watch.await_sync()
+        start_watches(self.watch)
 
     def names(self):
         return sorted(self.work_queue.redis.hkeys(self.cache.objects_key))

@@ -1,6 +1,5 @@
-import threading
-
 from orchestrator.kube.client.watch import ListWatch
+from tests.support.watching import start_watches
 
 
 class History:
@@ -9,8 +8,7 @@ class History:
     def __init__(self, api, kind):
         self.changes = []
         self.watch = ListWatch(api, kind, self)
-        threading.Thread(target=self.watch.run, daemon=True).start()
-        self.watch.await_sync()
+        start_watches(self.watch)
 
     def replace(self, pages):
         assert not self.changes, "the watch lost its place"

@@ -1,11 +1,11 @@
 """What watches have shown of each namespace."""
 
-import threading
 import time
 from collections import defaultdict
 
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.objects.meta import uid_of
+from tests.support.watching import start_watches
 
 
 class View:
@@ -25,10 +25,7 @@ class Observer:
     def __init__(self, api, kinds):
         self.views = defaultdict(View)
         self._watches = [ListWatch(api, kind, _Sink(self.views, kind)) for kind in kinds]
-        for watch in self._watches:
-            threading.Thread(target=watch.run, daemon=True).start()
-        for watch in self._watches:
-            watch.await_sync()
+        start_watches(*self._watches)
 
     def close(self):
         for watch in self._watches:

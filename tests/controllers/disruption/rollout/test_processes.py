@@ -21,6 +21,7 @@ from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.sandbox.simulation import PREFIX, Cache
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
+from tests.support.watching import start_watches
 
 
 @contextmanager
@@ -35,8 +36,7 @@ def measuring(fleet, kind, measure):
                 readings.append(measure(self.objects.values()))
 
     watch = ListWatch(fleet.api, kind, Sink(threading.Event()))
-    threading.Thread(target=watch.run, daemon=True).start()
-    watch.await_sync()
+    start_watches(watch)
     try:
         yield readings
     finally:
