@@ -10,7 +10,7 @@
 --                     failures    failed passes in a row
 --                     token       the lock, while a pass runs
 --                     expires     when the lock runs out
---                     woken       a wake-up arrived during that pass
+--                     woken       a wake-up arrived during that pass: true, or the changes that caused them all
 --                     unsure      the last pass may have made writes that it did not note
 -- KEYS[2] schedule  sorted set: key name -> when the sweeper next looks at it
 -- KEYS[3] state     hash with the fields of epoch.lua, and
@@ -19,12 +19,13 @@
 -- KEYS[4] queue     Celery's list of this controller's messages
 -- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
 -- KEYS[6] dead_letters  hash: key name -> why its last pass could not read its record
--- KEYS[7] notes     string: what one pass leaves for the next (begin and finish only)
--- KEYS[8] metrics   hash of counters
--- KEYS[9] primary   hash: key name -> its cached object, which `begin` reads to save the pass a round trip (optional)
--- KEYS[10] position string: how current that hash is
+-- KEYS[7] own_changes   sorted set: key name NUL change -> when a pass made it, until the watcher reports it
+-- KEYS[8] notes     string: what one pass leaves for the next (begin and finish only)
+-- KEYS[9] metrics   hash of counters
+-- KEYS[10] primary  hash: key name -> its cached object, which `begin` reads to save the pass a round trip (optional)
+-- KEYS[11] position string: how current that hash is
 
-local entries, schedule, state, queue, waiting, dead_letters, notes, metrics, primary, position = unpack(KEYS)
+local entries, schedule, state, queue, waiting, dead_letters, own_changes, notes, metrics, primary, position = unpack(KEYS)
 local operation, first_step = ARGV[1], ARGV[2]
 local now = now_ms()
 
@@ -33,6 +34,8 @@ local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers 
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
 local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
+local OWN_CHANGES_MS = 60000
+local MOST_CAUSES = 64     -- past this, a pass is followed by another whoever made the changes
 -- A key that is due within this time counts as waiting.
 local WAITING_WINDOW_MS = 3600000
 
@@ -66,19 +69,40 @@ local function plan(name, entry, delay)
   return false
 end
 
+local function wake(name, change, messages)
+  local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
+  entry.waits = 0
+  if entry.token then
+    -- Only when the pass ends is it known which changes were its own.
+    local causes = entry.woken or {}
+    if change and causes ~= true and #causes < MOST_CAUSES then table.insert(causes, change) else causes = true end
+    entry.woken = causes
+    redis.call('HSET', entries, name, cjson.encode(entry))
+  elseif entry.due > now then
+    table.insert(messages, plan(name, entry, 0))
+  end
+end
+
+-- Stores the changes that the watcher has yet to report. Returns whether anything else woke the key.
+local function settle_own_changes(name, woken, changes)
+  local unreported, is_woken = {}, woken == true
+  for _, change in ipairs(changes) do unreported[change] = true end
+  for _, change in ipairs(type(woken) == 'table' and woken or {}) do
+    is_woken = is_woken or not unreported[change]
+    unreported[change] = nil
+  end
+  for change in pairs(unreported) do redis.call('ZADD', own_changes, now, name .. '\0' .. change) end
+  return is_woken
+end
+
 local operations = {}
 
-function operations.wake(...)
+-- `changes` is a JSON list of pairs: a key, and a change that wakes it unless it is the key's own.
+function operations.wake(changes, ...)
   local messages = {}
-  for _, name in ipairs({...}) do
-    local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
-    entry.waits = 0
-    if entry.token then
-      entry.woken = true
-      redis.call('HSET', entries, name, cjson.encode(entry))
-    elseif entry.due > now then
-      table.insert(messages, plan(name, entry, 0))
-    end
+  for _, name in ipairs({...}) do wake(name, nil, messages) end
+  for _, pair in ipairs(cjson.decode(changes)) do
+    if redis.call('ZREM', own_changes, pair[1] .. '\0' .. pair[2]) == 0 then wake(pair[1], pair[2], messages) end
   end
   return messages
 end
@@ -118,7 +142,7 @@ function operations.renew(name, token, lease)
 end
 
 -- `delay` is negative when the key has nothing more to do. The last arguments are pairs of a counter and an amount.
-function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable, ...)
+function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable, changes, ...)
   local entry, counts = load(name), {...}
   if not entry or entry.token ~= token then return false end
   for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
@@ -130,7 +154,7 @@ function operations.finish(name, token, step, delay, waits, failures, new_notes,
   end
   local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
   next_entry.unsure = next_entry.failures > 0 or nil
-  if entry.woken then
+  if settle_own_changes(name, entry.woken, cjson.decode(changes)) then
     next_entry.waits = 0
     return plan(name, next_entry, 0)
   end
@@ -141,6 +165,7 @@ function operations.finish(name, token, step, delay, waits, failures, new_notes,
 end
 
 function operations.sweep(limit)
+  redis.call('ZREMRANGEBYSCORE', own_changes, '-inf', now - OWN_CHANGES_MS)
   if not is_rebuilt(state) then return {} end
   -- The queue is first in, first out. While it has a backlog, a message is lost only if one sent after it
   -- has already run; republishing the others would multiply the backlog.

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 
+import orjson
 from redis import Redis
 from redis.client import Pipeline
 
@@ -79,6 +80,8 @@ class ReconcileContext:
     primary: tuple[str, str]
     # Wake-ups of other keys, for the worker to publish when the pass ends.
     outbox: list[Message] = field(default_factory=list)
+    # Changes that this pass made and has acted on. The watcher's report of them wakes other keys only.
+    own_changes: list[str] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:
@@ -105,14 +108,21 @@ class WorkQueue:
             spec.name,
             waiting,
             dead_letters.records_key(spec.name),
+            store.key(spec.name, "own-changes"),
         ]
         self._script = store.script(redis, __package__, "work_queue.lua")
 
-    def wake(self, names: Iterable[str], transaction: Pipeline | None = None) -> tuple[list[Any], list[Message]]:
-        """Makes keys due now, atomically with the commands in `transaction`, whose replies come first."""
-        transaction = self.redis.pipeline() if transaction is None else transaction
-        self._run("wake", *names, transaction=transaction)
-        *replies, messages = reconnect.execute(transaction)
+    def wake(
+        self, names: Iterable[str], transaction: Pipeline | None = None, changes: Sequence[tuple[str, str]] = ()
+    ) -> tuple[list[Any], list[Message]]:
+        """Makes keys due now, atomically with the commands in `transaction`, whose replies come first.
+
+        `changes` pairs more keys with the change that wakes each, unless it is among that key's `own_changes`.
+        """
+        messages = self._run("wake", orjson.dumps(changes), *names, transaction=transaction)
+        replies: list[Any] = []
+        if transaction is not None:
+            *replies, messages = reconnect.execute(transaction)
         return replies, [Message.from_reply(each) for each in messages]
 
     def begin(self, name: str, generation: int, primary_keys: Sequence[str] = ()) -> ReconcileContext | None:
@@ -157,7 +167,9 @@ class WorkQueue:
         """Releases the lock and plans the next pass. Does nothing if the lock was lost."""
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
         plan = (position.step, milliseconds, position.waits, position.failures, context.notes, unreadable)
-        reply = self._run("finish", context.name, context.token, *plan, *chain(*counts), notes_of=context.name)
+        # A pass that failed may not have got as far as acting on its changes.
+        done = (orjson.dumps([] if position.failures else context.own_changes), *chain(*counts))
+        reply = self._run("finish", context.name, context.token, *plan, *done, notes_of=context.name)
         return Message.from_reply(reply) if reply else None
 
     def sweep(self) -> list[Message]:

@@ -17,7 +17,7 @@ from orchestrator.kube.client.api import PAGE_SIZE
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import full_name_of, uid_of
+from orchestrator.kube.objects.meta import full_name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import Named, Page, Resource, Unstructured
 from orchestrator.runtime.trimming import Cached, Whole, whole
 
@@ -50,6 +50,8 @@ class Watch(Generic[Whole, Trimmed]):
     on_delete_event: Callable[[Whole], None] | None = None
     # A whole copy of each object is kept too, for showing. It wakes nothing.
     keeps_whole: bool = False
+    # If not, a pass must act on what it creates or changes, since no further pass follows from that.
+    wakes_writer: bool = True
 
     @property
     def kind(self) -> Kind[Whole]:
@@ -65,6 +67,11 @@ class Watch(Generic[Whole, Trimmed]):
 def each_to(keys: Callable[[Trimmed], Iterable[str]]) -> Callable[[Sequence[Trimmed], Redis], Iterable[str]]:
     """A `keys` for objects that name their keys themselves."""
     return lambda changed, _: (key for obj in changed for key in keys(obj))
+
+
+def change_id(kind: Kind, obj: Named) -> str:
+    """Names the write that left the object as it is."""
+    return f"{kind.plural}:{version_of(obj)}"
 
 
 def everything(_: object) -> list[str]:
@@ -214,14 +221,19 @@ class CacheWriter:
         names = list(rounds[0]) if rounds else []
         texts: Any = self._redis.hmget(self._cache.objects_key, names) if names else []
         stored = dict(zip(names, map(_parsed, texts), strict=True))
-        latest, keys = dict(stored), set[str]()
+        latest, keys, caused = dict(stored), set[str](), list[tuple[str, str]]()
         for states in rounds:
             changed: list[Named] = []
             for name, new in states.items():
                 old, latest[name] = latest[name], new
                 if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
                     self._watch.on_delete(old, self._redis)
-                if wake_all or _without_version(old) != _without_version(new):
+                if not wake_all and _without_version(old) == _without_version(new):
+                    continue
+                if new and not (is_listing or self._watch.wakes_writer):
+                    woken = set(self._watch.keys([old, new] if old else [new], self._redis))
+                    caused += [(key, change_id(self._watch.kind, new)) for key in woken]
+                else:
                     changed += filter(None, (old, new))
             keys.update(self._watch.keys(changed, self._redis) if changed else ())
         commands: list[list[str]] = []
@@ -233,7 +245,7 @@ class CacheWriter:
         transaction, wholes = self._redis.pipeline(), self._wholes(changes, latest)
         arguments = ["write", self._epoch.token, version, *(orjson.dumps(each).decode() for each in (commands, wholes))]
         self._cache.script(self._cache.keys, arguments, transaction)
-        (written,), messages = self._epoch.work_queue.wake(keys, transaction)
+        (written,), messages = self._epoch.work_queue.wake(keys, transaction, caused)
         self._publish(messages)
         if not written:
             raise Fenced("this watcher's epoch is over")

@@ -15,7 +15,7 @@ from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import full_name, is_controlled_by, name_of, namespace_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Patch
 from orchestrator.runtime import events
-from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache import Cache, change_id
 from orchestrator.runtime.trimming import Cached, Whole
 
 FOREGROUND = {"propagationPolicy": "Foreground"}
@@ -128,10 +128,10 @@ class Cluster:
         return [self._seen(kind, obj) for obj in self.api.items(kind, namespace, **selectors)]
 
     def create(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
-        return self._write(kind, lambda: self.api.create(kind, manifest))
+        return self._own(kind, self._write(kind, lambda: self.api.create(kind, manifest)))
 
     def merge(self, kind: Kind[Whole], obj: Named, patch: Patch) -> Whole:
-        return self._write(kind, lambda: self.api.merge(kind, obj, patch))
+        return self._own(kind, self._write(kind, lambda: self.api.merge(kind, obj, patch)), obj)
 
     def patch_metadata(self, kind: Kind[Whole], obj: Named, metadata: Patch) -> Whole | None:
         """A strategic merge that only a namesake, and no other change, stands in the way of. None if it is gone."""
@@ -145,7 +145,7 @@ class Cluster:
         return cast(Whole, written)
 
     def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
-        return self._write(kind, lambda: self.api.set_status(kind, obj, status))
+        return self._own(kind, self._write(kind, lambda: self.api.set_status(kind, obj, status)), obj)
 
     def replace_status(self, kind: Kind[Whole], obj: Whole, status: Mapping[str, object]) -> Whole:
         """Like `set_status`, but only a change to the status is a conflict. An edit must not lose what a pass did."""
@@ -218,6 +218,13 @@ class Cluster:
         with self._lock:
             self.writes += 1
         return obj
+
+    def _own(self, kind: Kind, written: Whole, before: Named | None = None) -> Whole:
+        # A write that changes nothing is answered with the version of somebody else's change.
+        is_change = before is None or version_of(before) != version_of(written)
+        if is_change and kind in self._caches and not self._caches[kind].watch.wakes_writer:
+            self._context.own_changes.append(change_id(kind, written))
+        return written
 
     def _seen(self, kind: Kind, obj: Written) -> Written:
         version = int(obj["metadata"].get("resourceVersion") or 0)  # a delete can answer with a bare Status

@@ -47,6 +47,49 @@ def test_burst_of_wake_ups_is_one_pass(work_queue):
     assert messages[1:] == [None] * 4
 
 
+def report(work_queue, *changes, name="k"):
+    return work_queue.wake([], changes=[(name, each) for each in changes])[1]
+
+
+@pytest.mark.parametrize(
+    ("reported", "is_woken"), [(["a", "b"], False), (["a"], False), (["a", "theirs"], True), (["a", "a"], True)]
+)
+def test_only_changes_that_a_pass_did_not_make_bring_another(work_queue, reported, is_woken):
+    context = begin(work_queue)
+    context.own_changes += ["a", "b"]
+    report(work_queue, *reported)
+
+    assert bool(work_queue.finish(context, FIRST, None)) == is_woken
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_own_change_does_not_hide_a_plain_wake_up(work_queue, order):
+    context = begin(work_queue)
+    context.own_changes.append("a")
+    for happen in [lambda: report(work_queue, "a"), lambda: wake(work_queue)][::order]:
+        happen()
+
+    assert work_queue.finish(context, FIRST, None)
+
+
+def test_own_change_that_is_reported_after_the_pass_wakes_only_other_keys(work_queue):
+    context = begin(work_queue)
+    context.own_changes.append("a")
+    work_queue.finish(context, FIRST, None)
+
+    assert report(work_queue, "a", name="owner")
+    assert not report(work_queue, "a")
+    assert report(work_queue, "theirs")
+
+
+def test_changes_of_a_pass_that_failed_wake_its_key(work_queue):
+    context = begin(work_queue)
+    context.own_changes.append("a")
+    work_queue.finish(context, Position("first", failures=1), 5)
+
+    assert report(work_queue, "a")[0].countdown == 0
+
+
 def test_wake_ups_during_a_pass_are_one_more_pass(work_queue):
     context = begin(work_queue)
     assert [wake(work_queue), wake(work_queue)] == [None, None]

@@ -9,7 +9,7 @@ from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from orchestrator.kube.client.watch import Change, ListWatch
-from orchestrator.kube.objects.kinds import CRD, NODE, Kind
+from orchestrator.kube.objects.kinds import CONFIG_MAP, CRD, NODE, Kind
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import OwnedMeta
 from orchestrator.runtime.cache import OWNER, Cache, CacheWriter, Watch
@@ -52,7 +52,7 @@ class Rig:
     def new_pass(self):
         self.epoch.renew()
         context = self.work_queue.begin("key", self.work_queue.wake(["key"])[1][0].generation)
-        return context, Cluster(self.api, {NODE: self.cache}, context)
+        return context, Cluster(self.api, {self.cache.watch.kind: self.cache}, context)
 
 
 @pytest.fixture
@@ -65,6 +65,19 @@ def rig(fleet, proxy, redis_server):
 
 def add(fleet, name, **metadata):
     return fleet.api.create(NODE, NODE.new({"name": name, **metadata}))
+
+
+@pytest.mark.parametrize(("rack", "woken"), [("b", []), ("theirs", ["key"])])
+def test_writer_is_spared_its_own_change_but_not_one_that_its_write_only_repeats(space, redis_server, rack, woken):
+    rig = Rig(redis_server.redis, space.api, replace(WATCH, cached=Cached(CONFIG_MAP, NODES.trim), wakes_writer=False))
+    theirs = space.create(CONFIG_MAP, CONFIG_MAP.new({"name": "key", "labels": {"rack": "theirs"}}))
+    context, cluster = rig.new_pass()
+    written = cluster.merge(CONFIG_MAP, theirs, {"metadata": {"labels": {"rack": rack}}})
+    rig.work_queue.finish(context, Position("sync"), None)
+
+    rig.writer.apply([Change(written)], version_of(written))
+
+    assert rig.woken() == woken
 
 
 def test_watch_resumes_after_a_drop_without_listing_again(fleet, proxy, rig):

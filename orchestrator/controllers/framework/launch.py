@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.api.framework.status import Role, Task
 from orchestrator.controllers.framework import children
@@ -12,6 +13,8 @@ from orchestrator.controllers.framework.events import CREATION_ERRORS
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.classify import shortened, text_limit
 from orchestrator.controllers.framework.record import Record
+from orchestrator.controllers.framework.shapes import CachedPod
+from orchestrator.controllers.framework.watches import CONFIG_MAPS, PODS
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
@@ -29,7 +32,9 @@ class Launch:
         self.errors: list[KubeError] = []
         self._cluster = cluster
         self._record = record
-        self._scope = scope
+        # With what has been created. It is the very one that was given until something is recorded.
+        self.scope = scope
+        self._made: dict[str, CachedPod] = {}
 
     def config_map(self) -> None:
         record = self._record
@@ -40,7 +45,8 @@ class Launch:
             self.errors.append(error)
             self._report("the attempt's ConfigMap")
         else:
-            record.store(attempts.created(record.status, made, self._scope.now), self._scope, despite_edits=True)
+            record.store(attempts.created(record.status, made, self.scope.now), self.scope, despite_edits=True)
+            self.scope = replace(self.scope, config_map=CONFIG_MAPS.trim(made))
 
     def pods(self, pending: Sequence[tuple[Role, Task]]) -> None:
         """Creates them in concurrent batches. A role that is refused whole, as over quota, makes way for others."""
@@ -59,16 +65,18 @@ class Launch:
             queue = [each for each in queue if each[0].name not in refused]
         if settled:
             status = attempts.with_tasks(self._record.status, lambda _, task: settled.get(task.instance_uid, task))
-            self._record.store(status, self._scope, despite_edits=True)
+            self._record.store(status, self.scope, despite_edits=True)
+            self.scope = replace(self.scope, pods={**self.scope.pods, **self._made})
         if self.errors:
             self._report("a pod")
 
     def _pod(self, role: Role, task: Task) -> Task | KubeError:
-        record, scope = self._record, self._scope
+        record, scope = self._record, self.scope
         spec = scope.spec.roles[role.name].task
         wanted = children.pod(record.framework, record.status, role, task, scope)
         try:
-            return tasks.created(task, self._cluster.create(POD, wanted), scope.now)
+            pod = self._made[task.attempt_status.pod_name] = PODS.trim(self._cluster.create(POD, wanted))
+            return tasks.created(task, pod, scope.now)
         except KubeError as error:
             self._count(error)
             outcome = codes.of_creation_error(error)

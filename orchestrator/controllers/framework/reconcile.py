@@ -27,7 +27,7 @@ from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
-from orchestrator.kube.objects.meta import is_deleting, name_of
+from orchestrator.kube.objects.meta import annotations_of, is_deleting, name_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import FOREGROUND, Cluster
@@ -66,14 +66,16 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     elif status is None:
         record.store(record.status, scope)
 
-    wake_at = _settle(record, scope)
-    work = plan_work(record.status, scope)
-    wake_at = earliest(wake_at, work.wake_at)
-    if work:
-        return _perform(work, context, cluster, record, scope, wake_at)
-    if unwatched:
-        return Wait(wake_at)
-    return Next(STEP, wake_at) if wake_at else Done()
+    work = _settle(record, scope)
+    if not work:
+        return Wait(work.wake_at) if unwatched else _until(work.wake_at)
+    if not _may_act(work, context, cluster, record, scope):
+        return Wait(work.wake_at)
+    return _perform(work, cluster, record, scope, is_watched=context.watched and not unwatched)
+
+
+def _until(moment: datetime | None) -> Outcome:
+    return Next(STEP, moment) if moment else Done()
 
 
 def _spec_of(framework: Unstructured) -> tuple[FrameworkSpec, FrameworkOptions, str | None]:
@@ -105,25 +107,29 @@ def _handle_invalid_spec(fault: str, record: Record, stored: FrameworkStatus | N
     return True
 
 
-def _settle(record: Record, scope: Scope) -> datetime | None:
+def _settle(record: Record, scope: Scope) -> Work:
     """The loop ends, because the scope and its time are fixed, and a further attempt needs a create or a delete."""
     while (move := attempts.advance(record.status, scope)).status != record.status:
         record.store(move.status, scope)
-    return move.wake_at
+    work = plan_work(record.status, scope)
+    work.wake_at = earliest(work.wake_at, move.wake_at)
+    return work
 
 
-def _perform(
-    work: Work, context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope, wake_at: datetime | None
-) -> Outcome:
-    if not record.written:
-        status = with_unrecorded_digest(record.status, work)
-        # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
-        if context.previous_pass_failed or status != record.status:
-            record.store(status, scope)
-        elif not cluster.is_current(FRAMEWORK, record.framework):
-            return Wait(wake_at)
+def _may_act(work: Work, context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope) -> bool:
+    """Only on a status that this pass has written, or has confirmed by a live read."""
+    if record.written:
+        return True
+    status = with_unrecorded_digest(record.status, work)
+    # What failed may have been a status write. Pods that cannot be recorded would be made over and over.
+    if context.previous_pass_failed or status != record.status:
+        record.store(status, scope)
+        return True
+    return cluster.is_current(FRAMEWORK, record.framework)
 
-    writes = cluster.writes
+
+def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watched: bool) -> Outcome:
+    writes, given = cluster.writes, record.framework
     failure = _delete(work, cluster, record)
     launch = Launch(cluster, record, scope)
     if work.create_config_map:
@@ -131,8 +137,23 @@ def _perform(
     elif work.create_pods:
         launch.pods(work.create_pods)
     if failure := failure or next((each for each in launch.errors if isinstance(each, TooManyRequests)), None):
-        return Retry(failure, wake_at)
-    return Next(STEP) if cluster.writes > writes else Wait(wake_at)
+        return Retry(failure, work.wake_at)
+    if cluster.writes == writes:
+        return Wait(work.wake_at)
+    if not is_watched or launch.errors or _was_edited(given, record.framework):
+        return Next(STEP)
+    if launch.scope is scope:
+        return _until(work.wake_at)  # the watcher reports each deletion
+
+    # The cache is behind these creates, so another pass would have to read them all back.
+    rest = _settle(record, launch.scope)
+    if rest and work.create_config_map:
+        return _perform(rest, cluster, record, launch.scope, is_watched)
+    return Next(STEP) if rest else _until(rest.wake_at)
+
+
+def _was_edited(before: Unstructured, after: Unstructured) -> bool:
+    return any(part(before) != part(after) for part in (is_deleting, annotations_of, lambda each: each.get("spec")))
 
 
 def _delete(work: Work, cluster: Cluster, record: Record) -> KubeError | None:

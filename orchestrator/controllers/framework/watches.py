@@ -66,8 +66,9 @@ WATCHES = (
         each_to(lambda framework: [full_name_of(framework)]),
         on_delete=backup.forget,
         on_delete_event=snapshots.framework_deleted,
+        wakes_writer=False,
     ),
-    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL),
+    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL, wakes_writer=False),
     Watch(
         PODS,
         each_to(_framework_of),
@@ -75,5 +76,6 @@ WATCHES = (
         selector=NAME_LABEL,
         on_delete=evictions.note_deleted,
         on_delete_event=snapshots.pod_deleted,
+        wakes_writer=False,
     ),
 )
