@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from random import Random
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tests.support.space import Space
 
 AT_ONCE = 12
 _MOST_STEPS = 9
+_QUIET_SECONDS = 1.2
 _LONGEST_UNREST_SECONDS = 40
 
 
@@ -26,7 +28,7 @@ class Deliberate(NamedTuple):
     """A difference that the controller's page lists, in these words."""
 
     words: str
-    # Given the Difference.
+    # Given the Difference, returns patterns for those of its paths that this accounts for.
     explains: Callable
 
 
@@ -35,6 +37,19 @@ class Difference(NamedTuple):
     steps: list
     theirs: dict
     ours: dict
+
+    @property
+    def paths(self):
+        return [path for path, _, _ in _unequal(self.theirs, self.ours, "")]
+
+    def explanations(self, deliberate):
+        """The words of those that apply, if together they account for all of it."""
+        covered = {
+            each.words: {path for pattern in each.explains(self) for path in self.paths if fnmatchcase(path, pattern)}
+            for each in deliberate
+        }
+        is_explained = set().union(*covered.values()) == set(self.paths)
+        return [words for words, paths in covered.items() if paths and is_explained]
 
     def __str__(self):
         lines = [f"  {path}: theirs {a}, ours {b}" for path, a, b in _unequal(self.theirs, self.ours, "")]
@@ -47,6 +62,15 @@ def _unequal(theirs, ours, path):
             yield from _unequal(theirs.get(key), ours.get(key), f"{path}.{key}".lstrip("."))
     elif theirs != ours:
         yield path, json.dumps(theirs), json.dumps(ours)
+
+
+def without_empties(part):
+    """A Go program leaves out some empty fields of what it copies, and adds others."""
+    if isinstance(part, list):
+        return list(map(without_empties, part))
+    if not isinstance(part, dict):
+        return part
+    return {key: kept for key, value in part.items() if (kept := without_empties(value)) not in (None, "", [], {})}
 
 
 class Play:
@@ -97,7 +121,7 @@ class Play:
         try:
             getattr(self, step[0])(*step[1:])
         except KubeError as error:
-            if error.status not in (400, 403, 422):
+            if error.status not in (400, 403, 404, 422):
                 raise
             self._refusal = error
 
@@ -134,6 +158,8 @@ class Replay:
         """With `quiet`, the facts must also last."""
         if not self.difference:
             facts = self._trace[self._taken - 1]["facts"]
+            if self._taken > 1 and facts == self._trace[self._taken - 2]["facts"]:
+                quiet = quiet or _QUIET_SECONDS  # they were true before the step had any effect
             seen = self.play.reach(facts, patience)
             if seen == facts and quiet:
                 self.play.rest(quiet)
@@ -193,9 +219,6 @@ class Arena:
             return replay.difference
 
         return {name: each for name, each in zip(traces, each_of(traces.values(), replay), strict=True) if each}
-
-    def explanation(self, difference):
-        return next((each.words for each in self.game.DELIBERATE if each.explains(difference)), None)
 
     def close(self):
         self._observer.close()

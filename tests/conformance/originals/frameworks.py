@@ -6,7 +6,7 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.sandbox.simulation import PREFIX
-from tests.conformance.originals.differential import Play
+from tests.conformance.originals.differential import Deliberate, Play
 from tests.controllers.framework.player.facts import status_facts
 from tests.controllers.framework.player.kubelet import final_status
 from tests.support.manifests.frameworks import framework, role
@@ -41,9 +41,30 @@ def _scripted(manifest):
     return manifest
 
 
+def _kept_tasks_that_never_began(difference):
+    if difference.theirs.get("state") == "AttemptCreationPending":
+        for name, task in difference.theirs["tasks"].items():
+            if task["deletionPending"] and name not in difference.ours["tasks"]:
+                yield from ("taskNames", "roles", f"tasks.{name}")
+
+
+def _blamed_pods_that_went_with_the_config_map(difference):
+    """Which of the two the original sees go first is a matter of chance."""
+    if difference.steps[-1] == ["delete_config_map"]:
+        for name, ours in difference.ours["tasks"].items():
+            if (ours["completion"] or {}).get("code") == -220:
+                yield from (f"tasks.{name}.{each}" for each in ("completion.*", "attemptId", "*RetriedCount"))
+
+
 class Frameworks(Play):
     CONTROLLER = "framework"
     KINDS = (FRAMEWORK, POD, CONFIG_MAP)
+    DELIBERATE = (
+        Deliberate(
+            "A task that is scaled away before its attempt begins leaves the status", _kept_tasks_that_never_began
+        ),
+        Deliberate("Pods that go with a deleted ConfigMap end with -220", _blamed_pods_that_went_with_the_config_map),
+    )
 
     @staticmethod
     def examples():

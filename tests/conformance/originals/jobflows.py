@@ -3,12 +3,13 @@
 from collections import Counter
 from contextlib import suppress
 
+from orchestrator.api.jobflow.status import FINAL
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import annotations_of, controller_of, labels_of, name_of
 from orchestrator.sandbox.simulation import PREFIX
-from tests.conformance.originals.differential import Play
+from tests.conformance.originals.differential import Deliberate, Play, without_empties
 from tests.support.manifests.flows import flow, policy, task, template
 from tests.support.upstream import upstream_documents
 
@@ -37,9 +38,52 @@ def admit(api, groups):
     return bool(waiting)
 
 
+def _of_jobs(names):
+    return [f"{field}.{name}*" for name in names for field in ("conditions", "entries", "created", "jobs")]
+
+
+def _listed_jobs_that_are_gone(difference):
+    theirs, ours = difference.theirs, difference.ours
+    kept = {name: [job for job in jobs if job in ours["jobs"]] for name, jobs in theirs["templates"].items()}
+    return [f"templates.{name}" for name, jobs in kept.items() if jobs == ours["templates"][name]]
+
+
+def _missed_the_end_time(difference):
+    for name, (state, restarts, has_end) in difference.theirs["entries"].items():
+        if not has_end and difference.ours["entries"].get(name) == [state, restarts, True]:
+            yield f"entries.{name}"
+
+
+def _ran_on_after_a_terminated_job(difference):
+    phases = difference.theirs["phase"], difference.ours["phase"]
+    return ["phase"] * (phases == ("Running", "Failed") and "terminatedJobs" in difference.theirs["lists"])
+
+
+def _froze_a_failed_status(difference):
+    """Ours must then match the Jobs themselves."""
+    theirs, ours = difference.theirs, difference.ours
+    is_true = all(ours["entries"][name][0] == job["phase"] for name, job in ours["jobs"].items())
+    return ["conditions.*", "entries.*", "lists.*"] * (theirs["phase"] == ours["phase"] == "Failed" and is_true)
+
+
+def _handled_a_deleted_job_otherwise(difference):
+    """The original notices only when another Job changes, and then runs even a finished Job again."""
+    deleted = [step[2] for step in difference.steps if step[:2] == ["delete", "Job"]]
+    return [*_of_jobs(deleted), "lists.*", "runningPods"] if deleted else []
+
+
 class JobFlows(Play):
     CONTROLLER = "jobflow"
     KINDS = (JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB, POD_GROUP, POD)
+    DELIBERATE = (
+        Deliberate("A JobTemplate lists only Jobs that exist", _listed_jobs_that_are_gone),
+        Deliberate("A Job that has ended always has an `endTimestamp`", _missed_the_end_time),
+        Deliberate("A `Terminated` Job fails a running flow", _ran_on_after_a_terminated_job),
+        Deliberate("The status of a failed flow still follows its Jobs", _froze_a_failed_status),
+        Deliberate(
+            "A deleted Job is created again at once, and only if it had not ended", _handled_a_deleted_job_otherwise
+        ),
+    )
 
     @staticmethod
     def examples():
@@ -88,7 +132,8 @@ class JobFlows(Play):
             "phase": status.get("state", {}).get("phase"),
             "lists": {each: sorted(status[each]) for each in _LISTS if status.get(each)},
             "conditions": {
-                name: [each.get("phase"), each.get("taskStatusCount"), "runningDuration" in each]
+                # Volcano writes a Job's last phase twice, first with the counts and then without.
+                name: [each.get("phase"), each.get("phase") not in FINAL and each.get("taskStatusCount")]
                 for name, each in status.get("conditions", {}).items()
             },
             "entries": {
@@ -113,5 +158,5 @@ class JobFlows(Play):
             "labels": masked(labels_of(job)),
             "annotations": masked(annotations_of(job)),
             "owner": controller_of(job) | {"uid": None},
-            "spec": job["spec"],
+            "spec": without_empties(job["spec"]),
         }

@@ -31,6 +31,7 @@ class Original:
 
     def __init__(self, plane, program):
         self.plane, self.api, self._program = plane, plane.api, program
+        self._log = plane.folder / f"{self.VARIABLE}.log"
         (self._port,) = processes.free_ports(1)
 
     @classmethod
@@ -50,6 +51,7 @@ class Original:
     @contextmanager
     def running(self, replaced=False):
         """If `replaced`, only those parts of it run that stay beside our controller."""
+        self._log.unlink(missing_ok=True)
         try:
             self._start(replaced)
             yield
@@ -106,9 +108,7 @@ class Original:
         self.plane.wait_until(is_refused, f"the webhook of {self.VARIABLE}")
 
     def _await_log(self, words):
-        log = self.plane.folder / f"{self.VARIABLE}.log"
-        self.plane.wait_until(lambda: words in log.read_text(), f"{self.VARIABLE} to start")
-        log.write_text("")
+        self.plane.wait_until(lambda: words in self._log.read_text(), f"{self.VARIABLE} to start")
 
 
 class FrameworkController(Original):
@@ -130,8 +130,9 @@ class Volcano(Original):
     runs_jobs = True
 
     def _start(self, replaced):
-        with suppress(Conflict):
-            self.api.create(QUEUE, QUEUE.new({"name": "default"}, spec={"weight": 1}))
+        for name in ("root", "default"):
+            with suppress(Conflict):
+                self.api.create(QUEUE, QUEUE.new({"name": name}, spec={"weight": 1}))
         off = ["sharding", *["jobflow", "jobtemplate"] * replaced, *["job"] * (not self.runs_jobs)]
         self._run(
             f"--kubeconfig={self.plane.kubeconfig}",

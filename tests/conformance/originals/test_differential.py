@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,9 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
             traces |= arena.record(left, quiet)
         with contest.ours():
             found = arena.replay({seed: traces[seed] for seed in left}, PATIENCE_SECONDS, quiet)
-        deliberate |= {seed: words for seed, each in found.items() if (words := arena.explanation(each))}
+        deliberate |= {
+            seed: words for seed, each in found.items() if (words := each.explanations(arena.game.DELIBERATE))
+        }
         unexplained = {seed: each for seed, each in found.items() if seed not in deliberate}
         left = list(unexplained)
 
@@ -39,7 +42,7 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
         Path(folder, f"{contest.name}.json").write_text(json.dumps(traces))
     agreed, steps = len(seeds) - len(deliberate) - len(unexplained), sum(map(len, traces.values()))
     report(f"{contest.name}: {len(seeds)} scenarios of {steps} steps, {agreed} agree, {repeated} were run twice")
-    for words, count in Counter(deliberate.values()).most_common():
+    for words, count in Counter(chain(*deliberate.values())).most_common():
         report(f"  {count}: {words}")
     assert not unexplained, "\n".join(f"seed {seed}, {each}" for seed, each in unexplained.items())
 

@@ -16,7 +16,7 @@ from orchestrator.controllers.jobflow.as_framework.translate import framework_fo
 from orchestrator.controllers.jobflow.backends import VOLCANO
 from orchestrator.controllers.jobflow.decisions import progress
 from orchestrator.controllers.jobflow.decisions.active_steps import ActiveSteps
-from orchestrator.controllers.jobflow.decisions.entries import entered
+from orchestrator.controllers.jobflow.decisions.entries import entered, following
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.decisions.patch import patched
@@ -292,3 +292,12 @@ def test_graph_keeps_unrelated_lanes_apart_and_gives_up_when_too_wide():
 
     assert margins(crossing, {name: name for name in crossing}) == ["a", "│ b", "│ │ c", "d─│─╯", "e─╯"]
     assert margins(wide, dict.fromkeys(wide, "o")) == ["o"] * 21
+
+
+def test_job_that_volcano_has_ended_but_not_yet_timed_has_an_end_as_under_the_original():
+    metadata = {"name": "test-a", "namespace": "ns", "uid": "a", "creationTimestamp": timestamp(NOON)}
+    job, ended = job_of({"metadata": metadata, "status": {"state": {"phase": "Completed"}}}), NOON + timedelta(hours=1)
+
+    entry = following(following(None, job, ended), job, ended + timedelta(hours=1))
+
+    assert entry.end_timestamp == ended

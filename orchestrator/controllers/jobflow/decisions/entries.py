@@ -23,11 +23,12 @@ def entered(entry: Entry, state: str, now: datetime) -> Entry:
 
 
 def following(entry: Entry | None, job: Job, now: datetime) -> Entry:
-    end = None
+    entry = entered(entry or Entry(name=job.name), job.phase, now)
+    # Volcano writes a Job's duration after its last phase, and by then the flow may have deleted the Job.
+    end = since(entry) if job.phase in FINAL else None
     if duration := job.report["runningDuration"]:
         with suppress(ValueError):
             end = (job.created + parse_go_duration(duration)).replace(microsecond=0)
-    entry = entered(entry or Entry(name=job.name), job.phase, now)
     return entry.but(start_timestamp=job.created, end_timestamp=end, restart_count=job.report["retryCount"])
 
 
