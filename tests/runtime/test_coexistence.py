@@ -4,6 +4,7 @@ import pytest
 
 from orchestrator import controllers
 from orchestrator.kube.objects.kinds import DEPLOYMENT
+from orchestrator.runtime.webhook.admission import VALIDATING
 from orchestrator.sandbox import manifests
 
 
@@ -39,3 +40,16 @@ def test_original_is_named_with_what_turns_it_off_until_that_is_done(space, name
 
     assert f"Deployment {space.name}/theirs runs the original" in warning and advice in warning
     assert warnings() == []
+
+
+def test_kruises_webhook_is_named_because_it_refuses_spreads_once_its_gate_is_off(space):
+    (controller,) = controllers.load("spread")
+    hook = {"name": "vworkloadspread.kb.io", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
+    hook["clientConfig"] = {"url": "https://127.0.0.1:1"}
+    manifest = VALIDATING.new({"name": "kruise-validating-webhook-configuration"}, webhooks=[hook])
+    configuration = space.api.create(VALIDATING, manifest)
+    with_it = controller.warnings(space.api)
+    space.api.delete(VALIDATING, configuration)
+
+    (warning,) = set(with_it) - set(controller.warnings(space.api))
+    assert "vworkloadspread.kb.io refuses every WorkloadSpread" in warning

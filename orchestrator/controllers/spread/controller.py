@@ -1,7 +1,7 @@
 """Registers the spread controller."""
 
 from orchestrator.api.spread import SpreadSpec
-from orchestrator.controllers.spread import pod_updates, workloads
+from orchestrator.controllers.spread import original, pod_updates, workloads
 from orchestrator.controllers.spread.outline import OUTLINE
 from orchestrator.controllers.spread.places import QUEUE
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
@@ -13,7 +13,6 @@ from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime import coexistence
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.webhook import admission, certificates
@@ -47,12 +46,6 @@ def validate(spread: Unstructured) -> str | None:
     return None
 
 
-ORIGINAL = coexistence.Original(
-    "kruise-manager",
-    "give OpenKruise --feature-gates=WorkloadSpread=false",
-    lambda arguments, _: "WorkloadSpread=false" in arguments,
-)
-
 CONTROLLER = Controller(
     queue=QUEUE,
     watches=WATCHES,
@@ -84,6 +77,6 @@ CONTROLLER = Controller(
     ),
     outline=OUTLINE,
     validators={SPREAD: validate},
-    warnings=lambda api: coexistence.warnings(api, ORIGINAL, SPREAD),
+    warnings=original.warnings,
     metrics=(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED),
 )

@@ -21,7 +21,8 @@ from tests.support.space import Space
 AT_ONCE = 12
 _MOST_STEPS = 9
 _QUIET_SECONDS = 1.2
-_LONGEST_UNREST_SECONDS = 40
+_RECORDED_TOGETHER = 36
+_LONGEST_UNREST_SECONDS = 90
 
 
 class Deliberate(NamedTuple):
@@ -37,6 +38,8 @@ class Difference(NamedTuple):
     steps: list
     theirs: dict
     ours: dict
+    # What both showed before that step.
+    before: dict
 
     @property
     def paths(self):
@@ -128,14 +131,6 @@ class Play:
     def seen(self):
         return {"refused": True} if self._refusal else json.loads(json.dumps(self.facts()))
 
-    def rest(self, quiet):
-        deadline = time.monotonic() + _LONGEST_UNREST_SECONDS
-        while self.attend() or time.monotonic() < self.view.changed_at + quiet:
-            if time.monotonic() > deadline:
-                return {"restless": True}
-            time.sleep(0.1)
-        return self.seen()
-
     def reach(self, facts, patience):
         """Returns what is seen once that is these facts, or once nothing has changed for `patience` seconds."""
         deadline = time.monotonic() + patience + _LONGEST_UNREST_SECONDS
@@ -143,6 +138,38 @@ class Play:
             self.attend()
             time.sleep(0.1)
         return seen
+
+
+def rest(plays, quiet):
+    """Waits until none has changed for a while, since one may be queued behind another. Returns any that never stop."""
+
+    def moving():
+        return [each for each in plays if each.attend() or time.monotonic() < each.view.changed_at + quiet]
+
+    deadline = time.monotonic() + _LONGEST_UNREST_SECONDS
+    while (restless := moving()) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return restless
+
+
+class Recording:
+    def __init__(self, play, seed, examples):
+        self.play, self.seed, self.trace, self._dice = play, seed, [], Random(seed)
+        is_example = isinstance(seed, str)
+        self._step = ["create", examples[int(seed.partition("-")[2])] if is_example else play.generate(self._dice)]
+
+    def act(self):
+        self.play.act(self._step)
+
+    def note(self, is_restless):
+        """Returns whether there is a further step."""
+        facts = {"restless": True} if is_restless else self.play.seen()
+        self.trace.append({"step": self._step, "facts": facts})
+        if len(self.trace) == _MOST_STEPS or facts.keys() & {"refused", "restless"}:
+            return False
+        if choices := self.play.choices(self._dice):
+            (self._step,) = self._dice.choices([each for _, each in choices], [weight for weight, _ in choices])
+        return bool(choices)
 
 
 class Replay:
@@ -157,15 +184,15 @@ class Replay:
     def check(self, patience, quiet=0):
         """With `quiet`, the facts must also last."""
         if not self.difference:
-            facts = self._trace[self._taken - 1]["facts"]
-            if self._taken > 1 and facts == self._trace[self._taken - 2]["facts"]:
+            *_, before, facts = [{}, *(each["facts"] for each in self._trace[: self._taken])]
+            if facts == before:
                 quiet = quiet or _QUIET_SECONDS  # they were true before the step had any effect
             seen = self.play.reach(facts, patience)
             if seen == facts and quiet:
-                self.play.rest(quiet)
+                rest([self.play], quiet)
                 seen = self.play.reach(facts, patience)
             if seen != facts:
-                self.difference = Difference([each["step"] for each in self._trace[: self._taken]], facts, seen)
+                self.difference = Difference([each["step"] for each in self._trace[: self._taken]], facts, seen, before)
 
     def finish(self, patience, quiet=0):
         while not self.is_over:
@@ -192,22 +219,17 @@ class Arena:
 
     def record(self, seeds, quiet):
         """A seed is a number, or `example-N`. Returns a trace for each."""
-
-        def record(seed):
-            dice, play, trace = Random(seed), self.new_play(), []
-            is_example = isinstance(seed, str)
-            step = ["create", examples[int(seed.partition("-")[2])] if is_example else self.game.generate(dice)]
-            for _ in range(_MOST_STEPS):
-                play.act(step)
-                trace.append({"step": step, "facts": (facts := play.rest(quiet))})
-                if facts.keys() & {"refused", "restless"} or not (choices := play.choices(dice)):
-                    break
-                (step,) = dice.choices([each for _, each in choices], [weight for weight, _ in choices])
-            play.space.wipe()
-            return json.loads(json.dumps(trace))
-
-        examples = self.game.examples()
-        return dict(zip(seeds, each_of(seeds, record), strict=True))
+        examples, traces, seeds = self.game.examples(), {}, list(seeds)
+        for start in range(0, len(seeds), _RECORDED_TOGETHER):
+            going = [Recording(self.new_play(), seed, examples) for seed in seeds[start : start + _RECORDED_TOGETHER]]
+            traces |= {each.seed: each.trace for each in going}
+            plays = [each.play for each in going]
+            while going:
+                each_of(going, Recording.act)
+                restless = rest([each.play for each in going], quiet)
+                going = [each for each in going if each.note(is_restless=each.play in restless)]
+            each_of(plays, lambda each: each.space.wipe())
+        return {seed: json.loads(json.dumps(trace)) for seed, trace in traces.items()}
 
     def replay(self, traces, patience, quiet=0):
         """Returns the first Difference in each trace that has one."""

@@ -1,6 +1,8 @@
 """The original programs, each in a network of its own and with no limit on its rate of requests."""
 
 import os
+import re
+import shlex
 from base64 import b64encode
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,8 +17,10 @@ from orchestrator.kube.objects.kinds import NAMESPACE, POD, Kind
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import sandbox
 from tests.conftest import our_crds
+from tests.support.kubectl import kubectl
 from tests.support.manifests.spreads import SPREAD, spread
 from tests.support.manifests.workflows import pause, workflow
+from tests.support.tools import ROOT
 from tests.support.upstream import upstream_documents
 
 UNLIMITED = 10_000
@@ -28,6 +32,8 @@ class Original:
 
     VARIABLE = ""
     HAS_CRDS = True
+    # By path, where the name matters.
+    HOOK_NAMES = {}
 
     def __init__(self, plane, program):
         self.plane, self.api, self._program = plane, plane.api, program
@@ -77,7 +83,7 @@ class Original:
         """`hooks` has the kinds and operations that each path is called for."""
         entries = [
             {
-                "name": f"hook{number}.original.example",
+                "name": self.HOOK_NAMES.get(path, f"hook{number}.original.example"),
                 "admissionReviewVersions": ["v1"],
                 "sideEffects": "None",
                 "clientConfig": {
@@ -180,6 +186,8 @@ class ChaosMesh(Original):
 
 class Kruise(Original):
     VARIABLE = "KRUISE"
+    _SPREADS = "validate-apps-kruise-io-v1alpha1-workloadspread"
+    HOOK_NAMES = {_SPREADS: "vworkloadspread.kb.io"}
 
     def _registration_name(self, kind):
         return f"kruise-{'mutating' if kind is MUTATING else 'validating'}-webhook-configuration"
@@ -188,12 +196,13 @@ class Kruise(Original):
         with suppress(Conflict):
             self.api.create(NAMESPACE, NAMESPACE.new({"name": "kruise-system"}))
         self._register(MUTATING, {"mutate-pod": [(POD, "", "CREATE")]})
-        spreads = {"validate-apps-kruise-io-v1alpha1-workloadspread": [(SPREAD, "", "CREATE UPDATE")]}
+        spreads = {self._SPREADS: [(SPREAD, "", "CREATE UPDATE")]}
         self._register(VALIDATING, {"validate-pod": [(POD, "", "DELETE"), (POD, "/eviction", "CREATE")], **spreads})
         self._run(
             "--enable-leader-election=false",
             "--enable-pprof=false",
             "--metrics-addr=0",
+            f"--protection-log-path={self.plane.folder}",
             "--health-probe-addr=0",
             "--feature-gates=KruiseDaemon=false" + ",WorkloadSpread=false" * replaced,
             f"--rest-config-qps={UNLIMITED}",
@@ -203,6 +212,8 @@ class Kruise(Original):
             WEBHOOK_HOST="127.0.0.1",
             WEBHOOK_CERT_DIR=self.plane.folder / "kruise-certificates",
         )
-        if not replaced:
-            self._await_refusal(SPREAD, spread("60%", "60%"), "denied the request")
-        self._await_log(f'"Starting workers" controller="{"cloneset" if replaced else "workloadspread"}-controller"')
+        self._await_refusal(SPREAD, spread("60%", "60%"), "is not enabled" if replaced else "denied the request")
+        self._await_log(f'"Starting workers" "controller"="{"cloneset" if replaced else "workloadspread"}-controller"')
+        if replaced:
+            (command,) = re.findall(r"kubectl (patch .*)", (ROOT / "docs/controllers/spread.md").read_text())
+            kubectl(self.plane, *shlex.split(command))

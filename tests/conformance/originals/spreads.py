@@ -8,7 +8,7 @@ from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.sandbox import manifests
-from tests.conformance.originals.differential import Play
+from tests.conformance.originals.differential import Deliberate, Play
 from tests.support.manifests.spreads import adaptive, in_zone, spread, subset
 
 _EXTRAS = [
@@ -37,9 +37,32 @@ def _subset_of(pod):
     return (mark := mark_of(pod)) and mark.subset
 
 
+def _kept_a_version_without_pods(difference):
+    theirs, ours = difference.theirs["versions"], difference.ours["versions"]
+    extra = [each for each in theirs if each not in ours]
+    is_empty = not any(counts["replicas"] for each in extra for counts in each)
+    return ["versions"] * (is_empty and len(theirs) == len(ours) + len(extra))
+
+
+def _had_not_yet_freed_a_failed_pods_place(difference):
+    """The successor of a failed pod races the controller's watch. Ours kept every subset as large as it was."""
+
+    def sizes(facts):
+        return {name: each["replicas"] for name, each in facts["status"].items()}
+
+    is_fault = difference.steps[-1][0] == "fail_pod" and sizes(difference.theirs) != sizes(difference.before)
+    return ["*"] * (is_fault and sizes(difference.ours) == sizes(difference.before))
+
+
 class Spreads(Play):
     CONTROLLER = "spread"
     KINDS = (SPREAD, DEPLOYMENT, STATEFUL_SET, POD)
+    DELIBERATE = (
+        Deliberate(
+            "`versionedSubsetStatuses` drops an old version once its pods have ended", _kept_a_version_without_pods
+        ),
+        Deliberate("A failed pod's successor more often gets its place", _had_not_yet_freed_a_failed_pods_place),
+    )
 
     @staticmethod
     def furnish(fleet):
@@ -102,7 +125,7 @@ class Spreads(Play):
             "subsets": subsets,
             "status": {each["name"]: self._counts(each) for each in status.get("subsetStatuses", [])},
             "versions": sorted(
-                str(list(map(self._counts, each))) for each in status.get("versionedSubsetStatuses", {}).values()
+                (list(map(self._counts, each)) for each in status.get("versionedSubsetStatuses", {}).values()), key=str
             ),
         }
 

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.conformance, pytest.mark.timeout(3600)]
 
 SCENARIOS = int(os.environ.get("ORIGINALS_SCENARIOS", 200))
 # How long nothing must change for an original to count as having finished. A difference is tried again with the next.
-QUIET_SECONDS = (1.2, 4)
+QUIET_SECONDS = (2, 5)
 # Longer than any wait of ours.
 PATIENCE_SECONDS = 8
 

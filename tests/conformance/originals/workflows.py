@@ -8,7 +8,7 @@ from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NOD
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, is_deleting, labels_of, name_of, timestamp, uid_of
 from orchestrator.sandbox.simulation import PREFIX
-from tests.conformance.originals.differential import Play
+from tests.conformance.originals.differential import Deliberate, Play
 from tests.support.manifests import workflows
 from tests.support.upstream import upstream_documents
 
@@ -48,9 +48,59 @@ def _true_conditions(obj):
     return {each["type"]: each.get("reason", "") for each in conditions if each["status"] == "True"}
 
 
+def _their_nodes(difference):
+    return difference.theirs.get("nodes", {}).items()
+
+
+def _called_a_removed_fault_injected(difference):
+    return [f"nodes.{path}.conditions.ChaosInjected" for path, node in _their_nodes(difference) if not node["made"]]
+
+
+def _left_a_deleted_fault_missing(difference):
+    """Until something else wakes its node."""
+    deleted = {step[1] for step in difference.steps if step[0] == "delete_made"}
+    faults = (path for path, node in _their_nodes(difference) if path in deleted and "Pod" not in node["made"])
+    return [f"nodes.{path}.{each}" for path in faults for each in ("everMade", "made.*", "conditions.ChaosInjected")]
+
+
+def _ran_a_lost_pod_again(difference):
+    """Ours goes on to the branches, so all that follows differs."""
+    verb, path, *_ = [*difference.steps[-1], None]
+    return ["*"] * (verb == "delete_made" and "Pod" in difference.theirs["nodes"][path]["made"])
+
+
+def _left_an_ended_tasks_pod_running(difference):
+    for path, node in _their_nodes(difference):
+        if node["conditions"].keys() & _ENDED and not difference.ours["nodes"].get(path, node)["made"]:
+            yield f"nodes.{path}.made.Pod"
+
+
+def _ignored_an_edit_of_children(difference):
+    """Nothing at all followed from it."""
+    return ["*"] * (difference.steps[-1][0] == "edit_children" and difference.theirs == difference.before)
+
+
+def _revived_an_aborted_check(difference):
+    for path, node in _their_nodes(difference):
+        if node["everMade"] > 1 and "Aborted" in difference.ours["nodes"].get(path, node)["conditions"]:
+            parents = (path[:end] for end, letter in enumerate(path) if letter == "/" and end)
+            yield from (
+                f"nodes.{each}.{field}" for each in parents for field in ("children", "conditions.Accomplished")
+            )
+            yield f"nodes.{path}.*"
+
+
 class Workflows(Play):
     CONTROLLER = "workflow"
     KINDS = (WORKFLOW, WORKFLOW_NODE, POD, *_MADE)
+    DELIBERATE = (
+        Deliberate("`ChaosInjected` turns false once the fault is gone", _called_a_removed_fault_injected),
+        Deliberate("A fault that is deleted is created again at once", _left_a_deleted_fault_missing),
+        Deliberate("A Task's pod never runs twice", _ran_a_lost_pod_again),
+        Deliberate("A deadline or an abort deletes a Task's running pod", _left_an_ended_tasks_pod_running),
+        Deliberate("Every edit of `spec.children` takes effect", _ignored_an_edit_of_children),
+        Deliberate("An aborted StatusCheck node stays aborted", _revived_an_aborted_check),
+    )
 
     @staticmethod
     def examples():
