@@ -77,6 +77,7 @@ class Runner:
     def _counts(self, context: ReconcileContext, outcome: Outcome) -> list[metrics.Increment]:
         controller = self.work_queue.spec.name
         return [
+            *context.counts,
             *metrics.PASSES.count(
                 controller=controller, step=context.position.step, outcome=type(outcome).__name__.lower()
             ),

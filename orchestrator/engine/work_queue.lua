@@ -31,6 +31,7 @@ local now = now_ms()
 
 local OVERDUE_MS = 5000    -- a message this late is presumed lost
 local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers what a worker holds for long
+local TIMER_MS = 3000      -- the same for a wait that is no backoff. Most end early, and then cost no message
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
 local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
@@ -64,8 +65,9 @@ local function plan(name, entry, delay)
   entry.generation = redis.call('HINCRBY', state, 'generation', 1)
   entry.due, entry.sent, entry.resent = now + delay, nil, nil
   redis.call('ZADD', waiting, entry.due, name)
-  if delay <= COUNTDOWN_MS then return send(name, entry) end
-  store(name, entry, entry.due - COUNTDOWN_MS / 2)
+  local longest = (entry.waits ~= 0 or entry.failures ~= 0) and COUNTDOWN_MS or TIMER_MS
+  if delay <= longest then return send(name, entry) end
+  store(name, entry, entry.due - longest / 2)
   return false
 end
 

@@ -82,6 +82,8 @@ class ReconcileContext:
     outbox: list[Message] = field(default_factory=list)
     # Changes that this pass made and has acted on. The watcher's report of them wakes other keys only.
     own_changes: list[str] = field(default_factory=list)
+    # Added to the metrics when the pass ends.
+    counts: list[metrics.Increment] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
 
     def now(self) -> datetime:

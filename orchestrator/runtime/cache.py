@@ -52,6 +52,8 @@ class Watch(Generic[Whole, Trimmed]):
     keeps_whole: bool = False
     # If not, a pass must act on what it creates or changes, since no further pass follows from that.
     wakes_writer: bool = True
+    # True of a state that another change follows at once. It is stored, and wakes nothing.
+    is_momentary: Callable[[Trimmed], bool] = lambda _: False
 
     @property
     def kind(self) -> Kind[Whole]:
@@ -122,6 +124,10 @@ class Cache(Generic[Trimmed]):
 
     def find(self, index: str, value: str, floor: int) -> list[Trimmed] | None:
         return self._read("find", floor, index_member(index, value, ""))
+
+    def is_served(self) -> bool:
+        """True if the watcher has listed this kind. Its position stays 0 while the cluster lacks the CRD."""
+        return self._redis.get(self.primary_keys[1]) not in (None, "0")
 
     def names(self, index: str, value: str) -> list[str]:
         """Whatever is there, current or not. For deciding whom to wake."""
@@ -228,7 +234,8 @@ class CacheWriter:
                 old, latest[name] = latest[name], new
                 if is_listing and old and self._watch.on_delete and not (new and uid_of(new) == uid_of(old)):
                     self._watch.on_delete(old, self._redis)
-                if not wake_all and _without_version(old) == _without_version(new):
+                is_momentary = new is not None and not is_listing and self._watch.is_momentary(new)
+                if is_momentary or (not wake_all and _without_version(old) == _without_version(new)):
                     continue
                 if new and not (is_listing or self._watch.wakes_writer):
                     woken = set(self._watch.keys([old, new] if old else [new], self._redis))

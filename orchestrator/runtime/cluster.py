@@ -12,8 +12,16 @@ from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.objects.kinds import POD, Kind
-from orchestrator.kube.objects.meta import full_name, is_controlled_by, name_of, namespace_of, uid_of, version_of
-from orchestrator.kube.objects.shapes import JsonObject, Named, Patch
+from orchestrator.kube.objects.meta import (
+    full_name,
+    full_name_of,
+    is_controlled_by,
+    name_of,
+    namespace_of,
+    uid_of,
+    version_of,
+)
+from orchestrator.kube.objects.shapes import JsonObject, Named, Patch, Unstructured
 from orchestrator.runtime import events
 from orchestrator.runtime.cache import Cache, change_id
 from orchestrator.runtime.trimming import Cached, Whole
@@ -106,6 +114,15 @@ class Cluster:
         if (namespace, selector) not in listings:
             listings[namespace, selector] = self.live_items(kind, namespace, **label_query(selector or watch.selector))
         return [obj for obj in listings[namespace, selector] if value in watch.index_values(index, obj)]
+
+    def serves(self, kind: Kind) -> bool:
+        """For a watched kind. Costs no request once the watcher has found it."""
+        return (self._context.watched and self._caches[kind].is_served()) or self.api.serves(kind)
+
+    def last_whole(self, kind: Kind, obj: Named) -> Unstructured | None:
+        """The whole copy of this very version, if its watch `keeps_whole`."""
+        found = self._caches[kind].stored_whole(full_name_of(obj))
+        return found if found and version_of(found) == version_of(obj) else None
 
     def index_values(self, kind: Kind, index: str, obj: Named) -> Iterable[str]:
         return self._caches[kind].watch.index_values(index, obj)
@@ -201,7 +218,7 @@ class Cluster:
         events.emit(self.api, self._context.work_queue.redis, event, self._context.now())
 
     def count(self, increments: Iterable[metrics.Increment]) -> None:
-        metrics.add(self._context.work_queue.redis, increments)
+        self._context.counts += increments
 
     def _live_if_served(self, kind: Kind[Whole], name: str, namespace: str) -> Whole | None:
         try:

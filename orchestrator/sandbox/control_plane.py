@@ -117,6 +117,9 @@ class ControlPlane:
         processes.stop([self._running.pop(name)], grace=0)
         self._relays.pop(name).close()
 
+    def process(self, name: str) -> processes.Process:
+        return self._running[name]
+
     def is_running(self, name: str) -> bool:
         return name in self._running
 

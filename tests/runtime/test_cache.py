@@ -80,6 +80,16 @@ def test_writer_is_spared_its_own_change_but_not_one_that_its_write_only_repeats
     assert rig.woken() == woken
 
 
+def test_momentary_state_is_stored_and_only_the_change_that_follows_it_wakes(redis_server):
+    rig, node = Rig(redis_server.redis, None, replace(WATCH, is_momentary=lambda _: True)), {"metadata": {"name": "a"}}
+
+    rig.writer.apply([Change(node)], "1")
+    assert (rig.names(), rig.woken()) == (["a"], [])
+
+    rig.writer.apply([Change(node, deleted=True)], "2")
+    assert rig.woken() == ["a"]
+
+
 def test_watch_resumes_after_a_drop_without_listing_again(fleet, proxy, rig):
     rig.follow()
 

@@ -28,7 +28,7 @@ class Stack:
         self.client = Client(redis_server.url)
         self.work_queue = WorkQueue(self.redis, CONTROLLER.queue)
         self.workers = []
-        self._folder = folder
+        self._redis_server, self._folder = redis_server, folder
         self._logs = {}
 
     def serve(self, names, workers=2, **env):
@@ -57,6 +57,9 @@ class Stack:
         process = processes.spawn([BIN / program, *arguments], os.environ | self.env | (env or {}), log)
         self._logs[process] = log
         return process
+
+    def processes(self):
+        return [*self._logs, self._redis_server.process]
 
     def log(self, process=None):
         return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))

@@ -1,13 +1,14 @@
 """Finding a framework's ConfigMap and pods. The cache shows what exists; only a live read shows what is gone."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from redis import Redis
 
 from orchestrator.api.framework.status import FrameworkStatus, State
 from orchestrator.controllers.framework import evictions
-from orchestrator.controllers.framework.decisions.lifecycle import has_reached
+from orchestrator.controllers.framework.decisions.lifecycle import QUIET_SECONDS, after, has_reached
 from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
 from orchestrator.controllers.framework.watches import BY_FRAMEWORK, CONFIG_MAPS, PODS
 from orchestrator.kube.client.fanout import in_parallel
@@ -22,6 +23,7 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
     uid_of,
 )
+from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Named, Pod
 from orchestrator.runtime.cluster import Cluster
 
@@ -71,6 +73,19 @@ def observe(cluster: Cluster, framework: Named, status: FrameworkStatus, redis: 
         config_map = config_map if is_ours_but_orphaned else None
     evicted = evictions.among(lost, config_map, redis) if config_map else frozenset()
     return Observed(config_map, pods, bool(uncached or (config_map and not cached)), evicted)
+
+
+def left_to_garbage_collector(
+    cluster: Cluster, framework: Named, status: FrameworkStatus, now: datetime
+) -> datetime | None:
+    """Until when nothing is worth reading or storing, since the attempt's pods have ended and are about to go."""
+    until = after(status.transition_time, QUIET_SECONDS)
+    if status.state is not State.DELETION_PENDING or now >= until:
+        return None
+    config_map = cluster.get(CONFIG_MAPS, status.attempt_status.config_map_name, namespace_of(framework))
+    if config_map is None or not is_deleting(config_map):
+        return None
+    return until if all(map(is_finished, cluster.find_cached(PODS, BY_FRAMEWORK, full_name_of(framework)))) else None
 
 
 def _live_pods(cluster: Cluster, namespace: str, names: list[str]) -> list[Pod]:

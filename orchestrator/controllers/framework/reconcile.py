@@ -17,7 +17,7 @@ from orchestrator.controllers.framework.decisions.scope import Scope
 from orchestrator.controllers.framework.decisions.work import Work, plan_work, with_unrecorded_digest
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.launch import Launch
-from orchestrator.controllers.framework.observe import observe
+from orchestrator.controllers.framework.observe import left_to_garbage_collector, observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.watches import FRAMEWORKS
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
@@ -57,6 +57,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     scope = Scope(name, spec, config.current(), now, Random(), is_deleting(framework), None, {}, options)
     record = Record(cluster, context.work_queue.redis, framework, status or attempts.first_status(scope))
     unwatched = False
+    if status and context.watched and (until := left_to_garbage_collector(cluster, framework, status, now)):
+        return Next(STEP, until)
     if status:
         config_map, pods, unwatched, evicted = observe(cluster, framework, status, context.work_queue.redis)
         scope = replace(scope, config_map=config_map, pods=pods, evicted=evicted)
@@ -64,7 +66,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         if not _handle_invalid_spec(fault, record, status, scope):
             return Done()
     elif status is None:
-        record.store(record.status, scope)
+        scope = _begin(context, cluster, record, scope)
 
     work = _settle(record, scope)
     if not work:
@@ -76,6 +78,16 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
 
 def _until(moment: datetime | None) -> Outcome:
     return Next(STEP, moment) if moment else Done()
+
+
+def _begin(context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope) -> Scope:
+    """A ConfigMap starts nothing, so it may precede the first status. That saves a write."""
+    launch = Launch(cluster, record, scope)
+    if plan_work(record.status, scope).create_config_map and not context.previous_pass_failed:
+        launch.config_map()
+    if not record.written:
+        record.store(record.status, scope)
+    return launch.scope
 
 
 def _spec_of(framework: Unstructured) -> tuple[FrameworkSpec, FrameworkOptions, str | None]:

@@ -52,6 +52,12 @@ def _trim_pod_status(pod: Pod) -> CachedPodStatus:
     }
 
 
+def _is_being_removed(pod: CachedPod) -> bool:
+    """The API server marks a pod that has ended as deleted, and removes it in the same request."""
+    metadata = pod["metadata"]
+    return is_finished(pod) and metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers")
+
+
 def _trim_containers(containers: Sequence[ContainerStatus]) -> list[CachedContainerStatus]:
     return [subset(container, CachedContainerStatus) for container in containers]
 
@@ -76,6 +82,7 @@ WATCHES = (
         selector=NAME_LABEL,
         on_delete=evictions.note_deleted,
         on_delete_event=snapshots.pod_deleted,
+        is_momentary=_is_being_removed,
         wakes_writer=False,
     ),
 )

@@ -40,4 +40,4 @@ VOLCANO, FRAMEWORKS = BACKENDS = list[Backend]((VolcanoBackend(), FrameworkBacke
 
 
 def for_new_jobs(cluster: Cluster) -> Backend:
-    return VOLCANO if cluster.api.serves(VOLCANO_JOB) else FRAMEWORKS
+    return VOLCANO if cluster.serves(VOLCANO_JOB) else FRAMEWORKS

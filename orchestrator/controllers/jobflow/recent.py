@@ -15,6 +15,7 @@ _STEPS_KEPT = 5000
 class Parsed:
     def __init__(self, obj: Unstructured) -> None:
         self.flow = Flow.parse(obj)
+        self.weight = max(len(self.flow.spec.flows), len(self.flow.status.job_status_list), 10)
 
     @cached_property
     def active_steps(self) -> ActiveSteps:
@@ -35,11 +36,7 @@ def keep(obj: Unstructured) -> Parsed:
     with _lock:
         _by_uid[uid_of(obj)] = parsed
         _by_uid.move_to_end(uid_of(obj))
-        excess = sum(map(_weight, _by_uid.values())) - _STEPS_KEPT
+        excess = sum(each.weight for each in _by_uid.values()) - _STEPS_KEPT
         while excess > 0:
-            excess -= _weight(_by_uid.popitem(last=False)[1])
+            excess -= _by_uid.popitem(last=False)[1].weight
     return parsed
-
-
-def _weight(parsed: Parsed) -> int:
-    return max(len(parsed.flow.spec.flows), len(parsed.flow.status.job_status_list), 10)

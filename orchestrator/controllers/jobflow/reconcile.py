@@ -38,6 +38,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster, current: FlowVersion)
     if is_deleting(current):
         return Done()
     parsed, live = recent.find(current), current.get("live")
+    if parsed is None and live is None and (copy := cluster.last_whole(JOB_FLOW, current)):
+        parsed = recent.keep(copy)
     is_fresh = parsed is None or live is not None
     if parsed is None:
         obj = live or cluster.live(JOB_FLOW, name_of(current), namespace_of(current))

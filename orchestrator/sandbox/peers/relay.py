@@ -34,10 +34,10 @@ class Relay:
         except BlockingIOError:
             return False
         self._sockets = [socket.socket(fileno=each) for each in descriptors]
-        _forward(self._sockets[0], socket.socket, self._port)
+        forward(self._sockets[0], socket.socket, self._port)
         if self._port_in:
             self._sockets.append(socket.create_server(("127.0.0.1", self._port_in)))
-            _forward(self._sockets[-1], self._socket_inside, self._port_in)
+            forward(self._sockets[-1], self._socket_inside, self._port_in)
         return True
 
     def close(self) -> None:
@@ -57,7 +57,9 @@ class Relay:
         return socket.socket(fileno=descriptors[0])
 
 
-def _forward(listener: socket.socket, new_socket: Callable[[], socket.socket], port: int) -> None:
+def forward(listener: socket.socket, new_socket: Callable[[], socket.socket], port: int) -> None:
+    """Leads each connection to `port` on loopback, until the listener is shut down."""
+
     def serve(caller: socket.socket) -> None:
         with caller, suppress(OSError), new_socket() as called:
             called.connect(("127.0.0.1", port))

@@ -33,18 +33,18 @@ class Contest:
     def theirs(self):
         return self.original.running()
 
-    def ours(self, kubeconfig=None):
-        return ours_instead_of(self.original, self.name, kubeconfig)
+    def ours(self):
+        return ours_instead_of(self.original, self.name)
 
 
 @contextmanager
-def ours_instead_of(original, controller, kubeconfig=None):
+def ours_instead_of(original, controller, kubeconfig=None, **env):
     """A new installation, beside the parts of the original that it does not replace."""
     with tempfile.TemporaryDirectory() as folder, original.running(replaced=True):
         redis_server = RedisServer(Path(folder, "redis"))
         stack = Stack(kubeconfig or original.plane.kubeconfig, redis_server, Path(folder))
         try:
-            stack.serve(controller)
+            stack.serve(controller, **env)
             if controller == "spread":
                 stack.hook()
             yield stack

@@ -150,6 +150,12 @@ class Volcano(Original):
         self._await_log("JobController is running" if self.runs_jobs else "Starting queue controller")
 
 
+class VolcanoWithoutJobs(Volcano):
+    """For a caller that ends the Jobs itself."""
+
+    runs_jobs = False
+
+
 class ChaosMesh(Original):
     """Its workflow controllers and its webhooks. No daemon runs, and no controller that would inject a fault."""
 

@@ -44,14 +44,32 @@ def _kept_a_version_without_pods(difference):
     return ["versions"] * (is_empty and len(theirs) == len(ours) + len(extra))
 
 
+def _sizes(facts):
+    return {name: each["replicas"] for name, each in facts["status"].items()}
+
+
 def _had_not_yet_freed_a_failed_pods_place(difference):
-    """The successor of a failed pod races the controller's watch. Ours kept every subset as large as it was."""
+    """Its watch races the pod's successor. Ours kept every subset as large as it was."""
+    before = _sizes(difference.before) if difference.steps[-1][0] == "fail_pod" else None
+    return ["*"] * (_sizes(difference.ours) == before != _sizes(difference.theirs))
 
-    def sizes(facts):
-        return {name: each["replicas"] for name, each in facts["status"].items()}
 
-    is_fault = difference.steps[-1][0] == "fail_pod" and sizes(difference.theirs) != sizes(difference.before)
-    return ["*"] * (is_fault and sizes(difference.ours) == sizes(difference.before))
+def _refilled_a_subset_beyond_its_cap(difference):
+    verb, name, *_ = difference.steps[-1]
+    if verb not in ("delete_pod", "evict_pod"):
+        return []
+    was_over = "-100" in difference.before["subsets"][name]["costs"]
+    return ["*"] * (was_over and _sizes(difference.theirs)[name] == _sizes(difference.ours)[name] + 1)
+
+
+def _scaled_down_before_the_caps_shrank(difference):
+    """Either may update the deletion costs too late for the ReplicaSet's choice."""
+    (_, (_, manifest)), (verb, size, *_) = difference.steps[0], difference.steps[-1]
+    in_percent = any(isinstance(each.get("maxReplicas"), str) for each in manifest["spec"]["subsets"])
+    if not (in_percent and verb == "scale" and size < sum(_sizes(difference.before).values())):
+        return []
+    theirs, ours = _sizes(difference.theirs), _sizes(difference.ours)
+    return ["*"] * (theirs != ours and sum(theirs.values()) == sum(ours.values()))
 
 
 class Spreads(Play):
@@ -61,7 +79,9 @@ class Spreads(Play):
         Deliberate(
             "`versionedSubsetStatuses` drops an old version once its pods have ended", _kept_a_version_without_pods
         ),
-        Deliberate("A failed pod's successor more often gets its place", _had_not_yet_freed_a_failed_pods_place),
+        Deliberate("The successor of a failed pod always finds its place free", _had_not_yet_freed_a_failed_pods_place),
+        Deliberate("A subset that is over its cap is not refilled", _refilled_a_subset_beyond_its_cap),
+        Deliberate("With percentages, a scale-down races the new caps", _scaled_down_before_the_caps_shrank),
     )
 
     @staticmethod

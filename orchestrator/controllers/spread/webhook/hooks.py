@@ -21,6 +21,9 @@ _IS_MARKED = (
     f"has(oldObject.metadata.annotations) && '{MARK}' in oldObject.metadata.annotations"
     " && !has(oldObject.metadata.deletionTimestamp)"
 )
+_ENDS = (
+    f"{_IS_MARKED} && object.status.phase in ['Failed', 'Succeeded'] && object.status.phase != oldObject.status.phase"
+)
 
 
 def webhook(settings: Settings, installation: Installation, publish: Callable[[Sequence[Message]], None]) -> Webhook:
@@ -47,7 +50,8 @@ def webhook(settings: Settings, installation: Installation, publish: Callable[[S
     creates = of_pods("CREATE", "pods", 5, _IS_OWNED) | {"failurePolicy": settings.webhook_failure_policy}
     hooks = [
         Hook("create-pod", MUTATING, creates, pods.create),
-        Hook("delete-pod", VALIDATING, of_pods("DELETE", "pods", 3, _IS_MARKED), pods.delete),
+        Hook("delete-pod", VALIDATING, of_pods("DELETE", "pods", 3, _IS_MARKED), pods.leave),
+        Hook("end-pod", VALIDATING, of_pods("UPDATE", "pods/status", 3, _ENDS), pods.leave),
         Hook("evict-pod", VALIDATING, of_pods("CREATE", "pods/eviction", 3), pods.evict),
         Hook("validate", VALIDATING, _registration(SPREAD, SPREAD.plural, ["CREATE", "UPDATE"], 10), spreads.review),
     ]

@@ -66,7 +66,8 @@ class PodReviews:
             )
         return json_patch(pod, changed)
 
-    def delete(self, request: AdmissionRequest[None, Pod]) -> None:
+    def leave(self, request: AdmissionRequest[object, Pod]) -> None:
+        """The pod is deleted, or has ended."""
         if not request.get("dryRun"):
             self._vacate(request["oldObject"], request["namespace"])
 

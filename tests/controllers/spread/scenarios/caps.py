@@ -76,6 +76,16 @@ def place_of_a_pod_whose_eviction_is_refused_is_taken_back(site):
 
 
 @scenario
+def successor_takes_the_place_of_a_failed_pod_before_any_watch_tells_of_it(site):
+    site.spread(1, None, **OF_JOB)
+    site.job()
+    for number in range(5):
+        assert mark_of(site.pod(f"p{number}", schedulerName="none")).subset == "a"
+
+        site.space.end_pod(f"p{number}", 1)
+
+
+@scenario
 def replacement_takes_the_place_of_a_deleted_or_evicted_pod(site):
     site.spread(1, None)
     site.deploy(2)
