@@ -128,8 +128,16 @@ def test_long_wait_stays_in_the_work_queue_until_it_is_near(work_queue):
     assert 0 < due - work_queue.redis.zscore(SCHEDULE, "k") <= 10_000
 
 
+def test_timer_that_is_no_backoff_has_no_message_until_it_is_near(work_queue):
+    assert work_queue.finish(begin(work_queue), FIRST, 5) is None
+
+    lapse_lease(work_queue, "k")
+
+    assert [0 < each.countdown <= 5 for each in work_queue.sweep()] == [True]
+
+
 def test_countdown_that_a_fast_clock_fires_early_is_left_to_the_sweeper(work_queue):
-    early = work_queue.finish(begin(work_queue), FIRST, 10)
+    early = work_queue.finish(begin(work_queue), Position("first", waits=1), 10)
 
     assert work_queue.begin("k", early.generation) is None
     lapse_lease(work_queue, "k")

@@ -2,7 +2,6 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
@@ -57,9 +56,11 @@ class Passes:
         """Fills the cache with the cluster as it is now, and has it pass for current from then on."""
         for watch in (each for each in self._controller.watches if only in (None, each.kind)):
             writer = CacheWriter(self.epoch, watch, lambda _: None)
-            with suppress(NotServed):
+            try:
                 writer.replace(self._installation.api.pages(watch.kind, **label_query(watch.selector)))
-            writer.apply([], str(2**40))
+                writer.apply([], str(2**40))
+            except NotServed:
+                writer.apply([], "0")
         self.redis.hset(self.work_queue.state_key, "watched_until", 2**43)
 
     def thaw_cache(self):

@@ -15,7 +15,7 @@ from orchestrator.controllers.framework.failures.classify import shortened, text
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedPod
 from orchestrator.controllers.framework.watches import CONFIG_MAPS, PODS
-from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
 from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_controlled_by, namespace_of
@@ -35,6 +35,10 @@ class Launch:
         # With what has been created. It is the very one that was given until something is recorded.
         self.scope = scope
         self._made: dict[str, CachedPod] = {}
+
+    @property
+    def throttled(self) -> KubeError | None:
+        return next((each for each in self.errors if isinstance(each, TooManyRequests)), None)
 
     def config_map(self) -> None:
         record = self._record

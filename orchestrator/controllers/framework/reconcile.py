@@ -22,7 +22,7 @@ from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.watches import FRAMEWORKS
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
-from orchestrator.kube.client.errors import KubeError, TooManyRequests
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
@@ -67,6 +67,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             return Done()
     elif status is None:
         scope = _begin(context, cluster, record, scope)
+        if _was_edited(framework, record.framework):
+            return Next(STEP)
 
     work = _settle(record, scope)
     if not work:
@@ -85,6 +87,8 @@ def _begin(context: ReconcileContext, cluster: Cluster, record: Record, scope: S
     launch = Launch(cluster, record, scope)
     if plan_work(record.status, scope).create_config_map and not context.previous_pass_failed:
         launch.config_map()
+    if launch.throttled:
+        raise launch.throttled
     if not record.written:
         record.store(record.status, scope)
     return launch.scope
@@ -148,7 +152,7 @@ def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watc
         launch.config_map()
     elif work.create_pods:
         launch.pods(work.create_pods)
-    if failure := failure or next((each for each in launch.errors if isinstance(each, TooManyRequests)), None):
+    if failure := failure or launch.throttled:
         return Retry(failure, work.wake_at)
     if cluster.writes == writes:
         return Wait(work.wake_at)

@@ -112,5 +112,5 @@ def test_four_thousand_tasks_get_a_status_that_round_trips(start, space, configu
 def test_status_that_does_not_fit_even_compressed_fails_the_framework_visibly(start, space):
     job = start(role(tasks=9000), retries=-1, description="x" * 1_400_000)
 
-    assert (job.status.state, job.status.outcome.phrase) == ("Completed", "FrameworkStatusTooLarge")
+    assert job.finish().outcome.phrase == "FrameworkStatusTooLarge"
     assert space.reasons(job.made) == ["StatusTooLarge", "Failed"]

@@ -1,10 +1,13 @@
 """Invalid flows, missing templates and names that are taken."""
 
+from datetime import timedelta
+
 import pytest
 
 from orchestrator.api.jobflow.spec import RETRIES
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+from orchestrator.engine import store
 from orchestrator.engine.outcomes import Next
 from orchestrator.kube.objects.meta import name_of
 from tests.controllers.jobflow.flows import messages
@@ -36,7 +39,7 @@ def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch)
 
     eventually(lambda: flows.rest("a-b") and "a-b-z" in flows.jobs())
 
-    assert flows.passes.step(flows.key("a-b")).message.countdown > 5
+    assert flows.step("a-b").at > store.now(flows.passes.redis) + timedelta(seconds=5)
 
 
 def test_typo_in_an_edit_does_not_fail_a_flow_that_has_begun(flows, space):
