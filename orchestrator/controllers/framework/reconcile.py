@@ -179,11 +179,16 @@ def _delete(work: Work, cluster: Cluster, record: Record) -> KubeError | None:
         *(partial(cluster.delete, POD, pod) for pod in work.delete_pods[: limits.PARALLEL_WRITES]),
         *(partial(cluster.delete, POD, pod, gracePeriodSeconds=0) for pod in forced),
     ]
+    # After the pods, or the garbage collector would set out to delete the same ones.
+    owners = []
     if work.delete_config_map:
-        requests.insert(0, partial(cluster.delete, CONFIG_MAP, work.delete_config_map, **FOREGROUND))
+        owners.append(partial(cluster.delete, CONFIG_MAP, work.delete_config_map, **FOREGROUND))
     if work.delete_framework:
-        requests.append(partial(cluster.delete, FRAMEWORK, record.framework, **FOREGROUND))
-    if failure := attempt_all(requests):
+        owners.append(partial(cluster.delete, FRAMEWORK, record.framework, **FOREGROUND))
+    failure = attempt_all(requests)
+    if failure is None or not failure.is_general:
+        failure = attempt_all(owners) or failure
+    if failure:
         record.announce(Notice("DeletionFailed", failure.cause, warning=True))
     elif forced:
         message = f"podGracefulDeletionTimeoutSec ran out for {name_of(forced[0])}{and_more(len(forced))}"

@@ -116,7 +116,6 @@ def test_stale_status_never_gets_a_newer_pod_deleted(start, space, passes, proxy
 def test_nothing_is_decided_from_a_spec_that_has_since_been_edited(start, space, passes, path, value, outcome):
     job = start(role(tasks=2))
     space.end_pod("job-a-0", 3)
-    job.step()
     stale = job.stored
     job.edit(path, value)
     cache_shows(passes, space, stale)
@@ -125,6 +124,19 @@ def test_nothing_is_decided_from_a_spec_that_has_since_been_edited(start, space,
     job.step()
 
     assert (job.status.outcome and job.status.outcome.code) == outcome
+
+
+@pytest.mark.parametrize(("finalizers", "state"), [([], "AttemptDeletionPending"), (["a.io/b"], "AttemptPreparing")])
+def test_attempt_ends_in_the_write_that_ends_its_task_unless_the_pod_will_stay(start, space, finalizers, state):
+    job = start(role())
+    space.patch(POD, "job-a-0", {"metadata": {"finalizers": finalizers}})
+    space.end_pod("job-a-0", 0)
+
+    job.step()
+
+    assert job.status.state == state
+    if finalizers:
+        space.patch(POD, "job-a-0", {"metadata": {"finalizers": []}})
 
 
 def test_deleted_framework_that_the_cache_still_shows_is_not_looked_at_in_a_tight_loop(start, space, passes, proxy):

@@ -1,6 +1,7 @@
 """A framework's side of `state_machine.py`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 
 from orchestrator.api.framework.options import Reaction
@@ -25,7 +26,8 @@ from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.shapes import CachedChild
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.frameworks import config_map_name
-from orchestrator.kube.objects.meta import is_deleting, uid_of
+from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
+from orchestrator.kube.objects.pods import is_finished
 
 STOPPED = codes.STOPPED.because("executionType is Stop")
 
@@ -84,7 +86,7 @@ class _FrameworkMachine(StateMachine[FrameworkStatus, CachedChild]):
         status, wake_at = _advance_tasks(status, scope)
         if any(task.state is State.RUNNING and not task.deletion_pending for _, task in status.tasks()):
             status = moved(status, State.RUNNING, scope.now)
-        if outcome := completion.outcome_of(status, scope, just_completed=unfinished):
+        if outcome := completion.outcome_of(_without_ended_pods(status, scope), scope, just_completed=unfinished):
             return self.end(status, outcome)
         return Move(status, wake_at)
 
@@ -139,6 +141,17 @@ def _advance_tasks(status: FrameworkStatus, scope: Scope) -> Move[FrameworkStatu
 
     status = with_tasks(status, advanced)
     return Move(status, earliest(*wake_ups))
+
+
+def _without_ended_pods(status: FrameworkStatus, scope: Scope) -> FrameworkStatus:
+    """As it will be in a moment, since a pod that has ended goes as soon as it is deleted. That saves a write."""
+    ended_tasks = (task.attempt_status.pod_name for _, task in status.tasks() if task.outcome)
+    pods = (scope.pods[name] for name in ended_tasks if name in scope.pods)
+    going = {name_of(pod) for pod in pods if is_finished(pod) and not pod["metadata"].get("finalizers")}
+    if not going:
+        return status
+    staying = {name: pod for name, pod in scope.pods.items() if name not in going}
+    return _advance_tasks(status, replace(scope, pods=staying)).status
 
 
 def _may_retry(status: FrameworkStatus, scope: Scope) -> bool:
