@@ -30,12 +30,16 @@ def parse_field(field: str) -> tuple[str, str, dict[str, str]]:
     return name, suffix, labels
 
 
-def add(redis: Redis, increments: Iterable[Increment]) -> None:
+def summed(increments: Iterable[Increment]) -> Iterable[Increment]:
     totals: dict[str, float] = defaultdict(float)
     for field, amount in increments:
         totals[field] += amount
+    return totals.items()
+
+
+def add(redis: Redis, increments: Iterable[Increment]) -> None:
     pipeline = redis.pipeline(transaction=False)
-    for field, amount in totals.items():
+    for field, amount in summed(increments):
         pipeline.hincrbyfloat(KEY, field, amount)
     pipeline.execute()
 

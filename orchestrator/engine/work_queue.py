@@ -170,7 +170,7 @@ class WorkQueue:
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
         plan = (position.step, milliseconds, position.waits, position.failures, context.notes, unreadable)
         # A pass that failed may not have got as far as acting on its changes.
-        done = (orjson.dumps([] if position.failures else context.own_changes), *chain(*counts))
+        done = (orjson.dumps([] if position.failures else context.own_changes), *chain(*metrics.summed(counts)))
         reply = self._run("finish", context.name, context.token, *plan, *done, notes_of=context.name)
         return Message.from_reply(reply) if reply else None
 

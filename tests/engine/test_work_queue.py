@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from orchestrator.engine import store
+from orchestrator.engine import metrics, store
 from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch, sync_state
 from orchestrator.engine.outcomes import Done, Next, Wait
@@ -142,6 +142,12 @@ def test_countdown_that_a_fast_clock_fires_early_is_left_to_the_sweeper(work_que
     assert work_queue.begin("k", early.generation) is None
     lapse_lease(work_queue, "k")
     assert [message.generation for message in work_queue.sweep()] == [early.generation]
+
+
+def test_pass_may_count_more_often_than_a_script_takes_arguments(work_queue):
+    work_queue.finish(begin(work_queue), FIRST, None, counts=[("tasks", 1)] * 15_000)
+
+    assert work_queue.redis.hget(metrics.KEY, "tasks") == "15000"
 
 
 def test_lost_message_is_sent_again(work_queue):

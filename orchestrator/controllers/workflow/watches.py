@@ -71,8 +71,9 @@ def _keys_of_node(node: Unstructured) -> list[str]:
 
 
 WATCHES: tuple[Watch[Any, Any], ...] = (
-    Watch(WORKFLOWS, each_to(_keys_of_workflow), wakes_writer=False),
-    Watch(NODES, each_to(_keys_of_node), {BY_WORKFLOW: _workflow_of}, on_delete=_on_delete, wakes_writer=False),
+    Watch(WORKFLOWS, each_to(_keys_of_workflow)),
+    # A node must be woken by its own ending: its children may have read it from a cache that was still behind.
+    Watch(NODES, each_to(_keys_of_node), {BY_WORKFLOW: _workflow_of}, on_delete=_on_delete),
     *(Watch(each, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_delete) for each in RESOURCES.values()),
     Watch(TASK_PODS, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_pod_delete),
 )

@@ -185,8 +185,8 @@ class Replay:
         """With `quiet`, the facts must also last."""
         if not self.difference:
             *_, before, facts = [{}, *(each["facts"] for each in self._trace[: self._taken])]
-            if facts == before:
-                quiet = quiet or _QUIET_SECONDS  # they were true before the step had any effect
+            if facts == before or self._trace[self._taken - 1]["step"][0].startswith("delete"):
+                quiet = quiet or _QUIET_SECONDS  # they may be true before the controller has reacted
             seen = self.play.reach(facts, patience)
             if seen == facts and quiet:
                 rest([self.play], quiet)

@@ -52,7 +52,10 @@ def _blamed_pods_that_went_with_the_config_map(difference):
     """Which of the two the original sees go first is a matter of chance."""
     if difference.steps[-1] == ["delete_config_map"]:
         for name, ours in difference.ours["tasks"].items():
-            if (ours["completion"] or {}).get("code") == -220:
+            was_not_retried = (
+                ours["totalRetriedCount"] == difference.before["tasks"].get(name, ours)["totalRetriedCount"]
+            )
+            if was_not_retried and (ours["completion"] or {}).get("code") == -220:
                 yield from (f"tasks.{name}.{each}" for each in ("completion.*", "attemptId", "*RetriedCount"))
 
 

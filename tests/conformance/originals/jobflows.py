@@ -38,10 +38,6 @@ def admit(api, groups):
     return bool(waiting)
 
 
-def _of_jobs(names):
-    return [f"{field}.{name}*" for name in names for field in ("conditions", "entries", "created", "jobs")]
-
-
 def _listed_jobs_that_are_gone(difference):
     theirs, ours = difference.theirs, difference.ours
     kept = {name: [job for job in jobs if job in ours["jobs"]] for name, jobs in theirs["templates"].items()}
@@ -50,7 +46,7 @@ def _listed_jobs_that_are_gone(difference):
 
 def _missed_the_end_time(difference):
     for name, (state, restarts, has_end) in difference.theirs["entries"].items():
-        if not has_end and difference.ours["entries"].get(name) == [state, restarts, True]:
+        if state in FINAL and not has_end and difference.ours["entries"].get(name) == [state, restarts, True]:
             yield f"entries.{name}"
 
 
@@ -68,8 +64,14 @@ def _froze_a_failed_status(difference):
 
 def _handled_a_deleted_job_otherwise(difference):
     """The original notices only when another Job changes, and then runs even a finished Job again."""
-    deleted = [step[2] for step in difference.steps if step[:2] == ["delete", "Job"]]
-    return [*_of_jobs(deleted), "lists.*", "runningPods"] if deleted else []
+    verb, kind, name, *_ = [*difference.steps[-1], None]
+    if (verb, kind) != ("delete", "Job"):
+        return []
+    before = difference.before
+    is_due_again = before["entries"][name][0] not in FINAL and before["phase"] != "Failed"
+    if difference.ours["created"][name] != before["created"][name] + is_due_again:
+        return []
+    return [*(f"{field}.{name}" for field in ("conditions", "entries", "created", "jobs")), "lists.*", "runningPods"]
 
 
 class JobFlows(Play):

@@ -48,10 +48,19 @@ def _sizes(facts):
     return {name: each["replicas"] for name, each in facts["status"].items()}
 
 
+def _all_that_follows_from_sizes(ours):
+    """Only if our status is true to our pods."""
+    pods = {name: sum(each["pods"].values()) for name, each in ours["subsets"].items()}
+    is_true = pods == {name: size for name, size in _sizes(ours).items() if size}
+    return ["subsets.*", "status.*.replicas", "status.*.missing", "versions"] * is_true
+
+
 def _had_not_yet_freed_a_failed_pods_place(difference):
     """Its watch races the pod's successor. Ours kept every subset as large as it was."""
     before = _sizes(difference.before) if difference.steps[-1][0] == "fail_pod" else None
-    return ["*"] * (_sizes(difference.ours) == before != _sizes(difference.theirs))
+    return _all_that_follows_from_sizes(difference.ours) * (
+        _sizes(difference.ours) == before != _sizes(difference.theirs)
+    )
 
 
 def _refilled_a_subset_beyond_its_cap(difference):
@@ -59,7 +68,9 @@ def _refilled_a_subset_beyond_its_cap(difference):
     if verb not in ("delete_pod", "evict_pod"):
         return []
     was_over = "-100" in difference.before["subsets"][name]["costs"]
-    return ["*"] * (was_over and _sizes(difference.theirs)[name] == _sizes(difference.ours)[name] + 1)
+    return _all_that_follows_from_sizes(difference.ours) * (
+        was_over and _sizes(difference.theirs)[name] == _sizes(difference.ours)[name] + 1
+    )
 
 
 def _scaled_down_before_the_caps_shrank(difference):
@@ -69,7 +80,9 @@ def _scaled_down_before_the_caps_shrank(difference):
     if not (in_percent and verb == "scale" and size < sum(_sizes(difference.before).values())):
         return []
     theirs, ours = _sizes(difference.theirs), _sizes(difference.ours)
-    return ["*"] * (theirs != ours and sum(theirs.values()) == sum(ours.values()))
+    return _all_that_follows_from_sizes(difference.ours) * (
+        theirs != ours and sum(theirs.values()) == sum(ours.values())
+    )
 
 
 class Spreads(Play):
@@ -79,7 +92,7 @@ class Spreads(Play):
         Deliberate(
             "`versionedSubsetStatuses` drops an old version once its pods have ended", _kept_a_version_without_pods
         ),
-        Deliberate("The successor of a failed pod always finds its place free", _had_not_yet_freed_a_failed_pods_place),
+        Deliberate("The successor of a failed pod finds its place free", _had_not_yet_freed_a_failed_pods_place),
         Deliberate("A subset that is over its cap is not refilled", _refilled_a_subset_beyond_its_cap),
         Deliberate("With percentages, a scale-down races the new caps", _scaled_down_before_the_caps_shrank),
     )

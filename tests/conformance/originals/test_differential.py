@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 8
 def test_every_difference_from_the_original_is_deliberate(contest, report):
     arena, deliberate = contest.arena, {}
     seeds = left = [*(f"example-{n}" for n in range(len(arena.game.examples()))), *range(SCENARIOS)]
-    traces, unexplained, repeated = {}, {}, 0
+    traces, unexplained, compared, repeated = {}, {}, {}, 0
     for quiet in QUIET_SECONDS:
         if not left:
             break
@@ -32,6 +32,7 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
             traces |= arena.record(left, quiet)
         with contest.ours():
             found = arena.replay({seed: traces[seed] for seed in left}, PATIENCE_SECONDS, quiet)
+        compared |= {seed: len(found[seed].steps if seed in found else traces[seed]) for seed in left}
         deliberate |= {
             seed: words for seed, each in found.items() if (words := each.explanations(arena.game.DELIBERATE))
         }
@@ -41,7 +42,8 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
     if folder := os.environ.get("ORIGINALS_TRACES"):
         Path(folder, f"{contest.name}.json").write_text(json.dumps(traces))
     agreed, steps = len(seeds) - len(deliberate) - len(unexplained), sum(map(len, traces.values()))
-    report(f"{contest.name}: {len(seeds)} scenarios of {steps} steps, {agreed} agree, {repeated} were run twice")
+    report(f"{contest.name}: {len(seeds)} scenarios, {agreed} agree, {repeated} were run twice")
+    report(f"  {sum(compared.values())} of {steps} steps were compared")
     for words, count in Counter(chain(*deliberate.values())).most_common():
         report(f"  {count}: {words}")
     assert not unexplained, "\n".join(f"seed {seed}, {each}" for seed, each in unexplained.items())

@@ -57,16 +57,25 @@ def _called_a_removed_fault_injected(difference):
 
 
 def _left_a_deleted_fault_missing(difference):
-    """Until something else wakes its node."""
-    deleted = {step[1] for step in difference.steps if step[0] == "delete_made"}
-    faults = (path for path, node in _their_nodes(difference) if path in deleted and "Pod" not in node["made"])
-    return [f"nodes.{path}.{each}" for path in faults for each in ("everMade", "made.*", "conditions.ChaosInjected")]
+    """Until something else wakes its node. Ours made it once more for each delete."""
+    for path, deletes in Counter(step[1] for step in difference.steps if step[0] == "delete_made").items():
+        ours = difference.ours["nodes"].get(path)
+        if (
+            ours
+            and ours["everMade"] == 1 + deletes
+            and "ChaosInjected" in difference.before["nodes"][path]["conditions"]
+        ):
+            yield from (f"nodes.{path}.{each}" for each in ("everMade", "made.*", "conditions.ChaosInjected"))
 
 
 def _ran_a_lost_pod_again(difference):
     """Ours goes on to the branches, so all that follows differs."""
     verb, path, *_ = [*difference.steps[-1], None]
-    return ["*"] * (verb == "delete_made" and "Pod" in difference.theirs["nodes"][path]["made"])
+    if verb != "delete_made" or "Pod" not in difference.theirs["nodes"][path]["made"]:
+        return []
+    ours = difference.ours["nodes"][path]
+    has_gone_on = "Accomplished" in ours["conditions"] or ours["children"][0] > 0
+    return ["*"] * (ours["everMade"] == 1 and not ours["made"] and has_gone_on)
 
 
 def _left_an_ended_tasks_pod_running(difference):
@@ -76,8 +85,14 @@ def _left_an_ended_tasks_pod_running(difference):
 
 
 def _ignored_an_edit_of_children(difference):
-    """Nothing at all followed from it."""
-    return ["*"] * (difference.steps[-1][0] == "edit_children" and difference.theirs == difference.before)
+    """Nothing at all followed from it, whereas ours has only children that it names, and has not hung."""
+    verb, path, wanted, *_ = [*difference.steps[-1], None, None]
+    if verb != "edit_children" or difference.theirs != difference.before:
+        return []
+    nodes = difference.ours["nodes"]
+    children = Counter(each.rpartition("/")[2].rstrip("+") for each in nodes if each.rpartition("/")[0] == path)
+    has_gone_on = "Accomplished" in nodes[path]["conditions"] or nodes[path]["children"][0] > 0
+    return ["*"] * (children <= Counter(wanted) and has_gone_on)
 
 
 def _revived_an_aborted_check(difference):
