@@ -4,6 +4,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from orchestrator import processes
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.runtime.webhook import admission
@@ -48,6 +49,7 @@ def ours_instead_of(original, controller, kubeconfig=None, **env):
             if controller == "spread":
                 stack.hook()
             yield stack
+            processes.stop(stack.workers)
             assert "Traceback" not in stack.log()
         finally:
             stack.close()

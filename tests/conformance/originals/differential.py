@@ -56,7 +56,7 @@ class Difference(NamedTuple):
 
     def __str__(self):
         lines = [f"  {path}: theirs {a}, ours {b}" for path, a, b in _unequal(self.theirs, self.ours, "")]
-        return "\n".join([f"after {json.dumps(self.steps)}", *lines])
+        return "\n".join([f"after {json.dumps(self.steps[1:])} on {json.dumps(self.steps[0][1])}", *lines])
 
 
 def _unequal(theirs, ours, path):
@@ -83,6 +83,8 @@ class Play:
     # Those that its facts are read from.
     KINDS = ()
     DELIBERATE = ()
+    # What it can cost to end the original in the middle of a step. None if a step cannot wait for a controller.
+    INTERRUPTED = ()
 
     def __init__(self, space, view):
         self.space, self.api, self.view = space, space.api, view

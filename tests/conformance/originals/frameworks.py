@@ -59,6 +59,13 @@ def _blamed_pods_that_went_with_the_config_map(difference):
                 yield from (f"tasks.{name}.{each}" for each in ("completion.*", "attemptId", "*RetriedCount"))
 
 
+def _made_an_unrecorded_pod_again(difference):
+    for name, attempts in difference.theirs["podsCreated"].items():
+        is_new = attempts != difference.before.get("podsCreated", {}).get(name)
+        if is_new and difference.ours["podsCreated"].get(name) == [*attempts, attempts[-1]]:
+            yield f"podsCreated.{name}"
+
+
 class Frameworks(Play):
     CONTROLLER = "framework"
     KINDS = (FRAMEWORK, POD, CONFIG_MAP)
@@ -68,6 +75,7 @@ class Frameworks(Play):
         ),
         Deliberate("Pods that go with a deleted ConfigMap end with -220", _blamed_pods_that_went_with_the_config_map),
     )
+    INTERRUPTED = (Deliberate("a pod that the original had not yet recorded", _made_an_unrecorded_pod_again),)
 
     @staticmethod
     def examples():

@@ -96,6 +96,8 @@ class Spreads(Play):
         Deliberate("A subset that is over its cap is not refilled", _refilled_a_subset_beyond_its_cap),
         Deliberate("With percentages, a scale-down races the new caps", _scaled_down_before_the_caps_shrank),
     )
+    # A pod that is created while no webhook runs gets no subset.
+    INTERRUPTED = None
 
     @staticmethod
     def furnish(fleet):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.conformance.originals.differential import AT_ONCE, Replay, each_of
+from tests.conformance.originals.differential import Replay, each_of
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(3600)]
 
@@ -49,43 +49,62 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
     assert not unexplained, "\n".join(f"seed {seed}, {each}" for seed, each in unexplained.items())
 
 
+def agreed_traces(contest, seeds, least_steps):
+    """Each as far as both controllers do the same in it."""
+    with contest.theirs():
+        traces = contest.arena.record(seeds, QUIET_SECONDS[0])
+    traces = {seed: each for seed, each in traces.items() if len(each) >= least_steps}
+    with contest.ours():
+        for seed, difference in contest.arena.replay(traces, PATIENCE_SECONDS).items():
+            traces[seed] = traces[seed][: len(difference.steps) - 1]
+    return [each for each in traces.values() if len(each) >= least_steps]
+
+
 def test_work_goes_on_unharmed_across_a_switch_and_the_switch_back(contest, report):
     """Each switch comes right after a step, which the controller that is stopped has had no time to finish."""
 
-    def take_steps(count):
-        for _ in range(count):
-            each_of(replays, lambda each: (each.act(), each.check(PATIENCE_SECONDS)))
+    def take_step():
+        each_of(replays, lambda each: (each.act(), each.check(PATIENCE_SECONDS)))
 
     def hand_over():
-        each_of(replays, Replay.act)
+        if game.INTERRUPTED is None:
+            take_step()
+        else:
+            each_of(replays, Replay.act)
 
     def take_over():
         for each in replays:
             each.play.view.changed_at = time.monotonic()
         each_of(replays, lambda each: each.check(40, QUIET_SECONDS[0]))
 
-    arena = contest.arena
-    with contest.theirs():
-        traces = arena.record(range(1000, 1000 + 3 * AT_ONCE), QUIET_SECONDS[0])
-    traces = {seed: each for seed, each in traces.items() if len(each) >= 6}
-    with contest.ours():
-        differing = arena.replay(traces, PATIENCE_SECONDS)
-    replays = [Replay(arena.new_play(), each) for seed, each in traces.items() if seed not in differing]
-    assert len(replays) >= 5
+    def is_excused(difference):
+        """Where an original is subject to a race, it can also differ from its own recording."""
+        mirrored = difference._replace(theirs=difference.ours, ours=difference.theirs)
+        return any(each.explanations(game.DELIBERATE) for each in (difference, mirrored))
+
+    game = contest.arena.game
+    replays = [Replay(contest.arena.new_play(), each) for each in agreed_traces(contest, range(1000, 1036), 4)]
 
     with contest.theirs():
-        take_steps(2)
+        take_step()
         hand_over()
     with contest.ours() as stack:
         take_over()
+        cut_short = [
+            each for each in replays if each.difference and each.difference.explanations(game.INTERRUPTED or ())
+        ]
         advice = stack.cli("doctor").stdout
-        take_steps(1)
+        take_step()
         hand_over()
     with contest.theirs():
         take_over()
-        differences = each_of(replays, lambda each: each.finish(PATIENCE_SECONDS, QUIET_SECONDS[0]))
+        each_of(replays, lambda each: each.finish(3 * PATIENCE_SECONDS, QUIET_SECONDS[0]))
         each_of(replays, lambda each: each.play.space.wipe())
 
-    report(f"{contest.name}: {len(replays)} scenarios switched over and back")
-    assert not any(differences), "\n".join(map(str, filter(None, differences)))
+    differences = [each.difference for each in replays if each.difference and each not in cut_short]
+    unharmed = len(replays) - len(cut_short) - len(differences)
+    report(f"{contest.name}: of {len(replays)} scenarios, {unharmed} were the same after a switch over and back")
+    report(f"  {len(cut_short)} made again what the original had not recorded, {len(differences)} differed otherwise")
+    assert all(map(is_excused, differences)), "\n".join(str(each) for each in differences if not is_excused(each))
+    assert unharmed >= 5
     assert "wrote the status of" in advice

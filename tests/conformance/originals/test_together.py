@@ -31,7 +31,12 @@ def test_chaos_mesh_with_the_documented_list_works_on_our_objects_and_runs_no_wo
     )
     nobody = {"labelSelectors": {"app": "nobody"}}
     fault = chaos("fault", selector=nobody)
-    every_second = {"schedule": "@every 1s", "type": "PodChaos", "podChaos": fault["podChaos"] | {"duration": "1s"}}
+    every_second = {
+        "schedule": "@every 1s",
+        "concurrencyPolicy": "Forbid",
+        "type": "PodChaos",
+        "podChaos": fault["podChaos"] | {"duration": "1s"},
+    }
     check = status_check("check")
     check["statusCheck"] |= {"intervalSeconds": 1, "failureThreshold": 15}
     steps = [
