@@ -198,7 +198,7 @@ controllers:
       resources: [pods]
       verbs: [get, list, watch, create, delete]
     - apiGroups: [chaos-mesh.org]
-      resources: [schedule]
+      resources: [schedule, workflow]
       verbs: [create]
     - apiGroups: ['']
       resources: [pods/log]

@@ -73,8 +73,8 @@ CONTROLLER = Controller(
         *(Permission(kind, "patch", "status") for kind in (WORKFLOW, WORKFLOW_NODE)),
         *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, WORKFLOW_NODE)),
         *(Permission(kind, "get list watch create delete") for kind in MADE.values()),
-        # Chaos Mesh's security webhook asks for the kind's name in lower case, which is not this one's plural.
-        Permission(replace(MADE["Schedule"], plural="schedule"), "create"),
+        # At any write, Chaos Mesh's security webhook asks for `create` on the kind's name, which is not these plurals.
+        *(Permission(replace(kind, plural=kind.name.lower()), "create") for kind in (MADE["Schedule"], WORKFLOW)),
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),

@@ -196,10 +196,11 @@ class Replay:
             if seen != facts:
                 self.difference = Difference([each["step"] for each in self._trace[: self._taken]], facts, seen, before)
 
-    def finish(self, patience, quiet=0):
+    def finish(self, patience, quiet=0, is_unhurried=False):
+        """A step that follows at once can meet a race in a third program, such as Volcano's Job controller."""
         while not self.is_over:
             self.act()
-            self.check(patience, quiet if self.is_over else 0)
+            self.check(patience, quiet if self.is_over or is_unhurried else 0)
         return self.difference
 
     @property
@@ -233,12 +234,12 @@ class Arena:
             each_of(plays, lambda each: each.space.wipe())
         return {seed: json.loads(json.dumps(trace)) for seed, trace in traces.items()}
 
-    def replay(self, traces, patience, quiet=0):
+    def replay(self, traces, patience, quiet=0, is_unhurried=False):
         """Returns the first Difference in each trace that has one."""
 
         def replay(trace):
             replay = Replay(self.new_play(), trace)
-            replay.finish(patience, quiet)
+            replay.finish(patience, quiet, is_unhurried)
             replay.play.space.wipe()
             return replay.difference
 

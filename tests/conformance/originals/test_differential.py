@@ -31,7 +31,7 @@ def test_every_difference_from_the_original_is_deliberate(contest, report):
         with contest.theirs():
             traces |= arena.record(left, quiet)
         with contest.ours():
-            found = arena.replay({seed: traces[seed] for seed in left}, PATIENCE_SECONDS, quiet)
+            found = arena.replay({seed: traces[seed] for seed in left}, PATIENCE_SECONDS, quiet, left is not seeds)
         compared |= {seed: len(found[seed].steps if seed in found else traces[seed]) for seed in left}
         deliberate |= {
             seed: words for seed, each in found.items() if (words := each.explanations(arena.game.DELIBERATE))
@@ -98,7 +98,7 @@ def test_work_goes_on_unharmed_across_a_switch_and_the_switch_back(contest, repo
         hand_over()
     with contest.theirs():
         take_over()
-        each_of(replays, lambda each: each.finish(3 * PATIENCE_SECONDS, QUIET_SECONDS[0]))
+        each_of(replays, lambda each: each.finish(3 * PATIENCE_SECONDS, QUIET_SECONDS[0], is_unhurried=True))
         each_of(replays, lambda each: each.play.space.wipe())
 
     differences = [each.difference for each in replays if each.difference and each not in cut_short]
