@@ -37,13 +37,6 @@ def summed(increments: Iterable[Increment]) -> Iterable[Increment]:
     return totals.items()
 
 
-def add(redis: Redis, increments: Iterable[Increment]) -> None:
-    pipeline = redis.pipeline(transaction=False)
-    for field, amount in summed(increments):
-        pipeline.hincrbyfloat(KEY, field, amount)
-    pipeline.execute()
-
-
 @dataclass(frozen=True)
 class Metric:
     name: str

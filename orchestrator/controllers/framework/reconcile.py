@@ -20,13 +20,13 @@ from orchestrator.controllers.framework.launch import Launch
 from orchestrator.controllers.framework.observe import left_to_garbage_collector, observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedChild
-from orchestrator.controllers.framework.watches import FRAMEWORKS
+from orchestrator.controllers.framework.watches import FRAMEWORKS, name_label_of
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import frameworks
-from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, name_of
 from orchestrator.kube.objects.shapes import Unstructured
@@ -172,7 +172,7 @@ def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watc
 def _are_labelled(scope: Scope) -> bool:
     """A webhook can remove the label from what we create, and then no watch reports on it."""
     children: list[CachedChild | None] = [scope.config_map, *scope.pods.values()]
-    return all(NAME_LABEL in (each["metadata"].get("labels") or {}) for each in children if each)
+    return all(name_label_of(each) is not None for each in children if each)
 
 
 def _was_edited(before: Unstructured, after: Unstructured) -> bool:

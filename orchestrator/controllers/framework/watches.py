@@ -24,8 +24,12 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whol
 BY_FRAMEWORK = "framework"
 
 
+def name_label_of(child: CachedChild) -> str | None:
+    return (child["metadata"].get("labels") or {}).get(NAME_LABEL)
+
+
 def _framework_of(child: CachedChild) -> list[str]:
-    name = (child["metadata"].get("labels") or {}).get(NAME_LABEL)
+    name = name_label_of(child)
     return [full_name(name, namespace_of(child))] if name else []
 
 
