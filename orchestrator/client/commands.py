@@ -177,7 +177,7 @@ class RedisCommands(Waiter):
     def _as_submitted(self, status: Status) -> Status:
         """An emptied Redis takes any id, and the cluster's record of an earlier command may then take it back."""
         request = self._unconfirmed.get(status.id)
-        differs = request is not None and request != status.request()
+        differs = request is not None and not status.is_request(request)
         if differs or status.phase is not Phase.PENDING:
             self._unconfirmed.pop(status.id, None)
         if differs:

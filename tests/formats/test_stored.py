@@ -8,7 +8,7 @@ from orchestrator import Phase
 from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.storage import record
-from orchestrator.controllers.disruption.storage.store import Stored
+from orchestrator.controllers.disruption.storage.store import FORMAT_VERSION, Stored
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.spreads import MARK, mark_of
 from tests.formats.checkout import CONTROLLERS
@@ -29,7 +29,7 @@ def test_no_stored_field_is_lost_in_reading(release):
         if obj["kind"] in ("Disruption", "Framework") and "status" not in obj:
             continue
         if obj["kind"] == "Disruption":
-            pairs.append((record.progress_of(record.status_of(obj)), obj["status"]))
+            pairs.append((record.progress_of(record.status_of(obj)), obj["status"] | {"version": FORMAT_VERSION}))
         elif obj["kind"] == "NodeRollout":
             pairs.append((RolloutStatus.parse(obj["status"]).document(), obj["status"]))
         elif obj["kind"] == "Framework":

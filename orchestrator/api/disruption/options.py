@@ -56,7 +56,9 @@ class NewNodes(Model):
 
 
 class Options(Model):
-    surge: bool = Field(default=False, description="Move single-replica Deployments, new pod first.")
+    surge: bool | None = Field(
+        default=None, description="Move Deployments new pod first. Unset, wherever that can be done."
+    )
     method: Word = Field(default="manual", description="Why the nodes go; for budgets, events and metrics.")
     consolidation_type: Word | None = Field(default=None, description="A second label on metrics.")
     timeout: Duration = Field(default=timedelta(minutes=10), description="For new or rebooted nodes to be ready.")

@@ -325,6 +325,9 @@ class Progress(Model):
     # While it is frozen no deadline runs, and afterwards each begins anew.
     frozen_at: datetime | None = None
     unfrozen_at: datetime | None = None
+    earlier_defaults: bool | None = Field(
+        default=None, description="It was submitted to a release in which surge and placement had to be asked for."
+    )
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
@@ -381,6 +384,11 @@ class Status(Progress, CommandFields, _Identified):
 
     def request(self) -> dict[str, object]:
         return {"gates" if name == "requestedGates" else name: value for name, value in super().request().items()}
+
+    def is_request(self, request: Mapping[str, object]) -> bool:
+        """Whether that is this command. Earlier releases stored `surge: false` for a caller who had left it out."""
+        unasked = {"surge": False} if self.earlier_defaults else {}
+        return {**unasked, **request} == {**unasked, **self.request()}
 
     @classmethod
     def malformed(cls, command_id: str, problem: str, now: datetime, requester: Requester) -> "Status":

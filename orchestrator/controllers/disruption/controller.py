@@ -78,7 +78,7 @@ def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | 
     except InvalidInput as error:
         status = Status.malformed(command_id, str(error), now, requester)
     stored, messages = CommandStore(work_queue).submit(status)
-    if stored.request() != status.request():
+    if not stored.is_request(status.request()):
         taken = f"the id {command_id} already belongs to a different command"
         log.warning("refused a submission", task=task_id, message=taken)
         messages += CommandStore(work_queue).submit(Status.malformed(task_id, taken, now, requester))[1]

@@ -11,7 +11,7 @@ from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption.storage.store import FORMAT_VERSIONS, format_version
+from orchestrator.controllers.disruption.storage.store import EARLIER_VERSIONS, FORMAT_VERSION, FORMAT_VERSIONS
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, cached_annotations, created_at, name_of
 from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, OwnedMeta, Patch, Resource, Unstructured
@@ -119,7 +119,7 @@ def requester_of(obj: Resource) -> Requester:
 
 def progress_of(status: Status) -> JsonObject:
     progress = status.model_dump(mode="json", exclude_none=True, include=set(Progress.model_fields))
-    return {"version": format_version(status), **progress}
+    return {"version": FORMAT_VERSION, **progress}
 
 
 def conditions_for(status: Status, record: Finalized) -> JsonObject:
@@ -155,6 +155,8 @@ def status_of(record: Unstructured) -> Status:
         status = Status.submitted(name, command, submitted_at(record), requester_of(record))
     except InvalidInput as error:
         status = Status.malformed(name, str(error), submitted_at(record), requester_of(record))
+    if progress and progress["version"] in EARLIER_VERSIONS:
+        progress = {**progress, "earlierDefaults": True}
     try:
         return status.with_progress(progress) if progress else status
     except ValidationError as error:

@@ -38,7 +38,9 @@ QUEUE = QueueSpec(
     ),
     Backoff(first=1, cap=10),
 )
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSION = 3
+EARLIER_VERSIONS = (1, 2)
+FORMAT_VERSIONS = (*EARLIER_VERSIONS, FORMAT_VERSION)
 RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
@@ -73,6 +75,8 @@ class Stored:
         except ValidationError:
             raise Damaged(f"the stored copy of command {command_id} is damaged") from None
         status.last_error = fields.get("error") or None
+        if int(fields["version"]) in EARLIER_VERSIONS:
+            status.earlier_defaults = True
         return cls(status, fields.get("record_uid", ""), fields.get("record_version", ""), fields.get("cancel", ""))
 
 
@@ -89,14 +93,6 @@ class Quota:
     observed: dict[str, float] = field(default_factory=dict)
     # A command that has the scope to itself may go past the limit.
     only_shared: bool = False
-
-
-def format_version(status: Status) -> int:
-    """The lowest that can hold the command. A release that knows only version 1 would ignore what 2 asks for."""
-    asks_more = status.to_node_pool or status.require or status.provider or status.placement is not None
-    overrides_more = status.overrides("unreachable") or status.overrides("rebalance")
-    does_more = status.gate_names or status.gates or status.action == "reboot"
-    return 2 if asks_more or overrides_more or does_more or any(node.machine_id for node in status.nodes) else 1
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -304,7 +300,7 @@ def _command_key(command_id: str) -> str:
 def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
     text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
     listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
-    return format_version(status), text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
+    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
 
 
 def _encode(quotas: Sequence[Quota]) -> str:
