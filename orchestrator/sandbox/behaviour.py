@@ -4,8 +4,8 @@ import re
 import shlex
 from typing import NamedTuple
 
-from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
+from orchestrator.kube.objects.shapes import Node, Pod
 from orchestrator.sandbox.simulation import PREFIX, seconds
 
 
@@ -22,6 +22,18 @@ def behaviour_of(pod: Pod) -> Behaviour:
     if any(PREFIX + name in annotations for name in ("duration", "exit-code")):
         return Behaviour(seconds(pod, "duration"), int(annotations.get(PREFIX + "exit-code", 0)), output)
     return scripted._replace(output=output)
+
+
+def crashes_on(pod: Pod, node: Node) -> bool:
+    homes = annotations_of(pod).get(PREFIX + "runs-only-on")
+    if homes is not None and name_of(node) not in _listed(homes):
+        return True
+    apps = _listed(annotations_of(node).get(PREFIX + "crashes", ""))
+    return "*" in apps or labels_of(pod).get("app") in apps
+
+
+def _listed(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 def _scripted(pod: Pod) -> Behaviour:

@@ -9,19 +9,22 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, timestamp, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, boot_id_of
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import Container, JsonObject, Node, Pod
-from orchestrator.sandbox.behaviour import behaviour_of
+from orchestrator.kube.objects.shapes import JsonObject, Node, Pod
+from orchestrator.sandbox.behaviour import behaviour_of, crashes_on
+from orchestrator.sandbox.containers import Containers
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY, instance_type
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
 
 # Only Nodes with one of these labels have a kubelet. The second comes from Karpenter's KWOK provider.
 MACHINE_LABEL = PREFIX + "machine"
 _KWOK_LABEL = "kwok.x-k8s.io/node"
+_SIGKILL_EXIT_CODE = 137
 _SIGTERM_EXIT_CODE = 143
 _HOST_IP = "127.0.0.1"
 # Reserved for benchmarks, so that no pod's address is ever somebody's real one.
 _POD_NETWORK = ip_network("198.18.0.0/15")
-_LONGEST_TERMINATION_MESSAGE = 2048
+# A kubelet reports its Node before its pods, which so seem Ready for a moment after a reboot.
+_STALE_SECONDS = 1
 
 
 def _has_kubelet(node: Node) -> bool:
@@ -81,23 +84,51 @@ class Kubelet:
         node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))
         if not node or not _has_kubelet(node) or not is_true(node, "Ready"):
             return
-        lasted, phase = self._simulation.has_lasted, pod["status"].get("phase")
+        containers, boot = Containers.of(pod), boot_id_of(node) or ""
         if is_deleting(pod):
-            if phase != "Running":
-                # With no grace left and no finalizer, an API server was interrupted in removing it.
-                if pod["metadata"].get("deletionGracePeriodSeconds") or not pod["metadata"].get("finalizers"):
-                    self._api.delete(POD, pod, gracePeriodSeconds=0)
-            elif lasted(pod, "stopping", seconds(pod, "stop-delay")):
-                self._report(pod, _SIGTERM_EXIT_CODE)
-        elif phase == "Pending":
-            if _has_images(pod) and lasted(pod, "starting", seconds(pod, "start-delay")):
-                self._report(pod, None)
-        elif not is_finished(pod) and _reboots(pod, node):
+            self._stop(pod, containers)
+        elif pod["status"].get("phase") == "Pending":
+            if _has_images(pod):
+                self._start(pod, node, Containers())
+        elif is_finished(pod):
+            return
+        elif containers.boot and containers.boot != boot:
+            if self._simulation.has_lasted(pod, "stale", _STALE_SECONDS):
+                self._report(pod, containers.rebooted(pod, boot))
+        elif containers.boot and containers.are_waiting:
+            if not (containers.are_backing_off and crashes_on(pod, node)):
+                self._start(pod, node, containers)
+        else:
+            self._run(pod, node, containers)
+
+    def _start(self, pod: Pod, node: Node, containers: Containers) -> None:
+        if not self._simulation.has_lasted(pod, "starting", seconds(pod, "start-delay")):
+            return
+        started = containers.started(boot_id_of(node) or "")
+        crashes_at_once = crashes_on(pod, node) and not seconds(pod, "crash-after")
+        self._report(pod, started.crashed(pod) if crashes_at_once else started)
+
+    def _run(self, pod: Pod, node: Node, containers: Containers) -> None:
+        lasted, behaviour = self._simulation.has_lasted, behaviour_of(pod)
+        if crashes_on(pod, node):
+            if lasted(pod, "crashing", seconds(pod, "crash-after")):
+                self._report(pod, containers.crashed(pod))
+        elif _reboots(pod, node):
             self._reboot(node)
-        elif not is_finished(pod):
-            behaviour = behaviour_of(pod)
-            if behaviour.duration is not None and lasted(pod, "running", behaviour.duration):
-                self._report(pod, behaviour.exit_code)
+        elif behaviour.duration is not None and lasted(pod, "running", behaviour.duration):
+            self._report(pod, containers.ended(pod, behaviour.exit_code))
+
+    def _stop(self, pod: Pod, containers: Containers) -> None:
+        phase, finalizers = pod["status"].get("phase"), pod["metadata"].get("finalizers")
+        if phase == "Running":
+            if containers.are_waiting or self._simulation.has_lasted(pod, "stopping", seconds(pod, "stop-delay")):
+                self._report(pod, containers.ended(pod, _SIGTERM_EXIT_CODE))
+        elif phase == "Pending" and finalizers:
+            # Whoever holds the finalizer may wait for a terminal phase, as a Job's controller does.
+            self._report(pod, containers.ended(pod, _SIGKILL_EXIT_CODE, "ContainerStatusUnknown"))
+        # With no grace left and no finalizer, an API server was interrupted in removing it.
+        elif pod["metadata"].get("deletionGracePeriodSeconds") or not finalizers:
+            self._api.delete(POD, pod, gracePeriodSeconds=0)
 
     def _reboot(self, node: Node) -> None:
         """The annotation `reboot` can be `hang`, and `next-kernel` is what it boots into."""
@@ -110,29 +141,18 @@ class Kubelet:
             changes = {PREFIX + "boot": boot_id_of(node), PREFIX + "kernel": kernel}
             self._api.merge(NODE, node, {"metadata": {"annotations": changes}})
 
-    def _report(self, pod: Pod, exit_code: int | None) -> None:
-        """Running when there is no exit code yet."""
-        now = timestamp(datetime.now(UTC))
-        started = pod["status"].get("startTime", now)
-
-        def container(spec: Container, code: int | None) -> JsonObject:
-            state: JsonObject = {"running": {"startedAt": started}}
-            if code is not None:
-                ending = {"exitCode": code, "reason": "Error" if code else "Completed"}
-                output = behaviour_of(pod).output[-_LONGEST_TERMINATION_MESSAGE:]
-                state = {"terminated": {**ending, "message": output, "startedAt": started, "finishedAt": now}}
-            identity = {"name": spec["name"], "image": spec["image"], "imageID": ""}
-            return {**identity, "ready": code is None, "restartCount": 0, "state": state}
-
-        ready = "True" if exit_code is None else "False"
+    def _report(self, pod: Pod, containers: Containers) -> None:
+        ready = "True" if containers.are_running else "False"
         conditions = [new_condition(name, ready) for name in ("ContainersReady", "Ready")]
+        initialized = Containers(containers.boot).ended(pod, 0)
+        init_statuses = [initialized.status(each) for each in pod["spec"].get("initContainers", [])]
         status = {
-            "phase": "Running" if exit_code is None else "Failed" if exit_code else "Succeeded",
-            "startTime": started,
+            "phase": containers.phase,
+            "startTime": pod["status"].get("startTime", timestamp(datetime.now(UTC))),
             "hostIP": _HOST_IP,
             "podIP": pod["status"].get("podIP") or next(self._pod_ips),
             "conditions": with_conditions(pod, new_condition("Initialized", "True"), *conditions),
-            "initContainerStatuses": [container(each, 0) for each in pod["spec"].get("initContainers", [])],
-            "containerStatuses": [container(each, exit_code) for each in pod["spec"]["containers"]],
+            "initContainerStatuses": pod["status"].get("initContainerStatuses") or init_statuses,
+            "containerStatuses": [containers.status(each) for each in pod["spec"]["containers"]],
         }
         self._api.merge(POD, pod, {"status": status}, "status")

@@ -4,10 +4,10 @@ It knows requests, node selectors, required node affinity and taints, and nothin
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import product
-from typing import cast
+from typing import NamedTuple, cast
 
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of, uid_of, version_of
@@ -15,7 +15,7 @@ from orchestrator.kube.objects.nodes import ARCHITECTURE, INSTANCE_TYPE, ZONE, t
 from orchestrator.kube.objects.pods import Resources, format_resources, is_finished, parse_resources, requests_of, total
 from orchestrator.kube.objects.selectors import node_matches, satisfies
 from orchestrator.kube.objects.shapes import JsonObject, Labelled, Node, Pod, PodTemplate, Quantities, Taint
-from orchestrator.sandbox import manifests
+from orchestrator.sandbox import events, manifests
 from orchestrator.sandbox.karpenter.api import (
     CAPACITY_TYPE,
     NODE_CLAIM,
@@ -50,6 +50,8 @@ class _Machine:
     labels: dict[str, str]
     taints: list[Taint]
     free: Resources
+    # The NodeClaim of one that is starting.
+    claim: str | None = None
 
     def admits(self, pod: PodTemplate) -> bool:
         spec = pod["spec"]
@@ -72,6 +74,11 @@ class _Machine:
             self.free[name] = self.free.get(name, Decimal()) - amount
 
 
+class _Launch(NamedTuple):
+    claim: JsonObject
+    pods: list[Pod]
+
+
 def _launches_for_pods(pool: NodePool) -> bool:
     return provisions(pool) and not is_static(pool) and can_launch(pool)
 
@@ -84,6 +91,7 @@ class Provisioner:
     def __init__(self, simulation: Simulation) -> None:
         self._simulation = simulation
         self._api = simulation.api
+        self._nominated: set[str] = set()
 
     def reconcile_pool(self, pool: NodePool) -> None:
         """Makes at most one claim. A later round sees it, and counts its room."""
@@ -91,19 +99,27 @@ class Provisioner:
         if not _launches_for_pods(pool):
             return
         pods = [*pending_pods(simulation), *self._displaced_pods()]
+        self._nominated &= set(map(uid_of, pods))
         waited = [simulation.has_lasted(pod, "unplaced", _BATCH_SECONDS) for pod in pods]
         if not any(waited) or is_launch_pending(simulation):
             return
         known = {(uid_of(claim), version_of(claim)) for claim in simulation.objects(NODE_CLAIM).values()}
         unplaced = self._without_room(sorted(pods, key=lambda pod: -requests_of(pod).get("cpu", 0)))
         preferred = (each for each in simulation.objects(NODE_POOL).values() if _rank(each) < _rank(pool))
-        claim = self._claim_for(pool, unplaced)
-        if not claim or any(_launches_for_pods(each) and self._claim_for(each, unplaced) for each in preferred):
+        launch = self._claim_for(pool, unplaced)
+        if not launch or any(_launches_for_pods(each) and self._claim_for(each, unplaced) for each in preferred):
             return
         # The cache may lack the last claim made, or its size, and then its pods would get a second one.
         live = self._api.items(NODE_CLAIM)
         if {(uid_of(each), version_of(each)) for each in live} == known and all(map(claim_provider_id, live)):
-            self._api.create(NODE_CLAIM, claim)
+            claim = self._api.create(NODE_CLAIM, launch.claim)
+            for pod in launch.pods:
+                self._nominate(pod, name_of(claim))
+
+    def _nominate(self, pod: Pod, claim: str) -> None:
+        if uid_of(pod) not in self._nominated:
+            self._nominated.add(uid_of(pod))
+            events.record(self._api, pod, "karpenter", "Nominated", f"Pod should schedule on: nodeclaim/{claim}")
 
     def _displaced_pods(self) -> Iterator[Pod]:
         for node in self._simulation.objects(NODE).values():
@@ -120,6 +136,8 @@ class Provisioner:
         for pod in pods:
             if machine := next((machine for machine in machines if machine.fits(pod)), None):
                 machine.take(pod)
+                if machine.claim:
+                    self._nominate(pod, machine.claim)
             else:
                 unplaced.append(pod)
         return unplaced
@@ -131,9 +149,10 @@ class Provisioner:
                 starting.add(node_name_of(claim))
                 allocatable = claim.get("status", {}).get("allocatable")
                 # Its startup taints will go, so only the claim's lasting ones count.
-                yield self._machine(
+                machine = self._machine(
                     node_name_of(claim) or "", labels_of(claim), claim_taints(claim), allocatable, is_new=True
                 )
+                yield replace(machine, claim=name_of(claim))
         for node in simulation.objects(NODE).values():
             if name_of(node) not in starting and not self._is_leaving(node):
                 yield self._machine(name_of(node), labels_of(node), taints_of(node), node["status"].get("allocatable"))
@@ -155,7 +174,7 @@ class Provisioner:
                 machine.take(daemon_set["spec"]["template"])
         return machine
 
-    def _claim_for(self, pool: NodePool, pods: Sequence[Pod]) -> JsonObject | None:
+    def _claim_for(self, pool: NodePool, pods: Sequence[Pod]) -> _Launch | None:
         """The cheapest machine that takes as many of the pods as any one machine of the pool can."""
         if not pods:
             return None
@@ -182,7 +201,7 @@ class Provisioner:
         others = [each for each in claim["spec"]["requirements"] if each["key"] not in _PINNED]
         claim["spec"]["requirements"] = [*others, *pinned]
         claim["spec"]["resources"] = {"requests": format_resources(total(map(requests_of, placed)))}
-        return claim
+        return _Launch(claim, placed)
 
     def _launchable(self, pool: NodePool, claim_labels: dict[str, str]) -> Iterator[tuple[Offering, dict[str, str]]]:
         """Each that the pool may launch now, with all its labels. The cheapest come first."""

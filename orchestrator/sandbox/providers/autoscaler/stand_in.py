@@ -12,6 +12,7 @@ from orchestrator.kube.objects.meta import annotations_of, condition, is_deletin
 from orchestrator.kube.objects.nodes import HOSTNAME, has_taint, is_cordoned, provider_id_of, taints_of
 from orchestrator.kube.objects.pods import belongs_to_node, is_finished, parse_resources, refusal_of, requests_of, total
 from orchestrator.kube.objects.shapes import Node, Pod, Taint
+from orchestrator.sandbox import events
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY
 from orchestrator.sandbox.karpenter.pods import pods_on
 from orchestrator.sandbox.providers.autoscaler.fitting import Host, can_run
@@ -63,8 +64,9 @@ class StandIn:
         # Whatever fits on a node counts as being there, so a new node is not empty while the scheduler catches up.
         unplaced = [pod for pod in sorted(waiting, key=_urgency) if not _place(pod, cluster, cluster)]
         for pod in unplaced if any(waited) else ():
-            if not _place(pod, cluster, cluster):
-                self._grow(groups, pod, cluster)
+            # It had no place before this scan, so any that it has now is on a node that the scan added.
+            if _place(pod, cluster, cluster) or self._grow(groups, pod, cluster):
+                events.record(simulation.api, pod, "cluster-autoscaler", "TriggeredScaleUp", "pod triggered scale-up")
         for group in groups:
             for machine, node in list(self._members(group)):
                 if group.may_shrink and machine.name in hosts:
@@ -73,13 +75,14 @@ class StandIn:
     def _is_waiting(self, pod: Pod) -> bool:
         return refusal_of(pod) is not None and _counts(pod) and not is_deleting(pod) and not belongs_to_node(pod)
 
-    def _grow(self, groups: Sequence[Group], pod: Pod, cluster: list[Host]) -> None:
+    def _grow(self, groups: Sequence[Group], pod: Pod, cluster: list[Host]) -> bool:
         for group in groups:
             host = self._new_host(group, group.size)
             if group.size < group.maximum and _place(pod, [host], cluster):
                 cluster.append(host)
                 group.size += 1
-                return
+                return True
+        return False
 
     def _shrink(self, group: Group, machine: Machine, node: Node, host: Host) -> None:
         lasted = self._simulation.has_lasted
