@@ -32,7 +32,7 @@ def read(tmp_path):
         "candidates:\t\n  -\ta\t# why\ntimeout:\t90m\t\n\t\n",
         f"\n\n# why\n---\n{CLEAN}---\n",
         "{candidates: [node/a, node/node/a, a, ' a '], timeout: 1h30m}",
-        "{candidates: [a], timeout: 1.5h, action: delete, replacements: [], launch: false, surge: false}",
+        "{candidates: [a], timeout: 1.5h, action: delete, replacements: [], launch: false}",
         '{\n\t"candidates": ["a"],\n\t"timeout": "5400s"\n}'.encode("utf-8-sig"),
     ],
 )
