@@ -20,6 +20,7 @@ from orchestrator.api.errors import (
     UnknownCommand,
     UnknownRollout,
 )
+from orchestrator.client.arguments import as_given
 from orchestrator.client.commands import check_limit
 from orchestrator.client.server import Server
 from orchestrator.client.waiter import Waiter
@@ -39,7 +40,7 @@ class RemoteCommands(Waiter):
 
     def submit(self, command: Command) -> Status:
         # Chosen here, so that the request can be repeated if its answer is lost.
-        document = {"id": str(uuid.uuid4()), **command.document()}
+        document = {"id": str(uuid.uuid4()), **as_given(command)}
         try:
             return Status.parse(self.server.request("POST", "commands", body=document, wait=0))
         except Unavailable as error:
@@ -47,7 +48,7 @@ class RemoteCommands(Waiter):
 
     def plan(self, command: Command) -> Status:
         return Status.parse(
-            self.server.request("POST", "commands", body=command.document(), repeatable=False, dryRun="true")
+            self.server.request("POST", "commands", body=as_given(command), repeatable=False, dryRun="true")
         )
 
     def get(self, command_id: str) -> Status:
@@ -104,7 +105,7 @@ class RemoteRollouts:
         return self._dry_run(request)
 
     def create(self, request: RolloutRequest) -> Rollout:
-        document = {**request.document(), "name": request.name_or_new()}
+        document = {**as_given(request), "name": request.name_or_new()}
         try:
             return Rollout.parse(self._server.request("POST", "rollouts", body=document))
         except Unavailable as error:
@@ -122,7 +123,7 @@ class RemoteRollouts:
         return RolloutRequest.parse(self._server.request("GET", "rollouts", _checked_name(name), "retrial"))
 
     def _dry_run(self, request: RolloutRequest, **query: str) -> RolloutPlan:
-        body = request.document()
+        body = as_given(request)
         return RolloutPlan.parse(
             self._server.request(
                 "POST", "rollouts", body=body, seconds=_PLAN_SECONDS, repeatable=False, dryRun="true", **query

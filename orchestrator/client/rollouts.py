@@ -26,6 +26,7 @@ from orchestrator.api.disruption.rollout import (
 )
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput, Refused, Taken, TooLate, UnknownRollout
+from orchestrator.client.arguments import as_given
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
 from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT
@@ -37,6 +38,16 @@ from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
+# The clients of earlier releases wrote each of these into a rollout's `command`, asked for or not.
+_ONCE_ALWAYS_WRITTEN = {
+    "surge",
+    "method",
+    "timeout",
+    "drain_timeout",
+    "terminate_first",
+    "force",
+    "delete_emptydir_data",
+}
 
 
 class Planner(Protocol):
@@ -90,9 +101,8 @@ class ClusterRollouts(ClusterObjects):
         """The one that an earlier, equal request has begun. Raises Taken if another has the name."""
         if (record := self._find(NODE_ROLLOUT, request.name or "")) is None:
             return None
-        aside = {"name", "paused", "cancelled"}
         with suppress(InvalidInput):
-            if RolloutSpec.parse(record["spec"]).model_dump(exclude=aside) == request.model_dump(exclude=aside):
+            if _is_same(RolloutSpec.parse(record["spec"]), request):
                 return rollout_from(record)
         raise Taken(f"there is already a different rollout named {request.name}")
 
@@ -100,7 +110,8 @@ class ClusterRollouts(ClusterObjects):
         if found := self.existing(request):
             return found
         self.choose(request)
-        name, spec = request.name_or_new(), request.model_dump(mode="json", exclude_none=True, exclude={"name"})
+        name, spec = request.name_or_new(), as_given(request)
+        spec.pop("name", None)
         try:
             return rollout_from(self._create(NODE_ROLLOUT, {"name": name}, spec))
         except Conflict:
@@ -120,7 +131,8 @@ class ClusterRollouts(ClusterObjects):
             raise Refused(f"no node of rollout {name} has failed")
         stem = name.rpartition("-retry-")[0] or name
         names = (f"{stem[:52].rstrip('-.')}-retry-{number}" for number in count(1))
-        template = RolloutSpec.parse(record["spec"]).model_dump(mode="json", include=set(RolloutTemplate.model_fields))
+        spec = RolloutSpec.parse(record["spec"])
+        template = spec.model_dump(mode="json", exclude_unset=True, include=set(RolloutTemplate.model_fields))
         request = RolloutRequest.parse({**template, "nodes": [pinned(each.name, each.uid) for each in failed]})
         for each in names:
             request.name = each
@@ -164,6 +176,16 @@ class ClusterRollouts(ClusterObjects):
         if (record := self._find(NODE_ROLLOUT, name)) is None:
             raise UnknownRollout(f"there is no rollout named {name!r:.70}")
         return record
+
+
+def _is_same(stored: RolloutSpec, request: RolloutRequest) -> bool:
+    aside = {"name", "paused", "cancelled"}
+    asked = request.model_dump(exclude=aside)
+    if request.command.surge is None and stored.command.model_fields_set >= _ONCE_ALWAYS_WRITTEN:
+        # What such a client made of a request that left it out.
+        unasked = {**asked, "command": {**asked["command"], "surge": False}}
+        return stored.model_dump(exclude=aside) in (asked, unasked)
+    return stored.model_dump(exclude=aside) == asked
 
 
 def rollout_from(record: Unstructured) -> Rollout:

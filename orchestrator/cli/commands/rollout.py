@@ -44,9 +44,11 @@ def start(
     nodes: Annotated[list[str] | None, Option("--node", metavar="NAME", help="This node; give it for each.")] = None,
     allow_empty: Annotated[bool, Option("--allow-empty", help="Succeed if no node matches.")] = False,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="[default: made from the time]")] = None,
-    action: Annotated[str, Option(metavar="replace|reboot|drain", help="A drain waits for you to reboot.")] = "replace",
-    max_parallel: Annotated[int, Option(metavar="N", help="Nodes at a time.")] = 1,
-    max_failures: Annotated[int, Option(metavar="N", help="Failed nodes to put up with.")] = 0,
+    action: Annotated[
+        str | None, Option(metavar="replace|reboot|drain", help="A drain waits for you to reboot.  [default: replace]")
+    ] = None,
+    max_parallel: Annotated[int | None, Option(metavar="N", help="Nodes at a time.  [default: 1]")] = None,
+    max_failures: Annotated[int | None, Option(metavar="N", help="Failed nodes to put up with.  [default: 0]")] = None,
     group_by: Annotated[str | None, Option(metavar="LABEL", help="Work on one zone or rack at a time.")] = None,
     settle: Annotated[str | None, Option(metavar="DURATION", help="Pause after each node's pods are Ready.")] = None,
     until: Annotated[str | None, Option(metavar="WHEN", help="Begin no node after 05:30, 6h or an ISO time.")] = None,
@@ -68,27 +70,26 @@ def start(
     if bool(window) != bool(window_duration) or (time_zone and not window):
         raise InvalidInput("give --window and --window-duration together; --time-zone is for them")
     template = fields_from(flags)
-    spec = RolloutRequest.parse(
-        {
-            "name": name,
-            "selector": selector,
-            "nodePool": node_pool,
-            "olderThan": older_than,
-            "nodes": nodes or None,
-            "allowEmpty": allow_empty or None,
-            "action": action,
-            "maxParallel": max_parallel,
-            "maxFailures": max_failures,
-            "groupBy": group_by,
-            "settle": settle,
-            "until": until and parse_until(until, now),
-            "canary": canary,
-            "soak": soak,
-            "window": window and {"schedule": window, "duration": window_duration, "timeZone": time_zone},
-            "gates": template.pop("gates", None),
-            "command": template,
-        }
-    )
+    fields = {
+        "name": name,
+        "selector": selector,
+        "nodePool": node_pool,
+        "olderThan": older_than,
+        "nodes": nodes or None,
+        "allowEmpty": allow_empty or None,
+        "action": action,
+        "maxParallel": max_parallel,
+        "maxFailures": max_failures,
+        "groupBy": group_by,
+        "settle": settle,
+        "until": until and parse_until(until, now),
+        "canary": canary,
+        "soak": soak,
+        "window": window and {"schedule": window, "duration": window_duration, "timeZone": time_zone},
+        "gates": template.pop("gates", None),
+        "command": template or None,
+    }
+    spec = RolloutRequest.parse({field: value for field, value in fields.items() if value is not None})
 
     rollouts = _connect(context, server, output)
     if dry_run:
