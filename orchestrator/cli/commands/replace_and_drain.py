@@ -121,6 +121,7 @@ def confirm(facts: dict[str, str], options: Options) -> None:
         facts |= {"Provider": options.provider} if options.provider else {}
         facts |= {"NodePool": options.to_node_pool} if options.to_node_pool else {}
         facts |= {"Require": " ".join(options.require)} if options.require else {}
+        facts |= {"Surge": "off, so each pod goes before its successor starts"} if options.surge is False else {}
         facts |= {"Placement": "not proved, so pods may be left without a node"} if options.placement is False else {}
         for label, text in facts.items():
             note(f"{label + ':':<10} {text}")

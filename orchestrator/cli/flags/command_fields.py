@@ -51,7 +51,6 @@ class Verb(Flag):
 class _FieldFlag(NamedTuple):
     verbs: Verb
     annotation: object
-    default: object = None
 
 
 def _value(verbs: Verb, kind: type, metavar: str, help: str, *names: str) -> _FieldFlag:
@@ -59,13 +58,17 @@ def _value(verbs: Verb, kind: type, metavar: str, help: str, *names: str) -> _Fi
 
 
 def _switch(verbs: Verb, name: str, help: str) -> _FieldFlag:
-    return _FieldFlag(verbs, Annotated[bool, Option(name, help=help)], default=False)
+    return _FieldFlag(verbs, Annotated[bool | None, Option(name, help=help)])
+
+
+def _on_by_default(name: str, help: str) -> _FieldFlag:
+    option = Option(f"--{name}/--no-{name}", help=f"{help}  [default: on]", show_default=False)
+    return _FieldFlag(_ALL, Annotated[bool | None, option])
 
 
 _DELETING = Verb.REPLACE | Verb.DRAIN | Verb.ROLLOUT
 _ALL = _DELETING | Verb.REBOOT
 _LAUNCHING = Verb.REPLACE | Verb.ROLLOUT
-_DRAINING = Verb.DRAIN | Verb.REBOOT | Verb.ROLLOUT
 
 _FLAGS = {
     # `drain` has a --timeout of its own, which means what kubectl's does.
@@ -74,7 +77,9 @@ _FLAGS = {
     ),
     "drain_timeout": _value(_ALL, str, "DURATION", "For the old nodes to empty.  [default: 1h]"),
     "method": _value(_ALL, str, "WORD", "Why, for budgets, events and metrics.  [default: manual]"),
-    "surge": _switch(_ALL, "--surge", "Move single-replica Deployments first, without downtime."),
+    "surge": _on_by_default(
+        "surge", "Start a Deployment's new pod before the old one goes. --surge refuses where that cannot be done."
+    ),
     "override": _value(_ALL, list[str], "CHECK", f"Go past one of: {', '.join(get_args(Check))}."),
     "expect": _value(_ALL, list[str], "KEY=GLOB", "A label or nodeInfo field, such as kernelVersion=6.8.*"),
     "gate_names": _value(_ALL, list[str], "NAME", "A Gate that it must pass.", "--gate"),
@@ -92,17 +97,7 @@ _FLAGS = {
     "require": _value(
         _LAUNCHING, list[str], "LABEL=A,B", "What the replacements must be; LABEL!=A for what they must not."
     ),
-    "placement": _FieldFlag(
-        _ALL,
-        Annotated[
-            bool | None,
-            Option(
-                "--placement/--no-placement",
-                help="Prove first that each pod has a place.  [default: on if new nodes are awaited]",
-                show_default=False,
-            ),
-        ],
-    ),
+    "placement": _on_by_default("placement", "Prove first that each pod has a place."),
     "terminate_first": _switch(_DELETING, "--terminate-first", "Delete first, then wait for capacity to return."),
     "wait_for_nodes": _value(Verb.DRAIN, list[str], "NAME", "Must be Ready first.", "--wait-for-node"),
     "wait_for_new_nodes": _value(
@@ -111,20 +106,20 @@ _FLAGS = {
     "new_nodes": _value(Verb.DRAIN, int, "N", "How many.  [default: one per node]"),
     "wait_for_pods": _value(_ALL, str, "SELECTOR", "Taint, and let these pods finish first."),
     "wait_for_pods_timeout": _value(_ALL, str, "DURATION", "For those pods.  [default: 24h]"),
-    "force": _switch(_DRAINING, "--force", "Evict pods that no controller will recreate."),
-    "delete_emptydir_data": _switch(_DRAINING, "--delete-emptydir-data", "Evict pods with emptyDir volumes."),
-    "ignore_daemonsets": _switch(_DRAINING, "--ignore-daemonsets", "Always so; accepted as kubectl's is."),
-    "grace_period": _value(_DRAINING, int, "SECONDS", "In place of each pod's own."),
+    "force": _switch(_ALL, "--force", "Evict pods that no controller will recreate."),
+    "delete_emptydir_data": _switch(_ALL, "--delete-emptydir-data", "Evict pods with emptyDir volumes."),
+    "ignore_daemonsets": _switch(_ALL, "--ignore-daemonsets", "Always so; accepted as kubectl's is."),
+    "grace_period": _value(_ALL, int, "SECONDS", "In place of each pod's own."),
     "pod_selector": _value(Verb.DRAIN, str, "SELECTOR", "Drain only these pods."),
     "skip_wait_for_delete_timeout": _value(
-        _DRAINING, int, "SECONDS", "Stop waiting for a pod this long past its deletion time."
+        _ALL, int, "SECONDS", "Stop waiting for a pod this long past its deletion time."
     ),
 }
 
 # Only the order in --help. A flag that is not named here comes after those that are.
 _HELP_ORDER = {
     Verb.REPLACE: """timeout drain_timeout method surge expect provider to_node_pool require fallback_instance_types
-        placement terminate_first wait_for_pods wait_for_pods_timeout""",
+        placement force delete_emptydir_data terminate_first wait_for_pods wait_for_pods_timeout""",
     Verb.DRAIN: """drain_timeout force delete_emptydir_data ignore_daemonsets grace_period pod_selector
         skip_wait_for_delete_timeout method surge placement wait_for_nodes wait_for_new_nodes new_nodes expect
         terminate_first wait_for_pods wait_for_pods_timeout""",
@@ -154,15 +149,12 @@ def with_field_flags(verb: Verb) -> Callable[[Callable[..., None]], Callable[...
 
 
 def _parameter(name: str) -> inspect.Parameter:
-    flag = _FLAGS[name]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=flag.default, annotation=flag.annotation)
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_FLAGS[name].annotation)
 
 
 def fields_from(flags: Mapping[str, Any], nodes: int = 1) -> dict[str, Any]:
     """The flags that were given, under the names that a command document uses."""
-    given = {name: value for name, value in flags.items() if value is not None and value is not False and value != []}
-    if flags.get("placement") is False:
-        given["placement"] = False
+    given = {name: value for name, value in flags.items() if value is not None and value != []}
     # kubectl's ways of saying that these two are not set.
     if given.get("grace_period", 0) < 0:
         del given["grace_period"]
