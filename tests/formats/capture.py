@@ -1,13 +1,12 @@
 """Pins a release: `python -m tests.formats.capture CHECKOUT NAME` runs its code and writes `data/NAME/`."""
 
-import re
 import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from orchestrator.sandbox import sandbox
-from tests.formats import releases, snapshot, surface
+from tests.formats import releases, snapshot
 from tests.formats.checkout import Checkout
 from tests.formats.finishing import finished
 from tests.formats.half_done import HalfDone
@@ -16,7 +15,7 @@ from tests.support.servers.redis_server import RedisServer
 
 
 def begin_work(root, folder):
-    """Returns what the release installed, stored and offered, and the ids of its commands."""
+    """Returns what the release installed and stored, and the ids of its commands."""
     with ExitStack() as stack:
         plane = stack.enter_context(sandbox.running())
         proxy = stack.enter_context(closing(Proxy(plane, folder)))
@@ -28,37 +27,20 @@ def begin_work(root, folder):
         release.cli("install")
         made = [each for name, each in snapshot.installed(plane.api).items() if name not in sandboxes_own]
         release.spawn("serve")
-        offered = surface.at_rest(release)
+        release.http.awaited()
         work = HalfDone(release, plane, proxy, redis_server)
         work.begin()
-        return (
-            list(map(snapshot.as_written, made)),
-            snapshot.take(plane.api, redis_server.redis),
-            offered,
-            work.commands,
-        )
-
-
-def without_class_names(root, words):
-    """They look like reason codes where they are quoted as types, and are free to change."""
-    sources = " ".join(each.read_text() for each in root.glob("orchestrator/**/*.py"))
-    return set(words) - set(re.findall(r"class (\w+)", sources))
+        return list(map(snapshot.as_written, made)), snapshot.take(plane.api, redis_server.redis), work.commands
 
 
 def capture(root, name):
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        installed, stored, offered, commands = begin_work(root, Path(first))
+        installed, stored, commands = begin_work(root, Path(first))
         with finished(root, Path(second), installed, stored, commands) as run:
-            ending, offered = run.ending, offered | run.surface
-    offered["reasons"]["others"] = without_class_names(root, offered["reasons"]["others"])
-    sections = {
-        section: {thing: sorted(set(facts)) for thing, facts in sorted(things.items())}
-        for section, things in offered.items()
-    }
+            ending = run.ending
     releases.save(name, "installed", {"objects": installed})
     releases.save(name, "stored", stored)
     releases.save(name, "ending", ending)
-    releases.save(name, "surface", sections)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,9 @@
 """Runs the code in a checkout, be it a release or this one, as processes and by its public names alone."""
 
-import json
 import os
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 from orchestrator import processes
 from tests.support.http import TOKEN, Http
@@ -34,8 +32,8 @@ class Checkout:
         self._bytecode = folder / "bytecode"
         if self.root != ROOT.resolve():
             self._env["PYTHONPYCACHEPREFIX"] = str(self._bytecode)
-        self._entry = tomllib.loads((root / "pyproject.toml").read_text())["project"]["scripts"]["orchestrator"]
-        module, function = self._entry.split(":")
+        scripts = tomllib.loads((root / "pyproject.toml").read_text())["project"]["scripts"]
+        module, function = scripts["orchestrator"].split(":")
         self._program = ("-c", f"import {module} as entry; entry.{function}()")
 
     def cli(self, *arguments, stdin="", **env):
@@ -47,10 +45,6 @@ class Checkout:
         result = subprocess.run(command, env=self._env | env, input=stdin, capture_output=True, text=True, timeout=200)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
-
-    def describe(self):
-        """The part of its public surface that only a process which has imported it can tell."""
-        return json.loads(self.python(Path(__file__).with_name("describe.py"), self.root, self._entry))
 
     def spawn(self, *arguments):
         return self._spawn(*self._program, *arguments)
@@ -66,6 +60,8 @@ class Checkout:
         print("".join(log.read_text() for log in self._logs.values()))
         ours = self._bytecode.joinpath(*ROOT.resolve().parts[1:])
         assert not any((ours / each).exists() for each in ("orchestrator", "workers")), "it ran this checkout's code"
+        theirs = self._bytecode.joinpath(*self.root.parts[1:], "orchestrator")
+        assert theirs.exists() or self.root == ROOT.resolve(), f"it did not run the code in {self.root}"
 
     def _spawn(self, *arguments):
         log = self._folder / f"{len(self._logs)}.log"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
-from tests.formats import snapshot, surface
+from orchestrator.kube.objects.nodes import boot_id_of
+from tests.formats import snapshot
 from tests.formats.checkout import Checkout
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
@@ -17,6 +18,8 @@ from tests.support.waiting import eventually
 
 SIMULATED = "sandbox.orchestrator.dev/"
 LAUNCH = SIMULATED + "launch"
+# A command that waits for a person, and the gate at which it waits.
+UNDECIDED, GATE = "undecided", "sign-off"
 _SIGNS_OF_WORK = ("runningKeys", "queuedMessages", "lagSeconds")
 # Of each kind whose work ends, how an object has ended, or else None.
 _ENDINGS = {
@@ -33,8 +36,7 @@ class Run(NamedTuple):
     # What it began with, with the times as they were restored.
     stored: dict
     ending: dict
-    # The sections that show only when work is done.
-    surface: dict
+    redis_server: RedisServer
 
 
 @contextmanager
@@ -47,16 +49,10 @@ def finished(root, folder, installed, stored, commands):
         checkout = stack.enter_context(closing(Checkout(root, folder, plane.kubeconfig, redis_server.url)))
         checkout.spawn("serve")
         checkout.cli("install")
-        before = surface.samples(checkout.http.awaited())
+        checkout.http.awaited()
         work = stack.enter_context(closing(_Finishing(checkout, plane, redis_server.redis, stored)))
-        with surface.keys_in_use(redis_server.url) as keys:
-            work.run(commands)
-        seen = {
-            "redis keys": keys,
-            "metrics": surface.metrics(before, surface.samples(checkout.http)),
-            "markers": surface.markers(stored, work.revisions()),
-        }
-        yield Run(checkout, Fleet(plane), stored, work.ending(), seen)
+        work.run(commands)
+        yield Run(checkout, Fleet(plane), stored, work.ending(), redis_server)
 
 
 class _Finishing:
@@ -74,6 +70,9 @@ class _Finishing:
                 self._checkout.cli("rollout", "resume", name_of(rollout))
         # Otherwise the work could end before the checkout has had a chance to repeat any of it.
         eventually(self._is_caught_up)
+
+        if UNDECIDED in commands:
+            self._checkout.cli("approve", UNDECIDED, GATE)
 
         def is_done():
             self._lift_holds()
@@ -117,6 +116,8 @@ class _Finishing:
             return stem.partition("-")[0] + "-*"
         if kind == "NodeClaim":
             source = records[json.loads(annotations_of(obj)["orchestrator.dev/marker"])["command"]]
+        elif kind == "Approval":
+            return obj["spec"]["subject"]
         else:
             source = next((each["uid"] for each in obj["metadata"].get("ownerReferences", [])), None)
         if source in self._stored:
@@ -124,6 +125,11 @@ class _Finishing:
         return re.sub(r"(?<=-)[0-9a-f]{8,}$", lambda digest: "*" * len(digest[0]), name_of(obj))
 
     def _lift_holds(self):
+        for node in self._api.items(KINDS["Node"]):
+            if annotations_of(node).get(SIMULATED + "reboot") == "hang":
+                self._annotate("Node", node, {SIMULATED + "reboot": None, SIMULATED + "boot": "again"})
+                eventually(lambda node=node: boot_id_of(self._fleet.node(name_of(node))) != boot_id_of(node))
+                self._fleet.set_ready(name_of(node), "True")
         for claim in self._api.items(KINDS["NodeClaim"]):
             if annotations_of(claim).get(LAUNCH) == "hold":
                 self._annotate("NodeClaim", claim, {LAUNCH: None})

@@ -9,11 +9,11 @@ from celery import Celery
 
 from orchestrator import processes
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.meta import condition, is_true
+from orchestrator.kube.objects.meta import condition, is_true, name_of
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
 from tests.formats.checkout import CONTROLLERS
-from tests.formats.finishing import LAUNCH, SIMULATED
+from tests.formats.finishing import GATE, LAUNCH, SIMULATED, UNDECIDED
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
 from tests.support.manifests import flows, frameworks, spreads, workflows
@@ -30,7 +30,8 @@ _ONE_CHOICE = [
     manifests.one_of("karpenter.sh/capacity-type", "on-demand"),
 ]
 _POOLS = {
-    "quick": (None, ["replaced", "deleting", "queued"]),
+    "quick": (None, ["replaced", "deleting", "queued", "requested", "watched"]),
+    "moving": (None, ["moving"]),
     "held": ("hold", ["unanswered", "rolling-back", "active-1", "active-2"]),
     "serving": ("hold", ["waiting"]),
     "failing": ("fail", ["failed"]),
@@ -39,6 +40,11 @@ _POOLS = {
 # Names with a dot, and past the length at which the names made from them are cut.
 _PAUSED = "paused.until-the-next-maintenance-window"
 _APPLIED = "applied.with-kubectl-while-no-worker-was-running-at-all"
+_START_DELAY = SIMULATED + "start-delay"
+# What a node that the policy looks after is given when it is to be replaced.
+OUTDATED = "example.com/outdated"
+# As the release's own client is given it, which may have stored more.
+REQUESTED_ROLLOUT = {"name": "requested", "selector": "group=requested", "command": {"timeout": "1h"}}
 
 
 class HalfDone:
@@ -54,7 +60,10 @@ class HalfDone:
         self._release.http.awaited("/readyz")
         self._end_commands()
         self._begin_commands()
+        self._begin_moving()
+        self._begin_waiting_for_people()
         self._begin_rollouts()
+        self._add_standing_rules()
         self._begin_jobs()
         self._begin_spreading()
         processes.stop(others, grace=60)
@@ -80,19 +89,27 @@ class HalfDone:
                 fleet.nodes(node, pool=name, labels={"group": node.partition("-")[0]})
         fleet.annotate(KINDS["NodePool"], "scarce", {SIMULATED + "sold-out": "medium"})
         fleet.plain("host", zone="b")
-        for node in ("drained", "draining", "surging", "sent"):
+        for node in ("drained", "draining", "surging", "sent", "bare", "rebooting", "approved", UNDECIDED):
             fleet.plain(node, group=node)
             fleet.add_taint(node, "reserved")
         fleet.pod("drained", "drained")
         fleet.block_drain("draining")
         fleet.block_drain("deleting")
         fleet.workload("web", pod={"nodeSelector": {"karpenter.sh/nodepool": "serving"}, "tolerations": _RESERVED})
-        slow, pod = SIMULATED + "start-delay", {"nodeSelector": {"group": "surging"}, "tolerations": _RESERVED}
-        fleet.workload("solo", annotations={slow: "1h"}, pod=pod, wait=False)
-        (first,) = eventually(lambda: fleet.pods("solo"))
-        fleet.annotate(KINDS["Pod"], first["metadata"]["name"], {slow: None}, "default")
-        eventually(lambda: self._get("Deployment", "solo")["status"].get("readyReplicas"))
+        self._slow_workload("solo", 1, {"group": "surging"})
         fleet.patch(KINDS["Node"], "host", {"metadata": {"labels": {"group": "surging"}}})
+        fleet.workload("lone", pod={"nodeSelector": {"group": "bare"}, "tolerations": _RESERVED})
+        fleet.plain("spare", group="bare")
+        fleet.add_taint("spare", "reserved")
+
+    def _slow_workload(self, name, replicas, nodes):
+        """Its first pods are Ready, and their successors take an hour."""
+        pod = {"nodeSelector": nodes, "tolerations": _RESERVED}
+        self._fleet.workload(name, replicas, annotations={_START_DELAY: "1h"}, pod=pod, wait=False)
+        eventually(lambda: len(self._fleet.pods(name)) == replicas)
+        for each in self._fleet.pods(name):
+            self._fleet.annotate(KINDS["Pod"], name_of(each), {_START_DELAY: None}, "default")
+        eventually(lambda: self._get("Deployment", name)["status"].get("readyReplicas") == replicas)
 
     def _end_commands(self):
         self._submit("finished", "drained", action="drain", force=True)
@@ -126,13 +143,44 @@ class HalfDone:
         self._submit("unanswered", launch=True, timeout="1h")
         eventually(lambda: look.hits)
 
+    def _begin_moving(self):
+        """Past the commit point: one of two pods has left a node, and another node is down for its reboot."""
+        self._slow_workload("pair", 2, {"karpenter.sh/nodepool": "moving"})
+        self._fleet.pdb("pair", maxUnavailable=1)
+        self._fleet.await_pdb("pair", lambda status: status["disruptionsAllowed"])
+        self._submit("moving", launch=True, timeout="1h")
+        self._fleet.annotate(KINDS["Node"], "rebooting", {SIMULATED + "reboot": "hang"})
+        self._submit("rebooting", action="reboot", timeout="1h")
+
+        eventually(lambda: self._status("moving").get("committedAt"))
+        assert self._status("moving")["proof"]
+        eventually(lambda: len({*self._fleet.homes("pair")} - {None}) == 2)
+        eventually(lambda: self._status("rebooting")["nodes"][0]["message"] == "is down")
+
+    def _begin_waiting_for_people(self):
+        self._create("Gate", {"name": GATE}, {"at": "beforeCommit", "timeout": "1h", "approval": {}})
+        for each in ("approved", UNDECIDED):
+            self._submit(each, gates=[GATE], timeout="1h")
+            eventually(lambda each=each: self._status(each).get("remedy"))
+
+    def _add_standing_rules(self):
+        self._create(
+            "NodePolicy", {"name": "standing"}, {"selector": "group=watched", "when": {"annotation": OUTDATED}}
+        )
+        # Without its Secret it has nowhere to send anything.
+        self._create("Notifier", {"name": "chat"}, {"apprise": {"name": "absent", "key": "urls"}, "events": ["stuck"]})
+        eventually(lambda: self._get("NodePolicy", "standing").get("status"))
+        eventually(lambda: self._get("Notifier", "chat").get("status"))
+
     def _begin_rollouts(self):
+        spec = REQUESTED_ROLLOUT | {"paused": True}
+        self._release.python("-c", f"import orchestrator; orchestrator.Client().rollouts.start({spec})")
         self._create("NodeRollout", {"name": _PAUSED}, {"selector": "group=queued", "paused": True})
         self._create("NodeRollout", {"name": "active"}, {"selector": "group=active"})
         nodes = eventually(lambda: self._get("NodeRollout", "active").get("status", {}).get("nodes"))
         command = eventually(lambda: self._get("NodeRollout", "active")["status"]["nodes"][0].get("command"))
         eventually(lambda: "is not Initialized" in self._status(command).get("message", ""))
-        for node in ("queued", nodes[1]["name"]):
+        for node in ("queued", "requested", nodes[1]["name"]):
             eventually(lambda node=node: "orchestrator.dev/queued" in self._fleet.taints(node))
 
     def _begin_jobs(self):
@@ -171,11 +219,13 @@ class HalfDone:
         self._submit("doomed", "failed", launch=True)
         fields = {"id": "pending", "candidates": [self._status("replaced")["nodes"][1]["name"]], "launch": True}
         self._release.python("-c", f"import orchestrator; orchestrator.Client().submit({fields})")
+        self._release.cli("drain", "bare", "--id=bare")
+        self._release.cli("approve", "approved", GATE)
         with Celery(broker=self._redis_server.url, set_as_current=False) as app:
             app.send_task("orchestrator.submit", [{"id": "sent", "candidates": ["sent"]}], queue="disruption")
         spec = {"candidates": ["applied-1", "applied-2"], "launch": True, "fallbackInstanceTypes": ["large"]}
         self._create("Disruption", {"name": _APPLIED}, spec)
-        self.commands += ["pending", "sent", _APPLIED]
+        self.commands += ["pending", "bare", "sent", _APPLIED]
 
         self._apply(frameworks.framework(frameworks.role(retries=1, sim={"exit-code": 1}), name="retried"))
         self._apply(frameworks.framework(frameworks.role(dnsPolicy="Unheard"), name="invalid"))
@@ -217,7 +267,7 @@ class HalfDone:
         return self._release.http.get(f"/v1/commands/{command_id}").json()
 
     def _get(self, kind, name):
-        return self._api.get(KINDS[kind], name, None if kind.startswith("Node") else "default")
+        return self._api.get(KINDS[kind], name, None if kind.startswith(("Node", "Notifier")) else "default")
 
     def _create(self, kind, metadata, spec):
         return self._api.create(KINDS[kind], KINDS[kind].new(metadata, spec=spec))

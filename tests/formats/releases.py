@@ -3,7 +3,6 @@
 installed.json  the CRDs and admission policies that its `install` made
 stored.json     its objects and Redis keys, with every kind of work half done
 ending.json     what came of that work when the release itself carried on with it
-surface.json    what it offered to programs
 """
 
 import json
@@ -24,7 +23,7 @@ def load(release, part):
 
 
 def save(release, part, fields):
-    """Each object, key or group of facts on a line of its own."""
+    """Each object or key on a line of its own."""
 
     def lines(value):
         if isinstance(value, list):

@@ -19,15 +19,20 @@ _SERVED = {
     "v1": "Node Pod ConfigMap",
     "apps/v1": "Deployment ReplicaSet",
     "batch/v1": "Job",
+    "policy/v1": "PodDisruptionBudget",
     "coordination.k8s.io/v1": "Lease",
     "karpenter.sh/v1": "NodeClaim NodePool",
-    "orchestrator.dev/v1alpha1": "Disruption NodeRollout",
+    "orchestrator.dev/v1alpha1": "Disruption NodeRollout NodePolicy Gate Approval Notifier",
     "frameworkcontroller.microsoft.com/v1": "Framework",
     "flow.volcano.sh/v1alpha1": "JobFlow JobTemplate",
     "chaos-mesh.org/v1alpha1": "Workflow WorkflowNode",
     "apps.kruise.io/v1alpha1": "WorkloadSpread",
 }
-KINDS = {name: Kind(version, name, f"{name.lower()}s") for version, names in _SERVED.items() for name in names.split()}
+KINDS = {
+    name: Kind(version, name, re.sub("ys$", "ies", f"{name.lower()}s"))
+    for version, names in _SERVED.items()
+    for name in names.split()
+}
 _POLICIES = [f"{stem}AdmissionPolicy{binding}" for stem in ("Validating", "Mutating") for binding in ("", "Binding")]
 # Long enough for every lock and reservation to have run out, and for no command's deadline to have.
 _DOWNTIME = timedelta(minutes=1)
@@ -106,7 +111,8 @@ def moved_to_the_present(stored):
         is_a_time = abs(int(found[0]) - captured.timestamp()) < timedelta(days=60).total_seconds()
         return str(int(found[0]) + seconds * is_a_time)
 
-    moved = re.sub(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", text, json.dumps(stored))
+    # The year 9999 stands for never, and no later time can be written.
+    moved = re.sub(r"(?!9999)\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", text, json.dumps(stored))
     # Redis holds seconds and milliseconds since 1970.
     return json.loads(re.sub(r"(?<![\w.-])\d{10}(?=(\d{3})?\b)", number, moved))
 
@@ -173,7 +179,9 @@ def _etcd_key(obj):
 def belongs_to_the_cluster(obj):
     name = obj["metadata"]["name"]
     is_in_system = obj["metadata"].get("namespace", "").startswith("kube-")
-    return name == "kube-root-ca.crt" or (is_in_system and not name.startswith("orchestrator-"))
+    labels = obj["metadata"].get("labels", {})
+    is_ours = name.startswith("orchestrator-") or any(each.startswith("orchestrator.dev/") for each in labels)
+    return name == "kube-root-ca.crt" or (is_in_system and not is_ours)
 
 
 def _cluster_id(api):

@@ -29,7 +29,9 @@ def test_no_stored_field_is_lost_in_reading(release):
         if obj["kind"] in ("Disruption", "Framework") and "status" not in obj:
             continue
         if obj["kind"] == "Disruption":
-            pairs.append((record.progress_of(record.status_of(obj)), obj["status"] | {"version": FORMAT_VERSION}))
+            status = record.status_of(obj)
+            written = record.progress_of(status) | record.conditions_for(status, obj)
+            pairs.append((written, obj["status"] | {"version": FORMAT_VERSION}))
         elif obj["kind"] == "NodeRollout":
             pairs.append((RolloutStatus.parse(obj["status"]).document(), obj["status"]))
         elif obj["kind"] == "Framework":

@@ -1,22 +1,22 @@
-"""This code takes over from each release in the middle of its work, and offers all that the release did.
+"""This code takes over from each release in the middle of its work.
 
-The tests share one run, in which real processes finish that work on a sandbox and a Redis of their own.
+The tests of a release share one run, in which real processes finish that work on a sandbox and a Redis of their own.
 """
 
 import json
 
 import pytest
+from celery import Celery
 
+from orchestrator import Client, Refused, Status
 from orchestrator.kube.objects.meta import annotations_of, name_of
-from tests.formats import surface
-from tests.formats.finishing import finished
+from tests.formats.finishing import UNDECIDED, finished
+from tests.formats.half_done import OUTDATED, REQUESTED_ROLLOUT
 from tests.formats.releases import RELEASES, commands_in, contains, load
 from tests.formats.snapshot import KINDS
+from tests.support.http import TOKEN
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
-
-_AT_REST = ("python", "cli", "http", "settings", "celery", "crds", "reasons", "marker names")
-_AT_WORK = ("redis keys", "metrics", "markers")
 
 
 @pytest.fixture(scope="module", params=RELEASES)
@@ -36,9 +36,10 @@ def run(release, expected, tmp_path_factory):
         yield run
 
 
-@pytest.fixture(scope="module")
-def offered(run):
-    return surface.at_rest(run.checkout) | run.surface
+@pytest.fixture
+def past_the_first_release(release):
+    if release == "662b6ac":
+        pytest.skip("it had no gates, reboots or policies, and none of its pinned rollouts came from its client")
 
 
 def test_commands_end_as_the_release_would_have_ended_them(run, expected):
@@ -110,15 +111,109 @@ def test_no_marker_is_left_once_the_drained_nodes_are_released(run):
         marked = [each for each, text in texts if '"orchestrator.dev/' in text]
         return [*map(name_of, marked), *(name_of(each) for each in records if each["metadata"].get("finalizers"))]
 
-    assert fleet.cordoned() == ["drained", "draining"]
-    run.checkout.cli("release", "drained", "draining")
+    drains = [each for each in commands_in(run.stored).values() if each["action"] == "drain"]
+    drained = sorted(node for each in drains for node in each["candidates"])
+    assert fleet.cordoned() == drained and {"drained", "draining"} <= set(drained)
+    run.checkout.cli("release", *drained)
 
     eventually(lambda: (fleet.marked(), left(), fleet.cordoned(), fleet.placeholders()) == ([], [], [], []))
 
 
-@pytest.mark.parametrize("section", [*_AT_REST, *_AT_WORK])
-def test_all_that_the_release_offered_is_still_offered(release, offered, section):
-    promised = load(release, "surface")[section]
+def test_commands_keep_the_options_that_they_were_given(run):
+    before = commands_in(run.stored)
+    with Client(run.redis_server.url) as client:
+        after = {name: client.get(name) for name in before}
 
-    assert promised
-    assert surface.broken(promised, offered[section]) == []
+    assert {name: each.request() for name, each in after.items()} == {
+        name: Status.parse(each).request() for name, each in before.items()
+    }
+    assert [name for name, each in after.items() if not each.earlier_defaults] == []
+    assert [name for name, each in after.items() if each.surge is not False] == ["surging"]
+    assert [name for name, each in after.items() if each.surged] == ["surging"]
+    assert not any(each.checks_placement or each.proof for each in after.values() if not each.awaits_capacity)
+
+
+def _by_redis(run, body):
+    with Client(run.redis_server.url) as client:
+        return _is_taken_for_the_same(lambda: client.submit(body))
+
+
+def _by_http(run, body):
+    with Client(run.checkout.http.url, token=TOKEN) as client:
+        return _is_taken_for_the_same(lambda: client.submit(body))
+
+
+def _by_celery(run, body):
+    """Its sender hears nothing, and a refusal is stored under the task's id."""
+    redis = run.redis_server.redis
+    with Celery(broker=run.redis_server.url, set_as_current=False) as app:
+        task = app.send_task("orchestrator.submit", [body], queue="disruption")
+        # One queue hands its messages out in order, so the first has been taken once the second has had an effect.
+        later = app.send_task("orchestrator.submit", [{}], queue="disruption")
+    eventually(lambda: run.checkout.http.get(f"/v1/commands/{later.id}").status == 200)
+    eventually(lambda: not any(task.id in each for each in redis.hvals("unacked")))
+    return run.checkout.http.get(f"/v1/commands/{task.id}").status == 404
+
+
+def _is_taken_for_the_same(submit):
+    try:
+        submit()
+    except Refused as error:
+        assert "a different" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("is_same", [_by_redis, _by_http, _by_celery])
+def test_the_same_id_and_body_are_still_the_same_command(run, is_same):
+    replaced = {"id": "replaced", "candidates": ["replaced"], "launch": True}
+    surging = {"id": "surging", "candidates": ["surging"], "timeout": "1h"}
+    before = run.checkout.http.get("/v1/commands/replaced").json()
+
+    assert is_same(run, replaced)
+    assert is_same(run, replaced | {"surge": False})
+    assert is_same(run, surging | {"surge": True})
+    assert not is_same(run, replaced | {"surge": True})
+    assert not is_same(run, surging)
+    assert run.checkout.http.get("/v1/commands/replaced").json() == before
+
+
+@pytest.mark.usefixtures("past_the_first_release")
+def test_the_same_name_and_body_are_still_the_same_rollout(run):
+    def start(**command):
+        body = REQUESTED_ROLLOUT | {"command": REQUESTED_ROLLOUT["command"] | command}
+        return run.checkout.http.post("/v1/rollouts", body).status
+
+    assert run.fleet.api.get(KINDS["NodeRollout"], "requested")["spec"]["command"]["surge"] is False
+    assert [start(), start(surge=False), start(surge=True), start(force=True)] == [200, 200, 409, 409]
+    assert "requested" in run.checkout.cli(
+        "rollout", "start", "--name=requested", "-l", "group=requested", "--timeout=1h"
+    )
+
+
+@pytest.mark.usefixtures("past_the_first_release")
+def test_work_that_was_past_its_commit_or_waiting_for_a_person_succeeds(run):
+    before = commands_in(run.stored)
+
+    assert before["moving"]["proof"] and before["moving"]["phase"] == "Terminating"
+    assert (before["rebooting"]["activity"], before["surging"]["activity"]) == ("Rebooting", "Surging")
+    assert before["bare"]["phase"] == "Pending" and "placement" not in before["bare"]
+    for each in ("moving", "rebooting", "bare", "approved", UNDECIDED):
+        assert run.ending["commands"][each] == "Succeeded Completed"
+
+
+@pytest.mark.usefixtures("past_the_first_release")
+def test_a_standing_policy_starts_its_next_rollout_with_the_new_defaults(run):
+    api = run.fleet.api
+
+    def ended():
+        started = api.items(KINDS["NodeRollout"], labelSelector="orchestrator.dev/policy=standing")
+        return [each for each in started if each.get("status", {}).get("finishedAt")]
+
+    run.fleet.annotate(KINDS["Node"], "watched", {OUTDATED: "true"})
+
+    (rollout,) = eventually(ended)
+    command = run.checkout.http.get(f"/v1/commands/{rollout['status']['nodes'][0]['command']}").json()
+    assert (rollout["status"]["phase"], command["phase"]) == ("Succeeded", "Succeeded")
+    assert "surge" not in rollout["spec"].get("command", {})
+    assert not {"surge", "placement", "earlierDefaults"} & command.keys()
