@@ -14,6 +14,7 @@ CONTROL_PLANE_LABEL = "cluster.x-k8s.io/control-plane"
 DEPLOYMENT_LABEL = "cluster.x-k8s.io/deployment-name"
 SET_LABEL = "cluster.x-k8s.io/set-name"
 DELETE_MACHINE = "cluster.x-k8s.io/delete-machine"
+DRAIN_LABEL = "cluster.x-k8s.io/drain"
 PAUSED = "cluster.x-k8s.io/paused"
 # On a Node, with the name of its Machine.
 MACHINE_ANNOTATION = "cluster.x-k8s.io/machine"
@@ -32,6 +33,7 @@ CLUSTER = _kind("cluster.x-k8s.io", "Cluster")
 MACHINE_DEPLOYMENT = _kind("cluster.x-k8s.io", "MachineDeployment")
 MACHINE_SET = _kind("cluster.x-k8s.io", "MachineSet")
 MACHINE = _kind("cluster.x-k8s.io", "Machine")
+DRAIN_RULE = _kind("cluster.x-k8s.io", "MachineDrainRule")
 
 # Our own kinds, in the roles that Cluster API leaves to its providers.
 CONTROL_PLANE = _kind("controlplane.cluster.x-k8s.io", "SandboxControlPlane")

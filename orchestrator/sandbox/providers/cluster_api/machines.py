@@ -9,7 +9,6 @@ from orchestrator.kube.objects.meta import (
     condition,
     controller_of,
     is_deleting,
-    labels_of,
     name_of,
     namespace_of,
 )
@@ -30,10 +29,10 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     node_name_of,
 )
 from orchestrator.sandbox.providers.cluster_api.cloud import Cloud
+from orchestrator.sandbox.providers.cluster_api.drain_rules import Behaviour, DrainRules
 from orchestrator.sandbox.providers.cluster_api.status import holds_still, report
 from orchestrator.sandbox.simulation import Simulation, new_condition
 
-_DRAIN_LABEL = "cluster.x-k8s.io/drain"
 _UNREACHABLE_GRACE_SECONDS = 1
 
 
@@ -89,7 +88,7 @@ class Lifecycle:
         # A Machine that never had a Node has no drain, and no hook before it.
         if (node or node_name_of(machine)) and any(key.startswith(PRE_DRAIN_HOOK) for key in annotations):
             return "WaitingForPreDrainHook"
-        if node and SKIP_DRAIN not in annotations and not self._drain(node):
+        if node and SKIP_DRAIN not in annotations and not self._drain(machine, node):
             return "DrainingNode"
         if node and SKIP_VOLUMES not in annotations and has_volumes_to_detach(self._simulation, node):
             return "WaitingForVolumeDetach"
@@ -97,23 +96,25 @@ class Lifecycle:
             return "WaitingForPreTerminateHook"
         return None
 
-    def _drain(self, node: Node) -> bool:
+    def _drain(self, machine: Unstructured, node: Node) -> bool:
         """Takes the next step, and returns whether no pod is left to wait for."""
         if not is_cordoned(node):
             self._api.merge(NODE, node, {"spec": {"unschedulable": True}})
             return False
         is_unreachable = condition(node, "Ready").get("status") == "Unknown"
-        pods = [pod for pod in pods_on(self._simulation, name_of(node)) if not self._stays(pod, is_unreachable)]
-        for pod in pods:
-            if not is_deleting(pod) and labels_of(pod).get(_DRAIN_LABEL) != "wait-completed":
+        rules = DrainRules(self._api, machine)
+        judged = [(pod, rules.behaviour_of(pod)) for pod in pods_on(self._simulation, name_of(node))]
+        pods = [(pod, behaviour) for pod, behaviour in judged if not self._stays(pod, behaviour, is_unreachable)]
+        for pod, behaviour in pods:
+            if not is_deleting(pod) and behaviour == "Drain":
                 # A refusal for one pod, such as a PodDisruptionBudget's, does not hold up the others.
                 with suppress(KubeError):
                     self._api.evict(pod, _UNREACHABLE_GRACE_SECONDS if is_unreachable else None)
         return not pods
 
-    def _stays(self, pod: Pod, is_unreachable: bool) -> bool:
-        wish = labels_of(pod).get(_DRAIN_LABEL)
-        if is_daemon(pod) or is_mirror(pod) or wish == "skip" or (wish == "wait-completed" and is_finished(pod)):
+    def _stays(self, pod: Pod, behaviour: Behaviour, is_unreachable: bool) -> bool:
+        has_completed = behaviour == "WaitCompleted" and is_finished(pod)
+        if is_daemon(pod) or is_mirror(pod) or behaviour == "Skip" or has_completed:
             return True
         is_stranded = is_unreachable and is_deleting(pod)
         return is_stranded and self._simulation.has_lasted(pod, "stranded", _UNREACHABLE_GRACE_SECONDS)

@@ -16,6 +16,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     CONTROL_PLANE,
     CONTROL_PLANE_LABEL,
     DEPLOYMENT_LABEL,
+    DRAIN_RULE,
     INFRA_CLUSTER,
     INFRA_MACHINE,
     INFRA_TEMPLATE,
@@ -37,6 +38,7 @@ def core_crds() -> list[JsonObject]:
         _scalable(MACHINE_DEPLOYMENT),
         _scalable(MACHINE_SET),
         crds.definition(MACHINE, crds.ANYTHING, crds.ANYTHING, {"Node": ".status.nodeRef.name", **phase}),
+        crds.definition(DRAIN_RULE, crds.ANYTHING, crds.ANYTHING, {"Behavior": ".spec.drain.behavior"}),
     ]
 
 

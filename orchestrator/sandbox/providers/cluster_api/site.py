@@ -17,6 +17,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     CLUSTER,
     CLUSTER_NAME,
     CONTROL_PLANE,
+    DRAIN_RULE,
     INFRA_CLUSTER,
     INFRA_MACHINE,
     INFRA_TEMPLATE,
@@ -161,7 +162,7 @@ class ClusterApiSite:
     def _remove_all(self) -> bool:
         """Returns whether there was anything to remove. Owners go first, so that they make no more."""
         found = False
-        for kind in (MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, INFRA_MACHINE, NODE):
+        for kind in (DRAIN_RULE, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, INFRA_MACHINE, NODE):
             objects: list[Resource] = list(self._our_nodes() if kind is NODE else self._api.items(kind, NAMESPACE))
             for obj in objects:
                 found = True
