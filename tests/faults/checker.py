@@ -7,8 +7,26 @@ created. It expects candidates to be named as Nodes, budgets to be numbers, and 
 import json
 from collections import Counter, defaultdict
 
+from tests.faults.reading import (
+    PLACEHOLDER,
+    annotation,
+    boot_id,
+    controller,
+    has_ended,
+    holds,
+    home,
+    is_daemon,
+    is_going,
+    is_tied,
+    label,
+    name,
+    owner,
+    phase,
+    uid,
+)
+
 MARKER, DRAINED = "orchestrator.dev/marker", "orchestrator.dev/drained"
-PLACEHOLDER, STANDS_FOR = "orchestrator.dev/placeholder", "orchestrator.dev/stands-for"
+STANDS_FOR = "orchestrator.dev/stands-for"
 OPEN = ("Waiting", "Terminating", "RollingBack")
 NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
 # The scenarios' gates, each of which runs a Job whose name begins with the gate's.
@@ -16,7 +34,7 @@ GATES = {"first": "beforeLaunch", "new": "onNewNode", "last": "afterNode"}
 MAY_FOLLOW = {
     None: ("Waiting", "Refused", "Cancelled"),
     "Waiting": ("Terminating", "RollingBack"),
-    "Terminating": ("Succeeded", "Failed"),
+    "Terminating": ("Succeeded", "Failed", "Cancelled"),
     "RollingBack": ("Failed", "Cancelled"),
 }
 
@@ -27,39 +45,6 @@ def violations(history, is_late=lambda revision: False):
     for revision in history:
         checker.see(revision)
     return [*checker.found, *checker.leftovers()]
-
-
-def name(obj):
-    return obj["metadata"]["name"]
-
-
-def uid(obj):
-    return obj["metadata"]["uid"]
-
-
-def phase(obj):
-    return (obj or {}).get("status", {}).get("phase")
-
-
-def holds(obj, *conditions):
-    listed = (obj or {}).get("status", {}).get("conditions") or []
-    return any(each["type"] in conditions and each["status"] == "True" for each in listed)
-
-
-def is_going(obj):
-    return "deletionTimestamp" in obj["metadata"]
-
-
-def annotation(obj, key):
-    return obj["metadata"].get("annotations", {}).get(key)
-
-
-def label(obj, key):
-    return obj["metadata"].get("labels", {}).get(key)
-
-
-def owner(obj):
-    return next(iter(obj["metadata"].get("ownerReferences", [])), {})
 
 
 def subset(pod):
@@ -76,6 +61,10 @@ class _Checker:
         self._open, self._committed, self._unneeded = set(), set(), set()
         # By UID of a Node or NodeClaim: the actions committed against it.
         self._sentenced = defaultdict(set)
+        # By command: the controllers of the pods that it must move, and the pods that they have made since its commit.
+        self._displaced, self._successors = defaultdict(set), defaultdict(set)
+        # The commands that have removed a replacement after their commit.
+        self._retreated = set()
         self._first_specs = {}
         self._made, self._recorded_tasks, self._placed = set(), set(), set()
         # By command, the gates whose Jobs have succeeded; by UID of a Node, the reboots that it is owed.
@@ -117,6 +106,10 @@ class _Checker:
         (self._open.add if after in OPEN else self._open.discard)(command)
         if after == "Terminating":
             self._commit(new)
+        if before == "Terminating" and after in ("Failed", "Cancelled"):
+            self._give_up(command, after)
+        if after == "Succeeded" and command in self._retreated:
+            self._report("deleted", f"{command} succeeded, having deleted its replacement")
         if unpassed := {"Terminating": {"first", "new"}, "Succeeded": set(GATES)}.get(after, set()) & self._unpassed(
             command
         ):
@@ -138,18 +131,54 @@ class _Checker:
         if not spec.get("terminateFirst") and sum(map(self._is_ready, claims)) < wanted:
             self._report("not ready", f"{command} committed without its replacements")
         pods = [each for each in self._now["Pod"].values() if each["spec"].get("nodeName") and not is_going(each)]
+        self._displaced[command] = {
+            controller(each)["uid"] for each in pods if home(each) in spec["candidates"] and controller(each)
+        }
         held = {json.loads(annotation(each, STANDS_FOR))["uid"] for each in pods if label(each, PLACEHOLDER) == command}
         for pod in pods if wanted and not spec.get("terminateFirst") else []:
             is_displaced = pod["spec"]["nodeName"] in spec["candidates"] and owner(pod).get("kind") == "ReplicaSet"
             if is_displaced and uid(pod) not in held:
                 self._report("unplaced", f"{command} committed with no place for Pod {name(pod)}")
 
+    def _give_up(self, command, ending):
+        """The machines whose end has not been ordered go back into service."""
+        spared = self._spared(command)
+        if ending == "Cancelled" and not spared:
+            self._report("phases", f"{command} was cancelled after its machines' end was ordered")
+        for each in spared:
+            self._sentenced[each].clear()
+            self._reboots_due[each] = 0
+        for claim in filter(None, map(self._now["NodeClaim"].get, self._launched[command])):
+            is_idle = not is_going(claim) and not self._tenants(claim)
+            if is_idle and spared == self._candidates[command]:
+                self._report("idle", f"{command} left its empty replacement {name(claim)}")
+
+    def _spared(self, command):
+        """The UIDs of its candidates' Nodes and NodeClaims that are not on their way out."""
+        spared = set()
+        for node in filter(None, map(self._now["Node"].get, self._candidates.get(command, ()))):
+            parts = [node, self._now["NodeClaim"].get(owner(node)["uid"])] if owner(node) else [node]
+            if all(each and not is_going(each) for each in parts):
+                spared |= set(map(uid, parts))
+        return spared
+
+    def _tenants(self, claim):
+        node = claim.get("status", {}).get("nodeName")
+        return [each for each in self._now["Pod"].values() if node and home(each) == node and not is_daemon(each)]
+
+    def _is_spare(self, claim):
+        """Whether it is an empty replacement for a machine that can still stay."""
+        command = next((each for each in self._open if claim and uid(claim) in self._launched[each]), None)
+        if not command or not self._spared(command):
+            return False
+        return all(is_going(each) or has_ended(each) or label(each, PLACEHOLDER) for each in self._tenants(claim))
+
     def _unpassed(self, command):
         record = self._named("Disruption", command)
         return set(record["spec"].get("gates", [])) - self._passed[command] if record else set()
 
     def _job(self, _, new):
-        if holds(new, "Complete"):
+        if holds(new, "Complete") and owner(new):
             self._passed[owner(new)["name"]].add(name(new).partition("-")[0])
 
     def _noderollout(self, old, new):
@@ -185,7 +214,10 @@ class _Checker:
                     self._report("launch", f"{name(new)} was launched, and {command} did not need it")
         if self._begins_to_go(old, new) and "delete" not in self._sentenced[uid(new)]:
             command = next((each for each, launched in self._launched.items() if uid(new) in launched), None)
-            if command is None or (command in self._committed and uid(new) not in self._unneeded):
+            is_needed = command in self._committed and uid(new) not in self._unneeded
+            if is_needed and self._is_spare(new):
+                self._retreated.add(command)
+            elif command is None or is_needed:
                 self._report("deleted", f"NodeClaim {name(new)} was deleted without a commit")
 
     def _nodepool(self, _, new):
@@ -207,22 +239,29 @@ class _Checker:
             is_cordoned
             and not (old and old["spec"].get("unschedulable"))
             and not (self._sentenced[uid(new)] or is_untested)
+            and not (launcher in self._committed and self._is_spare(claim))
         ):
             self._report("cordoned", f"Node {name(new)} was cordoned without a commit")
-        if old and _boot_id(old) not in (None, _boot_id(new)):
+        if old and boot_id(old) not in (None, boot_id(new)):
             pods = (each for each in self._now["Pod"].values() if each["spec"].get("nodeName") == name(new))
-            if not (self._reboots_due[uid(new)] and is_cordoned) or any(
-                owner(each).get("kind") != "Job" for each in pods
-            ):
+            if not (self._reboots_due[uid(new)] and is_cordoned) or not all(map(self._may_stay, pods)):
                 self._report("rebooted", f"Node {name(new)} was rebooted again, undrained or without a commit")
             self._reboots_due[uid(new)] = 0
+
+    def _may_stay(self, pod):
+        """Through a reboot."""
+        return owner(pod).get("kind") == "Job" or is_daemon(pod) or is_tied(pod, self._now["PersistentVolume"].values())
 
     def _pod(self, old, new):
         if label(new, PLACEHOLDER):
             return
+        for command in self._open if old is None else ():
+            if controller(new).get("uid") in self._displaced[command]:
+                self._successors[command].add(uid(new))
         if holds(new, "DisruptionTarget") and not holds(old, "DisruptionTarget"):
             node = self._named("Node", new["spec"].get("nodeName"))
-            if node and not self._sentenced[uid(node)]:
+            goes_back = any(uid(new) in self._successors[each] for each in self._open)
+            if node and not self._sentenced[uid(node)] and not goes_back:
                 self._report("evicted", f"Pod {name(new)} was evicted without a commit")
         if old is None and (job := label(new, "job-name") or "").partition("-")[0] in GATES:
             self._job_pods[job] += 1
@@ -303,10 +342,6 @@ class _Checker:
         for node in now["WorkflowNode"].values():
             if not _is_finished(node):
                 yield f"unfinished: the WorkflowNode {name(node)}"
-
-
-def _boot_id(node):
-    return node.get("status", {}).get("nodeInfo", {}).get("bootID") or None
 
 
 def _step(obj):

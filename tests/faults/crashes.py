@@ -154,6 +154,8 @@ def settled(find, patience):
     deadline = time.monotonic() + patience
     while True:
         found = list(find())
-        if time.monotonic() > deadline or not any(each.startswith(("leak", "unfinished", "redis")) for each in found):
+        if time.monotonic() > deadline or not any(
+            each.startswith(("leak", "unfinished", "redis", "unowned")) for each in found
+        ):
             return found
         time.sleep(1)

@@ -11,7 +11,7 @@ from orchestrator import Unavailable, UnknownCommand
 from orchestrator.engine import broker
 from orchestrator.kube.client.errors import Conflict
 from tests.faults import checker, scenarios
-from tests.faults.checker import holds, is_going, label, name, phase
+from tests.faults.reading import holds, is_going, label, name, phase
 
 OPEN_AT_ONCE = 28
 _POOL = "karpenter.sh/nodepool"

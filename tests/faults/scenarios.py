@@ -11,13 +11,16 @@ from orchestrator import Unavailable, UnknownCommand, controllers
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
-from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
+from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter.launch import LAUNCH
-from tests.faults.checker import GATES, annotation, holds, is_going, label, name, phase, subset
+from orchestrator.sandbox.simulation import PREFIX
+from tests.faults.checker import GATES, subset
+from tests.faults.reading import annotation, holds, home, is_going, label, name, phase
 from tests.faults.witness import KINDS, Witness
+from tests.faults.workloads import RELEASED
 from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.waiting import eventually
 
@@ -166,34 +169,43 @@ class Repair(Replace):
 class Move(Replace):
     """Two pods that only its own pool can hold."""
 
-    pool_fields = {}
+    pool_fields, kind, replicas, crashes_on_new_nodes = {}, DEPLOYMENT, 2, False
 
     def prepare(self):
-        pool = manifests.node_pool(self.name)
+        pool = manifests.node_pool(
+            self.name, annotations={PREFIX + "crashes": "*"} if self.crashes_on_new_nodes else {}
+        )
         pool["spec"] |= self.pool_fields
         pool["spec"]["template"]["spec"]["taints"] = _RESERVED
         self.site.create("NodePool", pool)
         eventually(lambda: holds(self.site.witness.get("NodePool", self.name), "Ready"))
         if "replicas" not in self.pool_fields:
             self.site.add_machine(self.name, self.name)
-        deployment = manifests.deployment(self.name, 2)
-        deployment["spec"]["template"]["spec"] |= {"nodeSelector": {POOL_LABEL: self.name}, "tolerations": _RESERVED}
-        self.site.create(DEPLOYMENT, deployment)
+        self.site.create(self.kind, self.workload())
+
+    def workload(self):
+        workload = manifests.deployment(self.name, self.replicas) | {"kind": self.kind.name}
+        pod = workload["spec"]["template"]["spec"]
+        pod |= {"nodeSelector": {POOL_LABEL: self.name}, "tolerations": _RESERVED}
+        pod["containers"][0]["readinessProbe"] = {"exec": {"command": ["true"]}}
+        return workload
 
     def is_prepared(self):
         claims = [each for each in self.site.witness.all("NodeClaim") if label(each, POOL_LABEL) == self.name]
-        return len(self._homes()) == 2 and all(holds(each, "Initialized") for each in claims)
+        return len(self._homes()) == self.replicas and all(holds(each, "Initialized") for each in claims)
 
     def start(self):
         self.site.client.submit(id=self.name, candidates=self._homes()[:1], **self.fields)
 
     def outcome(self):
-        """Only once both pods run."""
-        return super().outcome() if len(self._homes()) == 2 else None
+        """Only once all its pods are Ready."""
+        return super().outcome() if len(self._homes()) == self.replicas else None
+
+    def _pods(self):
+        return [each for each in self.site.witness.all("Pod") if label(each, "app") == self.name and not is_going(each)]
 
     def _homes(self):
-        pods = (each for each in self.site.witness.all("Pod") if label(each, "app") == self.name)
-        return [each["spec"]["nodeName"] for each in pods if phase(each) == "Running" and not is_going(each)]
+        return [home(each) for each in self._pods() if holds(each, "Ready")]
 
 
 class NoPlace(Move):
@@ -208,6 +220,69 @@ class NoPlace(Move):
 
 class Static(Move):
     pool_fields = {"replicas": 1}
+
+
+class Surge(Move):
+    """A lone pod, which only a surge can move without an outage."""
+
+    replicas = 1
+
+
+class Return(Move):
+    """A move that is given up. It is over once the workload is as it was, on its old node."""
+
+    # It bounds the launch as well, and so must outlast a stall and a takeover.
+    fields = {"launch": True, "timeout": "45s"}
+
+    def outcome(self):
+        is_back = [home(each) for each in self._pods()] == [self.name] * self.replicas
+        ending = super().outcome()
+        return ending if is_back or ending != self.expected else None
+
+
+class UndoneSurge(Return):
+    crashes_on_new_nodes, expected = True, ("Failed", "SuccessorNotReady")
+
+
+class MemberGoesBack(UndoneSurge):
+    kind = STATEFUL_SET
+
+
+class NeverYields(Return):
+    kind, replicas, expected = STATEFUL_SET, 1, ("Failed", "Blocked")
+
+    def prepare(self):
+        super().prepare()
+        spec = {"selector": {"matchLabels": {"app": self.name}}, "maxUnavailable": 0}
+        self.site.create(PDB, PDB.new({"name": self.name}, spec=spec))
+
+    def is_prepared(self):
+        budget = self.site.witness.get("PodDisruptionBudget", self.name) or {}
+        return super().is_prepared() and budget.get("status", {}).get("currentHealthy")
+
+
+class CancelledMove(Return):
+    """It is cancelled while it waits for a successor that takes an hour to start."""
+
+    replicas, fields, expected, is_cancelled = 1, {"launch": True}, ("Cancelled", "Cancelled"), False
+
+    def prepare(self):
+        super().prepare()
+        (first,) = eventually(self._pods)
+        patch = {"metadata": {"annotations": {PREFIX + "start-delay": None}}}
+        self.site.api.request("PATCH", POD.path_of(first), patch, content_type="application/merge-patch+json")
+
+    def workload(self):
+        workload = super().workload()
+        workload["spec"]["template"]["metadata"]["annotations"] = {PREFIX + "start-delay": "1h"}
+        return workload
+
+    def outcome(self):
+        if not self.is_cancelled and any(annotation(each, RELEASED) for each in self._pods()):
+            with suppress(Unavailable):
+                self.site.client.cancel(self.name, timeout=0)
+                self.is_cancelled = True
+        return super().outcome()
 
 
 class Rollout(Replace):
@@ -341,5 +416,6 @@ class Admission(Placement):
         return None
 
 
+MOVES = (Surge, UndoneSurge, MemberGoesBack, NeverYields, CancelledMove)
 EVERY = (Replace, Rollback, Drain, Move, NoPlace, Static, Gated, Reboot, Rollout, Repair)
 EVERY += (Framework, JobFlow, Workflow, Spread)

@@ -9,7 +9,9 @@ from tests.support.waiting import eventually
 from tests.support.watching import start_watches
 
 _SERVED = {
-    "v1": "Node Pod ConfigMap",
+    "v1": "Node Pod ConfigMap PersistentVolume",
+    "apps/v1": "Deployment ReplicaSet StatefulSet",
+    "policy/v1": "PodDisruptionBudget",
     "karpenter.sh/v1": "NodeClaim NodePool",
     "orchestrator.dev/v1alpha1": "Disruption NodeRollout NodePolicy",
     "batch/v1": "Job",
@@ -34,11 +36,10 @@ class Revision(NamedTuple):
 
 
 class Witness:
-    kinds = KINDS
-
     def __init__(self, api):
         self._api = api
-        self._trails = {name: _Trail(name) for name in KINDS}
+        self.kinds = {name: kind for name, kind in KINDS.items() if api.serves(kind)}
+        self._trails = {name: _Trail(name) for name in self.kinds}
         self._watches = [ListWatch(api, KINDS[name], trail) for name, trail in self._trails.items()]
         start_watches(*self._watches)
 
@@ -58,7 +59,9 @@ class Witness:
             return {each["metadata"]["resourceVersion"] for each in objects}
 
         eventually(
-            lambda: all(versions(self._api.items(kind)) == versions(self.all(name)) for name, kind in KINDS.items())
+            lambda: all(
+                versions(self._api.items(kind)) == versions(self.all(name)) for name, kind in self.kinds.items()
+            )
         )
         assert all(trail.listings == 1 for trail in self._trails.values()), "a watch lost its place"
         return sorted(
