@@ -235,8 +235,8 @@ class Return(Move):
     fields = {"launch": True, "timeout": "45s"}
 
     def outcome(self):
-        is_back = [home(each) for each in self._pods()] == [self.name] * self.replicas
-        ending = super().outcome()
+        ending = self.site.outcome(self.name)
+        is_back = self._homes() == [self.name] * self.replicas and len(self._pods()) == self.replicas
         return ending if is_back or ending != self.expected else None
 
 
