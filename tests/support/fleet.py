@@ -6,13 +6,14 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
+from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
 from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, REBOOTED_AT, STATUS_TAINT
 from orchestrator.controllers.disruption.notify.record import NOTIFIER
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL, POOL_LABEL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import NotFound
@@ -32,7 +33,16 @@ from orchestrator.kube.objects.kinds import (
     VOLUME_ATTACHMENT,
     VOLUME_CLAIM,
 )
-from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, timestamp, uid_of
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    condition,
+    is_deleting,
+    is_true,
+    labels_of,
+    name_of,
+    timestamp,
+    uid_of,
+)
 from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
@@ -144,6 +154,8 @@ class Fleet:
         obj = manifests.deployment(name, replicas, annotations) | {"kind": kind.name}
         obj["spec"] |= spec
         obj["spec"]["template"]["spec"] |= pod or {}
+        # Without one, each successor is watched for some seconds.
+        obj["spec"]["template"]["spec"]["containers"][0].setdefault("readinessProbe", {"tcpSocket": {"port": 80}})
         if needs:
             obj["spec"]["template"]["spec"]["containers"][0]["resources"] = {"requests": needs, "limits": needs}
         if kind is DAEMON_SET:
@@ -185,7 +197,9 @@ class Fleet:
         eventually(lambda: reached(self.api.get(PDB, name, "default")["status"]))
 
     def block_drain(self, node, wait=True):
-        self.pod(f"blocker-{node}", node, {STOP_DELAY: "1h"}, wait=wait)
+        """On a node of Karpenter's we leave the pod alone, so that it holds the machine once its end is ordered."""
+        labels = {DRAIN_LABEL: "skip"} if POOL_LABEL in labels_of(self.node(node)) else None
+        self.pod(f"blocker-{node}", node, {STOP_DELAY: "1h"}, labels=labels, wait=wait)
 
     def unblock_drain(self, node):
         self.annotate(POD, f"blocker-{node}", {STOP_DELAY: None}, "default")

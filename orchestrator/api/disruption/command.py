@@ -71,13 +71,27 @@ class CommandFields(Options):
         return self.launch and self.provider == AUTOSCALER
 
     @property
+    def summons_room(self) -> bool:
+        """Whether its pending placeholders may make an autoscaler add a node, as where it brings none itself."""
+        return self.summons_capacity or not self.awaits_capacity
+
+    @property
     def checks_placement(self) -> bool:
-        return self.awaits_capacity if self.placement is None else self.placement
+        return self.placement is not False
+
+    @property
+    def proves_placement(self) -> bool:
+        """Capacity that comes after the commit cannot be proved. The caller may still ask for a place elsewhere."""
+        return self.checks_placement and (bool(self.placement) or not self.terminate_first)
+
+    @property
+    def surges(self) -> bool:
+        return self.surge is not False
 
     @property
     def waives_checks(self) -> bool:
         """Whether submitting it takes the right to override."""
-        return bool(self.override) or (self.awaits_capacity and not self.checks_placement)
+        return bool(self.override) or self.placement is False
 
     def request(self) -> dict[str, object]:
         """These fields alone, by which two submissions under one id are compared."""

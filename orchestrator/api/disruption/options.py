@@ -23,6 +23,8 @@ Check = Literal[
     "unreachable",
     "surge",
     "rebalance",
+    "local-data",
+    "job",
 ]
 # The provider that adds nodes by leaving placeholders pending.
 AUTOSCALER = "autoscaler"
@@ -61,7 +63,7 @@ class Options(Model):
     )
     method: Word = Field(default="manual", description="Why the nodes go; for budgets, events and metrics.")
     consolidation_type: Word | None = Field(default=None, description="A second label on metrics.")
-    timeout: Duration = Field(default=timedelta(minutes=10), description="For new or rebooted nodes to be ready.")
+    timeout: Duration = Field(default=timedelta(minutes=10), description="For a node or a moved pod to be ready.")
     drain_timeout: Duration = Field(default=timedelta(hours=1), description="For candidates to go, once committed.")
     override: list[Check] | None = Field(default=None, max_length=20, description="Checks to go past.")
     expect: dict[str, str] | None = Field(
@@ -75,9 +77,7 @@ class Options(Model):
     require: list[Requirement] | None = Field(
         default=None, max_length=20, description="What replacements must be, each as LABEL=a,b or LABEL!=a."
     )
-    placement: bool | None = Field(
-        default=None, description="Prove first that each pod has a place. Unset, only if capacity is awaited."
-    )
+    placement: bool | None = Field(default=None, description="Prove first that each pod has a place. Unset, it is on.")
     gate_names: GateNames | None = Field(default=None, alias="gates", description="Gates that it must pass.")
     reboot_with: Literal["job", "provider"] | None = Field(
         default=None, description="How a node is rebooted. Unset, by a Job on it."
@@ -86,8 +86,8 @@ class Options(Model):
     wait_for_new_nodes: NewNodes | None = Field(default=None, description="Nodes that an autoscaler will add.")
     wait_for_pods: Selector | None = Field(default=None, description="Pods that may finish before anything else.")
     wait_for_pods_timeout: Duration | None = Field(default=None, description="For those pods; 24h if unset.")
-    force: bool = Field(default=False, description="Let a drain evict pods that no controller will recreate.")
-    delete_emptydir_data: bool = Field(default=False, description="Let a drain evict pods with emptyDir volumes.")
+    force: bool = Field(default=False, description="Evict pods that no controller will recreate.")
+    delete_emptydir_data: bool = Field(default=False, description="Evict pods with emptyDir volumes on disk.")
     grace_period: int | None = Field(default=None, ge=0, le=86400, description="Seconds, in place of each pod's own.")
     pod_selector: Selector | None = Field(default=None, description="Drain only these pods.")
     skip_wait_for_delete_timeout: Duration | None = Field(

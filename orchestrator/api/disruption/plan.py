@@ -49,7 +49,7 @@ class Plan(Model):
     machines: list[PlannedMachine] = Field(default_factory=list)
     node_claims: list[PlannedClaim]
     pods: list[PlannedPod]
-    # Services and workloads whose every Ready pod is evicted.
+    # Services and workloads that will be without a Ready pod for a while.
     outages: list[str]
     blockers: list[Blocker]
     gates: list[GateResult] = Field(default_factory=list)

@@ -100,12 +100,6 @@ class RolloutSpec(RolloutTemplate):
     paused: bool = False
     cancelled: bool = False
 
-    @property
-    def fits_first_format(self) -> bool:
-        """Whether the first release can carry it out."""
-        added = (self.canaries, self.window, self.gate_names, self.nodes, self.allow_empty, self.action == "reboot")
-        return not any(added)
-
     @model_validator(mode="after")
     def _chooses_nodes(self) -> Self:
         if not (self.selector or self.node_pool or self.older_than or self.nodes):
@@ -206,6 +200,9 @@ class RolloutNode(Model):
     replacement: str | None = None
     boot_id: str | None = None
     blocked_at: datetime | None = None
+    # A digest of the PodDisruptionBudgets that must be asked to let its pods go, and of those that did not.
+    question: str | None = None
+    unanswered: str | None = None
     retired_at: datetime | None = None
     ready_at: datetime | None = None
     settled_at: datetime | None = None
@@ -235,7 +232,7 @@ class RolloutChange(Model):
 
 class RolloutStatus(Observed):
     # The CRD lists no versions, or it would refuse what a later release writes before that has been installed.
-    version: Annotated[Literal[1, 2], WithJsonSchema({"type": "integer"})] = 1
+    version: Annotated[Literal[1, 2, 3], WithJsonSchema({"type": "integer"})] = 3
     phase: RolloutPhase = RolloutPhase.RUNNING
     reason: str | None = None
     stopping: str | None = Field(default=None, description="Why it begins no more nodes.")
@@ -272,7 +269,7 @@ class RolloutStatus(Observed):
         fields = self.document()
         if len(text := orjson.dumps(fields["nodes"])) > _LARGEST_PLAIN_BYTES:
             del fields["nodes"]
-            fields |= {"version": 2, "packedNodes": base64.b64encode(zlib.compress(text)).decode()}
+            fields |= {"packedNodes": base64.b64encode(zlib.compress(text)).decode()}
         return fields
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """Where a command stands."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
@@ -9,12 +9,15 @@ from pydantic import Field, model_validator
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.gate import GateResult, running, skip_unfinished
+from orchestrator.api.disruption.moves import Drain, Workload
 from orchestrator.api.disruption.options import GateNames
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.model import Model
 
 Role = Literal["candidate", "replacement"]
 _LONGEST_REQUESTER = 256
+# The status must fit in one object.
+_MOST_NAMED = 2000
 
 
 class Phase(StrEnum):
@@ -43,6 +46,7 @@ class Reason(StrEnum):
     SURGING = "Surging"
     REBOOTING = "Rebooting"
     VERIFYING = "Verifying"
+    RETURNING = "Returning"
     OVERRIDDEN = "Overridden"
     WAITING_FOR_CAPACITY = "WaitingForCapacity"
     DRY_RUN = "DryRun"
@@ -66,6 +70,7 @@ class Reason(StrEnum):
     BLOCKED = "Blocked"
     CANNOT_SURGE = "CannotSurge"
     NO_PLACE = "NoPlace"
+    SUCCESSOR_NOT_READY = "SuccessorNotReady"
     EXPECTATION_NOT_MET = "ExpectationNotMet"
     CAPACITY_NOT_RESTORED = "CapacityNotRestored"
     REPLACEMENT_LOST = "ReplacementLost"
@@ -108,8 +113,10 @@ class Activity(StrEnum):
     PREPARING = "Preparing"
     AWAITING_PODS = "AwaitingPods"
     AWAITING_REPLACEMENTS = "AwaitingReplacements"
+    # Only earlier releases began it. Such a command commits like one that awaits its replacements.
     SURGING = "Surging"
     RETIRING = "Retiring"
+    RETURNING = "Returning"
     RESTORING_CAPACITY = "RestoringCapacity"
     REBOOTING = "Rebooting"
     VERIFYING = "Verifying"
@@ -128,6 +135,7 @@ _SHOWN_AS = {
     Activity.AWAITING_REPLACEMENTS: (Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS),
     Activity.SURGING: (Phase.WAITING, Reason.SURGING),
     Activity.RETIRING: (Phase.TERMINATING, Reason.COMMITTED),
+    Activity.RETURNING: (Phase.TERMINATING, Reason.RETURNING),
     Activity.RESTORING_CAPACITY: (Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY),
     Activity.REBOOTING: (Phase.TERMINATING, Reason.REBOOTING),
     Activity.VERIFYING: (Phase.TERMINATING, Reason.VERIFYING),
@@ -173,30 +181,6 @@ class Shape(Model):
     termination_grace_period: str | None = None
 
 
-class Workload(Model):
-    """The owner of pods that were on a candidate. Its counts are of all its pods, on any node."""
-
-    api_version: str | None = None
-    kind: str
-    namespace: str
-    name: str
-    deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
-    ready: int = Field(description="Pods that were Ready at the commit.")
-    ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
-    # With placement: how many of its pods must have a node again, or for a StatefulSet, which.
-    expected: int | None = None
-    members: list[str] | None = None
-    # When it was first seen short of pods, with none of them still stopping.
-    short_at: datetime | None = None
-    # Its pending successors have been evicted, so that the scheduler judges new ones.
-    renewed: bool | None = None
-
-    @property
-    def title(self) -> str:
-        kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
-        return f"{kind} {self.namespace}/{name}"
-
-
 class Proof(Model):
     """How far the command is in showing that each pod has a place."""
 
@@ -205,10 +189,19 @@ class Proof(Model):
     refused_at: datetime | None = None
     # UIDs of the pods that the first arrangement had no room for. The second begins with them.
     first: list[str] | None = None
-    # An eviction has been denied, so a placeholder now stays until its pod has really left.
-    was_denied: bool | None = None
+    # An autoscaler has said that it will add a node for a placeholder.
+    is_promised: bool | None = None
     pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
     moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
+
+
+class Ending(Model):
+    """How a committed command will end, once its nodes are back in service."""
+
+    phase: Phase
+    reason: str
+    message: str
+    at: datetime
 
 
 class Scaling(Model):
@@ -263,7 +256,11 @@ class NodeResult(Model):
     shape: Shape | None = None
     launched_at: datetime | None = None
     startup_seconds: float | None = None
+    # The end of its machine may have been ordered, so it cannot go back into service.
+    is_ending: bool | None = None
     deleted_at: datetime | None = None
+    # The DaemonSets that were Ready on it, each with a digest of when its pod's containers had started.
+    daemons: dict[str, str] | None = None
     evicted: list[str] | None = None
     # UIDs of the pods, there at the commit, whose successors could come back. Only these are evicted, and those not.
     tolerating: list[str] | None = None
@@ -273,6 +270,12 @@ class NodeResult(Model):
     # Its reboot has been asked for, by this Job if there is one.
     reboot_asked_at: datetime | None = None
     reboot_job: str | None = None
+
+    @property
+    def can_return(self) -> bool:
+        """Of a candidate: whether nothing has been done to its machine that cannot be taken back."""
+        is_ordered = self.is_ending or (self.scaling and self.scaling.is_ending)
+        return not is_ordered and self.state in (NodeState.PENDING, NodeState.TAINTED, NodeState.DRAINING)
 
 
 class HistoryEntry(Model):
@@ -313,8 +316,15 @@ class Progress(Model):
     reservations: dict[str, dict[str, float]] | None = None
     # UIDs of Nodes that are as young as the command, but were there before it.
     not_new: list[str] | None = None
+    # The Deployments that an earlier release restarted.
     surged: list[str] | None = None
     workloads: list[Workload] | None = None
+    drain: Drain | None = None
+    destroyed: list[str] | None = Field(default=None, description="What is lost for good, or is about to be.")
+    outages: list[str] | None = Field(default=None, description="Workloads that it left without a Ready pod.")
+    ending: Ending | None = None
+    # Nodes that it has tainted, so that pods which failed there go back to a candidate.
+    avoided: list[str] | None = None
     # Static NodePools whose replicas it may have raised.
     raised_pools: list[str] | None = None
     proof: Proof | None = None
@@ -339,6 +349,12 @@ class Progress(Model):
 
     def with_role(self, role: Role) -> list[NodeResult]:
         return [node for node in self.nodes if node.role == role and node.state != NodeState.SUPERSEDED]
+
+    def note_destroyed(self, things: Iterable[str]) -> None:
+        self.destroyed = list(dict.fromkeys([*(self.destroyed or []), *things]))[:_MOST_NAMED] or None
+
+    def note_outages(self, workloads: Iterable[str]) -> None:
+        self.outages = list(dict.fromkeys([*(self.outages or []), *workloads]))[:_MOST_NAMED] or None
 
     def enter(self, phase: Phase, reason: str, message: str, now: datetime, activity: Activity | None = None) -> None:
         self.phase, self.reason, self.message = phase, reason, message
@@ -403,10 +419,20 @@ class Status(Progress, CommandFields, _Identified):
         )
 
     @property
+    def surges(self) -> bool:
+        return bool(self.surge) if self.earlier_defaults else super().surges
+
+    @property
+    def checks_placement(self) -> bool:
+        return self.awaits_capacity if self.earlier_defaults and self.placement is None else super().checks_placement
+
+    @property
     def can_be_cancelled(self) -> bool:
-        """A drain deletes nothing, so it can be stopped even after its commit. So can the wait for the last gates."""
-        is_draining = self.activity == Activity.RETIRING and self.drains_in_place
-        return is_draining or self.activity == Activity.VERIFYING or self.phase in (Phase.PENDING, Phase.WAITING)
+        """After the commit, until the end of its last machine is ordered, and while it waits for its last gates."""
+        if self.activity == Activity.RETIRING:
+            return self.drains_in_place or any(each.can_return for each in self.with_role("candidate"))
+        is_undecided = self.phase in (Phase.PENDING, Phase.WAITING)
+        return is_undecided or self.activity in (Activity.RETURNING, Activity.VERIFYING)
 
     def news(self) -> str:
         """What a reader of the event stream is told of it."""

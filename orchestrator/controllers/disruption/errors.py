@@ -6,7 +6,7 @@ from orchestrator.api.disruption.status import Reason
 class TerminalError(Exception):
     """The command cannot go ahead. Before admission that is a refusal; after it, a rollback.
 
-    After the commit nothing can be rolled back, and it only fails.
+    After the commit it fails, and the nodes whose machines it has not had ended return to service.
 
     `reason` is for the status. An ending that a step treats differently from the rest has a class of its own.
     """

@@ -36,6 +36,8 @@ def step_for(status: Status) -> str:
         case Phase.WAITING:
             launching = unlaunched(status) and not status.terminate_first and status.activity != Activity.AWAITING_PODS
             return "prepare" if status.activity == Activity.PREPARING or launching else "wait"
+        case Phase.TERMINATING if status.activity == Activity.RETURNING:
+            return "rollback"
         case Phase.TERMINATING:
             return _AFTER_THE_DRAIN.get(status.activity, "terminate")
         case Phase.ROLLING_BACK:
@@ -66,7 +68,7 @@ def _clock(status: Status) -> tuple[datetime, timedelta] | None:
     """Since when its time runs, and how much it has."""
     if status.phase is Phase.PENDING:
         return status.submitted_at, LONGEST_PENDING
-    if status.admitted_at is None:
+    if status.admitted_at is None or status.activity == Activity.RETURNING:
         return None
     began = status.clock_started_at or status.admitted_at
     if status.activity == Activity.AWAITING_PODS:
@@ -89,6 +91,8 @@ def note_freeze(status: Status, is_frozen: bool, now: datetime) -> None:
             gate.deadline = None
         for workload in status.workloads or []:
             workload.short_at = None
+        if status.drain:
+            status.drain.held_at = None
         if status.proof:
             status.proof.refused_at = None
 

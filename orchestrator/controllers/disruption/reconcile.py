@@ -9,9 +9,10 @@ from orchestrator.controllers.disruption.scope import PassLimitReached, Scope
 from orchestrator.controllers.disruption.steps import (
     admit,
     cleanup,
-    finish,
     prepare,
     reboot,
+    restore,
+    retreat,
     rollback,
     terminate,
     verify,
@@ -64,12 +65,14 @@ def _run(scope: Scope, step: str) -> Outcome:
         try:
             if scope.status.phase in (Phase.WAITING, Phase.TERMINATING):
                 scope.note_freeze(freeze.cached(scope.cluster))
-            return _STEPS[step](scope)
+            return retreat.go_back(scope) if scope.status.activity == Activity.RETURNING else _STEPS[step](scope)
         except KubeError as error:
             if not _is_persistent(scope, error) or not lifecycle.is_overdue(scope.status, scope.context.now()):
                 raise
+            if scope.status.activity == Activity.RESTORING_CAPACITY:
+                return restore.give_up(scope, str(error))
             if scope.status.phase is Phase.TERMINATING:
-                return terminate.give_up(scope, str(error))
+                raise terminate.stuck(scope, str(error)) from error
             raise lifecycle.timed_out(scope.status, str(error)) from error
     except TerminalError as terminal:
         return _end(scope, terminal)
@@ -88,7 +91,6 @@ def _end(scope: Scope, error: TerminalError) -> Outcome:
     if scope.status.phase is Phase.WAITING:
         return scope.enter(Phase.ROLLING_BACK, error.reason, str(error), Activity.CANCELLING if is_cancelled else None)
     if scope.status.phase is Phase.TERMINATING:
-        phase = Phase.CANCELLED if is_cancelled else Phase.FAILED
-        return finish.finish(scope, phase, error.reason, f"after the commit, {error}. {finish.aftermath(scope.status)}")
+        return retreat.begin(scope, error)
     scope.status.nodes, scope.status.reservations = [], None
     return scope.enter(Phase.CANCELLED if is_cancelled else Phase.REFUSED, error.reason, str(error))

@@ -1,6 +1,6 @@
 """One command during one pass: where its state comes from, and the order in which it is saved."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -155,6 +155,15 @@ class Scope:
             held = self.status.reservations or {}
             self.status.reservations = {**held, quota.scope: held.get(quota.scope, {}) | quota.wanted}
         return blockers
+
+    def keep_shares(self, prefix: str, wanted: Mapping[str, Quota]) -> None:
+        """Of its shares in the scopes that begin so, gives back all but those that are `wanted`, by scope."""
+        held = self.status.reservations or {}
+        kept = {scope for scope, quota in wanted.items() if quota.wanted.keys() <= held.get(scope, {}).keys()}
+        self.commands.keep_shares(self.context, prefix, kept)
+        self.status.reservations = {
+            scope: share for scope, share in held.items() if scope in kept or not scope.startswith(prefix)
+        } or None
 
     def note_override(self, message: str, check: str | None = None) -> None:
         entry = HistoryEntry(

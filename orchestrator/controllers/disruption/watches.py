@@ -7,6 +7,7 @@ from typing import Any
 from redis import Redis
 
 from orchestrator.controllers.disruption import freeze, jobs
+from orchestrator.controllers.disruption.eviction import local_volumes
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
@@ -94,6 +95,7 @@ WATCHES: tuple[Watch[Any, Any], ...] = (
     NODE_WATCH,
     pdbs.WATCH,
     cached_pods.WATCH,
+    local_volumes.WATCH,
     jobs.WATCH,
     *(_waking_policies_on_drift(watch) for provider in registry.PROVIDERS for watch in provider.watches),
     _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),

@@ -38,6 +38,10 @@ class KubeError(Unavailable):
         return "admission webhook" in self.answer
 
     @property
+    def is_denied_by_policy(self) -> bool:
+        return "ValidatingAdmissionPolicy" in self.answer
+
+    @property
     def has_overlapping_pdbs(self) -> bool:
         return "more than one PodDisruptionBudget" in self.answer
 

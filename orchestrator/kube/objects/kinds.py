@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import (
+    Event,
     JsonObject,
     Named,
     Node,
@@ -24,6 +25,7 @@ from orchestrator.kube.objects.workload_shapes import (
     Job,
     Pdb,
     ReplicaSet,
+    ResourceQuota,
     Service,
     StatefulSet,
     Volume,
@@ -81,7 +83,7 @@ NODE: Kind[Node] = Kind("v1", "Node", "nodes")
 POD: Kind[Pod] = Kind("v1", "Pod", "pods")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 SECRET: Kind[Secret] = Kind("v1", "Secret", "secrets")
-EVENT = Kind("v1", "Event", "events")
+EVENT: Kind[Event] = Kind("v1", "Event", "events")
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 DEPLOYMENT: Kind[Deployment] = Kind("apps/v1", "Deployment", "deployments")
 REPLICA_SET: Kind[ReplicaSet] = Kind("apps/v1", "ReplicaSet", "replicasets")
@@ -89,6 +91,7 @@ STATEFUL_SET: Kind[StatefulSet] = Kind("apps/v1", "StatefulSet", "statefulsets")
 DAEMON_SET: Kind[DaemonSet] = Kind("apps/v1", "DaemonSet", "daemonsets")
 JOB: Kind[Job] = Kind("batch/v1", "Job", "jobs")
 SERVICE: Kind[Service] = Kind("v1", "Service", "services")
+RESOURCE_QUOTA: Kind[ResourceQuota] = Kind("v1", "ResourceQuota", "resourcequotas")
 VOLUME_CLAIM: Kind[VolumeClaim] = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 VOLUME: Kind[Volume] = Kind("v1", "PersistentVolume", "persistentvolumes")
 VOLUME_ATTACHMENT: Kind[VolumeAttachment] = Kind("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments")

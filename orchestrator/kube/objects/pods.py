@@ -7,7 +7,16 @@ from math import ceil
 from typing import Any
 
 from orchestrator.kube.objects.kinds import DAEMON_SET
-from orchestrator.kube.objects.meta import annotations_of, condition, controller_of, is_deleting, namespace_of, pick
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    condition,
+    controller_of,
+    is_deleting,
+    is_true,
+    name_of,
+    namespace_of,
+    pick,
+)
 from orchestrator.kube.objects.nodes import is_cordoned, taints_of
 from orchestrator.kube.objects.shapes import (
     Container,
@@ -23,10 +32,17 @@ from orchestrator.kube.objects.shapes import (
 
 Resources = dict[str, Decimal]
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
+# Their pods are copies of a template. Other controllers may choose a node anew for each pod.
+TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 
 
 def is_finished(pod: HasPhase) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
+def has_stopped(pod: Pod) -> bool:
+    """Nothing of it runs, though a finalizer may keep its object for ever."""
+    return is_finished(pod) or pod["metadata"].get("deletionGracePeriodSeconds") == 0
 
 
 def is_mirror(pod: Pod) -> bool:
@@ -40,6 +56,26 @@ def belongs_to_node(pod: Pod) -> bool:
 
 def is_workload(pod: Pod) -> bool:
     return not is_finished(pod) and not belongs_to_node(pod)
+
+
+def is_agent(pod: Pod) -> bool:
+    """An operator has tied it to its node, as Longhorn does, so it is a daemon in all but its owner's kind."""
+    owner, spec = controller_of(pod), pod["spec"]
+    if owner is None or owner["kind"] in TEMPLATED or belongs_to_node(pod):
+        return False
+    required = spec.get("affinity", {}).get("nodeAffinity", {}).get("requiredDuringSchedulingIgnoredDuringExecution")
+    named = {"key": "metadata.name", "operator": "In", "values": [spec.get("nodeName")]}
+    is_named = required and all(named in term.get("matchFields", []) for term in required["nodeSelectorTerms"])
+    return bool(is_named) or was_born_bound(pod)
+
+
+def is_tenant(pod: Pod) -> bool:
+    """Whether its node is not empty while it runs there."""
+    return is_workload(pod) and not is_agent(pod)
+
+
+def is_ready(pod: Pod) -> bool:
+    return is_active(pod) and is_true(pod, "Ready")
 
 
 def containers_of(spec: Mapping[str, Any]) -> list[JsonObject]:
@@ -63,6 +99,11 @@ def refusal_of(pod: Pod) -> str | None:
     return scheduled.get("message", "") if scheduled.get("reason") == "Unschedulable" else None
 
 
+def scheduler_says(words: str) -> str:
+    """What follows is about preemption, which a placeholder never tries, and so says nothing."""
+    return words.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,").rstrip(".,")[:600]
+
+
 def owner_key(pod: Pod) -> str:
     """The same for all pods of one controller."""
     owner = controller_of(pod)
@@ -75,13 +116,20 @@ def was_born_bound(pod: Pod) -> bool:
     return any("f:nodeName" in each.get("fieldsV1", {}).get("f:spec", {}) for each in writers)
 
 
+def running_containers(pod: Pod) -> list[Container]:
+    """Its sidecars and its main ones."""
+    spec = pod["spec"]
+    return [
+        *(each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"),
+        *spec["containers"],
+    ]
+
+
 def host_ports_of(pod: Pod) -> list[JsonObject]:
     """Each as a container's port."""
-    spec = pod["spec"]
-    sidecars = [each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"]
     return [
         {"containerPort": port["hostPort"], **pick(port, "hostPort", "hostIP", "protocol")}
-        for container in (*sidecars, *spec["containers"])
+        for container in running_containers(pod)
         for port in container.get("ports", [])
         if port.get("hostPort")
     ]
@@ -91,6 +139,11 @@ def claim_names_of(pod: Pod) -> list[str]:
     """Of the PersistentVolumeClaims that outlive the pod."""
     mounted = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", []))
     return [each["claimName"] for each in mounted if each]
+
+
+def ephemeral_claims_of(pod: Pod) -> list[str]:
+    """The names of those that are deleted with it."""
+    return [f"{name_of(pod)}-{each['name']}" for each in pod["spec"].get("volumes", []) if "ephemeral" in each]
 
 
 def tolerates(pod: PodTemplate, key: str, value: str = "", effect: str = "NoSchedule") -> bool:

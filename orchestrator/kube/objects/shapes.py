@@ -121,6 +121,11 @@ class Secret(Resource):
     data: NotRequired[dict[str, str]]
 
 
+class Event(Resource):
+    involvedObject: Mapping[str, str]
+    reason: NotRequired[str]
+
+
 # Scheduling
 
 
@@ -247,6 +252,7 @@ class Container(TypedDict, total=False):
     ports: list[ContainerPort]
     resources: ResourceRequirements
     restartPolicy: str
+    readinessProbe: JsonObject
 
 
 class ClaimSource(TypedDict):
@@ -270,6 +276,7 @@ class PodSpec(PodClass, total=False):
     volumes: list[PodVolume]
     restartPolicy: str
     terminationGracePeriodSeconds: int
+    activeDeadlineSeconds: int
     resources: ResourceRequirements
     overhead: Quantities
     resourceClaims: list[JsonObject]
@@ -309,6 +316,7 @@ class ContainerStatus(TypedDict, total=False):
     name: Required[str]
     restartCount: int
     state: ReadOnly[ContainerState]
+    lastState: ReadOnly[ContainerState]
 
 
 class PodPhase(TypedDict, total=False):
@@ -322,6 +330,7 @@ class HasPhase(Named):
 class PodStatus(PodPhase, Conditions, total=False):
     reason: str
     message: str
+    qosClass: str
     startTime: str
     hostIP: str
     podIP: str

@@ -5,7 +5,15 @@ from typing import NotRequired, Required
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.kube.objects.shapes import Conditions, JsonObject, LabelSelector, NodeSelector, PodTemplate, Resource
+from orchestrator.kube.objects.shapes import (
+    Conditions,
+    JsonObject,
+    LabelSelector,
+    NodeSelector,
+    PodTemplate,
+    Quantities,
+    Resource,
+)
 
 
 class WorkloadSpec(TypedDict):
@@ -15,6 +23,7 @@ class WorkloadSpec(TypedDict):
 
 class ReplicatedSpec(WorkloadSpec):
     replicas: int
+    minReadySeconds: NotRequired[int]
 
 
 class ReplicatedStatus(Conditions, total=False):
@@ -64,10 +73,15 @@ class JobSpec(WorkloadSpec, total=False):
     parallelism: Required[int]
     completions: int
     suspend: bool
+    backoffLimit: int
+    backoffLimitPerIndex: int
+    podFailurePolicy: JsonObject
 
 
 class JobStatus(Conditions, total=False):
     succeeded: int
+    failed: int
+    uncountedTerminatedPods: Mapping[str, list[str]]
 
 
 class Job(Resource):
@@ -114,11 +128,14 @@ class VolumeClaim(Resource):
 
 class VolumeSpec(TypedDict, total=False):
     csi: Mapping[str, str]
+    hostPath: JsonObject
+    claimRef: Mapping[str, str]
     nodeAffinity: Mapping[str, NodeSelector]
 
 
 class Volume(Resource):
     spec: ReadOnly[VolumeSpec]
+    status: NotRequired[Mapping[str, str]]
 
 
 class VolumeAttachmentSpec(TypedDict):
@@ -128,3 +145,13 @@ class VolumeAttachmentSpec(TypedDict):
 
 class VolumeAttachment(Resource):
     spec: ReadOnly[VolumeAttachmentSpec]
+
+
+class QuotaSpec(TypedDict, total=False):
+    hard: Quantities
+    scopes: list[str]
+    scopeSelector: JsonObject
+
+
+class ResourceQuota(Resource):
+    spec: ReadOnly[QuotaSpec]

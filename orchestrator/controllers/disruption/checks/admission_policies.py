@@ -21,8 +21,6 @@ from orchestrator.runtime.install import policies
 
 _SCHEMA_SECONDS = 15
 _UNPLACED = "turning placement off"
-# Our models take a name in either spelling.
-_NEW_NODES = ["waitForNewNodes", "wait_for_new_nodes"]
 _CREATED = "request.operation == 'CREATE'"
 _WRITTEN = f"{_CREATED} || object.spec != oldObject.spec"
 # They have had their effect once a rollout has chosen its nodes and gates.
@@ -69,24 +67,18 @@ def _record_rules() -> list[JsonObject]:
 
 
 def _command_rules() -> list[JsonObject]:
-    awaited = ["launch", "replacements", "waitForNodes", "wait_for_nodes", *_NEW_NODES]
-    awaits = f"object.spec.exists(field, field in {awaited} && !(object.spec[field] in [dyn(false), dyn([])]))"
     return [
         *_record_rules(),
         _needs(Right.OVERRIDE, f"{_CREATED} && object.spec.?override.orValue([]) != []", "an override"),
-        _needs(Right.OVERRIDE, f"{_CREATED} && object.spec.?placement.orValue(true) != true && {awaits}", _UNPLACED),
+        _needs(Right.OVERRIDE, f"{_CREATED} && object.spec.?placement.orValue(true) != true", _UNPLACED),
         *policies.known_fields(Command, when=_CREATED),
     ]
 
 
 def _template_rules(template: str, when: str) -> list[JsonObject]:
     """`template` is an optional that leads to the fields of a rollout."""
-    has_new_nodes = f"{template}.?command.orValue({{}}).exists(field, field in {_NEW_NODES})"
-    awaits = f"!({template}.?action.orValue('') in ['drain', 'reboot']) || {has_new_nodes}"
     return [
-        _needs(
-            Right.OVERRIDE, f"({when}) && {template}.?command.?placement.orValue(true) != true && ({awaits})", _UNPLACED
-        ),
+        _needs(Right.OVERRIDE, f"({when}) && {template}.?command.?placement.orValue(true) != true", _UNPLACED),
         _needs(Right.OVERRIDE, f"({when}) && {template}.?command.?override.orValue([]) != []", "an override"),
     ]
 

@@ -10,29 +10,27 @@ from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption import freeze
-from orchestrator.controllers.disruption.checks import blockers, budgets, machines, node_budgets, reboots
+from orchestrator.controllers.disruption.checks import budgets, machines, node_budgets, pods, reboots
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes import markers, surge
-from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, rejoined, resolve
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement import estimate
-from orchestrator.controllers.disruption.placement.needs import Needs, needs_of
+from orchestrator.controllers.disruption.placement.needs import Needs
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import Launcher, LaunchPlan, Pool
 from orchestrator.controllers.disruption.scope import lock_conflict
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import full_name_of, is_true, name_of, uid_of
-from orchestrator.kube.objects.pods import is_workload
-from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.runtime.cluster import Cluster
 
 
@@ -47,7 +45,6 @@ class Preflight:
         self.launches: dict[str, LaunchPlan] = {}
         # What the command cannot do with a machine, though that does not hold it back.
         self.warnings: list[str] = []
-        self.moves: list[surge.Move] = []
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
         self.gates: list[GateResult] = []
@@ -70,10 +67,13 @@ class Preflight:
         if status.action != "release":
             with preflight._noting_errors():
                 preflight._find_gates()
-        if status.checks_placement and not preflight.blockers:
-            found = estimate.impossible(preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals)
+        is_eligible = not preflight.blockers
+        preflight._checked(at_commit=False)
+        if status.checks_placement and is_eligible:
+            lookups, needs = preflight.lookups, preflight.needs
+            found = estimate.impossible(lookups, preflight.candidates, needs, preflight.arrivals, status.summons_room)
             preflight.blockers += [Blocker(reason=Reason.NO_PLACE, message=message) for message in found]
-        return preflight._checked(at_commit=False)
+        return preflight
 
     @classmethod
     def for_commit(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
@@ -83,7 +83,7 @@ class Preflight:
             if not machine.node and rejoined(cluster, result):
                 raise TerminalError(Reason.CANDIDATE_BUSY, f"{result.name} has registered anew since it was admitted")
             if machine.parts and not machine.is_deleting:
-                preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine))
+                preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine, preflight._now))
                 if machine.node and registry.provider_of(result).is_external and status.action == "delete":
                     preflight.blockers += machines.check_again(cluster.api, status, result, machine.node)
                 if candidate.awaited:
@@ -96,8 +96,16 @@ class Preflight:
         return [blocker for blocker in self.blockers if not blocker.overridden]
 
     @cached_property
+    def survey(self) -> Survey:
+        return Survey(self.lookups, self.status, [] if self.status.action == "release" else self.candidates)
+
+    @property
     def needs(self) -> list[Needs]:
-        return needs_of(self.lookups, self.candidates)
+        return self.survey.needs
+
+    @cached_property
+    def questions(self) -> list[pods.Question]:
+        return pods.questions(self.survey, self.status)
 
     @property
     def arrivals(self) -> list[estimate.Destination]:
@@ -105,9 +113,6 @@ class Preflight:
         if not self.needs:
             return []
         return estimate.arrivals(self.lookups, self.status, self._awaited, self.launches, self.candidates)
-
-    def is_drained_by_us(self, candidate: Candidate) -> bool:
-        return self.status.drains_in_place or not registry.drains(candidate)
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -124,7 +129,7 @@ class Preflight:
                 _, best_known = machine.parts[-1]
                 result = identify(machine, NodeResult(role="candidate", name=name_of(best_known)))
                 # A machine that is named twice, say as a Node and as a NodeClaim, is one candidate.
-                found[uid_of(best_known)] = self.lookups.candidate(result, machine)
+                found[uid_of(best_known)] = self.lookups.candidate(result, machine, self._now)
         self.candidates = list(found.values())
         self.replacements = [
             *(NodeResult(role="replacement", name=name, node_claim=name) for name in status.replacements),
@@ -212,49 +217,24 @@ class Preflight:
         if self.status.action != "release":
             by_pool: dict[str | None, list[Candidate]] = defaultdict(list)
             for candidate in self.candidates:
-                self._check_node(candidate)
+                self._check_initialized(candidate)
                 pool = self._pool_of(candidate)
                 by_pool[uid_of(pool.obj) if pool else None].append(candidate)
+            self.blockers += pods.blockers(self.survey, self.status, self._now)
             for candidates in by_pool.values():
                 self._check_pool(candidates, at_commit)
             if not at_commit and not self.status.terminate_first:
                 for launcher, plans in self._plans_by_launcher.items():
                     self.quotas += launcher.limits(self.lookups, plans)
-            if at_commit and self.status.rollout:
-                self._share_pdbs()
             self.blockers += CommandStore(self._work_queue).exceeded(self.status.id, self.quotas)
         for blocker in self.blockers:
             blocker.overridden = self.status.overrides(blocker.check)
         return self
 
-    def _check_node(self, candidate: Candidate) -> None:
-        status, machine, name = self.status, candidate.machine, candidate.result.name
-        found: list[Blocker | None] = []
-        if not machine.is_initialized:
-            message = f"{name} has not initialized, and may still be starting; wait for it"
-            found.append(Blocker(check="uninitialized", reason=Reason.BLOCKED, message=message))
-        if machine.node and markers.has_foreign_guard(machine.node):
-            message = f"node {name} has {DO_NOT_DISRUPT}; remove that annotation"
-            remedy = f"kubectl annotate node {name_of(machine.node)} {DO_NOT_DISRUPT}-"
-            found.append(Blocker(check="do-not-disrupt", reason=Reason.BLOCKED, message=message, remedy=remedy))
-        found += [blockers.guard_blocker(pod, self._now) for pod in candidate.affected]
-        # A dead node's pod is not serving, and may never stop; there is nothing for a surge to save.
-        if status.surge and machine.is_ready:
-            moves, obstacles = surge.find_moves(self.lookups, candidate.affected)
-            self.moves += moves
-            found += obstacles
-        # A plain drain retries a denied eviction, as kubectl does. A rollout has other nodes to go on with.
-        judge = blockers.pdb_blocker if registry.drains(candidate) or status.rollout else blockers.overlap_blocker
-        found += [judge(pod, self.lookups.pdbs_beside(pod)) for pod in self.evicted(candidate) if is_workload(pod)]
-        if machine.node and status.action == "delete" and registry.deletes_only_the_node(candidate):
-            found.append(blockers.unreachable_blocker(machine.node))
-        if self.is_drained_by_us(candidate):
-            found += self.lookups.to_evict(candidate.affected)[1]
-        self.blockers += filter(None, found)
-
-    def evicted(self, candidate: Candidate) -> list[Pod]:
-        moved = {uid_of(move.pod) for move in self.moves}
-        return [pod for pod in candidate.affected if uid_of(pod) not in moved]
+    def _check_initialized(self, candidate: Candidate) -> None:
+        if not candidate.machine.is_initialized:
+            message = f"{candidate.result.name} has not initialized, and may still be starting; wait for it"
+            self.blockers.append(Blocker(check="uninitialized", reason=Reason.BLOCKED, message=message))
 
     def _pool_of(self, candidate: Candidate) -> Pool | None:
         name = candidate.result.node_pool
@@ -283,19 +263,6 @@ class Preflight:
             self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, chosen))
         else:
             self.quotas += node_budgets.quotas(self.lookups, self.status, chosen, stage, self._now)
-
-    def _share_pdbs(self) -> None:
-        """A PDB's status does not yet show the evictions that another committed command is about to cause."""
-        quotas: dict[str, Quota] = {}
-        for candidate in self.candidates:
-            for pod in self.evicted(candidate):
-                for pdb in blockers.covering(pod, self.lookups.pdbs_beside(pod)) if is_true(pod, "Ready") else []:
-                    name, allowed = full_name_of(pdb), blockers.disruptions_allowed(pdb)
-                    message = f"PodDisruptionBudget {name} has no disruption to spare for {candidate.result.name}"
-                    blocker = Blocker(check="pdb", reason=Reason.BLOCKED, message=message)
-                    quota = quotas.setdefault(name, Quota(f"pdb/{name}", {}, blocker, allowed, only_shared=True))
-                    quota.wanted[uid_of(pod)] = 1
-        self.quotas += quotas.values()
 
 
 def refusal(found: list[Blocker]) -> str:

@@ -4,31 +4,38 @@ from collections.abc import Iterator
 
 from orchestrator.api.disruption.plan import Plan, PlannedMachine, PlannedPod
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.checks.blockers import can_return, has_local_data, pdb_blocker
 from orchestrator.controllers.disruption.checks.preflight import Preflight
-from orchestrator.controllers.disruption.lookups import Candidate
-from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
-from orchestrator.controllers.disruption.placement import estimate
-from orchestrator.controllers.disruption.placement.needs import unproved, will_be_recreated
-from orchestrator.controllers.disruption.providers import registry
-from orchestrator.kube.objects.kinds import POD, SERVICE
-from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, is_true, labels_of, name_of, uid_of
-from orchestrator.kube.objects.pods import belongs_to_node, is_finished, is_workload, tolerates
+from orchestrator.controllers.disruption.eviction import limits, local_volumes
+from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.survey import can_return
+from orchestrator.controllers.disruption.eviction.workloads import kind_of, workload_of
+from orchestrator.controllers.disruption.placement import estimate, topology
+from orchestrator.controllers.disruption.placement.needs import unproved
+from orchestrator.kube.objects.kinds import JOB, NODE, POD, SERVICE
+from orchestrator.kube.objects.meta import full_name_of, labels_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.pods import is_agent, is_finished, is_ready
 from orchestrator.kube.objects.shapes import Pod
+
+_FATES = {
+    Way.STAY: "stays with the node",
+    Way.SURGE: "moves, new pod first",
+    Way.PARK: "evicted, and waits for the node",
+    Way.ABANDON: "evicted, and cannot run again",
+    Way.DOWN: "evicted, and not waited for, since it is down already",
+}
 
 
 def plan_of(preflight: Preflight) -> Plan:
-    status = preflight.status
-    needs = [] if status.action == "release" else preflight.needs
+    status, departures = preflight.status, {each.uid: each for each in preflight.survey.departures}
     places = estimate.destinations(
-        preflight.lookups, preflight.candidates, needs, preflight.arrivals, status.action == "delete"
+        preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals, status.action == "delete"
     )
     pods = [
         PlannedPod(
             node=candidate.result.name,
             pod=full_name_of(pod),
-            owner=_owner(preflight, pod),
-            fate=_fate(preflight, candidate, pod),
+            owner=_owner(pod),
+            fate=_fate(preflight, departures.get(uid_of(pod))),
             destination=places.get(uid_of(pod)),
         )
         for candidate in preflight.candidates
@@ -62,68 +69,82 @@ def plan_of(preflight: Preflight) -> Plan:
 def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
     status = preflight.status
     if unplaced:
-        is_proved = status.checks_placement and not (status.terminate_first and status.placement is None)
-        then = "if the scheduler agrees, the command rolls back" if is_proved else "it would be evicted all the same"
+        if not status.proves_placement:
+            then = "it would be evicted all the same"
+        elif status.summons_room:
+            then = "if the scheduler agrees, and no autoscaler adds a node, the command rolls back"
+        else:
+            then = "if the scheduler agrees, the command rolls back"
         yield f"pod {unplaced[0]}{and_more(len(unplaced))} seems to have no place; {then}"
     if status.checks_placement:
         yield from unproved(preflight.needs)
     yield from preflight.warnings
+    yield from (each.message for each in preflight.questions)
+    yield from _early_ends(preflight)
     for candidate in preflight.candidates:
-        warning = registry.provider_of(candidate.result).termination_warning(candidate.machine)
-        if warning and not preflight.is_drained_by_us(candidate):
-            yield f"{candidate.result.name} {warning}"
+        for volume in preflight.survey.doomed_volumes(candidate) if status.overrides("local-data") else []:
+            assert candidate.machine.node
+            yield f"{local_volumes.loss_of(volume, candidate.machine.node).what} is lost with {candidate.result.name}"
 
 
-def _owner(preflight: Preflight, pod: Pod) -> str | None:
-    if deployment := preflight.lookups.deployment(pod):
-        return f"Deployment {name_of(deployment)}"
-    owner = controller_of(pod)
-    return f"{owner['kind']} {owner['name']}" if owner else None
+def _early_ends(preflight: Preflight) -> Iterator[str]:
+    """Where the old machine goes before the successors are Ready."""
+    if preflight.status.action != "delete":
+        return
+    for each in preflight.candidates:
+        if each.is_dead:
+            yield f"{each.result.name} is dead, so its machine goes without waiting for its pods' successors"
+    homes = {each.result.node or "" for each in preflight.candidates}
+    spread = (each for each in preflight.survey.departures if each.holds_node and topology.hard_spread(each.pod))
+    for title, alike in limits.by_workload(spread).items():
+        if topology.is_held_up_by(alike[0].pod, homes, preflight.lookups.items(NODE)):
+            yield f"{alike[0].node} may go before all pods of {title} run again, since their topology spread counts it"
 
 
-def _fate(preflight: Preflight, candidate: Candidate, pod: Pod) -> str:
-    if uid_of(pod) in candidate.awaited:
-        return "finishes first"
-    if any(uid_of(move.pod) == uid_of(pod) for move in preflight.moves):
-        return "moves, new pod first"
-    if belongs_to_node(pod):
-        return "stays with the node"
-    if is_finished(pod):
+def _owner(pod: Pod) -> str | None:
+    workload = workload_of(pod)
+    if workload is None:
+        return None
+    return f"Deployment {workload.deployment}" if workload.deployment else f"{workload.kind} {workload.name}"
+
+
+def _fate(preflight: Preflight, departure: Departure | None) -> str:
+    if departure is None:
+        return "stays" if preflight.status.action == "release" else "finishes first"
+    pod = departure.pod
+    if is_finished(pod) and departure.way is not Way.STAY:
         return "removed"
-    is_ours = preflight.is_drained_by_us(candidate) or (preflight.status.checks_placement and will_be_recreated(pod))
-    if not is_ours and tolerates(pod, DISRUPTED_TAINT):
-        return "not evicted, since it tolerates Karpenter's taint; ends with the machine"
-    if pdb_blocker(pod, preflight.lookups.pdbs_beside(pod)):
-        return "cannot be evicted now: its PodDisruptionBudget says no"
-    losses = ["not recreated"] * (controller_of(pod) is None) + ["emptyDir lost"] * has_local_data(pod)
-    losses += ["may come back to this node, and is then left there"] * can_return(pod, preflight.status.id)
-    return ", ".join(["evicted", *losses])
+    parts = [_FATES.get(departure.way, "evicted")]
+    if departure.way is Way.STAY:
+        return parts[0]
+    if departure.obstacle:
+        parts.append(f"old pod first, since {departure.obstacle}")
+    if departure.is_held and departure.way is not Way.SURGE:
+        parts.append("once its PodDisruptionBudget allows")
+    if is_agent(pod):
+        parts.append("and needs no successor")
+    elif can_return(pod, preflight.status.id):
+        parts.append("may come back to this node, and is then left there")
+    return ", ".join([*parts, *(f"losing {each.what}" for each in departure.losses)])
 
 
 def _outages(preflight: Preflight) -> list[str]:
-    evicted = {
-        uid_of(pod): pod
-        for candidate in preflight.candidates
-        for pod in preflight.evicted(candidate)
-        if is_workload(pod)
-    }
-    found = []
-    for namespace in sorted({pod["metadata"]["namespace"] for pod in evicted.values()}):
-        serving = [
-            pod for pod in preflight.lookups.items(POD, namespace) if is_true(pod, "Ready") and not is_deleting(pod)
-        ]
-        groups = {
-            f"Service {name_of(service)}": [pod for pod in serving if selector.items() <= labels_of(pod).items()]
-            for service in preflight.lookups.items(SERVICE, namespace)
-            if (selector := service["spec"].get("selector"))
-        }
-        for pod in serving:
-            owner = controller_of(pod)
-            if uid_of(pod) in evicted and owner and owner["kind"] in ("ReplicaSet", "StatefulSet"):
-                groups[_owner(preflight, pod) or ""] = [each for each in serving if controller_of(each) == owner]
-        found += [
-            f"{name} in {namespace}"
-            for name, pods in groups.items()
-            if pods and all(uid_of(pod) in evicted for pod in pods)
-        ]
-    return found
+    """A workload that cannot be doubled, and has no other Ready pod, and the Services that have no others either."""
+    survey, found = preflight.survey, []
+    leaving = [each for each in survey.departures if is_ready(each.pod) and each.holds_node]
+    down = [each.pod for each in leaving if each.way is Way.DROP]
+    unplaced = not preflight.status.proves_placement and preflight.status.terminate_first
+    for alike in limits.by_workload(each for each in leaving if unplaced or each.way is not Way.SURGE).values():
+        workload = alike[0].workload
+        if workload and kind_of(workload) is not JOB and survey.ready(workload) <= (len(alike) if unplaced else 1):
+            found.append(f"{_owner(alike[0].pod)} in {workload.namespace}")
+            down += [each.pod for each in alike]
+    uids, services = set(map(uid_of, down)), []
+    for namespace in sorted(set(map(namespace_of, down))):
+        ready = list(filter(is_ready, preflight.lookups.items(POD, namespace)))
+        for service in preflight.lookups.items(SERVICE, namespace):
+            selector = service["spec"].get("selector")
+            serving = {uid_of(pod) for pod in ready if selector and selector.items() <= labels_of(pod).items()}
+            if serving and serving <= uids:
+                services.append(f"Service {name_of(service)} in {namespace}")
+    return [*services, *found]

@@ -11,7 +11,6 @@ from orchestrator.api.disruption.filters import NodeCategory, NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.errors import Unavailable
 from orchestrator.api.scheduling import parse_selector
-from orchestrator.controllers.disruption.checks.blockers import unreachable_blocker
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, has_disrupted_taint
@@ -158,5 +157,5 @@ def _blockers(node: CachedNode, provider: str) -> Iterator[str]:
         yield "it is part of the control plane"
     elif provider == registry.NONE.name:
         yield "its provider is not known, so name one"
-        if unreachable_blocker(node):
+        if condition(node, "Ready").get("status") == "Unknown":
             yield "it may still be running its pods"

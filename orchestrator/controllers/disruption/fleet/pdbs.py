@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 from redis import Redis
 
-from orchestrator.controllers.disruption.checks import blockers
+from orchestrator.controllers.disruption.eviction.pdbs import covering, is_held_by
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome
@@ -58,7 +58,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
 def _held_by(cluster: Cluster, pdb: Pdb) -> Iterator[tuple[str, str]]:
     selector = as_text(pdb["spec"].get("selector") or {})
     for pod in cluster.live_items(POD, namespace_of(pdb), labelSelector=selector, fieldSelector="spec.nodeName!="):
-        if blockers.is_held_by(pod, pdb):
+        if covering(pod, [pdb]) and is_held_by(pod, pdb):
             yield pod["spec"]["nodeName"], f"PodDisruptionBudget {full_name_of(pdb)} allows no disruption"
 
 

@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.errors import ExpectationNotMet, Termin
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes import markers, readiness
+from orchestrator.controllers.disruption.nodes import daemons, markers, readiness
 from orchestrator.controllers.disruption.nodes.launch import locate
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
@@ -130,8 +130,10 @@ def _observe(scope: Scope, replacement: NodeResult, live: bool) -> None:
         if machine.node and at_point(scope.status.gates, Point.ON_NEW_NODE):
             change = markers.quarantine if is_untested else markers.uncordon
             scope.cluster.edit(NODE, machine.node, partial(change, command=scope.id))
-    if state is NodeState.READY and whole and (pending := _check_expectations(scope.status, replacement, whole)):
-        state, message = NodeState.LAUNCHING, pending
+    if state is NodeState.READY and whole:
+        pending = _check_expectations(scope.status, replacement, whole) or _awaited_daemon(scope, replacement, whole)
+        if pending:
+            state, message = NodeState.LAUNCHING, pending
     if machine.instance and state is not NodeState.LOST:
         if replacement.startup_seconds is None:
             replacement.startup_seconds = machine.instance.startup_seconds
@@ -149,6 +151,12 @@ def _check_expectations(status: Status, replacement: NodeResult, machine: Machin
     if text := unmet_requirement(status, machine.labels):
         raise ExpectationNotMet(f"replacement {replacement.name} does not have {text}")
     return None
+
+
+def _awaited_daemon(scope: Scope, replacement: NodeResult, machine: Machine) -> str | None:
+    forerunners = (each for each in scope.status.with_role("candidate") if replacement.replaces in (None, each.name))
+    before = {name: run for each in forerunners for name, run in (each.daemons or {}).items()}
+    return daemons.awaited(scope.cluster, machine.node, before) if machine.node else None
 
 
 def _announce_launch(scope: Scope, instance: Instance, is_ready: bool) -> None:

@@ -8,8 +8,9 @@ from functools import partial
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Shape
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
+from orchestrator.controllers.disruption.eviction import requests
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes import drain, markers
+from orchestrator.controllers.disruption.nodes import markers, volumes
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
@@ -69,7 +70,7 @@ def _present_candidate(scope: Scope, replacement: NodeResult) -> Candidate:
     machine = read_live(scope.cluster, result)
     if not machine.parts or (result.node_claim and machine.instance is None) or machine.is_deleting:
         raise TerminalError(Reason.CANDIDATE_BUSY, f"something else deleted {result.name} before it was replaced")
-    return Candidate(result, machine, pods_on(scope.cluster, machine), set())
+    return Candidate(result, machine, pods_on(scope.cluster, machine), [])
 
 
 def locate(scope: Scope, replacement: NodeResult, live: bool) -> str | None:
@@ -116,13 +117,16 @@ def discard_external(scope: Scope, replacement: NodeResult) -> bool:
     if machine.node:
         # Cordoned first, so that no pod can land between the look and the end.
         cluster.edit(NODE, machine.node, lambda node: markers.cordon(node, scope.id))
-    if landed := [pod for pod in pods_on(cluster, machine) if pods.is_workload(pod) and pods.is_active(pod)]:
+    if landed := [pod for pod in pods_on(cluster, machine) if pods.is_tenant(pod) and pods.is_active(pod)]:
         if not (replacement.scaling and replacement.scaling.is_ending):
             replacement.deleted_at = None
             registry.launcher_of(replacement).keep(scope, replacement)
             return False
-        drain.evict_all(scope, replacement, landed)
+        if not scope.is_frozen():
+            scope.each(landed, lambda pod: requests.evict(cluster, pod, scope.status.grace_period))
         raise StillWaiting("got pods after it was given up, and they are being evicted")
+    if attached := volumes.still_attached(Lookups(cluster, scope.status), machine):
+        raise StillWaiting(f"is waiting for volume {attached[0]} to detach")
     replacement.deleted_at = replacement.deleted_at or scope.context.now()
     scope.save()
     registry.launcher_of(replacement).discard(scope, replacement, machine)
@@ -147,7 +151,7 @@ def restore_pools(scope: Scope) -> None:
 def _stays_beside(scope: Scope, replacement: NodeResult) -> bool:
     old, new = (read_live(scope.cluster, each) for each in (candidate_of(scope.status, replacement), replacement))
     are_both_alive = all(each.instance and not each.is_deleting for each in (old, new))
-    return are_both_alive and any(map(pods.is_workload, pods_on(scope.cluster, new)))
+    return are_both_alive and any(map(pods.is_tenant, pods_on(scope.cluster, new)))
 
 
 def try_again(scope: Scope) -> bool:
@@ -219,7 +223,7 @@ def remove_if_empty(scope: Scope, machine: Machine) -> bool:
     """Returns False if workloads have landed on the machine, which then stays."""
     known, conflicts = machine.identify(NodeResult(role="replacement", name="")), 0
     while machine.instance and not is_deleting(machine.instance.obj):
-        if any(map(pods.is_workload, pods_on(scope.cluster, machine))):
+        if any(map(pods.is_tenant, pods_on(scope.cluster, machine))):
             return False
         try:
             # Whoever decides to keep it removes our marker, so a stalled worker's delete cannot land after that.

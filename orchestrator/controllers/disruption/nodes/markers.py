@@ -13,7 +13,7 @@ from typing_extensions import ReadOnly
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
 from orchestrator.kube.objects.meta import cached_annotations, cached_labels
-from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.kube.objects.shapes import HasNodeSpec, Labelled, NodeSpec, Patch, PodClass, Taint
 
 # Karpenter strips its own taint from nodes that it is not disrupting, so we cannot borrow that one.
@@ -24,6 +24,8 @@ STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-disru
 TAINTS = (TAINT, STATUS_TAINT)
 # A machine that we launch is born with it, if gates are to test it. It gives way to a cordon, which lets DaemonSets in.
 UNTESTED_TAINT = "orchestrator.dev/untested"
+# Steers a pod that has failed on this node back to the one that it came from.
+AVOID_TAINT = "orchestrator.dev/avoid"
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
@@ -118,7 +120,7 @@ def _undrained(obj: Labelled) -> Marker | None:
 
 
 def _command_of(taint: Taint) -> str | None:
-    return taint.get("value") if taint["key"] in (*TAINTS, UNTESTED_TAINT) else None
+    return taint.get("value") if taint["key"] in (*TAINTS, UNTESTED_TAINT, AVOID_TAINT) else None
 
 
 def commands_marking(obj: Labelled) -> set[str]:
@@ -156,6 +158,13 @@ def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False, key:
     if ours not in taints_of(node):
         patch["spec"] = {"taints": [*(taint for taint in taints_of(node) if taint["key"] not in TAINTS), ours]}
     return patch or None
+
+
+def avoid(node: MarkedNode, command: str) -> Patch | None:
+    """Another command's taint does the same job."""
+    if has_taint(node, AVOID_TAINT):
+        return None
+    return {"spec": {"taints": [*taints_of(node), Taint(key=AVOID_TAINT, value=command, effect="PreferNoSchedule")]}}
 
 
 def unguard(node: Labelled, command: str) -> Patch | None:

@@ -11,13 +11,14 @@ from orchestrator.controllers.disruption.lifecycle import NotYet, Ready, deadlin
 from orchestrator.controllers.disruption.nodes.autoscalers import SCALE_DOWN_TAINT, has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.nodes.markers import newer_marker
-from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.meta import condition, labels_of
 from orchestrator.kube.objects.nodes import is_cordoned, taints_of
 from orchestrator.kube.objects.pods import CORDON_TAINT
 from orchestrator.kube.objects.shapes import Node
 
 # A new object may take this long to become visible.
 GRACE = timedelta(seconds=5)
+DEAD_AFTER = timedelta(minutes=1)
 _STARTUP_TAINTS = (
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -34,6 +35,15 @@ _AGENT_STARTING = "/agent-not-ready"
 def _is_startup_taint(key: str) -> bool:
     """Such a taint is the sign that a Ready Node cannot take pods yet."""
     return key.startswith(_STARTUP_TAINTS) or key.endswith(_AGENT_STARTING)
+
+
+def is_dead(node: CachedNode, chosen_at: datetime | None, now: datetime) -> bool:
+    """A node that is not Ready may only have a kubelet that restarts. One that a caller chose as it was is dead."""
+    ready = condition(node, "Ready")
+    if ready.get("status") == "True":
+        return False
+    since = ready.get("lastTransitionTime")
+    return not since or datetime.fromisoformat(since) <= max(now - DEAD_AFTER, chosen_at or now - DEAD_AFTER)
 
 
 def grace_ends(status: Status, replacement: NodeResult) -> datetime:

@@ -1,10 +1,10 @@
-"""The volumes that must be detached from a plain node before its Node is deleted."""
+"""The volumes that must be detached from a node before its machine is stopped."""
 
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.kube.objects.kinds import VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import name_of, namespace_of
-from orchestrator.kube.objects.pods import claim_names_of, is_active
+from orchestrator.kube.objects.pods import claim_names_of, ephemeral_claims_of, is_active
 
 
 def still_attached(lookups: Lookups, machine: Machine) -> list[str]:
@@ -22,8 +22,7 @@ def still_attached(lookups: Lookups, machine: Machine) -> list[str]:
         return []
     in_use = set()
     for pod in filter(is_active, pods_on(lookups.cluster, machine)):
-        ephemeral = [f"{name_of(pod)}-{each['name']}" for each in pod["spec"].get("volumes", []) if "ephemeral" in each]
-        for name in (*claim_names_of(pod), *ephemeral):
+        for name in (*claim_names_of(pod), *ephemeral_claims_of(pod)):
             if volume := lookups.volume(name, namespace_of(pod)):
                 csi = volume["spec"].get("csi", {})
                 in_use |= {name_of(volume), f"kubernetes.io/csi/{csi.get('driver')}^{csi.get('volumeHandle')}"}

@@ -1,11 +1,12 @@
-"""The few pods that are cached: placeholders, guarded pods, and those whose anti-affinity no listing could find."""
+"""The few pods that are cached: placeholders, released and guarded pods, and those with anti-affinity."""
 
 from collections.abc import Iterable
 from typing import cast
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.controllers.disruption.checks.blockers import guard_ends_at
+from orchestrator.controllers.disruption.eviction.marks import guard_ends_at
+from orchestrator.controllers.disruption.eviction.workloads import RELEASED, release_of
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
 from orchestrator.kube.objects.kinds import POD
@@ -55,7 +56,7 @@ def _trim(pod: Pod) -> CachedPod:
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
     if ends := guard_ends_at(pod):
         status["guardEndsAt"] = ends.isoformat()
-    return {"metadata": trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], ()), "spec": spec, "status": status}
+    return {"metadata": trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], [RELEASED]), "spec": spec, "status": status}
 
 
 def guard_end_of(pod: CachedPod) -> str | None:
@@ -82,7 +83,8 @@ def _avoided_namespaces(pod: CachedPod) -> set[str]:
 
 
 def _commands(pod: CachedPod) -> Iterable[str]:
-    return filter(None, [command_of_placeholder(pod)])
+    release = release_of(pod) if is_active(pod) else None
+    return filter(None, [command_of_placeholder(pod), release.command if release else None])
 
 
 PODS = Cached(POD, _trim)
@@ -94,5 +96,5 @@ WATCH = Watch(
         BY_AVOIDED_NAMESPACE: _avoided_namespaces,
         BY_GUARD: lambda pod: ["true"] * bool(guard_end_of(pod)),
     },
-    keep=lambda pod: bool(command_of_placeholder(pod) or _avoided_namespaces(pod) or guard_ends_at(pod)),
+    keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or guard_ends_at(pod)),
 )

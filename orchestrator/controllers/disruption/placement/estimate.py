@@ -60,10 +60,17 @@ def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Taint] =
 
 
 def impossible(
-    lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Needs], coming: Sequence[Destination]
+    lookups: Lookups,
+    candidates: Sequence[Candidate],
+    needs: Sequence[Needs],
+    coming: Sequence[Destination],
+    summons: bool,
 ) -> Iterator[str]:
     """For each pod whose labels no node that stays, and no node that could come, would ever match."""
     homes = {each.result.node: each.machine.labels for each in candidates}
+    copyable = {
+        each.result.node for each in candidates if summons and each.machine.provider_id and not each.machine.instance
+    }
     for each in needs:
         if not each.is_selective or any(destination.could_meet(each.terms) for destination in coming):
             continue
@@ -71,7 +78,9 @@ def impossible(
         if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
             continue
         pools = (pool for launcher in registry.launchers() for pool in launcher.label_choices(lookups, homes[home]))
-        if not any(_could_make(pool, each.terms) for pool in pools):
+        # Cluster Autoscaler could add one like it, if it is a cloud's machine.
+        is_likely = home in copyable and not all(map(_names_nodes, each.terms))
+        if not is_likely and not any(_could_make(pool, each.terms) for pool in pools):
             source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
             yield (
                 f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cached_property
 from itertools import product
 from typing import Final, Literal
@@ -10,8 +11,9 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.placement.subsets import as_successors
 from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, namespace_of, uid_of
-from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.kube.objects.nodes import HOSTNAME, ZONE
 from orchestrator.kube.objects.selectors import matches, node_matches
 from orchestrator.kube.objects.shapes import (
     Node,
@@ -25,11 +27,11 @@ from orchestrator.kube.objects.shapes import (
 )
 
 DEFAULT_SCHEDULER = "default-scheduler"
+# A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
+PATIENCE = timedelta(seconds=15)
 _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 # How volumes that predate node affinity name their zones.
 _VOLUME_LABELS = (ZONE, "topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/zone")
-# Their pods are copies of a template. Other controllers may choose a node anew for each pod.
-_TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
 _MOST_TERMS = 64
 
 # Terms of node affinity, of which a node must meet one. Here an empty term is met by every node.
@@ -64,14 +66,14 @@ def meets(terms: Terms, node: Node) -> bool:
 
 
 def will_be_recreated(pod: Pod) -> bool:
-    return pods.is_workload(pod) and pods.is_active(pod) and controller_of(pod) is not None
+    return pods.is_tenant(pod) and pods.is_active(pod) and controller_of(pod) is not None
 
 
 def needs_of(lookups: Lookups, candidates: Iterable[Candidate]) -> list[Needs]:
     homes = [(pod, each.machine.node) for each in candidates for pod in each.affected if will_be_recreated(pod)]
     successors = as_successors(lookups, [pod for pod, _ in homes])
     return [
-        Needs(pod, _all_of([own_terms(pod), *_volume_terms(lookups, pod)], node))
+        Needs(pod, _all_of([own_terms(pod), *_volume_terms(lookups, pod), *_group_terms(lookups, pod)], node))
         for pod, (_, node) in zip(successors, homes, strict=True)
     ]
 
@@ -108,7 +110,7 @@ def template_terms(template: PodTemplate) -> Terms:
 def own_terms(pod: Pod) -> Terms:
     """Leaving its volumes aside. A pod whose template names a node is tied to that node."""
     owner = controller_of(pod)
-    if owner and owner["kind"] in _TEMPLATED and pods.was_born_bound(pod):
+    if owner and owner["kind"] in pods.TEMPLATED and pods.was_born_bound(pod):
         return narrowed(template_terms(pod), (), [node_name_is("In", pod["spec"]["nodeName"])])
     return template_terms(pod)
 
@@ -158,6 +160,24 @@ def _volume_terms(lookups: Lookups, pod: Pod) -> Iterator[Terms]:
             yield narrowed(_listed(volume["spec"].get("nodeAffinity", {}).get("required")), zones)
 
 
+def _group_terms(lookups: Lookups, pod: Pod) -> Iterator[Terms]:
+    """A group that keeps together moves a pod at a time, so each must find a place beside those that have yet to."""
+    for term in required_terms(pod, "podAffinity"):
+        key, selector = term["topologyKey"], term.get("labelSelector")
+        if not matches(selector, labels_of(pod)):
+            continue
+        fellows = (each for each in lookups.items(POD, namespace_of(pod)) if matches(selector, labels_of(each)))
+        hosts = {
+            each["spec"]["nodeName"]
+            for each in fellows
+            # A pod that is alone on its node leaves before its successor comes.
+            if pods.is_active(each) and "nodeName" in each["spec"] and (key != HOSTNAME or uid_of(each) != uid_of(pod))
+        }
+        nodes = filter(None, (lookups.get(NODE, name) for name in hosts))
+        if domains := sorted({labels_of(node)[key] for node in nodes if key in labels_of(node)}):
+            yield narrowed([{}], [Requirement(key=key, operator="In", values=domains)])
+
+
 def unproved(needs: Sequence[Needs]) -> list[str]:
     """What a placeholder cannot stand for: one line for each kind of thing."""
     found: dict[str, list[str]] = {}
@@ -177,5 +197,3 @@ def _beyond_proof(pod: Pod) -> Iterator[str]:
         yield "has volumes, whose nodes were checked, but not how many a node can attach"
     if any("ephemeral" in volume for volume in spec.get("volumes", [])):
         yield "needs a new volume, which was left out"
-    if any(matches(term.get("labelSelector"), labels_of(pod)) for term in required_terms(pod, "podAffinity")):
-        yield "keeps together with its fellows, and the scheduler may put the first where not all of them fit"

@@ -85,7 +85,7 @@ class Placeholder:
 
 
 def priority(command: Status) -> int:
-    return _SUMMONING_PRIORITY if command.summons_capacity else _PRIORITY
+    return _SUMMONING_PRIORITY if command.summons_room else _PRIORITY
 
 
 def terms_digest(terms: Terms) -> str:
@@ -134,7 +134,7 @@ def manifest(
     }
     preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
     spec = {
-        "priorityClassName": SUMMONING_CLASS if command.summons_capacity else PLACEHOLDER_CLASS,
+        "priorityClassName": SUMMONING_CLASS if command.summons_room else PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,

@@ -1,6 +1,6 @@
 """Keeps one bound placeholder for each pod that has yet to move."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,6 +17,7 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.needs import (
+    PATIENCE,
     Needs,
     Terms,
     hardest_first,
@@ -33,7 +34,7 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.kinds import EVENT, NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint, is_cordoned
 from orchestrator.kube.objects.shapes import Pod
@@ -41,8 +42,9 @@ from orchestrator.runtime import limits
 
 # An index of the cached nodes.
 BY_CLOSED = "closed"
-# A refusal can pass: a taint is lifted, a pod finishes, another command lets its room go.
-PATIENCE = timedelta(seconds=15)
+# An autoscaler looks for pending pods every ten seconds or so, and says so on each that it adds a node for.
+_AUTOSCALER_PATIENCE = timedelta(seconds=30)
+_PROMISES = ("Nominated", "TriggeredScaleUp")
 _LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
 
@@ -75,6 +77,7 @@ class Placer:
     ) -> None:
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
+        self._kept: dict[str, Placeholder] = {}
         self._scope = scope
         self._proof = proof
         self._lookups = lookups
@@ -82,12 +85,10 @@ class Placer:
         self._homes = {name_of(node): node for each in candidates if (node := each.machine.node)}
         self._needs = {each.uid: each for each in needs}
 
-    def place(self, kept_owners: Collection[str] = ()) -> Ready | NotYet | Refusal:
-        """Placeholders of pods that have left are removed, unless their owner is one of `kept_owners`."""
+    def place(self, kept: Collection[str] = ()) -> Ready | NotYet | Refusal:
+        """Placeholders of other pods are removed, unless `kept` has the pod's UID."""
         cluster, neighbours = self._scope.cluster, Neighbours(self._lookups, list(self._needs.values()))
-        others = self._sort_out(
-            placeholders.listed(cluster, None if neighbours.matter else self._scope.id), kept_owners
-        )
+        others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._scope.id), kept)
         topology = self._topology(neighbours, others) if neighbours.matter else None
         placed = self._verify(topology, others)
 
@@ -117,27 +118,32 @@ class Placer:
         self._create(wanted[: limits.PLACEHOLDERS])
         return self._judge(len(waiting), list(refusals.values()))
 
-    def release(self, needs: Sequence[Needs]) -> None:
-        placeholders.remove(self._scope.cluster, [self.held.pop(each.uid).pod for each in needs])
+    def release(self, uids: Iterable[str]) -> None:
+        """Gives up the room that is held for these pods, if any is."""
+        found = [self.held.pop(uid, None) or self._kept.pop(uid, None) for uid in uids]
+        placeholders.remove(self._scope.cluster, [each.pod for each in found if each])
 
     def _begin_again(self, refused: list[str]) -> NotYet:
         """Our own placeholders may be what is in the way. Once, the scheduler gets them in another order."""
         self._proof.first = refused[:AT_ONCE]
-        self.release([self._needs[uid] for uid in self.held])
+        self.release(list(self.held))
         return NotYet(self._progress, None)
 
     @property
     def _progress(self) -> str:
         return f"the scheduler is finding a place for {counted(len(self._needs), 'pod')}"
 
-    def _sort_out(self, found: list[Pod], kept_owners: Collection[str]) -> list[Placeholder]:
+    def _sort_out(self, found: list[Pod], kept: Collection[str]) -> list[Placeholder]:
         """Fills `held`, removes ours that are of no more use, and returns the rest."""
         others, useless = [], []
         for pod in found:
             placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._scope.id
             if placeholder and is_ours and placeholder.original.uid in self._needs:
                 self.held[placeholder.original.uid] = placeholder
-            elif placeholder and (not is_ours or placeholder.original.owner in kept_owners):
+            elif placeholder and not is_ours:
+                others.append(placeholder)
+            elif placeholder and placeholder.original.uid in kept:
+                self._kept[placeholder.original.uid] = placeholder
                 others.append(placeholder)
             elif is_ours:
                 useless.append(pod)
@@ -181,7 +187,7 @@ class Placer:
         return narrowed(needs.terms, [*(rule.requirement for rule in rules), *asked], avoided)
 
     def _create(self, wanted: Sequence[tuple[Needs, Terms]]) -> None:
-        self.release([needs for needs, _ in wanted if needs.uid in self.held])
+        self.release(needs.uid for needs, _ in wanted)
         creates = [partial(self._create_one, *each) for each in wanted]
         # The scheduler takes them as they come, and the first are the hardest to place.
         for create in creates[:AT_ONCE]:
@@ -195,7 +201,7 @@ class Placer:
         own = [each for each in brought if each.replaces == name_of(home)]
         # The second arrangement leaves the choice to the scheduler, as the real move will.
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
-        owners = [] if scope.status.summons_capacity else [NODE.reference(home)]
+        owners = [] if scope.status.summons_room else [NODE.reference(home)]
         owners += [DISRUPTION.reference(scope.record)] if scope.record else []
         manifest = placeholders.manifest(scope.status, needs, terms, owners, preferred, scope.context.now())
         with suppress(Conflict):
@@ -216,18 +222,23 @@ class Placer:
             return NotYet(self._progress, None)
         proof.refused_at = proof.refused_at or now
         message, status = refusals[0] + and_more(len(refusals)), self._scope.status
-        if status.summons_capacity:
+        if status.summons_room and not status.summons_capacity:
+            proof.is_promised = proof.is_promised or self._is_promised() or None
+        if status.summons_capacity or proof.is_promised:
             return Refusal(f"{message}; the autoscaler has added no node for it", proof.refused_at + status.timeout)
-        return Refusal(message, proof.refused_at + PATIENCE)
+        return Refusal(message, proof.refused_at + (_AUTOSCALER_PATIENCE if status.summons_room else PATIENCE))
 
-
-def scheduler_says(words: str) -> str:
-    """What follows is about preemption, which a placeholder never tries, and so says nothing."""
-    return words.partition(" preemption:")[0].removesuffix(" no new claims to deallocate,").rstrip(".,")[:600]
+    def _is_promised(self) -> bool:
+        ours = {uid_of(each.pod) for each in self.held.values()}
+        return any(
+            event["involvedObject"].get("uid") in ours
+            for reason in _PROMISES
+            for event in self._scope.cluster.api.items(EVENT, settings().namespace, fieldSelector=f"reason={reason}")
+        )
 
 
 def _explain(needs: Needs, words: str, rules: Sequence[Rule]) -> str:
     sources = ["its volumes"] * bool(pods.claim_names_of(needs.pod) and needs.is_selective)
     sources += dict.fromkeys(rule.source for rule in rules)
     note = f" (node affinity here includes {' and '.join(sources)})" if sources else ""
-    return f"pod {full_name_of(needs.pod)} has no place: {scheduler_says(words)}{note}"
+    return f"pod {full_name_of(needs.pod)} has no place: {pods.scheduler_says(words)}{note}"

@@ -5,14 +5,15 @@ from datetime import timedelta
 
 from orchestrator.api.disruption.status import Proof
 from orchestrator.controllers.disruption import lifecycle
-from orchestrator.controllers.disruption.checks.blockers import covering, most_disruptions
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.eviction.pdbs import covering, most_disruptions
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.daemons import runs_on
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import topology
-from orchestrator.controllers.disruption.placement.needs import Needs, meets, template_terms, unproved
-from orchestrator.controllers.disruption.placement.placer import PATIENCE, Placer, Refusal
+from orchestrator.controllers.disruption.placement.needs import PATIENCE, Needs, unproved
+from orchestrator.controllers.disruption.placement.placer import Placer, Refusal
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods
@@ -20,7 +21,6 @@ from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
 from orchestrator.kube.objects.meta import (
     full_name_of,
     is_controlled_by,
-    is_deleting,
     is_true,
     labels_of,
     name_of,
@@ -29,7 +29,6 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.nodes import ARCHITECTURE
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.kube.objects.workload_shapes import DaemonSet
 
 # So that replacements that are ready at the last moment are not discarded before the scheduler could answer.
 _LEAST_TIME = timedelta(minutes=1)
@@ -89,16 +88,11 @@ def _deadlocks(scope: Scope, lookups: Lookups, needs: Sequence[Needs]) -> Iterat
 def _missing_daemons(lookups: Lookups, nodes: Sequence[Node]) -> Iterator[str]:
     """A DaemonSet's pod would take its room from a placeholder, so a place counts only once these are there."""
     for node in nodes:
-        due = [each for each in lookups.items(DAEMON_SET) if _runs_on(each, node)]
+        due = [each for each in lookups.items(DAEMON_SET) if runs_on(each, node)]
         present = pods_on(lookups.cluster, Machine(node)) if due else []
         for each in due:
             if not any(is_controlled_by(pod, uid_of(each)) for pod in present):
                 yield f"DaemonSet {full_name_of(each)} has no pod on {name_of(node)} yet"
-
-
-def _runs_on(daemon_set: DaemonSet, node: Node) -> bool:
-    template = daemon_set["spec"]["template"]
-    return not is_deleting(daemon_set) and meets(template_terms(template), node) and pods.tolerates_node(template, node)
 
 
 def _starting_daemons(lookups: Lookups, nodes: Sequence[Node]) -> Iterator[str]:

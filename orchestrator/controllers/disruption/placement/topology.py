@@ -121,7 +121,7 @@ class Topology:
 
     def rules_for(self, pod: Pod) -> list[Rule]:
         profile = Profile.of(pod)
-        return [*self._affinity(pod, profile), *self._anti_affinity(profile), *self._spread(pod, profile)]
+        return [*self._affinity(pod, profile), *self.anti_affinity(profile), *self._spread(pod, profile)]
 
     def depends_on(self, pod: Pod, other: Pod) -> bool:
         """Whether where `other` goes bears on where `pod` may go."""
@@ -149,7 +149,7 @@ class Topology:
             for operator in ("Exists",) if is_wanted(profile) else ("Exists", "DoesNotExist"):
                 yield Rule("its pod affinity", {"key": key, "operator": operator})
 
-    def _anti_affinity(self, profile: Profile) -> Iterator[Rule]:
+    def anti_affinity(self, profile: Profile) -> Iterator[Rule]:
         avoided: dict[tuple[str, str], list[str]] = {}
         for other, node in self._placed:
             for source, holder, target in (

@@ -14,6 +14,7 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker, PlannedClaim
 from orchestrator.api.disruption.status import NodeResult, NodeState, Shape, Status
 from orchestrator.controllers.disruption.checks.budgets import Budget
+from orchestrator.controllers.disruption.eviction.marks import DrainRule
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine
 from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in
@@ -165,8 +166,6 @@ class Launcher(Protocol):
 
 class Provider:
     name: str
-    # Whether it drains a node by itself when told to end the machine. Otherwise we do so first.
-    drains = False
     # Its machines are no objects that we watch. They are polled, and each is ended before its Node is deleted.
     is_external = False
     # Whether a command has to name it. Otherwise it is found from the node.
@@ -185,6 +184,10 @@ class Provider:
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
         """None if the node is not this provider's after all. Raises NotConfigured."""
         return Description()
+
+    def drain_rules(self, api: KubeApi, node: Node) -> list[DrainRule]:
+        """What its own drain would heed on a node that it `recognizes`, in order of precedence."""
+        return []
 
     def before_drain(self, scope: Scope, candidate: NodeResult) -> None:
         """After the commit. Raises StillWaiting while no pod may be evicted yet."""
@@ -223,10 +226,6 @@ class Provider:
 
     def observe(self, cluster: Cluster, result: NodeResult, live: bool) -> Instance | None:
         """The instance that has the stored name, which may be a namesake."""
-        return None
-
-    def termination_warning(self, machine: Machine) -> str | None:
-        """What a dry run should say about how the provider would drain it, as a phrase that follows its name."""
         return None
 
     def pool(self, lookups: Lookups, name: str, command: Options, now: datetime) -> Pool | None:

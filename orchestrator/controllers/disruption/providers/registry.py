@@ -6,6 +6,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from orchestrator.api.disruption.status import NodeResult
 from orchestrator.api.errors import Unreadable
+from orchestrator.controllers.disruption.eviction.marks import DrainRule
 from orchestrator.controllers.disruption.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.autoscaler import Autoscaler
@@ -16,7 +17,9 @@ from orchestrator.controllers.disruption.providers.custom.provider import Custom
 from orchestrator.controllers.disruption.providers.custom.webhook import WebhookSource
 from orchestrator.controllers.disruption.providers.karpenter.provider import Karpenter
 from orchestrator.controllers.disruption.providers.none import NoProvider
+from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.meta import cached_labels
+from orchestrator.kube.objects.shapes import Node
 from orchestrator.providers import MachineSource
 
 ENTRY_POINTS = "orchestrator.providers"
@@ -84,14 +87,13 @@ def likely_name(node: CachedNode) -> str:
     return _KARPENTER.name if pool_in(cached_labels(node)) else suggested_by(node)[0].name
 
 
-def drains(candidate: Candidate) -> bool:
-    """Whether its provider would drain it, once told to end the machine."""
-    return candidate.machine.instance is not None and provider_of(candidate.result).drains
+def drain_rules(api: KubeApi, node: Node) -> list[DrainRule]:
+    return [rule for each in suggested_by(node) for rule in each.drain_rules(api, node)]
 
 
 def deletes_only_the_node(candidate: Candidate) -> bool:
     """Its machine may then go on running."""
-    return not drains(candidate) and not provider_of(candidate.result).is_external
+    return candidate.machine.instance is None and not provider_of(candidate.result).is_external
 
 
 def pool_in(labels: Mapping[str, str]) -> str | None:

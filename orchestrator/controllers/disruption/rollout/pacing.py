@@ -41,6 +41,13 @@ def next_in_line(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> lis
     return sorted(due, key=lambda node: node.blocked_at or status.started_at - RETURN_AFTER)
 
 
+def is_turn_of_asked(status: RolloutStatus) -> bool:
+    """Whether nothing is under way, and each node that has no budget to ask has been tried since the last one ended."""
+    ended = max((node.finished_at for node in status.nodes if node.finished_at), default=status.started_at)
+    others = (node for node in status.at(Stage.QUEUED) if not node.question)
+    return not status.working and all(node.blocked_at and node.blocked_at >= ended for node in others)
+
+
 def stage_after(command: Status, stopping: bool) -> Stage:
     """Where a node stands once its command has ended."""
     is_called_off = stopping and command.phase is Phase.CANCELLED
@@ -48,11 +55,10 @@ def stage_after(command: Status, stopping: bool) -> Stage:
     states = {each.state for each in command.with_role("candidate")} if command.committed_at else set()
     if command.phase is Phase.SUCCEEDED or (is_called_off and states == {aim}):
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
-    if is_called_off and states == {NodeState.DRAINED}:
+    if states == {NodeState.DRAINED} and (is_called_off or (command.action == "drain" and not failed(command.gates))):
         return Stage.DRAINED
-    return (
-        Stage.QUEUED if is_called_off or (not command.committed_at and is_transient(command.reason)) else Stage.FAILED
-    )
+    is_in_service = not command.committed_at or states == {NodeState.RESTORED}
+    return Stage.QUEUED if is_called_off or (is_in_service and is_transient(command.reason)) else Stage.FAILED
 
 
 def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> StopCause | None:

@@ -23,6 +23,7 @@ from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.store import FORMAT_VERSION
 from orchestrator.engine import feed
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
 from orchestrator.engine.work_queue import ReconcileContext
@@ -81,7 +82,6 @@ class Rollout:
     def _advance(self) -> Outcome | None:
         status, (spec, problem) = self.status, self._spec()
         audit.note_change(self.record, spec, status, self._context.now())
-        status.version = status.version if spec.fits_first_format else 2
         if not status.nodes and not self._start(spec, problem):
             return None
         frozen = freeze.cached(self._cluster)
@@ -210,8 +210,7 @@ class Rollout:
         status.progress = f"{len(status.at(Stage.DONE))}/{len(status.nodes)}"
         if not status.since or self._progress() != self._saved_progress:
             status.since, self._saved_progress = self._context.now(), self._progress()
-        if status.gates or status.at(Stage.SKIPPED) or any(node.is_fatal for node in status.nodes):
-            status.version = 2
+        status.version = FORMAT_VERSION
         if (stored := status.stored()) != self.record.get("status"):
             recorded = self.record.get("status") or {}
             earlier = list(map(GateResult.parse, recorded.get("gates") or []))

@@ -1,5 +1,6 @@
 """One node's way through a rollout: its command, its reboot, and its workloads coming back."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.gate import failed
@@ -8,13 +9,14 @@ from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Rea
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.budgets import is_busy
+from orchestrator.controllers.disruption.checks.pods import Question
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
-from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.eviction.survey import is_ready_again
+from orchestrator.controllers.disruption.nodes import daemons, markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
-from orchestrator.controllers.disruption.placement.workloads import is_ready_again
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import audit, pacing
 from orchestrator.controllers.disruption.storage import record as records
@@ -22,6 +24,7 @@ from orchestrator.controllers.disruption.storage.store import CommandStore, Dama
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
 from orchestrator.runtime import limits
@@ -66,6 +69,8 @@ class Slots:
             preflight = Preflight.for_admission(self._context, self._cluster, self._new_command("unnamed", node))
             if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
+            elif not preflight.enforced and (why := self._why_later(node, preflight.questions)):
+                node.message, node.remedy, node.blocked_at = why[:_MESSAGE_LENGTH], None, now
             elif not preflight.enforced:
                 node.attempts += 1
                 node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
@@ -91,6 +96,18 @@ class Slots:
             newly_blocked = any(node.blocked_at == now for node in self._status.nodes)
             self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
         return None
+
+    def _why_later(self, node: RolloutNode, questions: Sequence[Question]) -> str | None:
+        """A node whose PodDisruptionBudget has to be asked goes last, and only once for as long as that is the same."""
+        keys = sorted(each.key for each in questions if each.key)
+        node.question = json_digest(keys, 12) if keys else None
+        if not questions or self._spec.command.overrides("pdb"):
+            return None
+        if waiting := next((each for each in questions if each.key is None), None):
+            return waiting.message
+        if node.question == node.unanswered:
+            return f"{questions[0].held}, and its owner did not hand over; waiting for that budget to change"
+        return None if pacing.is_turn_of_asked(self._status) else f"{questions[0].held}, so the node goes last"
 
     def follow(self, node: RolloutNode) -> None:
         if node.stage is Stage.ACTIVE:
@@ -138,6 +155,8 @@ class Slots:
             node.stage = pacing.stage_after(command, stopping=bool(stopping))
             if node.stage is Stage.QUEUED:
                 node.blocked_at, node.is_canary = self._context.now(), None
+                node.unanswered = node.question if command.committed_at and not stopping else node.unanswered
+                node.committed_at = node.new_nodes = None
             elif node.stage is Stage.FAILED:
                 node.reason, node.is_fatal = (
                     command.reason,
@@ -180,9 +199,15 @@ class Slots:
             queued.reason, queued.after = Reason.EXPECTATION_NOT_MET, audit.versions_of(node)
         elif unmet:
             self._await_while_down(queued, f"rebooted, and {unmet.message}")
+        elif rebooted and (awaited := self._awaited_daemon(queued, node)):
+            self._await_while_down(queued, f"rebooted, and {awaited}")
         else:
             self._cluster.edit(NODE, node, markers.release)
             queued.stage, queued.retired_at = Stage.SETTLING, None
+
+    def _awaited_daemon(self, queued: RolloutNode, node: Node) -> str | None:
+        command = self._command_of(queued)
+        return daemons.awaited(self._cluster, node, command.nodes[0].daemons) if command and command.nodes else None
 
     def _await_while_down(self, node: RolloutNode, message: str) -> None:
         node.message = message

@@ -5,7 +5,8 @@ prepare    Runs the first gates, taints and guards the candidates, and launches 
 wait       Waits until the replacements are ready, and have passed their gates.
 commit     Checks once more that nothing blocks and that each pod has a place, and records the decision. It is no
            task of its own: it ends a `prepare` or a `wait`, so that it acts on what that pass has just read.
-terminate  Moves the pods and ends the candidates. From the commit on, a command only goes forward.
+terminate  Has `move` empty the candidates, and ends them. With `terminateFirst`, `restore` then replaces them.
+retreat    Returns the candidates to service if that fails, or is cancelled, before their machines are ended.
 reboot     For `action: reboot`, reboots the drained candidates and returns them to service.
 verify     Runs the `afterNode` gates, if there are any.
 finish     Removes the markers and records how a committed command has ended. It is no task of its own either.

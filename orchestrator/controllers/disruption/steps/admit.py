@@ -8,7 +8,7 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.preflight import Preflight, refusal, summary
 from orchestrator.controllers.disruption.checks.preview import plan_of
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
-from orchestrator.controllers.disruption.nodes import capacity
+from orchestrator.controllers.disruption.nodes import capacity, daemons
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.scope import Scope
@@ -49,6 +49,8 @@ def admit(scope: Scope) -> Outcome:
     if sample and (why := placeholders.rejection(scope.cluster, status, sample[0], scope.context.now())):
         raise NoPlace(f"no place can be proved, since placeholder pods are rejected: {why}")
 
+    for candidate in preflight.candidates:
+        candidate.result.daemons = daemons.ready_among(candidate.pods)
     nodes = [*(candidate.result for candidate in preflight.candidates), *preflight.replacements]
     scope.lock(nodes)
     if exceeded := scope.reserve(preflight.quotas):
@@ -65,7 +67,7 @@ def admit(scope: Scope) -> Outcome:
     status.nodes, status.warnings, status.gates = nodes, preflight.warnings or None, preflight.gates or None
     if status.override:
         scope.note_override(f"overrides: {', '.join(status.override)}")
-    if status.awaits_capacity and not status.checks_placement:
+    if status.placement is False:
         scope.note_override("placement is off, so pods may be left without a node")
     scope.note_overridden(preflight.blockers)
     is_gated = at_point(status.gates, Point.BEFORE_LAUNCH)

@@ -6,6 +6,8 @@ from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.config import settings
+from orchestrator.controllers.disruption.eviction import requests
+from orchestrator.controllers.disruption.eviction.workloads import release_of
 from orchestrator.controllers.disruption.lifecycle import DRY_RUN_RETENTION
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
@@ -23,7 +25,7 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import RETENTION, CommandStore
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.engine.work_queue import ReconcileContext
-from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Named
 from orchestrator.runtime.cluster import Cluster
@@ -55,13 +57,17 @@ def _sweep(command_id: str, cluster: Cluster, scope: Scope | None) -> None:
     leftovers = [(provider, provider.leftovers(cluster, command_id)) for provider in registry.PROVIDERS]
     nodes, namespace = cluster.find(NODES, BY_COMMAND, command_id), settings().namespace
     found = cluster.find(PODS, BY_COMMAND, command_id, namespace, markers.PLACEHOLDER)
-    held = [pod for pod in found if namespace_of(pod) == namespace]
-    if not nodes and not held and not any(each.instances or each.pools for _, each in leftovers):
+    held = [pod for pod in found if namespace_of(pod) == namespace and markers.command_of_placeholder(pod)]
+    # A record that was forced away, or a stalled worker, can leave one. No listing could find it.
+    released = [pod for pod in cluster.find_cached(PODS, BY_COMMAND, command_id) if release_of(pod)]
+    if not nodes and not held and not released and not any(each.instances or each.pools for _, each in leftovers):
         return
     record = cluster.live(DISRUPTION, command_id) if is_command_id(command_id) else None
     if record and not records.status_of(record).phase.is_final:
         return
     placeholders.remove(cluster, held)
+    whole = (cluster.live(POD, name_of(pod), namespace_of(pod)) for pod in released)
+    requests.put_back(cluster, filter(None, whole), command_id)
     unmark = partial(markers.unmark, command=command_id)
     for provider, left in leftovers:
         for pool in left.pools:

@@ -1,39 +1,38 @@
-"""The commit: the last checks, and then the one write after which the command is never rolled back."""
+"""The commit: the last checks, and then the one write after which pods may be moved."""
 
 from orchestrator.api.disruption.gate import Point, running
-from orchestrator.api.disruption.status import Activity, NodeResult, Reason, Status
+from orchestrator.api.disruption.status import Activity, NodeResult, Reason
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
-from orchestrator.controllers.disruption.checks.blockers import can_return
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.errors import Cancelled, NoPlace, TerminalError
+from orchestrator.controllers.disruption.eviction.survey import can_return
+from orchestrator.controllers.disruption.eviction.workloads import MOST_WORKLOADS
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.nodes import capacity, launch, surge
-from orchestrator.controllers.disruption.placement import placeholders, workloads
+from orchestrator.controllers.disruption.nodes import capacity, launch
+from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.proof import prove
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Outcome
-from orchestrator.kube.objects.meta import full_name_of, uid_of
+from orchestrator.kube.objects.meta import uid_of
 
 
 def commit_if_clear(scope: Scope) -> Outcome:
-    """What blocks now may pass, as a PDB at zero often does, so it is waited out until the deadline."""
+    """What blocks now may pass, as a pod that is marked may finish, so it is waited out until the deadline."""
     status = scope.status
     preflight = Preflight.for_commit(scope.context, scope.cluster, status)
     scope.note_overridden(preflight.blockers)
-    if _proves_first(status):
-        # A pod that a surge is moving has a new pod for its placeholder.
-        surging = {uid_of(move.pod) for move in preflight.moves} if status.activity == Activity.SURGING else set()
-        needs = [each for each in preflight.needs if each.uid not in surging]
-        verdict = prove(scope, preflight.lookups, preflight.candidates, needs)
+    if status.proves_placement:
+        verdict = prove(scope, preflight.lookups, preflight.candidates, preflight.needs)
         if isinstance(verdict, NotYet):
             return scope.keep_waiting(verdict.message, verdict.look_by)
         if isinstance(verdict, TerminalError):
             return _retry_larger(scope, preflight, verdict)
-        if status.summons_capacity and (added := _adopt_hosts(scope, preflight)):
+        is_summoned = status.summons_capacity or (status.proof and status.proof.is_promised)
+        if is_summoned and (added := _adopt_hosts(scope, preflight)):
             return scope.begin(
                 Activity.AWAITING_REPLACEMENTS, f"the autoscaler has added {added[0].name}{and_more(len(added))}"
             )
@@ -44,8 +43,6 @@ def commit_if_clear(scope: Scope) -> Outcome:
     if status.rollout:
         _check_rollout(scope, status.rollout)
     overdue = lifecycle.is_overdue(status, scope.context.now())
-    if preflight.moves and not preflight.enforced:
-        return _surge(scope, preflight, overdue)
     if blocking := preflight.enforced or scope.reserve(preflight.quotas):
         if overdue:
             raise TerminalError(blocking[0].reason, f"blocked until its timeout: {summary(blocking)}")
@@ -91,11 +88,6 @@ def _adopt_hosts(scope: Scope, preflight: Preflight) -> list[NodeResult]:
     )
 
 
-def _proves_first(status: Status) -> bool:
-    """Capacity that comes after the commit cannot be proved. The caller may still ask for a place on other nodes."""
-    return status.checks_placement and (bool(status.placement) or not status.terminate_first)
-
-
 def _retry_larger(scope: Scope, preflight: Preflight, refusal: TerminalError) -> Outcome:
     status = scope.status
     if not isinstance(refusal, NoPlace) or not lifecycle.awaits_replacements(status):
@@ -112,11 +104,12 @@ def _retry_larger(scope: Scope, preflight: Preflight, refusal: TerminalError) ->
 def _note_what_is_there(scope: Scope, preflight: Preflight) -> None:
     """What the steps after the commit need to know of the candidates as they were."""
     status = scope.status
-    surged = [each for each in status.workloads or [] if f"{each.namespace}/{each.deployment}" in (status.surged or [])]
-    leaving = [pod for each in preflight.candidates for pod in each.affected]
-    status.workloads = [*surged, *workloads.of(preflight.lookups, leaving, status.checks_placement)] or None
-    if len(status.workloads or []) >= workloads.MOST_WORKLOADS:
-        scope.note_unproved(f"only the first {workloads.MOST_WORKLOADS} owners are followed until their pods are back")
+    survey = preflight.survey
+    leaving = {each.workload.title: each.workload for each in survey.departures if each.workload}
+    status.workloads = [
+        workload.model_copy(update={"ready": survey.ready(workload)})
+        for _, workload in sorted(leaving.items())[:MOST_WORKLOADS]
+    ] or None
     if status.proof:
         status.proof.pods = len(preflight.needs)
     elif status.checks_placement and preflight.needs:
@@ -126,17 +119,3 @@ def _note_what_is_there(scope: Scope, preflight: Preflight) -> None:
         for replacement in status.nodes if status.terminate_first else []:
             if replacement.replaces == candidate.result.name:
                 replacement.shape = registry.launcher_of(replacement).shape_of(preflight.lookups, candidate)
-
-
-def _surge(scope: Scope, preflight: Preflight, overdue: bool) -> Outcome:
-    """A move is over when its Deployment removes the old pod, which it does once the new one is available."""
-    status, moves = scope.status, preflight.moves
-    if status.activity != Activity.SURGING:
-        status.workloads = workloads.of(preflight.lookups, [move.pod for move in moves], follows=False)
-        status.clock_started_at = scope.context.now()
-        return scope.begin(Activity.SURGING, "moving single-replica Deployments, new pod first")
-    message = f"Deployment {full_name_of(moves[0].deployment)} has no new pod Ready" + and_more(len(moves))
-    if overdue:
-        raise lifecycle.timed_out(status, message)
-    scope.each(moves, lambda move: surge.restart(scope, move))
-    return scope.keep_waiting(message)

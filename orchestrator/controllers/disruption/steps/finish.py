@@ -1,24 +1,29 @@
 """How a committed command ends."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import jobs, lifecycle
+from orchestrator.controllers.disruption.eviction import successors
+from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import launch
 from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
-from orchestrator.controllers.disruption.placement import placeholders, workloads
-from orchestrator.controllers.disruption.placement.placer import PATIENCE
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.placement.needs import PATIENCE
 from orchestrator.controllers.disruption.scope import Scope
-from orchestrator.engine.outcomes import Outcome
+from orchestrator.engine.outcomes import Outcome, earliest
 from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.kinds import NODE
 
 _DONE = {"delete": "retired", "drain": "drained", "reboot": "rebooted"}
-_EVICTIONS_NAMED = 5
+_NAMED = 5
 
 
 def achievement(status: Status) -> str:
@@ -33,22 +38,53 @@ def aftermath(status: Status) -> str:
         return "A node that is not back stays cordoned, until `orchestrator release`"
     if status.activity == Activity.VERIFYING:
         return f"It had {achievement(status)}, and nothing was rolled back"
-    if not status.drains_in_place and all(each.state in (NodeState.DELETING, NodeState.GONE) for each in candidates):
+    returned = [each.name for each in candidates if each.state == NodeState.RESTORED]
+    if not returned:
         return "Nothing was rolled back, and replacements stay"
-    evicted = [name for each in candidates for name in each.evicted or []]
-    named = f" ({', '.join(evicted[:_EVICTIONS_NAMED])}{', ...' * (len(evicted) > _EVICTIONS_NAMED)})" * bool(evicted)
-    return f"Pods already evicted: {len(evicted)}{named}. Our cordon is lifted from nodes that are not drained"
+    sentences = [f"{returned[0]}{and_more(len(returned))} is back in service"]
+    if evicted := [name for each in candidates for name in each.evicted or []]:
+        sentences.append(f"Pods already evicted: {len(evicted)} ({_listed(evicted)})")
+    staying = (each for each in status.with_role("replacement") if each.replaces and each.state == NodeState.KEPT)
+    sentences += [f"Replacement {each.node or each.name} {each.message}" for each in staying]
+    return ". ".join(sentences)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_NAMED], "..."] if len(names) > _NAMED else names)
+
+
+def _harm(status: Status) -> str:
+    """To follow a command's last message."""
+    named = (("Down for a while", status.outages), ("Destroyed", status.destroyed))
+    return "".join(f". {heading}: {_listed(names)}" for heading, names in named if names)
+
+
+def _await_owed(scope: Scope) -> Outcome | None:
+    """The successors that could come only once the candidates had gone, or were back, must be Ready too."""
+    status, now = scope.status, scope.context.now()
+    survey = Survey(Lookups(scope.cluster, status), status, [])
+    for workload in (each for each in status.workloads or [] if each.is_owed):
+        group = survey.group(workload)
+        short = successors.debt(workload, group)
+        since = workload.short_at = workload.short_at or now
+        if not short or successors.will_never_come(workload, group, short, now):
+            workload.is_owed = workload.short_at = None
+            continue
+        message = f"{achievement(status)}, but {successors.describe(workload, group, short)}"
+        ends = since + max(status.timeout, PATIENCE)
+        if now >= ends and not scope.freeze:
+            return finish(
+                scope, Phase.FAILED, Reason.NO_PLACE if short.refused else Reason.SUCCESSOR_NOT_READY, message
+            )
+        return scope.keep_waiting(message, earliest(successors.next_look(since, now), None if scope.freeze else ends))
+    return None
 
 
 def succeed(scope: Scope) -> Outcome:
-    """Unless a pod that could move only once the candidates had gone is still without a node, or gates are left."""
+    """Unless a workload is still short of pods, or gates are left."""
     status, now, message = scope.status, scope.context.now(), achievement(scope.status)
-    if short := workloads.shortfalls(scope, Lookups(scope.cluster, status)):
-        first = min(short, key=lambda each: each.workload.short_at or now)
-        since, message = first.workload.short_at or now, f"{message}, but {first.message}{and_more(len(short))}"
-        if now >= since + max(status.timeout, PATIENCE) and not scope.freeze:
-            return finish(scope, Phase.FAILED, Reason.NO_PLACE, message)
-        return scope.keep_waiting(message, workloads.next_look(short, status, now))
+    if waiting := _await_owed(scope):
+        return waiting
     if at_point(status.gates, Point.AFTER_NODE):
         if status.proof:
             placeholders.remove_all(scope.cluster, scope.id)
@@ -71,7 +107,8 @@ def finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     if status.gates:
         tasks.append(partial(gate_jobs.stop, cluster, status.gates))
     if status.workloads:
-        tasks.append(partial(workloads.count_ready, Lookups(cluster, status), status))
+        tasks.append(partial(_count_ready, scope))
+    tasks += [partial(_unmark_avoided, scope, name) for name in status.avoided or []]
     if status.proof:
         tasks.append(partial(placeholders.remove_all, cluster, scope.id))
     if status.raised_pools:
@@ -83,4 +120,15 @@ def finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     # For the same reason, a node that goes on refusing is left to the cleanup step.
     if error and not scope.has_failed_with(error, times=1):
         raise error
-    return scope.enter(phase, reason, message)
+    return scope.enter(phase, reason, message + _harm(status))
+
+
+def _count_ready(scope: Scope) -> None:
+    survey = Survey(Lookups(scope.cluster, scope.status), scope.status, [])
+    for each in scope.status.workloads or []:
+        each.ready_now = survey.ready(each)
+
+
+def _unmark_avoided(scope: Scope, name: str) -> None:
+    if node := scope.cluster.live(NODE, name):
+        scope.unmark(Machine(node))

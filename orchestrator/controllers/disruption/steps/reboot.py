@@ -9,7 +9,7 @@ from orchestrator.controllers.disruption import jobs, lifecycle
 from orchestrator.controllers.disruption.errors import Cancelled, ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet
-from orchestrator.controllers.disruption.nodes import markers, reboot_job
+from orchestrator.controllers.disruption.nodes import daemons, markers, reboot_job
 from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
 from orchestrator.controllers.disruption.providers import registry
@@ -127,6 +127,8 @@ def _obstacle(scope: Scope, candidate: NodeResult, node: Node) -> str | None:
         if unmet.is_final:
             raise ExpectationNotMet(f"{candidate.name} {candidate.message}")
         return candidate.message
+    if awaited := daemons.awaited(scope.cluster, node, candidate.daemons):
+        return f"has rebooted, and {awaited}"
     candidate.message = "has rebooted"
     verdict = gates.run_on_node(scope, candidate)
     return f"has rebooted; {verdict.message}" if isinstance(verdict, NotYet) else None

@@ -1,6 +1,8 @@
 """The rollback step. It is repeated until it is complete, and the node locks are released last."""
 
+from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase
 from orchestrator.controllers.disruption.gates import commands as gates
@@ -27,22 +29,30 @@ def rollback(scope: Scope) -> Outcome:
     if status.proof:
         placeholders.remove_all(scope.cluster, scope.id)
     gate_jobs.stop(scope.cluster, status.gates)
-    scope.each([node for node in status.nodes if node.state not in _SETTLED], lambda node: _undo(scope, node))
-    if any(node.state not in _SETTLED for node in status.nodes):
-        scope.save()
-        return Wait()
-    # A static pool that is lowered before its provider has seen our delete would choose a node of its own to remove.
-    noticed_at = max((each.deleted_at + _NOTICE for each in status.nodes if each.deleted_at), default=None)
-    if status.raised_pools and noticed_at and scope.context.now() < noticed_at:
-        scope.save()
-        return Wait(until=noticed_at)
+    if waiting := undo(scope, status.nodes):
+        return waiting
     restore_pools(scope)
     release_all(scope)
     phase = Phase.CANCELLED if status.activity == Activity.CANCELLING else Phase.FAILED
     return scope.enter(phase, status.reason, f"{status.message}; rolled back")
 
 
-def _undo(scope: Scope, node: NodeResult) -> None:
+def undo(scope: Scope, nodes: Sequence[NodeResult]) -> Wait | None:
+    """Returns None once all is undone."""
+    scope.each([node for node in nodes if node.state not in _SETTLED], partial(restore, scope))
+    if any(node.state not in _SETTLED for node in nodes):
+        scope.save()
+        return Wait()
+    # A static pool that is lowered before its provider has seen our delete would choose a node of its own to remove.
+    noticed_at = max((each.deleted_at + _NOTICE for each in nodes if each.deleted_at), default=None)
+    if scope.status.raised_pools and noticed_at and scope.context.now() < noticed_at:
+        scope.save()
+        return Wait(until=noticed_at)
+    return None
+
+
+def restore(scope: Scope, node: NodeResult) -> None:
+    """Returns a candidate to service, and removes a replacement of ours that is empty."""
     if node.replaces and registry.provider_of(node).is_external:
         _undo_external(scope, node)
         return

@@ -1,4 +1,4 @@
-"""The terminate step. The command is committed, so it only goes forward."""
+"""The terminate step: move the pods, and hand each candidate that is empty to whatever comes next."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,24 +7,25 @@ from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
-from orchestrator.controllers.disruption.checks import blockers
-from orchestrator.controllers.disruption.errors import ExpectationNotMet, GateFailed, TerminalError
-from orchestrator.controllers.disruption.gates import commands as gates
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes import capacity, drain, launch, markers, volumes
+from orchestrator.controllers.disruption.checks.verdict import fence_of
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.eviction import local_volumes
+from orchestrator.controllers.disruption.eviction.workloads import kind_of
+from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes import daemons, markers, volumes
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live, rejoined
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
-from orchestrator.controllers.disruption.placement import moving
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import StillWaiting
 from orchestrator.controllers.disruption.scope import Scope
-from orchestrator.controllers.disruption.steps.finish import aftermath, finish, succeed
-from orchestrator.engine.outcomes import Next, Outcome, earliest
-from orchestrator.kube.objects.kinds import NODE
+from orchestrator.controllers.disruption.steps import restore
+from orchestrator.controllers.disruption.steps.finish import finish, succeed
+from orchestrator.controllers.disruption.steps.move import Progress, move
+from orchestrator.engine.outcomes import Outcome, earliest
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import JOB, NODE, REPLICA_SET
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.nodes import boot_id_of, is_cordoned
-from orchestrator.kube.objects.pods import is_workload
 from orchestrator.kube.objects.shapes import Pod
 
 _WAITS_BEFORE_EXPLAINING = 2
@@ -33,40 +34,50 @@ _WAITS_BEFORE_EXPLAINING = 2
 def terminate(scope: Scope) -> Outcome:
     status = scope.status
     if status.activity == Activity.RESTORING_CAPACITY:
-        return _await_capacity(scope)
-    if status.drains_in_place and (why := scope.cancellation()):
-        return finish(scope, Phase.CANCELLED, Reason.CANCELLED, f"{why}. {aftermath(status)}")
+        return restore.await_capacity(scope)
+    _check_not_cancelled(scope)
     # What a provider has been told to end is out of our hands, and is still followed.
     if any(each.state != NodeState.DELETING for each in _remaining(scope)) and scope.is_frozen():
         return scope.await_unfreeze()
     overdue = lifecycle.is_overdue(status, scope.context.now())
     if held := _held_before_drain(scope):
-        return give_up(scope, held) if overdue else _keep_waiting(scope, held)
-    if status.proof and status.proof.pods and not status.proof.moved_at:
-        verdict = moving.move(scope, status.proof)
-        if isinstance(verdict, TerminalError):
-            return finish(scope, Phase.FAILED, verdict.reason, f"after the commit, {verdict}. {aftermath(status)}")
-        if isinstance(verdict, NotYet):
-            return (
-                give_up(scope, verdict.message) if overdue else _keep_waiting(scope, verdict.message, verdict.look_by)
-            )
-        status.proof.moved_at = scope.context.now()
-        scope.save()
-    scope.each(_remaining(scope), lambda candidate: _advance(scope, candidate, confirm=overdue))
-    remaining = _remaining(scope)
-    if not remaining and status.terminate_first:
+        return _keep_waiting(scope, held, overdue)
+    occupied: list[tuple[NodeResult, Machine]] = []
+    scope.each(_remaining(scope), lambda each: occupied.extend(_follow(scope, each, confirm=overdue)))
+    if occupied or any(each.is_moving for each in status.workloads or []):
+        progress = move(scope, occupied)
+        scope.each(progress.vacated, lambda each: _hand_on(scope, each, progress))
+        if unfenced := _unfenced(scope, progress):
+            message, scope.remedy = unfenced
+            if not _remaining(scope):
+                return finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, f"{message}: {scope.remedy}")
+            return _keep_waiting(scope, message, overdue, progress.waiting.look_by if progress.waiting else None)
+        if progress.waiting:
+            return _keep_waiting(scope, progress.waiting.message, overdue, progress.waiting.look_by)
+    if remaining := _remaining(scope):
+        # Most machines are gone before anyone would ask.
+        is_slow = overdue or scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING
+        return _keep_waiting(
+            scope, lifecycle.describe(remaining) + (_left_on(scope, remaining[0]) if is_slow else ""), overdue
+        )
+    if status.terminate_first:
         status.clock_started_at = scope.context.now()
         return scope.begin(Activity.RESTORING_CAPACITY, "the candidates are gone; replacing them")
-    if not remaining and status.action == "reboot":
+    if status.action == "reboot":
         status.clock_started_at = scope.context.now()
         return scope.begin(Activity.REBOOTING, "the candidates are drained; rebooting them")
-    if not remaining:
-        return succeed(scope)
-    if overdue and lifecycle.is_overdue(status, scope.context.now()):
-        return give_up(scope, lifecycle.describe(remaining) + _holding(scope, remaining[0]))
-    # Most machines are gone before anyone would ask.
-    is_slow = scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING
-    return _keep_waiting(scope, lifecycle.describe(remaining) + (_holding(scope, remaining[0]) if is_slow else ""))
+    return succeed(scope)
+
+
+def stuck(scope: Scope, cause: str) -> TerminalError:
+    status = scope.status
+    waited = format_duration(status.drain_timeout if status.activity == Activity.RETIRING else status.timeout)
+    return TerminalError(Reason.STUCK_AFTER_COMMIT, f"stuck for {waited}: {cause.rstrip('.')}")
+
+
+def _check_not_cancelled(scope: Scope, fresh: bool = False) -> None:
+    if scope.status.can_be_cancelled:
+        scope.check_not_cancelled(fresh)
 
 
 def _held_before_drain(scope: Scope) -> str | None:
@@ -81,36 +92,21 @@ def _held_before_drain(scope: Scope) -> str | None:
     return held[0] + and_more(len(held)) if held else None
 
 
-def _keep_waiting(scope: Scope, message: str, look_by: datetime | None = None) -> Outcome:
+def _keep_waiting(scope: Scope, message: str, overdue: bool, look_by: datetime | None = None) -> Outcome:
+    """Only what was overdue before this pass looked, and has got no further since, is given up."""
+    if overdue and lifecycle.is_overdue(scope.status, scope.context.now()):
+        raise stuck(scope, message)
     # An autoscaler would remove a replacement that is still empty while the drain is slow.
     for replacement in [] if scope.status.terminate_first else scope.status.with_role("replacement"):
         scope.guard(read_cached(scope.cluster, replacement), replacement)
     return scope.keep_waiting(message, earliest(look_by, lifecycle.deadline(scope.status)))
 
 
-def give_up(scope: Scope, cause: str) -> Outcome:
-    status = scope.status
-    if status.activity == Activity.RESTORING_CAPACITY:
-        return _lack_capacity(scope, Reason.CAPACITY_NOT_RESTORED, cause)
-    waited = format_duration(status.drain_timeout if status.activity == Activity.RETIRING else status.timeout)
-    message = f"stuck after the commit for {waited}: {cause.rstrip('.')}. {aftermath(status)}"
-    return finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message)
-
-
-def _holding(scope: Scope, candidate: NodeResult) -> str:
-    """A provider does not say what its drain is waiting for, but the pods that are left do."""
+def _left_on(scope: Scope, candidate: NodeResult) -> str:
+    """A provider does not say what it is waiting for, but a pod that is left may."""
     if candidate.state != NodeState.DELETING:
         return ""
-    left = list(filter(is_workload, pods_on(scope.cluster, read_live(scope.cluster, candidate))))
-    lookups, now = Lookups(scope.cluster, scope.status), scope.context.now()
-    held = [
-        blocker
-        for pod in left
-        if (blocker := blockers.guard_blocker(pod, now) or blockers.pdb_blocker(pod, lookups.pdbs_beside(pod)))
-    ]
-    if held:
-        scope.remedy = held[0].remedy
-        return f", but {held[0].message}{and_more(len(held))}"
+    left = list(filter(pods.is_workload, pods_on(scope.cluster, read_live(scope.cluster, candidate))))
     return f", and still has pod {full_name_of(left[0])}{and_more(len(left))}" if left else ""
 
 
@@ -119,61 +115,104 @@ def _remaining(scope: Scope) -> list[NodeResult]:
     return [each for each in scope.status.with_role("candidate") if each.state not in done]
 
 
-def _advance(scope: Scope, candidate: NodeResult, confirm: bool) -> None:
+def _follow(scope: Scope, candidate: NodeResult, confirm: bool) -> list[tuple[NodeResult, Machine]]:
+    """Sees to a candidate that has no pods of ours to move. Returns any other, with its machine."""
     cluster, action = scope.cluster, scope.status.action
-    provider = registry.provider_of(candidate)
+    provider, is_ordered = registry.provider_of(candidate), candidate.state == NodeState.DELETING or candidate.is_ending
     is_watched = candidate.state == NodeState.DELETING and not provider.is_external
     if is_watched and not confirm and read_cached(cluster, candidate).parts:
-        return
+        return []
     machine = read_live(cluster, candidate)
-    if not machine.node and candidate.state != NodeState.DELETING and (node := rejoined(cluster, candidate)):
+    if not machine.node and not is_ordered and (node := rejoined(cluster, candidate)):
         # It is the same machine, so whatever runs on it now must be drained too.
         machine, candidate.tolerating = Machine(node), None
         identify_and_lock(scope, machine, candidate)
-    if action == "release" and machine.node:
-        node = cluster.edit(NODE, machine.node, markers.release)
-        cordoned = node and is_cordoned(node)
-        candidate.state = NodeState.RESTORED
-        candidate.message = "keeps a cordon that is not ours" if cordoned else "is back in service"
-    elif scope.status.drains_in_place and machine.node:
-        remaining = drain.drain(scope, candidate, machine)
-        if not remaining.pods and action == "reboot" and (overdrawn := _overdrawn(scope, remaining.returned)):
-            candidate.state, candidate.message = NodeState.DRAINING, overdrawn
-        elif not remaining.pods and (node := read_live(cluster, candidate).node):
-            cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
-            candidate.state, candidate.message = NodeState.DRAINED, "is drained and cordoned"
-            if candidate.returned:
-                candidate.message += f", but for pod {candidate.returned}, which came back past the cordon"
-            candidate.boot_id = boot_id_of(node)
-    elif action != "delete":
+    if action != "delete" and not machine.node:
         candidate.state, candidate.message = NodeState.GONE, "was already gone"
-    elif provider.drains or candidate.state == NodeState.DELETING or _is_vacated(scope, candidate, machine):
-        (_end_external if provider.is_external else _delete)(scope, candidate, machine)
-
-
-def _overdrawn(scope: Scope, returned: Sequence[Pod]) -> str | None:
-    lookups, ending = Lookups(scope.cluster, scope.status), "rebooted" if scope.status.action == "reboot" else "deleted"
-    return None if scope.status.overrides("pdb") else drain.overdrawn_budget(lookups, returned, ending)
-
-
-def _is_vacated(scope: Scope, candidate: NodeResult, machine: Machine) -> bool:
-    """Drains a node that its provider does not, and says whether its machine may be ended."""
-    remaining, lookups = drain.drain(scope, candidate, machine), Lookups(scope.cluster, scope.status)
-    if remaining.pods:
-        return False
-    # An external machine is ended before its Node is deleted, so its pods cannot go on running.
-    is_left_running = not registry.provider_of(candidate).is_external
-    unreachable = blockers.unreachable_blocker(machine.node) if machine.node and is_left_running else None
-    if unreachable and not scope.status.overrides(unreachable.check):
-        why, scope.remedy = f"is not deleted, because {unreachable.message}", unreachable.remedy
-    elif overdrawn := _overdrawn(scope, remaining.returned):
-        why = overdrawn
-    elif attached := volumes.still_attached(lookups, machine):
-        why = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
+    elif action == "release" and machine.node:
+        node = cluster.edit(NODE, machine.node, markers.release)
+        candidate.state = NodeState.RESTORED
+        candidate.message = "keeps a cordon that is not ours" if node and is_cordoned(node) else "is back in service"
+    elif action == "delete" and (is_ordered or not machine.node or (candidate.node_claim and _is_taken(machine))):
+        _end(scope, candidate, machine)
     else:
-        return True
-    candidate.state, candidate.message = NodeState.DRAINING, why
-    return False
+        return [(candidate, machine)]
+    return []
+
+
+def _is_taken(machine: Machine) -> bool:
+    """Something else has had its provider end it."""
+    return machine.instance is None or machine.is_deleting
+
+
+def _hand_on(scope: Scope, candidate: Candidate, progress: Progress) -> None:
+    """Every way of stopping a machine waits for its storage, a drain too, since a reboot of somebody's may follow."""
+    result, status, survey = candidate.result, scope.status, progress.survey
+    attached = [] if status.pod_selector else volumes.still_attached(survey.lookups, candidate.machine)
+    if progress.blocker and status.action != "drain":
+        result.state, result.message = NodeState.DRAINING, f"is kept, because {progress.blocker}"
+        scope.remedy = progress.blocker.remedy
+    elif attached:
+        result.state = NodeState.DRAINING
+        result.message = f"is waiting for volume {attached[0]} to detach{and_more(len(attached))}"
+    elif status.action != "delete":
+        _leave_drained(scope, candidate)
+    else:
+        _check_not_cancelled(scope, fresh=True)
+        left = (each for each in survey.departures if each.node == result.node and pods.is_active(each.pod))
+        status.note_destroyed(loss.what for each in left for loss in each.losses)
+        if node := candidate.machine.node:
+            status.note_destroyed(local_volumes.loss_of(each, node).what for each in survey.doomed_volumes(candidate))
+        # Stored first, so that no other worker returns to service a node that a stalled one is about to end.
+        result.is_ending = True
+        scope.save()
+        _end(scope, result, candidate.machine)
+
+
+def _leave_drained(scope: Scope, candidate: Candidate) -> None:
+    result = candidate.result
+    if node := read_live(scope.cluster, result).node:
+        scope.cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
+        result.state, result.message = NodeState.DRAINED, "is drained and cordoned"
+        if result.returned:
+            result.message += f", but for pod {result.returned}, which came back past the cordon"
+        elif stopping := _unstopped(candidate.pods):
+            result.message += (
+                f", but for pod {full_name_of(stopping[0])}{and_more(len(stopping))}, which has not stopped"
+            )
+        result.boot_id, result.daemons = boot_id_of(node), daemons.ready_among(candidate.pods)
+
+
+def _unstopped(present: Sequence[Pod]) -> list[Pod]:
+    return [pod for pod in present if pods.is_workload(pod) and not pods.is_active(pod) and not pods.has_stopped(pod)]
+
+
+def _unfenced(scope: Scope, progress: Progress) -> tuple[str, str] | None:
+    """What a drain leaves on a dead node that gets no successor until a person steps in, and how to do that."""
+    status, survey = scope.status, progress.survey
+    if status.action != "drain" or status.skip_wait_for_delete_timeout:
+        return None
+    for candidate in (each for each in survey.candidates if each.is_dead):
+        unstopped = _unstopped(candidate.pods)
+        left = [
+            each
+            for each in survey.departures
+            if each.pod in unstopped and each.workload and kind_of(each.workload) not in (REPLICA_SET, JOB)
+        ]
+        if left:
+            message = (
+                f"pod {full_name_of(left[0].pod)}{and_more(len(left))} is left on {left[0].node}, which is dead, and "
+                f"{left[0].title} makes no other until it has stopped; make sure that the machine is off, then fence it"
+            )
+            return message, fence_of(left[0].node)
+    return None
+
+
+def _end(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
+    if registry.provider_of(candidate).is_external:
+        _end_external(scope, candidate, machine)
+    else:
+        _delete(scope, candidate, machine)
 
 
 def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
@@ -182,7 +221,7 @@ def _delete(scope: Scope, candidate: NodeResult, machine: Machine) -> None:
     if candidate.deleted_at != deleted_before:
         _announce_deletion(scope, machine)
     if machine.parts and (candidate.deleted_at or machine.is_deleting):
-        candidate.state, candidate.message = NodeState.DELETING, "is being drained and deleted"
+        candidate.state, candidate.message = NodeState.DELETING, "is being deleted"
     else:
         candidate.state = NodeState.GONE
         candidate.message = "is gone" if candidate.deleted_at else "was already gone"
@@ -219,45 +258,3 @@ def _announce_deletion(scope: Scope, machine: Machine) -> None:
     text = f"Deleted by command {scope.id}: {lifecycle.disruption_reason(scope.status)}"
     for kind, part in machine.parts:
         scope.cluster.announce(kind, part, "DisruptionTerminating", text)
-
-
-def _await_capacity(scope: Scope) -> Outcome:
-    # A machine that is imaged anew comes back under its old name and provider ID, as its own replacement.
-    scope.commands.unlock(scope.context, scope.status.with_role("candidate"))
-    overdue = lifecycle.is_overdue(scope.status, scope.context.now())
-    capacity.adopt_substitutes(scope)
-    try:
-        if obstacle := launch.launch_all(scope):
-            return give_up(scope, obstacle) if overdue else scope.keep_waiting(obstacle)
-    except TerminalError as error:
-        return _lack_capacity(scope, error.reason, str(error))
-    verdict = capacity.look(scope, live=False)
-    if not isinstance(verdict, NotYet):
-        verdict = capacity.look(scope, live=True)
-    if isinstance(verdict, Ready):
-        return succeed(scope)
-    if isinstance(verdict, NotYet):
-        return scope.keep_waiting(verdict.message, verdict.look_by)
-    if isinstance(verdict, ExpectationNotMet | GateFailed):
-        return _lack_capacity(scope, verdict.reason, str(verdict))
-    if lifecycle.is_overdue(scope.status, scope.context.now()):
-        return give_up(scope, str(verdict))
-    if launch.try_again(scope):
-        scope.save()
-        return Next("terminate")
-    return scope.keep_waiting(f"waiting for capacity to return: {verdict}")
-
-
-def _lack_capacity(scope: Scope, reason: str, cause: str) -> Outcome:
-    """A machine that is starting may still be of use, unless no gate will test it now. One that never launched only
-    holds its provider up."""
-    for replacement in scope.status.with_role("replacement"):
-        machine = read_live(scope.cluster, replacement)
-        if not replacement.replaces or not machine.instance:
-            continue
-        if not machine.instance.provider_id:
-            launch.remove_if_empty(scope, machine)
-            replacement.state, replacement.message = NodeState.REMOVED, "never launched, and is deleted"
-        elif gates.is_untested(scope.status, replacement) and launch.remove_if_empty(scope, machine):
-            replacement.state, replacement.message = NodeState.REMOVED, "had not passed its gates, and is deleted"
-    return finish(scope, Phase.FAILED, reason, f"the candidates are gone and not replaced: {cause}")

@@ -3,9 +3,9 @@
 from orchestrator.api.disruption.gate import GateState, Point, at_point
 from orchestrator.api.disruption.status import Phase, Reason
 from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.eviction.survey import is_ready_again
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet
-from orchestrator.controllers.disruption.placement.workloads import is_ready_again
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.finish import achievement, finish
 from orchestrator.engine.outcomes import Outcome

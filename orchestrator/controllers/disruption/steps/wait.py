@@ -6,15 +6,14 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, launch
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_cached
-from orchestrator.controllers.disruption.nodes.machines import pods_on
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.commit import commit_if_clear
 from orchestrator.controllers.disruption.steps.prepare import mark_candidates
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.kube.objects.meta import full_name_of
-from orchestrator.kube.objects.pods import is_finished
 
 
 def wait(scope: Scope) -> Outcome:
@@ -47,13 +46,18 @@ def _look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
 def _await_pods(scope: Scope) -> Outcome:
     status, overdue = scope.status, lifecycle.is_overdue(scope.status, scope.context.now())
     mark_candidates(scope, live=True)
-    machines = [read_cached(scope.cluster, each) for each in status.with_role("candidate")]
-    running = [
-        pod for each in machines for pod in pods_on(scope.cluster, each, status.wait_for_pods) if not is_finished(pod)
-    ]
+    lookups, now = Lookups(scope.cluster, status), scope.context.now()
+    found = [lookups.candidate(each, read_live(scope.cluster, each), now) for each in status.with_role("candidate")]
+    running = [pod for each in found for pod in each.awaited]
     if not running:
         status.clock_started_at = scope.context.now()
-        return scope.begin(Activity.AWAITING_REPLACEMENTS, "the pods have finished")
+        dead = [each.result.name for each in found if each.is_dead]
+        why = (
+            f"{dead[0]}{and_more(len(dead))} is dead, so its pods are not waited for"
+            if dead
+            else "the pods have finished"
+        )
+        return scope.begin(Activity.AWAITING_REPLACEMENTS, why)
     message = f"pod {full_name_of(running[0])} is still running" + and_more(len(running))
     if overdue:
         waited = format_duration(status.wait_for_pods_timeout or lifecycle.PODS_TIMEOUT)

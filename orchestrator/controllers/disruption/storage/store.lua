@@ -63,7 +63,7 @@ local function exceeded(quotas)
       for item, amount in pairs(quota.wanted) do amounts[item] = amount end
       for item, amount in pairs(quota.observed) do amounts[item] = amount end
       for _, amount in pairs(amounts) do sum = sum + amount end
-      if sum > quota.limit + 1e-6 and not (quota.only_shared and other == '') then
+      if sum > quota.limit + 1e-6 then
         table.insert(found, {position - 1, other})
       end
     end
@@ -143,6 +143,17 @@ elseif operation == 'reserve' then
     for _, quota in ipairs(quotas) do reserve(id, quota.scope, quota.wanted) end
   end
   return found
+elseif operation == 'keep_shares' then
+  local prefix, kept, things = ARGV[4], cjson.decode(ARGV[5]), {}
+  for _, thing in ipairs(held_by(id)) do
+    local scope = redis.call('ZSCORE', reserved, thing) and cjson.decode(thing)[1]
+    if scope and string.sub(scope, 1, #prefix) == prefix and not kept[scope] then
+      redis.call('ZREM', reserved, thing)
+    else
+      table.insert(things, thing)
+    end
+  end
+  if #things > 0 then redis.call('HSET', held, id, cjson.encode(things)) end
 elseif operation == 'save' then
   local record_uid, record_version, increments, _, status, _, listing = unpack(ARGV, 4)
   -- The comparison keeps a replayed call from counting twice.

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -41,6 +41,8 @@ QUEUE = QueueSpec(
 FORMAT_VERSION = 3
 EARLIER_VERSIONS = (1, 2)
 FORMAT_VERSIONS = (*EARLIER_VERSIONS, FORMAT_VERSION)
+# How the scopes begin of the shares that a command holds only while it moves a workload's pods.
+MOVES = "moves/"
 RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
@@ -91,8 +93,6 @@ class Quota:
     limit: float | None = None
     # What the cluster shows as used already.
     observed: dict[str, float] = field(default_factory=dict)
-    # A command that has the scope to itself may go past the limit.
-    only_shared: bool = False
 
 
 def identities(node: NodeResult) -> list[str]:
@@ -213,6 +213,10 @@ class CommandStore:
         return (
             _blockers(quotas, self._fenced("reserve", context.name, context.token, _encode(quotas))) if quotas else []
         )
+
+    def keep_shares(self, context: ReconcileContext, prefix: str, scopes: Collection[str]) -> None:
+        """Gives back its shares in the scopes that begin so, but for these."""
+        self._fenced("keep_shares", context.name, context.token, prefix, json.dumps(dict.fromkeys(scopes, True)))
 
     def unlock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
         self._fenced(

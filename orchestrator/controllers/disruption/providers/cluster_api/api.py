@@ -78,6 +78,10 @@ class Management:
         self.machine_set: Kind[Owner] = Kind(f"{GROUP}/{version}", "MachineSet", "machinesets")
         self.deployment: Kind[Owner] = Kind(f"{GROUP}/{version}", "MachineDeployment", "machinedeployments")
         self.cluster: Kind[Unstructured] = Kind(f"{GROUP}/{version}", "Cluster", "clusters")
+        # Cluster API has had them since 1.9.
+        self.drain_rule: Kind[Unstructured] = Kind(
+            f"{GROUP}/{version}", "MachineDrainRule", "machinedrainrules", optional=True
+        )
 
     def get_machine(self, machine_id: str) -> CapiMachine | None:
         namespace, _, name = machine_id.partition("/")

@@ -11,10 +11,11 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.eviction.marks import DrainRule
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers.base import Description, NotConfigured, StillWaiting
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi
-from orchestrator.controllers.disruption.providers.cluster_api import replicas
+from orchestrator.controllers.disruption.providers.cluster_api import drain_rules, replicas
 from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, Owner
 from orchestrator.controllers.disruption.providers.external import (
     control_plane_blocker,
@@ -56,6 +57,7 @@ class ClusterApi(GroupProvider):
             ("MachineSet", "get list patch"),
             ("MachineDeployment", "get patch"),
             ("Cluster", "get"),
+            ("MachineDrainRule", "list"),
         )
     )
 
@@ -69,7 +71,7 @@ class ClusterApi(GroupProvider):
         if capi.MACHINE_ANNOTATION not in annotations:
             raise NotConfigured("it has no Machine of its own, as the nodes of a MachinePool may not")
         management = capi.connect(api)
-        machine_id = f"{annotations.get(capi.NAMESPACE_ANNOTATION) or 'default'}/{annotations[capi.MACHINE_ANNOTATION]}"
+        machine_id = _machine_id(node)
         machine = management.get_machine(machine_id)
         # A kubelet can write its Node's annotations, so only the Machine's own word counts.
         if machine is None or _joined_as(machine) != (name, provider_id_of(node)):
@@ -87,6 +89,16 @@ class ClusterApi(GroupProvider):
         if owner and capi.TOPOLOGY_LABEL in labels_of(owner[1]):
             warnings.append("is managed by a ClusterClass, which will undo our change if the Cluster sets its replicas")
         return Description(machine_id, group, blockers, warnings)
+
+    def drain_rules(self, api: KubeApi, node: Node) -> list[DrainRule]:
+        if capi.MACHINE_ANNOTATION not in annotations_of(node):
+            return []
+        try:
+            management = capi.connect(api)
+        except NotConfigured:
+            return []
+        machine = management.get_machine(_machine_id(node))
+        return drain_rules.for_machine(management, machine) if machine else []
 
     def members(self, scope: Scope, group: str) -> list[Member]:
         management = capi.connect(scope.cluster.api)
@@ -177,6 +189,11 @@ def _obstacles(
         )
     elif command.launch and not command.to_node_pool:
         yield Reason.CANNOT_LAUNCH, "has no MachineDeployment or MachineSet to make a replacement"
+
+
+def _machine_id(node: Node) -> str:
+    annotations = annotations_of(node)
+    return f"{annotations.get(capi.NAMESPACE_ANNOTATION) or 'default'}/{annotations[capi.MACHINE_ANNOTATION]}"
 
 
 def _joined_as(machine: CapiMachine) -> tuple[str | None, str | None]:

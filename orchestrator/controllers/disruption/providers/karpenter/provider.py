@@ -41,7 +41,6 @@ from orchestrator.runtime.contract import Permission
 
 class Karpenter(Provider):
     name = NAME
-    drains = True
     pool_label: str | None = POOL_LABEL
     capacity_type_label: str | None = CAPACITY_TYPE
     launcher: Launcher | None = KarpenterLauncher()
@@ -76,15 +75,6 @@ class Karpenter(Provider):
         claim = claim_of(machine)
         if candidate.state != NodeState.DELETING and claim and scope.cluster.delete(NODE_CLAIM, claim):
             candidate.deleted_at = scope.context.now()
-
-    def termination_warning(self, machine: Machine) -> str | None:
-        claim = claim_of(machine)
-        if not claim or not (period := claim["spec"].get("terminationGracePeriod")):
-            return None
-        return (
-            f"has a terminationGracePeriod of {period}: by then Karpenter deletes the pods that are left on it, "
-            "past PodDisruptionBudgets and do-not-disrupt"
-        )
 
     def pool(self, lookups: Lookups, name: str, command: Options, now: datetime) -> Pool | None:
         pool = lookups.get(NODE_POOL, name)

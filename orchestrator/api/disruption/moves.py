@@ -1,0 +1,82 @@
+"""How far a command is in moving the pods off its candidates."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from orchestrator.api.model import Model
+
+
+class Move(Model):
+    """One pod on its way out."""
+
+    pod: str
+    uid: str
+    node: str
+    # The node on which room was held for its successor.
+    place: str | None = None
+
+
+class Workload(Model):
+    """The owner of pods that were on a candidate. Its counts are of all its pods, on any node.
+
+    Its pods move in batches, and the next begins only when the successors of the last are Ready.
+    """
+
+    api_version: str | None = None
+    kind: str
+    namespace: str
+    name: str
+    deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
+    ready: int = Field(description="Pods that were Ready at the commit.")
+    ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
+    # A successor can come only after its old machine has gone, or is back, and is waited for then.
+    is_owed: bool | None = None
+    # Why its pods could not be released after all.
+    cannot_surge: str | None = None
+
+    # The rest is about the present batch.
+    moving: list[Move] | None = None
+    way: str | None = None
+    # How many of its pods all commands together may move in this way. Unset, a PodDisruptionBudget sees to that.
+    limit: int | None = None
+    # How many pods it must have again, or for a StatefulSet, which. `wanted` is what its owner asked for then.
+    expected: int | None = None
+    members: list[str] | None = None
+    wanted: int | None = None
+    # UIDs of its pods that were not Ready before, and of the successors, once those have all been seen.
+    excused: list[str] | None = None
+    awaited: list[str] | None = None
+    # Since when the successors are waited for, and since when they have all been Ready.
+    short_at: datetime | None = None
+    ready_at: datetime | None = None
+    # Its pending successors have been evicted, so that the scheduler judges new ones.
+    renewed: bool | None = None
+    # The UIDs of failed successors that have been evicted, so that new ones go to the old node.
+    sent_back: list[str] | None = None
+
+    @property
+    def title(self) -> str:
+        kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
+        return f"{kind} {self.namespace}/{name}"
+
+    @property
+    def is_moving(self) -> bool:
+        return self.expected is not None or self.members is not None
+
+    def end_batch(self) -> None:
+        self.moving = self.way = self.limit = self.expected = self.members = self.wanted = None
+        self.excused = self.awaited = self.short_at = self.ready_at = self.renewed = self.sent_back = None
+
+
+class Drain(Model):
+    """What is remembered between passes, beside each workload's own state."""
+
+    # When a batch last began or ended.
+    moved_at: datetime
+    # UIDs of the pods whose last eviction was denied, and the first of those answers.
+    denied: list[str] | None = None
+    denial: str | None = None
+    # Since when nothing is left but pods that are held, and a digest of what holds them.
+    held_at: datetime | None = None
+    held_by: str | None = None

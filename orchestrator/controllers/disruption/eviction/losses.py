@@ -1,0 +1,118 @@
+"""What cannot come back once a pod is evicted, or its machine ended. Pure decisions."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.api.disruption.options import Options
+from orchestrator.controllers.disruption.eviction import workloads
+from orchestrator.controllers.disruption.nodes.autoscalers import SAFE_TO_EVICT, SAFE_VOLUMES
+from orchestrator.kube.objects.kinds import JOB
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    controller_of,
+    full_name_of,
+    namespace_of,
+    uid_of,
+)
+from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.shapes import JsonObject, Pod
+from orchestrator.kube.objects.workload_shapes import Job
+
+INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
+# What a container exits with when it is told to stop, or killed for not stopping.
+_EVICTED_EXIT_CODES = (143, 137)
+_DISRUPTED = ("DisruptionTarget", "True")
+
+
+class Loss(NamedTuple):
+    # For the record.
+    what: str
+    # Why it blocks, and what to do about that.
+    objection: str
+    # Its flag has been given. One that takes an override has a `check` instead.
+    is_accepted: bool = False
+    check: str | None = None
+
+
+def of_pods(
+    pods: Sequence[Pod], options: Options, jobs: Mapping[str, Job], orphans: Collection[str]
+) -> dict[str, list[Loss]]:
+    """By UID. `jobs` is by full name, and `orphans` has the UIDs of pods whose DaemonSet is gone."""
+    found: dict[str, list[Loss]] = {}
+    evicted: Counter[str] = Counter()
+    for pod in filter(is_active, pods):
+        found[uid_of(pod)] = list(_of_pod(pod, options, uid_of(pod) in orphans))
+        if (name := job_name_of(pod)) and name in jobs:
+            evicted[name] += 1
+            if why := _failure(jobs[name], pod, evicted[name]):
+                objection = f"{_where(pod)} would fail Job {name} if it were evicted, since {why}; wait for the Job"
+                found[uid_of(pod)].append(Loss(f"Job {name}", objection, check="job"))
+    return found
+
+
+def job_name_of(pod: Pod) -> str | None:
+    owner = controller_of(pod)
+    return f"{namespace_of(pod)}/{owner['name']}" if owner and JOB.is_kind_of(owner) else None
+
+
+def _where(pod: Pod) -> str:
+    return f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
+
+
+def _of_pod(pod: Pod, options: Options, is_orphan: bool) -> Iterator[Loss]:
+    name = full_name_of(pod)
+    if is_orphan:
+        objection = f"{_where(pod)} belongs to a DaemonSet that no longer exists; use --force to evict it"
+        yield Loss(f"pod {name}", objection, options.force)
+    elif workloads.workload_of(pod) is None:
+        objection = f"{_where(pod)} has no controller to recreate it; use --force to evict it"
+        yield Loss(f"pod {name}", objection, options.force)
+    if volumes := scratch_volumes(pod):
+        objection = f"{_where(pod)} has an emptyDir volume; use --delete-emptydir-data to lose its contents"
+        is_accepted = options.delete_emptydir_data or set(volumes) <= _declared_safe(pod, volumes)
+        yield Loss(f"emptyDir {' and '.join(volumes)} of pod {name}", objection, is_accepted)
+
+
+def scratch_volumes(pod: Pod) -> list[str]:
+    """One in memory would not outlive a reboot either, so nobody keeps data there."""
+    volumes = pod["spec"].get("volumes", [])
+    return [each["name"] for each in volumes if "emptyDir" in each and not each["emptyDir"].get("medium")]
+
+
+def _declared_safe(pod: Pod, volumes: Sequence[str]) -> set[str]:
+    annotations = annotations_of(pod)
+    if annotations.get(SAFE_TO_EVICT) == "true":
+        return set(volumes)
+    return {name.strip() for name in annotations.get(SAFE_VOLUMES, "").split(",")}
+
+
+def _failure(job: Job, pod: Pod, evicted: int) -> str | None:
+    """Why the Job fails with this pod, which is the last of so many to be evicted."""
+    spec, status = job["spec"], job.get("status", {})
+    actions = set(_actions(spec.get("podFailurePolicy", {}).get("rules", [])))
+    if actions & {"FailJob", "FailIndex"}:
+        return "its podFailurePolicy says so"
+    if "Count" not in actions:
+        return None
+    if (
+        "backoffLimitPerIndex" in spec
+        and int(annotations_of(pod).get(INDEX_FAILURES, 0)) >= spec["backoffLimitPerIndex"]
+    ):
+        return f"its backoffLimitPerIndex of {spec['backoffLimitPerIndex']} leaves no retry"
+    failed = status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", []))
+    if failed + evicted > spec["backoffLimit"]:
+        return f"its backoffLimit of {spec['backoffLimit']} leaves no retry"
+    return None
+
+
+def _actions(rules: Sequence[JsonObject]) -> Iterator[str]:
+    """What the first rule that matches an evicted pod does, for each way in which that may exit."""
+    for code in _EVICTED_EXIT_CODES:
+        yield next((rule["action"] for rule in rules if _is_matched(rule, code)), "Count")
+
+
+def _is_matched(rule: JsonObject, code: int) -> bool:
+    if codes := rule.get("onExitCodes"):
+        return bool((code in codes["values"]) == (codes["operator"] == "In"))
+    return any((each["type"], each.get("status", "True")) == _DISRUPTED for each in rule.get("onPodConditions") or [])

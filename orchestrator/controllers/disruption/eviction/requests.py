@@ -1,0 +1,60 @@
+"""The requests by which a pod is evicted, released or put back, and what their answers mean."""
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import partial
+from typing import NamedTuple
+
+from orchestrator.controllers.disruption.eviction import surge
+from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, TooManyRequests
+from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.kinds import POD
+from orchestrator.kube.objects.meta import full_name_of, is_true
+from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.workload_shapes import Deployment
+from orchestrator.runtime.cluster import Cluster
+
+
+class Eviction(Enum):
+    ACCEPTED = auto()
+    ALREADY_GONE = auto()
+
+
+class Denial(NamedTuple):
+    message: str
+
+
+def evict(cluster: Cluster, pod: Pod, grace_period: int | None) -> Eviction | Denial:
+    try:
+        cluster.evict(pod, grace_period)
+    except (NotFound, Conflict):
+        return Eviction.ALREADY_GONE
+    except KubeError as error:
+        # A PDB and a webhook both say no with 429, which otherwise means that the whole server needs a pause.
+        is_denial = error.is_denied_by_pdb or error.is_denied_by_webhook
+        if not error.status or (isinstance(error, TooManyRequests) and not is_denial):
+            raise
+        advice = ""
+        if error.has_overlapping_pdbs:
+            advice = " Only a person can fix this, by removing one."
+        elif error.is_denied_by_pdb and not is_true(pod, "Ready"):
+            advice = ". The pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
+        return Denial(f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}")
+    return Eviction.ACCEPTED
+
+
+def release(cluster: Cluster, pod: Pod, deployment: Deployment, command_id: str) -> Denial | None:
+    """A policy of the cluster's may forbid it."""
+    try:
+        cluster.edit(POD, pod, partial(surge.release, deployment=deployment, command_id=command_id))
+    except KubeError as error:
+        if not (error.status in (400, 403, 422) and (error.is_denied_by_webhook or error.is_denied_by_policy)):
+            raise
+        return Denial(error.answer)
+    return None
+
+
+def put_back(cluster: Cluster, found: Iterable[Pod], command_id: str) -> None:
+    change = partial(surge.put_back, command_id=command_id)
+    if error := attempt_all([partial(cluster.edit, POD, pod, change) for pod in found if change(pod)]):
+        raise error

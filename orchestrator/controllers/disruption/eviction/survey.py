@@ -1,0 +1,264 @@
+"""Reads the cluster into the values that the loop, the checks and a dry run all work from."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from orchestrator.api.disruption.moves import Workload
+from orchestrator.api.disruption.status import NodeState, Status
+from orchestrator.controllers.disruption.eviction import local_volumes, losses, marks, surge
+from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.marks import DrainRule
+from orchestrator.controllers.disruption.eviction.pdbs import covering
+from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of, workload_of
+from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.markers import TAINT
+from orchestrator.controllers.disruption.placement import ties, topology
+from orchestrator.controllers.disruption.placement.needs import Needs, needs_of, required_terms
+from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
+from orchestrator.controllers.disruption.providers import registry
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import (
+    DAEMON_SET,
+    DEPLOYMENT,
+    JOB,
+    POD,
+    REPLICA_SET,
+    RESOURCE_QUOTA,
+    SERVICE,
+    STATEFUL_SET,
+    VOLUME_CLAIM,
+)
+from orchestrator.kube.objects.meta import condition, controller_of, is_deleting, is_true, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.workload_shapes import Deployment, Job, ReplicaSet, StatefulSet, Volume
+from orchestrator.runtime.cluster import Cluster
+
+
+def can_return(pod: Pod, command_id: str) -> bool:
+    """Whether its controller's next pod could land on the same node, cordoned and tainted though that is."""
+    is_tolerant = pods.tolerates(pod, TAINT, command_id) and pods.tolerates(pod, pods.CORDON_TAINT)
+    return (pods.was_born_bound(pod) or is_tolerant) and pods.is_workload(pod) and controller_of(pod) is not None
+
+
+def is_ready_again(cluster: Cluster, workload: Workload) -> bool:
+    """By its owner's own count. A Job's pods may finish, and what other owners want is not known."""
+    kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each is kind_of(workload)), None)
+    owner = kind and cluster.live(kind, workload.name, workload.namespace)
+    return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
+
+
+class Survey:
+    """Reads only what it is asked about, and each object once."""
+
+    def __init__(self, lookups: Lookups, command: Status, candidates: Sequence[Candidate]) -> None:
+        self.lookups = lookups
+        self.candidates = candidates
+        self._command = command
+        self._pods = [pod for each in candidates for pod in each.affected]
+        self._members: dict[str, dict[str, list[Pod]]] = {}
+
+    @cached_property
+    def departures(self) -> list[Departure]:
+        found = [self._departure(pod, each) for each in self.candidates for pod in each.affected]
+        if self._command.action == "reboot":
+            tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
+            parked = (each.uid for each in found if each.uid in tied and each.way in (Way.SURGE, Way.EVICT))
+            found = _parked(found, set(parked))
+        return found
+
+    @cached_property
+    def needs(self) -> list[Needs]:
+        """Of the pods whose successors must have a place elsewhere."""
+        return self._needs_among(self.departures)
+
+    @cached_property
+    def leaving(self) -> set[str]:
+        """The UIDs of the pods that are to leave."""
+        return {each.uid for each in self.departures if each.holds_node}
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        names = {name for pod in self._pods if pods.is_active(pod) and (name := losses.job_name_of(pod))}
+        return {name: job for name in names if (job := self.lookups.get(JOB, *reversed(name.split("/"))))}
+
+    @cached_property
+    def orphans(self) -> set[str]:
+        daemons = (pod for pod in self._pods if DAEMON_SET.is_kind_of(controller_of(pod)))
+        return {uid_of(pod) for pod in daemons if not self.lookups.owner(pod, DAEMON_SET)}
+
+    @cached_property
+    def rules(self) -> dict[str, DrainRule]:
+        """By the UID of each pod that its provider has a rule for."""
+        found: dict[str, DrainRule] = {}
+        labels = namespace_labels(self.lookups)
+        for candidate in (each for each in self.candidates if each.affected and each.machine.node):
+            assert candidate.machine.node
+            rules = registry.drain_rules(self.lookups.cluster.api, candidate.machine.node)
+            found |= {uid_of(pod): rule for pod in candidate.affected if (rule := marks.rule_for(pod, rules, labels))}
+        return found
+
+    def doomed_volumes(self, candidate: Candidate) -> list[Volume]:
+        """The local volumes that would be lost with its machine."""
+        return self._doomed.get(candidate.result.name, [])
+
+    def group(self, workload: Workload) -> Group:
+        present = self._members_in(workload.namespace).get(workload.title, [])
+        if deployment := self._deployment(workload):
+            return _replicated(present, deployment)
+        kind, name, namespace = kind_of(workload), workload.name, workload.namespace
+        if kind is REPLICA_SET:
+            return _replicated(present, self.lookups.get(REPLICA_SET, name, namespace))
+        if kind is STATEFUL_SET:
+            owner = self.lookups.get(STATEFUL_SET, name, namespace)
+            group, first = (
+                _replicated(present, owner),
+                owner["spec"].get("ordinals", {}).get("start", 0) if owner else 0,
+            )
+            return replace(group, names={f"{name}-{first + offset}" for offset in range(group.wanted or 0)})
+        if kind is JOB:
+            return Group(present, _wanted_by(self.lookups.get(JOB, name, namespace)))
+        return Group(present)
+
+    def groups(self, workloads: Iterable[Workload | None]) -> dict[str, Group]:
+        return {title: self.group(each) for title, each in {w.title: w for w in workloads if w}.items()}
+
+    def ready(self, workload: Workload) -> int:
+        return Group(self._members_in(workload.namespace).get(workload.title, [])).ready
+
+    def _members_in(self, namespace: str) -> dict[str, list[Pod]]:
+        """A pod can stay bound to a node that is dead or gone for minutes, and even pass for Ready."""
+        if namespace not in self._members:
+            lost = {each.node for each in self._command.with_role("candidate") if each.state == NodeState.GONE}
+            lost |= {each.result.node for each in self.candidates if each.is_dead}
+            found = self._members[namespace] = {}
+            for pod in self.lookups.items(POD, namespace):
+                is_present = not pods.is_finished(pod) and pod["spec"].get("nodeName", "") not in lost
+                if is_present and (workload := workload_of(pod)):
+                    found.setdefault(workload.title, []).append(pod)
+        return self._members[namespace]
+
+    def _deployment(self, workload: Workload) -> Deployment | None:
+        return self.lookups.get(DEPLOYMENT, workload.deployment, workload.namespace) if workload.deployment else None
+
+    @cached_property
+    def _doomed(self) -> dict[str, list[Volume]]:
+        found = {}
+        for candidate in self.candidates if self._command.action == "delete" else []:
+            if node := candidate.machine.node:
+                # The cache may lack one that was bound a moment ago, but then a pod has it mounted.
+                claims = [(name, namespace_of(pod)) for pod in candidate.pods for name in pods.claim_names_of(pod)]
+                mounted = filter(None, (self.lookups.volume(*each) for each in claims))
+                volumes = [*local_volumes.cached_on(self.lookups.cluster, node), *mounted]
+                found[candidate.result.name] = local_volumes.among(volumes, node, candidate.pods)
+        return found
+
+    @cached_property
+    def _losses(self) -> dict[str, list[losses.Loss]]:
+        owned = [pod for pod in self._pods if not pods.belongs_to_node(pod) or uid_of(pod) in self.orphans]
+        return losses.of_pods(owned, self._command, self.jobs, self.orphans)
+
+    def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
+        dead = {each.result.node for each in self.candidates if each.is_dead}
+        placed = {
+            each.uid for each in departures if each.way in (Way.SURGE, Way.EVICT, Way.DOWN) and each.node not in dead
+        }
+        return [each for each in self._all_needs if each.uid in placed]
+
+    @cached_property
+    def _all_needs(self) -> list[Needs]:
+        return needs_of(self.lookups, self.candidates)
+
+    def _departure(self, pod: Pod, candidate: Candidate) -> Departure:
+        rule = marks.ruling(pod, self.rules.get(uid_of(pod)))
+        way = Way.STAY if rule.behavior == marks.SKIP else self._way(pod, candidate)
+        found = Departure(pod, way, losses=self._losses.get(uid_of(pod), ()), order=rule.order)
+        if way is Way.STAY or pods.is_finished(pod):
+            return found
+        workload = None if way is Way.DROP or pods.is_agent(pod) else workload_of(pod)
+        deployment, obstacle = None, None
+        if workload and way in (Way.EVICT, Way.RETURNED) and self._command.surges:
+            deployment, obstacle = self._surging(pod, workload)
+        return replace(
+            found,
+            way=Way.SURGE if deployment and way is Way.EVICT else way,
+            workload=workload,
+            pdbs=covering(pod, self.lookups.pdbs_beside(pod)),
+            deployment=deployment,
+            obstacle=obstacle,
+            leaders=self._leaders(pod),
+            is_moot=candidate.is_dead
+            and self._command.action == "delete"
+            and not registry.deletes_only_the_node(candidate),
+        )
+
+    def _way(self, pod: Pod, candidate: Candidate) -> Way:
+        tolerating = candidate.result.tolerating
+        if pods.belongs_to_node(pod):
+            return Way.DROP if uid_of(pod) in self.orphans and not pods.is_mirror(pod) else Way.STAY
+        is_new = tolerating is not None and uid_of(pod) not in tolerating
+        if is_new and pods.is_active(pod) and can_return(pod, self._command.id):
+            return Way.RETURNED
+        if candidate.is_dead:
+            return Way.DOWN
+        if pods.is_finished(pod) or pods.is_agent(pod) or workload_of(pod) is None:
+            return Way.DROP
+        if local_volumes.claims_of(pod) & set(map(local_volumes.claim_of, self.doomed_volumes(candidate))):
+            return Way.ABANDON
+        return Way.EVICT if is_true(pod, "Ready") or release_of(pod) or is_deleting(pod) else Way.DOWN
+
+    def _surging(self, pod: Pod, workload: Workload) -> tuple[Deployment | None, str | None]:
+        """Its Deployment, if it has one and can be doubled. Otherwise, why not."""
+        deployment, namespace = self._deployment(workload), workload.namespace
+        if deployment is None or is_deleting(deployment) or is_deleting(pod):
+            return None, None
+        if release_of(pod):
+            return deployment, None
+        claims = (self.lookups.get(VOLUME_CLAIM, name, namespace) for name in pods.claim_names_of(pod))
+        around = surge.Surroundings(
+            claims=[each for each in claims if each],
+            services=self.lookups.items(SERVICE, namespace),
+            pdbs=self.lookups.pdbs_beside(pod),
+            quotas=self.lookups.items(RESOURCE_QUOTA, namespace),
+            pods=self.lookups.items(POD, namespace),
+        )
+        obstacle = surge.obstacle(pod, deployment, around)
+        return None if obstacle else deployment, obstacle
+
+    def _leaders(self, pod: Pod) -> frozenset[str]:
+        labels, own = namespace_labels(self.lookups), workload_of(pod)
+        near = (
+            workload_of(other)
+            for term in required_terms(pod, "podAffinity")
+            for other in self._pods
+            if topology.selects(term, namespace_of(pod), topology.Profile.of(other), labels)
+        )
+        return frozenset(each.title for each in near if each and not (own and own.title == each.title))
+
+
+def _parked(departures: Sequence[Departure], tied: Collection[str]) -> list[Departure]:
+    obstacle = "it cannot run on any other node"
+    return [
+        replace(each, way=Way.PARK, deployment=None, obstacle=each.obstacle or (obstacle if each.deployment else None))
+        if each.uid in tied
+        else each
+        for each in departures
+    ]
+
+
+def _replicated(present: Sequence[Pod], owner: Deployment | ReplicaSet | StatefulSet | None) -> Group:
+    if owner is None or is_deleting(owner):
+        return Group(present, wanted=0)
+    complaint = condition(owner, "ReplicaFailure").get("message")
+    return Group(present, owner["spec"]["replicas"], None, owner["spec"].get("minReadySeconds", 0), complaint)
+
+
+def _wanted_by(job: Job | None) -> int:
+    if job is None or is_deleting(job):
+        return 0
+    spec, succeeded = job["spec"], job.get("status", {}).get("succeeded", 0)
+    if spec.get("suspend") or any(is_true(job, each) for each in ("Complete", "Failed", "FailureTarget")):
+        return 0
+    if "completions" not in spec:
+        return 0 if succeeded else int(spec["parallelism"])
+    return int(min(spec["parallelism"], spec["completions"] - succeeded))

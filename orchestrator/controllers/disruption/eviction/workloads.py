@@ -1,0 +1,88 @@
+"""Which workload a pod is a part of, and how that stands."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from pydantic import ValidationError
+
+from orchestrator.api.disruption.moves import Workload
+from orchestrator.api.model import Model
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import JOB, REPLICA_SET, STATEFUL_SET, Kind
+from orchestrator.kube.objects.meta import cached_annotations, controller_of, labels_of, namespace_of
+from orchestrator.kube.objects.shapes import Labelled, Pod
+
+TEMPLATE_HASH = "pod-template-hash"
+RELEASED = "orchestrator.dev/released"
+# The status lists them, and must fit in one object.
+MOST_WORKLOADS = 2000
+
+
+class Release(Model):
+    """On a pod that has been taken from its ReplicaSet: all that is needed to put it back."""
+
+    version: Literal[1] = 1
+    command: str
+    hash: str
+    replica_set: str
+    replica_set_uid: str
+
+
+@dataclass(frozen=True)
+class Group:
+    """A workload's pods on all nodes, and what its owner asks for."""
+
+    # Without those that have finished, and those on a node that is dead or gone.
+    all_pods: Sequence[Pod]
+    # None for an operator, of which it is not known whether it makes a successor at all.
+    wanted: int | None = None
+    # The names that a StatefulSet wants.
+    names: Collection[str] | None = None
+    min_ready_seconds: int = 0
+    # Its owner's words, if it cannot create a pod.
+    complaint: str | None = None
+
+    @cached_property
+    def active(self) -> list[Pod]:
+        return [pod for pod in self.all_pods if pods.is_active(pod) and not release_of(pod)]
+
+    @cached_property
+    def released(self) -> list[Pod]:
+        return [pod for pod in self.all_pods if pods.is_active(pod) and release_of(pod)]
+
+    @cached_property
+    def ready(self) -> int:
+        """Released pods still serve, and so count."""
+        return sum(map(pods.is_ready, self.all_pods))
+
+
+def release_of(pod: Labelled) -> Release | None:
+    if text := cached_annotations(pod).get(RELEASED):
+        with suppress(ValidationError):
+            return Release.model_validate_json(text)
+    return None
+
+
+def workload_of(pod: Pod) -> Workload | None:
+    """None if nothing would recreate it."""
+    owner, release = controller_of(pod), release_of(pod)
+    if owner:
+        api_version, kind, name = owner["apiVersion"], owner["kind"], owner["name"]
+    elif release:
+        api_version, kind, name = REPLICA_SET.api_version, REPLICA_SET.name, release.replica_set
+    else:
+        return None
+    suffix = f"-{release.hash if release else labels_of(pod).get(TEMPLATE_HASH)}"
+    found = Workload(api_version=api_version, kind=kind, namespace=namespace_of(pod), name=name, ready=0)
+    if kind_of(found) is REPLICA_SET and name.endswith(suffix):
+        found.deployment = name.removesuffix(suffix)
+    return found
+
+
+def kind_of(workload: Workload) -> Kind | None:
+    """None for an operator."""
+    reference = {"apiVersion": workload.api_version, "kind": workload.kind}
+    return next((each for each in (REPLICA_SET, STATEFUL_SET, JOB) if each.is_kind_of(reference)), None)
