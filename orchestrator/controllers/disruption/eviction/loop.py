@@ -351,8 +351,11 @@ class _Loop:
         is_released = any(release_of(each.pod) for each in batch)
         if self._scene.obstacle or not (batch[0].pdbs or is_released or self._can_spare(workload, group)):
             return
+        was_denied = self._denied >= {each.uid for each in batch}
+        if was_denied and self._scene.no_room:
+            return
         self._evict(batch)
-        if not self._denied >= {each.uid for each in batch}:
+        if not was_denied:
             self._note_unsettled(workload)
             self._awaits_successor = True
 

@@ -136,6 +136,7 @@ class _Move:
         proof, survey = self._status.proof, self._survey
         if proof is None:
             return scene
+        moving = [each for each in moving if not self._is_only_asking(each, scene)]
         begun = {move.uid for each in moving for move in each.moving or []}
         unplaced = [each for each in moving if not _has_all_placed(each, scene)]
         needs = hardest_first(each for each in survey.needs if each.uid not in begun)
@@ -149,6 +150,14 @@ class _Move:
         if isinstance(verdict, Refusal | NotYet):
             return replace(scene, no_room=verdict.message)
         return replace(scene, places={each.uid: self._placer.held[each.uid].node or "" for each in needs})
+
+    def _is_only_asking(self, workload: Workload, scene: Scene) -> bool:
+        """Its evictions were all denied and no successor has come, so its room can be lost before its pods leave."""
+        group, batch = scene.groups[workload.title], {each.uid for each in workload.moving or []}
+        denied = set(self._status.drain.denied or ()) if self._status.drain else set()
+        if not batch or not batch <= denied & set(map(uid_of, group.active)):
+            return False
+        return successors.shortfall(workload.model_copy(), group).missing >= len(batch)
 
     def _decide(self, scene: Scene) -> Turn:
         """A batch may begin only with a share of what all commands together may move of its workload."""
