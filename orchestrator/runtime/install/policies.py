@@ -16,7 +16,7 @@ from orchestrator.runtime.install.manifests import manifest_name
 
 _GROUP = "admissionregistration.k8s.io"
 _VERSION = "orchestrator.dev/version"
-_FORMAT = "2"
+_FORMAT = "3"
 
 
 def _pair(stem: str, name: str, spec: JsonObject, binding: JsonObject) -> list[JsonObject]:
