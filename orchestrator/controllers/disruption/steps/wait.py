@@ -5,6 +5,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
+from orchestrator.controllers.disruption.eviction.workloads import workload_of
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, launch
@@ -14,6 +15,7 @@ from orchestrator.controllers.disruption.steps.commit import commit_if_clear
 from orchestrator.controllers.disruption.steps.prepare import mark_candidates
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.pods import is_active
 
 
 def wait(scope: Scope) -> Outcome:
@@ -27,7 +29,7 @@ def wait(scope: Scope) -> Outcome:
     if scope.freeze and not isinstance(verdict, TerminalError):
         return scope.await_unfreeze()
     if isinstance(verdict, Ready):
-        return commit_if_clear(scope)
+        return _await_restarts(scope) or commit_if_clear(scope)
     if isinstance(verdict, NotYet):
         return scope.keep_waiting(verdict.message, verdict.look_by)
     if isinstance(verdict, ReplacementLost) and launch.try_again(scope):
@@ -41,6 +43,23 @@ def _look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
     except TerminalError as error:
         return error
     return capacity.look(scope, live) if lifecycle.awaits_replacements(scope.status) else Ready()
+
+
+def _await_restarts(scope: Scope) -> Outcome | None:
+    """Earlier releases surged by restarting a Deployment. Moving its old pod as well would make a second new one."""
+    status, now = scope.status, scope.context.now()
+    if not status.surged:
+        return None
+    lookups = Lookups(scope.cluster, status)
+    found = [lookups.candidate(each, read_live(scope.cluster, each), now) for each in status.with_role("candidate")]
+    workloads = filter(None, (workload_of(pod) for each in found for pod in each.affected if is_active(pod)))
+    restarting = [each for each in workloads if f"{each.namespace}/{each.deployment}" in status.surged]
+    if not restarting:
+        return None
+    message = f"{restarting[0].title} has no new pod Ready" + and_more(len(restarting))
+    if lifecycle.is_overdue(status, now):
+        raise lifecycle.timed_out(status, message)
+    return scope.keep_waiting(message)
 
 
 def _await_pods(scope: Scope) -> Outcome:
