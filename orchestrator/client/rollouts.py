@@ -188,11 +188,20 @@ def _is_same(stored: RolloutSpec, request: RolloutRequest) -> bool:
     return stored.model_dump(exclude=aside) == asked
 
 
+def _with_defaults(spec: JsonObject) -> JsonObject:
+    """Only what was given is stored, but programs read fields such as `paused` without testing for them."""
+    try:
+        return RolloutSpec.parse(spec).document()
+    except InvalidInput:
+        return spec
+
+
 def rollout_from(record: Unstructured) -> Rollout:
     requester = requester_of(record)
     known = {"name": name_of(record), "requestedBy": requester.name, "via": requester.via}
     waiting = {"phase": RolloutPhase.PENDING, "message": "waiting for a worker", "startedAt": created_at(record)}
-    spec = {shown: record["spec"].get(to_camel(name), record["spec"].get(name)) for name, shown in SHOWN_AS.items()}
+    fields = _with_defaults(record["spec"])
+    spec = {shown: fields.get(to_camel(name), fields.get(name)) for name, shown in SHOWN_AS.items()}
     try:
         return Rollout.parse({**spec, **(record.get("status") or waiting), **known})
     except InvalidInput as error:

@@ -85,6 +85,19 @@ def test_rollout_is_stored_as_it_was_given_and_no_surge_is_another_body_than_uns
             rollouts.start(specs[other], name=name)
 
 
+def test_rollout_shows_the_defaults_that_it_was_not_given(fleet, rollouts):
+    fleet.pool(launch="hold")
+    fleet.nodes("a")
+    rollouts.start({"nodePool": "default", "maxFailures": 2, "command": {"timeout": "1h"}}, name="r")
+
+    shown = rollouts.get("r").document()
+
+    spec = {"action": "replace", "maxParallel": 1, "maxFailures": 2, "paused": False, "cancelled": False}
+    assert spec.items() <= shown.items()
+    assert {"timeout": "1h", "drainTimeout": "1h", "force": False}.items() <= shown["command"].items()
+    assert "surge" not in shown["command"]
+
+
 def test_the_dashboards_button_starts_what_was_filled_in(fleet, http):
     fleet.nodes("a")
     form = {"nodes": ["a"], "canary": 1, "command": {"provider": "karpenter"}}
