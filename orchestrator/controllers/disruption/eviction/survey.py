@@ -160,9 +160,11 @@ class Survey:
 
     def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
         dead = {each.result.node for each in self.candidates if each.is_dead}
-        placed = {
-            each.uid for each in departures if each.way in (Way.SURGE, Way.EVICT, Way.DOWN) and each.node not in dead
-        }
+        ways = {Way.SURGE, Way.EVICT, Way.DOWN}
+        if self._command.action == "delete":
+            # A pod that came back ends with its node, and needs its room then.
+            ways.add(Way.RETURNED)
+        placed = {each.uid for each in departures if each.way in ways and each.node not in dead}
         return [each for each in self._all_needs if each.uid in placed]
 
     @cached_property
