@@ -253,6 +253,12 @@ def test_nothing_begins_while_something_blocks_or_a_pod_has_no_place(field):
     assert (run.step(**{field: "why"}), run.turn.waits) == ([], [(Cause.QUEUED, "why")])
 
 
+def test_denied_eviction_is_not_asked_for_again_while_a_pod_has_no_place():
+    run = Run(App("db", budget=0))
+
+    assert [run.step(), run.step(no_room="why"), run.step()] == [["evict db-0"], [], ["evict db-0"]]
+
+
 def test_workload_that_another_command_is_moving_waits_and_the_others_do_not():
     run = Run(db := App("db"), web := App("web", max_surge=1), App("free"))
 

@@ -5,7 +5,7 @@ import pytest
 from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.kube.objects.kinds import NODE, PDB, POD, STATEFUL_SET
-from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
+from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.fleet import STOP_DELAY
 from tests.support.manifests import rules
@@ -38,7 +38,7 @@ def test_room_is_held_until_a_successor_that_comes_late_has_arrived(fleet, stepp
     fleet.plain("new")
     stepper.start(**MOVE)
 
-    eventually(lambda: stepper.settle("c").message == "waiting for a pod of StatefulSet default/db to stop")
+    eventually(lambda: stepper.settle("c").message == "waiting for pod default/db-0 to stop")
     assert [each["spec"]["nodeName"] for each in fleet.placeholders()] == ["new"]
 
     fleet.annotate(POD, "db-0", {STOP_DELAY: None}, "default")
@@ -46,13 +46,14 @@ def test_room_is_held_until_a_successor_that_comes_late_has_arrived(fleet, stepp
     assert (fleet.homes("db"), fleet.placeholders()) == (["new"], [])
 
 
-def test_pod_whose_room_is_taken_after_the_commit_is_not_evicted_and_its_node_stays(fleet, proxy, stepper):
+def test_pod_whose_room_is_taken_after_the_commit_is_not_evicted_and_its_node_stays(fleet, stepper):
     fleet.plain("old")
-    fleet.workload("big", needs=THREE_CPUS)
+    fleet.workload("big", kind=STATEFUL_SET, needs=THREE_CPUS)
+    (pod,) = fleet.pods("big")
     fleet.pdb("big", maxUnavailable=0)
     fleet.plain("new")
     stepper.start(**MOVE)
-    eventually(lambda: "is held by PodDisruptionBudget big" in stepper.settle("c").message)
+    eventually(lambda: "cannot evict pod default/big-0" in stepper.settle("c").message)
 
     fleet.workload("stranger", needs=THREE_CPUS)
     relax(fleet, "big")
@@ -61,23 +62,25 @@ def test_pod_whose_room_is_taken_after_the_commit_is_not_evicted_and_its_node_st
 
     status = stepper.finish()
     assert (status.phase, status.reason) == (Phase.FAILED, "NoPlace") and status.committed_at
-    assert (proxy.evictions(), fleet.homes("big")) == ([], ["old"])
+    assert list(map(uid_of, fleet.pods("big"))) == [uid_of(pod)]
     assert (fleet.cordoned(), fleet.marked(), fleet.placeholders()) == ([], [], [])
 
 
-def test_successor_that_finds_no_place_after_all_gets_its_old_node_back(fleet, proxy, stepper):
+@pytest.mark.parametrize(("surge", "first_request"), [(None, "PATCH .*/pods/big-"), (False, "POST .*/eviction")])
+def test_successor_that_finds_no_place_after_all_gets_its_old_node_back(fleet, proxy, stepper, surge, first_request):
     fleet.nodes("old")
     fleet.workload("big", needs=THREE_CPUS)
     fleet.plain("new")
-    proxy.on("POST .*/eviction", times=1, before=lambda _: fleet.workload("stranger", needs=THREE_CPUS))
-    stepper.start(**MOVE)
+    proxy.on(first_request, times=1, before=lambda _: fleet.workload("stranger", needs=THREE_CPUS))
+    stepper.start(**MOVE, surge=surge)
     eventually(lambda: "has no place" in stepper.settle("c").message)
     fleet.age("c", seconds=16)
 
     status = stepper.finish()
 
     assert (status.phase, status.reason) == (Phase.FAILED, "NoPlace")
-    assert "Insufficient cpu" in status.message and "Pods already evicted: 1" in status.message
+    assert "Insufficient cpu" in status.message
+    assert ("Pods already evicted: 1" in status.message) == (surge is False)
     eventually(lambda: fleet.homes("big") == ["old"])
     assert fleet.is_alive("old")
 
@@ -112,18 +115,16 @@ def test_critical_pods_move_last(fleet, proxy, stepper):
     assert (stepper.finish().phase, fleet.homes("dns")) == (Phase.SUCCEEDED, ["new"])
 
 
-def test_guarded_pod_is_left_to_karpenter_with_its_room_held(fleet, proxy, stepper):
+def test_pod_whose_guard_is_overridden_is_moved_before_karpenter_gets_the_node(fleet, proxy, stepper):
     fleet.nodes("old")
     fleet.workload("batch", annotations={DO_NOT_DISRUPT: "true"})
-    (pod,) = fleet.pods("batch")
+    homes_at_delete = []
+    proxy.on("DELETE .*/nodeclaims", before=lambda _: homes_at_delete.extend(fleet.homes("batch")))
     stepper.start(candidates=["old"], launch=True, override=["do-not-disrupt"])
 
-    eventually(lambda: f"but pod default/{name_of(pod)} on old has" in stepper.settle("c").message)
-    assert is_deleting(fleet.claim("old")) and len(fleet.placeholders()) == 1
-    assert (proxy.evictions(), list(map(uid_of, fleet.pods("batch")))) == ([], [uid_of(pod)])
+    status = stepper.finish()
 
-    fleet.annotate(POD, name_of(pod), {DO_NOT_DISRUPT: None}, "default")
-    assert stepper.finish().phase is Phase.SUCCEEDED
+    assert (status.phase, homes_at_delete) == (Phase.SUCCEEDED, [status.nodes[1].node])
 
 
 def test_owner_that_wants_no_successor_does_not_hold_the_node(fleet, proxy, stepper):
@@ -139,31 +140,33 @@ def test_owner_that_wants_no_successor_does_not_hold_the_node(fleet, proxy, step
     assert (status.phase, status.workloads[0].ready, status.workloads[0].ready_now) == (Phase.SUCCEEDED, 1, 0)
 
 
-def test_member_that_is_created_only_once_another_is_ready_keeps_its_room_until_the_timeout(fleet, stepper):
+def test_second_member_keeps_its_node_and_its_room_while_the_first_is_not_ready_again(fleet, stepper):
     fleet.plain("old")
     fleet.workload("db", 2, STATEFUL_SET, updateStrategy={"type": "OnDelete"})
+    before = set(map(uid_of, fleet.pods("db")))
     slow = {"spec": {"template": {"metadata": {"annotations": {PREFIX + "start-delay": "1h"}}}}}
     generation = fleet.patch(STATEFUL_SET, "db", slow, "default")["metadata"]["generation"]
     eventually(lambda: fleet.api.get(STATEFUL_SET, "db", "default")["status"]["observedGeneration"] == generation)
-    # Were the second member gone while the first was still Ready, it would be created again at once.
-    fleet.annotate(POD, "db-1", {STOP_DELAY: "1h"}, "default")
     fleet.plain("new")
     stepper.start(**MOVE)
-    eventually(lambda: stepper.settle("c") and "new" in fleet.homes("db"))
-    fleet.annotate(POD, "db-1", {STOP_DELAY: None}, "default")
-    eventually(lambda: "to be scheduled" in stepper.settle("c").message and fleet.homes("db") == ["new"])
+    stepper.until(lambda status: "is not Ready on new" in status.message)
 
     fleet.age("c", minutes=9)
     assert stepper.settle("c").phase is Phase.TERMINATING
-    assert fleet.node("old") and fleet.placeholders()
+    assert (fleet.homes("db"), len(fleet.placeholders())) == (["new", "old"], 1)
 
     fleet.age("c", minutes=2)
-    assert "StatefulSet default/db had no new pod" in stepper.finish().unproved[0]
+    stepper.until(lambda _: fleet.homes("db") == ["old", "old"])
+    # It is no quicker to start there.
+    fleet.age("c", minutes=2)
+    assert stepper.finish().reason == "SuccessorNotReady"
+    assert len(before & set(map(uid_of, fleet.pods("db")))) == 1
 
 
 def test_successor_of_another_commands_pod_does_not_pass_for_ours(fleet, stepper):
     fleet.plain("old", "older")
     fleet.workload("db", 2, STATEFUL_SET, {STOP_DELAY: "1h"}, needs=THREE_CPUS, podManagementPolicy="Parallel")
+    fleet.pdb("db", maxUnavailable=2)
     on = {pod["spec"]["nodeName"]: name_of(pod) for pod in fleet.pods("db")}
     fleet.plain("new", "newer")
     for command_id, old, new in (("a", "old", "new"), ("b", "older", "newer")):
@@ -173,7 +176,7 @@ def test_successor_of_another_commands_pod_does_not_pass_for_ours(fleet, stepper
     fleet.annotate(POD, on["old"], {STOP_DELAY: None}, "default")
 
     assert stepper.finish("a").phase is Phase.SUCCEEDED
-    assert stepper.settle("b").message == "waiting for a pod of StatefulSet default/db to stop"
+    assert stepper.settle("b").message == f"waiting for pod default/{on['older']} to stop"
 
 
 def test_pod_that_comes_back_keeps_its_room_and_is_followed_past_the_end_of_its_node(fleet, stepper):
@@ -182,9 +185,9 @@ def test_pod_that_comes_back_keeps_its_room_and_is_followed_past_the_end_of_its_
     fleet.workload("limpet", needs=THREE_CPUS, pod={"nodeSelector": {"disk": "fast"}, **CLINGING})
     fleet.plain("new", disk="fast")
     fleet.plain("other")
-    stepper.start(**MOVE)
+    stepper.start(**MOVE, surge=False)
 
-    eventually(lambda: "retired old, but waiting for a new pod" in stepper.settle("c").message)
+    eventually(lambda: "retired old, but Deployment default/limpet has no new pod" in stepper.settle("c").message)
     (orphan,) = fleet.pods("limpet")
     assert (orphan["spec"]["nodeName"], fleet.homes("easy"), len(fleet.placeholders())) == ("old", ["other"], 1)
 
@@ -208,34 +211,31 @@ def test_node_is_not_deleted_with_more_pods_that_came_back_than_their_budget_can
     assert fleet.node("old")
 
 
-def test_pod_that_is_left_to_karpenter_is_followed_although_the_pass_that_deleted_the_claim_failed(
-    fleet, proxy, stepper
+def test_node_is_not_deleted_with_the_only_pod_of_a_deployment_that_came_back(fleet, stepper):
+    fleet.plain("old")
+    fleet.workload("limpet", pod=CLINGING | {"topologySpreadConstraints": []})
+    fleet.plain("new")
+    stepper.start(**MOVE)
+
+    stepper.until(lambda status: "more than Deployment default/limpet can spare" in status.message)
+
+    assert fleet.node("old") and fleet.homes("limpet") == ["old"]
+
+
+@pytest.mark.parametrize(("surge", "placeholders"), [(None, 1), (False, 2)])
+def test_eviction_that_keeps_being_denied_costs_no_more_placeholders_and_is_the_cause_given(
+    fleet, proxy, stepper, surge, placeholders
 ):
-    fleet.nodes("old")
-    fleet.workload("batch", needs=THREE_CPUS, annotations={DO_NOT_DISRUPT: "true"})
-    (pod,) = fleet.pods("batch")
-    proxy.on("DELETE .*/nodeclaims", times=1, after=lambda _: proxy.on("/disruptions/c/status", status=500, times=2))
-    stepper.start(candidates=["old"], launch=True, override=["do-not-disrupt"])
-    eventually(lambda: f"but pod default/{name_of(pod)} on old has" in stepper.settle("c").message)
-    assert len(fleet.placeholders()) == 1
-
-    fleet.workload("stranger", needs=THREE_CPUS)
-    fleet.annotate(POD, name_of(pod), {DO_NOT_DISRUPT: None}, "default")
-
-    eventually(lambda: "retired old, but pod default/batch-" in stepper.settle("c").message)
-
-
-def test_eviction_that_keeps_being_denied_costs_no_more_placeholders_and_is_the_cause_given(fleet, proxy, stepper):
     fleet.plain("old")
     fleet.workload("web")
     fleet.plain("new")
     denials = proxy.on("POST .*/eviction", status=403)
-    stepper.start(**MOVE)
+    stepper.start(**MOVE, surge=surge)
 
     eventually(lambda: stepper.settle("c") and denials.hits >= 5)
     fleet.age("c", hours=2)
 
-    assert len(proxy.seen("POST .*/pods$")) == 2
+    assert len(proxy.seen("POST .*/pods$")) == placeholders
     assert "cannot evict pod default/web-" in stepper.finish().message
 
 
