@@ -32,6 +32,8 @@ class Workload(Model):
     ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
     # A successor can come only after its old machine has gone, or is back, and is waited for then.
     is_owed: bool | None = None
+    # How many of its pods will never run again, since their volumes were given up.
+    abandoned: int | None = None
     # Why its pods could not be released after all.
     cannot_surge: str | None = None
 
@@ -59,6 +61,11 @@ class Workload(Model):
     def title(self) -> str:
         kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
         return f"{kind} {self.namespace}/{name}"
+
+    @property
+    def due(self) -> int:
+        """How many of its pods should be Ready again in the end."""
+        return self.ready - (self.abandoned or 0)
 
     @property
     def is_moving(self) -> bool:

@@ -256,6 +256,8 @@ class NodeResult(Model):
     shape: Shape | None = None
     launched_at: datetime | None = None
     startup_seconds: float | None = None
+    # It was dead when it was admitted, and so need not be given time to prove that.
+    was_down: bool | None = None
     # The end of its machine may have been ordered, so it cannot go back into service.
     is_ending: bool | None = None
     deleted_at: datetime | None = None

@@ -49,6 +49,7 @@ PERMISSIONS = (
     Permission(kinds.RESOURCE_QUOTA, "list"),
     Permission(kinds.DEPLOYMENT, "get"),
     Permission(kinds.REPLICA_SET, "get"),
+    Permission(kinds.REPLICA_SET, "update", "finalizers"),
     Permission(kinds.STATEFUL_SET, "get"),
     Permission(kinds.DAEMON_SET, "get list"),
     Permission(SPREAD, "get"),

@@ -50,9 +50,8 @@ class Lookups:
 
     def candidate(self, result: NodeResult, machine: Machine, now: datetime) -> Candidate:
         command = self._command
-        dead = machine.node is not None and is_dead(
-            machine.node, None if command.rollout else command.submitted_at, now
-        )
+        is_chosen = result.was_down or not (command.admitted_at or command.rollout)
+        dead = machine.node is not None and is_dead(machine.node, now if is_chosen else None, now)
         awaited = pods_on(self.cluster, machine, command.wait_for_pods) if command.wait_for_pods and not dead else []
         pods = pods_on(self.cluster, machine, command.pod_selector)
         return Candidate(result, machine, pods, [pod for pod in awaited if not is_finished(pod)], dead)

@@ -192,10 +192,13 @@ class Scope:
     def begin(self, activity: Activity, message: str) -> Next:
         return self.enter(*activity.shown_as, message, activity)
 
-    def enter(self, phase: Phase, reason: str, message: str, activity: Activity | None = None) -> Next:
+    def enter(
+        self, phase: Phase, reason: str, message: str, activity: Activity | None = None, remedy: str | None = None
+    ) -> Next:
         """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
         status = self.status.model_copy(deep=True)
         status.enter(phase, reason, message, self.context.now(), activity)
+        status.remedy = remedy
         self._save(status)
         log.info(phase, reason=str(reason), message=message)
         if phase.is_final and self.record:

@@ -23,8 +23,7 @@ _DEAD_POD_SECONDS = 2
 
 def drain(simulation: Simulation, node: Node, deadline: datetime | None) -> bool:
     """Takes the next step, and returns whether no pod is left to wait for."""
-    # A pod that has stopped still needs its kubelet to finish its deletion.
-    unfinished = [pod for pod in pods_on(simulation, name_of(node)) if is_deleting(pod) or not is_finished(pod)]
+    unfinished = [pod for pod in pods_on(simulation, name_of(node)) if _is_unfinished(pod)]
     pods = [pod for pod in unfinished if not _stays(simulation, node, pod, deadline)]
     first = min(map(_eviction_rank, pods), default=None)
     now = datetime.now(UTC)
@@ -50,6 +49,11 @@ def has_volumes_to_detach(simulation: Simulation, node: Node) -> bool:
             if source and (claim := simulation.api.get(VOLUME_CLAIM, source["claimName"], namespace_of(pod))):
                 attached.discard(claim["spec"].get("volumeName"))
     return bool(attached)
+
+
+def _is_unfinished(pod: Pod) -> bool:
+    """A pod that has stopped still needs its kubelet to finish its deletion. A finalizer is not waited for."""
+    return not is_finished(pod) or bool(pod["metadata"].get("deletionGracePeriodSeconds"))
 
 
 def _stays(simulation: Simulation, node: Node, pod: Pod, deadline: datetime | None) -> bool:

@@ -56,10 +56,11 @@ class Facts:
 
 def verdict(facts: Facts, command: CommandFields, now: datetime) -> list[Blocker]:
     """It includes what the command overrides."""
-    found = list(_of_node(facts, command))
-    # The pods of a dead node are down already, and nothing is saved by keeping it.
-    if not facts.is_dead:
-        found += _of_pods(facts, command, now)
+    if facts.is_dead:
+        # Its pods are down already, and nothing is saved by keeping it.
+        found = list(_of_node(facts, command))
+    else:
+        found = [*_of_own_redis(facts, command), *_of_node(facts, command), *_of_pods(facts, command, now)]
     for blocker in found:
         blocker.overridden = command.overrides(blocker.check)
     return found
@@ -107,7 +108,7 @@ def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Bl
             yield _guarded(pod, mark)
         if is_evicted:
             evicted.append(pod)
-            yield from _of_evicted(pod, facts, command)
+            yield from _overlaps(pod, facts)
     for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans).values():
         yield from (_objection(each) for each in lost if not each.is_accepted)
 
@@ -115,21 +116,28 @@ def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Bl
 def _guarded(pod: Pod, mark: str) -> Blocker:
     workload = workload_of(pod)
     owner = f" of {workload.title}" if workload else ""
-    where = f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
     advice = f"wait for it to finish, as --wait-for-pods does, or ask the owner{owner}"
-    return _blocked(f"{where} has {mark}; {advice}", "do-not-disrupt")
+    return _blocked(f"{losses.where(pod)} has {mark}; {advice}", "do-not-disrupt")
 
 
-def _of_evicted(pod: Pod, facts: Facts, command: CommandFields) -> Iterator[Blocker]:
-    where = f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
+def _overlaps(pod: Pod, facts: Facts) -> Iterator[Blocker]:
     if len(pdbs := covering(pod, facts.pdbs.get(namespace_of(pod), ()))) > 1:
         names = " and ".join(map(name_of, pdbs))
         why = f"matches the PodDisruptionBudgets {names}, so it can never be evicted; ask their owner to remove one"
-        yield _blocked(f"{where} {why}", "pdb")
-    # With Redis down we could neither see that it has no place, nor lift our own cordon.
-    if namespace_of(pod) == settings().namespace and OWN_REDIS.items() <= labels_of(pod).items():
+        yield _blocked(f"{losses.where(pod)} {why}", "pdb")
+
+
+def _of_own_redis(facts: Facts, command: CommandFields) -> Iterator[Blocker]:
+    """With Redis down we could neither see that it has no place, nor lift our own cordon. Nothing overrides this."""
+    for pod in filter(is_active, facts.pods):
+        if not OWN_REDIS.items() <= labels_of(pod).items() or namespace_of(pod) != settings().namespace:
+            continue
         is_lost = local_volumes.claims_of(pod) & set(map(local_volumes.claim_of, facts.volumes))
         if is_lost or uid_of(pod) in facts.tied:
-            yield _blocked(f"{where} is the orchestrator's own Redis, and cannot run on any other node; move it first")
+            yield _blocked(
+                f"{losses.where(pod)} is the orchestrator's own Redis, and cannot run on any other node; move it first"
+            )
         elif not command.proves_placement:
-            yield _blocked(f"{where} is the orchestrator's own Redis, which must have a place; use --placement")
+            yield _blocked(
+                f"{losses.where(pod)} is the orchestrator's own Redis, which must have a place; use --placement"
+            )

@@ -162,8 +162,11 @@ class _Loop:
         if stopping and (kind_of(workload) is not REPLICA_SET or required_terms(stopping[0].pod, "podAffinity")):
             self._note_unsettled(workload)
             self._awaits_successor, workload.short_at = True, None
-        elif workload.way in (Way.PARK, Way.ABANDON):
-            self._end(workload, is_owed=workload.way == Way.PARK)
+        elif workload.way == Way.PARK:
+            self._end(workload, is_owed=True)
+        elif workload.way == Way.ABANDON:
+            workload.abandoned = (workload.abandoned or 0) + len(workload.moving)
+            self._end(workload)
         elif self._has_successors(workload, group):
             self._end(workload)
 

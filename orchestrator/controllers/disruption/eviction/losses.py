@@ -46,7 +46,7 @@ def of_pods(
         if (name := job_name_of(pod)) and name in jobs:
             evicted[name] += 1
             if why := _failure(jobs[name], pod, evicted[name]):
-                objection = f"{_where(pod)} would fail Job {name} if it were evicted, since {why}; wait for the Job"
+                objection = f"{where(pod)} would fail Job {name} if it were evicted, since {why}; wait for the Job"
                 found[uid_of(pod)].append(Loss(f"Job {name}", objection, check="job"))
     return found
 
@@ -56,20 +56,20 @@ def job_name_of(pod: Pod) -> str | None:
     return f"{namespace_of(pod)}/{owner['name']}" if owner and JOB.is_kind_of(owner) else None
 
 
-def _where(pod: Pod) -> str:
+def where(pod: Pod) -> str:
     return f"pod {full_name_of(pod)} on {pod['spec']['nodeName']}"
 
 
 def _of_pod(pod: Pod, options: Options, is_orphan: bool) -> Iterator[Loss]:
     name = full_name_of(pod)
     if is_orphan:
-        objection = f"{_where(pod)} belongs to a DaemonSet that no longer exists; use --force to evict it"
+        objection = f"{where(pod)} belongs to a DaemonSet that no longer exists; use --force to evict it"
         yield Loss(f"pod {name}", objection, options.force)
     elif workloads.workload_of(pod) is None:
-        objection = f"{_where(pod)} has no controller to recreate it; use --force to evict it"
+        objection = f"{where(pod)} has no controller to recreate it; use --force to evict it"
         yield Loss(f"pod {name}", objection, options.force)
     if volumes := scratch_volumes(pod):
-        objection = f"{_where(pod)} has an emptyDir volume; use --delete-emptydir-data to lose its contents"
+        objection = f"{where(pod)} has an emptyDir volume; use --delete-emptydir-data to lose its contents"
         is_accepted = options.delete_emptydir_data or set(volumes) <= _declared_safe(pod, volumes)
         yield Loss(f"emptyDir {' and '.join(volumes)} of pod {name}", objection, is_accepted)
 

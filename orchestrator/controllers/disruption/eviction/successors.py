@@ -70,7 +70,7 @@ def shortfall(workload: Workload, group: Group) -> Shortfall:
 
 def debt(workload: Workload, group: Group) -> Shortfall:
     """Against the commit, for a workload whose successors could not be waited for as its pods left."""
-    missing = min(workload.ready, workload.ready if group.wanted is None else group.wanted) - group.ready
+    missing = min(workload.due, workload.due if group.wanted is None else group.wanted) - group.ready
     unready = [pod for pod in group.active if not pods.is_ready(pod)] if missing > 0 else []
     return Shortfall(missing - len(unready), unready)
 

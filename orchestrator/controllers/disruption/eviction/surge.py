@@ -47,7 +47,7 @@ def obstacle(pod: Pod, deployment: Deployment, around: Surroundings) -> str | No
         return "its nodeName puts the new pod on the same node"
     for claim in around.claims:
         if not {"ReadWriteMany", "ReadOnlyMany"} & set(claim["spec"]["accessModes"]):
-            return f"only one node at a time can mount its volume {name_of(claim)}"
+            return f"only one node at a time can mount its ReadWriteOnce volume {name_of(claim)}"
     return _kept_out(pod) or _selected_by_hash(pod, around) or _over_quota(pod, around)
 
 
@@ -143,11 +143,12 @@ def put_back(pod: Pod, command_id: str) -> Patch | None:
     note = release_of(pod)
     if note is None or note.command != command_id or not pods.is_active(pod):
         return None
-    owner = {"apiVersion": REPLICA_SET.api_version, "kind": REPLICA_SET.name, "controller": True}
+    owner = {"apiVersion": REPLICA_SET.api_version, "kind": REPLICA_SET.name, "name": note.replica_set}
+    controller = {**owner, "uid": note.replica_set_uid, "controller": True, "blockOwnerDeletion": True}
     metadata = {
         "labels": {TEMPLATE_HASH: note.hash},
         "annotations": {RELEASED: None},
-        "ownerReferences": [*_other_owners(pod), {**owner, "name": note.replica_set, "uid": note.replica_set_uid}],
+        "ownerReferences": [*_other_owners(pod), controller],
     }
     return {"metadata": metadata}
 

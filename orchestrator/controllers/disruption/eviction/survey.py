@@ -45,7 +45,7 @@ def is_ready_again(cluster: Cluster, workload: Workload) -> bool:
     """By its owner's own count. A Job's pods may finish, and what other owners want is not known."""
     kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each is kind_of(workload)), None)
     owner = kind and cluster.live(kind, workload.name, workload.namespace)
-    return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.ready, owner["spec"]["replicas"])
+    return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.due, owner["spec"]["replicas"])
 
 
 class Survey:

@@ -50,6 +50,7 @@ def admit(scope: Scope) -> Outcome:
         raise NoPlace(f"no place can be proved, since placeholder pods are rejected: {why}")
 
     for candidate in preflight.candidates:
+        candidate.result.was_down = candidate.is_dead or None
         candidate.result.daemons = daemons.ready_among(candidate.pods)
     nodes = [*(candidate.result for candidate in preflight.candidates), *preflight.replacements]
     scope.lock(nodes)

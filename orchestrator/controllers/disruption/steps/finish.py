@@ -55,7 +55,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _harm(status: Status) -> str:
     """To follow a command's last message."""
-    named = (("Down for a while", status.outages), ("Destroyed", status.destroyed))
+    named = (("Had no Ready pod", status.outages), ("Destroyed", status.destroyed))
     return "".join(f". {heading}: {_listed(names)}" for heading, names in named if names)
 
 
@@ -80,9 +80,9 @@ def _await_owed(scope: Scope) -> Outcome | None:
     return None
 
 
-def succeed(scope: Scope) -> Outcome:
+def succeed(scope: Scope, caveat: str = "") -> Outcome:
     """Unless a workload is still short of pods, or gates are left."""
-    status, now, message = scope.status, scope.context.now(), achievement(scope.status)
+    status, now, message = scope.status, scope.context.now(), achievement(scope.status) + caveat
     if waiting := _await_owed(scope):
         return waiting
     if at_point(status.gates, Point.AFTER_NODE):
@@ -93,7 +93,7 @@ def succeed(scope: Scope) -> Outcome:
     return finish(scope, Phase.SUCCEEDED, Reason.COMPLETED, message)
 
 
-def finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
+def finish(scope: Scope, phase: Phase, reason: str, message: str, remedy: str | None = None) -> Outcome:
     status, cluster = scope.status, scope.cluster
 
     def unmark(node: NodeResult) -> None:
@@ -120,7 +120,7 @@ def finish(scope: Scope, phase: Phase, reason: str, message: str) -> Outcome:
     # For the same reason, a node that goes on refusing is left to the cleanup step.
     if error and not scope.has_failed_with(error, times=1):
         raise error
-    return scope.enter(phase, reason, message + _harm(status))
+    return scope.enter(phase, reason, message + _harm(status), remedy=remedy)
 
 
 def _count_ready(scope: Scope) -> None:

@@ -50,7 +50,7 @@ def terminate(scope: Scope) -> Outcome:
         if unfenced := _unfenced(scope, progress):
             message, scope.remedy = unfenced
             if not _remaining(scope):
-                return finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, f"{message}: {scope.remedy}")
+                return _end_unfenced(scope, f"{message}: {scope.remedy}")
             return _keep_waiting(scope, message, overdue, progress.waiting.look_by if progress.waiting else None)
         if progress.waiting:
             return _keep_waiting(scope, progress.waiting.message, overdue, progress.waiting.look_by)
@@ -190,7 +190,7 @@ def _unstopped(present: Sequence[Pod]) -> list[Pod]:
 def _unfenced(scope: Scope, progress: Progress) -> tuple[str, str] | None:
     """What a drain leaves on a dead node that gets no successor until a person steps in, and how to do that."""
     status, survey = scope.status, progress.survey
-    if status.action != "drain" or status.skip_wait_for_delete_timeout:
+    if status.action != "drain":
         return None
     for candidate in (each for each in survey.candidates if each.is_dead):
         unstopped = _unstopped(candidate.pods)
@@ -206,6 +206,15 @@ def _unfenced(scope: Scope, progress: Progress) -> tuple[str, str] | None:
             )
             return message, fence_of(left[0].node)
     return None
+
+
+def _end_unfenced(scope: Scope, message: str) -> Outcome:
+    """It is no failure if the caller has said not to wait for such pods."""
+    status = scope.status
+    if not status.skip_wait_for_delete_timeout:
+        return finish(scope, Phase.FAILED, Reason.STUCK_AFTER_COMMIT, message, scope.remedy)
+    status.warnings = list(dict.fromkeys([*(status.warnings or []), message]))
+    return succeed(scope, f", but {message}")
 
 
 def _end(scope: Scope, candidate: NodeResult, machine: Machine) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any
+from typing import Any, Final
 
 from pydantic import ValidationError
 from redis import Redis
@@ -38,7 +38,7 @@ QUEUE = QueueSpec(
     ),
     Backoff(first=1, cap=10),
 )
-FORMAT_VERSION = 3
+FORMAT_VERSION: Final = 3
 EARLIER_VERSIONS = (1, 2)
 FORMAT_VERSIONS = (*EARLIER_VERSIONS, FORMAT_VERSION)
 # How the scopes begin of the shares that a command holds only while it moves a workload's pods.
