@@ -20,7 +20,7 @@ from orchestrator.controllers.disruption.eviction.workloads import workload_of
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.kube.objects.meta import condition, full_name_of, labels_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.meta import condition, labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint
 from orchestrator.kube.objects.pods import belongs_to_node, is_active
 from orchestrator.kube.objects.shapes import Pod

@@ -15,9 +15,9 @@ from orchestrator.controllers.disruption.checks import pods as checks
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.eviction import loop, requests, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.loop import Scene, Turn
 from orchestrator.controllers.disruption.eviction.requests import Denial, Eviction
 from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
+from orchestrator.controllers.disruption.eviction.turn import Scene, Turn
 from orchestrator.controllers.disruption.eviction.workloads import MOST_WORKLOADS, kind_of
 from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups

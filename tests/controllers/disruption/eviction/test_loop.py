@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from orchestrator import Command
 from orchestrator.api.disruption.moves import Drain
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.loop import Cause, Scene, advance
+from orchestrator.controllers.disruption.eviction.loop import advance
+from orchestrator.controllers.disruption.eviction.turn import Cause, Scene
 from orchestrator.controllers.disruption.eviction.workloads import (
     RELEASED,
     TEMPLATE_HASH,

@@ -1,0 +1,160 @@
+"""What the loop is given, what it answers, and what its parts share meanwhile."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import IntEnum, auto
+
+from orchestrator.api.disruption.command import CommandFields
+from orchestrator.api.disruption.moves import Drain, Workload
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.eviction import limits
+from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.successors import Shortfall
+from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of
+from orchestrator.engine.outcomes import earliest
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import REPLICA_SET
+from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.shapes import Pod
+
+# Says why the workload has to wait, if it has to.
+Hook = Callable[[Workload], str | None]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The cluster as one pass has read it."""
+
+    departures: Sequence[Departure]
+    # By title, for each workload that has a pod among those or is moving.
+    groups: Mapping[str, Group]
+    # The node that has room for each pod, by UID, the hardest to place first.
+    places: Mapping[str, str] = field(default_factory=dict)
+    # Why no pod may be evicted, and why no further one may begin to move.
+    obstacle: str | None = None
+    no_room: str | None = None
+    # The titles of the workloads that other commands are moving as fast as they may be moved.
+    busy: Collection[str] = ()
+    # Whether the pod's topology spread counts a domain that will have gone with the candidates.
+    is_held_up: Callable[[Pod], bool] = lambda _: False
+    # Asked before a batch begins, and once all of a workload's pods have moved.
+    before: Hook = lambda _: None
+    after: Hook = lambda _: None
+
+
+class Cause(IntEnum):
+    """Why the loop waits, the most telling first."""
+
+    # Something is happening, and has a deadline of its own.
+    MOVING = auto()
+    # A workload cannot spare the pod. Only this counts against an operator's time to hand over.
+    HELD = auto()
+    # For a hook, for another command, or for what blocks to go away.
+    QUEUED = auto()
+
+
+@dataclass
+class Turn:
+    """The state to store, and then the requests to make."""
+
+    workloads: list[Workload]
+    drain: Drain
+    releases: list[Departure] = field(default_factory=list)
+    evictions: list[Departure] = field(default_factory=list)
+    waits: list[tuple[Cause, str]] = field(default_factory=list)
+    # The candidates that are not empty, or that a workload may yet have to go back to.
+    occupied: set[str] = field(default_factory=set)
+    # The titles of the workloads that are seen to have no Ready pod.
+    outages: list[str] = field(default_factory=list)
+    failure: TerminalError | None = None
+    look_by: datetime | None = None
+
+
+class Pass:
+    """What the parts of one pass of the loop share."""
+
+    def __init__(self, scene: Scene, command: CommandFields, nodes: Collection[str], turn: Turn, now: datetime) -> None:
+        self.scene = scene
+        self.command = command
+        self.nodes = nodes
+        self.turn = turn
+        self.now = now
+        self.by_uid = {each.uid: each for each in scene.departures}
+        self.present = [each for each in scene.departures if each.holds_node]
+        self.denied = set(turn.drain.denied or ()) & {each.uid for each in self.present if pods.is_active(each.pod)}
+        turn.drain.denied = sorted(self.denied) or None
+        # Workloads whose pods that are down go first, so that their successors do not pass for those of the others.
+        self.unready = {each.title for each in self.present if each.way is Way.DOWN and pods.is_active(each.pod)}
+        # A pod that was denied may itself be waiting for all the others to leave, so it keeps none from leaving.
+        asked = {each.title or each.uid for each in self.present if each.uid in self.denied}
+        self._first_turn = min((e.turn for e in self.present if (e.title or e.uid) not in asked), default=None)
+        self._first_order = min((each.order for each in self.present), default=0)
+        # The places of pods whose successors have no node yet, and those of them that no placeholder holds.
+        self.unsettled: set[str | None] = set()
+        self.exposed: set[str | None] = set()
+        # Workloads whose successors a topology spread may be keeping out.
+        self.kept_out: list[tuple[Workload, Shortfall]] = []
+        self.awaits_successor = False
+
+    def release(self, workload: Workload, batch: list[Departure]) -> None:
+        if workload.cannot_surge or not all(each.deployment for each in batch):
+            # Those that were released already are followed to their end.
+            workload.moving = [each for each in workload.moving or [] if each.uid not in {e.uid for e in batch}]
+            if not workload.moving:
+                self.end(workload)
+            return
+        self.turn.releases += batch
+        self.note_unsettled(workload)
+        self.awaits_successor = True
+        self.wait(Cause.MOVING, f"starting a new pod of {workload.title}")
+
+    def ask(self, workload: Workload, group: Group, batch: list[Departure]) -> None:
+        is_released = any(release_of(each.pod) for each in batch)
+        if self.scene.obstacle or not (batch[0].pdbs or is_released or self.can_spare(workload, group)):
+            return
+        was_denied = self.denied >= {each.uid for each in batch}
+        if was_denied and self.scene.no_room:
+            return
+        self.evict(batch)
+        if not was_denied:
+            self.note_unsettled(workload)
+            self.awaits_successor = True
+
+    def evict(self, batch: list[Departure]) -> None:
+        self.turn.evictions += batch
+        for each in batch:
+            if each.uid in self.denied:
+                self.wait(Cause.HELD, self.turn.drain.denial or f"cannot evict pod {full_name_of(each.pod)}")
+            else:
+                self.wait(Cause.MOVING, f"evicting pod {full_name_of(each.pod)}")
+
+    def can_spare(self, workload: Workload, group: Group) -> bool:
+        if self.command.overrides("pdb"):
+            return True
+        if why := limits.why_not_whole(workload, group, accepts_pending=not self.command.proves_placement):
+            self.wait(Cause.HELD, why)
+        return not why
+
+    def is_turn_of(self, departure: Departure) -> bool:
+        if departure.way in (Way.PARK, Way.ABANDON, Way.DROP) and self.awaits_successor:
+            return False
+        return departure.order <= self._first_order and departure.turn <= (self._first_turn or departure.turn)
+
+    def note_unsettled(self, workload: Workload) -> None:
+        places = {each.place for each in workload.moving or [] if each.place}
+        self.unsettled |= places
+        if kind_of(workload) is REPLICA_SET:
+            self.exposed |= places
+
+    def end(self, workload: Workload, is_owed: bool = False) -> None:
+        workload.end_batch()
+        workload.is_owed = workload.is_owed or is_owed or None
+        self.turn.drain.moved_at = self.now
+
+    def wait(self, cause: Cause, message: str, until: datetime | None = None) -> None:
+        self.turn.waits.append((cause, message))
+        self.turn.look_by = earliest(self.turn.look_by, until)
+
+    def fail(self, error: TerminalError) -> None:
+        self.turn.failure = self.turn.failure or error
