@@ -189,8 +189,8 @@ class Cluster:
         with suppress(NotFound):
             self._write(kind, lambda: self.api.delete(kind, obj, preconditions=unchanged_since(obj)))
 
-    def evict(self, pod: Named, grace_period: int | None) -> None:
-        self._write(POD, lambda: self.api.evict(pod, grace_period))
+    def evict(self, pod: Named, grace_period: int | None, unchanged: bool = False) -> None:
+        self._write(POD, lambda: self.api.evict(pod, grace_period, unchanged))
 
     def edit(self, kind: Kind, obj: Seen, change: Callable[[Seen], Patch | None]) -> Seen | None:
         """Applies the merge patch that `change` asks for, if any, on an object that others write too.

@@ -90,9 +90,10 @@ class KubeApi:
         """Raises Conflict if the name now belongs to another object."""
         return self.request("DELETE", kind.path_of(obj), {"preconditions": {"uid": uid_of(obj)}, **options})
 
-    def evict(self, pod: Named, grace_period: int | None = None) -> JsonObject:
-        """Raises Conflict if the name now belongs to another pod."""
-        options = {"preconditions": {"uid": uid_of(pod)}, "gracePeriodSeconds": grace_period}
+    def evict(self, pod: Named, grace_period: int | None = None, unchanged: bool = False) -> JsonObject:
+        """Raises Conflict if the name now belongs to another pod, or it had to be `unchanged` and is not."""
+        preconditions = {"uid": uid_of(pod), "resourceVersion": version_of(pod) if unchanged else None}
+        options = {"preconditions": preconditions, "gracePeriodSeconds": grace_period}
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
         return self.request("POST", POD.path_of(pod, "eviction"), {**eviction, "deleteOptions": options})
 

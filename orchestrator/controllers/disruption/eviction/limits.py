@@ -43,11 +43,12 @@ def by_workload(departures: Iterable[Departure]) -> dict[str, list[Departure]]:
 def too_many_stranded(departures: Sequence[Departure]) -> Iterator[str]:
     """Pods whose successors cannot run before the candidates go down are all down together."""
     stranded = (each for each in departures if each.way in (Way.PARK, Way.ABANDON) and pods.is_active(each.pod))
-    for title, alike in by_workload(each for each in stranded if not each.pdbs).items():
-        if len(alike) > 1:
+    for title, alike in by_workload(stranded).items():
+        pdbs = [pdb for each in alike for pdb in each.pdbs]
+        if len(alike) > max([1, *map(most_disruptions, pdbs)]):
             yield (
                 f"{counted(len(alike), 'pod')} of {title} cannot leave {alike[0].node}, and would be down together; "
-                "give it a PodDisruptionBudget that allows that"
+                "ask its owner for a PodDisruptionBudget that allows that"
             )
 
 

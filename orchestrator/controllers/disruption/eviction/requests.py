@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator.controllers.disruption.eviction import surge
+from orchestrator.controllers.disruption.eviction.workloads import release_of
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, TooManyRequests
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD
@@ -17,7 +18,8 @@ from orchestrator.runtime.cluster import Cluster
 
 class Eviction(Enum):
     ACCEPTED = auto()
-    ALREADY_GONE = auto()
+    # The pod is gone, or is not as it was read.
+    OUT_OF_DATE = auto()
 
 
 class Denial(NamedTuple):
@@ -26,9 +28,10 @@ class Denial(NamedTuple):
 
 def evict(cluster: Cluster, pod: Pod, grace_period: int | None) -> Eviction | Denial:
     try:
-        cluster.evict(pod, grace_period)
+        # A stalled worker must not evict a released pod that has since been put back.
+        cluster.evict(pod, grace_period, unchanged=release_of(pod) is not None)
     except (NotFound, Conflict):
-        return Eviction.ALREADY_GONE
+        return Eviction.OUT_OF_DATE
     except KubeError as error:
         # A PDB and a webhook both say no with 429, which otherwise means that the whole server needs a pause.
         is_denial = error.is_denied_by_pdb or error.is_denied_by_webhook

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.eviction.workloads import RELEASED, TEM
 from orchestrator.controllers.disruption.placement.needs import required_terms
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import DEPLOYMENT, REPLICA_SET
-from orchestrator.kube.objects.meta import controller_of, labels_of, name_of
+from orchestrator.kube.objects.meta import controller_of, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import HOSTNAME
 from orchestrator.kube.objects.selectors import matches, satisfies
 from orchestrator.kube.objects.shapes import OwnerReference, Patch, Pod, Requirement
@@ -128,7 +128,11 @@ def release(pod: Pod, deployment: Deployment, command_id: str) -> Patch | None:
     if owner is None or not pods.is_active(pod):
         return None
     note = Release(
-        command=command_id, hash=labels_of(pod)[TEMPLATE_HASH], replica_set=owner["name"], replica_set_uid=owner["uid"]
+        uid=uid_of(pod),
+        command=command_id,
+        hash=labels_of(pod)[TEMPLATE_HASH],
+        replica_set=owner["name"],
+        replica_set_uid=owner["uid"],
     )
     metadata = {
         "labels": {TEMPLATE_HASH: None},

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from orchestrator.api.disruption.moves import Workload
-from orchestrator.api.model import Model
+from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Model
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET, STATEFUL_SET, Kind
-from orchestrator.kube.objects.meta import cached_annotations, controller_of, labels_of, namespace_of
+from orchestrator.kube.objects.meta import cached_annotations, controller_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Labelled, Pod
 
 TEMPLATE_HASH = "pod-template-hash"
@@ -25,10 +25,12 @@ class Release(Model):
     """On a pod that has been taken from its ReplicaSet: all that is needed to put it back."""
 
     version: Literal[1] = 1
-    command: str
-    hash: str
-    replica_set: str
-    replica_set_uid: str
+    # A copy of the pod, such as `kubectl debug` makes, has the note too.
+    uid: str
+    command: str = Field(pattern=f"^{SUBDOMAIN}$", max_length=LONGEST_NAME)
+    hash: str = Field(pattern=f"^{SUBDOMAIN}$", max_length=LONGEST_NAME)
+    replica_set: str = Field(min_length=1)
+    replica_set_uid: str = Field(min_length=1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,8 @@ class Group:
 def release_of(pod: Labelled) -> Release | None:
     if text := cached_annotations(pod).get(RELEASED):
         with suppress(ValidationError):
-            return Release.model_validate_json(text)
+            note = Release.model_validate_json(text)
+            return note if note.uid == uid_of(pod) else None
     return None
 
 

@@ -22,6 +22,7 @@ from orchestrator.controllers.disruption.providers.launch_tries import (
     unmet_requirement,
 )
 from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
@@ -86,6 +87,8 @@ def look(scope: Scope, live: bool) -> Ready | NotYet | TerminalError:
     except TerminalError as error:
         return error
     verdict = readiness.judge(scope.status, now)
+    if live and isinstance(verdict, NotYet) and any(each.daemons for each in scope.status.nodes):
+        verdict = NotYet(verdict.message, earliest(verdict.look_by, now + daemons.POLL))
     untested = [each for each in scope.status.with_role("replacement") if gates.is_untested(scope.status, each)]
     return _test(scope) if live and untested and isinstance(verdict, Ready) else verdict
 

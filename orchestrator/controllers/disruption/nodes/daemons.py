@@ -1,6 +1,7 @@
 """A node's own daemons, such as its network and storage agents. A new or rebooted node is not ready before they are."""
 
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 
 from orchestrator.controllers.disruption.eviction.successors import error_of
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
@@ -13,6 +14,9 @@ from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.shapes import Node, Pod
 from orchestrator.kube.objects.workload_shapes import DaemonSet
 from orchestrator.runtime.cluster import Cluster
+
+# No watch tells of their pods.
+POLL = timedelta(seconds=1)
 
 
 def ready_among(present: Iterable[Pod]) -> dict[str, str] | None:

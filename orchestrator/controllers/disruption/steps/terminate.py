@@ -10,6 +10,7 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.verdict import fence_of
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import local_volumes
+from orchestrator.controllers.disruption.eviction.successors import next_look
 from orchestrator.controllers.disruption.eviction.workloads import kind_of
 from orchestrator.controllers.disruption.lookups import Candidate
 from orchestrator.controllers.disruption.nodes import daemons, markers, volumes
@@ -54,6 +55,10 @@ def terminate(scope: Scope) -> Outcome:
             return _keep_waiting(scope, message, overdue, progress.waiting.look_by if progress.waiting else None)
         if progress.waiting:
             return _keep_waiting(scope, progress.waiting.message, overdue, progress.waiting.look_by)
+        if status.drain and (kept := [each for each in _remaining(scope) if each.can_return]):
+            # No watch tells when a volume has detached.
+            look_by = next_look(status.drain.moved_at, scope.context.now())
+            return _keep_waiting(scope, lifecycle.describe(kept), overdue, look_by)
     if remaining := _remaining(scope):
         # Most machines are gone before anyone would ask.
         is_slow = overdue or scope.context.position.waits >= _WAITS_BEFORE_EXPLAINING

@@ -15,8 +15,22 @@ from orchestrator.kube.objects.meta import name_of
 from tests.support.manifests import rules
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
-REPLICA_SET = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-abc", "uid": "set", "controller": True}
-JOB = {"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "job", "controller": True}
+REPLICA_SET = {
+    "apiVersion": "apps/v1",
+    "kind": "ReplicaSet",
+    "name": "web-abc",
+    "uid": "set",
+    "controller": True,
+    "blockOwnerDeletion": True,
+}
+JOB = {
+    "apiVersion": "batch/v1",
+    "kind": "Job",
+    "name": "train",
+    "uid": "job",
+    "controller": True,
+    "blockOwnerDeletion": True,
+}
 HASHED = {TEMPLATE_HASH: "abc"}
 
 

@@ -76,7 +76,9 @@ class App:
         return [Departure(pod, workload=workload_of(pod), **fields | self.departure) for pod in here]
 
     def release(self, pod):
-        note = Release(command="c", hash="abc", replica_set=f"{self.name}-abc", replica_set_uid="set")
+        note = Release(
+            uid=pod["metadata"]["uid"], command="c", hash="abc", replica_set=f"{self.name}-abc", replica_set_uid="set"
+        )
         pod["metadata"] |= {"labels": {}, "ownerReferences": [], "annotations": {RELEASED: note.model_dump_json()}}
         self.pods.append(self._pod(f"{name_of(pod)}-next", "new", ready=False))
 

@@ -86,6 +86,8 @@ class ClusterApi(GroupProvider):
             for reason, why in _obstacles(management, machine, owner, command)
         ]
         warnings = [f"has the hook {each}, which the command will wait for" for each in _foreign_hooks(machine)]
+        if _foreign_hooks(machine, capi.PRE_DRAIN_HOOK):
+            warnings.append("has its Machine deleted before any pod moves, since only that fires a pre-drain hook")
         if owner and capi.TOPOLOGY_LABEL in labels_of(owner[1]):
             warnings.append("is managed by a ClusterClass, which will undo our change if the Cluster sets its replicas")
         return Description(machine_id, group, blockers, warnings)
