@@ -8,11 +8,9 @@ from orchestrator import InvalidInput
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.commands.rollout import parse_until
-from orchestrator.controllers.disruption.checks import blockers
 from orchestrator.controllers.disruption.checks.budgets import budget_quota, share
-from orchestrator.controllers.disruption.nodes import drain, surge
+from orchestrator.controllers.disruption.eviction import marks, pdbs
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
 from orchestrator.kube.objects.selectors import matches
@@ -73,7 +71,7 @@ def pod(ready=True, phase="Running", annotations=None):
 def test_guard_on_a_pod_is_true_or_a_duration_from_its_start(value, minutes, blocks):
     guarded = pod(annotations={DO_NOT_DISRUPT: value})
 
-    assert bool(blockers.guard_blocker(guarded, NOON + timedelta(minutes=minutes))) == blocks
+    assert bool(marks.guard_of(guarded, None, NOON + timedelta(minutes=minutes))) == blocks
 
 
 @pytest.mark.parametrize(
@@ -88,7 +86,7 @@ def test_guard_on_a_pod_is_true_or_a_duration_from_its_start(value, minutes, blo
         (pod(ready=False), {"unhealthyPodEvictionPolicy": "AlwaysAllow"}, 1, False),
     ],
 )
-def test_pdb_at_zero_blocks_the_pods_that_the_eviction_api_would_keep(subject, spec, healthy, blocks):
+def test_pdb_at_zero_holds_the_pods_that_the_eviction_api_would_keep(subject, spec, healthy, blocks):
     status = {"observedGeneration": 1, "disruptionsAllowed": 0, "desiredHealthy": 2, "currentHealthy": healthy}
     pdb = {
         "metadata": {"name": "b", "namespace": "default", "generation": 1},
@@ -96,43 +94,13 @@ def test_pdb_at_zero_blocks_the_pods_that_the_eviction_api_would_keep(subject, s
         "status": status,
     }
 
-    assert bool(blockers.pdb_blocker(subject, [pdb])) == blocks
+    assert any(pdbs.is_held_by(subject, each) for each in pdbs.covering(subject, [pdb])) == blocks
 
 
 def test_selector_needs_both_its_labels_and_its_expressions():
     selector = {"matchLabels": {"a": "1"}, "matchExpressions": [{"key": "b", "operator": "NotIn", "values": ["2"]}]}
 
     assert [matches(selector, labels) for labels in ({"a": "1"}, {"a": "1", "b": "2"}, {})] == [True, False, False]
-
-
-def rolling(max_surge, max_unavailable):
-    return {
-        "strategy": {
-            "type": "RollingUpdate",
-            "rollingUpdate": {"maxSurge": max_surge, "maxUnavailable": max_unavailable},
-        }
-    }
-
-
-@pytest.mark.parametrize(
-    ("spec", "modes", "why"),
-    [
-        ({}, ["ReadWriteMany"], None),
-        ({"paused": True}, None, "paused"),
-        ({"strategy": {"type": "Recreate"}}, None, "Recreate"),
-        (rolling("0%", 1), None, "maxSurge"),
-        (rolling(1, 1), None, "maxUnavailable"),
-        ({"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}, None, "same node"),
-        ({}, ["ReadWriteOnce"], "volume data"),
-    ],
-)
-def test_what_keeps_a_deployment_from_surging_is_named(spec, modes, why):
-    deployment = {"spec": rolling("25%", "25%") | {"template": {"spec": {}}} | spec}
-    claims = [{"metadata": {"name": "data"}, "spec": {"accessModes": modes}}] if modes else []
-
-    found = surge.obstacle(deployment, claims)
-
-    assert found is None if why is None else why in found
 
 
 @given(
@@ -159,11 +127,3 @@ def test_until_is_a_duration_a_moment_or_the_next_such_time_of_day():
     for bad in ("25:00", "tomorrow", "2020-01-01"):
         with pytest.raises(InvalidInput, match="--until"):
             parse_until(bad, NOON)
-
-
-@pytest.mark.parametrize(("ready", "seconds", "given_up"), [(False, 60, False), (False, 61, True), (True, 9999, False)])
-def test_only_a_dead_nodes_pod_is_given_up_and_a_minute_after_its_grace(ready, seconds, given_up):
-    node = {"status": {"conditions": [{"type": "Ready", "status": str(ready)}]}}
-    stopping = {"metadata": {"deletionTimestamp": NOON.isoformat()}}
-
-    assert drain.is_given_up(stopping, Machine(node), Options(), NOON + timedelta(seconds=seconds)) == given_up

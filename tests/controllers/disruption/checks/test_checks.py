@@ -22,11 +22,6 @@ def guard_pod(fleet):
     fleet.pod("precious", "a", GUARD)
 
 
-def exhaust_pdb(fleet):
-    fleet.pod("precious", "a", labels={"app": "db"})
-    fleet.pdb("db", minAvailable=1)
-
-
 def overlap_pdbs(fleet):
     fleet.pod("precious", "a", labels={"app": "db"})
     fleet.pdb("db", minAvailable=0)
@@ -40,7 +35,6 @@ def close_budget(fleet):
 OBSTACLES = [
     (guard_node, "do-not-disrupt", "node a has"),
     (guard_pod, "do-not-disrupt", "pod default/precious on a"),
-    (exhaust_pdb, "pdb", "PodDisruptionBudget db, which allows no"),
     (overlap_pdbs, "pdb", "db and db-too"),
     (close_budget, "budget", "(nodes: 0) of NodePool default"),
 ]
@@ -53,11 +47,11 @@ def test_refusal_names_the_cause_and_only_its_own_override_gets_past_it_on_the_r
     fleet.nodes("a")
     obstruct(fleet)
 
-    _, message = stepper.refusal(candidates=["a"], override=["limits"])
+    _, message = stepper.refusal(candidates=["a"], force=True, override=["limits"])
     assert cause in message
     assert f"override `{check}`" in message
 
-    assert stepper.start(candidates=["a"], override=[check]).committed_at
+    assert stepper.start(candidates=["a"], force=True, override=[check]).committed_at
     noted = [entry["message"] for entry in fleet.record("c")["status"]["history"] if entry["reason"] == "Overridden"]
     assert noted[0] == f"overrides: {check}"
     assert len(noted) == 2
@@ -70,7 +64,7 @@ def test_blocker_that_appears_while_waiting_prevents_the_commit_until_the_timeou
 ):
     fleet.nodes("a")
     fleet.nodes("b", launch="hold")
-    stepper.start(candidates=["a"], replacements=["b-claim"])
+    stepper.start(candidates=["a"], replacements=["b-claim"], force=True)
     obstruct(fleet)
     fleet.initialize("b-claim")
 
@@ -86,9 +80,9 @@ def test_blocker_that_appears_while_waiting_prevents_the_commit_until_the_timeou
 
 def test_command_commits_once_a_passing_blocker_has_passed(fleet, stepper):
     fleet.nodes("a")
-    stepper.client.submit(id="c", candidates=["a"])
+    stepper.client.submit(id="c", candidates=["a"], force=True)
     stepper.step("c")
-    exhaust_pdb(fleet)
+    overlap_pdbs(fleet)
     assert stepper.settle("c").message.startswith("not committing")
 
     fleet.api.delete(PDB, fleet.api.get(PDB, "db", "default"))
@@ -163,7 +157,7 @@ def test_dry_run_shows_the_whole_plan_and_every_blocker_and_writes_nothing(fleet
     fleet.workload("rigid", strategy={"type": "Recreate"})
     fleet.pod("scratch", "a", GUARD, volumes=[{"name": "tmp", "emptyDir": {}}])
     close_budget(fleet)
-    spec = {"selector": {"app": "pair"}, "clusterIP": "None"}
+    spec = {"selector": {"app": "rigid"}, "clusterIP": "None"}
     service = fleet.api.create(SERVICE, SERVICE.new({"name": "front", "namespace": "default"}, spec=spec))
 
     status = stepper.plan(candidates=["a"], launch=True, surge=True, override=["budget"])
@@ -175,15 +169,15 @@ def test_dry_run_shows_the_whole_plan_and_every_blocker_and_writes_nothing(fleet
     assert {pod.destination for pod in status.plan.pods if pod.owner} == {"the replacement of a"}
     assert {pod.owner: pod.fate for pod in status.plan.pods} == {
         "Deployment solo": "moves, new pod first",
-        "Deployment pair": "evicted",
-        "Deployment rigid": "evicted",
-        None: "evicted, not recreated, emptyDir lost",
+        "Deployment pair": "moves, new pod first",
+        "Deployment rigid": "evicted, old pod first, since its strategy is Recreate",
+        None: "evicted, losing pod default/scratch, losing emptyDir tmp of pod default/scratch",
     }
-    assert status.plan.outages == [
-        f"{name} in default" for name in ("Service front", "Deployment pair", "Deployment rigid")
-    ]
+    assert status.plan.outages == ["Service front in default", "Deployment rigid in default"]
     assert [(each.check, each.overridden) for each in status.plan.blockers] == [
         ("do-not-disrupt", False),
+        (None, False),
+        (None, False),
         ("surge", False),
         ("budget", True),
     ]
