@@ -1,13 +1,25 @@
-"""The Jobs that gates and reboots run. Each belongs to a command's or a rollout's record, and wakes it."""
+"""The Jobs that gates and reboots run. Each belongs to a command's or a rollout's record, and wakes it.
+
+Other Jobs wake nothing. They are cached until they end, for the fleet's listing to tell which an eviction would fail.
+"""
 
 from collections.abc import Iterable
+from typing import NotRequired, cast
 
 from typing_extensions import ReadOnly
 
 from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import JOB, POD, Kind
-from orchestrator.kube.objects.meta import cached_annotations, created_at, namespace_of, uid_of
+from orchestrator.kube.objects.meta import (
+    cached_annotations,
+    created_at,
+    is_true,
+    labels_of,
+    namespace_of,
+    pick,
+    uid_of,
+)
 from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named
 from orchestrator.kube.objects.workload_shapes import Job
 from orchestrator.runtime.cache import Watch, each_to
@@ -23,18 +35,40 @@ _LOG_LENGTH = 2000
 
 class _CachedJob(Labelled):
     status: ReadOnly[Conditions]
+    # An earlier release's watcher leaves it out.
+    retries: NotRequired[Job]
 
 
 def _trim(job: Job) -> _CachedJob:
-    metadata = trimmed_metadata(job, LabelledMeta, (), [_WAKES])
-    return {"metadata": metadata, "status": subset(job.get("status", {}), Conditions)}
+    metadata, status = trimmed_metadata(job, LabelledMeta, (), [_WAKES] if _is_ours(job) else ()), job.get("status", {})
+    retries = {
+        "spec": pick(job["spec"], "backoffLimit", "backoffLimitPerIndex", "podFailurePolicy"),
+        "status": {
+            "failed": status.get("failed", 0),
+            "uncountedTerminatedPods": pick(status.get("uncountedTerminatedPods", {}), "failed"),
+        },
+    }
+    return {"metadata": metadata, "status": subset(status, Conditions), "retries": cast(Job, retries)}
+
+
+def retries_of(job: _CachedJob) -> Job | None:
+    """As much of it as says whether it could bear an eviction."""
+    return job.get("retries")
+
+
+def _is_ours(job: Job) -> bool:
+    return LABEL in labels_of(job)
+
+
+def _is_kept(job: Job) -> bool:
+    return _is_ours(job) or not (is_true(job, "Complete") or is_true(job, "Failed"))
 
 
 def _keys(job: _CachedJob) -> Iterable[str]:
     return filter(None, [cached_annotations(job).get(_WAKES)])
 
 
-WATCH = Watch(Cached(JOB, _trim), each_to(_keys), selector=LABEL)
+WATCH = Watch(Cached(JOB, _trim), each_to(_keys), keep=_is_kept)
 
 
 def manifest(full_name: str, purpose: str, key: str, owner_kind: Kind, owner: Named, spec: JsonObject) -> JsonObject:

@@ -1,8 +1,6 @@
 """Puts together what Redis knows of each node. The API server is never asked."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from typing import cast
 
 from redis import Redis
@@ -11,12 +9,11 @@ from orchestrator.api.disruption.filters import NodeCategory, NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.errors import Unavailable
 from orchestrator.api.scheduling import parse_selector
-from orchestrator.controllers.disruption.fleet import pdbs
+from orchestrator.controllers.disruption.fleet.verdicts import Subject, Verdicts
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, has_disrupted_taint
+from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.placement import cached_pods
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.external import is_control_plane
 from orchestrator.controllers.disruption.rollout.audit import versions_of
@@ -29,7 +26,6 @@ from orchestrator.kube.objects.meta import (
     cached_labels,
     condition,
     created_at,
-    full_name_of,
     is_deleting,
     name_of,
     uid_of,
@@ -61,26 +57,26 @@ class Fleet:
     def __init__(self, redis: Redis) -> None:
         self._redis, self._work_queue = redis, WorkQueue(redis, QUEUE)
         self._nodes = CacheView(
-            Cache(self._work_queue, NODE_WATCH), lambda node: (_summary(node), provider_id_of(node))
+            Cache(self._work_queue, NODE_WATCH), lambda node: (_summary(node), provider_id_of(node), Subject.of(node))
         )
+        self._verdicts = Verdicts(self._work_queue)
 
     def nodes(self) -> list[FleetNode]:
         """Oldest first. Raises Unavailable if Redis knows nothing of them yet."""
         known = self._nodes.current()
         if not known and not all(epoch.sync_state(self._work_queue)):
             raise Unavailable("the nodes are not known until a watcher has synced")
-        locks, drifted, by_pods = node_locks(self._redis), set(self._drifted()), defaultdict(list)
-        for name, why in sorted([*pdbs.held_nodes(self._redis), *self._guarded()]):
-            by_pods[name].append(why)
+        locks, drifted = node_locks(self._redis), set(self._drifted())
+        verdicts = self._verdicts.on({name: subject for name, (_, _, subject) in known.items()}, store.now(self._redis))
         nodes = [
             node.but(
                 command=locks.get(name, node.command),
                 drifted=provider_id in drifted,
-                blockers=[*node.blockers, *by_pods[name]],
+                blockers=[*node.blockers, *verdicts[name]],
             )
-            if name in locks or provider_id in drifted or name in by_pods
+            if name in locks or provider_id in drifted or verdicts[name]
             else node
-            for name, (node, provider_id) in known.items()
+            for name, (node, provider_id, _) in known.items()
         ]
         return sorted(nodes, key=place_of)
 
@@ -106,12 +102,6 @@ class Fleet:
             cache = Cache(self._work_queue, watch)
             for instance in cache.stored(cache.names(BY_DRIFT, "true")):
                 yield from watch.index_values(BY_PROVIDER_ID, instance)
-
-    def _guarded(self) -> Iterator[tuple[str, str]]:
-        cache, now = Cache(self._work_queue, cached_pods.WATCH), store.now(self._redis)
-        for pod in cache.stored(cache.names(cached_pods.BY_GUARD, "true")):
-            if (ends := cached_pods.guard_end_of(pod)) and now < datetime.fromisoformat(ends):
-                yield pod["spec"].get("nodeName", ""), f"pod {full_name_of(pod)} has {DO_NOT_DISRUPT}"
 
 
 def place_of(node: FleetNode) -> tuple[float, str]:
@@ -143,19 +133,16 @@ def _summary(node: CachedNode) -> FleetNode:
         cordoned=is_cordoned(node),
         command=drained.command if drained and is_cordoned(node) else None,
         rollout=next(iter(queued_by(node)), None),
-        blockers=list(_blockers(node, provider)),
+        blockers=list(_ineligible(node, provider)),
         labels=labels,
     )
 
 
-def _blockers(node: CachedNode, provider: str) -> Iterator[str]:
+def _ineligible(node: CachedNode, provider: str) -> Iterator[str]:
+    """What the Node suggests of its machine. A dry run asks the provider, and so has words of its own for these."""
     if is_deleting(node) or has_disrupted_taint(node):
         yield "it is being removed already"
-    if markers.has_foreign_guard(node):
-        yield f"the node has {DO_NOT_DISRUPT}"
     if is_control_plane(node):
         yield "it is part of the control plane"
     elif provider == registry.NONE.name:
         yield "its provider is not known, so name one"
-        if condition(node, "Ready").get("status") == "Unknown":
-            yield "it may still be running its pods"

@@ -1,69 +1,104 @@
-"""Which nodes each exhausted PodDisruptionBudget holds. This only informs: a command makes its own checks.
+"""The pods that two PodDisruptionBudgets cover. This only informs: a command makes its own checks.
 
-Ordinary pods are not cached, so a worker lists a budget's pods whenever that has changed and allows no disruption.
+Ordinary pods are not cached, so a worker lists a budget's pods whenever it has changed and another could select them.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from redis import Redis
 
-from orchestrator.controllers.disruption.eviction.pdbs import covering, is_held_by
+from orchestrator.controllers.disruption.eviction.pdbs import covering
+from orchestrator.controllers.disruption.fleet import evidence
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.objects.kinds import PDB, POD
-from orchestrator.kube.objects.meta import full_name_of, namespace_of
-from orchestrator.kube.objects.selectors import as_text
-from orchestrator.kube.objects.shapes import IdentityMeta
-from orchestrator.kube.objects.workload_shapes import Pdb, PdbSpec, PdbStatus
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, pick
+from orchestrator.kube.objects.selectors import as_text, satisfies
+from orchestrator.kube.objects.shapes import IdentityMeta, LabelSelector, Pod, Requirement
+from orchestrator.kube.objects.workload_shapes import Pdb
 from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 STEP = "pdb"
 KEY_PREFIX = "pdb/"
+_BY_NAMESPACE = "namespace"
+_OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")
+# Earlier releases kept here the nodes of each budget that allowed no disruption.
 _HELD = store.key(QUEUE.name, "held-by-pdb")
 
 
 def _trim(pdb: Pdb) -> Pdb:
-    fields = {"spec": subset(pdb["spec"], PdbSpec), "status": subset(pdb.get("status", {}), PdbStatus)}
-    return subset({**fields, "metadata": trimmed_metadata(pdb, IdentityMeta)}, Pdb)
+    # A change in these counts is the only sign that its pods have moved.
+    status = pick(pdb.get("status", {}), "currentHealthy", "expectedPods")
+    metadata = trimmed_metadata(pdb, IdentityMeta)
+    return subset({"metadata": metadata, "spec": pick(pdb["spec"], "selector"), "status": status}, Pdb)
 
 
-def _is_exhausted(pdb: Pdb) -> bool:
-    status = pdb.get("status", {})
-    return bool(status.get("expectedPods")) and not status.get("disruptionsAllowed")
+_PDBS = Cached(PDB, _trim)
+WATCH = Watch(
+    _PDBS, each_to(lambda pdb: [KEY_PREFIX + full_name_of(pdb)]), {_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}
+)
 
 
-_EXHAUSTED = Cached(PDB, _trim)
-WATCH = Watch(_EXHAUSTED, each_to(lambda pdb: [KEY_PREFIX + full_name_of(pdb)]), keep=_is_exhausted)
+def selector_only(pdb: Pdb) -> Pdb:
+    """It stays the same while its pods come and go."""
+    return cast(Pdb, {"metadata": {"name": name_of(pdb)}, "spec": pdb["spec"]})
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     if context.position.step != STEP:
         return Next(STEP)
-    full_name = context.name.removeprefix(KEY_PREFIX)
+    redis, full_name = context.work_queue.redis, context.name.removeprefix(KEY_PREFIX)
     namespace, _, name = full_name.partition("/")
-    pdb = cluster.last_cached(_EXHAUSTED, name, namespace)
-    if pdb and (held := dict(_held_by(cluster, pdb))):
-        context.work_queue.redis.hset(_HELD, full_name, orjson.dumps(held).decode())
+    beside = {name_of(each): each for each in cluster.find_cached(_PDBS, _BY_NAMESPACE, namespace)}
+    pdb = beside.pop(name, None)
+    if pdb and (shared := _shared(cluster, pdb, list(beside.values()))):
+        redis.hset(_OVERLAPPED, full_name, orjson.dumps(shared).decode())
     else:
-        context.work_queue.redis.hdel(_HELD, full_name)
+        redis.hdel(_OVERLAPPED, full_name)
+    redis.hdel(_HELD, full_name)
     return Done()
 
 
-def _held_by(cluster: Cluster, pdb: Pdb) -> Iterator[tuple[str, str]]:
-    selector = as_text(pdb["spec"].get("selector") or {})
-    for pod in cluster.live_items(POD, namespace_of(pdb), labelSelector=selector, fieldSelector="spec.nodeName!="):
-        if covering(pod, [pdb]) and is_held_by(pod, pdb):
-            yield pod["spec"]["nodeName"], f"PodDisruptionBudget {full_name_of(pdb)} allows no disruption"
+def _shared(cluster: Cluster, pdb: Pdb, others: list[Pdb]) -> list[Pod]:
+    selector = pdb["spec"].get("selector")
+    rivals = [each for each in others if could_overlap(selector, each["spec"].get("selector"))]
+    if not rivals:
+        return []
+    pods = cluster.live_items(
+        POD, namespace_of(pdb), labelSelector=as_text(selector or {}), fieldSelector="spec.nodeName!="
+    )
+    return [storable(evidence.outline_of(pod)) for pod in pods if covering(pod, rivals)]
 
 
-def held_nodes(redis: Redis) -> Iterator[tuple[str, str]]:
-    """Each with the reason, once for every budget that holds it."""
-    texts: Any = redis.hvals(_HELD)
+def could_overlap(one: LabelSelector | None, other: LabelSelector | None) -> bool:
+    """Whether any labels match both."""
+    if one is None or other is None:
+        return False
+    requirements = [*_requirements(one), *_requirements(other)]
+    for key in {each["key"] for each in requirements}:
+        on_key = [each for each in requirements if each["key"] == key]
+        # No label can have the last value, so it stands for all that neither selector names.
+        values = [None, *(value for each in on_key for value in each.get("values") or []), "*"]
+        if not any(satisfies(value, on_key) for value in values):
+            return False
+    return True
+
+
+def _requirements(selector: LabelSelector) -> Iterator[Requirement]:
+    for key, value in (selector.get("matchLabels") or {}).items():
+        yield Requirement(key=key, operator="In", values=[value])
+    yield from selector.get("matchExpressions") or []
+
+
+def overlapped_pods(redis: Redis) -> Iterator[Pod]:
+    """Each once for every budget that covers it."""
+    texts: Any = redis.hvals(_OVERLAPPED)
     for text in texts:
-        yield from orjson.loads(text).items()
+        yield from orjson.loads(text)

@@ -1,12 +1,12 @@
-"""The few pods that are cached: placeholders, released and guarded pods, and those with anti-affinity."""
+"""The few pods that are cached: placeholders, released pods, those with anti-affinity, and those that could block."""
 
 from collections.abc import Iterable
-from typing import cast
+from typing import NotRequired
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.controllers.disruption.eviction.marks import guard_ends_at
 from orchestrator.controllers.disruption.eviction.workloads import RELEASED, release_of
+from orchestrator.controllers.disruption.fleet import evidence
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
 from orchestrator.kube.objects.kinds import POD
@@ -27,7 +27,6 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 # An index's name is stored in Redis, where an older worker may be reading it.
 BY_AVOIDED_NAMESPACE = "shuns"
 ANY_NAMESPACE = "*"
-BY_GUARD = "guarded"
 
 
 class AntiAffinity(TypedDict, total=False):
@@ -43,7 +42,6 @@ class CachedPodStatus(PodPhase, total=False):
     """Whether a placeholder runs makes no difference. That it was refused, or has ended, wakes its command."""
 
     isRefused: bool
-    guardEndsAt: str
 
 
 class CachedPod(Labelled):
@@ -51,16 +49,19 @@ class CachedPod(Labelled):
     status: ReadOnly[PodPhase]
 
 
-def _trim(pod: Pod) -> CachedPod:
+class _WithEvidence(CachedPod):
+    # For the fleet's listing, and only if the pod could block.
+    evidence: NotRequired[Pod]
+
+
+def _trim(pod: Pod) -> _WithEvidence:
     spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
-    if ends := guard_ends_at(pod):
-        status["guardEndsAt"] = ends.isoformat()
-    return {"metadata": trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], [RELEASED]), "spec": spec, "status": status}
-
-
-def guard_end_of(pod: CachedPod) -> str | None:
-    return cast(CachedPodStatus, pod["status"]).get("guardEndsAt")
+    metadata = trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], [RELEASED])
+    cached = _WithEvidence(metadata=metadata, spec=spec, status=status)
+    if evidence.is_evidence(pod):
+        cached["evidence"] = evidence.of_pod(pod)
+    return cached
 
 
 def anti_affinity_of(pod: CachedPod) -> list[PodAffinityTerm]:
@@ -91,10 +92,6 @@ PODS = Cached(POD, _trim)
 WATCH = Watch(
     PODS,
     each_to(_commands),
-    {
-        BY_COMMAND: _commands,
-        BY_AVOIDED_NAMESPACE: _avoided_namespaces,
-        BY_GUARD: lambda pod: ["true"] * bool(guard_end_of(pod)),
-    },
-    keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or guard_ends_at(pod)),
+    {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
+    keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or evidence.is_evidence(pod)),
 )
