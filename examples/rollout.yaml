@@ -8,5 +8,4 @@ spec:
   maxParallel: 2
   settle: 2s
   command:
-    surge: true
     expect: {kernelVersion: "6.*"}

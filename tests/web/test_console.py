@@ -1,14 +1,19 @@
 """An operator at work in headless Chromium."""
 
 import re
+from datetime import UTC, datetime
 
 import pytest
 from playwright.sync_api import expect
 
+from orchestrator import Command
+from orchestrator.api.disruption.status import Activity, Requester, Status
+from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.nodes import ZONE
 from tests.support.accounts import Account
 from tests.support.http import Http
 from tests.support.servers.proxy import Proxy
+from tests.support.stack import cli
 from tests.support.waiting import eventually
 
 
@@ -189,3 +194,20 @@ def test_no_mistake_is_a_dead_end_and_filters_live_in_the_address(plane, fleet, 
     page.wait_for_function("scrollY > 1000")
     expect(page.locator("#notice")).to_contain_text("no command has the id")
     expect(page.locator("#notice")).to_be_in_viewport()
+
+
+def test_a_command_that_turns_back_says_so_and_names_its_harm_on_its_page_and_the_command_line(stack, redis_server):
+    now = datetime.now(UTC)
+    status = Status.submitted("c", Command(candidates=["a"]), now, Requester("me", "cli"))
+    status.enter(*Activity.RETURNING.shown_as, "going back", now, Activity.RETURNING)
+    status.note_outages(["StatefulSet default/db"])
+    status.note_destroyed(["pod default/bare"])
+    CommandStore(stack.work_queue).submit(status)
+
+    page = Http.serve(stack).get("/ui/commands/c").data.decode()
+    printed = cli("get", "c", "--redis-url", redis_server.url).stdout
+
+    assert '<span class="badge warn">Returning</span>' in page
+    for text in (" ".join(re.sub("<.*?>", " ", page).split()), " ".join(printed.replace(":", "").split())):
+        assert "Had no Ready pod StatefulSet default/db Destroyed pod default/bare" in text
+        assert "Returning going back" in text

@@ -97,7 +97,7 @@ def demo(
         bool, Option("--keep", help="Instead, stay up with all five controllers busy, and a dashboard.")
     ] = False,
 ) -> None:
-    """Replace a node on a sandbox, then watch a failed replacement roll back."""
+    """Replace a node on a sandbox, then watch its workload outlast two bad replacements."""
     from orchestrator.cli.demo import scenario
 
     if keep:

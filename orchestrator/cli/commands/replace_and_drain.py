@@ -37,7 +37,7 @@ def replace(
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
-    """Launch a replacement for each node, then delete the nodes and end their machines."""
+    """Launch a replacement for each node, move the pods, and end the old machines once the new pods are Ready."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "launch": True}))
     _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
 
@@ -57,7 +57,7 @@ def drain(
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
-    """Evict the pods from any kind of node, and leave it cordoned."""
+    """Move the pods off any kind of node, and leave it cordoned."""
     if timeout in ("0", "0s"):
         raise InvalidInput("--timeout: every drain has a deadline here; give a long one, such as 30d")
     timeouts = {"timeout": timeout, "drain_timeout": flags["drain_timeout"] or timeout}

@@ -184,7 +184,7 @@ def resume(name: Name = None, output: Output = Format.TEXT, context: Context = N
 
 @app.command()
 def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
-    """End a rollout, rolling back every node that has not committed."""
+    """End a rollout, and return to service each node whose machine has not been told to end or reboot."""
     _connect(context, server, output).change(name, "cancel")
 
 

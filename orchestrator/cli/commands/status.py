@@ -93,10 +93,10 @@ def wait(
 def cancel(
     command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
 ) -> None:
-    """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
+    """Stop a command, and return to service each node whose machine has not been told to end or reboot."""
     client = commands_at(server, redis_url)
     status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
-    if status.phase is Phase.ROLLING_BACK:
+    if _is_turning_back(status):
         try:
             status = client.wait(command_id, VERDICT_SECONDS)
         except TimeoutError:
@@ -105,7 +105,7 @@ def cancel(
         print_json(status.document())
     else:
         summarize(status)
-    if status.phase in (Phase.WAITING, Phase.TERMINATING):
+    if status.phase in (Phase.WAITING, Phase.TERMINATING) and not _is_turning_back(status):
         raise Unavailable(
             f"the cancel is not confirmed: {why_no_progress(client, status)}; "
             f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
@@ -114,11 +114,15 @@ def cancel(
         note(f"{why_no_progress(client, status)}; the request to cancel stands until a worker sees it")
 
 
+def _is_turning_back(status: Status) -> bool:
+    return status.phase is Phase.ROLLING_BACK or status.reason == Reason.RETURNING
+
+
 def follow_and_conclude(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
     try:
         conclude(follow(client, command_id, output, timeout), output)
     except KeyboardInterrupt:
-        note(f"the command goes on; until it commits, `orchestrator cancel {command_id}` rolls it back")
+        note(f"the command goes on; while its machines still run, `orchestrator cancel {command_id}` stops it")
         raise
 
 

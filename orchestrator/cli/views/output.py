@@ -8,16 +8,17 @@ import typer
 
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.plan import Plan
-from orchestrator.api.disruption.status import Phase, Status
+from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import format_duration
 
 TERMINATE_FIRST = "each node is deleted before its replacement exists, and that cannot be rolled back"
-_COLOURS = {
+_COLOURS: dict[str, str] = {
     Phase.SUCCEEDED: "green",
     Phase.FAILED: "red",
     Phase.REFUSED: "red",
     Phase.ROLLING_BACK: "yellow",
     Phase.CANCELLED: "yellow",
+    Reason.RETURNING: "yellow",
 }
 
 
@@ -81,7 +82,9 @@ def print_status(status: Status) -> None:
         typer.echo("\nEvicted: " + one_line(", ".join(evicted)))
     print_outcome(status)
     typer.echo()
-    history = [(f"{each.at:%Y-%m-%d %H:%M:%S}", each.phase, each.message) for each in status.history]
+    history = [
+        (f"{each.at:%Y-%m-%d %H:%M:%S}", _label(each.phase, each.reason), each.message) for each in status.history
+    ]
     print_table([("TIME (UTC)", "PHASE", "MESSAGE"), *history])
 
 
@@ -105,9 +108,14 @@ def print_outcome(status: Status) -> None:
     if rows:
         typer.echo()
         print_table([("WORKLOAD", "READY BEFORE", "READY AT THE END"), *rows])
-    if status.unproved:
-        typer.echo("\nNot proved:")
-        print_table([(each,) for each in status.unproved], indent="  ")
+    for title, lines in (
+        ("Had no Ready pod", status.outages),
+        ("Destroyed", status.destroyed),
+        ("Not proved", status.unproved),
+    ):
+        if lines:
+            typer.echo(f"\n{title}:")
+            print_table([(each,) for each in lines], indent="  ")
 
 
 def print_plan(plan: Plan, terminate_first: bool) -> None:
@@ -161,20 +169,25 @@ class ProgressPrinter:
 
     def update(self, status: Status) -> None:
         for entry in status.history[self._entries :]:
-            self._line(entry.at, entry.phase, entry.message)
+            self._line(entry.at, _label(entry.phase, entry.reason), entry.message)
         self._entries = len(status.history)
         if status.message != self._last:
-            self._line(datetime.now(UTC), status.phase, status.message)
+            self._line(datetime.now(UTC), _label(status.phase, status.reason), status.message)
         if status.last_error and status.last_error != self._error:
             note(f"retrying: {status.last_error}")
         if status.remedy and status.remedy != self._remedy:
             note(f"to unblock: {status.remedy}")
         self._error, self._remedy = status.last_error, status.remedy
 
-    def _line(self, at: datetime, phase: Phase, message: str) -> None:
-        label = typer.style(f"{phase:<11}", fg=_COLOURS.get(phase, "cyan"))
-        typer.echo(f"{at.astimezone():%H:%M:%S}  {label}  {one_line(message)}")
+    def _line(self, at: datetime, label: str, message: str) -> None:
+        styled = typer.style(f"{label:<11}", fg=_COLOURS.get(label, "cyan"))
+        typer.echo(f"{at.astimezone():%H:%M:%S}  {styled}  {one_line(message)}")
         self._last = message
+
+
+def _label(phase: Phase, reason: str) -> str:
+    """A command that turns back after its commit stays in the phase `Terminating`, which would mislead."""
+    return reason if reason == Reason.RETURNING else phase
 
 
 def age(since: datetime) -> str:

@@ -53,7 +53,7 @@ def print_freeze(report: FreezeReport, cluster: str) -> None:
         return
     typer.echo(one_line(f"Cluster {cluster} is {report.freeze}"))
     if report.draining:
-        typer.echo("Karpenter, or another provider, is still draining and deleting these, which a freeze cannot stop:")
+        typer.echo("Their providers have been told to end these, which a freeze cannot stop:")
         for name in report.draining:
             typer.echo(f"  {one_line(name)}")
     else:

@@ -26,7 +26,7 @@ from orchestrator.web.dependencies import RequestContext
 _TONES = {
     "busy": "Running Waiting Terminating Active Settling Drained Launching Draining Deleting Tainted Rebooting",
     "good": "Succeeded Done Ready Gone Restored Rebooted Passed",
-    "warn": "Paused Stopping RollingBack Cancelled Removed Kept Skipped",
+    "warn": "Paused Stopping RollingBack Returning Cancelled Removed Kept Skipped",
     "bad": "Failed Refused Lost",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
