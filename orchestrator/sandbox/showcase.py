@@ -1,7 +1,11 @@
 """Objects for every controller, to keep a demo busy."""
 
-from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.kube.objects.shapes import Container, JsonObject
 from orchestrator.sandbox import manifests
+from orchestrator.sandbox.simulation import PREFIX
+
+# On a Node, it names the apps whose pods crash there.
+CRASHES = PREFIX + "crashes"
 
 
 def _object(api_version: str, kind: str, name: str, spec: JsonObject) -> JsonObject:
@@ -70,5 +74,10 @@ def spread() -> JsonObject:
 
 def shop(replicas: int) -> JsonObject:
     deployment = manifests.deployment("shop", replicas)
-    deployment["spec"]["template"]["spec"]["containers"][0]["resources"] = {}
+    pod = deployment["spec"]["template"]["spec"]
+    pod["containers"] = [with_probe(each) | {"resources": {}} for each in pod["containers"]]
     return deployment
+
+
+def with_probe(container: Container) -> JsonObject:
+    return {**container, "readinessProbe": {"tcpSocket": {"port": 80}}}

@@ -1,4 +1,4 @@
-"""The demo: one node replaced and one command rolled back, each checked against the cluster."""
+"""The demo: one node replaced, and two bad replacements that do no harm, each checked against the cluster."""
 
 import os
 import shlex
@@ -14,22 +14,28 @@ import urllib3
 from orchestrator import controllers, processes
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import OrchestratorError, Unavailable
+from orchestrator.api.wording import counted
 from orchestrator.cli.commands.status import follow
-from orchestrator.cli.demo import showcase
+from orchestrator.cli.demo import availability, showcase
 from orchestrator.cli.flags.common import Format
 from orchestrator.cli.views.output import print_table
 from orchestrator.client import Client
-from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
+from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import taints_of
+from orchestrator.kube.objects.pods import is_ready
+from orchestrator.kube.objects.shapes import Patch, Pod
 from orchestrator.sandbox import binaries, sandbox
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.sandbox.showcase import CRASHES, with_probe
 from orchestrator.settings import PREFIX
 
 _COMMAND_SECONDS = 120
 # Three times what the machine takes to boot, and less than the scheduler would be waited for.
 _ROLLBACK_AFTER = "9s"
+_REPLICAS = 2
+_MERGE = "application/merge-patch+json"
 
 
 def run() -> None:
@@ -38,25 +44,63 @@ def run() -> None:
     _heading("Starting a sandbox: a real Kubernetes control plane, with simulated machines and Karpenter")
     with _sandbox("disruption") as plane:
         sandbox.populate(plane, nodes=1)
-        _show_nodes(plane)
+        _add_probe(plane)
         _heading("Starting Redis, a watcher and two workers")
         with _orchestrator(plane, "disruption") as (client, _):
+            _show_nodes(plane)
             _heading("$ orchestrator replace node-1 --wait")
-            _replace(client, [Reason.COMPLETED], id="replace-node-1", candidates=["node-1"])
+            with _staying_up(plane):
+                _replace(client, [Reason.COMPLETED], id="replace-node-1", candidates=["node-1"])
             (survivor,) = _show_nodes(plane)
 
             _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
-            (pool,) = plane.api.items(NODE_POOL)
-            taints = [{"key": "dedicated", "value": "batch", "effect": "NoSchedule"}]
-            plane.api.merge(NODE_POOL, pool, {"spec": {"template": {"spec": {"taints": taints}}}})
-            _heading(f"$ orchestrator replace {survivor} --timeout {_ROLLBACK_AFTER} --wait")
-            _replace(
-                client, [Reason.NO_PLACE, Reason.TIMEOUT], id="no-place", candidates=[survivor], timeout=_ROLLBACK_AFTER
-            )
-            plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
-            if _show_nodes(plane) != [survivor] or any(map(taints_of, plane.api.items(NODE))):
-                raise OrchestratorError(f"the rollback did not leave {survivor} as it was")
-    _heading(f"One node replaced and one command rolled back, in {time.monotonic() - started:.0f} s. All stopped.")
+            taint = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
+            _change_template(plane, {"spec": {"taints": [taint]}})
+            _fail_to_replace(plane, client, survivor, "no-place", [Reason.NO_PLACE, Reason.TIMEOUT])
+
+            _heading("The taint is gone, but the NodePool's new machines are Ready and crash every pod")
+            _change_template(plane, {"metadata": {"annotations": {CRASHES: "*"}}, "spec": {"taints": None}})
+            _fail_to_replace(plane, client, survivor, "pods-crash", [Reason.SUCCESSOR_NOT_READY])
+    _heading(
+        "One node replaced and one command rolled back, and the workload stayed up when its new pod crashed. "
+        f"All stopped after {time.monotonic() - started:.0f} s."
+    )
+
+
+def _add_probe(plane: ControlPlane) -> None:
+    """Without one, each successor is watched for some seconds."""
+    (deployment,) = plane.api.items(DEPLOYMENT, "default")
+    containers = [with_probe(each) for each in deployment["spec"]["template"]["spec"]["containers"]]
+    patch = {"spec": {"template": {"spec": {"containers": containers}}}}
+    plane.api.request("PATCH", DEPLOYMENT.path_of(deployment), patch, content_type=_MERGE)
+
+
+def _is_probed(pod: Pod) -> bool:
+    return "readinessProbe" in pod["spec"]["containers"][0]
+
+
+def _change_template(plane: ControlPlane, patch: Patch) -> None:
+    plane.api.request("PATCH", NODE_POOL.path(sandbox.POOL), {"spec": {"template": patch}}, content_type=_MERGE)
+
+
+def _fail_to_replace(plane: ControlPlane, client: Client, node: str, command_id: str, expected: list[Reason]) -> None:
+    _heading(f"$ orchestrator replace {node} --timeout {_ROLLBACK_AFTER} --wait")
+    with _staying_up(plane):
+        _replace(client, expected, id=command_id, candidates=[node], timeout=_ROLLBACK_AFTER)
+        plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
+    if _show_nodes(plane) != [node] or any(map(taints_of, plane.api.items(NODE))):
+        raise OrchestratorError(f"command {command_id} did not leave {node} as it was")
+
+
+@contextmanager
+def _staying_up(plane: ControlPlane) -> Iterator[None]:
+    with availability.measured(plane, f"app={sandbox.WORKLOAD}") as counts:
+        yield
+    changes = counted(len(counts) - 1, "change")
+    finding = f"over {changes} to its pods, {sandbox.WORKLOAD} had at least {min(counts)} of {_REPLICAS} Ready"
+    if min(counts) < _REPLICAS:
+        raise OrchestratorError(f"the workload did not stay whole: {finding}")
+    typer.echo(f"\nMeasured by a watch: {finding}.")
 
 
 def stay_up() -> None:
@@ -108,7 +152,7 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
     }
     up = processes.spawn(processes.role_command("up"), env, log)
 
-    def is_ready() -> bool:
+    def is_serving() -> bool:
         if up.poll() is not None:
             raise Unavailable(f"`orchestrator up` exited: {log.read_text()[-500:]}")
         try:
@@ -119,7 +163,7 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
             return False
 
     try:
-        plane.wait_until(is_ready, "the workers")
+        plane.wait_until(is_serving, "the workers")
         with Client((home / "redis-url").read_text().strip()) as client:
             yield client, env
     finally:
@@ -135,7 +179,7 @@ def _replace(client: Client, expected: list[Reason], **fields: object) -> None:
 def _show_nodes(plane: ControlPlane) -> list[str]:
     def pods_have_settled() -> bool:
         pods = plane.api.items(POD, "default")
-        return len(pods) == 2 and all(is_true(pod, "Ready") and not is_deleting(pod) for pod in pods)
+        return len(pods) == _REPLICAS and all(is_ready(pod) and _is_probed(pod) for pod in pods)
 
     plane.wait_until(pods_have_settled, "the Deployment's pods")
     nodes, pods = plane.api.items(NODE), plane.api.items(POD, "default")
