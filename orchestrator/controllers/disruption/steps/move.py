@@ -110,6 +110,8 @@ class _Move:
                 each.pod for each in departures if each.way is Way.RETURNED and each.node == candidate.result.node
             ]
             candidate.result.returned = full_name_of(returned[0]) + and_more(len(returned)) if returned else None
+        # One that came back to a dead node never ran, so its workload loses nothing with that node.
+        departures = [each for each in departures if not (each.way is Way.RETURNED and each.node in dead)]
         obstacle = f"evicting nothing, because {blocker}" if blocker else None
         for each in survey.candidates:
             # Its pods look as if they were down, and may be running all the same.
