@@ -20,6 +20,7 @@ from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps import rollback
 from orchestrator.controllers.disruption.steps.finish import aftermath, finish
 from orchestrator.engine.outcomes import Outcome
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.pods import is_active
 
@@ -44,8 +45,14 @@ def go_back(scope: Scope) -> Outcome:
     lookups = Lookups(cluster, status)
     for namespace in {each.namespace for each in status.workloads or [] if each.is_moving}:
         requests.put_back(cluster, lookups.items(POD, namespace), scope.id)
-    scope.each(_returning(status), partial(_reopen, scope))
-    if now < status.ending.at + retreat.PATIENCE and (waits := _send_back(scope)):
+    is_late = now >= status.ending.at + retreat.PATIENCE
+    try:
+        scope.each(_returning(status), partial(_reopen, scope))
+    except KubeError as error:
+        # A node that goes on refusing is left to the cleanup step, so that the command ends and frees the others.
+        if not is_late or error.is_general or not scope.has_failed_with(error, times=1):
+            raise
+    if not is_late and (waits := _send_back(scope)):
         return scope.keep_waiting(f"{status.ending.message}; {waits[0]}{and_more(len(waits))}", now + _POLL)
 
     homes = {each.name for each in status.with_role("candidate") if each.state == NodeState.RESTORED}
