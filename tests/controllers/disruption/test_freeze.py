@@ -4,7 +4,10 @@ from orchestrator import Phase
 from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.freeze import FREEZE
-from orchestrator.kube.objects.kinds import JOB, PDB
+from orchestrator.kube.objects.kinds import JOB, PDB, POD, STATEFUL_SET
+from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.sandbox.simulation import PREFIX
+from tests.support.waiting import eventually
 
 
 def freeze(fleet):
@@ -45,10 +48,11 @@ def test_ready_command_does_not_commit_though_the_cache_is_behind_and_outlasts_i
 
 def test_drain_evicts_nothing_more_and_goes_on_afterwards(fleet, proxy, stepper):
     fleet.plain("a")
-    fleet.workload("web")
+    fleet.workload("web", kind=STATEFUL_SET)
     fleet.pdb("web", minAvailable=1)
     fleet.plain("b")
-    assert stepper.start(candidates=["a"], action="reboot").remedy == "kubectl edit pdb -n default web"
+    stepper.start(candidates=["a"], action="reboot")
+    stepper.until(lambda status: "cannot evict pod default/web-0" in status.message)
 
     freeze(fleet)
     asked = proxy.evictions()
@@ -60,6 +64,29 @@ def test_drain_evicts_nothing_more_and_goes_on_afterwards(fleet, proxy, stepper)
 
     unfreeze(fleet)
     assert stepper.finish().phase is Phase.SUCCEEDED
+
+
+def test_time_that_a_successor_is_given_does_not_run(fleet, stepper):
+    def let_start():
+        for pod in eventually(lambda: fleet.pods("web")):
+            fleet.annotate(POD, name_of(pod), {PREFIX + "start-delay": None}, "default")
+
+    fleet.plain("a")
+    fleet.workload("web", annotations={PREFIX + "start-delay": "1h"}, wait=False)
+    let_start()
+    eventually(lambda: is_true(fleet.pods("web")[0], "Ready"))
+    fleet.plain("b")
+    stepper.start(candidates=["a"])
+    stepper.until(lambda status: "is not Ready on b" in status.message)
+
+    freeze(fleet)
+    stepper.settle("c")
+    fleet.age("c", hours=5)
+    unfreeze(fleet)
+
+    assert stepper.settle("c").activity == "Retiring"
+    let_start()
+    assert (stepper.finish().phase, fleet.homes("web")) == (Phase.SUCCEEDED, ["b"])
 
 
 def test_node_that_karpenter_is_draining_is_listed_and_its_command_still_ends(fleet, stepper):

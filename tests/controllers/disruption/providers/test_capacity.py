@@ -1,6 +1,7 @@
 """The ways of having capacity before a node goes: surge, other autoscalers, fallback types, terminate-first."""
 
 from datetime import timedelta
+from itertools import takewhile
 
 import pytest
 
@@ -8,43 +9,46 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes import launch, markers, readiness
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, REPLICA_SET, VOLUME_CLAIM
-from orchestrator.kube.objects.meta import is_true, labels_of, name_of
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, VOLUME_CLAIM
+from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.waiting import eventually
 
 
-def test_surge_moves_a_single_replica_past_its_pdb_new_pod_first_and_only_once(fleet, proxy, stepper):
+def test_surge_moves_a_single_replica_past_its_pdb_new_pod_first_and_only_once(fleet, proxy, stepper, record_changes):
     fleet.nodes("a")
-    fleet.workload("solo")
-    fleet.workload("pair", replicas=2)
+    fleet.workload("solo", annotations={PREFIX + "start-delay": "1s"})
     fleet.pdb("solo", minAvailable=1)
     (old,) = fleet.pods("solo")
-    assert "use surge" in stepper.refusal(candidates=["a"])[1]
-    proxy.on("PATCH .*/deployments/", times=1, lose_answer=True)
-
-    stepper.start(candidates=["a"], surge=True)
-    eventually(lambda: len(fleet.pods("solo")) == 2)
-    for _ in range(2):
-        assert stepper.settle("c").message == "Deployment default/solo has no new pod Ready"
-    assert name_of(old) in map(name_of, fleet.pods("solo"))
-
     fleet.nodes("b")
-    assert stepper.finish().phase is Phase.SUCCEEDED
-    assert [pod["spec"]["nodeName"] for pod in fleet.pods("solo")] == ["b"]
-    assert len(fleet.api.items(REPLICA_SET, labelSelector="app=solo")) == 2
-    assert fleet.api.get(DEPLOYMENT, "pair", "default")["metadata"]["generation"] == 1
+    lost, changes = proxy.on("PATCH .*/pods/solo-", times=1, lose_answer=True), record_changes(POD)
+
+    stepper.start(candidates=["a"])
+
+    assert (stepper.finish().phase, fleet.homes("solo"), lost.hits) == (Phase.SUCCEEDED, ["b"], 1)
+    (new,) = fleet.pods("solo")
+    seen = [pod for pod in list(changes) if labels_of(pod).get("app") == "solo"]
+    assert set(map(name_of, seen)) == {name_of(old), name_of(new)}
+    before_eviction = takewhile(lambda pod: not is_deleting(pod), seen)
+    assert any(name_of(pod) == name_of(new) and is_true(pod, "Ready") for pod in before_eviction)
+    assert fleet.api.get(DEPLOYMENT, "solo", "default")["metadata"]["generation"] == 1
 
 
 def test_surge_whose_new_pod_never_starts_is_rolled_back_with_the_old_pod_serving(fleet, stepper):
     fleet.nodes("a")
-    fleet.workload("solo")
+    fleet.workload("solo", annotations={PREFIX + "start-delay": "1h"}, wait=False)
+    (old,) = eventually(lambda: fleet.pods("solo"))
+    fleet.annotate(POD, name_of(old), {PREFIX + "start-delay": None}, "default")
+    eventually(lambda: is_true(fleet.pods("solo")[0], "Ready"))
+    fleet.nodes("b")
     stepper.start(candidates=["a"], surge=True)
+    stepper.until(lambda status: "is not Ready on b" in status.message)
     fleet.age("c", minutes=11)
 
-    assert stepper.settle("c").reason == "Timeout"
-    assert fleet.is_alive("a")
+    assert stepper.finish().reason == "SuccessorNotReady"
+    assert fleet.is_alive("a") and fleet.cordoned() == []
+    eventually(lambda: list(map(name_of, fleet.pods("solo"))) == [name_of(old)])
     eventually(lambda: fleet.api.get(DEPLOYMENT, "solo", "default")["status"].get("readyReplicas"))
 
 
@@ -165,7 +169,7 @@ def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fl
     fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": "medium,large"})
     candidate_at_launch = []
     launches = proxy.on("POST .*/nodeclaims", before=lambda _: candidate_at_launch.append(fleet.claim("a")))
-    stepper.start(candidates=["a"], launch=True, terminate_first=True)
+    stepper.start(candidates=["a"], launch=True, terminate_first=True, force=True)
 
     eventually(lambda: stepper.step("c") and launches.hits >= 7)
     status = stepper.client.get("c")
@@ -218,9 +222,12 @@ def test_deployment_that_is_down_already_is_not_surged(fleet, proxy, stepper):
     fleet.nodes("a")
     fleet.workload("broken", replicas=None, annotations={PREFIX + "start-delay": "1h"})
     eventually(lambda: pods_bound(fleet, "broken"))
+    fleet.nodes("b")
 
-    assert stepper.start(candidates=["a"], surge=True).committed_at
-    assert proxy.seen("PATCH .*/deployments") == []
+    stepper.start(candidates=["a"], surge=True)
+
+    assert stepper.finish().phase is Phase.SUCCEEDED
+    assert proxy.seen("PATCH .*/pods/broken-") == []
 
 
 def pods_bound(fleet, app):

@@ -54,7 +54,7 @@ def test_command_that_gives_up_on_a_hook_has_lowered_the_replicas_once_whatever_
 ):
     machine, hook = machine_of(fleet, group.start().old), f"{prefix}/slow"
     fleet.annotate(MACHINE, machine, {hook: "theirs"}, "default")
-    group.submit(launch=False)
+    group.submit(launch=False, placement=False)
     group.until(lambda status: hook in status.message)
     fleet.age("c", hours=2)
     Crashes(stepper, monkeypatch, "after")

@@ -243,7 +243,7 @@ def test_delete_without_a_replacement_ends_the_machine_and_shrinks_the_group(gro
     group.start()
     (kept,) = group.first_machines - {group.old_machine}
 
-    group.submit(launch=False)
+    group.submit(launch=False, placement=False)
 
     assert stepper.finish().phase is Phase.SUCCEEDED
     eventually(lambda: (group.site.machines(NAME), group.site.size(NAME)) == ([kept], 1))

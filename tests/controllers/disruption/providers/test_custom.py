@@ -121,7 +121,7 @@ def test_answer_outside_the_contract_does_not_pass_for_a_machine_that_has_ended(
 
     group.start()
     fleet.block_drain(group.old)
-    group.submit(launch=False, force=True, override=["pdb"])
+    group.submit(launch=False, force=True, placement=False)
     group.until(lambda status: status.committed_at)
     with HTTPServer(("127.0.0.1", 0), Stranger) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -28,7 +28,7 @@ def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet
     fleet.patch(NODE_POOL, "default", {"spec": {"template": {"metadata": {"labels": {"example.com/os": "new"}}}}})
     eventually(lambda: is_true(fleet.claim("a"), "Drifted"))
 
-    name = stepper.start(candidates=["a"], launch=True).nodes[1].name
+    name = stepper.start(candidates=["a"], launch=True, force=True).nodes[1].name
 
     assert stepper.finish().phase is Phase.SUCCEEDED
     # Karpenter has judged the replacement by the time that it notices a later change.

@@ -72,7 +72,7 @@ def test_fault_in_a_running_spec_pauses_it_and_lets_no_node_past_its_expectation
 def test_return_to_a_blocked_node_uses_the_replacement_that_it_already_has(fleet, proxy, stepper, rollout):
     fleet.pool(launch="hold")
     fleet.nodes("a")
-    rollout.start(nodePool="default")
+    rollout.start(nodePool="default", command={"force": True})
     (command,) = stepper.client.list()
     replacement = command.nodes[1].name
     fleet.pod("precious", "a", {DO_NOT_DISRUPT: "true"})

@@ -12,10 +12,9 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
-from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.watch import ListWatch
-from orchestrator.kube.objects.kinds import NODE, POD
+from orchestrator.kube.objects.kinds import NODE, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.sandbox.simulation import PREFIX, Cache
@@ -96,14 +95,14 @@ def test_nodes_are_replaced_once_each_within_budget_and_without_downtime_though_
         measuring(fleet, POD, lambda pods: (serving(pods, "web"), serving(pods, "solo"))) as ready,
         measuring(fleet, NODE, lambda nodes: len(disrupted(nodes))) as at_once,
     ):
-        flags = ["--name=r", "--selector=karpenter.sh/nodepool=default", "--max-parallel=5", "--surge", "--wait"]
+        flags = ["--name=r", "--selector=karpenter.sh/nodepool=default", "--max-parallel=5", "--wait"]
         following = stack.spawn("rollout", "start", *flags)
         eventually(lambda: len(proxy.seen("DELETE .*/nodeclaims/")) >= count * 0.4, timeout=200)
         stack.workers[0].kill()
         assert following.wait(240) == 0
 
     assert f"Succeeded  {count}/{count}" in stack.log(following)
-    assert (min(web for web, _ in ready), min(solo for _, solo in ready)) == (2, 1)
+    assert (min(web for web, _ in ready), min(solo for _, solo in ready)) == (3, 1)
     assert 2 <= max(at_once) <= 3
     survivors = [name_of(node) for node in fleet.api.items(NODE)]
     assert len(survivors) == len(fleet.claim_names()) == len(proxy.seen("POST .*/nodeclaims")) == count
@@ -227,7 +226,7 @@ def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_o
     fleet.nodes("a", "b", "c")
     fleet.pod("precious", "a", {DO_NOT_DISRUPT: "true"})
     stack.start()
-    start(stack, "--nodepool=default")
+    start(stack, "--nodepool=default", "--force")
     eventually(lambda: "budget" in message(fleet, "b"))
     assert "may race the rollout" not in stack.cli("doctor").stdout
 
@@ -249,29 +248,30 @@ def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_o
     assert [each.phase for each in stack.client.list()] == [Phase.SUCCEEDED] * 2
 
 
-def test_nodes_that_share_a_pdbs_last_disruption_do_not_commit_together(fleet, proxy, stack):
+def test_nodes_that_share_a_pdbs_last_disruption_commit_together_and_move_their_pods_in_turn(fleet, stack):
     fleet.pool(launch="hold")
     fleet.nodes("a", "b")
-    fleet.workload("db", replicas=2)
+    fleet.workload("db", replicas=2, kind=STATEFUL_SET, annotations={PREFIX + "start-delay": "1s"})
     fleet.pdb("db", minAvailable=1)
     fleet.await_pdb("db", lambda status: status["disruptionsAllowed"] == 1)
-    assert {pod["spec"]["nodeName"] for pod in fleet.pods("db")} == {"a", "b"}
+    assert fleet.homes("db") == ["a", "b"]
     stack.start()
     start(stack, "--nodepool=default", "--max-parallel=2")
     held = eventually(lambda: len(fleet.claim_names()) == 4 and set(fleet.claim_names()) - {"a-claim", "b-claim"})
-    # With the deletes held back, the PDB goes on showing one disruption allowed.
-    proxy.on("DELETE .*/nodeclaims/", status=500)
+    # Whichever goes first, it takes the last disruption until it is let go.
+    for pod in fleet.pods("db"):
+        fleet.annotate(POD, name_of(pod), {STOP_DELAY: "1h"}, "default")
 
-    with measuring(
-        fleet, DISRUPTION, lambda all: sum(each["status"]["phase"] == "Terminating" for each in all)
-    ) as committed:
+    with measuring(fleet, POD, lambda pods: serving(pods, "db")) as ready:
         for claim in held:
             fleet.initialize(claim)
-        eventually(lambda: any("no disruption to spare" in each.message for each in stack.client.list()))
-        proxy.heal()
+        eventually(lambda: any("disruption budget" in each.message for each in stack.client.list()))
+        assert [each.phase for each in stack.client.list()] == [Phase.TERMINATING] * 2
+        for name in ("db-0", "db-1"):
+            fleet.annotate(POD, name, {STOP_DELAY: None}, "default")
         assert ended(fleet) == ("Succeeded", "Completed")
 
-    assert max(committed) == 1
+    assert min(ready) == 1
 
 
 @pytest.mark.thorough

@@ -88,7 +88,7 @@ def test_pods_that_come_back_past_the_cordon_are_not_rebooted_beyond_their_budge
 
     stepper.start(candidates=["a"], action="reboot")
 
-    stepper.until(lambda status: "is not rebooted, because 2 pods came back" in status.message)
+    stepper.until(lambda status: "2 pods came back past the cordon" in status.message)
     assert fleet.api.items(JOB) == []
 
 

@@ -5,6 +5,7 @@ import pytest
 from orchestrator import Phase, Refused
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.meta import uid_of
+from tests.support.fleet import STOP_DELAY
 
 pytestmark = pytest.mark.both_crds
 
@@ -17,7 +18,12 @@ def test_commit_is_recorded_before_any_delete_and_the_record_before_any_other_wr
     stepper.start(candidates=["a"])
 
     assert proxy.writes()[0] == f"POST {DISRUPTION.path()}"
-    assert [status["phase"] for status in recorded] == ["Waiting", "Terminating"]
+    # The taint, the cordon, and the delete.
+    assert [(status["phase"], status["nodes"][0].get("isEnding")) for status in recorded] == [
+        ("Waiting", None),
+        ("Terminating", None),
+        ("Terminating", True),
+    ]
     assert recorded[0]["nodes"][0]["nodeUid"]
 
 
@@ -100,7 +106,24 @@ def test_drain_that_outlasts_its_deadline_fails_as_stuck_and_replacements_stay(f
     assert (fleet.marked(), stepper.claims()) == ([], {})
 
 
-def test_neither_cancelling_nor_deleting_the_record_undoes_a_commit(fleet, stepper):
+@pytest.mark.parametrize("how", ["cancel", "delete the record"])
+def test_committed_command_can_be_cancelled_until_its_machines_end_is_ordered(fleet, stepper, how):
+    fleet.nodes("a")
+    fleet.pod("slow", "a", {STOP_DELAY: "1h"})
+    assert stepper.start(candidates=["a"], force=True).nodes[0].evicted == ["default/slow"]
+
+    if how == "cancel":
+        stepper.client.cancel("c", timeout=0)
+    else:
+        fleet.api.delete(DISRUPTION, fleet.record("c"))
+
+    status = stepper.finish()
+    assert (status.phase, status.nodes[0].state) == (Phase.CANCELLED, "Restored")
+    assert fleet.is_alive("a")
+    assert (fleet.cordoned(), fleet.marked(), stepper.claims()) == ([], [], {})
+
+
+def test_neither_cancelling_nor_deleting_the_record_undoes_the_order_to_end_a_machine(fleet, stepper):
     fleet.nodes("a")
     fleet.block_drain("a")
     stepper.start(candidates=["a"])
