@@ -23,8 +23,8 @@ def test_pod_that_comes_back_past_the_cordon_is_named_and_not_chased(fleet, prox
     (first,) = fleet.pods("limpet")
     assert "may come back to this node" in stepper.plan(candidates=["a"], action="drain").plan.pods[0].fate
 
-    stepper.start(candidates=["a"], action="drain")
-    eventually(lambda: fleet.homes("limpet") == ["a"] and fleet.pods("limpet") != [first])
+    stepper.start(candidates=["a"], action="drain", placement=False)
+    stepper.until(lambda _: proxy.evictions() and fleet.homes("limpet") == ["a"])
     fleet.annotate(POD, name_of(first), {STOP_DELAY: None}, "default")
 
     status = stepper.finish()
@@ -48,7 +48,7 @@ def test_drain_that_an_earlier_release_committed_does_not_take_its_pods_for_ones
     fleet.plain("a")
     fleet.workload("limpet", pod=CLINGING)
     fleet.pdb("limpet", minAvailable=1)
-    stepper.start(candidates=["a"])
+    stepper.start(candidates=["a"], placement=False, surge=False)
     record = fleet.record("c")
     del record["status"]["nodes"][0]["tolerating"]
     fleet.api.set_status(DISRUPTION, record, record["status"])
@@ -62,8 +62,8 @@ def attach(fleet, volume, node):
 
 
 def test_node_is_deleted_only_once_its_volumes_have_detached_but_for_those_of_pods_that_stay(fleet, stepper):
-    fleet.plain("a")
-    fleet.workload("agent", kind=DAEMON_SET, pod={"volumes": fleet.volume("kept", rules.HOST, "a")})
+    fleet.plain("a", zone="a")
+    fleet.workload("agent", kind=DAEMON_SET, pod={"volumes": fleet.volume("kept", "zone", "a")})
     attach(fleet, "kept", "a")
     attach(fleet, "elsewhere", "b")
     attachment = attach(fleet, "disk", "a")
@@ -125,7 +125,7 @@ def test_node_that_becomes_unreachable_during_its_drain_is_not_deleted(fleet, st
 
     fleet.set_ready("a", "Unknown")
 
-    eventually(lambda: "is not deleted, because a is unreachable" in stepper.settle("c").message)
+    eventually(lambda: "is kept, because a is unreachable" in stepper.settle("c").message)
     assert fleet.node("a")
 
 
@@ -146,10 +146,21 @@ def test_cancel_stops_a_drain_and_says_what_had_moved(fleet, proxy, stepper):
     assert stepper.client.cancel("c").phase is Phase.CANCELLED
 
 
-def test_drain_that_deletes_cannot_be_cancelled_after_its_commit(fleet, stepper):
+def test_deletion_can_be_cancelled_while_its_node_is_being_drained(fleet, stepper):
     fleet.plain("a")
     fleet.block_drain("a")
-    stepper.start(candidates=["a"], force=True)
+    assert stepper.start(candidates=["a"], force=True).committed_at
+
+    stepper.client.cancel("c", timeout=0)
+
+    assert stepper.finish().phase is Phase.CANCELLED
+    assert fleet.node("a") and (fleet.cordoned(), fleet.marked()) == ([], [])
+
+
+def test_deletion_cannot_be_cancelled_once_the_end_of_its_machine_is_ordered(fleet, stepper):
+    fleet.nodes("a")
+    fleet.block_drain("a")
+    stepper.start(candidates=["a"])
 
     with pytest.raises(Refused, match="too late"):
         stepper.client.cancel("c")
@@ -165,21 +176,22 @@ def test_advice_for_an_unready_pod_names_the_policy_that_would_free_it(fleet, st
         fleet.patch(POD, f"sick{node}", unready, "default", "status")
     fleet.pdb("sick", minAvailable=1)
 
-    assert "unhealthyPodEvictionPolicy" in stepper.refusal(candidates=["b"])[1]
+    assert "unhealthyPodEvictionPolicy" in stepper.start("delete", candidates=["b"], force=True).message
     assert "unhealthyPodEvictionPolicy" in stepper.start(candidates=["a"], action="drain", force=True).message
 
 
-def test_budget_that_holds_up_karpenters_drain_is_named(fleet, stepper):
+def test_budget_keeps_a_node_from_karpenter_and_is_named_even_if_it_is_overridden(fleet, stepper):
     fleet.nodes("a")
     fleet.pod("db", "a", labels={"app": "db"})
     fleet.pdb("db", minAvailable=1)
 
-    stepper.start(candidates=["a"], override=["pdb"])
+    message = stepper.start(candidates=["a"], force=True, override=["pdb"]).message
 
-    eventually(lambda: "pod default/db on a is held by PodDisruptionBudget db" in stepper.settle("c").message)
+    assert "cannot evict pod default/db" in message and "disruption budget db needs 1" in message
+    assert fleet.is_alive("a") and fleet.homes("db") == ["a"]
 
 
-def test_plan_says_what_karpenters_drain_goes_past_and_what_it_never_evicts(fleet, stepper):
+def test_plan_for_a_node_of_karpenters_follows_our_rules_whatever_its_own_drain_would_do(fleet, stepper):
     fleet.pool(
         template={
             "metadata": {},
@@ -191,8 +203,8 @@ def test_plan_says_what_karpenters_drain_goes_past_and_what_it_never_evicts(flee
 
     plan = stepper.plan(candidates=["a"]).plan
 
-    assert "not evicted, since it tolerates Karpenter's taint" in plan.pods[0].fate
-    assert "past PodDisruptionBudgets and do-not-disrupt" in plan.warnings[-1]
+    assert plan.pods[0].fate == "moves, new pod first, may come back to this node, and is then left there"
+    assert not any("past PodDisruptionBudgets" in each for each in plan.warnings)
 
 
 def test_daemon_set_pod_that_has_failed_stays_too(fleet, proxy, stepper):

@@ -4,6 +4,7 @@ import json
 import ssl
 import threading
 from base64 import b64encode
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -35,7 +36,7 @@ def test_drain_evicts_ordinary_and_finished_pods_and_leaves_the_node_cordoned_un
     fleet.pod("finished", "a", {PREFIX + "exit-code": "0"}, **EMPTY_DIR)
     eventually(lambda: fleet.api.get(POD, "finished", "default")["status"]["phase"] == "Succeeded")
 
-    stepper.start(candidates=["a"], action="drain")
+    stepper.start(candidates=["a"], action="drain", placement=False)
     status = stepper.finish()
 
     assert (status.phase, status.nodes[0].state) == (Phase.SUCCEEDED, "Drained")
@@ -66,13 +67,14 @@ def test_delete_of_a_plain_node_drains_it_first_and_drain_of_a_karpenter_node_de
     (pod,) = fleet.pods("web")
     fleet.nodes("managed")
 
-    assert stepper.start(candidates=["plain"]).nodes[0].state == "Draining"
+    stepper.start(candidates=["plain"])
+    assert stepper.until(lambda status: "to stop" in status.message).nodes[0].state == "Draining"
     assert fleet.cordoned() == ["plain"]
     fleet.annotate(POD, name_of(pod), {STOP_DELAY: None}, "default")
     assert stepper.finish().phase is Phase.SUCCEEDED
     assert fleet.node("plain") is None
 
-    assert stepper.start("d", candidates=["managed"], action="drain", grace_period=0).committed_at
+    assert stepper.start("d", candidates=["managed"], action="drain", grace_period=0, placement=False).committed_at
     assert stepper.finish("d").phase is Phase.SUCCEEDED
     assert fleet.is_alive("managed")
 
@@ -82,6 +84,7 @@ def test_bare_or_emptydir_pod_stops_all_evictions_unless_allowed(fleet, proxy, s
     fleet.plain("a")
     fleet.workload("web")
     fleet.pod("odd", "a") if field == "force" else fleet.workload("odd", pod=EMPTY_DIR)
+    fleet.plain("b")
 
     assert flag in stepper.refusal(candidates=["a"], action="drain")[1]
 
@@ -93,13 +96,13 @@ def test_bare_or_emptydir_pod_stops_all_evictions_unless_allowed(fleet, proxy, s
 def test_blocker_that_arrives_after_the_commit_stops_that_nodes_evictions(fleet, proxy, stepper):
     fleet.plain("a")
     fleet.workload("web")
-    stepper.client.submit(id="c", candidates=["a"], action="drain")
+    stepper.client.submit(id="c", candidates=["a"], action="drain", placement=False)
     stepper.step("c")
     stepper.step("c")
     fleet.pod("late", "a")
 
-    assert "evicts nothing, because pod default/late" in stepper.settle("c").message
-    assert proxy.seen("eviction") == []
+    assert "evicting nothing, because pod default/late" in stepper.settle("c").message
+    assert (proxy.seen("eviction"), proxy.seen("PATCH .*/pods/")) == ([], [])
 
 
 def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_our_cordon_is_lifted(
@@ -113,8 +116,11 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
     fleet.pdb("db", minAvailable=2)
 
     stepper.start(candidates=["ours", "theirs", "empty"], action="drain", force=True)
-    assert stepper.step("c").message.countdown == 2
-    assert len(proxy.seen("db-ours/eviction")) == 2
+    # By now the quick looks at a move that has just begun are over.
+    fleet.age("c", minutes=1)
+    proxy.requests.clear()
+    assert stepper.step("c").message.countdown >= 2
+    assert len(proxy.seen("db-ours/eviction")) == 1
     assert fleet.cordoned() == ["empty", "ours", "theirs"]
     fleet.age("c", minutes=61)
     status = stepper.settle("c")
@@ -134,6 +140,8 @@ def test_stuck_drain_ends_though_one_node_refuses_to_be_uncordoned_and_that_is_s
     proxy.on("^PATCH /api/v1/nodes/a", status=403)
 
     fleet.age("c", minutes=61)
+    stepper.until(lambda status: status.ending and fleet.cordoned() == ["a"])
+    fleet.age("c", minutes=1)
 
     assert (stepper.finish().reason, fleet.cordoned()) == ("StuckAfterCommit", ["a"])
     proxy.heal()
@@ -213,6 +221,7 @@ def webhook(fleet, tmp_path):
 def test_eviction_denied_by_a_webhook_is_retried(fleet, stepper, webhook, code):
     fleet.plain("a")
     fleet.workload("vm")
+    fleet.plain("b")
     webhook.update(code=code, message="migration in progress")
 
     def webhook_is_in_force():
@@ -223,8 +232,8 @@ def test_eviction_denied_by_a_webhook_is_retried(fleet, stepper, webhook, code):
 
     eventually(webhook_is_in_force)
 
-    status = stepper.start(candidates=["a"], action="drain")
-    assert "migration in progress" in status.message
+    stepper.start(candidates=["a"], action="drain")
+    status = stepper.until(lambda status: "migration in progress" in status.message)
     assert status.last_error is None
 
     webhook.clear()
@@ -260,10 +269,27 @@ def test_pods_of_a_dead_node_are_not_waited_for_without_end(fleet, stepper):
     assert pods_on(fleet, "a") == ["web"]
 
 
+@pytest.mark.parametrize(("ready", "phase"), [("False", Phase.SUCCEEDED), ("True", Phase.TERMINATING)])
+def test_by_default_only_a_dead_nodes_pod_is_given_up_and_only_some_time_after_its_grace(
+    fleet, stepper, monkeypatch, ready, phase
+):
+    fleet.plain("a")
+    fleet.pod("slow", "a", {STOP_DELAY: "1h"}, terminationGracePeriodSeconds=30)
+    fleet.set_ready("a", ready)
+    stepper.start(candidates=["a"], action="drain", force=True)
+    assert stepper.settle("c").message == "waiting for pod default/slow to stop"
+
+    # The API server sets the time of a deletion, so a pod cannot be made older.
+    monkeypatch.setattr("orchestrator.controllers.disruption.steps.move.DEAD_POD_PATIENCE", timedelta(minutes=-1))
+
+    assert stepper.settle("c").phase is phase
+
+
 def test_pod_selector_limits_a_drain_and_a_bad_selector_is_malformed(fleet, stepper):
     fleet.plain("a")
     fleet.workload("web")
     fleet.pod("bare", "a")
+    fleet.plain("b")
     assert stepper.refusal(candidates=["a"], action="drain", pod_selector="app in web")[0] == "Malformed"
 
     stepper.start(candidates=["a"], action="drain", pod_selector="app in (web)")
@@ -308,6 +334,6 @@ def test_pdb_is_asked_once_a_pass_for_the_pods_of_one_workload(fleet, proxy, ste
     fleet.workload("db", replicas=3)
     fleet.pdb("db", minAvailable=3)
 
-    stepper.start(candidates=["a"], action="drain")
+    stepper.start(candidates=["a"], action="drain", placement=False, surge=False)
 
     assert len(proxy.seen("eviction")) == 1

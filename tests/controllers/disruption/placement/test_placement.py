@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import NO_SCALE_DOWN
-from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, NAMESPACE, NODE, POD, REPLICA_SET
+from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, NAMESPACE, NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, pick, uid_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.manifests import rules
@@ -46,21 +46,17 @@ def assert_moves(fleet, stepper, app, homes, **fields):
 def test_pods_go_to_the_new_node_and_the_result_counts_them(fleet, stepper):
     fleet.plain("old")
     fleet.workload("web", 3)
-    fleet.workload("slow")
+    fleet.workload("api")
     fleet.plain("new", "other")
-    late = {"spec": {"template": {"metadata": {"annotations": {PREFIX + "start-delay": "1h"}}}}}
-    (replica_set,) = {pod["metadata"]["ownerReferences"][0]["name"] for pod in fleet.pods("slow")}
-    fleet.patch(DEPLOYMENT, "slow", {"spec": {"paused": True}}, "default")
-    fleet.patch(REPLICA_SET, replica_set, late, "default")
 
     stepper.start(**MOVE)
     status = stepper.finish()
 
     assert status.phase is Phase.SUCCEEDED
     assert "replacements are ready and all 4 pods have a place" in status.history[-2].message
-    slow, web = status.workloads
-    assert (slow.title, slow.ready, slow.ready_now) == ("Deployment default/slow", 1, 0)
-    assert (web.title, web.ready) == ("Deployment default/web", 3)
+    api, web = status.workloads
+    assert (api.title, api.ready, api.ready_now) == ("Deployment default/api", 1, 1)
+    assert (web.title, web.ready, web.ready_now) == ("Deployment default/web", 3, 3)
     assert set(fleet.homes("web")) <= {"new", "other"} and status.unproved is None
 
 
@@ -138,12 +134,14 @@ def test_pod_that_no_other_node_could_ever_match_is_refused_at_admission(fleet, 
     }[tie]()
     fleet.workload("tied", pod=spec)
     fleet.plain("new")
+    # A deletion would be refused for the data first.
+    command = MOVE | {"action": "drain" if tie == "local volume" else "delete"}
 
-    reason, message = stepper.refusal(**MOVE)
+    reason, message = stepper.refusal(**command)
 
     assert reason == "NoPlace"
     assert "pod default/tied-" in message and "no node but old" in message
-    assert stepper.start(**MOVE, placement=False).committed_at
+    assert stepper.start(**command, placement=False).committed_at
 
 
 def test_anti_affinity_to_a_pod_on_the_new_node_is_no_place(fleet, stepper):
@@ -202,21 +200,26 @@ def test_pod_that_must_be_near_another_moves_with_it(fleet, stepper):
     assert fleet.homes("cache") == fleet.homes("db") != [None]
 
 
-def test_group_that_keeps_together_moves_although_its_first_pod_must_wait_for_the_last(fleet, stepper):
+def test_group_that_keeps_together_moves_within_its_zone_and_is_refused_another(fleet, stepper):
     fleet.plain("old", zone="a")
     fleet.workload("team", 2, needs={"cpu": "2"}, pod=rules.near("team", "zone"))
-    fleet.plain("new", "other", zone="b", capacity={"cpu": "2"})
+    fleet.plain("far", zone="b")
 
-    assert "keeps together with its fellows" in assert_moves(fleet, stepper, "team", ["new", "other"]).unproved[0]
+    reason, message = stepper.refusal(candidates=["old"], wait_for_nodes=["far"])
+    assert reason == "NoPlace" and "pod default/team-" in message
+
+    fleet.plain("new", "other", zone="a", capacity={"cpu": "2"})
+    assert_moves(fleet, stepper, "team", ["new", "other"])
 
 
 def test_arrangement_that_leaves_a_pod_out_is_made_again_before_the_command_gives_up(fleet, stepper):
     fleet.plain("old", capacity={"cpu": "8"})
-    fleet.workload("team", 3, needs={"cpu": "2"}, pod=rules.near("team"))
+    fleet.workload("lead", needs={"cpu": "2"})
+    fleet.workload("team", 2, needs={"cpu": "2"}, pod=rules.near("lead"))
     fleet.plain("new")
     fleet.plain("other", capacity={"cpu": "32"})
 
-    assert_moves(fleet, stepper, "team", ["other"] * 3)
+    assert assert_moves(fleet, stepper, "team", ["other"] * 2).proof.first
 
 
 def test_pod_that_must_be_near_one_that_is_not_recreated_has_no_place(fleet, stepper):
@@ -317,10 +320,10 @@ def test_two_commands_cannot_count_on_the_same_free_room(fleet, stepper):
     fleet.workload("big", 2, needs=THREE_CPUS)
     fleet.pdb("big", maxUnavailable=0)
     fleet.plain("spare")
-    stepper.start("first", candidates=["old"], placement=True)
+    stepper.start("first", candidates=["old"], surge=False)
     eventually(lambda: stepper.settle("first").committed_at)
 
-    stepper.start("second", candidates=["older"], placement=True)
+    stepper.start("second", candidates=["older"], surge=False)
 
     assert "Insufficient cpu" in refused_by_scheduler(stepper, "second")
     assert stepper.client.get("second").committed_at is None
@@ -398,10 +401,10 @@ def test_placeholder_passes_the_strictest_pod_security_and_host_ports_are_then_n
     assert status.unproved == ["host ports were left out, since namespace kube-system forbids them"]
 
 
-def test_bare_drain_proves_nothing_unless_asked_and_an_empty_node_costs_no_request(fleet, proxy, stepper):
+def test_drain_with_placement_off_proves_nothing_and_an_empty_node_costs_no_request(fleet, proxy, stepper):
     fleet.plain("old")
     fleet.workload("web")
-    stepper.start("bare", candidates=["old"], action="drain")
+    stepper.start("bare", candidates=["old"], action="drain", placement=False)
     assert stepper.finish("bare").phase is Phase.SUCCEEDED
     assert (fleet.homes("web"), proxy.seen("POST .*/pods$")) == ([None], [])
     fleet.api.delete(DEPLOYMENT, fleet.api.get(DEPLOYMENT, "web", "default"))

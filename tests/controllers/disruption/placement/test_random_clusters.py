@@ -20,11 +20,17 @@ def is_violation(result):
     return result.reason == "Completed" and bool(result.stranded)
 
 
+def is_expected(result):
+    """Some pods have a volume on one node, which then may not be deleted."""
+    keeps_data = result.reason == "Blocked" and "the data in local volume" in result.message
+    return keeps_data or result.reason in ("Completed", "NoPlace")
+
+
 def test_success_strands_no_pod(fleet, stepper):
     results = [play(fleet, stepper, seed) for seed in QUICK_SEEDS]
 
     assert [each for each in results if is_violation(each)] == []
-    assert {"Completed"} <= {each.reason for each in results} <= {"Completed", "NoPlace"}, results
+    assert "Completed" in {each.reason for each in results} and all(map(is_expected, results)), results
 
 
 def test_with_placement_off_success_does_strand_a_pod(fleet, stepper):
@@ -43,5 +49,5 @@ def test_success_strands_no_pod_and_a_refusal_is_seldom_wrong(fleet, stepper, re
         f"{len(results)} random clusters: {len(refused)} NoPlace, of which {len(wrong)} wrong {wrong}; "
         f"{len(late)} came after the commit, of which {sum(bool(each.stranded) for each in late)} left a pod pending"
     )
-    assert [each for each in results if is_violation(each) or each.reason not in ("Completed", "NoPlace")] == []
+    assert [each for each in results if is_violation(each) or not is_expected(each)] == []
     assert len(wrong) < MOST_WRONG * len(refused)
