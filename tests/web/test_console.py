@@ -64,7 +64,7 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     check_access(page)
     sign_in(page, operator.token)
     press(page, "Fleet", "link")
-    expect(page.locator("tbody tr", has_text="guarded")).to_contain_text("pod default/batch has")
+    expect(page.locator("tbody tr", has_text="guarded")).to_contain_text("pod default/batch on guarded has")
     page.get_by_label("Map by").select_option("zone")
     expect(page.locator("legend")).to_have_text([re.compile("zone-a 1"), re.compile("zone-b 2")])
     press(page, "old: in order", "checkbox")
