@@ -145,12 +145,13 @@ def test_static_pool_does_not_keep_a_replica_for_a_replacement_that_stayed_empty
     (old,) = peer.await_nodes(1)
     fleet.workload("web")
     proxy.on("POST .*/eviction", status=403)
-    stepper.start(candidates=[old], launch=True)
-    eventually(lambda: "cannot evict" in stepper.settle("c").message)
+    stepper.start(candidates=[old], launch=True, surge=False)
+    stepper.until(lambda status: "cannot evict" in status.message and status.drain.held_at)
 
-    fleet.age("c", hours=2)
+    fleet.age("c", minutes=11)
 
-    assert (stepper.finish().reason, peer.await_nodes(1)) == ("StuckAfterCommit", [old])
+    assert (stepper.finish().reason, peer.await_nodes(1)) == ("Blocked", [old])
+    assert fleet.api.get(NODE_POOL, "default")["spec"]["replicas"] == 1
 
 
 def test_static_pool_refuses_what_would_change_its_size_but_not_a_delete(peer, stepper):
@@ -218,5 +219,5 @@ def test_rollout_under_eager_consolidation_and_a_killed_worker_buys_one_machine_
     assert len(peer.bought()) == size and not set(old) & set(peer.await_nodes(size))
     assert not any(is_true(each, "Drifted") for each in fleet.api.items(NODE_CLAIM))
     pods.changes = [each for each in pods.changes if labels_of(each[0]).get("app") == "web"]
-    assert least_ready(pods, 2 * size) >= 2 * size - 2
+    assert least_ready(pods, 2 * size) == 2 * size
     eventually(lambda: (fleet.marked(), fleet.placeholders()) == ([], []))

@@ -56,7 +56,7 @@ def test_only_health_and_metrics_are_open_and_each_right_opens_only_its_own_rout
         ({"submit"}, "POST", "/v1/rollouts/r/resume", None),
         ({"submit", "override"}, "POST", "/v1/commands?wait=0", plain | {"override": ["pdb"]}),
         ({"submit", "override"}, "POST", "/v1/rollouts", rollout | {"command": {"override": ["pdb"]}}),
-        ({"submit"}, "POST", "/v1/commands?wait=0", plain | {"placement": False}),
+        ({"submit", "override"}, "POST", "/v1/commands?wait=0", plain | {"placement": False}),
         ({"submit", "override"}, "POST", "/v1/commands?wait=0", plain | {"launch": True, "placement": False}),
         ({"submit", "override"}, "POST", "/v1/rollouts", rollout | {"command": {"placement": False}}),
         ({"cancel"}, "POST", "/v1/commands/nothing/cancel", None),
@@ -152,11 +152,10 @@ def test_kubernetes_api_holds_callers_to_the_same_rights_and_names_them(plane, f
     with denied("override"):
         submits.create(DISRUPTION, overriding)
     overrides.create(DISRUPTION, overriding)
-    for awaited in ({"launch": True}, {"wait_for_nodes": ["b"]}, {"waitForNewNodes": {"selector": "b"}}):
+    for awaited in ({}, {"launch": True}, {"wait_for_nodes": ["b"]}, {"waitForNewNodes": {"selector": "b"}}):
         with denied("override"):
             submits.create(DISRUPTION, DISRUPTION.new({"name": "blind"}, spec=plain | awaited | {"placement": False}))
-    bare = plain | {"launch": False, "replacements": [], "placement": False}
-    submits.create(DISRUPTION, DISRUPTION.new({"name": "bare"}, spec=bare))
+    overrides.create(DISRUPTION, DISRUPTION.new({"name": "blind"}, spec=plain | {"placement": False}))
     for annotations in ({REQUESTED_BY: "the-boss"}, {VIA: "http"}):
         with denied("delegate"):
             submits.create(DISRUPTION, DISRUPTION.new({"name": "posed", "annotations": annotations}, spec=plain))
@@ -173,6 +172,7 @@ def test_kubernetes_api_holds_callers_to_the_same_rights_and_names_them(plane, f
     for api, right, spec in [
         (submits, "override", {"command": {"override": ["pdb"]}}),
         (submits, "override", {"command": {"placement": False}}),
+        (submits, "override", {"action": "drain", "command": {"placement": False}}),
         (submits, "delete", {"paused": True}),
         (submits, "delete", {"cancelled": True}),
         (cancels, "create", {"maxParallel": 50}),

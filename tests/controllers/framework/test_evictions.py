@@ -27,6 +27,7 @@ def retries(subject):
 def test_task_that_a_node_command_evicts_runs_again_and_uses_no_retry(running, space, fleet, stepper, policy):
     job = running(role(sim={"stop-delay": "1h"}, **policy))
     old = space.get(POD, "job-a-0")
+    fleet.plain("spare")
 
     stepper.start(candidates=["n"], action="drain")
     stepper.until(lambda status: status.nodes[0].evicted)

@@ -61,6 +61,7 @@ def test_reboot_is_asked_of_ec2_once_and_changes_no_size(group, site, fleet, ste
         asked.append(params["InstanceIds"])
 
     group.start(maximum=2, minimum=2)
+    fleet.plain("spare")
     events, asked = client._client("ec2", "us-east-1", site.env["AWS_ENDPOINT_URL"]).meta.events, []
     events.register("before-parameter-build.ec2.RebootInstances", note)
 
