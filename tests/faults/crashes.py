@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from orchestrator import controllers, processes
 from orchestrator.engine import presence, store
-from tests.faults import checker, scenarios
+from tests.faults import checker, scenarios, workloads
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
@@ -139,6 +139,7 @@ class Bench:
             )
 
         found = [*self.wrong, *settled(lambda: checker.violations(self.site.witness.history(), is_late), patience)]
+        found += settled(lambda: workloads.violations(self.site.witness.history()), patience)
         found += settled(lambda: checker.still_held(self.stack.redis), patience)
         found += [
             f"crash: process {each.pid} exited"

@@ -101,7 +101,9 @@ def test_checker_notices_when_the_claims_the_commit_point_and_the_sweeper_are_pa
 
 @pytest.mark.thorough
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("scenario", [*scenarios.EVERY, scenarios.Admission], ids=lambda each: each.__name__)
+@pytest.mark.parametrize(
+    "scenario", [*scenarios.EVERY, *scenarios.MOVES, scenarios.Admission], ids=lambda each: each.__name__
+)
 def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_factory, report):
     @contextmanager
     def judged_bench():

@@ -12,7 +12,7 @@ import pytest
 
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.objects.kinds import DEPLOYMENT
-from tests.faults import checker, scenarios
+from tests.faults import checker, scenarios, workloads
 from tests.faults.breakage import Breakage
 from tests.faults.crashes import settled
 from tests.faults.load import Load
@@ -60,6 +60,7 @@ def test_nothing_is_lost_under_load_and_faults(seed, tmp_path, report):
         found = [*load.wrong, *(f"unfinished: {each} never ended" for each in load.unfinished())]
         found += settled(lambda: checker.violations(site.witness.history(), is_late), 60)
         history = site.witness.history()
+        found += workloads.violations(history)
         (tmp_path / "history.json").write_text(json.dumps(history))
         for kind in (
             DEPLOYMENT,

@@ -30,6 +30,11 @@ class Workload(Model):
     deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
     ready: int = Field(description="Pods that were Ready at the commit.")
     ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
+    # How many pods it has when whole, and since when it has had fewer. Only an operator does not say that itself.
+    size: int | None = None
+    small_at: datetime | None = None
+    # Some of its pods have moved.
+    has_moved: bool | None = None
     # A successor can come only after its old machine has gone, or is back, and is waited for then.
     is_owed: bool | None = None
     # How many of its pods will never run again, since their volumes were given up.
@@ -79,6 +84,7 @@ class Workload(Model):
 class Drain(Model):
     """What is remembered between passes, beside each workload's own state."""
 
+    began_at: datetime
     # When a batch last began or ended.
     moved_at: datetime
     # UIDs of the pods whose last eviction was denied, and the first of those answers.

@@ -203,6 +203,8 @@ class RolloutNode(Model):
     # A digest of the PodDisruptionBudgets that must be asked to let its pods go, and of those that did not.
     question: str | None = None
     unanswered: str | None = None
+    # UIDs of the pods whose eviction its last command was denied to the end.
+    denied: list[str] | None = None
     retired_at: datetime | None = None
     ready_at: datetime | None = None
     settled_at: datetime | None = None

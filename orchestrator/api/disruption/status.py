@@ -201,6 +201,7 @@ class Ending(Model):
     phase: Phase
     reason: str
     message: str
+    # When a workload last got any further on its way back.
     at: datetime
 
 
@@ -266,6 +267,8 @@ class NodeResult(Model):
     evicted: list[str] | None = None
     # UIDs of the pods, there at the commit, whose successors could come back. Only these are evicted, and those not.
     tolerating: list[str] | None = None
+    # UIDs of the pods that were not Ready at the commit, and whose successors are therefore not waited for.
+    unready: list[str] | None = None
     # One that did come back.
     returned: str | None = None
     boot_id: str | None = None

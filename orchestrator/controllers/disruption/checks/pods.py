@@ -9,7 +9,7 @@ from orchestrator.api.disruption.status import Reason, Status
 from orchestrator.controllers.disruption.checks.verdict import Facts, verdict
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Way
-from orchestrator.controllers.disruption.eviction.pdbs import is_held_by, most_disruptions
+from orchestrator.controllers.disruption.eviction.pdbs import is_held_by, is_short, most_disruptions
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
@@ -66,10 +66,15 @@ def questions(survey: Survey, command: Status) -> list[Question]:
     found = []
     dead = {each.result.node for each in survey.candidates if each.is_dead}
     for each in survey.departures:
-        if each.way in (Way.STAY, Way.RETURNED, Way.SURGE) or each.node in dead or not is_active(each.pod):
+        if each.way in (Way.STAY, Way.RETURNED) or each.node in dead or not is_active(each.pod):
             continue
         pod = f"pod {full_name_of(each.pod)}" + (f" of {each.title}" if each.title else "")
-        if len(each.pdbs) == 1 and is_held_by(each.pod, pdb := each.pdbs[0]):
+        if each.way is Way.SURGE:
+            # Its successor makes up for it, and for no other pod that the budget lacks.
+            for pdb in filter(is_short, each.pdbs):
+                held = f"{pod} is held by PodDisruptionBudget {name_of(pdb)}, which lacks Ready pods"
+                found.append(Question(held, "wait for them", None))
+        elif len(each.pdbs) == 1 and is_held_by(each.pod, pdb := each.pdbs[0]):
             held = f"{pod} is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption"
             if most_disruptions(pdb) and each.way is not Way.DOWN:
                 found.append(Question(f"{held} until its other pods are Ready", "wait for them", None))

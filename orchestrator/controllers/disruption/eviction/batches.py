@@ -5,7 +5,7 @@ node yet therefore all have their place on the same node, where they fit whichev
 """
 
 from orchestrator.api.disruption.moves import Move, Workload
-from orchestrator.controllers.disruption.eviction import limits, successors, surge
+from orchestrator.controllers.disruption.eviction import limits, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.pdbs import disruptions_allowed
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
@@ -41,7 +41,7 @@ def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]
     """The workload's next batch, or nothing if it has to wait."""
     title = workload.title
     # An operator may hand over only once its other pods have left.
-    first = min(alike, key=lambda each: (each.turn, each.is_held))
+    first = min(alike, key=lambda each: (each.turn, each.is_held, pods.is_ready(each.pod)))
     is_surge = first.way == Way.SURGE and not workload.cannot_surge
     has_unready = title in this.unready
     if this.scene.obstacle or this.scene.no_room or has_unready or _follows(this, first):
@@ -63,7 +63,7 @@ def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]
 
 
 def _most_surged(this: Pass, workload: Workload, group: Group, first: Departure) -> int:
-    if first.deployment is None or (room := surge.allowance(first.deployment) - len(group.released)) < 1:
+    if (room := first.allowance - len(group.released)) < 1:
         this.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
         return 0
     if len(group.active) < (group.wanted or 0):
@@ -78,7 +78,7 @@ def _most_evicted(this: Pass, workload: Workload, group: Group, first: Departure
     if first.pdbs:
         # A budget that allows nothing is asked all the same. One that allows all still leaves a pod up.
         return max(1, min(disruptions_allowed(first.pdbs[0]), group.ready - 1))
-    return int(this.can_spare(workload, group))
+    return int(this.can_spare(workload, group, first))
 
 
 def _follows(this: Pass, departure: Departure) -> bool:
@@ -107,8 +107,8 @@ def _begin(this: Pass, workload: Workload, group: Group, batch: list[Departure])
         workload.expected, workload.wanted = len(group.active), group.wanted
         workload.excused = [uid_of(pod) for pod in group.active if not pods.is_ready(pod)] or None
     this.turn.drain.moved_at = this.now
-    if workload.way == Way.SURGE and first.deployment:
-        workload.limit = surge.allowance(first.deployment)
+    if workload.way == Way.SURGE:
+        workload.limit = first.allowance
         this.release(workload, batch)
     else:
         workload.limit = None if first.pdbs else 1

@@ -43,6 +43,8 @@ class Departure:
     # The Deployment, if its pod may be doubled. Otherwise `obstacle` may say why not.
     deployment: Deployment | None = None
     obstacle: str | None = None
+    # How many of that Deployment's pods may be doubled at once.
+    allowance: int = 1
     # From a rule of its provider's. Lower goes first.
     order: int = 0
     # The titles of the workloads that it must be near, and so cannot move before.

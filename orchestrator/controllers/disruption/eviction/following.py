@@ -15,9 +15,29 @@ from orchestrator.controllers.disruption.placement.needs import PATIENCE, requir
 from orchestrator.controllers.disruption.placement.topology import hard_spread
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
+from orchestrator.kube.objects.meta import created_at, uid_of
+
+
+def notice_relapses(this: Pass) -> None:
+    """Until the old machine goes, a successor that fails after all is waited for again, and can still go back."""
+    workloads, groups = this.turn.workloads, this.scene.groups
+    # Others may need a pod that cannot run before the candidates have gone, or are back.
+    if any(each.is_owed or each.abandoned or each.way in (Way.PARK, Way.ABANDON) for each in workloads):
+        return
+    for workload in (each for each in workloads if each.has_moved and not each.is_moving and each.title in groups):
+        group = groups[workload.title]
+        if kind_of(workload) is JOB:
+            continue
+        if failing := successors.relapsed(workload, group, this.turn.drain.began_at):
+            workload.way, workload.expected, workload.wanted = Way.EVICT, len(group.active), group.wanted
+            workload.awaited = sorted(map(uid_of, failing))
 
 
 def follow(this: Pass, workload: Workload, group: Group) -> None:
+    if workload.way is None:
+        # An earlier release began to follow it, at the commit.
+        earlier = (pod for pod in group.active if created_at(pod) < this.turn.drain.began_at)
+        workload.way, workload.excused = Way.EVICT, [uid_of(pod) for pod in earlier if not pods.is_ready(pod)] or None
     batch = [each for move in workload.moving or [] if (each := this.by_uid.get(move.uid)) and each.holds_node]
     running = [each for each in batch if pods.is_active(each.pod)]
     if workload.way == Way.SURGE:
@@ -35,7 +55,7 @@ def follow(this: Pass, workload: Workload, group: Group) -> None:
     workload.moving = [each for each in workload.moving or [] if each.uid not in {e.uid for e in running}]
     if running and workload.members:
         workload.members = [each.pod for each in workload.moving]
-    if not group.ready and workload.moving and kind_of(workload) is not JOB:
+    if not group.ready and workload.due and kind_of(workload) is not JOB:
         this.turn.outages.append(workload.title)
     stopping = [each for each in batch if each not in running]
     if stopping and (kind_of(workload) is not REPLICA_SET or required_terms(stopping[0].pod, "podAffinity")):
@@ -64,6 +84,7 @@ def _has_successors(this: Pass, workload: Workload, group: Group) -> bool:
         return False
     workload.ready_at = None
     if successors.will_never_come(workload, group, short, now):
+        workload.size = len(group.active)
         return True
     if short.refused and _accepts_pending(this, workload):
         workload.is_owed = workload.is_owed or command.terminate_first or None

@@ -20,7 +20,9 @@ def why_not_whole(workload: Workload, group: Group, accepts_pending: bool, excus
     """A Job serves nobody, and often has pods that wait for their turn."""
     if kind_of(workload) is JOB:
         return None
-    down = [pod for pod in group.active if not pods.is_ready(pod) and uid_of(pod) not in excused]
+    # An operator does not say how many it wants, so one that is stopping is the only sign that it will be short.
+    counted_pods = group.active if group.wanted is not None else group.all_pods
+    down = [pod for pod in counted_pods if not pods.is_ready(pod) and uid_of(pod) not in excused]
     if accepts_pending:
         down = [pod for pod in down if pods.refusal_of(pod) is None]
     if down:

@@ -31,6 +31,7 @@ def advance(
     """`nodes` names the candidates."""
     turn = Turn([each.model_copy(deep=True) for each in workloads], drain.model_copy())
     this = Pass(scene, command, nodes, turn, now)
+    following.notice_relapses(this)
     for workload in [each for each in turn.workloads if each.is_moving]:
         following.follow(this, workload, scene.groups[workload.title])
     if not turn.failure:

@@ -29,6 +29,11 @@ def most_disruptions(pdb: Pdb) -> int:
     return max(0, int(status.get("expectedPods", 0) - status.get("desiredHealthy", 0)))
 
 
+def is_short(pdb: Pdb) -> bool:
+    status = pdb.get("status", {})
+    return status.get("currentHealthy", 0) < status.get("desiredHealthy", 0)
+
+
 def is_held_by(pod: Pod, pdb: Pdb) -> bool:
     """Whether this budget, which covers the pod, would deny its eviction now."""
     status = pdb.get("status", {})

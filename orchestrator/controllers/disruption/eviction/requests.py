@@ -1,19 +1,20 @@
 """The requests by which a pod is evicted, released or put back, and what their answers mean."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
 from orchestrator.controllers.disruption.eviction import surge
+from orchestrator.controllers.disruption.eviction.pdbs import covering
 from orchestrator.controllers.disruption.eviction.workloads import release_of
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, TooManyRequests
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import full_name_of, is_true
 from orchestrator.kube.objects.shapes import Pod
-from orchestrator.kube.objects.workload_shapes import Deployment
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.kube.objects.workload_shapes import Deployment, Pdb
+from orchestrator.runtime.cluster import Cluster, unchanged_since
 
 
 class Eviction(Enum):
@@ -24,6 +25,7 @@ class Eviction(Enum):
 
 class Denial(NamedTuple):
     message: str
+    is_by_pdb: bool = False
 
 
 def evict(cluster: Cluster, pod: Pod, grace_period: int | None) -> Eviction | Denial:
@@ -42,8 +44,23 @@ def evict(cluster: Cluster, pod: Pod, grace_period: int | None) -> Eviction | De
             advice = " Only a person can fix this, by removing one."
         elif error.is_denied_by_pdb and not is_true(pod, "Ready"):
             advice = ". The pod is not Ready, so `unhealthyPodEvictionPolicy: AlwaysAllow` would let it go"
-        return Denial(f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}")
+        return Denial(f"cannot evict pod {full_name_of(pod)}: {error.answer}{advice}", error.is_denied_by_pdb)
     return Eviction.ACCEPTED
+
+
+def send_back(cluster: Cluster, pod: Pod, pdbs: Sequence[Pdb], grace_period: int | None) -> Eviction | Denial:
+    """For a successor that has failed.
+
+    A budget that asks for no healthy pod at all, as `maxUnavailable: 1` does of a lone one, still denies the eviction
+    of one that is not Ready. Deleting that pod loses nothing that it protects, and the workload is down until then.
+    """
+    answer = evict(cluster, pod, grace_period)
+    asks_for_none = all(each.get("status", {}).get("desiredHealthy") == 0 for each in covering(pod, pdbs))
+    if isinstance(answer, Denial) and answer.is_by_pdb and asks_for_none and not is_true(pod, "Ready"):
+        return (
+            Eviction.ACCEPTED if cluster.delete(POD, pod, preconditions=unchanged_since(pod)) else Eviction.OUT_OF_DATE
+        )
+    return answer
 
 
 def release(cluster: Cluster, pod: Pod, deployment: Deployment, command_id: str) -> Denial | None:

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.controllers.disruption.eviction.workloads import Group
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.meta import condition, full_name_of, name_of, uid_of
+from orchestrator.kube.objects.meta import condition, created_at, full_name_of, name_of, uid_of
 from orchestrator.kube.objects.shapes import Pod
 
 # Spark and CI runners, for instance, may make no successor.
@@ -75,6 +75,13 @@ def debt(workload: Workload, group: Group) -> Shortfall:
     return Shortfall(missing - len(unready), unready)
 
 
+def relapsed(workload: Workload, group: Group, since: datetime) -> list[Pod]:
+    """Pods made since the move began that leave it short, other than those that may only be starting for another."""
+    # A pod's creation is given in whole seconds.
+    fresh = (pod for pod in debt(workload, group).unready if created_at(pod) >= since.replace(microsecond=0))
+    return [pod for pod in fresh if pod["spec"].get("nodeName") and (error_of(pod) or not group.ready)]
+
+
 def will_never_come(workload: Workload, group: Group, short: Shortfall, now: datetime) -> bool:
     has_begun = group.wanted is not None or short.unready or workload.awaited is not None
     return not has_begun and now >= (workload.short_at or now) + OPERATOR_PATIENCE
@@ -87,7 +94,7 @@ def next_look(since: datetime, now: datetime) -> datetime:
 
 def trial(group: Group) -> timedelta:
     """How long a successor must have been Ready."""
-    is_probed = all(any("readinessProbe" in each for each in pod["spec"]["containers"]) for pod in group.active)
+    is_probed = all("readinessProbe" in each for pod in group.active for each in pod["spec"]["containers"])
     return max(timedelta(seconds=group.min_ready_seconds), timedelta() if is_probed else _UNPROBED_TRIAL)
 
 

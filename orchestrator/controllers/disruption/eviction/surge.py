@@ -77,9 +77,9 @@ def _selected_by_hash(pod: Pod, around: Surroundings) -> str | None:
 
 def _over_quota(pod: Pod, around: Surroundings) -> str | None:
     """A quota's own count lags, and includes pods on their way out, whose share the successor only has to wait for."""
-    for quota in (each for each in around.quotas if _is_in_scope(pod, each)):
+    for quota in (each for each in around.quotas if is_in_scope(pod, each)):
         staying = (each for each in around.pods if pods.is_active(each) and not release_of(each))
-        used, wanted = pods.total(_charge(each) for each in staying if _is_in_scope(each, quota)), _charge(pod)
+        used, wanted = pods.total(_charge(each) for each in staying if is_in_scope(each, quota)), _charge(pod)
         for name, most in pods.parse_resources(quota["spec"].get("hard")).items():
             if wanted.get(name) and used.get(name, 0) + wanted[name] > most:
                 return f"ResourceQuota {name_of(quota)} has no {name} left for another pod"
@@ -100,7 +100,7 @@ def _charge(pod: Pod) -> pods.Resources:
     }
 
 
-def _is_in_scope(pod: Pod, quota: ResourceQuota) -> bool:
+def is_in_scope(pod: Pod, quota: ResourceQuota) -> bool:
     is_best_effort, ends = pod["status"].get("qosClass") == "BestEffort", "activeDeadlineSeconds" in pod["spec"]
     holds = {
         "BestEffort": is_best_effort,

@@ -43,8 +43,11 @@ def can_return(pod: Pod, command_id: str) -> bool:
 
 def is_ready_again(cluster: Cluster, workload: Workload) -> bool:
     """By its owner's own count. A Job's pods may finish, and what other owners want is not known."""
-    kind = next((each for each in (REPLICA_SET, STATEFUL_SET) if each is kind_of(workload)), None)
-    owner = kind and cluster.live(kind, workload.name, workload.namespace)
+    owner: Deployment | ReplicaSet | StatefulSet | None = None
+    if workload.deployment:
+        owner = cluster.live(DEPLOYMENT, workload.deployment, workload.namespace)
+    elif kind := next((each for each in (REPLICA_SET, STATEFUL_SET) if each is kind_of(workload)), None):
+        owner = cluster.live(kind, workload.name, workload.namespace)
     return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.due, owner["spec"]["replicas"])
 
 
@@ -126,6 +129,11 @@ class Survey:
     def ready(self, workload: Workload) -> int:
         return Group(self._members_in(workload.namespace).get(workload.title, [])).ready
 
+    def size(self, workload: Workload) -> int | None:
+        """Only of an operator's."""
+        present = self._members_in(workload.namespace).get(workload.title, [])
+        return None if kind_of(workload) else len(Group(present).active)
+
     def _members_in(self, namespace: str) -> dict[str, list[Pod]]:
         """A pod can stay bound to a node that is dead or gone for minutes, and even pass for Ready."""
         if namespace not in self._members:
@@ -188,6 +196,7 @@ class Survey:
             pdbs=covering(pod, self.lookups.pdbs_beside(pod)),
             deployment=deployment,
             obstacle=obstacle,
+            allowance=self._allowance(pod, deployment) if deployment else 0,
             leaders=self._leaders(pod),
             is_moot=candidate.is_dead
             and self._command.action == "delete"
@@ -207,7 +216,9 @@ class Survey:
             return Way.DROP
         if local_volumes.claims_of(pod) & set(map(local_volumes.claim_of, self.doomed_volumes(candidate))):
             return Way.ABANDON
-        return Way.EVICT if is_true(pod, "Ready") or release_of(pod) or is_deleting(pod) else Way.DOWN
+        # One that has turned unready since the commit may only miss another pod that we are moving.
+        was_ready = candidate.result.unready is not None and uid_of(pod) not in candidate.result.unready
+        return Way.EVICT if is_true(pod, "Ready") or was_ready or release_of(pod) or is_deleting(pod) else Way.DOWN
 
     def _surging(self, pod: Pod, workload: Workload) -> tuple[Deployment | None, str | None]:
         """Its Deployment, if it has one and can be doubled. Otherwise, why not."""
@@ -226,6 +237,13 @@ class Survey:
         )
         obstacle = surge.obstacle(pod, deployment, around)
         return None if obstacle else deployment, obstacle
+
+    def _allowance(self, pod: Pod, deployment: Deployment) -> int:
+        """A batch ends only when all its successors are Ready, so one that a quota has too little for never would."""
+        is_rationed = any(
+            surge.is_in_scope(pod, each) for each in self.lookups.items(RESOURCE_QUOTA, namespace_of(pod))
+        )
+        return 1 if is_rationed else surge.allowance(deployment)
 
     def _leaders(self, pod: Pod) -> frozenset[str]:
         labels, own = namespace_labels(self.lookups), workload_of(pod)

@@ -10,7 +10,7 @@ from orchestrator.api.disruption.moves import Drain, Workload
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.successors import Shortfall
+from orchestrator.controllers.disruption.eviction.successors import OPERATOR_PATIENCE, Shortfall
 from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods
@@ -111,7 +111,7 @@ class Pass:
 
     def ask(self, workload: Workload, group: Group, batch: list[Departure]) -> None:
         is_released = any(release_of(each.pod) for each in batch)
-        if self.scene.obstacle or not (batch[0].pdbs or is_released or self.can_spare(workload, group)):
+        if self.scene.obstacle or not (batch[0].pdbs or is_released or self.can_spare(workload, group, batch[0])):
             return
         was_denied = self.denied >= {each.uid for each in batch}
         if was_denied and self.scene.no_room:
@@ -129,12 +129,22 @@ class Pass:
             else:
                 self.wait(Cause.MOVING, f"evicting pod {full_name_of(each.pod)}")
 
-    def can_spare(self, workload: Workload, group: Group) -> bool:
+    def can_spare(self, workload: Workload, group: Group, departure: Departure) -> bool:
         if self.command.overrides("pdb"):
             return True
-        if why := limits.why_not_whole(workload, group, accepts_pending=not self.command.proves_placement):
+        if why := limits.why_not_whole(workload, group, not self.command.proves_placement, {departure.uid}):
             self.wait(Cause.HELD, why)
-        return not why
+            return False
+        if len(group.active) < (workload.size or 0):
+            workload.small_at = workload.small_at or self.now
+            if self.now < (given_up_at := workload.small_at + OPERATOR_PATIENCE):
+                self.wait(
+                    Cause.MOVING, f"{workload.title} has fewer pods than it had, and may make another", given_up_at
+                )
+                return False
+            workload.size = len(group.active)
+        workload.small_at = None
+        return True
 
     def is_turn_of(self, departure: Departure) -> bool:
         if departure.way in (Way.PARK, Way.ABANDON, Way.DROP) and self.awaits_successor:
@@ -149,6 +159,7 @@ class Pass:
 
     def end(self, workload: Workload, is_owed: bool = False) -> None:
         workload.end_batch()
+        workload.has_moved = True
         workload.is_owed = workload.is_owed or is_owed or None
         self.turn.drain.moved_at = self.now
 

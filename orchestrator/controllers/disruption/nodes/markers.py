@@ -24,7 +24,7 @@ STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-disru
 TAINTS = (TAINT, STATUS_TAINT)
 # A machine that we launch is born with it, if gates are to test it. It gives way to a cordon, which lets DaemonSets in.
 UNTESTED_TAINT = "orchestrator.dev/untested"
-# Steers a pod that has failed on this node back to the one that it came from.
+# Steers a pod away from a node on which it has failed, or from a candidate whose other taints it tolerates.
 AVOID_TAINT = "orchestrator.dev/avoid"
 MARKER = "orchestrator.dev/marker"
 # Outlives its command, until the node is released.

@@ -57,8 +57,9 @@ def stage_after(command: Status, stopping: bool) -> Stage:
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
     if states == {NodeState.DRAINED} and (is_called_off or (command.action == "drain" and not failed(command.gates))):
         return Stage.DRAINED
-    is_in_service = not command.committed_at or states == {NodeState.RESTORED}
-    return Stage.QUEUED if is_called_off or (is_in_service and is_transient(command.reason)) else Stage.FAILED
+    was_denied = states == {NodeState.RESTORED} and command.drain and command.drain.denied
+    can_wait = not command.committed_at or was_denied
+    return Stage.QUEUED if is_called_off or (can_wait and is_transient(command.reason)) else Stage.FAILED
 
 
 def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> StopCause | None:

@@ -1,6 +1,5 @@
 """One node's way through a rollout: its command, its reboot, and its workloads coming back."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.gate import failed
@@ -9,7 +8,6 @@ from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Rea
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.budgets import is_busy
-from orchestrator.controllers.disruption.checks.pods import Question
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.eviction.survey import is_ready_again
 from orchestrator.controllers.disruption.nodes import daemons, markers
@@ -23,7 +21,7 @@ from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
@@ -69,7 +67,7 @@ class Slots:
             preflight = Preflight.for_admission(self._context, self._cluster, self._new_command("unnamed", node))
             if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
-            elif not preflight.enforced and (why := self._why_later(node, preflight.questions)):
+            elif not preflight.enforced and (why := self._why_later(node, preflight)):
                 node.message, node.remedy, node.blocked_at = why[:_MESSAGE_LENGTH], None, now
             elif not preflight.enforced:
                 node.attempts += 1
@@ -97,17 +95,24 @@ class Slots:
             self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
         return None
 
-    def _why_later(self, node: RolloutNode, questions: Sequence[Question]) -> str | None:
+    def _why_later(self, node: RolloutNode, preflight: Preflight) -> str | None:
         """A node whose PodDisruptionBudget has to be asked goes last, and only once for as long as that is the same."""
+        questions = preflight.questions
         keys = sorted(each.key for each in questions if each.key)
         node.question = json_digest(keys, 12) if keys else None
-        if not questions or self._spec.command.overrides("pdb"):
+        if self._spec.command.overrides("pdb"):
             return None
         if waiting := next((each for each in questions if each.key is None), None):
+            # That explains a denial, and will pass.
+            node.denied = None
             return waiting.message
-        if node.question == node.unanswered:
-            return f"{questions[0].held}, and its owner did not hand over; waiting for that budget to change"
-        return None if pacing.is_turn_of_asked(self._status) else f"{questions[0].held}, so the node goes last"
+        held = [each.pod for each in preflight.survey.departures if each.uid in (node.denied or ())]
+        if held and node.question == node.unanswered:
+            what = questions[0].held if questions else f"the eviction of pod {full_name_of(held[0])} was denied"
+            return f"{what}, and its owner did not hand over; waiting for that to change"
+        if questions and not pacing.is_turn_of_asked(self._status):
+            return f"{questions[0].held}, so the node goes last"
+        return None
 
     def follow(self, node: RolloutNode) -> None:
         if node.stage is Stage.ACTIVE:
@@ -155,7 +160,7 @@ class Slots:
             node.stage = pacing.stage_after(command, stopping=bool(stopping))
             if node.stage is Stage.QUEUED:
                 node.blocked_at, node.is_canary = self._context.now(), None
-                node.unanswered = node.question if command.committed_at and not stopping else node.unanswered
+                node.unanswered, node.denied = node.question, command.drain.denied if command.drain else None
                 node.committed_at = node.new_nodes = None
             elif node.stage is Stage.FAILED:
                 node.reason, node.is_fatal = (
@@ -228,7 +233,8 @@ class Slots:
         now, command = self._context.now(), self._command_of(node)
         node.retired_at = node.retired_at or now
         self._note_versions(node)
-        unready = [each for each in (command and command.workloads) or [] if not is_ready_again(self._cluster, each)]
+        short = (each for each in (command and command.workloads) or [] if not is_ready_again(self._cluster, each))
+        unready = [each for each in short if not self._is_being_moved(each.title)]
         if unready:
             first = unready[0]
             node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{and_more(len(unready))}"
@@ -249,6 +255,13 @@ class Slots:
             for neighbour in self._status.at(Stage.QUEUED) if node.group else []:
                 if neighbour.group == node.group:
                     neighbour.blocked_at = None
+
+    def _is_being_moved(self, title: str) -> bool:
+        """Then it is short for another node's sake, whose command is watching it."""
+        active = filter(None, map(self._command_of, self._status.at(Stage.ACTIVE)))
+        return any(
+            each.title == title and (each.is_moving or each.is_owed) for one in active for each in one.workloads or []
+        )
 
     def _note_versions(self, node: RolloutNode) -> None:
         names = (node.new_nodes or []) if self._spec.action == "replace" else [node.name]

@@ -18,6 +18,7 @@ from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.kube.objects.meta import uid_of
+from orchestrator.kube.objects.pods import is_active, is_ready
 
 
 def commit_if_clear(scope: Scope) -> Outcome:
@@ -107,7 +108,7 @@ def _note_what_is_there(scope: Scope, preflight: Preflight) -> None:
     survey = preflight.survey
     leaving = {each.workload.title: each.workload for each in survey.departures if each.workload}
     status.workloads = [
-        workload.model_copy(update={"ready": survey.ready(workload)})
+        workload.model_copy(update={"ready": survey.ready(workload), "size": survey.size(workload)})
         for _, workload in sorted(leaving.items())[:MOST_WORKLOADS]
     ] or None
     if status.proof:
@@ -116,6 +117,7 @@ def _note_what_is_there(scope: Scope, preflight: Preflight) -> None:
         scope.note_unproved("with terminateFirst, pods are seen to have a place only after the candidates are gone")
     for candidate in preflight.candidates:
         candidate.result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, scope.id)]
+        candidate.result.unready = [uid_of(pod) for pod in candidate.pods if is_active(pod) and not is_ready(pod)]
         for replacement in status.nodes if status.terminate_first else []:
             if replacement.replaces == candidate.result.name:
                 replacement.shape = registry.launcher_of(replacement).shape_of(preflight.lookups, candidate)

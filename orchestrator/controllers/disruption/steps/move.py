@@ -97,6 +97,9 @@ class _Move:
         if result.tolerating is None:
             # The release that committed this command did not note them, or the Node has registered anew.
             result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, scope.id)]
+        if machine.node and any(uid_of(pod) in result.tolerating and pods.is_tenant(pod) for pod in candidate.pods):
+            # Many that tolerate a cordon do not tolerate this, and their successors then go elsewhere.
+            scope.cluster.edit(NODE, machine.node, lambda node: markers.avoid(node, scope.id))
         # The wait for pods is over, so any that match are ordinary ones.
         return replace(candidate, awaited=[])
 
@@ -117,7 +120,8 @@ class _Move:
             # Its pods look as if they were down, and may be running all the same.
             if each.machine.node and not each.machine.is_ready and not each.is_dead:
                 obstacle = obstacle or f"{each.result.name} is not Ready; waiting to see whether it is dead"
-        groups = survey.groups([*(each.workload for each in departures), *moving])
+        short = [each for each in status.workloads or [] if each.has_moved and survey.ready(each) < each.due]
+        groups = survey.groups([*(each.workload for each in departures), *moving, *short])
         scene = Scene(departures, groups, obstacle=obstacle, is_held_up=self._is_held_up)
         return self._placed(scene, moving)
 
@@ -165,7 +169,7 @@ class _Move:
         """A batch may begin only with a share of what all commands together may move of its workload."""
         scope, status = self._scope, self._status
         nodes = [each.node or "" for each in status.with_role("candidate")]
-        drain = status.drain or Drain(moved_at=self._now)
+        drain = status.drain or Drain(began_at=status.committed_at or self._now, moved_at=self._now)
         while True:
             turn = loop.advance(scene, status, nodes, status.workloads or [], drain, self._now)
             shares = {each.title: _share_of(each) for each in turn.workloads if each.limit}

@@ -52,15 +52,18 @@ def go_back(scope: Scope) -> Outcome:
         # A node that goes on refusing is left to the cleanup step, so that the command ends and frees the others.
         if not is_late or error.is_general or not scope.has_failed_with(error, times=1):
             raise
-    if not is_late and (waits := _send_back(scope)):
-        return scope.keep_waiting(f"{status.ending.message}; {waits[0]}{and_more(len(waits))}", now + _POLL)
+    message = status.ending.message
+    if waits := _send_back(scope, status.ending):
+        message += f"; {waits[0]}{and_more(len(waits))}"
+        if now < status.ending.at + retreat.PATIENCE:
+            return scope.keep_waiting(message, now + _POLL)
 
     homes = {each.name for each in status.with_role("candidate") if each.state == NodeState.RESTORED}
     # One that stands in for a machine that has been ended is needed, even if it is empty.
     spare = [each for each in status.with_role("replacement") if each.replaces in homes]
     if waiting := rollback.undo(scope, spare):
         return waiting
-    return finish(scope, status.ending.phase, status.ending.reason, f"{status.ending.message}. {aftermath(status)}")
+    return finish(scope, status.ending.phase, status.ending.reason, f"{message}. {aftermath(status)}")
 
 
 def _returning(status: Status) -> list[NodeResult]:
@@ -84,15 +87,19 @@ def _reopen(scope: Scope, candidate: NodeResult) -> None:
     rollback.restore(scope, candidate)
 
 
-def _send_back(scope: Scope) -> list[str]:
+def _send_back(scope: Scope, ending: Ending) -> list[str]:
     """Returns what is still waited for."""
-    status, cluster = scope.status, scope.cluster
+    status, cluster, now = scope.status, scope.cluster, scope.context.now()
     survey = Survey(Lookups(cluster, status), status, [])
     groups = survey.groups(each for each in status.workloads or [] if each.is_moving)
     homes = [each.node or "" for each in status.with_role("candidate") if each.state == NodeState.RESTORED]
-    plan = retreat.plan(status.workloads or [], groups, homes, status.timeout, scope.context.now())
+    plan = retreat.plan(status.workloads or [], groups, homes, status.timeout, now)
     status.workloads = plan.workloads or None
-    if not plan.evictions or not homes or scope.is_frozen():
+    is_frozen = bool(plan.evictions and homes) and scope.is_frozen()
+    # In steps, or each look would be a write.
+    if (is_frozen or plan.is_stopping) and now > ending.at + retreat.PATIENCE / 4:
+        ending.at = now
+    if not plan.evictions or not homes or is_frozen:
         return plan.waits
     avoided = {pod["spec"]["nodeName"] for pod in plan.evictions}
     avoided |= {each.node for each in status.with_role("replacement") if each.node}
@@ -100,5 +107,8 @@ def _send_back(scope: Scope) -> list[str]:
     scope.save()
     for node in filter(None, (cluster.live(NODE, name) for name in sorted(avoided))):
         cluster.edit(NODE, node, partial(markers.avoid, command=scope.id))
-    answers = [requests.evict(cluster, pod, status.grace_period) for pod in plan.evictions]
+    pdbs = survey.lookups.pdbs_beside
+    answers = [requests.send_back(cluster, pod, pdbs(pod), status.grace_period) for pod in plan.evictions]
+    if requests.Eviction.ACCEPTED in answers:
+        ending.at = now
     return [each.message for each in answers if isinstance(each, requests.Denial)] or plan.waits

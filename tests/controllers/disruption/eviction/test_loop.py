@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 from orchestrator import Command
 from orchestrator.api.disruption.moves import Drain
+from orchestrator.controllers.disruption.eviction import retreat
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.loop import advance
+from orchestrator.controllers.disruption.eviction.surge import allowance
 from orchestrator.controllers.disruption.eviction.turn import Cause, Scene
 from orchestrator.controllers.disruption.eviction.workloads import (
     RELEASED,
@@ -43,6 +45,7 @@ class App:
             "name": name,
             "namespace": "default",
             "uid": str(next(UIDS)),
+            "creationTimestamp": (NOON - timedelta(days=node != "new")).isoformat(),
             "labels": {TEMPLATE_HASH: "abc"},
             "ownerReferences": [{"apiVersion": "apps/v1", "kind": kind, "name": owner, "controller": True}],
         }
@@ -68,7 +71,7 @@ class App:
         fields = {"way": Way.EVICT}
         if self.max_surge:
             spec = {"replicas": self.wanted, "strategy": {"rollingUpdate": {"maxSurge": self.max_surge}}}
-            fields = {"way": Way.SURGE, "deployment": {"spec": spec}}
+            fields = {"way": Way.SURGE, "deployment": {"spec": spec}, "allowance": allowance({"spec": spec})}
         if self.budget is not None:
             status = {"observedGeneration": 1, "disruptionsAllowed": self.allowed}
             fields["pdbs"] = [{"metadata": {"generation": 1}, "spec": {}, "status": status}]
@@ -107,7 +110,7 @@ class Run:
     def __init__(self, *apps, **command):
         self.apps = {app.title: app for app in apps}
         self.command = Command(**{"candidates": ["old"], "wait_for_nodes": ["new"]} | command)
-        self.workloads, self.drain, self.now, self.turn = [], Drain(moved_at=NOON), NOON, None
+        self.workloads, self.drain, self.now, self.turn = [], Drain(began_at=NOON, moved_at=NOON), NOON, None
 
     def scene(self, **fields):
         departures = [each for app in self.apps.values() for each in app.departures()]
@@ -366,3 +369,49 @@ def test_whenever_successors_start_no_workload_loses_more_than_it_can_spare_and_
                 app.start()
 
     assert not run.turn.occupied
+
+
+@pytest.mark.parametrize("max_surge", [None, 1])
+def test_successor_that_fails_after_its_move_still_keeps_the_old_node(max_surge):
+    run = Run(app := App("app", max_surge=max_surge))
+    run.to_the_end()
+
+    app.sicken(0)
+
+    assert (run.step(), run.turn.occupied, run.turn.failure) == ([], {"old"}, None)
+    run.step(minutes=11)
+    assert run.turn.failure.reason == "SuccessorNotReady"
+    back = retreat.plan(run.workloads, {app.title: app.group()}, ["old"], run.command.timeout, run.now)
+    assert back.evictions == app.pods
+
+
+def test_sibling_that_falls_ill_by_itself_is_not_taken_for_a_failed_successor():
+    run = Run(db := App("db", elsewhere=1))
+    run.to_the_end()
+
+    db.sicken(0)
+
+    assert (run.step(minutes=11), run.turn.occupied, run.turn.failure) == ([], set(), None)
+
+
+class Operated(App):
+    """Its owner does not say how many pods it wants."""
+
+    def _pod(self, name, node, ready):
+        pod = super()._pod(name, node, ready)
+        pod["metadata"]["ownerReferences"][0] |= {"apiVersion": "example.com/v1", "kind": "Cluster"}
+        return pod
+
+    def group(self):
+        return Group(list(self.pods))
+
+
+def test_operators_workload_spares_no_pod_while_another_is_stopping_or_has_yet_to_be_made_again():
+    run = Run(db := Operated("db", elsewhere=2))
+    run.workloads = [workload_of(db.pods[0]).model_copy(update={"ready": 3, "size": 3})]
+
+    db.pods[1]["metadata"]["deletionTimestamp"] = NOON.isoformat()
+    assert run.step() == []
+    del db.pods[1]
+    assert run.step() == []
+    assert run.step(minutes=1) == ["evict db-0"]

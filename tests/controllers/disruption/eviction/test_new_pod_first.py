@@ -1,0 +1,304 @@
+"""A Deployment's pod goes only once its successor is Ready, unless it cannot be doubled."""
+
+import pytest
+
+from orchestrator import Phase
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, REPLICA_SET, SERVICE, Kind
+from orchestrator.kube.objects.meta import annotations_of, controller_of, labels_of, name_of
+from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.sandbox.simulation import PREFIX
+from tests.controllers.disruption.eviction.conftest import (
+    HASH,
+    RELEASED,
+    SLOW,
+    START_DELAY,
+    assert_succeeded,
+    names_in,
+)
+from tests.support.manifests import rules
+from tests.support.operators import node_of
+from tests.support.waiting import eventually
+
+QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
+slow = pytest.mark.quick_on("karpenter")
+
+
+def test_replicas_that_share_a_node_and_a_lone_pod_all_stay_ready(fleet, machines, apps):
+    (old,) = machines.start()
+    apps.run("solo", annotations=SLOW, wait=False)
+    apps.run("shop", 2, annotations=SLOW)
+    apps.await_ready("solo", 1)
+    assert machines.plan("replace", old).outages == []
+
+    status = machines.run("replace", old)
+
+    assert_succeeded(status)
+    assert (apps.least_ready("shop", of=2), apps.least_ready("solo", of=1)) == (2, 1)
+    new = status.nodes[1].node
+    assert (apps.homes_ever("shop"), apps.homes_ever("solo")) == ([old, old, new, new], [old, new])
+    assert not status.outages and not status.destroyed
+    # An autoscaler or GitOps would revert any change of a Deployment.
+    assert {each["metadata"]["generation"] for each in fleet.api.items(DEPLOYMENT)} == {1}
+    assert len(fleet.api.items(REPLICA_SET)) == 2
+    machines.assert_in_service(new)
+
+
+@slow
+@pytest.mark.parametrize("verb", ["drain", "delete", "reboot"])
+def test_lone_pod_stays_ready_under_every_verb_though_its_budget_allows_nothing(fleet, machines, apps, verb):
+    (old,) = machines.start()
+    apps.run("solo", annotations=SLOW)
+    fleet.pdb("solo", maxUnavailable=0)
+    spare = machines.add()
+
+    assert_succeeded(machines.run(verb, old))
+
+    assert (apps.least_ready("solo", of=1), fleet.homes("solo")) == (1, [spare])
+
+
+@slow
+def test_no_more_pods_are_doubled_than_max_surge_allows(machines, apps):
+    (old,) = machines.start()
+    apps.run("shop", 3, annotations=SLOW, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
+
+    assert_succeeded(machines.run("replace", old))
+
+    present, most = set(), 0
+    for pod, gone in apps.changes("shop"):
+        if gone or "deletionTimestamp" in pod["metadata"]:
+            present.discard(pod["metadata"]["uid"])
+        else:
+            present.add(pod["metadata"]["uid"])
+        most = max(most, len(present))
+    assert (apps.least_ready("shop", of=3), most) == (3, 4)
+
+
+def has_crashed(pod):
+    states = [each["state"] for each in pod["status"].get("containerStatuses", [])]
+    return any(each.get("waiting", {}).get("reason") == "CrashLoopBackOff" for each in states)
+
+
+@pytest.mark.parametrize("ready_for", [None, "1s"], ids=["at once", "after seeming Ready"])
+def test_pods_whose_successors_crash_keep_their_node(fleet, machines, apps, ready_for):
+    (old,) = machines.start()
+    crashing = {PREFIX + "runs-only-on": old}
+    if ready_for:
+        # With no probe, a container is Ready from its start until it crashes.
+        unprobed = {"containers": [{"name": "shop", "image": "simulated", "readinessProbe": None}]}
+        fleet.workload("shop", 2, annotations=crashing | {PREFIX + "crash-after": ready_for}, pod=unprobed)
+    else:
+        apps.run("shop", 2, annotations=crashing)
+    pods = fleet.pods("shop")
+    machines.begin("replace", old)
+    machines.until(lambda _: any(map(has_crashed, fleet.pods("shop"))))
+
+    status = machines.outwait(minutes=11)
+
+    assert (status.phase, status.reason) == (Phase.FAILED, "SuccessorNotReady")
+    assert "shop" in status.message and "CrashLoopBackOff" in status.message
+    apps.await_ready("shop", 2)
+    apps.assert_untouched(*pods)
+    machines.assert_in_service(old)
+
+
+@slow
+def test_replacement_stays_and_is_named_if_another_workload_has_moved_to_it(fleet, machines, apps):
+    (old,) = machines.start()
+    apps.run("web")
+    (picky,) = apps.run("picky", annotations={PREFIX + "runs-only-on": old})
+    machines.begin("replace", old)
+    machines.until(lambda _: any(map(has_crashed, fleet.pods("picky"))) and old not in fleet.homes("web"))
+    (new,) = fleet.homes("web")
+
+    status = machines.outwait(minutes=11)
+
+    assert (status.reason, status.nodes[1].state) == ("SuccessorNotReady", "Kept")
+    assert new in status.message or status.nodes[1].name in status.message
+    apps.assert_untouched(picky)
+    assert apps.least_ready("web", of=1) == 1
+    machines.assert_in_service(old, new)
+
+
+@slow
+def test_pod_that_was_not_ready_before_is_not_waited_for(fleet, machines, apps):
+    (old,) = machines.start()
+    apps.run("broken", annotations={START_DELAY: "1h"}, wait=False)
+    eventually(lambda: fleet.homes("broken") == [old])
+
+    status = machines.run("replace", old)
+
+    assert_succeeded(status)
+    machines.assert_in_service(status.nodes[1].node)
+
+
+def begin_move(fleet, machines, apps, replicas=1):
+    """Returns the old node and its pods, once one has a successor that has a node and does not start."""
+    (old,) = machines.start()
+    pods = apps.run_held("shop", replicas)
+    machines.begin("replace", old)
+    machines.until(lambda _: set(fleet.homes("shop")) - {old, None} and old in fleet.homes("shop"))
+    return old, pods
+
+
+def test_cancel_in_mid_move_gives_the_pod_back_to_its_replica_set(fleet, machines, apps, stepper):
+    old, (pod,) = begin_move(fleet, machines, apps)
+    (released,) = (each for each in fleet.pods("shop") if node_of(each) == old)
+    assert RELEASED in annotations_of(released) and HASH not in labels_of(released)
+    assert (controller_of(released), fleet.cordoned()) == (None, [old])
+
+    stepper.client.cancel("c", timeout=0)
+
+    assert stepper.finish().phase is Phase.CANCELLED
+    (kept,) = apps.await_ready("shop", 1)
+    apps.assert_untouched(pod)
+    assert kept["metadata"]["ownerReferences"] == pod["metadata"]["ownerReferences"]
+    machines.assert_in_service(old)
+
+
+@slow
+def test_deployment_that_rolls_in_mid_move_ends_with_only_its_new_version(fleet, machines, apps, stepper):
+    begin_move(fleet, machines, apps)
+
+    template = {"metadata": {"labels": {"version": "2"}, "annotations": SLOW}}
+    fleet.patch(DEPLOYMENT, "shop", {"spec": {"template": template}}, "default")
+    status = stepper.finish()
+
+    assert_succeeded(status)
+    (pod,) = apps.await_ready("shop", 1)
+    assert (labels_of(pod)["version"], apps.least_ready("shop", of=1)) == ("2", 1)
+    machines.assert_in_service(node_of(pod))
+
+
+@slow
+@pytest.mark.parametrize("replicas", [1, 0])
+def test_deployment_that_is_scaled_in_in_mid_move_ends_at_its_new_size(fleet, machines, apps, replicas):
+    begin_move(fleet, machines, apps, 2)
+
+    fleet.patch(DEPLOYMENT, "shop", {"spec": {"replicas": replicas}}, "default")
+    status = machines.until(lambda status: apps.let_start("shop") or status.phase.is_final)
+
+    assert_succeeded(status)
+    apps.await_ready("shop", replicas)
+    assert apps.least_ready("shop", of=2) >= replicas
+    machines.assert_in_service(status.nodes[1].node)
+
+
+@slow
+def test_released_pod_goes_with_its_deployment_while_no_worker_runs(fleet, machines, apps, stepper):
+    begin_move(fleet, machines, apps)
+
+    fleet.api.request("DELETE", DEPLOYMENT.path("shop", "default"))
+
+    eventually(lambda: not fleet.api.items(POD, labelSelector="app=shop"))
+    assert_succeeded(stepper.finish())
+
+
+def with_recreate(fleet, apps, replicas):
+    apps.run("shop", replicas, annotations=SLOW, strategy={"type": "Recreate"})
+
+
+def with_no_max_surge(fleet, apps, replicas):
+    apps.run("shop", replicas, annotations=SLOW, strategy={"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
+
+
+def with_full_quota(fleet, apps, replicas):
+    apps.run("shop", replicas, annotations=SLOW)
+    apps.create(QUOTA, "pods", spec={"hard": {"pods": str(replicas)}})
+    eventually(lambda: fleet.api.get(QUOTA, "pods", "default")["status"].get("used") == {"pods": str(replicas)})
+
+
+def with_one_pod_to_a_zone(fleet, apps, replicas):
+    apps.run("shop", replicas, annotations=SLOW, pod=rules.apart_from("shop", ZONE))
+
+
+def with_a_volume_for_one_node(fleet, apps, replicas):
+    apps.run("shop", replicas, annotations=SLOW, pod=apps.network_disk("uploads"))
+
+
+def with_a_service_that_selects_the_hash(fleet, apps, replicas):
+    pods = apps.run("shop", replicas, annotations=SLOW)
+    apps.create(SERVICE, "shop", spec={"clusterIP": "None", "selector": labels_of(pods[0])})
+
+
+OBSTACLES = {
+    with_recreate: "Recreate",
+    with_no_max_surge: "maxSurge",
+    with_full_quota: "quota",
+    with_one_pod_to_a_zone: "affinity",
+    with_a_volume_for_one_node: "ReadWriteOnce",
+    with_a_service_that_selects_the_hash: "Service",
+}
+
+
+@slow
+@pytest.mark.parametrize("deploy", OBSTACLES)
+def test_lone_pod_that_cannot_be_doubled_refuses_surge_and_by_default_moves_with_its_outage_named(
+    fleet, machines, apps, deploy
+):
+    (old,) = machines.start()
+    deploy(fleet, apps, 1)
+    spare = machines.add()
+    for node in (old, spare):
+        fleet.patch(NODE, node, {"metadata": {"labels": {ZONE: "zone-a"}}})
+
+    reason, message = machines.refusal("drain", old, surge=True)
+    assert reason == "CannotSurge" and "shop" in message and OBSTACLES[deploy].lower() in message.lower()
+    assert names_in(machines.plan("drain", old).outages, "shop")
+
+    status = machines.run("drain", old)
+
+    assert_succeeded(status)
+    assert names_in(status.outages, "shop") and "shop" in status.message
+    assert fleet.api.get(DEPLOYMENT, "shop", "default")["metadata"]["generation"] == 1
+    assert not any(RELEASED in annotations_of(pod) for pod, _ in apps.changes("shop"))
+    assert [(node_of(pod), pod["status"]["phase"]) for pod in fleet.pods("shop")] == [(spare, "Running")]
+
+
+@slow
+@pytest.mark.parametrize("deploy", [with_recreate, with_full_quota, with_a_service_that_selects_the_hash])
+def test_replicas_that_cannot_be_doubled_move_one_at_a_time(machines, apps, fleet, deploy):
+    (old,) = machines.start()
+    deploy(fleet, apps, 2)
+
+    status = machines.run("replace", old)
+
+    assert_succeeded(status)
+    assert apps.least_ready("shop", of=2) == 1 and not status.outages
+
+
+@slow
+def test_without_surge_replicas_still_move_one_at_a_time(machines, apps):
+    (old,) = machines.start()
+    apps.run("shop", 2, annotations=SLOW)
+
+    assert_succeeded(machines.run("replace", old, surge=False))
+
+    assert apps.least_ready("shop", of=2) == 1
+    assert not any(RELEASED in annotations_of(pod) for pod, _ in apps.changes("shop"))
+
+
+@slow
+def test_quota_with_room_for_one_more_pod_is_enough_for_any_max_surge(machines, apps, fleet):
+    (old,) = machines.start()
+    apps.run("shop", 2, strategy={"rollingUpdate": {"maxSurge": 2}})
+    apps.create(QUOTA, "pods", spec={"hard": {"pods": "3"}})
+    eventually(lambda: fleet.api.get(QUOTA, "pods", "default")["status"].get("used") == {"pods": "2"})
+
+    assert_succeeded(machines.run("replace", old))
+
+    assert apps.least_ready("shop", of=2) == 2
+
+
+@slow
+def test_pod_that_turns_unready_after_the_commit_is_not_taken_for_one_that_was_down(machines, apps, fleet):
+    (old,) = machines.start()
+    pods = apps.run_held("shop", 2, strategy={"rollingUpdate": {"maxSurge": 1}})
+    machines.begin("replace", old)
+    machines.until(lambda _: len(fleet.pods("shop")) == 3)
+
+    for pod in pods:
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        fleet.patch(POD, name_of(pod), unready, "default", "status")
+    status = machines.outwait(minutes=11)
+
+    assert status.reason == "SuccessorNotReady" and status.nodes[0].evicted is None
