@@ -167,7 +167,9 @@ def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_setti
 
     assert result.returncode == 0, result.stderr
     phases = dict.fromkeys(re.findall(r"^\d\d:\d\d:\d\d  (\w+)", result.stdout, re.MULTILINE))
-    assert list(phases) == ["Pending", "Waiting", "Terminating", "Succeeded", "RollingBack", "Failed"]
+    assert list(phases) == ["Pending", "Waiting", "Terminating", "Succeeded", "RollingBack", "Failed", "Returning"]
+    assert re.search(r"Failed +after the commit, pod default/web-\S+ .* CrashLoopBackOff", result.stdout)
+    assert result.stdout.count("web had at least 2 of 2 Ready") == 3
     assert re.search(r"Failed +pod default/web-\S+ has no place: .* untolerated taint", result.stdout)
     assert processes_mentioning(scratch) == []
     assert [path.name for path in scratch.iterdir()] == [".kube"]
