@@ -62,10 +62,12 @@ def test_permissions_that_doctor_asks_for_are_enough_for_a_rollout_with_surge_an
     stack.start(workers=1)
     assert stack.cli("doctor").returncode == 0
 
-    plan = stack.cli("replace", "a", "--dry-run")
+    plan = stack.cli("replace", "a", "--no-surge", "--dry-run")
     assert (plan.returncode, "Deployment solo in default" in plan.stdout) == (0, True)
-    fleet_plan = json.loads(stack.cli("rollout", "start", "--nodepool=default", "--dry-run", "-o", "json").stdout)
-    assert (fleet_plan["nodes"], fleet_plan["plan"]["outages"]) == (["a"], ["Deployment solo in default"])
+    for flags, outages in ([], []), (["--no-surge"], ["Deployment solo in default"]):
+        answer = json.loads(stack.cli("rollout", "start", "--nodepool=default", "--dry-run", "-ojson", *flags).stdout)
+        assert (answer["nodes"], answer["plan"]["outages"]) == (["a"], outages)
     assert stack.cli("rollout", "start", "--nodepool=default", "--surge", "--wait", env=admin).returncode == 0
+    fleet.nodes("spare")
     assert stack.cli("drain", fleet.pods("solo")[0]["spec"]["nodeName"], "--wait").returncode == 0
     assert "answered 403" not in stack.log()
