@@ -8,6 +8,7 @@ import pytest
 from celery import Celery
 
 from orchestrator import Client, Phase
+from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
@@ -15,6 +16,7 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
+from tests.support.fleet import STOP_DELAY
 from tests.support.stepper import metric
 from tests.support.waiting import eventually
 
@@ -90,7 +92,8 @@ def test_waiting_costs_no_request_and_initialized_wakes_the_command_without_a_co
 @pytest.mark.thorough
 def test_taint_and_empty_replacement_survive_karpenter_during_a_slow_drain(fleet, stack):
     fleet.pool(consolidate_after="0s", launch="hold")
-    fleet.block_drain("a", wait=False)
+    # Before its node, which Karpenter would otherwise remove as empty.
+    fleet.pod("blocker-a", "a", {STOP_DELAY: "1h"}, labels={DRAIN_LABEL: "skip"}, wait=False)
     fleet.nodes("a")
     stack.start()
     replacement = stack.waiting("c", candidates=["a"], launch=True).nodes[1].name
@@ -101,7 +104,7 @@ def test_taint_and_empty_replacement_survive_karpenter_during_a_slow_drain(fleet
     fleet.nodes("bystander")
     eventually(lambda: fleet.claim("bystander") is None)
     assert fleet.claim_names() == [replacement]
-    assert fleet.taints("a") == {markers.TAINT: "c", DISRUPTED_TAINT: None}
+    assert fleet.taints("a") == {markers.TAINT: "c", DISRUPTED_TAINT: None, "node.kubernetes.io/unschedulable": None}
 
     fleet.unblock_drain("a")
     assert stack.finished("c").phase is Phase.SUCCEEDED
