@@ -106,7 +106,9 @@ class RedisCommands(Waiter):
                 break
             time.sleep(self._poll_seconds)
         if status.committed_at and status.phase is not Phase.CANCELLED and not status.can_be_cancelled:
-            raise TooLate(f"too late to cancel {command_id}: it is past its commit point ({status.phase})")
+            raise TooLate(
+                f"too late to cancel {command_id}: it is past its commit point, and cannot turn back ({status.phase})"
+            )
         return status
 
     def disrupting(self, node: str) -> Claim | None:

@@ -68,8 +68,8 @@ class Client(Waiter):
     def cancel(self, command_id: str, timeout: float = 10) -> Status:
         """Asks for a rollback, and waits up to `timeout` seconds for a worker to begin it.
 
-        Raises Refused if the command has passed its commit point, unless it is a drain, which stops evicting. If
-        the status returned is still Waiting or Terminating, the request is in Redis but not confirmed.
+        Raises Refused if its machines have been told to end or reboot. If the status returned is still Waiting or
+        Terminating, and its reason is not Returning, the request is in Redis but not confirmed.
         """
         return self._commands.cancel(command_id, timeout)
 

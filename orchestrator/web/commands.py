@@ -79,7 +79,7 @@ def get_command(context: RequestContext, id: str) -> Response:
 
 @router.post("/commands/{id}/cancel", response_model=Status, responses={202: _UNCONFIRMED, **documented(404, 409)})
 def cancel_command(context: RequestContext, id: str, query: Annotated[WaitParameters, Query()]) -> Response:
-    """Roll a command back, unless it is past its commit point. A drain can be stopped at any time."""
+    """Stop a command and return its nodes to service, unless their machines have been told to end or reboot."""
     context.require(Right.CANCEL)
     status = context.client.cancel(id, query.wait if context.client.workers() else 0)
     return answer(status, 202 if status.can_be_cancelled else 200)

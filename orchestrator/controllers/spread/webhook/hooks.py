@@ -24,6 +24,9 @@ _IS_MARKED = (
 _ENDS = (
     f"{_IS_MARKED} && object.status.phase in ['Failed', 'Succeeded'] && object.status.phase != oldObject.status.phase"
 )
+_IS_CONTROLLED = "{}.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))"
+# As when a drain starts the new pod first. Its owner replaces it at once, and the new pod should get its place.
+_IS_RELEASED = f"{_IS_MARKED} && {_IS_CONTROLLED.format('oldObject')} && !{_IS_CONTROLLED.format('object')}"
 
 
 def webhook(settings: Settings, installation: Installation, publish: Callable[[Sequence[Message]], None]) -> Webhook:
@@ -52,6 +55,7 @@ def webhook(settings: Settings, installation: Installation, publish: Callable[[S
         Hook("create-pod", MUTATING, creates, pods.create),
         Hook("delete-pod", VALIDATING, of_pods("DELETE", "pods", 3, _IS_MARKED), pods.leave),
         Hook("end-pod", VALIDATING, of_pods("UPDATE", "pods/status", 3, _ENDS), pods.leave),
+        Hook("release-pod", VALIDATING, of_pods("UPDATE", "pods", 3, _IS_RELEASED), pods.leave),
         Hook("evict-pod", VALIDATING, of_pods("CREATE", "pods/eviction", 3), pods.evict),
         Hook("validate", VALIDATING, _registration(SPREAD, SPREAD.plural, ["CREATE", "UPDATE"], 10), spreads.review),
     ]

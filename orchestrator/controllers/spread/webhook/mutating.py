@@ -67,7 +67,7 @@ class PodReviews:
         return json_patch(pod, changed)
 
     def leave(self, request: AdmissionRequest[object, Pod]) -> None:
-        """The pod is deleted, or has ended."""
+        """The pod is deleted, has ended, or is released by its owner."""
         if not request.get("dryRun"):
             self._vacate(request["oldObject"], request["namespace"])
 

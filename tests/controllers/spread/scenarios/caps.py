@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import PDB, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, uid_of
@@ -97,6 +98,18 @@ def replacement_takes_the_place_of_a_deleted_or_evicted_pod(site):
 
         assert uid_of(old) not in map(uid_of, site.pods())
     site.holds({("a", "a"): 1, ("b", "b"): 1}, node)
+
+
+@scenario
+def successor_takes_the_place_of_a_pod_that_a_drain_has_released(site):
+    site.spread(1, None)
+    deployment = site.deploy(1)
+    site.holds({("a", "a"): 1}, node)
+    (old,) = site.pods()
+
+    site.space.patch(POD, name_of(old), surge.release(old, deployment, "c"))
+
+    site.holds({("a", "a"): 2}, node)
 
 
 @scenario
