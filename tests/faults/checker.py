@@ -261,7 +261,9 @@ class _Checker:
         if holds(new, "DisruptionTarget") and not holds(old, "DisruptionTarget"):
             node = self._named("Node", new["spec"].get("nodeName"))
             goes_back = any(uid(new) in self._successors[each] for each in self._open)
-            if node and not self._sentenced[uid(node)] and not goes_back:
+            # Karpenter evicts the daemons of a replacement that is removed. That removal is judged by itself.
+            is_swept = node and is_going(node) and is_daemon(new)
+            if node and not self._sentenced[uid(node)] and not goes_back and not is_swept:
                 self._report("evicted", f"Pod {name(new)} was evicted without a commit")
         if old is None and (job := label(new, "job-name") or "").partition("-")[0] in GATES:
             self._job_pods[job] += 1
