@@ -302,3 +302,19 @@ def test_pod_that_turns_unready_after_the_commit_is_not_taken_for_one_that_was_d
     status = machines.outwait(minutes=11)
 
     assert status.reason == "SuccessorNotReady" and status.nodes[0].evicted is None
+
+
+@slow
+def test_replacement_that_gets_a_pod_just_as_it_is_given_up_stays(fleet, machines, apps, stepper):
+    (old,) = machines.start()
+    apps.run_held("shop")
+    machines.begin("replace", old)
+    new = machines.until(lambda status: "is not Ready on" in status.message).nodes[1].node
+    stepper.client.cancel("c", timeout=0)
+    machines.until(lambda _: fleet.cordoned() == [new])
+
+    fleet.pod("latecomer", new)
+    status = stepper.finish()
+
+    assert f"Replacement {new} stays" in status.message
+    assert fleet.node(new) and fleet.cordoned() == []
