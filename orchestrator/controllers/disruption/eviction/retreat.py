@@ -41,8 +41,7 @@ def plan(
     retreat = Retreat([each.model_copy(deep=True) for each in workloads])
     for workload in (each for each in retreat.workloads if each.is_moving):
         group = groups[workload.title]
-        removed = {*(workload.awaited or ()), *(workload.sent_back or ())}
-        stopping = [pod for pod in group.all_pods if is_deleting(pod) and uid_of(pod) in removed]
+        stopping = [pod for pod in group.all_pods if is_deleting(pod) and pod["spec"].get("nodeName") not in homes]
         # Until it has stopped, a successor keeps the replacement from being empty.
         retreat.waits += [f"waiting for pod {full_name_of(pod)} to stop" for pod in stopping]
         retreat.is_stopping |= any(
@@ -51,7 +50,7 @@ def plan(
         if workload.way == Way.SURGE:
             if len(group.active) > max(workload.expected or 0, group.wanted or 0):
                 retreat.waits.append(f"waiting for {workload.title} to remove its new pod")
-        elif kind_of(workload) is not JOB and not stopping:
+        elif kind_of(workload) is not JOB and not set(workload.sent_back or ()) & set(map(uid_of, stopping)):
             # Each eviction would cost a Job one of its retries.
             _send_back(retreat, workload, group, homes, timeout, now)
     return retreat

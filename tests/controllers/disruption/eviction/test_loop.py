@@ -415,3 +415,13 @@ def test_operators_workload_spares_no_pod_while_another_is_stopping_or_has_yet_t
     del db.pods[1]
     assert run.step() == []
     assert run.step(minutes=1) == ["evict db-0"]
+
+
+def test_retreat_waits_for_a_successor_to_stop_that_the_loop_never_saw():
+    run = Run(web := App("web", max_surge=1))
+    run.step()
+    web.pods[1]["metadata"]["deletionTimestamp"] = (NOON + timedelta(seconds=30)).isoformat()
+
+    back = retreat.plan(run.workloads, {web.title: web.group()}, ["old"], run.command.timeout, run.now)
+
+    assert (back.waits, back.is_stopping) == (["waiting for pod default/web-0-next to stop"], True)
