@@ -14,6 +14,8 @@ from tests.support.waiting import eventually
 PER_CLUSTER = 80
 # The points that were not reached get a second try in less of a crowd, where timing is more like the first run's.
 AT_ONCE = (80, 20)
+# For those whose short timeout must also cover their launch.
+FEWER_AT_ONCE = (40, 20)
 
 
 def batches(points, size):
@@ -123,7 +125,7 @@ def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_f
         with bench.bad_watches(Random(1)):
             for _ in range(2):
                 bench.play([Point(scenario)] * 5)
-    for at_once in AT_ONCE:
+    for at_once in FEWER_AT_ONCE if issubclass(scenario, scenarios.Return) else AT_ONCE:
         left = [point for batch in batches(left, PER_CLUSTER) for point in missed(batch, at_once)]
 
     unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)

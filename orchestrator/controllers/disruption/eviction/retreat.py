@@ -34,14 +34,16 @@ def plan(
     workloads: Sequence[Workload],
     groups: Mapping[str, Group],
     homes: Collection[str],
+    brought: Collection[str],
     timeout: timedelta,
     now: datetime,
 ) -> Retreat:
-    """`homes` names the candidates that are back in service."""
+    """`homes` names the candidates that are back in service, and `brought` the replacements."""
     retreat = Retreat([each.model_copy(deep=True) for each in workloads])
     for workload in (each for each in retreat.workloads if each.is_moving):
-        group = groups[workload.title]
-        stopping = [pod for pod in group.all_pods if is_deleting(pod) and pod["spec"].get("nodeName") not in homes]
+        group, sent = groups[workload.title], workload.sent_back or []
+        deleted = (pod for pod in group.all_pods if is_deleting(pod))
+        stopping = [pod for pod in deleted if pod["spec"].get("nodeName") in brought or uid_of(pod) in sent]
         # Until it has stopped, a successor keeps the replacement from being empty.
         retreat.waits += [f"waiting for pod {full_name_of(pod)} to stop" for pod in stopping]
         retreat.is_stopping |= any(
@@ -50,7 +52,7 @@ def plan(
         if workload.way == Way.SURGE:
             if len(group.active) > max(workload.expected or 0, group.wanted or 0):
                 retreat.waits.append(f"waiting for {workload.title} to remove its new pod")
-        elif kind_of(workload) is not JOB and not set(workload.sent_back or ()) & set(map(uid_of, stopping)):
+        elif kind_of(workload) is not JOB and not any(uid_of(pod) in sent for pod in stopping):
             # Each eviction would cost a Job one of its retries.
             _send_back(retreat, workload, group, homes, timeout, now)
     return retreat

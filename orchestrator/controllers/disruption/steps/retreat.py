@@ -108,7 +108,8 @@ def _send_back(scope: Scope, ending: Ending) -> list[str]:
     survey = Survey(Lookups(cluster, status), status, [])
     groups = survey.groups(each for each in status.workloads or [] if each.is_moving)
     homes = [each.node or "" for each in status.with_role("candidate") if each.state == NodeState.RESTORED]
-    plan = retreat.plan(status.workloads or [], groups, homes, status.timeout, now)
+    brought = {each.node for each in status.with_role("replacement") if each.node}
+    plan = retreat.plan(status.workloads or [], groups, homes, brought, status.timeout, now)
     status.workloads = plan.workloads or None
     is_frozen = bool(plan.evictions and homes) and scope.is_frozen()
     # In steps, or each look would be a write.
@@ -116,8 +117,7 @@ def _send_back(scope: Scope, ending: Ending) -> list[str]:
         ending.at = now
     if not plan.evictions or not homes or is_frozen:
         return plan.waits
-    avoided = {pod["spec"]["nodeName"] for pod in plan.evictions}
-    avoided |= {each.node for each in status.with_role("replacement") if each.node}
+    avoided = brought | {pod["spec"]["nodeName"] for pod in plan.evictions}
     status.avoided = sorted({*(status.avoided or []), *avoided})
     scope.save()
     for node in filter(None, (cluster.live(NODE, name) for name in sorted(avoided))):

@@ -381,7 +381,7 @@ def test_successor_that_fails_after_its_move_still_keeps_the_old_node(max_surge)
     assert (run.step(), run.turn.occupied, run.turn.failure) == ([], {"old"}, None)
     run.step(minutes=11)
     assert run.turn.failure.reason == "SuccessorNotReady"
-    back = retreat.plan(run.workloads, {app.title: app.group()}, ["old"], run.command.timeout, run.now)
+    back = retreat.plan(run.workloads, {app.title: app.group()}, ["old"], ["new"], run.command.timeout, run.now)
     assert back.evictions == app.pods
 
 
@@ -422,6 +422,6 @@ def test_retreat_waits_for_a_successor_to_stop_that_the_loop_never_saw():
     run.step()
     web.pods[1]["metadata"]["deletionTimestamp"] = (NOON + timedelta(seconds=30)).isoformat()
 
-    back = retreat.plan(run.workloads, {web.title: web.group()}, ["old"], run.command.timeout, run.now)
+    back = retreat.plan(run.workloads, {web.title: web.group()}, ["old"], ["new"], run.command.timeout, run.now)
 
     assert (back.waits, back.is_stopping) == (["waiting for pod default/web-0-next to stop"], True)
