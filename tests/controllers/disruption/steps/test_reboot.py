@@ -81,12 +81,24 @@ def test_job_starts_only_when_its_command_lets_it_and_not_while_frozen(fleet, pr
     assert is_suspended()
 
 
+def test_reboot_is_refused_if_more_pods_would_wait_for_the_node_than_their_budget_allows(fleet, stepper):
+    fleet.plain("a")
+    fleet.workload("web", 2)
+    fleet.pdb("web", minAvailable=1)
+
+    reason, message = stepper.refusal(candidates=["a"], action="reboot")
+
+    assert reason == "Blocked" and "2 pods of Deployment default/web cannot leave a" in message
+
+
 def test_pods_that_come_back_past_the_cordon_are_not_rebooted_beyond_their_budget(fleet, stepper):
     fleet.plain("a")
     fleet.workload("web", 2, pod={"tolerations": [{"operator": "Exists"}]})
     fleet.pdb("web", minAvailable=1)
+    # They are not tied to their node, but find no room on this one.
+    fleet.plain("full", capacity={"pods": "0"})
 
-    stepper.start(candidates=["a"], action="reboot")
+    stepper.start(candidates=["a"], action="reboot", placement=False)
 
     stepper.until(lambda status: "2 pods came back past the cordon" in status.message)
     assert fleet.api.items(JOB) == []
