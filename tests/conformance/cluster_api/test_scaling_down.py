@@ -78,3 +78,15 @@ def test_decrement_with_no_machine_singled_out_removes_a_healthy_one(site, owner
 
     assert len(owner.kept()) == 1
     eventually(lambda: len(site.machines(GROUP)) == 1)
+
+
+def test_machine_that_something_else_ends_takes_its_node_and_is_made_again(site, fleet, owner):
+    (name,) = owner.add_group(1)
+    (provider_id,) = site.machines(GROUP)
+
+    site.end(provider_id)
+
+    assert provider_id not in site.machines(GROUP)
+    assert not fleet.node("workers-1")
+    owner.await_end(name)
+    eventually(lambda: (len(site.machines(GROUP)), site.launched(GROUP)) == (1, 2))

@@ -2,9 +2,11 @@
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import labels_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
@@ -70,6 +72,16 @@ class Cloud:
             for group in self.groups.values():
                 if instance := group.instances.get(uid_of(request)):
                     instance.has_ended = True
+
+    def lose(self, provider_id: str) -> None:
+        """The machine dies, and the cloud's controller deletes its Node."""
+        with self._lock:
+            instances = (each for group in self.groups.values() for each in group.instances.values())
+            (instance,) = (each for each in instances if each.provider_id == provider_id)
+            instance.has_ended = True
+        if node := self._api.get(NODE, instance.node_name):
+            with suppress(NotFound):
+                self._api.delete(NODE, node)
 
     def running(self, group: str) -> list[str]:
         with self._lock:

@@ -130,6 +130,18 @@ class ClusterApiSite:
     def launched(self, group: str) -> int:
         return len(self._cloud.groups[group].instances)
 
+    def end(self, provider_id: str) -> None:
+        """The machine dies and its Machine is deleted, as by a remediation. The group refills once no hook holds it."""
+
+        def find() -> Unstructured | None:
+            machines = self._api.items(MACHINE, NAMESPACE)
+            return next((each for each in machines if each["spec"].get("providerID") == provider_id), None)
+
+        machine = self._plane.wait_until(find, f"the Machine of {provider_id}")
+        self._cloud.lose(provider_id)
+        with suppress(NotFound):
+            self._api.delete(MACHINE, machine)
+
     def wipe(self) -> None:
         """Heeds no hook, and lifts a pause of the Cluster."""
         self._cloud.clear()
