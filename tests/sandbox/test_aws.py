@@ -15,6 +15,7 @@ from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.support.waiting import eventually
 
 WEB = {"AutoScalingGroupName": "web"}
+ZONES = ["us-east-1a", "us-east-1b"]
 
 
 @pytest.fixture(scope="module")
@@ -27,6 +28,14 @@ def running_site(sandbox_crds):
 def site(running_site):
     yield running_site
     running_site.wipe()
+
+
+@pytest.fixture
+def session(site, monkeypatch):
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
+    for name, value in site.env.items():
+        monkeypatch.setenv(name, value)
+    return boto3.Session()
 
 
 def nodes(plane, group="web"):
@@ -43,6 +52,24 @@ def described(site):
 
 def terminate(site, instance, decrement):
     site.client.terminate_instance_in_auto_scaling_group(InstanceId=instance, ShouldDecrementDesiredCapacity=decrement)
+
+
+def launch(site, token="token", **where):
+    return site.client.launch_instances(**WEB, RequestedCapacity=1, ClientToken=token, **where)
+
+
+def states(site):
+    return [each["LifecycleState"] for each in described(site)["Instances"]]
+
+
+def add_hook(site, transition):
+    transition = f"autoscaling:EC2_INSTANCE_{transition}"
+    site.client.put_lifecycle_hook(**WEB, LifecycleHookName="hook", LifecycleTransition=transition)
+
+
+def complete_hook(site, instance, result):
+    hook = WEB | {"LifecycleHookName": "hook"}
+    site.client.complete_lifecycle_action(**hook, InstanceId=instance, LifecycleActionResult=result)
 
 
 def invalid():
@@ -144,14 +171,180 @@ def test_stalled_and_booting_instances_have_no_node(site, plane):
     eventually(lambda: nodes(plane) == set(instances(site)))
 
 
-def test_rebalancing_can_be_suspended_and_resumed(site):
-    site.add_group("web", 0)
+def test_launch_adds_one_instance_for_each_client_token(site):
+    site.add_group("web", 0, maximum=1, zones=ZONES)
+    with invalid():
+        launch(site)
 
+    answer = launch(site, AvailabilityZones=ZONES[1:])
+
+    assert launch(site, AvailabilityZones=ZONES[1:])["Instances"] == answer["Instances"]
+    assert site.machines("web") == [f"aws:///{ZONES[1]}/{answer['Instances'][0]['InstanceIds'][0]}"]
+    with pytest.raises(ClientError, match="IdempotentParameterMismatch"):
+        launch(site, AvailabilityZones=ZONES[:1])
+    with pytest.raises(ClientError, match="max size"):
+        launch(site, "another", AvailabilityZones=ZONES[:1])
+    assert site.size("web") == 1
+
+
+def test_launch_without_capacity_leaves_the_size_and_its_token_keeps_the_failure(site):
+    site.add_group("web", 0)
+    site.set_launch_mode("web", "no-capacity")
+    (error,) = launch(site)["Errors"]
+
+    site.set_launch_mode("web", "join")
+
+    assert (error["ErrorCode"], launch(site)["Errors"]) == ("InsufficientInstanceCapacity", [error])
+    assert (site.size("web"), instances(site)) == (0, [])
+    assert launch(site, "another")["Instances"]
+
+
+@pytest.mark.filterwarnings("ignore:.*UnsupportedOperation does not match an error shape")
+def test_launch_is_refused_for_mixed_markets_warm_pools_and_launch_configurations(site):
+    site.add_group("web", 0)
+    template = {"LaunchTemplateId": described(site)["LaunchTemplate"]["LaunchTemplateId"]}
+
+    def mix(percent):
+        policy = {
+            "LaunchTemplate": {"LaunchTemplateSpecification": template},
+            "InstancesDistribution": {"OnDemandPercentageAboveBaseCapacity": percent},
+        }
+        site.client.update_auto_scaling_group(**WEB, MixedInstancesPolicy=policy)
+
+    mix(50)
+    with pytest.raises(ClientError, match="On-Demand and Spot"):
+        launch(site)
+    mix(0)
+    assert launch(site, "spot")["Instances"]
+
+    site.client.put_warm_pool(**WEB, MaxGroupPreparedCapacity=0)
+    with pytest.raises(ClientError, match="UnsupportedOperation"):
+        launch(site)
+    site.client.delete_warm_pool(**WEB)
+
+    site.client.create_launch_configuration(LaunchConfigurationName="old", ImageId="ami-1", InstanceType="m5.large")
+    site.client.update_auto_scaling_group(**WEB, LaunchConfigurationName="old")
+    with pytest.raises(ClientError, match="launch configuration"):
+        launch(site)
+    assert not {"LaunchTemplate", "MixedInstancesPolicy"} & described(site).keys()
+
+
+def test_machine_that_something_else_ends_is_replaced(site, plane):
+    (old,) = site.add_group("web", 1)
+
+    site.end(site.machines("web")[0])
+
+    (new,) = instances(site)
+    assert new != old
+    eventually(lambda: nodes(plane) == {new})
+
+
+def test_uneven_zones_are_rebalanced_once_that_process_is_resumed(site):
+    first, second, third, fourth = site.add_group("web", 4, zones=ZONES)
     site.client.suspend_processes(**WEB, ScalingProcesses=["AZRebalance"])
-    assert [each["ProcessName"] for each in described(site)["SuspendedProcesses"]] == ["AZRebalance"]
+    site.client.suspend_processes(**WEB, ScalingProcesses=["HealthCheck"])
+    site.client.set_instance_protection(**WEB, InstanceIds=[first], ProtectedFromScaleIn=True)
+    site.client.terminate_instance_in_auto_scaling_group(
+        **WEB, InstanceIds=[second, fourth], ShouldDecrementDesiredCapacity=True
+    )
+    site.tick()
+    assert instances(site) == [first, third]
 
     site.client.resume_processes(**WEB, ScalingProcesses=["AZRebalance"])
-    assert described(site)["SuspendedProcesses"] == []
+
+    eventually(lambda: third not in instances(site))
+    assert [each["AvailabilityZone"] for each in described(site)["Instances"]] == ZONES
+    assert [each["ProcessName"] for each in described(site)["SuspendedProcesses"]] == ["HealthCheck"]
+
+
+def test_failing_instance_is_replaced_unless_health_checks_are_suspended_or_it_is_in_standby(site):
+    serving, standing_by = site.add_group("web", 2)
+    site.client.enter_standby(**WEB, InstanceIds=[standing_by], ShouldDecrementDesiredCapacity=True)
+    site.client.suspend_processes(**WEB, ScalingProcesses=["HealthCheck"])
+    site.set_failing(serving)
+    site.set_failing(standing_by)
+    assert instances(site) == [serving, standing_by]
+
+    site.client.resume_processes(**WEB, ScalingProcesses=["HealthCheck"])
+    site.tick()
+
+    assert (serving in instances(site), standing_by in instances(site), site.launched("web")) == (False, True, 3)
+
+
+def test_instance_in_a_launch_hook_joins_but_cannot_be_protected(site, plane):
+    site.add_group("web", 0)
+    add_hook(site, "LAUNCHING")
+    site.scale("web", 1)
+    (new,) = eventually(lambda: nodes(plane))
+
+    with pytest.raises(ClientError, match="not in InService"):
+        site.client.set_instance_protection(**WEB, InstanceIds=[new], ProtectedFromScaleIn=True)
+
+    complete_hook(site, new, "CONTINUE")
+    assert states(site) == ["InService"]
+
+
+def test_hook_holds_an_instance_and_a_lifecycle_policy_retains_it(site):
+    (old,) = site.add_group("web", 1)
+    add_hook(site, "TERMINATING")
+    policy = {"RetentionTriggers": {"TerminateHookAbandon": "retain"}}
+    site.client.update_auto_scaling_group(**WEB, InstanceLifecyclePolicy=policy)
+
+    terminate(site, old, decrement=True)
+    assert states(site) == ["Terminating:Wait"]
+
+    complete_hook(site, old, "ABANDON")
+    assert (states(site), instances(site), site.size("web")) == (["Terminating:Retained"], [old], 0)
+
+    terminate(site, old, decrement=False)
+    assert instances(site) == []
+
+
+def test_warm_pool_refills_the_group_from_an_older_template_version(site):
+    (old,) = site.add_group("web", 1)
+    site.client.put_warm_pool(**WEB, MinSize=1, MaxGroupPreparedCapacity=0)
+    template = described(site)["LaunchTemplate"]["LaunchTemplateId"]
+    site.client_for("ec2").create_launch_template_version(
+        LaunchTemplateId=template, LaunchTemplateData={"ImageId": "ami-2", "InstanceType": "m5.large"}
+    )
+
+    terminate(site, old, decrement=False)
+
+    group, pool = described(site), site.client.describe_warm_pool(**WEB)
+    assert [each["LaunchTemplate"]["Version"] for each in group["Instances"] + pool["Instances"]] == ["1", "2"]
+    assert group["WarmPoolConfiguration"]["MinSize"] == 1
+
+
+def test_listings_can_begin_with_an_empty_page(site):
+    site.add_group("web", 0)
+    site.client.start_instance_refresh(**WEB)
+    site.send_empty_pages()
+
+    first = site.client.describe_instance_refreshes(**WEB)
+    second = site.client.describe_instance_refreshes(**WEB, NextToken=first["NextToken"])
+
+    assert (first["InstanceRefreshes"], second["InstanceRefreshes"][0]["Status"]) == ([], "InProgress")
+    assert site.client.describe_auto_scaling_groups()["AutoScalingGroups"] == []
+
+
+def test_rights_are_checked_before_the_parameters(site, session):
+    (only,) = site.add_group("web", 1)
+    autoscaling, ec2 = session.client("autoscaling"), session.client("ec2")
+    unknown = WEB | {"InstanceIds": ["i-0123456789abcdef0"], "ShouldDecrementDesiredCapacity": False}
+    with invalid():
+        autoscaling.terminate_instance_in_auto_scaling_group(**unknown)
+    with pytest.raises(ClientError, match="DryRunOperation"):
+        ec2.reboot_instances(InstanceIds=[only], DryRun=True)
+
+    site.set_rights(allowed=["ec2:RebootInstances"], denied=["ec2:RebootInstances"])
+
+    with pytest.raises(ClientError, match=r"\(AccessDenied\)"):
+        autoscaling.terminate_instance_in_auto_scaling_group(**unknown)
+    with pytest.raises(ClientError, match="UnauthorizedOperation"):
+        ec2.reboot_instances(InstanceIds=[only], DryRun=True)
+    with pytest.raises(ClientError, match="AccessDeniedException"):
+        session.client("eks").describe_nodegroup(clusterName="shop", nodegroupName="front")
+    assert described(site)["DesiredCapacity"] == 1
 
 
 def test_unknown_group_or_instance_is_invalid(site):
@@ -163,19 +356,17 @@ def test_unknown_group_or_instance_is_invalid(site):
         site.client.set_instance_protection(**WEB, InstanceIds=["i-0123456789abcdef0"], ProtectedFromScaleIn=True)
 
 
-def test_environment_leads_a_plain_client_to_the_managed_node_group(site, monkeypatch):
+def test_environment_leads_a_plain_client_to_the_managed_node_group(site, session):
     site.add_group("web", 0, tags={"eks:cluster-name": "shop", "eks:nodegroup-name": "front"})
-    monkeypatch.delenv("AWS_PROFILE", raising=False)
-    for name, value in site.env.items():
-        monkeypatch.setenv(name, value)
-    eks = boto3.Session().client("eks")
+    eks = session.client("eks")
     assert eks.meta.endpoint_url == site.env["AWS_ENDPOINT_URL"]
 
     found = eks.describe_nodegroup(clusterName="shop", nodegroupName="front")["nodegroup"]
     assert (found["status"], found["resources"]["autoScalingGroups"]) == ("ACTIVE", [{"name": "web"}])
 
-    site.set_nodegroup_status("web", "UPDATING")
-    assert eks.describe_nodegroup(clusterName="shop", nodegroupName="front")["nodegroup"]["status"] == "UPDATING"
+    site.set_nodegroup_status("web", "DEGRADED", {"Ec2SubnetNotFound": "No subnet"})
+    found = eks.describe_nodegroup(clusterName="shop", nodegroupName="front")["nodegroup"]
+    assert (found["status"], found["health"]["issues"][0]["code"]) == ("DEGRADED", "Ec2SubnetNotFound")
 
 
 def test_wipe_leaves_no_group_or_node(site, plane):

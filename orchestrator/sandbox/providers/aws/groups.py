@@ -1,4 +1,4 @@
-"""moto's Auto Scaling, held to AWS's documentation where it would forgive a careless caller."""
+"""What an Auto Scaling group does by itself, held to AWS's documentation where moto would forgive a careless caller."""
 
 import time
 import uuid
@@ -8,19 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from moto.autoscaling.exceptions import ValidationError
-from moto.autoscaling.models import FakeAutoScalingGroup
-from moto.autoscaling.responses import AutoScalingResponse
-from moto.core.responses import ActionResult
+from moto.autoscaling.models import FakeAutoScalingGroup, InstanceState
 
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sandbox.providers.base import LaunchMode
 
 INSTANCE_TYPE = "m5.large"
+NO_CAPACITY = f"We currently do not have sufficient {INSTANCE_TYPE} capacity in the Availability Zone you requested."
 _IMAGE = "ami-12c6146b"
-_NO_CAPACITY = (
-    f"We currently do not have sufficient {INSTANCE_TYPE} capacity in the Availability Zone you requested. "
-    "Launching EC2 instance failed."
-)
 _UNUSED = (
     "vpc_zone_identifier",
     "default_cooldown",
@@ -29,6 +24,12 @@ _UNUSED = (
     "placement_group",
     "mixed_instances_policy",
 )
+
+
+class Instance(InstanceState):  # type: ignore[misc]
+    # Hides moto's property, which gives the template's default version whatever the instance was made from.
+    launch_template: JsonObject | None = None
+    fails_health_checks = False
 
 
 class Group(FakeAutoScalingGroup):  # type: ignore[misc]
@@ -41,6 +42,14 @@ class Group(FakeAutoScalingGroup):  # type: ignore[misc]
         self.boots_at: dict[str, float] = {}
         # Newest first.
         self.activities: list[JsonObject] = []
+        # Newest first. They only report a status, and replace nothing.
+        self.refreshes: list[JsonObject] = []
+        self.warm_instances: list[Instance] = []
+        self.warm_pool: Any = None
+        self.instance_lifecycle_policy: JsonObject | None = None
+        # The parameters and the answer of each LaunchInstances, by client token.
+        self.launches: dict[str, tuple[JsonObject, JsonObject]] = {}
+        self.has_empty_pages = False
         template = backend.ec2_backend.create_launch_template(
             f"{name}-{uuid.uuid4()}", "", {"ImageId": _IMAGE, "InstanceType": INSTANCE_TYPE}, {}
         )
@@ -62,6 +71,17 @@ class Group(FakeAutoScalingGroup):  # type: ignore[misc]
             **dict.fromkeys(_UNUSED),
         )
 
+    @property
+    def launch_template(self) -> Any:
+        return None if self.mixed_instances_policy else super().launch_template
+
+    def is_suspended(self, process: str) -> bool:
+        return process in self._suspended_processes
+
+    def active_instances(self) -> list[Instance]:
+        """Those that count towards the desired capacity, oldest first."""
+        return [each for each in self.instance_states if each.lifecycle_state.startswith(("Pending", "InService"))]
+
     def set_desired_capacity(self, new_capacity: int) -> None:
         if new_capacity > self.max_size:
             raise ValidationError(
@@ -78,36 +98,144 @@ class Group(FakeAutoScalingGroup):  # type: ignore[misc]
 
     def converge(self) -> None:
         """Starts or ends instances until there are as many as desired, if capacity and protection allow."""
-        missing = self.desired_capacity - len(self.active_instances())
-        if missing > 0:
-            self.replace_autoscaling_group_instances(missing, self.get_propagated_tags())
-        else:
-            oldest_first = [each for each in self.active_instances() if not each.protected_from_scale_in]
-            for state in oldest_first[:-missing]:
-                self.end(state)
+        self.replace_autoscaling_group_instances(self.desired_capacity - len(self.active_instances()), {})
+        while len(self.active_instances()) > self.desired_capacity and (victim := self._victim()):
+            self.terminate(victim)
+        self._fill_warm_pool()
+
+    def tick(self) -> None:
+        """One round of the group's own processes."""
+        was_launching = self._finish_launches()
+        self._check_health()
+        if was_launching and len(self.active_instances()) > self.desired_capacity:
+            self.converge()
+        self._rebalance()
 
     def replace_autoscaling_group_instances(self, count_needed: int, propagated_tags: dict[str, str]) -> None:
-        if self.mode == "no-capacity":
-            description = f"Launching a new EC2 instance.  Status Reason: {_NO_CAPACITY}"
-            self._record(description, StatusCode="Failed", StatusMessage=_NO_CAPACITY)
+        if self.is_suspended("Launch"):
             return
+        for _ in range(count_needed):
+            counts = self._zone_counts()
+            if self.warm_instances:
+                self._enlist(self.warm_instances.pop(0))
+            elif self.launch(min(counts, key=counts.__getitem__)) is None:
+                return
+
+    def launch(self, zone: str) -> Instance | None:
+        if self.mode == "no-capacity":
+            reason = f"{NO_CAPACITY} Launching EC2 instance failed."
+            description = f"Launching a new EC2 instance.  Status Reason: {reason}"
+            self._record(description, StatusCode="Failed", StatusMessage=reason)
+            return None
+        instance = self._run(zone)
+        self._enlist(instance)
+        return instance
+
+    def terminate(self, instance: Instance) -> JsonObject:
+        """A lifecycle hook holds the instance back. One that is retained has been through the hook already."""
+        if self._has_hook("TERMINATING") and instance.lifecycle_state != "Terminating:Retained":
+            instance.lifecycle_state = "Terminating:Wait"
+        else:
+            self.end(instance)
+        return self._record(f"Terminating EC2 instance: {instance.instance_id}")
+
+    def end(self, instance: Instance) -> None:
+        self.instance_states.remove(instance)
+        self.ec2_backend.terminate_instances([instance.instance_id])
+
+    def complete_hook(self, instance: Instance, result: str) -> None:
+        triggers = (self.instance_lifecycle_policy or {}).get("RetentionTriggers", {})
+        if instance.lifecycle_state == "Pending:Wait" and result == "CONTINUE":
+            instance.lifecycle_state = "InService"
+        elif instance.lifecycle_state == "Pending:Wait":
+            self.terminate(instance)
+        elif instance.lifecycle_state != "Terminating:Wait":
+            raise ValidationError(f"No active Lifecycle Action found with instance ID {instance.instance_id}")
+        elif result == "ABANDON" and triggers.get("TerminateHookAbandon") == "retain":
+            instance.lifecycle_state = "Terminating:Retained"
+        else:
+            self.end(instance)
+        self.converge()
+
+    def _run(self, zone: str) -> Instance:
         zones: list[str] = self.availability_zones  # type: ignore[has-type]
+        # moto picks any of the group's zones, so it is shown only that one.
+        self.availability_zones = [zone]
         try:
-            for _ in range(count_needed):
-                # AWS fills the emptiest zone. moto picks any of the group's, so it is shown only that one.
-                counts = Counter(each.availability_zone for each in self.active_instances())
-                self.availability_zones = [min(zones, key=counts.__getitem__)]
-                super().replace_autoscaling_group_instances(1, propagated_tags)
-                instance_id = self.instance_states[-1].instance_id
-                self.boots_at[instance_id] = time.monotonic() + self.boot_seconds
-                self._record(f"Launching a new EC2 instance: {instance_id}")
+            super().replace_autoscaling_group_instances(1, self.get_propagated_tags())
         finally:
             self.availability_zones = zones
+        instance = Instance(self.instance_states.pop().instance)
+        if template := self.ec2_launch_template:
+            instance.launch_template = {
+                "LaunchTemplateId": template.id,
+                "LaunchTemplateName": template.name,
+                "Version": str(template.get_version(self.launch_template_version).number),
+            }
+        return instance
 
-    def end(self, state: Any) -> JsonObject:
-        self.instance_states.remove(state)
-        self.ec2_backend.terminate_instances([state.instance_id])
-        return self._record(f"Terminating EC2 instance: {state.instance_id}")
+    def _enlist(self, instance: Instance) -> None:
+        instance.lifecycle_state = "Pending"
+        instance.protected_from_scale_in = self.new_instances_protected_from_scale_in
+        self.instance_states.append(instance)
+        self.boots_at[instance.instance_id] = time.monotonic() + self.boot_seconds
+        self._record(f"Launching a new EC2 instance: {instance.instance_id}")
+
+    def _fill_warm_pool(self) -> None:
+        if self.warm_pool is None:
+            self.warm_instances.clear()
+            return
+        prepared = self.warm_pool.max_group_prepared_capacity
+        if prepared is None or prepared < 0:
+            prepared = self.max_size
+        while len(self.warm_instances) < max(self.warm_pool.min_size or 0, prepared - self.desired_capacity):
+            zones = self.availability_zones
+            instance = self._run(zones[len(self.warm_instances) % len(zones)])
+            instance.lifecycle_state = "Warmed:Stopped"
+            self.warm_instances.append(instance)
+
+    def _finish_launches(self) -> bool:
+        pending = [each for each in self.instance_states if each.lifecycle_state == "Pending"]
+        for instance in pending:
+            instance.lifecycle_state = "Pending:Wait" if self._has_hook("LAUNCHING") else "InService"
+        return bool(pending)
+
+    def _check_health(self) -> None:
+        """Protection from scale-in does not stop it. An instance stays unhealthy once it has been marked."""
+        for instance in [each for each in self.instance_states if each.lifecycle_state == "InService"]:
+            if instance.fails_health_checks and not self.is_suspended("HealthCheck"):
+                instance.health_status = "Unhealthy"
+            is_kept = self.is_suspended("ReplaceUnhealthy") or self.is_suspended("Terminate")
+            if instance.health_status == "Unhealthy" and not is_kept:
+                self.terminate(instance)
+                self.converge()
+
+    def _rebalance(self) -> None:
+        """Only launches. The group then has one too many, and ends one when the launch has finished."""
+        if self.is_suspended("AZRebalance") or self.is_suspended("Launch") or self.mode == "no-capacity":
+            return
+        counts, victim = self._zone_counts(), self._victim()
+        emptiest = min(counts, key=counts.__getitem__)
+        is_settled = len(self.active_instances()) == self.desired_capacity
+        if is_settled and victim and counts[victim.availability_zone] - counts[emptiest] > 1:
+            self.launch(emptiest)
+
+    def _victim(self) -> Instance | None:
+        """The oldest unprotected instance, in the fullest zone that has one."""
+        if self.is_suspended("Terminate"):
+            return None
+        counts = self._zone_counts()
+        unprotected = [each for each in self.active_instances() if not each.protected_from_scale_in]
+        return max(unprotected, key=lambda each: counts[each.availability_zone], default=None)
+
+    def _zone_counts(self) -> Counter[str]:
+        counts = Counter(dict.fromkeys(self.availability_zones, 0))
+        counts.update(each.availability_zone for each in self.active_instances())
+        return counts
+
+    def _has_hook(self, transition: str) -> bool:
+        hooks = self.autoscaling_backend.describe_lifecycle_hooks(self.name)
+        return any(each.lifecycle_transition == f"autoscaling:EC2_INSTANCE_{transition}" for each in hooks)
 
     def _record(self, description: str, **outcome: str) -> JsonObject:
         now = datetime.now(UTC)
@@ -124,80 +252,3 @@ class Group(FakeAutoScalingGroup):  # type: ignore[misc]
         }
         self.activities.insert(0, activity)
         return activity
-
-
-class Responses(AutoScalingResponse):  # type: ignore[misc]
-    """Each method answers the API action of its name."""
-
-    def describe_scaling_activities(self) -> Any:
-        named = self._get_param("AutoScalingGroupName")
-        groups = [self._group()] if named else self.autoscaling_backend.autoscaling_groups.values()
-        ids = self._get_param("ActivityIds", [])
-        found = [each for group in groups for each in group.activities if not ids or each["ActivityId"] in ids]
-        first = int(self._get_param("NextToken") or 0)
-        end = first + self._get_int_param("MaxRecords", 100)
-        return ActionResult({"Activities": found[first:end], "NextToken": str(end) if end < len(found) else None})
-
-    def set_desired_capacity(self) -> Any:
-        self._group()
-        return super().set_desired_capacity()
-
-    def suspend_processes(self) -> Any:
-        self._group()
-        return super().suspend_processes()
-
-    def resume_processes(self) -> Any:
-        self._group()
-        return super().resume_processes()
-
-    def update_auto_scaling_group(self) -> Any:
-        group = self._group()
-        minimum = self._get_int_param("MinSize", group.min_size)
-        maximum = self._get_int_param("MaxSize", group.max_size)
-        desired = self._get_int_param("DesiredCapacity", max(minimum, min(group.desired_capacity, maximum)))
-        if not minimum <= desired <= maximum:
-            raise ValidationError(
-                f"Desired capacity:{desired} must be between the specified min size:{minimum} and max size:{maximum}"
-            )
-        answer = super().update_auto_scaling_group()
-        # moto compares new bounds with the instances that exist, and so overlooks those that are still owed.
-        if group.desired_capacity != desired:
-            group.set_desired_capacity(desired)
-        return answer
-
-    def set_instance_protection(self) -> Any:
-        group = self._group()
-        members = {each.instance_id for each in group.active_instances()}
-        for instance_id in self._get_param("InstanceIds", []):
-            if instance_id not in members:
-                raise ValidationError(f"The instance {instance_id} is not part of Auto Scaling group {group.name}.")
-        answer = super().set_instance_protection()
-        # A scale-in that protection had put off happens now.
-        if len(members) > group.desired_capacity:
-            group.converge()
-        return answer
-
-    def terminate_instance_in_auto_scaling_group(self) -> Any:
-        instance_id = self._get_param("InstanceId")
-        found = self.autoscaling_backend.describe_auto_scaling_instances([instance_id])
-        if not found:
-            raise ValidationError(f"Instance Id not found - No managed instance found for instance ID: {instance_id}")
-        group = found[0].auto_scaling_group
-        if self._get_bool_param("ShouldDecrementDesiredCapacity", False):
-            if group.desired_capacity <= group.min_size:
-                raise ValidationError(
-                    f"Currently, desiredSize equals minSize ({group.min_size}). Terminating instance without "
-                    "replacement will violate group's min size constraint."
-                )
-            group.desired_capacity -= 1
-        activity = group.end(found[0])
-        group.converge()
-        return ActionResult({"Activity": activity})
-
-    def _group(self) -> Group:
-        """moto answers 500 for an unknown name, which a client would retry."""
-        name = self._get_param("AutoScalingGroupName")
-        group: Group | None = self.autoscaling_backend.autoscaling_groups.get(name)
-        if group is None:
-            raise ValidationError(f"AutoScalingGroup name not found - AutoScalingGroup '{name}' not found")
-        return group

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -17,7 +17,8 @@ from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.manifests import plain_node
-from orchestrator.sandbox.providers.aws.groups import Group
+from orchestrator.sandbox.providers.aws.groups import Group, Instance
+from orchestrator.sandbox.providers.aws.rights import Rights
 from orchestrator.sandbox.providers.aws.server import REGION, Server
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
 
@@ -89,10 +90,42 @@ class AwsSite:
             self._groups[group].mode = mode
             self._groups[group].converge()
 
-    def set_nodegroup_status(self, group: str, status: str) -> None:
-        """What EKS says of a managed node group, such as `UPDATING`."""
+    def set_nodegroup_status(self, group: str, status: str, issues: Mapping[str, str] | None = None) -> None:
+        """What EKS says of a managed node group, such as `DEGRADED`, and the message for each health issue's code."""
         with self._lock:
             self._nodegroups[group].status = status
+            listed = [{"code": code, "message": text, "resourceIds": [group]} for code, text in (issues or {}).items()]
+            self._nodegroups[group].health = {"issues": listed}
+
+    def set_failing(self, instance_id: str, is_failing: bool = True) -> None:
+        """Whether it fails its group's health checks, as it would during a slow boot."""
+        with self._lock:
+            instance = self._running_instances()[instance_id]
+            instance.fails_health_checks = is_failing
+            instance.auto_scaling_group.tick()
+
+    def set_rights(self, allowed: Iterable[str] | None = None, denied: Iterable[str] = ()) -> None:
+        """The IAM actions of whoever comes by `env`: all, unless told otherwise. Our own clients may do anything."""
+        with self._lock:
+            self._server.rights = Rights(None if allowed is None else set(allowed), set(denied))
+
+    def send_empty_pages(self) -> None:
+        """Until the groups are wiped, each Auto Scaling listing begins with a page that has only a NextToken."""
+        with self._lock:
+            for group in self._groups.values():
+                group.has_empty_pages = True
+
+    def tick(self) -> None:
+        """Runs a round of every group's own processes now, so that a test can tell that one did nothing."""
+        with self._lock:
+            for group in self._groups.values():
+                group.tick()
+
+    def end(self, provider_id: str) -> None:
+        with self._lock:
+            instance = self._running_instances()[provider_id.rpartition("/")[2]]
+            instance.auto_scaling_group.end(instance)
+            instance.auto_scaling_group.converge()
 
     def scale(self, group: str, size: int) -> None:
         with self._lock:
@@ -137,11 +170,15 @@ class AwsSite:
             ec2 = self._autoscaling.ec2_backend
             for store in (self._autoscaling.autoscaling_groups, self._eks.clusters, ec2.reservations):
                 store.clear()
+            self._autoscaling.lifecycle_hooks.clear()
+            self._autoscaling.launch_configurations.clear()
+            self.set_rights()
             self._groups.clear()
             self._nodegroups.clear()
 
     def _run(self) -> None:
         while not self._stopping.wait(_TICK_SECONDS):
+            self.tick()
             # The next round tries again.
             with suppress(KubeError):
                 self._sync_nodes()
@@ -164,14 +201,14 @@ class AwsSite:
                     self._plane.api.request("DELETE", NODE.path(name))
                 self._registered.remove(name)
 
-    def _running_instances(self) -> dict[str, Any]:
+    def _running_instances(self) -> dict[str, Instance]:
         return {state.instance_id: state for group in self._groups.values() for state in group.instance_states}
 
 
 def _has_booted(state: Any) -> bool:
     group: Group = state.auto_scaling_group
     is_due = group.boots_at.get(state.instance_id, 0) <= time.monotonic()
-    return is_due and state.lifecycle_state == "InService" and group.mode != "stall"
+    return is_due and state.lifecycle_state in ("Pending:Wait", "InService") and group.mode != "stall"
 
 
 def _provider_id(state: Any) -> str:
