@@ -11,6 +11,7 @@ from benchmarks.support.rig import cpu_seconds, installation, peak_megabytes, ve
 from orchestrator.controllers.disruption.storage.store import open_count
 from orchestrator.engine import store
 from orchestrator.kube.client.fanout import in_parallel
+from tests.support.fleet import Fleet
 from tests.support.waiting import eventually
 
 MOST = int(os.environ.get("BENCH_COMMANDS", 10_000))
@@ -20,13 +21,14 @@ def measure(count):
     names = [f"n{number}" for number in range(count)]
     with machines.cluster() as plane, installation(plane) as (_, redis_server, stack):
         api, client = plane.api, stack.client
+        Fleet(plane).lift_default_budgets()
         stack.start()
         processes = [stack.watcher, *stack.workers, redis_server.process]
         idle = sum(map(peak_megabytes, processes))
         in_parallel(lambda name: machines.add_node(api, name), names)
         before, began = [cpu_seconds([each]) for each in processes], time.monotonic()
         for name in names:
-            client.submit(id=name, candidates=[name], wait_for_nodes=[f"new-{name}"])
+            client.submit(id=name, candidates=[name], provider="none", wait_for_nodes=[f"new-{name}"])
         for name in names:
             machines.await_waiting(stack, name)
         admitted, joined = time.monotonic(), {}

@@ -48,7 +48,7 @@ def add_node(api, number):
 def fill(api, stack):
     machines.add_node(api, "sample")
     stack.start(workers=1)
-    template = stack.finished(stack.client.submit(candidates=["sample"]).id)
+    template = stack.finished(stack.client.submit(candidates=["sample"], provider="none").id)
     in_parallel(lambda number: add_node(api, number), range(NODES))
     eventually(lambda: len(stack.client.nodes()) == NODES, timeout=600, interval=2)
     # Outside its window, so that it lists every node and touches none.

@@ -124,6 +124,7 @@ def plane(request):
 @pytest.fixture
 def fleet(plane, request):
     fleet = Fleet(plane)
+    fleet.lift_default_budgets()
     yield fleet
     if "own_sandbox" not in request.node.name:
         fleet.wipe()

@@ -62,6 +62,7 @@ def rig(plane):
     crds.install(plane.api, CONTROLLER.crds())
     priority_classes.install(plane.api, CONTROLLER.priority_classes)
     fleet = Fleet(plane)
+    fleet.lift_default_budgets()
     try:
         with installation(plane, proxied=True) as parts:
             yield fleet, *parts

@@ -124,7 +124,7 @@ def test_on_a_terminal_it_says_first_what_becomes_of_the_machines(fleet, stack):
         return on_a_terminal(stack, "n", *arguments).stderr
 
     assert "Machines:  are ended by karpenter" in question("replace", "pooled")
-    assert "Machines:  keep running" in question("drain", "--delete", "plain")
+    assert "Machines:  keep running" in question("drain", "--delete", "plain", "--provider=none")
     left = question("replace", "plain", "--provider=autoscaler")
     assert "Wait for:  room for every pod" in left
     assert "Machines:  are left to their autoscaler" in left

@@ -41,7 +41,7 @@ def test_lost_answer_doubles_no_work_and_a_caller_past_its_rate_holds_up_nobody_
     front.http, client = serve(ORCHESTRATOR_RATE_LIMIT="1"), Client(front.url, token=TOKEN)
 
     front.faults = ["lost", 502]
-    status = client.submit(candidates=["a"], wait_for_nodes=["never"])
+    status = client.submit(candidates=["a"], provider="none", wait_for_nodes=["never"])
     assert (len(front.statuses), [each.id for each in stack.client.list()]) == (3, [status.id])
     front.faults = ["lost"]
     started = client.rollouts.start(nodes=["b"], action="drain")

@@ -49,6 +49,7 @@ def plane(request):
 @pytest.fixture
 def fleet(plane):
     fleet = GeneratedNamesFleet(plane)
+    fleet.lift_default_budgets()
     yield fleet
     fleet.wipe()
 

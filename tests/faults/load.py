@@ -24,7 +24,7 @@ _KINDS = {
     "reboot": (8, "plain", scenarios.Reboot.fields, _DONE),
     "delete": (5, "quick", {}, _DONE),
     "terminate first": (5, "quick", {"launch": True, "terminateFirst": True}, _DONE),
-    "drain and delete": (20, "plain", {"force": True}, _DONE),
+    "drain and delete": (20, "plain", scenarios.Drain.fields, _DONE),
     "drain": (5, "plain", {"force": True, "action": "drain"}, _DONE),
     "time out": (8, "held", {"launch": True, "timeout": "3s"}, {("Failed", "Timeout")}),
     "cancel": (10, "held", {"launch": True, "timeout": "1h"}, {("Cancelled", "Cancelled")}),

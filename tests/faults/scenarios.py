@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from orchestrator import Unavailable, UnknownCommand, controllers
+from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
@@ -53,6 +54,7 @@ class Site:
             manifest = manifests.node_pool(pool, annotations={LAUNCH: launch} if launch else None, budget=budget)
             manifest["spec"]["template"]["spec"]["taints"] = _RESERVED
             self.create("NodePool", manifest)
+        api.create(NODE_BUDGET, NODE_BUDGET.new({"name": "generous"}, spec={"nodes": "100%"}))
         for gate, point in GATES.items():
             container = {"name": "main", "image": "simulated", "command": ["echo", "well"]}
             spec = {"at": point, "job": {"template": {"spec": {"containers": [container]}}}}
@@ -132,7 +134,7 @@ class Rollback(Replace):
 
 
 class Drain(Replace):
-    fields = {"force": True}
+    fields = {"force": True, "provider": "none"}
 
     def prepare(self):
         self.site.add_plain(self.name)

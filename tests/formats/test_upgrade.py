@@ -26,7 +26,12 @@ def release(request):
 
 @pytest.fixture(scope="module")
 def expected(release):
-    return load(release, "ending")
+    """The message `sent` was never admitted. It asks to delete a node with no provider, which is now refused."""
+    ending = load(release, "ending")
+    ending["commands"]["sent"] = "Refused CannotTerminate"
+    ending["made"].remove("Disruption/sent")
+    ending["machines"] = sorted([*ending["machines"], "Node/sent"])
+    return ending
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +49,7 @@ def past_the_first_release(release):
 
 def test_commands_end_as_the_release_would_have_ended_them(run, expected):
     assert run.ending["commands"] == expected["commands"]
-    for each in ("finished", "waiting", "unanswered", "surging", "draining", "deleting", "pending", "sent"):
+    for each in ("finished", "waiting", "unanswered", "surging", "draining", "deleting", "pending"):
         assert run.ending["commands"][each] == "Succeeded Completed"
     assert run.ending["commands"]["rolling-back"] == "Cancelled Cancelled"
 

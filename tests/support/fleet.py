@@ -70,6 +70,15 @@ def moved_back(status, **by):
 class Fleet:
     def __init__(self, plane):
         self.api = plane.api
+        self.plain_names = set()
+
+    def lift_default_budgets(self):
+        """Most tests take several nodes of a small cluster at once."""
+        if self.api.get(NODE_BUDGET, "generous") is None:
+            self.api.create(NODE_BUDGET, NODE_BUDGET.new({"name": "generous"}, spec={"nodes": "100%"}))
+
+    def restore_default_budgets(self):
+        self.api.request("DELETE", NODE_BUDGET.path("generous"))
 
     def pool(self, name="default", launch=None, consolidate_after="Never", requirements=(), budgets=None, **spec):
         """`launch` applies to the replacements built from the pool, and not to `nodes()`."""
@@ -81,6 +90,7 @@ class Fleet:
         eventually(lambda: is_true(self.api.get(NODE_POOL, name), "Ready"))
 
     def plain(self, *names, capacity=None, **labels):
+        self.plain_names.update(names)
         for name in names:
             self.api.create(NODE, manifests.plain_node(name, labels) | {"status": {"capacity": capacity or {}}})
         for name in names:

@@ -92,13 +92,20 @@ class Stepper(Passes):
     def __init__(self, fleet, proxy, redis_server):
         super().__init__(CONTROLLER, proxy, redis_server)
         self.client = Client(redis_server.url)
+        self._fleet = fleet
+
+    def _with_provider(self, fields):
+        """Plain nodes are deleted with `provider: none`, unless the test gives a provider, which may be None."""
+        is_deletion = fields.get("action", "delete") == "delete" and not fields.get("launch")
+        is_plain = self._fleet.plain_names.issuperset(fields.get("candidates", ()))
+        return {"provider": "none", **fields} if is_deletion and is_plain else fields
 
     def settle(self, command_id):
         self.rest(command_id)
         return self.client.get(command_id)
 
     def start(self, command_id="c", **fields):
-        self.client.submit(id=command_id, **fields)
+        self.client.submit(id=command_id, **self._with_provider(fields))
         return self.settle(command_id)
 
     def finish(self, command_id="c"):
@@ -112,7 +119,7 @@ class Stepper(Passes):
         with ThreadPoolExecutor(1) as caller:
             presence.announce(self.redis, "disruption", "stepper")
             earlier = set(self.redis.hkeys(self.work_queue.entries_key))
-            answer = caller.submit(self.client.plan, **fields)
+            answer = caller.submit(self.client.plan, **self._with_provider(fields))
             self.step(eventually(lambda: set(self.redis.hkeys(self.work_queue.entries_key)) - earlier).pop())
             return answer.result()
 

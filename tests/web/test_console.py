@@ -136,7 +136,7 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
 @pytest.mark.thorough
 def test_no_mistake_is_a_dead_end_and_filters_live_in_the_address(plane, fleet, stack, http, page, check_access):
     fleet.plain("a", "b")
-    stack.waiting("waits", candidates=["a"], wait_for_nodes=["never"])
+    stack.waiting("waits", candidates=["a"], provider="none", wait_for_nodes=["never"])
     for number in range(55):
         stack.client.submit(id=f"lost-{number:02}", candidates=["nowhere"])
     eventually(lambda: len(stack.client.list(only_open=True)) == 1)
@@ -181,7 +181,7 @@ def test_no_mistake_is_a_dead_end_and_filters_live_in_the_address(plane, fleet, 
 
     focused = page.get_by_role("link", name="lost-30")
     focused.focus()
-    stack.waiting("newest", candidates=["b"], wait_for_nodes=["never-either"])
+    stack.waiting("newest", candidates=["b"], provider="none", wait_for_nodes=["never-either"])
     expect(rows.first).to_contain_text("newest")
     expect(focused).to_be_focused()
     page.set_viewport_size({"width": 390, "height": 300})

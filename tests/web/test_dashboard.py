@@ -108,7 +108,9 @@ def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page
     check_access(page)
 
     demo.api.create(NODE, manifests.plain_node("old", {}))
-    demo.client.submit(id="mine", candidates=["old"], wait_for_nodes=["new"], override=["uninitialized", "unhealthy"])
+    demo.client.submit(
+        id="mine", candidates=["old"], provider="none", wait_for_nodes=["new"], override=["uninitialized", "unhealthy"]
+    )
     demo.client.submit(id="marked-up", candidates=[MARKUP])
     for kind, obj in (
         (WORKFLOW, workflow(pause("a"), name="odd")),

@@ -25,6 +25,7 @@ Check = Literal[
     "rebalance",
     "local-data",
     "job",
+    "control-plane",
 ]
 # The provider that adds nodes by leaving placeholders pending.
 AUTOSCALER = "autoscaler"

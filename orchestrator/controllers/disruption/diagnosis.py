@@ -6,7 +6,8 @@ from itertools import filterfalse
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.checks import machines
+from orchestrator.controllers.disruption.checks import machines, unmanaged
+from orchestrator.controllers.disruption.checks.control_plane import is_control_plane
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.freeze import FREEZE
@@ -14,7 +15,6 @@ from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.notify.record import NOTIFIER
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.providers.external import is_control_plane
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, queued_by
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.api import KubeApi
@@ -77,7 +77,7 @@ def _providers(api: KubeApi, nodes: Sequence[Node]) -> Iterator[tuple[str, str |
     """Which provider each kind of node has, and what it lacks to replace one. One node of a kind is asked about."""
     kinds: dict[str, list[Node]] = defaultdict(list)
     for node in filterfalse(is_control_plane, nodes):
-        kinds[registry.likely_name(node)].append(node)
+        kinds[unmanaged.likely_source(node)].append(node)
     for name, alike in sorted(kinds.items()):
         sample, lack = alike[0], None
         if not registry.pool_in(labels_of(sample)):
@@ -86,6 +86,8 @@ def _providers(api: KubeApi, nodes: Sequence[Node]) -> Iterator[tuple[str, str |
 
 
 def _ask(api: KubeApi, likely: str, node: Node) -> tuple[str, str | None]:
+    if likely == unmanaged.MACHINE_API:
+        return likely, unmanaged.refusal(node)
     try:
         provider, description = machines.find(api, node, CommandFields(launch=True))
     except (TerminalError, KubeError) as error:

@@ -17,6 +17,7 @@ from orchestrator.controllers.disruption.nodes.indexes import (
     BY_DRIFT,
     BY_POOL,
     BY_PROVIDER_ID,
+    NO_POOL,
     commands_concerned,
 )
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
@@ -84,7 +85,7 @@ def _waking_policies_on_drift(watch: Watch[Any, Any]) -> Watch[Any, Any]:
 _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     ALL: everything,
     BY_COMMAND: markers.commands_marking,
-    BY_POOL: lambda node: filter(None, [registry.pool_in(cached_labels(node))]),
+    BY_POOL: lambda node: [registry.pool_in(cached_labels(node)) or NO_POOL],
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
     BY_CLOSED: lambda node: ["true"] * is_closed(node),
     rollouts.BY_ROLLOUT: rollouts.queued_by,

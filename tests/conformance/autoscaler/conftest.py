@@ -28,6 +28,7 @@ def plane(program, request):
 @pytest.fixture
 def fleet(plane):
     fleet = Fleet(plane)
+    fleet.lift_default_budgets()
     yield fleet
     fleet.wipe()
 

@@ -42,6 +42,7 @@ def plane(plane_and_site):
 @pytest.fixture
 def fleet(plane):
     fleet = Fleet(plane)
+    fleet.lift_default_budgets()
     yield fleet
     fleet.wipe()
 

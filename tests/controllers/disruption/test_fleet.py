@@ -7,6 +7,7 @@ import pytest
 from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.status import Phase
 from orchestrator.controllers.disruption import jobs
+from orchestrator.controllers.disruption.checks import unmanaged
 from orchestrator.controllers.disruption.checks.verdict import OWN_REDIS
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
@@ -104,7 +105,7 @@ def test_each_node_shows_what_holds_it_and_what_would_block_it(fleet, stepper, r
     stepper.start("c", candidates=["free"], wait_for_nodes=["never"])
     expected = {
         "guarded": [f"node guarded has {GUARD}; remove that annotation"],
-        "plain": ["its provider is not known, so name one"],
+        "plain": [unmanaged.refusal(fleet.node("plain"))],
     }
 
     eventually(lambda: blockers() == expected and list(nodes(only="drifted")) == ["old"])
@@ -187,8 +188,8 @@ def test_unreachable_node_without_a_provider_is_listed_in_the_words_of_a_dry_run
     listed = blockers_of(stepper, Fleet(stepper.redis))["plain"]
 
     plan = stepper.plan(candidates=["plain"], launch=True).plan
-    (unreachable,) = (each.message for each in plan.blockers if each.check == "unreachable")
-    assert listed == ["its provider is not known, so name one", unreachable]
+    assert [each.check for each in plan.blockers] == [None, "unreachable"]
+    assert listed == [each.message for each in plan.blockers]
 
 
 def test_a_server_that_has_listed_a_blocker_sees_it_go(fleet, stepper, monkeypatch):

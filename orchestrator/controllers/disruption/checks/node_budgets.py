@@ -10,11 +10,11 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.checks import budgets
 from orchestrator.controllers.disruption.checks.budgets import Budget
 from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.objects.kinds import NODE, Kind
-from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.kube.objects.meta import cached_labels, labels_of, name_of
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.install import crds
@@ -42,6 +42,12 @@ def quotas(lookups: Lookups, command: Options, candidates: Sequence[Machine], st
             scope = f"{stage}/nodebudget/{name_of(obj)}"
             found.append(budgets.budget_quota(scope, obj, binding, members, chosen, kind=NODE_BUDGET.name))
     return found
+
+
+def selector(lookups: Lookups) -> Callable[[CachedNode], bool]:
+    """Whether any NodeBudget selects a node, even one that does not apply at the moment."""
+    selectors = [_read(obj)[0] for obj in lookups.items(NODE_BUDGET)]
+    return lambda node: any(selects(cached_labels(node)) for selects in selectors)
 
 
 def _read(obj: Unstructured) -> tuple[Callable[[Mapping[str, str]], bool], Budget]:

@@ -10,7 +10,15 @@ from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption import freeze
-from orchestrator.controllers.disruption.checks import budgets, machines, node_budgets, pods, reboots
+from orchestrator.controllers.disruption.checks import (
+    budgets,
+    control_plane,
+    default_budgets,
+    machines,
+    node_budgets,
+    pods,
+    reboots,
+)
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import record as gates
@@ -18,7 +26,7 @@ from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL, with_provider_id
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, rejoined, resolve
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
@@ -53,6 +61,7 @@ class Preflight:
         self.status = status
         self._plans_by_launcher: dict[Launcher, dict[str, LaunchPlan]] = defaultdict(dict)
         self._awaited: list[Machine] = []
+        self._groups = machines.Groups(cluster.api)
         self._now: datetime = context.now()
 
     @classmethod
@@ -61,13 +70,14 @@ class Preflight:
         if frozen := freeze.live(cluster):
             preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
         preflight._resolve()
+        preflight._check_control_plane()
         for candidate in preflight.candidates:
             with preflight._noting_errors():
                 preflight._check_eligible(candidate)
         if status.action != "release":
             with preflight._noting_errors():
                 preflight._find_gates()
-        is_eligible = not preflight.blockers
+        is_eligible = all(status.overrides(each.check) for each in preflight.blockers)
         preflight._checked(at_commit=False)
         if status.checks_placement and is_eligible:
             lookups, needs = preflight.lookups, preflight.needs
@@ -89,6 +99,7 @@ class Preflight:
                 if candidate.awaited:
                     message = f"a pod matching {status.wait_for_pods} has come to {result.name}, and is still running"
                     preflight.blockers.append(Blocker(reason=Reason.BLOCKED, message=message))
+        preflight._check_control_plane()
         return preflight._checked(at_commit=True)
 
     @property
@@ -149,6 +160,15 @@ class Preflight:
                 with self._noting_errors():
                     raise lock_conflict(status.id, node, holders[0])
 
+    def _check_control_plane(self) -> None:
+        nodes = filter(None, (candidate.machine.node for candidate in self.candidates))
+        names = [name_of(node) for node in nodes if control_plane.is_control_plane(node)]
+        for name in names:
+            self.blockers += control_plane.refusal(name, self.status)
+        if names and self.status.action == "reboot":
+            self.blockers += control_plane.unready_peers(names[0], self.lookups.items(NODE))
+            self.quotas.append(control_plane.quota(names))
+
     def _check_eligible(self, candidate: Candidate) -> None:
         status, machine, name = self.status, candidate.machine, candidate.result.name
         if machine.is_deleting:
@@ -160,6 +180,8 @@ class Preflight:
             raise TerminalError(
                 Reason.NOT_DRAINED, f"no command has drained {name}; for any other cordon use `kubectl uncordon`"
             )
+        if status.action == "delete" and machine.node and control_plane.is_control_plane(machine.node):
+            return  # it is refused already, and advice about its provider would lead nowhere
         if status.action == "delete" or status.launch:
             self._check_provider(candidate)
         if status.launch and not status.summons_capacity:
@@ -190,6 +212,7 @@ class Preflight:
     def _check_provider(self, candidate: Candidate) -> None:
         result = candidate.result
         description = machines.assign_provider(self._cluster.api, self.status, result, candidate.machine)
+        self._groups.note(result, description)
         if result.machine_id and result.provider_id:
             # Another Node could claim the same provider ID, and so have us end a machine that is not its own.
             with_provider_id(self._cluster, NODES, result.provider_id)
@@ -210,7 +233,7 @@ class Preflight:
             Reason.CANNOT_LAUNCH,
             f"{name} has no Karpenter NodePool, and no other provider was found for it; "
             "use --provider autoscaler, --provider webhook, --to-nodepool, "
-            "or `drain --delete --wait-for-new-nodes`",
+            "or `drain --delete --provider none --wait-for-new-nodes`",
         )
 
     def _checked(self, at_commit: bool) -> "Preflight":
@@ -263,6 +286,15 @@ class Preflight:
             self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, chosen))
         else:
             self.quotas += node_budgets.quotas(self.lookups, self.status, chosen, stage, self._now)
+            # Only commands use this up, and each holds its share from admission, so the commit has nothing to add.
+            if not at_commit:
+                self._check_default_budget(candidates)
+
+    def _check_default_budget(self, candidates: list[Candidate]) -> None:
+        is_budgeted = node_budgets.selector(self.lookups)
+        if left := [each for each in candidates if each.machine.node and not is_budgeted(each.machine.node)]:
+            unpooled, commands = self._cluster.find_cached(NODES, BY_POOL, NO_POOL), CommandStore(self._work_queue)
+            self.quotas += default_budgets.quotas(left, self._groups, unpooled, is_budgeted, commands)
 
 
 def refusal(found: list[Blocker]) -> str:

@@ -9,13 +9,13 @@ from orchestrator.api.disruption.filters import NodeCategory, NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.errors import Unavailable
 from orchestrator.api.scheduling import parse_selector
-from orchestrator.controllers.disruption.fleet.verdicts import Subject, Verdicts
+from orchestrator.controllers.disruption.checks import control_plane, unmanaged
+from orchestrator.controllers.disruption.fleet.verdicts import REPLACE, Subject, Verdicts
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.providers.external import is_control_plane
 from orchestrator.controllers.disruption.rollout.audit import versions_of
 from orchestrator.controllers.disruption.rollout.record import queued_by
 from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
@@ -114,7 +114,7 @@ def _text_of(node: FleetNode) -> str:
 
 def _summary(node: CachedNode) -> FleetNode:
     """As far as the Node itself tells."""
-    labels, provider = cached_labels(node), registry.likely_name(node)
+    labels, provider = cached_labels(node), unmanaged.likely_source(node)
     ready, drained = condition(node, "Ready").get("status"), markers.marker_of(node, markers.DRAINED)
     conditions = (each for each in node["status"].get("conditions") or [] if each["type"] != "Ready")
     return FleetNode(
@@ -133,16 +133,16 @@ def _summary(node: CachedNode) -> FleetNode:
         cordoned=is_cordoned(node),
         command=drained.command if drained and is_cordoned(node) else None,
         rollout=next(iter(queued_by(node)), None),
-        blockers=list(_ineligible(node, provider)),
+        blockers=list(_ineligible(node)),
         labels=labels,
     )
 
 
-def _ineligible(node: CachedNode, provider: str) -> Iterator[str]:
-    """What the Node suggests of its machine. A dry run asks the provider, and so has words of its own for these."""
+def _ineligible(node: CachedNode) -> Iterator[str]:
+    """What the Node suggests of its machine."""
     if is_deleting(node) or has_disrupted_taint(node):
         yield "it is being removed already"
-    if is_control_plane(node):
-        yield "it is part of the control plane"
-    elif provider == registry.NONE.name:
-        yield "its provider is not known, so name one"
+    if control_plane.is_control_plane(node):
+        yield from (each.message for each in control_plane.refusal(name_of(node), REPLACE))
+    elif unmanaged.is_unmanaged(node):
+        yield unmanaged.refusal(node)

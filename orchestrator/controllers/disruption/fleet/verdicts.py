@@ -11,13 +11,13 @@ from typing import NamedTuple
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.controllers.disruption import jobs
+from orchestrator.controllers.disruption.checks import unmanaged
 from orchestrator.controllers.disruption.checks.verdict import Facts, verdict
 from orchestrator.controllers.disruption.eviction import local_volumes, losses, marks
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.readiness import is_dead
 from orchestrator.controllers.disruption.placement import cached_pods
-from orchestrator.controllers.disruption.providers import registry
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
 from orchestrator.kube.objects.shapes import Pod
@@ -25,7 +25,7 @@ from orchestrator.kube.objects.workload_shapes import Job, Pdb, Volume
 from orchestrator.runtime.cache import Cache
 from orchestrator.runtime.cache_view import CacheView
 
-_REPLACE = CommandFields(launch=True)
+REPLACE = CommandFields(launch=True)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -40,7 +40,7 @@ class Subject(NamedTuple):
 
     @classmethod
     def of(cls, node: CachedNode) -> "Subject":
-        is_left_running = registry.likely_name(node) == registry.NONE.name
+        is_left_running = unmanaged.is_unmanaged(node)
         if_empty = _messages(Facts(node, is_left_running=is_left_running), _NEVER)
         return cls(node, local_volumes.names_of(node), is_left_running, if_empty)
 
@@ -144,4 +144,4 @@ def _with_hosts(volume: Volume) -> tuple[Volume, Iterable[str]]:
 
 
 def _messages(facts: Facts, now: datetime) -> list[str]:
-    return [each.message for each in verdict(facts, _REPLACE, now)]
+    return [each.message for each in verdict(facts, REPLACE, now)]

@@ -18,6 +18,8 @@ BY_COMMAND = "command"
 BY_DRIFT = "drifted"
 BY_POOL = "pool"
 BY_PROVIDER_ID = "providerID"
+# What BY_POOL has the Nodes under that are in none. No pool can have this name.
+NO_POOL = "-"
 
 
 def commands_concerned(machines: Iterable[Machine[CachedNode]], redis: Redis) -> set[str]:

@@ -63,6 +63,8 @@ class Description:
     blockers: Sequence[Blocker] = ()
     # Each is a phrase that follows the node's name.
     warnings: Sequence[str] = ()
+    # How many machines its group is meant to have, if the provider can tell.
+    group_size: int | None = None
 
 
 @dataclass(frozen=True)

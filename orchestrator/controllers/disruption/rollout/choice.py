@@ -6,6 +6,7 @@ from datetime import datetime
 from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutSpec, pinned
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.checks import unmanaged
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects.meta import created_at, is_deleting, labels_of, name_of, uid_of
 from orchestrator.kube.objects.shapes import Node
@@ -44,11 +45,7 @@ def unfit(spec: RolloutSpec, labelled: list[Node], chosen: list[Node]) -> str | 
         return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"
     if spec.group_by and not any(spec.group_by in labels_of(node) for node in chosen):
         return f"none of the nodes has the label {spec.group_by} to group by"
-    unpooled = (node for node in chosen if not registry.pool_in(labels_of(node)))
-    plain = (
-        [] if spec.command.provider else [node for node in unpooled if registry.suggested_by(node) == [registry.NONE]]
-    )
-    if plain and spec.action == "replace" and not (spec.command.wait_for_new_nodes or spec.command.to_node_pool):
-        advice = "use --provider, --to-nodepool, --action drain or --wait-for-new-nodes"
-        return f"{name_of(plain[0])} has no NodePool to replace it from, and no other provider; {advice}"
+    if spec.action == "replace" and not spec.command.provider:
+        for node in filter(unmanaged.is_unmanaged, chosen):
+            return f"{unmanaged.refusal(node)}; --action drain and --action reboot need no provider"
     return None

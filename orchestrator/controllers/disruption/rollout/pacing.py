@@ -146,10 +146,15 @@ def describe_end(status: RolloutStatus) -> str:
     return f"{causes[0]}; {left} left"
 
 
-def describe_nodes(status: RolloutStatus) -> tuple[str, str | None]:
+def describe_nodes(spec: RolloutSpec, status: RolloutStatus) -> tuple[str, str | None]:
     """What its nodes are doing, and what would unblock one of them."""
     shown = status.working or [node for node in status.at(Stage.QUEUED) if node.message]
     if not shown:
         return f"{len(status.at(Stage.QUEUED))} left", None
     first = next((node for node in shown if node.remedy), shown[0])
-    return f"{first.name}: {first.message or 'starting'}{and_more(len(shown))}", first.remedy
+    message = f"{first.name}: {first.message or 'starting'}{and_more(len(shown))}"
+    # Only a budget holds a node back and leaves it its place in the line.
+    waiting = next((node for node in status.at(Stage.QUEUED) if node.message and not node.blocked_at), None)
+    if waiting and 0 < len(status.working) < spec.max_parallel:
+        message += f"; {waiting.name} is waiting: {waiting.message}"
+    return message, first.remedy

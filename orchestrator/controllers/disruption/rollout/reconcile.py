@@ -192,7 +192,7 @@ class Rollout:
     def _describe(self, spec: RolloutSpec, held: Held | None, problem: str | None) -> None:
         status = self.status
         status.hold, status.time_left = held and held.hold, pacing.time_left(spec, status, self._context.now())
-        status.message, status.remedy = pacing.describe_nodes(status)
+        status.message, status.remedy = pacing.describe_nodes(spec, status)
         if problem:
             status.message = f"paused by a faulty spec: {problem}"
             status.remedy = f"kubectl edit noderollout {self._name}"

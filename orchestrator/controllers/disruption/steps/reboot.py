@@ -6,6 +6,7 @@ from functools import partial
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason
 from orchestrator.api.durations import format_duration
 from orchestrator.controllers.disruption import jobs, lifecycle
+from orchestrator.controllers.disruption.checks import control_plane
 from orchestrator.controllers.disruption.errors import Cancelled, ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet
@@ -86,6 +87,11 @@ def _ask(scope: Scope, candidate: NodeResult, node: Node) -> None:
         raise Cancelled(scope.cancellation() or "cancelled")
     if scope.is_frozen():
         candidate.message = f"is drained, and {scope.freeze}"
+        return
+    # Another member may have gone down while this one was drained.
+    peers = scope.cluster.live_items(NODE) if control_plane.is_control_plane(node) else []
+    if blocker := next(control_plane.unready_peers(candidate.name, peers), None):
+        candidate.message = f"is drained; {blocker.message}"
         return
     if scope.status.reboot_with != "provider":
         candidate.reboot_asked_at, candidate.reboot_job = now, reboot_job.name_for(scope.record, candidate)

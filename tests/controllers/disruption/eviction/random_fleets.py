@@ -71,6 +71,7 @@ def play(fleet, stepper, seed):
             return _RandomFleet(fleet, stepper, witness, seed).play()
     finally:
         fleet.wipe()
+        fleet.lift_default_budgets()
 
 
 class _RandomFleet:

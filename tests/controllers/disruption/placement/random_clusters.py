@@ -156,7 +156,9 @@ class RandomCluster:
         ids = [f"{prefix}-{number}" for number in range(len(groups))]
         for command_id, names in zip(ids, groups, strict=True):
             awaited = [f"new-{name}" for name in names]
-            stepper.client.submit(id=command_id, candidates=names, wait_for_nodes=awaited, placement=placement)
+            stepper.client.submit(
+                id=command_id, candidates=names, provider="none", wait_for_nodes=awaited, placement=placement
+            )
         return eventually(lambda: all(ended := list(map(advance, ids))) and ended, 180)
 
     def _stranded(self):

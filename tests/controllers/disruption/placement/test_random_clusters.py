@@ -14,6 +14,7 @@ def play(fleet, stepper, seed, placement=True):
         return RandomCluster(fleet, stepper, seed).play(placement)
     finally:
         fleet.wipe()
+        fleet.lift_default_budgets()
 
 
 def is_violation(result):

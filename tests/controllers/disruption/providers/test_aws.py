@@ -202,7 +202,7 @@ def test_replacement_that_gets_pods_while_a_rollback_waits_for_the_group_stays(g
 def test_without_credentials_replace_says_so(fleet, stepper):
     fleet.api.create(NODE, NODE.new({"name": "a"}, spec={"providerID": "aws:///eu-west-1a/i-0123"}))
 
-    assert stepper.refusal(candidates=["a"], launch=True)[1].endswith("the workers have no AWS credentials")
+    assert "the workers have no AWS credentials" in stepper.refusal(candidates=["a"], launch=True)[1]
 
 
 @pytest.mark.parametrize(

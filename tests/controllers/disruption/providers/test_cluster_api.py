@@ -92,7 +92,7 @@ def test_pauses_the_control_plane_and_a_forged_annotation_are_refused(site, flee
 
     fleet.plain("forger")
     fleet.annotate(NODE, "forger", {capi.MACHINE_ANNOTATION: machine_of(fleet, other)})
-    reason, message = stepper.refusal("2", candidates=["forger"])
+    reason, message = stepper.refusal("2", candidates=["forger"], provider=None)
     assert (reason, "has none for it" in message) == ("CannotTerminate", True)
 
     fleet.annotate(MACHINE_DEPLOYMENT, NAME, {capi.PAUSED: ""}, "default")
@@ -121,7 +121,7 @@ def test_machines_are_changed_through_the_management_clusters_kubeconfig(
     group.assert_replaced()
 
 
-def test_without_its_management_cluster_replace_is_refused_and_delete_says_that_the_machine_stays(
+def test_without_its_management_cluster_only_the_node_can_be_deleted_and_that_must_be_asked_for(
     fleet, stepper, monkeypatch
 ):
     fleet.plain("a")
@@ -131,7 +131,14 @@ def test_without_its_management_cluster_replace_is_refused_and_delete_says_that_
     reason, message = stepper.refusal(candidates=["a"], launch=True)
     assert (reason, "ORCHESTRATOR_CLUSTER_API_KUBECONFIG" in message) == ("CannotLaunch", True)
 
-    assert stepper.start(candidates=["a"]).warnings[0].startswith("a keeps its machine, which cluster-api cannot reach")
+    reason, message = stepper.refusal("delete", candidates=["a"], provider=None)
+    assert (reason, "cluster-api cannot reach" in message, "--provider none" in message) == (
+        "CannotTerminate",
+        True,
+        True,
+    )
+
+    assert "only its Node is deleted" in stepper.start(candidates=["a"], provider="none").warnings[0]
     eventually(lambda: stepper.settle("c").phase is Phase.SUCCEEDED)
 
 

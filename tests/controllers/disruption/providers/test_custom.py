@@ -47,7 +47,7 @@ def racks(tmp_path, monkeypatch):
 def test_entry_point_is_found_from_the_node_and_replaces_its_machine(fleet, stepper, racks):
     fleet.plain("a", rack="r1")
     fleet.plain("other")
-    assert stepper.plan(candidates=["other"]).plan.machines[0].provider == "none"
+    assert stepper.refusal(candidates=["other"], provider=None)[1].startswith("other has no provider")
 
     assert stepper.start(candidates=["a"], launch=True).nodes[0].provider == "racks"
     assert racks.running == {"rack-1/a", "rack-1/b"}

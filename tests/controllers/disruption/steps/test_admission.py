@@ -108,7 +108,7 @@ def test_node_that_shares_anothers_provider_id_does_not_get_that_one_deleted(fle
 def test_replacing_a_node_without_a_pool_is_refused_with_the_way_to_do_it(fleet, refusal):
     fleet.plain("plain")
 
-    reason, message = refusal(candidates=["plain"], launch=True)
+    reason, message = refusal(candidates=["plain"], launch=True, provider="none")
 
     assert reason == "CannotLaunch"
     assert "--wait-for-new-nodes" in message

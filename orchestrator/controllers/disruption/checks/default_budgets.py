@@ -1,0 +1,91 @@
+"""The budget of a node that is in no NodePool and that no NodeBudget selects.
+
+Each provider's group has one, and the rest share one. Only our own commands use it up, so a dead node blocks nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from orchestrator.api.disruption.plan import Blocker
+from orchestrator.api.disruption.status import Reason
+from orchestrator.controllers.disruption.checks import budgets
+from orchestrator.controllers.disruption.checks.machines import Group, Groups
+from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.rollout.record import queued_by
+from orchestrator.controllers.disruption.storage.store import CommandStore, Quota
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.nodes import is_cordoned
+
+SHARE = "10%"
+_SCOPE = "default-budget"
+
+
+def allowance(size: int | None) -> int:
+    """Rounded down, so that a command's own replacement does not make room for a second command."""
+    return max(1, budgets.share(SHARE, size or 0, round_up=False))
+
+
+def quotas(
+    candidates: Sequence[Candidate],
+    groups: Groups,
+    unpooled: Sequence[CachedNode],
+    is_budgeted: Callable[[CachedNode], bool],
+    commands: CommandStore,
+) -> Iterator[Quota]:
+    """`is_budgeted` says whether a NodeBudget selects a node."""
+    wanted: dict[Group | None, dict[str, float]] = defaultdict(dict)
+    for candidate in candidates:
+        # One that is down is out of service already, and its repair must neither wait nor keep others waiting.
+        if candidate.machine.node and candidate.machine.is_ready:
+            wanted[groups.of(candidate.machine.node)][candidate.result.name] = 1.0
+    awaited = _awaited_by_rollouts(unpooled, commands)
+    for group, names in wanted.items():
+        if group is None:
+            size = sum(groups.is_surely_in_none(each) and not is_budgeted(each) for each in unpooled)
+            yield _quota(_SCOPE, "nodes in no pool or group", max(size, len(names)), names, awaited)
+            continue
+        # A node whose group is not known could be in any, so it goes only when no other node of its provider does.
+        anywhere = _quota(
+            f"{_SCOPE}/{group.provider}", f"nodes whose group {group.provider} fails to tell", None, names, awaited
+        )
+        if group.name is None:
+            yield anywhere
+        else:
+            yield Quota(anywhere.scope, names, anywhere.blocker)
+            yield _quota(f"{anywhere.scope}/{group.name}", f"group {group.name}", group.size, names, awaited)
+
+
+def _quota(
+    scope: str, what: str, size: int | None, wanted: dict[str, float], awaited: dict[str, dict[str, float]]
+) -> Quota:
+    limit, drained = allowance(size), awaited.get(scope, {})
+    terms = f"{limit} of {size} nodes" if size else "1 node, since they cannot be counted,"
+    message = (
+        f"the default budget ({SHARE}, and at least one) of {what} allows {terms} to be disrupted at once; "
+        f"{len(wanted)} asked for{_and_drained(drained)}; wait, or replace it with a NodeBudget"
+    )
+    blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)
+    return Quota(scope, wanted, blocker, None if wanted.keys() <= drained.keys() else limit, drained)
+
+
+def _and_drained(names: Collection[str]) -> str:
+    return f", {len(names)} out of service for a rollout" if names else ""
+
+
+def _awaited_by_rollouts(nodes: Iterable[CachedNode], commands: CommandStore) -> dict[str, dict[str, float]]:
+    """By scope. A rollout's drain ends before its node is back, and the node keeps that command's share until then."""
+    drained_by = {
+        marker.command: node
+        for node in nodes
+        # The cache may not show yet that the drain has ended.
+        if is_cordoned(node) and queued_by(node)
+        if (marker := markers.marker_of(node) or markers.marker_of(node, markers.DRAINED))
+    }
+    shares: dict[str, dict[str, float]] = defaultdict(dict)
+    for command in commands.read_many(list(drained_by)):
+        node = drained_by[command.id]
+        for scope in (command.reservations or {}) if command.rollout in queued_by(node) else ():
+            shares[scope][name_of(node)] = 1.0
+    return shares
