@@ -6,8 +6,10 @@ A service may quote the credential that it was sent, and whoever can make it pri
 import base64
 import html
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 
 _HIDDEN = "(secret)"
 # Any run of this length from a secret is hidden, since services quote the first or last part of one too.
@@ -22,6 +24,8 @@ _MARGIN = 16 * 1024
 
 _TERMINAL_CODE = re.compile(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _ENCODED = re.compile(r"(?:\\u|\\x|%)((?<=u)[0-9a-fA-F]{4}|(?<!u)[0-9a-fA-F]{2})|\\([^\w\s])|&#?\w{2,8};")
+# Such as a pod's ServiceAccount token, which no Secret holds.
+_WEB_TOKEN = re.compile(r"\beyJ[-\w]{8,}\.[-\w]{8,}\.[-\w]+")
 # Apprise makes a mention or a link for Slack even of `!channel>`, so it is the closing bracket that counts.
 _CHAT_MARKUP = re.compile(r"(?:[!@]|://)[^|\s]+(?:\s*\|.*)?>|<(?:[!@#]|users/|at\b|mailto:|https?:)")
 _LOOKALIKES = str.maketrans(
@@ -51,19 +55,19 @@ def _inert(text: str) -> str:
 
 
 def _redacted(text: str, secrets: Iterable[str]) -> str:
-    forms = {_folded(form) for secret in secrets for part in _parts(secret) for form in _forms(part)}
-    runs = {form[start : start + _RUN].strip() for form in forms for start in range(max(len(form) - _RUN, 0) + 1)} - {
-        ""
-    }
-    lengths, hidden = set(map(len, runs)), set[int]()
-    for reading, origins in _readings(text) if runs else ():
+    forms = {_folded(form) for secret in secrets for part in _parts(secret) for form in _forms(part)} - {""}
+    # Indexed by the text's runs, since a mounted Secret may be far longer than the text.
+    places: dict[str, list[range]] = defaultdict(list)
+    for reading, origins in _readings(text) if forms else ():
         folded = _folded(reading)
-        for length in lengths:
+        for length in {min(len(form), _RUN) for form in forms}:
             for start in range(len(folded) - length + 1):
-                if folded[start : start + length] in runs:
-                    hidden.update(range(origins[start], origins[start + length]))
-    marked = "".join("\0" if index in hidden else each for index, each in enumerate(text))
-    return re.sub("\0+", _HIDDEN, marked)
+                places[folded[start : start + length]].append(range(origins[start], origins[start + length]))
+    characters = list(text)
+    for run in (form[start : start + _RUN] for form in forms for start in range(max(len(form) - _RUN, 0) + 1)):
+        for index in chain.from_iterable(places.pop(run, ())):
+            characters[index] = text[index] if text[index].isspace() else "\0"
+    return _WEB_TOKEN.sub(_HIDDEN, re.sub("\0+(?: \0+)*", _HIDDEN, "".join(characters)))
 
 
 def _parts(secret: str) -> Iterator[str]:

@@ -79,3 +79,7 @@ def test_ordinary_text_is_left_alone():
 def test_cleaning_twice_changes_nothing_more(text):
     assert clean(clean(text)) == clean(text)
     assert clean(text).isprintable()
+
+
+def test_service_account_token_is_hidden_without_being_known():
+    assert clean("sent eyJhbGciOiJSUzI1NiJ9.eyJzdWIiOiJnYXRlIn0.c2ln-_ twice") == "sent (secret) twice"

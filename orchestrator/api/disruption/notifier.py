@@ -17,6 +17,9 @@ class NotifierSpec(Spec):
     cloud_events: Endpoint | None = None
     events: list[EventType] = Field(default=list(get_args(EventType)), min_length=1)
     policy: ObjectName | None = Field(default=None, description="Only about this NodePolicy and its rollouts.")
+    cluster_name: str | None = Field(
+        default=None, pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.:/ ]{0,99}$", description="What messages call this cluster."
+    )
     stuck_after: Duration = Field(default=timedelta(minutes=30), description="Without progress.")
 
     @model_validator(mode="after")
@@ -48,6 +51,7 @@ class NotifierStatus(Model):
     seen: dict[str, datetime] = Field(default_factory=dict)
     queue: list[Notification] = Field(default_factory=list)
     delivered: int = 0
+    dropped: int | None = Field(default=None, description="Notifications that some destination never got.")
     failures: int = Field(default=0, description="Failed deliveries in a row.")
     retry_at: datetime | None = None
     observed_generation: int | None = None

@@ -4,12 +4,13 @@ import base64
 import ssl
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
 
 import urllib3
 
 from orchestrator.api.disruption.endpoint import Endpoint, SecretKey
+from orchestrator.api.foreign_text import clean
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -19,25 +20,33 @@ MAX_ANSWER_BYTES = 4 * 2**20
 _READ_SECONDS = 5
 _TIMEOUT = urllib3.Timeout(connect=3, read=_READ_SECONDS)
 _EXCERPT_LENGTH = 200
-_SHORTEST_SECRET_WORD = 8
 
 
 class CallFailed(Exception):
     """There is no answer to go by. The message holds no credential."""
 
 
-class Reply(NamedTuple):
+@dataclass(frozen=True)
+class Reply:
     status: int
-    body: bytes
-    # The beginning of the body, fit to be shown.
-    excerpt: str
+    # As it came. Whatever is shown of it must go through `quote`.
+    body: bytes = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def quote(self, text: str) -> str:
+        """Makes a part of the body fit to be shown."""
+        return clean(text, self.secrets, _EXCERPT_LENGTH)
+
+    @property
+    def excerpt(self) -> str:
+        return self.quote(self.body.decode(errors="replace"))
 
     @property
     def is_success(self) -> bool:
         return 200 <= self.status < 300
 
     def __str__(self) -> str:
-        return f"answered {self.status}" + (f": {self.excerpt}" if self.excerpt else "")
+        return f"answered {self.status}: {self.excerpt}".removesuffix(": ")
 
 
 def read_secret(api: KubeApi, reference: SecretKey) -> str:
@@ -71,13 +80,9 @@ def call(
         )
         content = _read(response)
     except urllib3.exceptions.HTTPError as error:
-        raise CallFailed(f"no answer: {error.__cause__ or error}"[:_EXCERPT_LENGTH]) from None
-    text = content[: 64 * 1024].decode(errors="replace")
-    # Some services quote what they refuse.
-    for value in secrets.values():
-        for part in filter(None, [value, *(word for word in value.split() if len(word) >= _SHORTEST_SECRET_WORD)]):
-            text = text.replace(part, "(secret)")
-    return Reply(response.status, content, " ".join(text.split())[:_EXCERPT_LENGTH])
+        # The error quotes an answer that is not HTTP.
+        raise CallFailed(clean(f"no answer: {error.__cause__ or error}", secrets.values(), _EXCERPT_LENGTH)) from None
+    return Reply(response.status, content, tuple(secrets.values()))
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> bytes:

@@ -8,6 +8,8 @@ from typing import NotRequired, cast
 
 from typing_extensions import ReadOnly
 
+from orchestrator.api.foreign_text import clean_log
+from orchestrator.controllers.disruption import pod_secrets
 from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import JOB, POD, Kind
@@ -121,6 +123,10 @@ def last_lines(cluster: Cluster, job: Job) -> str | None:
     faulty = [each["name"] for each in statuses if each.get("state", {}).get("terminated", {}).get("exitCode")]
     container = faulty[0] if faulty else pod["spec"]["containers"][0]["name"]
     try:
-        return cluster.api.log(pod, container, 2**20, _LOG_LINES)[-_LOG_LENGTH:] or None
+        secrets = pod_secrets.values_given_to(cluster.api, pod)
+    except KubeError as error:
+        return f"(the log is left out, since it may show a Secret that cannot be read: {error.cause})"
+    try:
+        return clean_log(cluster.api.log(pod, container, 2**20, _LOG_LINES), secrets, _LOG_LENGTH) or None
     except KubeError as error:
         return f"(the log cannot be read: {error.cause})"

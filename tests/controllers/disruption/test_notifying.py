@@ -3,11 +3,14 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from apprise.plugins.slack import NotifySlack
 
+from orchestrator.controllers.disruption.notify import reconcile
 from orchestrator.controllers.disruption.notify.record import NOTIFIER
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.kube.objects.meta import created_at
+from orchestrator.runtime.installation import cluster_id
 from tests.support.examples import apply, example
 from tests.support.waiting import eventually
 
@@ -48,6 +51,7 @@ def test_each_event_of_a_command_is_sent_once_as_a_cloud_event(fleet, stepper, r
     _, approval, stuck, ended = receiver.accepted()
     assert approval["data"]["remedy"] == stuck["data"]["remedy"] == "orchestrator approve c person"
     assert (ended["specversion"], ended["data"]["phase"]) == ("1.0", "Cancelled")
+    assert ended["data"]["cluster"] == f"127.0.0.1 {cluster_id(fleet.api)[:8]}"
     headers = receiver.requests[0].headers
     assert (headers["Authorization"], headers["Content-Type"][:28]) == (
         "Bearer the-token",
@@ -120,7 +124,7 @@ def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_and_costs
     ended = stepper.finish("old").finished_at
     eventually(lambda: datetime.now(UTC) > ended + timedelta(seconds=1))
     fleet.secret("chat", urls=f"json://127.0.0.1:{receiver.server_port}\nnonsense://top-secret")
-    spec = {"apprise": {"name": "chat", "key": "urls"}, "events": ["ended"]}
+    spec = {"apprise": {"name": "chat", "key": "urls"}, "events": ["ended"], "clusterName": "prod-eu"}
     assert created_at(fleet.api.create(NOTIFIER, NOTIFIER.new({"name": "events"}, spec=spec))) > ended
     stepper.start(candidates=["b"])
     stepper.finish()
@@ -134,5 +138,45 @@ def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_and_costs
     retry_now(fleet)
     stepper.rest("notify/events")
     assert [(each["title"], each["message"]) for each in receiver.accepted()] == [
-        ("Command c has ended: Succeeded", "retired b")
+        ("[prod-eu] Command c has ended: Succeeded", "retired b")
     ]
+
+
+def chat(fleet, urls, *events):
+    fleet.secret("chat", urls=urls)
+    spec = {"apprise": {"name": "chat", "key": "urls"}, "events": events, "clusterName": "prod"}
+    fleet.api.create(NOTIFIER, NOTIFIER.new({"name": "events"}, spec=spec))
+
+
+@pytest.mark.parametrize("sending_seconds", [5, 0], ids=["quick", "slow"])
+def test_broken_url_does_not_silence_a_working_one_when_the_queue_is_full(
+    fleet, stepper, receiver, monkeypatch, sending_seconds
+):
+    monkeypatch.setattr(reconcile, "MOST_QUEUED", 2)
+    monkeypatch.setattr(reconcile, "_SENDING_SECONDS", sending_seconds)
+    chat(fleet, f"nonsense://x\njson://127.0.0.1:{receiver.server_port}", "started", "needsApproval")
+    fleet.gate("person", "beforeCommit", approval={})
+    for name in "ab":
+        fleet.plain(name, rack=name)
+        stepper.start(name, candidates=[name], action="drain", gates=["person"], override=["budget"])
+
+    stepper.rest("notify/events")
+
+    assert sorted(each["title"] for each in receiver.accepted()) == [
+        f"[prod] Command {name} {what}" for name in "ab" for what in ("has started", "needs approval")
+    ]
+    assert ([each["name"] for each in status(fleet)["queue"]], status(fleet)["dropped"]) == (["b", "b"], 2)
+
+
+def test_gates_output_reaches_chat_as_plain_text(fleet, stepper, receiver):
+    chat(fleet, f"json://127.0.0.1:{receiver.server_port}", "ended")
+    fleet.plain("a", "spare")
+    fleet.job_gate("check", "beforeCommit", "echo '\x1b[31m<!channel> <@U1> @everyone down'; exit 1")
+    stepper.start(candidates=["a"], action="drain", gates=["check"])
+    stepper.finish()
+
+    stepper.rest("notify/events")
+
+    (message,) = (each["message"] for each in receiver.accepted())
+    assert "channel" in message and "@ everyone down" in message and message.isprintable()
+    assert not NotifySlack._re_channel_support.search(message) and not NotifySlack._re_user_id_support.search(message)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.moves import Workload
+from orchestrator.api.foreign_text import clean
 from orchestrator.controllers.disruption.eviction.workloads import Group
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import condition, created_at, full_name_of, name_of, uid_of
@@ -121,8 +122,6 @@ def error_of(pod: Pod) -> str | None:
         if ended and ended["exitCode"]:
             parts.append(f"exited with code {ended['exitCode']} ({ended.get('reason', 'Error')})")
         if parts:
-            words = " ".join(((ended and ended.get("message")) or waiting.get("message") or "").split())
-            return f"container {container['name']} {' and '.join(parts)}" + (
-                f": {words[:_LONGEST_ERROR]}" if words else ""
-            )
+            words = clean((ended and ended.get("message")) or waiting.get("message") or "", limit=_LONGEST_ERROR)
+            return f"container {container['name']} {' and '.join(parts)}" + (f": {words}" if words else "")
     return None

@@ -20,7 +20,7 @@ class _Series(Model):
 
     def __str__(self) -> str:
         labels = ", ".join(f'{name}="{value}"' for name, value in self.metric.items() if name != "__name__")
-        return f"{self.metric.get('__name__', '')}{{{labels}}}"[:200]
+        return f"{self.metric.get('__name__', '')}{{{labels}}}"
 
 
 class _Vector(Model):
@@ -46,14 +46,14 @@ def ask(question: Question, check: PrometheusCheck) -> Answer:
         return Answer(Verdict.ERROR, f"the answer is not an instant vector from Prometheus: {reply.excerpt}")
     if result.warnings:
         # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
-        return Answer(Verdict.ERROR, f"the answer may be partial: {result.warnings[0]:.200}")
+        return Answer(Verdict.ERROR, f"the answer may be partial: {reply.quote(result.warnings[0])}")
     series = result.data.result
     if label := check.node_label:
         nodes = _present_nodes(question)
         series = [each for each in series if each.metric.get(label) in nodes]
         if check.pass_if == "notEmpty" and (silent := sorted(nodes - {each.metric[label] for each in series})):
             return Answer(Verdict.NO, f"the query gives no series for {silent[0]}{and_more(len(silent))}")
-    message = f"the query gives {series[0]}{and_more(len(series))}" if series else "the query gives no series"
+    message = f"the query gives {reply.quote(str(series[0])) if series else 'no series'}{and_more(len(series))}"
     return Answer(Verdict.PASS if bool(series) == (check.pass_if == "notEmpty") else Verdict.NO, message)
 
 

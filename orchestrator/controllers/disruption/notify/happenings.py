@@ -11,6 +11,7 @@ from orchestrator.api.disruption.policy import PolicyPhase
 from orchestrator.api.disruption.rollout import Hold, RolloutStatus
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.errors import Unreadable
+from orchestrator.api.foreign_text import clean
 from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.notify.record import NOTIFIERS
 from orchestrator.controllers.disruption.policy.record import POLICIES
@@ -29,6 +30,7 @@ from orchestrator.runtime.cluster import Cluster
 BY_END = "ended"
 _UNFINISHED = "not"
 _MESSAGE_LENGTH = 500
+_TEXTS = ("message", "remedy")
 _LONGEST_AWAITED = timedelta(seconds=30)
 
 
@@ -132,7 +134,9 @@ class Happenings:
         if fields is None:
             return None
         known = {"id": happening.id, "time": happening.at, **happening._asdict()}
-        return Notification.model_validate({**known, **fields, "message": str(fields["message"])[:_MESSAGE_LENGTH]})
+        # A status also quotes callers, approvers and pods.
+        texts = {each: clean(str(fields[each]), limit=_MESSAGE_LENGTH) for each in _TEXTS if fields.get(each)}
+        return Notification.model_validate({**known, **fields, "message": "", **texts})
 
 
 def _at(

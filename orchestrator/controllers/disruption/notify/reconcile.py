@@ -22,7 +22,7 @@ from orchestrator.runtime.cluster import Cluster
 
 STEP = "notify"
 GIVEN_UP_AFTER = timedelta(hours=24)
-# The rest waits in the records until there is room.
+# While no destination works, the rest waits in the records.
 MOST_QUEUED = 200
 # A record may show a happening this much later than the time that it gives for it.
 _LAG = timedelta(minutes=15)
@@ -64,6 +64,9 @@ class _Notifier:
         if status.queue and self._context.now() >= (status.retry_at or self._context.now()):
             self._send(spec)
             self._save()
+            # Sending may have made room for what was waiting.
+            next_happening = self._collect(spec)
+            self._save()
         return earliest(next_happening, (status.retry_at or self._context.now()) if status.queue else None)
 
     def _collect(self, spec: NotifierSpec) -> datetime | None:
@@ -71,11 +74,14 @@ class _Notifier:
         status, now = self._status, self._context.now()
         happenings = Happenings(self._cluster, CommandStore(self._context.work_queue), spec, now)
         read_until = max(status.read_until or created_at(self._obj), now - GIVEN_UP_AFTER)
-        status.queue = [each for each in status.queue if each.time > now - GIVEN_UP_AFTER]
+        self._drop([each for each in status.queue if each.time <= now - GIVEN_UP_AFTER])
         unseen = [each for each in happenings.after(read_until) if each.id not in status.seen]
-        room = min(MOST_QUEUED - len(status.queue), limits.SERIAL_WRITES)
+        # What only a broken destination still lacks gives way, oldest first, or it would silence those that work.
+        spare = sorted((each for each in status.queue if each.sent_to), key=lambda each: each.time)
+        room = min(MOST_QUEUED - len(status.queue) + len(spare), limits.SERIAL_WRITES)
         taken = [each for each in unseen if each.at <= now][:room]
         status.queue += filter(None, map(happenings.describe, taken))
+        self._drop(spare[: max(len(status.queue) - MOST_QUEUED, 0)])
         left = unseen[len(taken) :]
         if taken:
             # The destinations that work should not wait for the next try at one that does not.
@@ -88,26 +94,32 @@ class _Notifier:
             status.seen = {name: at for name, at in status.seen.items() if at > read_until}
         return left[0].at if left and (room or left[0].at > now) else None
 
+    def _drop(self, notifications: list[Notification]) -> None:
+        for each in notifications:
+            self._status.queue.remove(each)
+            self._status.dropped = (self._status.dropped or 0) + 1
+
     def _send(self, spec: NotifierSpec) -> None:
         status, source = self._status, f"/apis/{NOTIFIER.api_version}/{NOTIFIER.plural}/{name_of(self._obj)}"
         try:
-            failure = self._send_to(destinations(self._cluster.api, spec, source))
+            failure, has_more = self._send_to(destinations(self._cluster.api, spec, source))
         except CallFailed as error:
-            failure = error
+            failure, has_more = error, False
         if failure is None:
             status.failures, status.retry_at = 0, None
             status.message = f"{counted(status.delivered, 'notification')} delivered"
             return
-        status.retry_at = self._context.now() + timedelta(seconds=_RETRIES.delay(status.failures))
+        pause = timedelta(seconds=_RETRIES.delay(status.failures))
+        status.retry_at = None if has_more else self._context.now() + pause
         status.failures += 1
         status.message = f"{counted(len(status.queue), 'notification')} undelivered: {failure}"
-        # One that the receiver will never take must not keep the others from it.
-        if status.failures % 5 == 0:
-            status.queue.append(status.queue.pop(0))
         self._cluster.announce(NOTIFIER, self._obj, "DeliveryFailed", str(failure), warning=True)
 
-    def _send_to(self, senders: Mapping[int, Callable[[Notification], None]]) -> CallFailed | None:
-        """A destination that fails is left out for the rest of the pass, and holds no other back."""
+    def _send_to(self, senders: Mapping[int, Callable[[Notification], None]]) -> tuple[CallFailed | None, bool]:
+        """Returns the first failure, and whether time ran out.
+
+        A destination that fails is left out for the rest of the pass, and holds no other back.
+        """
         status, spent, failures = self._status, 0.0, dict[int, CallFailed]()
         for notification in list(status.queue):
             for line in sorted(senders.keys() - failures.keys() - set(notification.sent_to or ())):
@@ -117,6 +129,10 @@ class _Notifier:
                     senders[line](notification)
                 except CallFailed as error:
                     failures[line] = error
+                    # One that the receiver will never take must not keep the others from it.
+                    if (status.failures + 1) % 5 == 0:
+                        status.queue.remove(notification)
+                        status.queue.append(notification)
                 else:
                     notification.sent_to = [*(notification.sent_to or []), line]
                     spent += time.monotonic() - began
@@ -125,7 +141,7 @@ class _Notifier:
                 status.delivered += 1
             if spent > _SENDING_SECONDS:
                 break
-        return next(iter(failures.values()), None)
+        return next(iter(failures.values()), None), spent > _SENDING_SECONDS
 
     def _save(self) -> None:
         if (document := self._status.document()) != self._obj.get("status"):

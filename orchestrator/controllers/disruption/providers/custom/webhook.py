@@ -9,6 +9,7 @@ import urllib3
 
 from orchestrator import providers as public
 from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.providers.base import NotConfigured, ProviderError, StillWaiting
 from orchestrator.kube.client.errors import error_for
@@ -41,7 +42,7 @@ class WebhookSource:
     def launch(self, key: str, machine_id: str, node: public.Node) -> public.Machine | None:
         answer = self._post("launch", {"key": key, "replaces": {"id": machine_id, "node": node.model_dump()}}, key)
         if answer.machine is None and answer.message:
-            raise StillWaiting(f"the webhook has no machine to give yet: {answer.message[:300]}")
+            raise StillWaiting(f"the webhook has no machine to give yet: {answer.message}")
         return answer.machine
 
     def cancel(self, key: str) -> public.Machine | None:
@@ -68,32 +69,38 @@ class WebhookSource:
             )
             text = response.read(_MAX_ANSWER_BYTES + 1)
         except urllib3.exceptions.HTTPError as error:
-            raise ProviderError(
-                f"no answer from the provider webhook to {operation}: {error.__cause__ or error}"
-            ) from error
+            # The error quotes an answer that is not HTTP.
+            cause = self._quote(str(error.__cause__ or error))
+            raise ProviderError(f"no answer from the provider webhook to {operation}: {cause}") from None
         if len(text) > _MAX_ANSWER_BYTES:
             response.close()
             raise ProviderError(f"the provider webhook answered {operation} with more than 64 KiB", 502)
         response.release_conn()
         if response.status == 422:
-            raise Refused(_message_in(text))
+            raise Refused(self._quote(_message_in(text)))
         if response.status != 200:
-            retry_after = response.headers.get("Retry-After", "")
-            raise error_for(response.status, f"the provider webhook's {operation}", _message_in(text), retry_after)
+            message, retry_after = self._quote(_message_in(text)), response.headers.get("Retry-After", "")
+            raise error_for(response.status, f"the provider webhook's {operation}", message, retry_after)
         try:
-            return _Answer.parse_json(text.decode(errors="replace"))
+            answer = _Answer.parse_json(text.decode(errors="replace"))
         except InvalidInput as error:
             raise ProviderError(
-                f"the provider webhook's answer to {operation} breaks the contract: {error}", 502
+                f"the provider webhook's answer to {operation} breaks the contract: {self._quote(str(error))}", 502
             ) from None
+        if answer.machine and answer.machine.message:
+            answer.machine.message = self._quote(answer.machine.message)
+        answer.message = answer.message and self._quote(answer.message)
+        return answer
+
+    def _quote(self, text: str) -> str:
+        return clean(text, [self._token.get_secret_value()])
 
 
 def _message_in(body: bytes) -> str:
     try:
-        text = str(orjson.loads(body)["message"])
+        return str(orjson.loads(body)["message"])
     except (ValueError, LookupError, TypeError):
-        text = body.decode(errors="replace")
-    return " ".join(text.split())[:300]
+        return body.decode(errors="replace")
 
 
 @cache
