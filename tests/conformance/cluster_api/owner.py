@@ -10,6 +10,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     NAMESPACE,
     PRE_DRAIN_HOOK,
     PRE_TERMINATE_HOOK,
+    REVISION,
     status_of,
 )
 from tests.support.waiting import eventually
@@ -35,10 +36,26 @@ class Owner:
     def get(self, name, kind=MACHINE):
         return self.api.get(kind, name, NAMESPACE)
 
-    def machine_set(self):
+    def machine_sets(self):
+        """The oldest first."""
         sets = self.api.items(MACHINE_SET, NAMESPACE)
-        (only,) = (each for each in sets if labels_of(each["spec"]["template"])[GROUP_LABEL] == GROUP)
+        ours = (each for each in sets if labels_of(each["spec"]["template"])[GROUP_LABEL] == GROUP)
+        return sorted(ours, key=lambda each: int(annotations_of(each).get(REVISION, 0)))
+
+    def machine_set(self):
+        (only,) = self.machine_sets()
         return only
+
+    def sizes(self):
+        return [each["spec"]["replicas"] for each in self.machine_sets()]
+
+    def edit_template(self, version, on_delete=True):
+        """Returns once the new MachineSet is there, and the others know that they are old."""
+        count, spec = len(self.machine_sets()), {"template": {"spec": {"version": version}}}
+        if on_delete:
+            spec["rollout"] = {"strategy": {"type": "OnDelete", "rollingUpdate": None}}
+        self._fleet.patch(MACHINE_DEPLOYMENT, GROUP, {"spec": spec}, NAMESPACE)
+        eventually(lambda: len(self.machine_sets()) > count and is_observed(self.get(GROUP, MACHINE_DEPLOYMENT)))
 
     def machines(self):
         return self.api.items(MACHINE, NAMESPACE, labelSelector=f"{GROUP_LABEL}={GROUP}")
@@ -67,7 +84,7 @@ class Owner:
         """Returns once the MachineSet has acted on it."""
         self._site.scale(GROUP, size)
         eventually(lambda: is_observed(self.get(GROUP, MACHINE_DEPLOYMENT)))
-        eventually(lambda: is_observed(machine_set := self.machine_set()) and machine_set["spec"]["replicas"] == size)
+        eventually(lambda: sum(self.sizes()) == size and all(map(is_observed, self.machine_sets())))
 
     def await_phase(self, name, phase):
         eventually(lambda: status_of(self.get(name)).get("phase") == phase)

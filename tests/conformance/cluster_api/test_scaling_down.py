@@ -1,4 +1,9 @@
-from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from orchestrator.kube.objects.meta import created_at
+from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE, MACHINE_DEPLOYMENT, NAMESPACE
 from tests.conformance.cluster_api.owner import BEFORE_DRAIN, GROUP
 from tests.support.waiting import eventually
 
@@ -90,3 +95,19 @@ def test_machine_that_something_else_ends_takes_its_node_and_is_made_again(site,
     assert not fleet.node("workers-1")
     owner.await_end(name)
     eventually(lambda: (len(site.machines(GROUP)), site.launched(GROUP)) == (1, 2))
+
+
+@pytest.mark.parametrize("order", ["Oldest", "Newest"])
+def test_order_of_deletion_chooses_among_healthy_machines_but_yields_to_the_annotation(fleet, owner, order):
+    oldest, marked = owner.add_group(2)
+    # Ages are in whole seconds.
+    eventually(lambda: datetime.now(UTC) - created_at(owner.get(marked)) > timedelta(seconds=2))
+    newest = owner.grow()
+    owner.await_condition(newest, "NodeHealthy", status="True")
+    fleet.patch(MACHINE_DEPLOYMENT, GROUP, {"spec": {"deletion": {"order": order}}}, NAMESPACE)
+    owner.annotate(marked, {DELETE_MACHINE: ""})
+
+    owner.scale(2)
+    assert owner.kept() == {oldest, newest}
+    owner.scale(1)
+    assert owner.kept() == {newest if order == "Oldest" else oldest}

@@ -14,6 +14,7 @@ from orchestrator.kube.objects.shapes import JsonObject, Node, Resource
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
 from orchestrator.sandbox.providers.cluster_api.manifests import CONTROL_PLANE_GROUP
+from orchestrator.sandbox.simulation import new_condition
 
 _PROVIDER_ID_PREFIX = "sandbox-capi://"
 _CONTROL_PLANE_ROLE = "node-role.kubernetes.io/control-plane"
@@ -32,6 +33,8 @@ class _Instance:
 class Group:
     mode: LaunchMode = "join"
     boot_seconds: float = 0
+    # Why its new machines fail for good before they start.
+    failure: str | None = None
     # By the UID of the object that asked for each. Ended ones stay, so that a stale read cannot start one again.
     instances: dict[str, _Instance] = field(default_factory=dict)
 
@@ -50,7 +53,7 @@ class Cloud:
             if group is None:
                 return None
             if uid_of(request) not in group.instances:
-                if group.mode == "no-capacity":
+                if group.mode == "no-capacity" or group.failure:
                     return None
                 # As on most clouds, a Node is not named after its Machine.
                 group.instances[uid_of(request)] = _Instance(
@@ -65,6 +68,14 @@ class Cloud:
                 self._api.create(NODE, _node(instance, name))
                 instance.has_joined = True
             return instance.provider_id
+
+    def why_not_started(self, request: Resource) -> JsonObject:
+        """The status that an infrastructure provider gives a machine for which `run` returns nothing."""
+        group = self.groups.get(labels_of(request).get(GROUP_LABEL, ""))
+        if group is None or not group.failure:
+            return {"conditions": [new_condition("Ready", "False", "NoCapacity", "the cloud has no capacity")]}
+        failed = new_condition("Ready", "False", "Failed", group.failure)
+        return {"conditions": [failed], "failureReason": "CreateError", "failureMessage": group.failure}
 
     def end(self, request: Resource) -> None:
         """Its Node is left for Cluster API to delete."""

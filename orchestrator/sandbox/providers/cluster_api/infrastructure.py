@@ -34,9 +34,14 @@ def _reconcile(api: KubeApi, cloud: Cloud, request: Unstructured) -> None:
     if _FINALIZER not in finalizers:
         request = api.merge(INFRA_MACHINE, request, {"metadata": {"finalizers": [*finalizers, _FINALIZER]}})
     provider_id = cloud.run(request)
-    if provider_id and not status_of(request):
+    if provider_id is None:
+        status = cloud.why_not_started(request)
+        if condition(request, "Ready").get("reason") != status["conditions"][0]["reason"]:
+            api.set_status(INFRA_MACHINE, request, status)
+    elif "initialization" not in status_of(request):
         request = api.merge(INFRA_MACHINE, request, {"spec": {"providerID": provider_id}})
-        api.set_status(INFRA_MACHINE, request, {"initialization": {"provisioned": True}})
+        status = {"initialization": {"provisioned": True}, "conditions": [new_condition("Ready", "True")]}
+        api.set_status(INFRA_MACHINE, request, status)
 
 
 def _report_no_pressure(api: KubeApi, node: Node) -> None:

@@ -61,9 +61,16 @@ class Lifecycle:
         node = self._node_of(machine)
         if node and not _node_annotations(machine).items() <= annotations_of(node).items():
             self._api.merge(NODE, node, {"metadata": {"annotations": _node_annotations(machine)}})
-        # A Machine whose Node has been deleted goes on naming it, and stays Running.
+        # A Machine whose Node has been deleted goes on naming it, and stays Running. No failure changes the phase.
         phase = "Running" if node or node_name_of(machine) else "Provisioned" if provider_id else "Pending"
-        self._report(machine, node, phase, new_condition("Deleting", "False", "NotDeleting"))
+        status: JsonObject = {"phase": phase}
+        infrastructure = new_condition("InfrastructureReady", "True", "Ready")
+        if provider_id is None:
+            failure = self._cloud.why_not_started(machine)
+            infrastructure = failure.pop("conditions")[0] | {"type": "InfrastructureReady"}
+            if failure:
+                status["deprecated"] = {"v1beta1": failure}
+        self._report(machine, node, status, new_condition("Deleting", "False", "NotDeleting"), infrastructure)
 
     def _delete(self, machine: Unstructured) -> None:
         node = self._node_of(machine)
@@ -74,7 +81,7 @@ class Lifecycle:
                 (each for each in self._api.items(NODE) if provider_id and provider_id_of(each) == provider_id), None
             )
         if reason := self._what_deletion_awaits(machine, node):
-            self._report(machine, node, "Deleting", new_condition("Deleting", "True", reason))
+            self._report(machine, node, {"phase": "Deleting"}, new_condition("Deleting", "True", reason))
             return
         self._cloud.end(machine)
         if node:
@@ -124,15 +131,14 @@ class Lifecycle:
         nodes = self._simulation.grouped(NODE, provider_id_of).get(provider_id, ()) if provider_id else ()
         return nodes[0] if nodes else None
 
-    def _report(self, machine: Unstructured, node: Node | None, phase: str, deleting: Condition) -> None:
+    def _report(self, machine: Unstructured, node: Node | None, status: JsonObject, *conditions: Condition) -> None:
         healthy = _health(machine, node)
         is_ready = healthy == "True" and not is_deleting(machine)
         health = [new_condition(name, healthy) for name in ("NodeReady", "NodeHealthy")]
         readiness = [new_condition(name, str(is_ready)) for name in ("Ready", "Available")]
-        status: JsonObject = {"phase": phase}
         if node:
-            status["nodeRef"] = {"name": name_of(node)}
-        report(self._simulation, MACHINE, machine, status, deleting, *health, *readiness)
+            status = status | {"nodeRef": {"name": name_of(node)}}
+        report(self._simulation, MACHINE, machine, status, *conditions, *health, *readiness)
 
 
 def _health(machine: Unstructured, node: Node | None) -> str:

@@ -17,6 +17,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     CONTROL_PLANE_LABEL,
     DEPLOYMENT_LABEL,
     DRAIN_RULE,
+    HEALTH_CHECK,
     INFRA_CLUSTER,
     INFRA_MACHINE,
     INFRA_TEMPLATE,
@@ -39,6 +40,7 @@ def core_crds() -> list[JsonObject]:
         _scalable(MACHINE_SET),
         crds.definition(MACHINE, crds.ANYTHING, crds.ANYTHING, {"Node": ".status.nodeRef.name", **phase}),
         crds.definition(DRAIN_RULE, crds.ANYTHING, crds.ANYTHING, {"Behavior": ".spec.drain.behavior"}),
+        crds.definition(HEALTH_CHECK, crds.ANYTHING, crds.ANYTHING, {}),
     ]
 
 
@@ -76,6 +78,16 @@ def machine_deployment(name: str, size: int) -> JsonObject:
 
 def machine_set(name: str, size: int) -> JsonObject:
     return MACHINE_SET.new(metadata(name), spec=_group_spec(name, size, SET_LABEL))
+
+
+def health_check(group: str, seconds: int) -> JsonObject:
+    unhealthy = [{"type": "Ready", "status": status, "timeoutSeconds": seconds} for status in ("False", "Unknown")]
+    spec = {
+        "clusterName": CLUSTER_NAME,
+        "selector": {"matchLabels": {GROUP_LABEL: group}},
+        "checks": {"nodeStartupTimeoutSeconds": 600, "unhealthyNodeConditions": unhealthy},
+    }
+    return HEALTH_CHECK.new(metadata(group), spec=spec)
 
 
 def control_plane_machine(name: str, owner: Named) -> JsonObject:

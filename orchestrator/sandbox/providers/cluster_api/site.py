@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrator.kube.client.errors import NotFound
@@ -12,12 +13,13 @@ from orchestrator.kube.objects.shapes import JsonObject, Named, Node, Patch, Res
 from orchestrator.runtime.install.crds import install
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
-from orchestrator.sandbox.providers.cluster_api import infrastructure, manager, manifests
+from orchestrator.sandbox.providers.cluster_api import deployments, health, infrastructure, manager, manifests
 from orchestrator.sandbox.providers.cluster_api.api import (
     CLUSTER,
     CLUSTER_NAME,
     CONTROL_PLANE,
     DRAIN_RULE,
+    HEALTH_CHECK,
     INFRA_CLUSTER,
     INFRA_MACHINE,
     INFRA_TEMPLATE,
@@ -27,15 +29,27 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     MACHINE_SET,
     NAMESPACE,
     PAUSED,
+    TOPOLOGY_NAME_LABEL,
+    TOPOLOGY_OWNED_LABEL,
     node_name_of,
     status_of,
 )
 from orchestrator.sandbox.providers.cluster_api.cloud import Cloud, has_made
 from orchestrator.sandbox.providers.cluster_api.machines import Lifecycle
-from orchestrator.sandbox.providers.cluster_api.scaling import Scaler
+from orchestrator.sandbox.providers.cluster_api.sets import Sets
 from orchestrator.sandbox.simulation import Rule, Simulation
 
-_STAND_IN_KINDS = (NODE, POD, VOLUME_ATTACHMENT, CLUSTER, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE)
+_STAND_IN_KINDS = (
+    NODE,
+    POD,
+    VOLUME_ATTACHMENT,
+    CLUSTER,
+    CONTROL_PLANE,
+    HEALTH_CHECK,
+    MACHINE_DEPLOYMENT,
+    MACHINE_SET,
+    MACHINE,
+)
 
 
 @contextmanager
@@ -62,11 +76,11 @@ def running(plane: ControlPlane, program: Path | None = None, crds: Path | None 
 
 
 def _stand_in_rules(simulation: Simulation, cloud: Cloud) -> list[Rule[Unstructured]]:
-    scaler = Scaler(simulation)
     return [
-        Rule(MACHINE_DEPLOYMENT, scaler.reconcile_deployment),
-        Rule(MACHINE_SET, scaler.reconcile_set),
+        Rule(MACHINE_DEPLOYMENT, partial(deployments.reconcile, simulation)),
+        Rule(MACHINE_SET, Sets(simulation).reconcile),
         Rule(MACHINE, Lifecycle(simulation, cloud).reconcile),
+        Rule(HEALTH_CHECK, partial(health.reconcile, simulation)),
     ]
 
 
@@ -115,6 +129,31 @@ class ClusterApiSite:
         self._api.create(MACHINE, manifests.control_plane_machine(name, owner))
         return self._plane.wait_until(lambda: self._ready_node(self._read(MACHINE, name)), f"the Node of {name}")
 
+    def add_health_check(self, group: str, seconds: int) -> None:
+        """A Machine of the group is remediated once its Node has not been Ready for that long."""
+        self._api.create(HEALTH_CHECK, manifests.health_check(group, seconds))
+
+    def set_control_plane_version(self, wanted: str | None, running: str | None) -> None:
+        """MachineSets run their preflight checks only if one is wanted."""
+        self._patch(CONTROL_PLANE.path(CLUSTER_NAME, NAMESPACE, "status"), {"status": {"version": running}})
+        self._patch(CONTROL_PLANE.path(CLUSTER_NAME, NAMESPACE), {"spec": {"version": wanted}})
+
+    def set_topology(self, group: str, replicas: int | None) -> None:
+        """As if a ClusterClass had made the MachineDeployment. Only the stand-in then keeps it at those replicas."""
+        labels = {TOPOLOGY_OWNED_LABEL: "", TOPOLOGY_NAME_LABEL: group}
+        self._patch(MACHINE_DEPLOYMENT.path(group, NAMESPACE), {"metadata": {"labels": labels}})
+        entry = {"class": "worker", "name": group} | ({} if replicas is None else {"replicas": replicas})
+        topology = {
+            "classRef": {"name": CLUSTER_NAME},
+            "version": "v1.34.0",
+            "workers": {"machineDeployments": [entry]},
+        }
+        self._patch(CLUSTER.path(CLUSTER_NAME, NAMESPACE), {"spec": {"topology": topology}})
+
+    def fail_launches(self, group: str, message: str) -> None:
+        """Its new machines never start, and their provider says why."""
+        self._cloud.groups[group].failure = message
+
     def set_launch_mode(self, group: str, mode: LaunchMode) -> None:
         self._cloud.groups[group].mode = mode
 
@@ -143,12 +182,13 @@ class ClusterApiSite:
             self._api.delete(MACHINE, machine)
 
     def wipe(self) -> None:
-        """Heeds no hook, and lifts a pause of the Cluster."""
+        """Heeds no hook, and puts the Cluster and its control plane back as they were."""
         self._cloud.clear()
         self._kinds.clear()
         self._plane.wait_until(lambda: not self._remove_all(), "the end of Cluster API's machines")
-        resumed = {"metadata": {"annotations": {PAUSED: None}}, "spec": {"paused": None}}
+        resumed = {"metadata": {"annotations": {PAUSED: None}}, "spec": {"paused": None, "topology": None}}
         self._patch(CLUSTER.path(CLUSTER_NAME, NAMESPACE), resumed)
+        self.set_control_plane_version(None, None)
 
     def _add(self, kind: Kind[Unstructured], manifest: JsonObject) -> list[str]:
         name, size = manifest["metadata"]["name"], manifest["spec"]["replicas"]
@@ -174,7 +214,7 @@ class ClusterApiSite:
     def _remove_all(self) -> bool:
         """Returns whether there was anything to remove. Owners go first, so that they make no more."""
         found = False
-        for kind in (DRAIN_RULE, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, INFRA_MACHINE, NODE):
+        for kind in (DRAIN_RULE, HEALTH_CHECK, MACHINE_DEPLOYMENT, MACHINE_SET, MACHINE, INFRA_MACHINE, NODE):
             objects: list[Resource] = list(self._our_nodes() if kind is NODE else self._api.items(kind, NAMESPACE))
             for obj in objects:
                 found = True
