@@ -16,6 +16,8 @@ MAX_BYTES = 256 * 1024
 MAX_MANIFEST_BYTES = 2 * 1024 * 1024
 _NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 _LONGEST_NUMBER = 100
+# Of one list or mapping. Parsing is slow, so this is checked as they are read.
+_MOST_ENTRIES = 10_000
 _INDENT = re.compile(r"^[ \t]++(?=[^\s#])", re.MULTILINE)
 
 
@@ -55,6 +57,8 @@ class _Loader(yaml.SafeLoader):
             raise InvalidInput(f"line {line}: nested too deeply")
         if self._values >= self.max_values:
             raise InvalidInput(f"line {line}: more than {self.max_values} values")
+        if parent and len(parent.value) >= _MOST_ENTRIES:
+            raise InvalidInput(f"line {line}: a list or mapping has more than {_MOST_ENTRIES} entries")
         self._depth, self._values = self._depth + 1, self._values + 1
         node: Any = super().compose_node(parent, index)
         self._depth -= 1
@@ -88,7 +92,7 @@ class _Loader(yaml.SafeLoader):
 class _ManifestLoader(_Loader):
     max_depth = 100
     max_aliased = 100_000
-    max_values = MAX_MANIFEST_BYTES
+    max_values = 250_000
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:

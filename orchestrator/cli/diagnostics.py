@@ -15,7 +15,7 @@ from orchestrator.kube.client.errors import KubeError, NotServed
 from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime import installation
+from orchestrator.runtime import installation, own_namespace
 from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, connect
 from orchestrator.runtime.install import policies
 from orchestrator.runtime.install.manifests import manifest_name
@@ -47,6 +47,7 @@ def run_checks(settings: Settings) -> list[Finding]:
     findings.append(Finding("ok", "cluster", f"Kubernetes {version} at {api.host}"))
     ours = settings.installation or binding.get("installation") or installation.default_name(settings)
     for name, check in (
+        ("namespace", _check_namespace(api, settings.namespace)),
         ("rbac", _check_permissions(api, enabled, settings.namespace)),
         ("crds", _check_crds(api, enabled)),
         ("policies", _check_policies(api, enabled)),
@@ -58,6 +59,17 @@ def run_checks(settings: Settings) -> list[Finding]:
         except KubeError as error:
             findings.append(Finding("fail", name, str(error)))
     return findings
+
+
+def _check_namespace(api: KubeApi, namespace: str) -> Iterator[Finding]:
+    try:
+        absence = own_namespace.absence(api, namespace)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        yield Finding("warn", "namespace", f"not checked, since these credentials may not read namespace {namespace}")
+        return
+    yield Finding("fail", "namespace", absence) if absence else Finding("ok", "namespace", f"{namespace} exists")
 
 
 def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: str) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import SUBDOMAIN
 from orchestrator.kube.objects.shapes import Unstructured
 
+_OUR_GROUP = "orchestrator.dev"
 _PATH = re.compile(r"(?:unknown field ')?([A-Za-z][\w.\[\]]*)[:']")
 
 
@@ -73,6 +74,10 @@ def _refuse_near_miss(obj: dict[str, object], ours: dict[str, str]) -> None:
     for name, wanted in ours.items():
         if kind.lower().removesuffix("s") == name.lower() and version.partition("/")[0] == wanted.partition("/")[0]:
             raise InvalidInput(f"apiVersion: what we serve is {wanted}, with the kind {name}")
+    # The other groups are shared with projects that have more kinds than we serve.
+    if version.partition("/")[0] == _OUR_GROUP:
+        kinds = sorted(name for name, wanted in ours.items() if wanted.partition("/")[0] == _OUR_GROUP)
+        raise InvalidInput(f"kind: {_OUR_GROUP} has no such kind; it has {', '.join(kinds)}")
 
 
 def _line_of(root: yaml.Node, message: str) -> int:

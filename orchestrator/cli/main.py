@@ -21,8 +21,10 @@ from orchestrator.cli.commands import (
     workflows,
 )
 from orchestrator.cli.flags.common import Server, export
+from orchestrator.cli.flags.repeats import GroupWithoutRepeats
 
 app = typer.Typer(
+    cls=GroupWithoutRepeats,
     help="Retire and replace Kubernetes nodes safely: new capacity first, rolled back on failure.",
     epilog="Exit codes: 0 done; 1 failed or cancelled; 2 malformed input; 3 refused; 4 unreachable.",
     no_args_is_help=True,

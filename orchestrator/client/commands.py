@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from orchestrator.api.disruption.command import Command, node_reference
+from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS, Command, node_reference
 from orchestrator.api.disruption.events import Event
 from orchestrator.api.disruption.filters import CommandFilter, NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
@@ -147,6 +147,15 @@ class RedisCommands(Waiter):
         found = self.index.find(wanted, limit, after)
         return found.items, found.older
 
+    def unfinished_in(self, api: "KubeApi") -> list[Status]:
+        """Without dry runs. Raises Unavailable if this Redis serves another cluster."""
+        from orchestrator.runtime.installation import check_is_served
+
+        # Until a first worker starts it serves none, and every command in it is waiting for that.
+        if self.cluster():
+            check_is_served(self._redis, api, "this client's")
+        return [each for each in self.find(CommandFilter(open=True), MAX_OPEN_COMMANDS) if not each.dry_run]
+
     def nodes(self, wanted: NodeFilter) -> list[FleetNode]:
         from orchestrator.controllers.disruption.fleet.listing import Fleet
 
@@ -185,6 +194,10 @@ class RedisCommands(Waiter):
         if differs:
             raise Taken(f"the id {status.id} already belongs to a different command; choose another")
         return status
+
+
+def own_commands() -> RedisCommands:
+    return RedisCommands(None, "cli")
 
 
 def own_api() -> "KubeApi":

@@ -1,15 +1,16 @@
 """What an operator does beside submitting: approve, freeze, and look at everything in flight."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec, Decision, GateResult
 from orchestrator.api.disruption.policy import PolicyPhase
 from orchestrator.api.disruption.rollout import Stage
-from orchestrator.api.disruption.status import NodeState, Phase, Status
+from orchestrator.api.disruption.status import NodeState, Phase, Requester, Status
 from orchestrator.api.disruption.work import InFlight, Work
-from orchestrator.api.errors import Refused, Taken, UnknownCommand, Unreadable
+from orchestrator.api.errors import Refused, Taken, Unavailable, UnknownCommand, Unreadable
+from orchestrator.client.commands import RedisCommands, own_commands
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.client.rollouts import rollout_from
 from orchestrator.controllers.disruption import freeze
@@ -20,6 +21,7 @@ from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
@@ -27,6 +29,13 @@ from orchestrator.kube.objects.shapes import Unstructured
 
 
 class ClusterControls(ClusterObjects):
+    def __init__(
+        self, api: KubeApi, requester: Requester | None = None, commands: Callable[[], RedisCommands] = own_commands
+    ) -> None:
+        """Only `in_flight` asks Redis."""
+        super().__init__(api, requester)
+        self._commands = commands
+
     def decide(self, decision: ApprovalSpec) -> Decision:
         """A rollout's name stands for the rollout itself, and for each of its commands that is waiting now."""
         alike = [each for each in self._gates_of(decision.subject) if each[2].name == decision.gate]
@@ -78,13 +87,26 @@ class ClusterControls(ClusterObjects):
         ending = {node.node or node.name for node in candidates if node.state == NodeState.DELETING}
         rebooting = sorted(node.name for node in candidates if node.state == NodeState.REBOOTING)
         ending |= {name_of(node) for node in self._api.items(NODE) if is_deleting(node) or has_disrupted_taint(node)}
-        unconfirmed = [each.id for each in commands if each.phase is not Phase.ROLLING_BACK and not each.frozen_at]
+        held = [each for each in commands if each.phase is not Phase.ROLLING_BACK and each.action != "release"]
+        unconfirmed = [each.id for each in held if not each.frozen_at]
         return FreezeReport(freeze=found, draining=sorted(ending), rebooting=rebooting, unconfirmed=sorted(unconfirmed))
 
     def in_flight(self) -> InFlight:
-        items = [*self._policies(), *self._rollouts()]
-        items += [_work_of(each) if isinstance(each, Status) else each for each in self._open_commands()]
-        return InFlight(freeze=freeze.freeze_in(self._list(FREEZE)), items=items)
+        """Only Redis has the commands that are not admitted yet, and the error that a command keeps meeting."""
+        try:
+            commands, incomplete = self._commands(), None
+            copies = {each.id: each for each in commands.unfinished_in(self._api)}
+            has_workers = commands.workers() > 0
+        except Unavailable as error:
+            copies, has_workers, incomplete = {}, True, str(error)
+        work = {name: _work_of(each, each, has_workers) for name, each in copies.items() if each.phase is Phase.PENDING}
+        for each in self._open_commands():
+            if isinstance(each, Status):
+                work[each.id] = _work_of(each, copies.get(each.id), has_workers)
+            else:
+                work[each.name] = each
+        items = [*self._policies(), *self._rollouts(), *work.values()]
+        return InFlight(freeze=freeze.freeze_in(self._list(FREEZE)), items=items, incomplete=incomplete)
 
     def _open_commands(self) -> Iterator[Status | Work]:
         """One that cannot be read is described."""
@@ -118,13 +140,17 @@ class ClusterControls(ClusterObjects):
                 )
 
 
-def _work_of(command: Status) -> Work:
+def _work_of(command: Status, copy: Status | None, has_workers: bool) -> Work:
+    """A command's own message is from the last pass that got anywhere."""
+    obstacle = copy.last_error if copy else None
+    if not has_workers:
+        obstacle = "no worker is running"
     return Work(
         kind="command",
         name=command.id,
         part_of=command.rollout,
         phase=command.phase,
-        waits_for=command.message,
+        waits_for=obstacle or command.message,
         since=command.frozen_at or command.waiting_since,
-        remedy=command.remedy,
+        remedy="orchestrator doctor" if obstacle else command.remedy,
     )

@@ -78,7 +78,7 @@ class _RequestContext:
             self.require(Right.OVERRIDE)
 
     def controls(self) -> ClusterControls:
-        return ClusterControls(self.service.access.cluster(), self._requester)
+        return ClusterControls(self.service.access.cluster(), self._requester, lambda: self.client)
 
     def rollouts(self) -> ClusterRollouts:
         return ClusterRollouts(self.service.access.cluster(), lambda: self.client, self._requester)

@@ -19,14 +19,16 @@ def test_doctor_reports_both_redis_and_the_cluster_being_out_of_reach():
     assert (result.returncode, problems(result).keys()) == (4, {"redis", "cluster"})
 
 
-def test_doctor_finds_missing_processes_crds_an_unsafe_redis_and_another_installation(proxy, stack):
+def test_doctor_finds_missing_processes_namespace_crds_an_unsafe_redis_and_another_installation(proxy, stack):
     stack.cli("install", "--take-over", "--installation=helm")
     stack.redis.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
     proxy.on("/noderollouts", status=404)
 
-    result = stack.cli("doctor", "-o", "json")
+    result = stack.cli("doctor", "-o", "json", env={"ORCHESTRATOR_NAMESPACE": "deleted"})
 
-    assert (result.returncode, problems(result).keys()) == (1, {"redis", "workers", "watcher", "crds", "rivals"})
+    assert result.returncode == 1
+    assert problems(result).keys() == {"redis", "workers", "watcher", "namespace", "crds", "rivals"}
+    assert "namespace deleted does not exist" in problems(result)["namespace"]
     assert "'helm'" in problems(result)["rivals"]
 
 

@@ -35,6 +35,8 @@ def capped():
         (LINT, MERGES, "aliases stand for more than 100000"),
         (SUBMIT, "{a: " * 60_000, "nested too deeply"),
         (LINT, "[" * 2_000_000, "nested too deeply"),
+        (LINT, "- a\n" * 500_000, "more than 10000 entries"),
+        (LINT, "candidates: [" + "a," * 1_000_000 + "]", "more than 10000 entries"),
         (SUBMIT, json.dumps({"candidates": [f"n{n}" for n in range(20_000)]}), "more than 5500 values"),
         (DRAIN, "\n".join(f"n{n}" for n in range(20_000)), "at most 100"),
     ],

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from orchestrator import InvalidInput
+from orchestrator import InvalidInput, controllers
 from orchestrator.api.workflow import CHAOS_KINDS
 from orchestrator.cli.linting import findings
 from orchestrator.controllers.workflow.validation import validate
@@ -19,6 +19,7 @@ from tests.support.stack import cli
 from tests.support.upstream import upstream_files
 
 ROOT = Path(__file__).parents[2]
+OURS = "orchestrator.dev"
 
 
 @pytest.mark.parametrize(
@@ -101,6 +102,8 @@ def test_loops_that_wait_are_accepted(lint):
             "error",
             "timeout: 5",
         ),
+        ({"apiVersion": "orchestrator.dev/v1alpha1", "kind": "NodeBugdet"}, "error", "kind: NodeBugdet"),
+        ({"apiVersion": "chaos-mesh.org/v1alpha1", "kind": "PodChaos"}, "skipped", "chaos-mesh.org/v1alpha1"),
         ({"candidates": ["a"], "lanch": True}, "error", "lanch: true"),
         ({**workflow(pause("p")), "apiVersion": "chaos-mesh.org/v1"}, "error", "apiVersion: chaos-mesh.org/v1"),
         ({**workflow(pause("p")), "apiVersion": "argoproj.io/v1alpha1"}, "skipped", "apiVersion: argoproj.io/v1alpha1"),
@@ -115,6 +118,13 @@ def test_finding_points_at_the_line_of_its_field(lint, manifest, severity, on_th
     assert (
         text.splitlines()[finding.line - 1].strip().removeprefix("- name").endswith(on_that_line.removeprefix("name"))
     )
+
+
+def test_every_kind_that_we_define_is_checked():
+    every = controllers.load_all()
+    defined = {crd["spec"]["names"]["kind"] for each in every for crd in each.crds() if crd["spec"]["group"] == OURS}
+
+    assert defined == {kind.name for each in every for kind in each.validators if kind.group == OURS}
 
 
 def test_file_means_the_same_however_it_was_saved(lint):

@@ -79,6 +79,7 @@ class Reason(StrEnum):
     GATE_FAILED = "GateFailed"
     REBOOT_FAILED = "RebootFailed"
     FROZEN = "Frozen"
+    NAMESPACE_MISSING = "NamespaceMissing"
     WINDOW_CLOSED = "WindowClosed"
 
 

@@ -22,3 +22,4 @@ class Work(Model):
 class InFlight(Model):
     freeze: Freeze | None = None
     items: list[Work]
+    incomplete: str | None = Field(default=None, description="Why commands that are not admitted yet may be missing.")

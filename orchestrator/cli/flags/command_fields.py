@@ -161,7 +161,7 @@ def fields_from(flags: Mapping[str, Any], nodes: int = 1) -> dict[str, Any]:
     if seconds := given.pop("skip_wait_for_delete_timeout", 0):
         given["skip_wait_for_delete_timeout"] = f"{seconds}s"
     if "expect" in given:
-        given["expect"] = dict(map(_expectation, given["expect"]))
+        given["expect"] = _expectations(given["expect"])
     if "wait_for_new_nodes" in given:
         given["wait_for_new_nodes"] = {"selector": given["wait_for_new_nodes"], "count": given.get("new_nodes", nodes)}
     elif "new_nodes" in given:
@@ -169,8 +169,13 @@ def fields_from(flags: Mapping[str, Any], nodes: int = 1) -> dict[str, Any]:
     return {field.alias or name: given[name] for name, field in Command.model_fields.items() if name in given}
 
 
-def _expectation(text: str) -> tuple[str, str]:
-    key, _, pattern = text.partition("=")
-    if not key or not pattern:
-        raise InvalidInput(f"--expect: {text!r} is not KEY=VALUE, as in kernelVersion=6.8.*")
-    return key, pattern
+def _expectations(texts: list[str]) -> dict[str, str]:
+    patterns: dict[str, str] = {}
+    for text in texts:
+        key, _, pattern = text.partition("=")
+        if not key or not pattern:
+            raise InvalidInput(f"--expect: {text!r} is not KEY=VALUE, as in kernelVersion=6.8.*")
+        if key in patterns:
+            raise InvalidInput(f"--expect: {key} may be given only once")
+        patterns[key] = pattern
+    return patterns

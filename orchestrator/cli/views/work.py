@@ -4,7 +4,7 @@ import typer
 
 from orchestrator.api.disruption.freeze import FreezeReport
 from orchestrator.api.disruption.work import InFlight, Work
-from orchestrator.cli.views.output import age, one_line, table_lines
+from orchestrator.cli.views.output import age, note, one_line, table_lines
 
 _ROWS_SHOWN = 40
 
@@ -13,8 +13,10 @@ def print_in_flight(found: InFlight) -> None:
     if found.freeze:
         typer.echo(one_line(f"For {age(found.freeze.since)} {found.freeze}. To go on: orchestrator unfreeze") + "\n")
     items = _in_order(found.items)
+    if found.incomplete:
+        note(f"commands that no worker has admitted yet are not shown: {found.incomplete}")
     if not items:
-        typer.echo("Nothing is in flight.")
+        typer.echo("Nothing that has been admitted is in flight." if found.incomplete else "Nothing is in flight.")
         return
     shown = items[:_ROWS_SHOWN]
     rows = [

@@ -7,7 +7,7 @@ import structlog
 from orchestrator.api.disruption.budget import NodeBudgetSpec
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.freeze import FreezeSpec
-from orchestrator.api.disruption.gate import GateSpec
+from orchestrator.api.disruption.gate import ApprovalSpec, GateSpec
 from orchestrator.api.disruption.notifier import NotifierSpec
 from orchestrator.api.disruption.policy import PolicySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
@@ -55,6 +55,7 @@ _SPECS: dict[Kind, type[Model]] = {
     rollouts.NODE_ROLLOUT: RolloutSpec,
     node_budgets.NODE_BUDGET: NodeBudgetSpec,
     gates.GATE: GateSpec,
+    gates.APPROVAL: ApprovalSpec,
     node_policies.NODE_POLICY: PolicySpec,
     notifiers.NOTIFIER: NotifierSpec,
     freeze.FREEZE: FreezeSpec,

@@ -15,6 +15,7 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import SECRET
+from orchestrator.runtime import own_namespace
 
 MAX_ANSWER_BYTES = 4 * 2**20
 _READ_SECONDS = 5
@@ -56,7 +57,8 @@ def read_secret(api: KubeApi, reference: SecretKey) -> str:
     try:
         secret = api.get(SECRET, reference.name, namespace)
     except KubeError as error:
-        raise CallFailed(f"cannot read {title}: {error.cause}") from None
+        absence = own_namespace.absence_behind(error, api, settings().namespace)
+        raise CallFailed(f"cannot read {title}: {absence or error.cause}") from None
     if secret is None or reference.key not in secret.get("data", {}):
         raise CallFailed(f"{title} has no key {reference.key}" if secret else f"there is no {title}")
     # One that was made from a file usually ends in a newline.

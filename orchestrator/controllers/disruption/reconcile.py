@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from orchestrator.api.disruption.status import Activity, Phase
+from orchestrator.api.disruption.status import Activity, Phase, Reason
 from orchestrator.controllers.disruption import freeze, lifecycle
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.scope import PassLimitReached, Scope
 from orchestrator.controllers.disruption.steps import (
@@ -22,6 +23,7 @@ from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.outcomes import Next, Outcome, Retry
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
+from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.
@@ -67,6 +69,9 @@ def _run(scope: Scope, step: str) -> Outcome:
                 scope.note_freeze(freeze.cached(scope.cluster))
             return retreat.go_back(scope) if scope.status.activity == Activity.RETURNING else _STEPS[step](scope)
         except KubeError as error:
+            absence = own_namespace.absence_behind(error, scope.cluster.api, settings().namespace)
+            if absence and step != "rollback":
+                raise TerminalError(Reason.NAMESPACE_MISSING, absence) from error
             if not _is_persistent(scope, error) or not lifecycle.is_overdue(scope.status, scope.context.now()):
                 raise
             if scope.status.activity == Activity.RESTORING_CAPACITY:

@@ -129,8 +129,9 @@ class Scope:
         return None
 
     def note_freeze(self, found: Freeze | None) -> None:
-        self.freeze = found
-        note_freeze(self.status, found is not None, self.context.now())
+        # A release takes nothing away, and an incident may need those nodes back.
+        self.freeze = None if self.status.action == "release" else found
+        note_freeze(self.status, self.freeze is not None, self.context.now())
 
     def is_frozen(self) -> bool:
         """Before what a freeze forbids. That there is none is confirmed by one live read in a pass."""

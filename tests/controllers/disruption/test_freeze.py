@@ -132,3 +132,14 @@ def test_rollout_waits_without_refused_commands_or_failed_nodes(fleet, stepper, 
 
     assert rollout.advance() == {"a": "Drained", "b": "Queued"}
     assert len(stepper.client.list()) == 1
+
+
+def test_drained_node_can_be_released(fleet, stepper):
+    fleet.plain("a")
+    stepper.start(candidates=["a"], action="drain")
+    stepper.finish()
+    freeze(fleet)
+
+    stepper.start("back", candidates=["a"], action="release")
+
+    assert (stepper.finish("back").phase, fleet.cordoned()) == (Phase.SUCCEEDED, [])

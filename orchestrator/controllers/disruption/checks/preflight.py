@@ -11,6 +11,7 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption import freeze
 from orchestrator.controllers.disruption.checks import (
+    awaited_pods,
     budgets,
     control_plane,
     default_budgets,
@@ -67,7 +68,7 @@ class Preflight:
     @classmethod
     def for_admission(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
-        if frozen := freeze.live(cluster):
+        if status.action != "release" and (frozen := freeze.live(cluster)):
             preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
         preflight._resolve()
         preflight._check_control_plane()
@@ -77,6 +78,7 @@ class Preflight:
         if status.action != "release":
             with preflight._noting_errors():
                 preflight._find_gates()
+        preflight._check_awaited_pods()
         is_eligible = all(status.overrides(each.check) for each in preflight.blockers)
         preflight._checked(at_commit=False)
         if status.checks_placement and is_eligible:
@@ -188,6 +190,12 @@ class Preflight:
             self._plan_launch(candidate)
         if status.action == "reboot" and machine.node:
             reboots.check(self._cluster, status, candidate.result, machine.node)
+
+    def _check_awaited_pods(self) -> None:
+        selector = self.status.wait_for_pods
+        if selector and not any(candidate.awaited for candidate in self.candidates):
+            self.warnings.append(f"no running pod on its nodes matches --wait-for-pods {selector}")
+            self.blockers += filter(None, [awaited_pods.mistake(self._cluster.api, selector, self.candidates)])
 
     def _find_gates(self) -> None:
         status, labels = self.status, [candidate.machine.labels for candidate in self.candidates]

@@ -12,6 +12,7 @@ from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node
+from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 
@@ -47,7 +48,7 @@ def _check_pod_is_allowed(cluster: Cluster, result: NodeResult, boot_id: str) ->
     try:
         cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
     except KubeError as error:
-        if error.status not in (400, 403, 422):
+        if error.status not in (400, 403, 422) or own_namespace.absence(cluster.api, settings().namespace):
             raise
         raise _cannot(result, f"its privileged pod is rejected: {error.answer}") from None
 

@@ -23,6 +23,7 @@ from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
 from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm
+from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 # The least at which a pending pod makes Cluster Autoscaler add a node.
@@ -161,7 +162,7 @@ def rejection(cluster: Cluster, command: Status, needs: Needs, now: datetime) ->
     except Conflict:
         pass
     except KubeError as error:
-        if error.status not in (400, 403, 422):
+        if error.status not in (400, 403, 422) or own_namespace.absence(cluster.api, settings().namespace):
             raise
         return error.answer
     return None
