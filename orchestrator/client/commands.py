@@ -65,7 +65,9 @@ class RedisCommands(Waiter):
 
     def submit(self, command: Command) -> Status:
         with store.reachable(self._redis):
-            status = Status.submitted(command.id or str(uuid.uuid4()), command, store.now(self._redis), self._requester)
+            requester, is_cluster_user = self._signature()
+            status = Status.submitted(command.id or str(uuid.uuid4()), command, store.now(self._redis), requester)
+            status.is_cluster_user = is_cluster_user or None
             stored, messages = self._commands.submit(status)
         wakeups.publish(self._work_queue, messages)
         self._unconfirmed[status.id] = status.request()
@@ -172,6 +174,24 @@ class RedisCommands(Waiter):
 
     def close(self) -> None:
         self._redis.close()
+
+    def _signature(self) -> tuple[Requester, bool]:
+        """Who submits, and whether that is their name in the cluster that this Redis serves.
+
+        The command line goes by its kubeconfig's user, since approvals do. A service need not load a Kubernetes client.
+        """
+        requester, is_cluster_user = self._requester, False
+        if requester.via == "cli":
+            from orchestrator.client.objects import user_of
+            from orchestrator.runtime.installation import check_is_served
+
+            # Submitting needs no cluster. An approval then says that no second person was proved.
+            with suppress(Unavailable):
+                requester = requester._replace(name=user_of(api := own_api()))
+                if api.host != self.cluster():
+                    check_is_served(self._redis, api, "this client's")
+                is_cluster_user = True
+        return requester, is_cluster_user
 
     def _stream(self, after: str | None, seconds: float) -> Iterator[Event]:
         deadline = time.monotonic() + seconds

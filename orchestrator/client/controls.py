@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec, Decision, GateResult
+from orchestrator.api.disruption.people import is_same_person
 from orchestrator.api.disruption.policy import PolicyPhase
 from orchestrator.api.disruption.rollout import Stage
 from orchestrator.api.disruption.status import NodeState, Phase, Requester, Status
 from orchestrator.api.disruption.work import InFlight, Work
-from orchestrator.api.errors import Refused, Taken, Unavailable, UnknownCommand, Unreadable
+from orchestrator.api.errors import Forbidden, Refused, Taken, Unavailable, UnknownCommand, Unreadable
 from orchestrator.client.commands import RedisCommands, own_commands
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.client.rollouts import rollout_from
@@ -45,6 +46,12 @@ class ClusterControls(ClusterObjects):
                 f"it is {alike[0][2].state}, and of the kind {alike[0][2].kind}" if alike else "it is at no such gate"
             )
             raise Refused(f"{decision.subject} is not waiting for the approval {decision.gate!r:.70}: {state}")
+        if decision.approved:
+            waiting = [(kind, record, entry) for kind, record, entry in waiting if self._may_approve(record, entry)]
+        if not waiting:
+            raise Forbidden(
+                f"{self._caller} asked for {decision.subject}, so the approval {decision.gate} needs a second person"
+            )
         recorded = []
         for kind, record, entry in waiting:
             metadata = {"name": object_name(record, entry), "ownerReferences": [kind.reference(record)]}
@@ -54,6 +61,10 @@ class ClusterControls(ClusterObjects):
         if not recorded:
             raise Taken(f"the approval {decision.gate} of {decision.subject} has just been decided")
         return Decision(decided_by=self._caller, subjects=list(dict.fromkeys(recorded)))
+
+    def _may_approve(self, record: Unstructured, entry: GateResult) -> bool:
+        """The worker decides the same of an Approval that came another way. Here the caller can be told."""
+        return bool(entry.allows_requester) or not is_same_person(self._caller, records.requester_of(record).name)
 
     def _gates_of(self, name: str) -> Iterator[tuple[Kind, Unstructured, GateResult]]:
         rollout, commands = self._find(NODE_ROLLOUT, name), [self._find(DISRUPTION, name)]

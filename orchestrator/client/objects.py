@@ -15,6 +15,11 @@ from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 _WHO_AM_I: Kind[Unstructured] = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 
 
+def user_of(api: KubeApi) -> str:
+    """Whom the cluster takes these credentials for."""
+    return str(api.create(_WHO_AM_I, _WHO_AM_I.new({}))["status"]["userInfo"]["username"])
+
+
 class ClusterObjects:
     def __init__(self, api: KubeApi, requester: Requester | None = None) -> None:
         """Without a requester, the cluster knows who is asking."""
@@ -25,7 +30,7 @@ class ClusterObjects:
     def _caller(self) -> str:
         if self._requester:
             return self._requester.name or ""
-        return str(self._api.create(_WHO_AM_I, _WHO_AM_I.new({}))["status"]["userInfo"]["username"])
+        return user_of(self._api)
 
     def _find(self, kind: Kind[Unstructured], name: str) -> Unstructured | None:
         try:

@@ -10,6 +10,7 @@ from typing import Required, TypedDict
 
 from redis import Redis
 
+from orchestrator.api.disruption.people import SHARED_TOKEN
 from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.freeze import FREEZE
@@ -95,7 +96,7 @@ class Access:
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
         if self._token and hmac.compare_digest(self._token, _digest(token)):
-            return Caller("api-token")
+            return Caller(SHARED_TOKEN)
         if self._api is None:
             raise Unauthenticated("that is not the API token, and this server has no cluster to ask about other tokens")
         try:

@@ -35,7 +35,7 @@ def ids(statuses):
 
 def test_commands_rollouts_approvals_and_events(fleet, client, account, proxy):
     fleet.nodes("a", "b")
-    fleet.gate("sign-off", "beforeCommit", approval={})
+    fleet.gate("sign-off", "beforeCommit", approval={"allowRequester": True})
     events = client.events(timeout=200)
     ready = next(events)
     assert (ready.kind, client.workers(), client.cluster()) == ("ready", 1, proxy.url)

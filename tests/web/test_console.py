@@ -51,7 +51,7 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     fleet.workload("web", 2)
     fleet.nodes("young", "guarded", labels={ZONE: "zone-b"})
     fleet.pod("batch", "guarded", {"karpenter.sh/do-not-disrupt": "true"})
-    fleet.gate("sign-off", "beforeCommit", approval={})
+    fleet.gate("sign-off", "beforeCommit", approval={"allowRequester": True})
     stack.start(workers=1)
     http = Http.serve(stack, KUBECONFIG=str(servers_proxy.kubeconfig))
     operator, faults = Account(plane, "read", "submit", "cancel", "approve", "freeze"), []

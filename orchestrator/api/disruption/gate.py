@@ -41,6 +41,12 @@ class PrometheusCheck(Endpoint):
     # No default: either one would turn half of all queries into their opposite.
     pass_if: Literal["empty", "notEmpty"] = Field(description="Whether the gate passes on no series, or on some.")
     node_label: LabelKey | None = Field(default=None, description="Count only series that name one of the nodes here.")
+    has_data: str = Field(
+        default="count(up == 1)",
+        min_length=1,
+        max_length=8192,
+        description="With `passIf: empty`, a query that must give a series, to show that there is data to go by.",
+    )
 
 
 class JobCheck(Spec):
@@ -61,7 +67,7 @@ class JobCheck(Spec):
 
 
 class ApprovalCheck(Spec):
-    pass
+    allow_requester: bool = Field(default=False, description="Lets a person approve their own request.")
 
 
 class GateSpec(Spec):
@@ -112,6 +118,7 @@ class GateResult(Model):
     kind: str
     node: str | None = None
     state: str = GateState.PENDING
+    digest: str | None = Field(default=None, description="Of its point and its check, by which an edit is noticed.")
     message: str | None = None
     started_at: datetime | None = None
     deadline: datetime | None = None
@@ -120,6 +127,8 @@ class GateResult(Model):
     job_uid: str | None = None
     log: str | None = Field(default=None, description="The Job's last lines.")
     decided_by: str | None = Field(default=None, description="Who approved or rejected it.")
+    allows_requester: bool | None = Field(default=None, description="Whoever asked for the work may approve it.")
+    second_person: bool | None = Field(default=None, description="Whether it is proved that somebody else approved.")
 
     @property
     def awaits_approval(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from orchestrator.api.disruption import people
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.gate import GateResult, running, skip_unfinished
 from orchestrator.api.disruption.moves import Drain, Workload
@@ -15,7 +16,6 @@ from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.model import Model
 
 Role = Literal["candidate", "replacement"]
-_LONGEST_REQUESTER = 256
 # The status must fit in one object.
 _MOST_NAMED = 2000
 
@@ -311,6 +311,7 @@ class Progress(Model):
     nodes: list[NodeResult] = Field(default_factory=list)
     history: list[HistoryEntry] = Field(default_factory=list)
     requested_by: str | None = Field(default=None, description="Who asked.")
+    is_cluster_user: bool | None = Field(default=None, description="The command line had that name from the cluster.")
     via: str | None = Field(default=None, description="The way in: http, kubernetes, rollout, cli, python or celery.")
     submitted_at: datetime
     admitted_at: datetime | None = None
@@ -450,8 +451,8 @@ def _fields_of(command: CommandFields) -> dict[str, object]:
 
 
 def _asked(command_id: str, now: datetime, requester: Requester) -> dict[str, object]:
-    name = requester.name and requester.name[:_LONGEST_REQUESTER]
-    return {"id": command_id, "submittedAt": now, "requestedBy": name, "via": requester.via[:_LONGEST_REQUESTER]}
+    name = requester.name and requester.name[: people.LONGEST_NAME]
+    return {"id": command_id, "submittedAt": now, "requestedBy": name, "via": requester.via[: people.LONGEST_NAME]}
 
 
 class Claim(Model):

@@ -34,6 +34,7 @@ PERMISSIONS = (
     *(permission for provider in registry.PROVIDERS for permission in provider.permissions),
     Permission(NODE_BUDGET, "list"),
     *(Permission(kind, "get list watch") for kind in (NODE_POLICY, NOTIFIER, FREEZE, GATE, APPROVAL, kinds.JOB)),
+    Permission(APPROVAL, "delete"),
     Permission(NODE_POLICY, "patch", "status"),
     Permission(NOTIFIER, "patch", "status"),
     Permission(kinds.JOB, "create patch delete", namespace=OUR_NAMESPACE),

@@ -10,11 +10,13 @@ from typing_extensions import ReadOnly
 
 from orchestrator.api.foreign_text import clean_log
 from orchestrator.controllers.disruption import pod_secrets
+from orchestrator.controllers.disruption.eviction.successors import error_of
 from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.kinds import JOB, POD, Kind
+from orchestrator.kube.objects.kinds import EVENT, JOB, POD, Kind
 from orchestrator.kube.objects.meta import (
     cached_annotations,
+    condition,
     created_at,
     is_true,
     labels_of,
@@ -22,7 +24,8 @@ from orchestrator.kube.objects.meta import (
     pick,
     uid_of,
 )
-from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named
+from orchestrator.kube.objects.pods import is_active, scheduler_says
+from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named, Pod
 from orchestrator.kube.objects.workload_shapes import Job
 from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import BACKGROUND, Cluster
@@ -33,6 +36,7 @@ LABEL = "orchestrator.dev/job"
 _WAKES = "orchestrator.dev/for"
 _LOG_LINES = 20
 _LOG_LENGTH = 2000
+_REFUSAL_LENGTH = 600
 
 
 class _CachedJob(Labelled):
@@ -113,10 +117,40 @@ def remove(cluster: Cluster, full_name: str) -> None:
         cluster.delete(JOB, job, **BACKGROUND)
 
 
+def obstacle(cluster: Cluster, job: Job) -> str | None:
+    """Why an unfinished Job has no pod that runs, as a phrase that follows its name. None if it may only be slow."""
+    pod = _newest_pod(cluster, job)
+    if pod is None or not is_active(pod):
+        refusal = _refusal(cluster, job)
+        return refusal and f"cannot create its pod: {refusal}"
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        return f"has no node for its pod: {scheduler_says(scheduled.get('message', ''))}"
+    error = error_of(pod) if pod["status"].get("phase") == "Pending" else None
+    return error and f"cannot start its pod: {error}"
+
+
+def _refusal(cluster: Cluster, job: Job) -> str | None:
+    """Of a quota, Pod Security or other admission. Only an Event tells of it, and the Job's status does not."""
+    selector = f"involvedObject.uid={uid_of(job)},reason=FailedCreate"
+    try:
+        events = cluster.api.items(EVENT, namespace_of(job), fieldSelector=selector)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        return f"it has none yet, and the Events that would say why cannot be read: {error.cause}"
+    newest = max(events, key=created_at, default=None)
+    return newest.get("message", "").removeprefix("Error creating: ")[:_REFUSAL_LENGTH] if newest else None
+
+
+def _newest_pod(cluster: Cluster, job: Job) -> Pod | None:
+    selector = f"batch.kubernetes.io/controller-uid={uid_of(job)}"
+    return max(cluster.api.items(POD, namespace_of(job), labelSelector=selector), key=created_at, default=None)
+
+
 def last_lines(cluster: Cluster, job: Job) -> str | None:
     """Of its newest pod: from a container that failed, or else from the first."""
-    selector = f"batch.kubernetes.io/controller-uid={uid_of(job)}"
-    pod = max(cluster.api.items(POD, namespace_of(job), labelSelector=selector), key=created_at, default=None)
+    pod = _newest_pod(cluster, job)
     if pod is None:
         return None
     statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]

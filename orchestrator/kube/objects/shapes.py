@@ -124,6 +124,7 @@ class Secret(Resource):
 class Event(Resource):
     involvedObject: Mapping[str, str]
     reason: NotRequired[str]
+    message: NotRequired[str]
 
 
 # Scheduling

@@ -37,7 +37,7 @@ class Receiver(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        status, answer = server.status, server.answer.encode()
+        status, answer = server.status, (server.answer(body) if callable(server.answer) else server.answer).encode()
         server.requests.append(Request(self.command, self.path, dict(self.headers), body, status))
         server.is_answering.wait()
         self.send_response(status)

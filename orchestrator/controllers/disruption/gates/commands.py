@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrator.api.disruption.gate import GateResult, Point, approval_hint, at_point, failed, skip_unfinished
+from orchestrator.api.disruption.gate import (
+    GateResult,
+    GateState,
+    Point,
+    approval_hint,
+    at_point,
+    failed,
+    skip_unfinished,
+)
+from orchestrator.api.disruption.people import SELF_NAMING
 from orchestrator.api.disruption.status import NodeResult, Status
 from orchestrator.controllers.disruption.errors import Cancelled
 from orchestrator.controllers.disruption.gates.question import Subject
@@ -24,8 +33,12 @@ def run(scope: Scope, point: Point) -> Ready | NotYet:
 
 def confirm(scope: Scope) -> Ready | NotYet:
     """In the pass that commits. Raises GateFailed."""
-    entries = at_point(scope.status.gates, Point.BEFORE_COMMIT)
-    return _runner(scope).confirm(entries, scope.context.began_at) if entries else Ready()
+    if not scope.status.gates:
+        return Ready()
+    runner = _runner(scope)
+    # Found only when its turn came, a later gate that is gone would fail a command that can no longer roll back.
+    runner.check_intact([each for each in scope.status.gates if each.state == GateState.PENDING])
+    return runner.confirm(at_point(scope.status.gates, Point.BEFORE_COMMIT), scope.context.began_at)
 
 
 def is_untested(status: Status, result: NodeResult) -> bool:
@@ -62,12 +75,13 @@ def keep_closed(scope: Scope, result: NodeResult, machine: Machine) -> bool:
 def _assign_entries(status: Status, node: str | None) -> list[GateResult]:
     """Admission stores one entry for each gate, before any node is known. This adds the node's own, if need be."""
     gates = status.gates or []
-    for name, kind in {each.name: each.kind for each in at_point(gates, Point.ON_NEW_NODE)}.items():
+    for name in dict.fromkeys(each.name for each in at_point(gates, Point.ON_NEW_NODE)):
         alike = [each for each in at_point(gates, Point.ON_NEW_NODE) if each.name == name]
         if alike[0].node is None:
             alike[0].node = node
         elif all(each.node != node for each in alike):
-            gates.insert(gates.index(alike[-1]) + 1, GateResult(name=name, at=Point.ON_NEW_NODE, kind=kind, node=node))
+            entry = GateResult(name=name, at=Point.ON_NEW_NODE, kind=alike[0].kind, digest=alike[0].digest, node=node)
+            gates.insert(gates.index(alike[-1]) + 1, entry)
     return [each for each in at_point(gates, Point.ON_NEW_NODE) if each.node == node]
 
 
@@ -99,5 +113,6 @@ def _runner(scope: Scope) -> GateRunner:
         nodes=[each.node for each in status.with_role("candidate") if each.node],
         new_nodes=[each.node for each in status.with_role("replacement") if each.node],
         save=scope.save,
+        is_self_named=status.via in SELF_NAMING and not status.is_cluster_user,
     )
     return GateRunner(scope.context, scope.cluster, subject)

@@ -45,7 +45,7 @@ def ask(question: Question, check: JobCheck) -> Answer:
     if is_true(job, "Complete") or is_true(job, "Failed"):
         return _result(cluster, entry, job)
     jobs.set_suspended(cluster, job, False)
-    return Answer(Verdict.NO, f"Job {name} has not finished")
+    return Answer(Verdict.NO, f"Job {name} {jobs.obstacle(cluster, job) or 'has not finished'}")
 
 
 def _result(cluster: Cluster, entry: GateResult, job: Job) -> Answer:

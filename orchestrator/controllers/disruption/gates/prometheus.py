@@ -1,5 +1,6 @@
 """A gate that asks Prometheus. The query is sent as it was written, and nodes are matched in its answer."""
 
+from collections.abc import Callable
 from typing import Literal
 from urllib.parse import urlencode
 
@@ -13,10 +14,22 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.kube.objects.meta import name_of
 
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+# Remarks on the query, such as that a metric might not be a counter. Prometheus 3 has a field of their own for them.
+_HINT = "PromQL info"
+
+
+class _NoAnswer(Exception):
+    """What came back proves nothing."""
 
 
 class _Series(Model):
     metric: dict[str, str]
+    # A native histogram has none.
+    value: tuple[float, str] | None = None
+
+    @property
+    def is_nan(self) -> bool:
+        return self.value is not None and self.value[1].lower() == "nan"
 
     def __str__(self) -> str:
         labels = ", ".join(f'{name}="{value}"' for name, value in self.metric.items() if name != "__name__")
@@ -32,29 +45,55 @@ class _Result(Model):
     status: Literal["success"]
     data: _Vector
     warnings: list[str] | None = None
+    # How a VictoriaMetrics cluster says that some of its storage did not answer.
+    is_partial: bool = False
 
 
 def ask(question: Question, check: PrometheusCheck) -> Answer:
     """Raises CallFailed."""
-    body = urlencode({"query": check.query}).encode()
-    reply = endpoints.call(question.cluster.api, check, "POST", _FORM, body, "/api/v1/query")
-    if not reply.is_success:
-        return Answer(Verdict.ERROR, f"Prometheus {reply}")
     try:
-        result = _Result.parse_json(reply.body.decode(errors="replace"))
-    except InvalidInput:
-        return Answer(Verdict.ERROR, f"the answer is not an instant vector from Prometheus: {reply.excerpt}")
-    if result.warnings:
-        # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
-        return Answer(Verdict.ERROR, f"the answer may be partial: {reply.quote(result.warnings[0])}")
-    series = result.data.result
+        return _judge(question, check)
+    except _NoAnswer as error:
+        return Answer(Verdict.ERROR, str(error))
+
+
+def _judge(question: Question, check: PrometheusCheck) -> Answer:
+    series, quote = _query(question, check, check.query)
     if label := check.node_label:
         nodes = _present_nodes(question)
         series = [each for each in series if each.metric.get(label) in nodes]
         if check.pass_if == "notEmpty" and (silent := sorted(nodes - {each.metric[label] for each in series})):
             return Answer(Verdict.NO, f"the query gives no series for {silent[0]}{and_more(len(silent))}")
-    message = f"the query gives {reply.quote(str(series[0])) if series else 'no series'}{and_more(len(series))}"
-    return Answer(Verdict.PASS if bool(series) == (check.pass_if == "notEmpty") else Verdict.NO, message)
+    numbers = [each for each in series if not each.is_nan]
+    message = f"the query gives {quote(str(numbers[0])) if numbers else 'no series'}{and_more(len(numbers))}"
+    if numbers and check.pass_if == "empty":
+        return Answer(Verdict.NO, message)
+    if undefined := next((each for each in series if each.is_nan), None):
+        raise _NoAnswer(f"the query gives NaN for {quote(str(undefined))}, which proves nothing")
+    if check.pass_if == "notEmpty":
+        return Answer(Verdict.PASS if numbers else Verdict.NO, message)
+    signs_of_life, _ = _query(question, check, check.has_data)
+    if all(each.is_nan for each in signs_of_life):
+        raise _NoAnswer(f"{message}, but Prometheus has no data: {check.has_data:.100} gives none either")
+    return Answer(Verdict.PASS, message)
+
+
+def _query(question: Question, check: PrometheusCheck, query: str) -> tuple[list[_Series], Callable[[str], str]]:
+    """The series, and what makes text from this answer fit to be shown."""
+    body = urlencode({"query": query}).encode()
+    reply = endpoints.call(question.cluster.api, check, "POST", _FORM, body, "/api/v1/query")
+    if not reply.is_success:
+        raise _NoAnswer(f"Prometheus {reply}")
+    try:
+        result = _Result.parse_json(reply.body.decode(errors="replace"))
+    except InvalidInput:
+        raise _NoAnswer(f"the answer is not an instant vector from Prometheus: {reply.excerpt}") from None
+    if warnings := [each for each in result.warnings or [] if not each.startswith(_HINT)]:
+        # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
+        raise _NoAnswer(f"the answer may be partial: {reply.quote(warnings[0])}")
+    if result.is_partial:
+        raise _NoAnswer("the answer is partial: some of the storage did not answer")
+    return result.data.result, reply.quote
 
 
 def _present_nodes(question: Question) -> set[str]:

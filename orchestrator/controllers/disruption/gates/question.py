@@ -30,6 +30,8 @@ class Subject:
     new_nodes: Sequence[str]
     # Stores the states of its gates.
     save: Callable[[], None]
+    # Nothing but the requester's own word stands behind `requested_by`.
+    is_self_named: bool = False
 
 
 @dataclass(frozen=True)

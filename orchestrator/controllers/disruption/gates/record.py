@@ -9,7 +9,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, uid_of
-from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector, Named, Unstructured
 from orchestrator.runtime.install import crds
@@ -76,11 +76,16 @@ def applying(
 def entries(gates: Mapping[str, GateSpec], points: Collection[Point]) -> list[GateResult]:
     """In the order in which they are run."""
     return [
-        GateResult(name=name, at=point, kind=spec.kind)
+        GateResult(name=name, at=point, kind=spec.kind, digest=digest_of(spec))
         for point in Point
         for name, spec in gates.items()
         if spec.at is point and point in points
     ]
+
+
+def digest_of(spec: GateSpec) -> str:
+    """Of what it takes to pass. Defaults are left out, so that a field which a later release adds is no edit."""
+    return json_digest(spec.model_dump(mode="json", exclude={"timeout", "selector"}, exclude_defaults=True), 12)
 
 
 def spec_of(obj: Unstructured) -> GateSpec:

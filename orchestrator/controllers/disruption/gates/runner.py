@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NoReturn
 
-from orchestrator.api.disruption.gate import GateResult, GateSpec, GateState, failed
+from orchestrator.api.disruption.gate import ApprovalCheck, GateResult, GateSpec, GateState, failed
 from orchestrator.api.durations import format_duration
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.errors import GateFailed
 from orchestrator.controllers.disruption.gates import approval, http, job, prometheus
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Subject, Verdict
-from orchestrator.controllers.disruption.gates.record import GATE, spec_of
+from orchestrator.controllers.disruption.gates.record import GATE, digest_of, spec_of
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.runtime.cluster import Cluster
@@ -46,6 +46,11 @@ class GateRunner:
             if is_stale and (spec := self._spec(entry)).is_watched and (waiting := self._advance(entry, spec)):
                 return waiting
         return Ready()
+
+    def check_intact(self, entries: Sequence[GateResult]) -> None:
+        """Asks nothing. Fails a gate that has been deleted or edited."""
+        for entry in entries:
+            self._spec(entry)
 
     def watch(self, entries: Sequence[GateResult]) -> Ready | NotYet:
         """For a soak. A no fails at once, and so does an error that has lasted for the gate's timeout."""
@@ -95,6 +100,9 @@ class GateRunner:
             self._fail(entry, str(error))
         if spec is None or spec.kind != entry.kind:
             self._fail(entry, f"it is no longer of the kind {entry.kind}" if spec else "it was deleted")
+        if entry.digest not in (None, digest_of(spec)):
+            self._fail(entry, "it was edited after the work had begun")
+        entry.digest = digest_of(spec)
         return spec
 
     def _ask(self, entry: GateResult, spec: GateSpec) -> Answer:
@@ -107,7 +115,7 @@ class GateRunner:
                 return prometheus.ask(question, spec.prometheus)
         except CallFailed as error:
             return Answer(Verdict.ERROR, str(error))
-        return job.ask(question, spec.job) if spec.job else approval.ask(question)
+        return job.ask(question, spec.job) if spec.job else approval.ask(question, spec.approval or ApprovalCheck())
 
     def _fail(self, entry: GateResult, message: str) -> NoReturn:
         entry.state, entry.message = GateState.FAILED, message

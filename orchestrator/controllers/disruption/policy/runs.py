@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
 
+from orchestrator.api.disruption import people
 from orchestrator.api.disruption.policy import PolicyRun, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.disruption.status import Requester
@@ -30,7 +31,7 @@ _VIA = "policy"
 
 
 def _title(policy: Unstructured) -> str:
-    return f"NodePolicy {name_of(policy)}"
+    return people.POLICY + name_of(policy)
 
 
 def start(

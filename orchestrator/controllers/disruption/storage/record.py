@@ -6,6 +6,7 @@ from typing import NotRequired
 from pydantic import ValidationError
 from typing_extensions import ReadOnly, TypedDict
 
+from orchestrator.api.disruption import people
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
@@ -113,7 +114,7 @@ def requester_of(obj: Resource) -> Requester:
     """A cluster without mutating admission policies tells only which program made an object."""
     annotations, writers = annotations_of(obj), obj["metadata"].get("managedFields") or []
     program = next((each.get("manager") for each in writers if "f:spec" in each.get("fieldsV1", {})), None)
-    name = annotations.get(REQUESTED_BY) or (f"an unnamed user of {program}" if program else None)
+    name = annotations.get(REQUESTED_BY) or (people.UNNAMED + program if program else None)
     return Requester(name, annotations.get(VIA) or "kubernetes")
 
 

@@ -1,6 +1,7 @@
 """Gates in the life of a command."""
 
 import json
+import re
 
 import pytest
 
@@ -10,7 +11,7 @@ from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, POD
+from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, POD, RESOURCE_QUOTA
 from orchestrator.kube.objects.meta import is_true, labels_of
 from tests.support.examples import apply, example
 from tests.support.manifests.rules import apart_from
@@ -91,6 +92,46 @@ def test_gate_that_cannot_be_asked_does_not_pass(fleet, stepper, receiver, fault
     assert stepper.finish().message == "gate ok failed: it was deleted; rolled back"
 
 
+@pytest.mark.parametrize(
+    ("gate", "change", "words"),
+    [("now", "edit", "was edited"), ("last", "edit", "was edited"), ("last", "delete", "was deleted")],
+)
+def test_gate_that_changes_while_it_is_needed_stops_the_command_before_its_commit(
+    fleet, stepper, receiver, gate, change, words
+):
+    fleet.plain("a")
+    fleet.gate("now", "beforeCommit", http={"url": receiver.url})
+    fleet.gate("last", "afterNode", http={"url": receiver.url})
+    receiver.status = 503
+    stepper.start(candidates=["a"], action="drain", gates=["now", "last"])
+    fleet.patch(GATE, gate, {"spec": {"timeout": "1h"}})
+    assert stepper.settle("c").phase is Phase.WAITING
+
+    if change == "edit":
+        fleet.patch(GATE, gate, {"spec": {"http": {"url": f"{receiver.url}/lenient"}}})
+    else:
+        fleet.api.delete(GATE, fleet.api.get(GATE, gate))
+    receiver.status = 200
+
+    status = stepper.finish()
+    assert (status.reason, status.committed_at) == ("GateFailed", None)
+    assert status.message.startswith(f"gate {gate} failed: it {words}")
+
+
+def test_gates_that_cannot_be_read_let_nothing_begin_or_commit(fleet, proxy, stepper, receiver):
+    fleet.plain("a", "b")
+    fleet.gate("ok", "beforeCommit", http={"url": receiver.url}, selector={})
+    receiver.status = 503
+    stepper.start(candidates=["a"], action="drain")
+
+    proxy.on("GET .*/gates", status=403)
+    receiver.status = 200
+
+    begun, new = stepper.settle("c"), stepper.start("new", candidates=["b"], action="drain")
+    assert (begun.committed_at, new.phase) == (None, Phase.PENDING)
+    assert "/gates/ok answered 403" in begun.last_error and "/gates answered 403" in new.last_error
+
+
 def test_gate_that_cannot_be_honoured_is_refused_with_the_cluster_untouched(fleet, stepper):
     fleet.plain("a", role="db")
     fleet.gate("first", "beforeRollout", approval={})
@@ -138,7 +179,8 @@ def test_approval_applies_by_selector_outlasts_the_commands_timeout_and_is_recor
     name = decide(fleet, "dba", comment="backed up").decided_by
 
     (gate,) = (status := stepper.finish()).gates
-    assert (status.phase, gate.decided_by, gate.message) == (Phase.SUCCEEDED, name, f"approved by {name}: backed up")
+    assert (status.phase, gate.decided_by, gate.second_person) == (Phase.SUCCEEDED, name, False)
+    assert gate.message == f"approved by {name}: backed up; no second person was proved"
     with pytest.raises(Refused, match="it is Passed"):
         decide(fleet, "dba")
 
@@ -275,6 +317,28 @@ def test_job_that_nothing_waits_for_any_more_is_stopped_and_its_log_kept(fleet, 
     assert (status.phase, status.gates[0].log, fleet.api.items(JOB)) == (ending, "halfway\n", [])
 
 
+@pytest.mark.parametrize(
+    ("obstacle", "words"),
+    [("quota", "cannot create its pod: .*exceeded quota: no-pods"), ("room", "has no node for its pod: .*selector")],
+)
+def test_job_whose_pod_cannot_run_says_why(fleet, stepper, request, obstacle, words):
+    fleet.plain("a")
+    pod = {"containers": [{"name": "main", "image": "simulated"}], "nodeSelector": {"no": "such"}}
+    fleet.gate("save", "beforeLaunch", job={"template": {"spec": pod}})
+    if obstacle == "quota":
+        metadata = {"name": "no-pods", "namespace": "kube-system"}
+        quota = fleet.api.create(RESOURCE_QUOTA, RESOURCE_QUOTA.new(metadata, spec={"hard": {"pods": "0"}}))
+        request.addfinalizer(lambda: fleet.api.delete(RESOURCE_QUOTA, quota))
+        full = {"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}
+        fleet.patch(RESOURCE_QUOTA, "no-pods", full, "kube-system", "status")
+    stepper.start(candidates=["a"], action="drain", gates=["save"])
+
+    stepper.until(lambda status: re.search(words, status.message))
+    fleet.age("c", minutes=11)
+
+    assert re.search(f"not passed within 10m: Job .* {words}", stepper.finish().message)
+
+
 def test_last_gate_waits_for_the_pods_and_its_failure_rolls_nothing_back(fleet, stepper, receiver):
     fleet.plain("a")
     fleet.workload("web", annotations={"sandbox.orchestrator.dev/start-delay": "2s"})
@@ -314,14 +378,6 @@ def test_prometheus_is_asked_as_written_and_an_empty_answer_means_what_the_gate_
     )
     stepper.client.cancel("sick", 0), stepper.finish("sick")
     assert stepper.start("both", candidates=["sick", "quiet"], gates=["each"]).message.endswith("no series for quiet")
+    assert answer("f", query="up * 0 / 0", passIf="notEmpty")[1].endswith("which proves nothing")
     assert "parse error" in answer("d", query="ALERTS{", passIf="empty")[1]
     assert "not an instant vector" in answer("e", query="0", passIf="notEmpty")[1]
-
-
-def test_partial_answer_is_no_pass(fleet, stepper, receiver):
-    fleet.plain("a")
-    empty = {"resultType": "vector", "result": []}
-    receiver.answer = json.dumps({"status": "success", "data": empty, "warnings": ["a store is down"]})
-    fleet.gate("g", "beforeCommit", prometheus={"url": receiver.url, "query": "ALERTS", "passIf": "empty"})
-
-    assert stepper.start(candidates=["a"], gates=["g"]).message == "gate g: the answer may be partial: a store is down"

@@ -4,7 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from orchestrator import Refused
 from orchestrator.api.disruption.gate import ApprovalSpec
+from orchestrator.api.disruption.status import Requester
 from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.simulation import PREFIX
@@ -92,7 +94,10 @@ def test_nothing_begins_or_is_tainted_outside_the_window_and_a_late_command_does
 
 def test_own_gates_come_first_and_last_and_its_name_approves_for_its_commands(fleet, rollout, receiver):
     def approve(gate):
-        return ClusterControls(fleet.api).decide(ApprovalSpec(subject="r", gate=gate, approved=True)).subjects
+        decision = ApprovalSpec(subject="r", gate=gate, approved=True)
+        with pytest.raises(Refused, match="needs a second person"):
+            ClusterControls(fleet.api).decide(decision)
+        return ClusterControls(fleet.api, Requester("bob", "http")).decide(decision).subjects
 
     fleet.plain("a", role="metal")
     fleet.gate("start", "beforeRollout", approval={})
