@@ -3,7 +3,7 @@ apiVersion: orchestrator.dev/v1alpha1
 kind: NodePolicy
 metadata: {name: reboots}
 spec:
-  selector: kubernetes.io/os=linux
+  selector: kubernetes.io/os=linux,!node-role.kubernetes.io/control-plane
   when: {annotation: example.com/reboot-required}
   maxPerDay: 50
   rollout:

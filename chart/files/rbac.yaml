@@ -378,7 +378,7 @@ install:
     verbs: [create]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
-    resourceNames: [orchestrator-placeholder, orchestrator-capacity-request]
+    resourceNames: [orchestrator-capacity-request]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]

@@ -42,11 +42,11 @@ def test_doctor_finds_a_missing_priority_class_and_an_autoscaler_that_does_not_k
     assert not warns_of("told", "--status-taint", "orchestrator.dev/disrupting")
     assert warns_of("untold")
 
-    fleet.api.request("DELETE", PRIORITY_CLASS.path("orchestrator-placeholder"))
+    fleet.api.request("DELETE", PRIORITY_CLASS.path("orchestrator-capacity-request"))
     try:
-        assert "orchestrator-placeholder is missing" in problems(stack.cli("doctor", "-o", "json"))["priority"]
+        assert "orchestrator-capacity-request is missing" in problems(stack.cli("doctor", "-o", "json"))["priority"]
     finally:
-        assert "priorityclass/orchestrator-placeholder created" in stack.cli("install").stdout
+        assert "priorityclass/orchestrator-capacity-request created" in stack.cli("install").stdout
 
 
 @pytest.mark.thorough

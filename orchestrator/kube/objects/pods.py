@@ -1,5 +1,6 @@
 """What pods ask of a node, and which of them make it worth keeping."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
@@ -28,12 +29,14 @@ from orchestrator.kube.objects.shapes import (
     PodTemplate,
     Quantities,
     Taint,
+    Toleration,
 )
 
 Resources = dict[str, Decimal]
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 # Their pods are copies of a template. Other controllers may choose a node anew for each pod.
 TEMPLATED = ("ReplicaSet", "ReplicationController", "StatefulSet", "Job")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 def is_finished(pod: HasPhase) -> bool:
@@ -149,11 +152,19 @@ def ephemeral_claims_of(pod: Pod) -> list[str]:
 def tolerates(pod: PodTemplate, key: str, value: str = "", effect: str = "NoSchedule") -> bool:
     """Whether a pod, or a template of one, may be scheduled past this taint."""
     return any(
-        each.get("key", key) == key
-        and each.get("effect", effect) == effect
-        and (each.get("operator") == "Exists" or each.get("value", "") == value)
+        each.get("key", key) == key and each.get("effect", effect) == effect and _accepts(each, value)
         for each in pod["spec"].get("tolerations", [])
     )
+
+
+def _accepts(toleration: Toleration, value: str) -> bool:
+    """`Lt` and `Gt` say how the taint's value compares with the toleration's. Both must be plain integers."""
+    operator, own = toleration.get("operator"), toleration.get("value", "")
+    if operator not in ("Lt", "Gt"):
+        return operator == "Exists" or own == value
+    if not all(_INTEGER.fullmatch(each) and -(2**63) <= int(each) < 2**63 for each in (own, value)):
+        return False
+    return int(value) < int(own) if operator == "Lt" else int(value) > int(own)
 
 
 def tolerates_node(pod: PodTemplate, node: HasNodeSpec) -> bool:

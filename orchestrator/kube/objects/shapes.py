@@ -288,6 +288,8 @@ class PodSpec(PodClass, total=False):
     topologySpreadConstraints: list[SpreadConstraint]
     schedulerName: str
     schedulingGates: list[JsonObject]
+    schedulingGroup: JsonObject
+    workloadRef: JsonObject
     priority: int
     preemptionPolicy: str
 

@@ -2,7 +2,7 @@
 
 from orchestrator.kube.objects.kinds import DAEMON_SET
 from orchestrator.kube.objects.nodes import HOSTNAME, provider_id_of
-from orchestrator.sandbox.providers.autoscaler.stand_in import NOT_READY_TAINT
+from orchestrator.sandbox.providers.autoscaler.stand_in import NOT_READY_TAINT, SCALE_UP_DELAY
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.support.waiting import eventually
 
@@ -14,8 +14,8 @@ def node_affinity(key, value):
     return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
 
 
-def test_no_node_is_added_for_a_pod_that_is_expendable_gated_or_would_not_fit_it(site, cluster, fleet):
-    empty = ["expendable", "gated", "large", "elsewhere", "daemons"]
+def test_no_node_is_added_for_a_pod_that_is_expendable_delayed_gated_or_would_not_fit_it(site, cluster, fleet):
+    empty = ["expendable", "delayed", "gated", "large", "elsewhere", "daemons"]
     for group in empty:
         site.add_group(group, 0)
     (pinned,) = site.add_group("pinned", 1, minimum=1)
@@ -30,6 +30,7 @@ def test_no_node_is_added_for_a_pod_that_is_expendable_gated_or_would_not_fit_it
     cluster.pod("gated", "gated", schedulingGates=[{"name": "example.com/gate"}])
     cluster.await_refusal(
         cluster.pod("expendable", "expendable", priority=-11),
+        cluster.pod("delayed", "delayed", metadata={"annotations": {SCALE_UP_DELAY: "8760h"}}),
         cluster.pod("large", "large", cpu="5"),
         cluster.pod("elsewhere", "elsewhere", affinity=node_affinity("rack", "r9")),
         cluster.pod("beside-daemon", "daemons"),

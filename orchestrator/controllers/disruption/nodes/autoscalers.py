@@ -11,6 +11,7 @@ DISRUPTED_TAINT = "karpenter.sh/disrupted"
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 SCALE_DOWN_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 

@@ -38,9 +38,9 @@ _OURS = "orchestrator"
 PLACEHOLDER = "orchestrator.dev/placeholder"
 # On the pod of a Job that tests or reboots the very node that it runs on.
 PINNED = "orchestrator.dev/pinned"
-PLACEHOLDER_CLASS = "orchestrator-placeholder"
-# For those that are to make an autoscaler add a node.
-SUMMONING_CLASS = "orchestrator-capacity-request"
+PLACEHOLDER_CLASS = "orchestrator-capacity-request"
+# An earlier release gave most placeholders this one. Its value is too low, and the value of a class cannot be changed.
+_EARLIER_CLASS = "orchestrator-placeholder"
 # All the annotations that these functions read, so a cache must keep them.
 ANNOTATIONS = (MARKER, DRAINED, REBOOTED_AT, NO_SCALE_DOWN, DO_NOT_DISRUPT)
 
@@ -96,7 +96,7 @@ def newer_marker(obj: Labelled) -> str | None:
 
 def command_of_placeholder(pod: _HasPriorityClass) -> str | None:
     """None for any other pod."""
-    is_placeholder = pod["spec"].get("priorityClassName") in (PLACEHOLDER_CLASS, SUMMONING_CLASS)
+    is_placeholder = pod["spec"].get("priorityClassName") in (PLACEHOLDER_CLASS, _EARLIER_CLASS)
     return cached_labels(pod).get(PLACEHOLDER) or None if is_placeholder else None
 
 

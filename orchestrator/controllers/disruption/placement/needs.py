@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.placement.subsets import as_successors
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import controller_of, full_name_of, labels_of, namespace_of, uid_of
+from orchestrator.kube.objects.meta import annotations_of, controller_of, full_name_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import HOSTNAME, ZONE
 from orchestrator.kube.objects.selectors import matches, node_matches
 from orchestrator.kube.objects.shapes import (
@@ -33,6 +33,15 @@ _REQUIRED: Final = "requiredDuringSchedulingIgnoredDuringExecution"
 # How volumes that predate node affinity name their zones.
 _VOLUME_LABELS = (ZONE, "topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/zone")
 _MOST_TERMS = 64
+# The labels and annotations that put a pod in a gang: Volcano's, and the coscheduling plugin's new and old one.
+_GANG_KEYS = (
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+    "scheduling.x-k8s.io/pod-group",
+    "pod-group.scheduling.sigs.k8s.io",
+)
+# Which of its keys Kueue puts on a pod depends on the pod's owner and on Kueue's version.
+_KUEUE = "kueue.x-k8s.io/"
 
 # Terms of node affinity, of which a node must meet one. Here an empty term is met by every node.
 Terms = list[NodeSelectorTerm]
@@ -191,6 +200,12 @@ def _beyond_proof(pod: Pod) -> Iterator[str]:
     spec = pod["spec"]
     if (scheduler := spec.get("schedulerName", DEFAULT_SCHEDULER)) != DEFAULT_SCHEDULER:
         yield f"is placed by {scheduler}, and only the default scheduler was asked"
+    keys = [*labels_of(pod), *annotations_of(pod)]
+    # Kubernetes 1.35 has `workloadRef` in place of `schedulingGroup`.
+    if spec.get("schedulingGroup") or spec.get("workloadRef") or any(key in _GANG_KEYS for key in keys):
+        yield "is scheduled with its pod group, and was given a place on its own"
+    if any(key.startswith(_KUEUE) for key in keys):
+        yield "is admitted by Kueue, whose quota and pod groups were left out"
     if spec.get("resourceClaims"):
         yield "has dynamic resource claims, which were left out"
     if pods.claim_names_of(pod):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 from typing import Literal, cast
 
@@ -12,8 +13,8 @@ from pydantic import ValidationError
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.config import settings
-from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT
-from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS, SUMMONING_CLASS
+from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY
+from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.kube.client.errors import Conflict, KubeError
@@ -26,21 +27,17 @@ from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference,
 from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
-# The least at which a pending pod makes Cluster Autoscaler add a node.
-_SUMMONING_PRIORITY = -10
-_PRIORITY = -1000
-CLASSES = tuple(
-    PRIORITY_CLASS.new(
-        {"name": name},
-        value=value,
-        preemptionPolicy="Never",
-        description=f"For the pods by which the orchestrator {purpose}.",
-    )
-    for name, value, purpose in (
-        (PLACEHOLDER_CLASS, _PRIORITY, "proves that a workload has a place, and holds it"),
-        (SUMMONING_CLASS, _SUMMONING_PRIORITY, "has an autoscaler add a place for a workload"),
-    )
+# The least at which Cluster Autoscaler sees a pod at all. Below it, it would remove the node that holds our room.
+PRIORITY = -10
+CLASS = PRIORITY_CLASS.new(
+    {"name": PLACEHOLDER_CLASS},
+    value=PRIORITY,
+    preemptionPolicy="Never",
+    description="For the pods by which the orchestrator proves that a workload has a place, and holds it.",
 )
+# Cluster Autoscaler adds no node for a pod that is younger than this.
+_NO_SCALE_UP = {SCALE_UP_DELAY: "8760h"}
+_MILLICORE = Decimal("0.001")
 _STANDS_FOR = "orchestrator.dev/stands-for"
 # A pod holds its room whether or not it starts, so no image is needed, and none that anybody could publish is named.
 _NO_IMAGE = {"image": "orchestrator.invalid/placeholder", "imagePullPolicy": "Never"}
@@ -85,10 +82,6 @@ class Placeholder:
         return pods.is_active(self.pod) and not self.node
 
 
-def priority(command: Status) -> int:
-    return _SUMMONING_PRIORITY if command.summons_room else _PRIORITY
-
-
 def terms_digest(terms: Terms) -> str:
     return json_digest(terms, 12)
 
@@ -116,16 +109,23 @@ def manifest(
         "name": "placeholder-" + digest(f"{command.id}/{needs.uid}", 20),
         "namespace": settings().namespace,
         "labels": {PLACEHOLDER: command.id, "sidecar.istio.io/inject": "false"},
-        # The guards keep an autoscaler from consolidating the room away.
-        "annotations": {_STANDS_FOR: original.model_dump_json(), DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false"},
+        "annotations": {
+            _STANDS_FOR: original.model_dump_json(),
+            # These keep an autoscaler from consolidating the room away.
+            DO_NOT_DISRUPT: "true",
+            SAFE_TO_EVICT: "false",
+            **({} if command.summons_room else _NO_SCALE_UP),
+        },
         # Karpenter buys no machine for a pod that a Node owns. The record keeps it once that Node has gone.
         "ownerReferences": [{**each, "controller": position == 0} for position, each in enumerate(owners)],
     }
-    amounts = pods.format_resources({name: each for name, each in needs.requests.items() if each and name != "pods"})
+    requests = {name: each for name, each in needs.requests.items() if each and name != "pods"}
+    # With equal limits it would be Guaranteed, and a kubelet could pin cores to it, or reject it for half of one.
+    limits = {name: each + _MILLICORE if name == "cpu" else each for name, each in requests.items()}
     container = {
         "name": "placeholder",
         **({"image": image} if (image := settings().placeholder_image) else _NO_IMAGE),
-        "resources": {"requests": amounts, "limits": amounts},
+        "resources": {"requests": pods.format_resources(requests), "limits": pods.format_resources(limits)},
         "ports": pods.host_ports_of(pod),
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -135,7 +135,7 @@ def manifest(
     }
     preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
     spec = {
-        "priorityClassName": SUMMONING_CLASS if command.summons_room else PLACEHOLDER_CLASS,
+        "priorityClassName": PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,

@@ -241,9 +241,7 @@ class _Move:
     def _frees_room_at_once(self, pod: Pod) -> bool:
         """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
         spec, comes_at_once = pod["spec"], REPLICA_SET.is_kind_of(controller_of(pod)) and not topology.hard_spread(pod)
-        can_preempt = spec.get("preemptionPolicy") != "Never" and spec.get("priority", 0) > placeholders.priority(
-            self._status
-        )
+        can_preempt = spec.get("preemptionPolicy") != "Never" and spec.get("priority", 0) > placeholders.PRIORITY
         return comes_at_once or not can_preempt
 
     def _give_up_room(self, departures: Iterable[Departure]) -> None:

@@ -6,9 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
-from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, name_of
+from orchestrator.kube.objects.meta import (
+    annotations_of,
+    condition,
+    created_at,
+    is_deleting,
+    is_true,
+    labels_of,
+    name_of,
+)
 from orchestrator.kube.objects.nodes import HOSTNAME, has_taint, is_cordoned, provider_id_of, taints_of
 from orchestrator.kube.objects.pods import belongs_to_node, is_finished, parse_resources, refusal_of, requests_of, total
 from orchestrator.kube.objects.shapes import Node, Pod, Taint
@@ -20,6 +29,7 @@ from orchestrator.sandbox.providers.autoscaler.groups import Group, Machine, end
 from orchestrator.sandbox.simulation import Simulation
 
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 UNNEEDED_TAINT = "DeletionCandidateOfClusterAutoscaler"
 REMOVAL_TAINT = "ToBeDeletedByClusterAutoscaler"
 NOT_READY_TAINT = "node.kubernetes.io/not-ready"
@@ -46,6 +56,11 @@ def _counts(pod: Pod) -> bool:
     return pod["spec"].get("priority", 0) >= _LOWEST_PRIORITY and not is_finished(pod)
 
 
+def _is_old_enough(pod: Pod) -> bool:
+    delay = annotations_of(pod).get(SCALE_UP_DELAY)
+    return not delay or datetime.now(UTC) - created_at(pod) > parse_go_duration(delay)
+
+
 class StandIn:
     def __init__(self, simulation: Simulation, status_taints: Collection[str]) -> None:
         self._simulation = simulation
@@ -63,7 +78,7 @@ class StandIn:
         waited = [simulation.has_lasted(pod, "unplaced", _BATCH_SECONDS) for pod in waiting]
         # Whatever fits on a node counts as being there, so a new node is not empty while the scheduler catches up.
         unplaced = [pod for pod in sorted(waiting, key=_urgency) if not _place(pod, cluster, cluster)]
-        for pod in unplaced if any(waited) else ():
+        for pod in filter(_is_old_enough, unplaced) if any(waited) else ():
             # It had no place before this scan, so any that it has now is on a node that the scan added.
             if _place(pod, cluster, cluster) or self._grow(groups, pod, cluster):
                 events.record(simulation.api, pod, "cluster-autoscaler", "TriggeredScaleUp", "pod triggered scale-up")
