@@ -174,7 +174,7 @@ def test_pending_command_outlives_a_restart_but_not_a_failover_that_may_have_los
     event, reason, fleet, stepper, redis_server
 ):
     fleet.plain("a", "b")
-    stepper.client.submit(id="before", candidates=["a"])
+    stepper.client.submit(id="before", candidates=["a"], provider="none")
 
     if event == "failover":
         stepper.redis.replicaof("127.0.0.1", stepper.redis.info("server")["tcp_port"])
@@ -182,7 +182,7 @@ def test_pending_command_outlives_a_restart_but_not_a_failover_that_may_have_los
     else:
         redis_server.kill()
         redis_server.start()
-    stepper.client.submit(id="after", candidates=["b"])
+    stepper.client.submit(id="after", candidates=["b"], provider="none")
     stepper.rebuild()
 
     assert (stepper.finish("before").reason, stepper.finish("after").reason) == (reason, "Completed")
