@@ -50,3 +50,14 @@ def test_committed_command_returns_its_node_to_service(fleet, stepper, delete_na
 
     assert (status.phase, status.reason) == ("Failed", "NamespaceMissing")
     assert (fleet.taints("a"), fleet.cordoned(), fleet.homes("db")) == ({}, [], ["a"])
+
+
+def test_gate_that_needs_a_job_fails_at_once(fleet, stepper, delete_namespace):
+    fleet.plain("a")
+    fleet.job_gate("save", "beforeCommit", "true")
+    delete_namespace()
+
+    status = stepper.start(candidates=["a"], action="drain", gates=["save"])
+
+    assert (status.phase, fleet.taints("a")) == ("Failed", {})
+    assert f"namespace {settings().namespace} " in status.message

@@ -20,6 +20,7 @@ from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import condition, is_true, uid_of
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.kube.objects.workload_shapes import Job
+from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 
@@ -33,6 +34,8 @@ def ask(question: Question, check: JobCheck) -> Answer:
     except KubeError as error:
         if error.status not in (400, 403, 404, 422):
             raise
+        if absence := own_namespace.absence_behind(error, cluster.api, settings().namespace):
+            return Answer(Verdict.FAIL, absence)
         verdict = Verdict.FAIL if error.status in (400, 422) else Verdict.ERROR
         return Answer(verdict, f"its Job cannot be made: {error.cause}")
     if job and not entry.job_uid:
