@@ -1,10 +1,10 @@
 # An Argo Workflow with one step, which replaces a pool's nodes and ends as the rollout does.
 apiVersion: argoproj.io/v1alpha1
 kind: Workflow
-metadata: {generateName: rotate-}
+metadata: {generateName: rotate-, namespace: argo}
 spec:
   entrypoint: rotate
-  # Bind the ClusterRoles orchestrator-read and orchestrator-submit to it.
+  # From argo_workflow_rights.yaml.
   serviceAccountName: rotator
   templates:
     - name: rotate

@@ -8,7 +8,10 @@ spec:
   interval: 10m
   prune: true
   wait: true
-  timeout: 4h
+  # Flux applies no new commit while it waits for health, so a long wait would keep a pause or a revert from the
+  # rollout. It waits briefly, and looks again until the work has ended.
+  timeout: 30s
+  retryInterval: 1m
   healthCheckExprs:
     - apiVersion: orchestrator.dev/v1alpha1
       kind: NodeRollout

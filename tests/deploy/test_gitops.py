@@ -4,10 +4,12 @@ Argo CD's rules are Lua 5.1, which Redis runs too. Flux's are CEL, which the API
 """
 
 import json
+from datetime import timedelta
 
 import pytest
 import yaml
 
+from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.scheduling import parse_selector
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
@@ -15,6 +17,8 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.runtime.install import policies
+from orchestrator.web.access import ACCESS_REVIEW
+from tests.support.accounts import RULES
 from tests.support.examples import apply, example
 from tests.support.kubectl import kubectl
 from tests.support.waiting import eventually
@@ -107,8 +111,46 @@ def test_each_tool_can_tell_work_that_goes_on_from_work_that_has_succeeded_or_fa
     kubectl(plane, "wait", "--for=condition=Complete", "--timeout=0", "disruption/d", "noderollout/r")
     kubectl(plane, "wait", "--for=condition=Failed", "--timeout=0", "disruption/c", "noderollout/empty")
 
-    for name, schedule, health in (("sound", "0 0 1 1 *", "Healthy"), ("faulty", "99 * * * *", "Degraded")):
+    for name, schedule, health in (("sound", "0 0 1 1 *", "Healthy"), ("faulty", "0 2 * * 5-MON", "Degraded")):
         spec = {"selector": "rack=none", "schedule": schedule}
         assert argo_cd(fleet.api.create(NODE_POLICY, NODE_POLICY.new({"name": name}, spec=spec))) == "Progressing"
         stepper.rest(f"policy/{name}")
         assert argo_cd(fleet.api.get(NODE_POLICY, name)) == health
+
+
+def test_flux_waits_for_health_so_briefly_that_a_pause_or_a_revert_reaches_a_running_rollout():
+    """Flux takes up a new commit only between two waits, and after one that ran out, sleeps for `retryInterval`."""
+    spec = yaml.safe_load(example("gitops/flux_health"))["spec"]
+
+    assert parse_go_duration(spec["timeout"]) <= timedelta(seconds=30) and spec["prune"]
+    assert parse_go_duration(spec["retryInterval"]) <= timedelta(minutes=1)
+
+
+def test_account_of_the_argo_workflow_may_report_its_step_and_start_and_follow_a_rollout(plane):
+    workflow = yaml.safe_load(example("gitops/argo_workflow"))
+    namespace = workflow["metadata"]["namespace"]
+    user = f"system:serviceaccount:{namespace}:{workflow['spec']['serviceAccountName']}"
+    roles = [
+        {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": RULES["rights"][name]["cluster"]}
+        | {"metadata": {"name": f"orchestrator-{name}"}}
+        for name in ("read", "submit")
+    ]
+    manifests = yaml.safe_dump_all([*roles, *yaml.safe_load_all(example("gitops/argo_workflow_rights"))])
+    needs = [
+        *(("argoproj.io", "workflowtaskresults", verb, namespace) for verb in ("create", "patch")),
+        *((NODE_ROLLOUT.group, NODE_ROLLOUT.plural, verb, None) for verb in ("get", "create", "patch")),
+        (DISRUPTION.group, DISRUPTION.plural, "create", None),
+    ]
+
+    def may(need):
+        target = dict(zip(("group", "resource", "verb", "namespace"), need, strict=True))
+        review = ACCESS_REVIEW.new({}, spec={"user": user, "resourceAttributes": target})
+        return plane.api.create(ACCESS_REVIEW, review)["status"]["allowed"]
+
+    kubectl(plane, "create", "namespace", namespace)
+    kubectl(plane, "apply", "-f", "-", stdin=manifests)
+    try:
+        eventually(lambda: all(map(may, needs)))
+    finally:
+        kubectl(plane, "delete", "--wait=false", "-f", "-", stdin=manifests)
+        kubectl(plane, "delete", "--wait=false", "namespace", namespace)

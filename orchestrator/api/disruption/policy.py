@@ -8,11 +8,13 @@ from pydantic import Field, model_validator
 
 from orchestrator.api.disruption.budget import Share
 from orchestrator.api.disruption.options import NodeInfoField
-from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutTemplate
+from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, ExpectedGate, RolloutTemplate
 from orchestrator.api.disruption.schedule import Schedule, TimeZone
 from orchestrator.api.durations import Duration
 from orchestrator.api.model import Model, Spec
 from orchestrator.api.scheduling import LabelKey, SelectorText
+
+EMPTY_RULE = "`when` is empty; give it a rule, or leave it out to take every selected node"
 
 
 class NodeCondition(Spec):
@@ -53,6 +55,14 @@ class PolicySpec(Spec):
     mode: Literal["enforce", "report"] = "enforce"
     rollout: RolloutTemplate = Field(default_factory=RolloutTemplate)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_empty_rule(cls, fields: object) -> object:
+        """Taken for one that was left out, it would match every node."""
+        if isinstance(fields, dict) and "when" in fields and fields["when"] is None:
+            raise ValueError(EMPTY_RULE)
+        return fields
+
     @model_validator(mode="after")
     def _comes_to_an_end(self) -> Self:
         if not self.when and not self.schedule:
@@ -75,6 +85,7 @@ class PolicyReason(StrEnum):
     TOO_MANY_MATCH = "TooManyMatch"
     REPLACEMENT_MATCHES = "ReplacementMatches"
     GATE_FAILED = "GateFailed"
+    GATE_MISSING = "GateMissing"
     FROZEN = "Frozen"
     OFF_SCHEDULE = "OffSchedule"
     WINDOW_CLOSED = "WindowClosed"
@@ -89,11 +100,12 @@ class PolicyRun(Model):
     at: datetime = Field(description="From when it counts against the daily cap.")
     nodes: int = Field(description="How many count against the daily cap.")
     finished_at: datetime | None = None
-    # The policy cancelled it, so its end is no failure.
+    # The policy cancelled it for want of work, so its end is no failure.
     is_withdrawn: bool | None = None
     failure: str | None = Field(default=None, description="The reason for which it did not succeed.")
     # A gate found fault with what it had changed, so no other rollout may follow.
     halts: bool | None = None
+    gates: list[ExpectedGate] | None = Field(default=None, description="Of the last run: all that have applied.")
     failed: list[str] | None = Field(default=None, description="The UIDs of its failed nodes.")
     blocked: list[str] | None = Field(default=None, description="The UIDs of those that it left, blocked.")
     # When it was done with each node that it added or rebooted.

@@ -3,7 +3,7 @@
 import base64
 import secrets
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal, Self
@@ -21,6 +21,7 @@ from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.durations import Duration
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
+from orchestrator.api.scheduling import LabelSelector
 
 # As many as a cluster may have.
 MAX_ROLLOUT_NODES = 5000
@@ -59,15 +60,19 @@ class RolloutTemplate(Model):
     def canaries(self) -> int:
         return self.canary or int(self.soak is not None)
 
-    def command_for(self, rollout: str, node: str, replacement: str | None = None) -> Command:
+    def command_for(
+        self, rollout: str, node: str, kept_claim: str | None = None, kept_nodes: Sequence[str] = ()
+    ) -> Command:
+        """What an earlier command for the node has left running takes the place of a new machine."""
         fields = {**self.command.document(), "gates": self.gate_names or None, "candidates": [node], "rollout": rollout}
         if self.action == "drain":
             # There is no new node to hold to `expect`; the rollout checks the old one after its reboot.
             return Command.parse({**fields, "action": "drain", "expect": None})
         if self.action == "reboot":
             return Command.parse({**fields, "action": "reboot"})
-        if replacement:
-            return Command.parse({**fields, "replacements": [replacement], **dict.fromkeys(LAUNCH_FIELDS)})
+        if kept_claim or kept_nodes:
+            kept = {"replacements": [kept_claim]} if kept_claim else {"waitForNodes": list(kept_nodes)}
+            return Command.parse({**fields, **kept, **dict.fromkeys([*LAUNCH_FIELDS, "waitForNewNodes"])})
         return Command.parse({**fields, "launch": self.command.wait_for_new_nodes is None})
 
     @property
@@ -157,6 +162,7 @@ class Hold(StrEnum):
     WINDOW_CLOSED = "WindowClosed"
     GATES = "Gates"
     SOAK = "Soak"
+    UNGUARDED = "Unguarded"
 
 
 class Stage(StrEnum):
@@ -196,8 +202,10 @@ class RolloutNode(Model):
     # Its latest command, and how many it has had.
     command: str | None = None
     attempts: int = 0
-    # One that an earlier command launched, and that stayed because pods had landed on it.
+    # A NodeClaim that an earlier command launched, and that stayed because pods had landed on it.
     replacement: str | None = None
+    # Likewise for the machines of other providers, each as NAME@UID of its Node.
+    kept_nodes: list[str] | None = None
     boot_id: str | None = None
     blocked_at: datetime | None = None
     # A digest of the PodDisruptionBudgets that must be asked to let its pods go, and of those that did not.
@@ -226,6 +234,15 @@ class RolloutNode(Model):
     overridden: list[str] | None = None
 
 
+class ExpectedGate(Model):
+    """A Gate as it was when it was found to apply."""
+
+    name: str
+    at: str
+    kind: str
+    selector: LabelSelector | None = Field(default=None, description="Unset if the rollout names the gate.")
+
+
 class RolloutChange(Model):
     at: datetime
     change: Literal["paused", "resumed", "cancelled", "edited"]
@@ -244,6 +261,7 @@ class RolloutStatus(Observed):
     started_at: datetime
     finished_at: datetime | None = None
     gates: list[GateResult] | None = Field(default=None, description="Its own. Each command has the others.")
+    expected_gates: list[ExpectedGate] | None = Field(default=None, description="No node is begun without these.")
     hold: str | None = Field(default=None, description="What keeps it from beginning the next node.")
     since: datetime | None = Field(default=None, description="When it last got any further, or its hold changed.")
     soak_started_at: datetime | None = Field(default=None, description="It moves on by any time that went unwatched.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -52,8 +52,46 @@ def _is_known(time_zone: str) -> str:
     return time_zone
 
 
-Schedule = Annotated[str, Field(max_length=200), AfterValidator(_fires)]
-TimeZone = Annotated[str, Field(max_length=64), AfterValidator(_is_known)]
+def _field_pattern(numbers: str, names: str = "", whole_terms: str = "") -> str:
+    words = names.split()
+    # A range of names must run forwards. One of numbers has a rule of its own.
+    named = [f"{word}(-({'|'.join(words[index:])}|{numbers}))?" for index, word in enumerate(words)]
+    numbered = f"({numbers})(-({'|'.join([numbers, *words])}))?"
+    term = f"({'|'.join(['[*?]', numbered, *named])})(/0*[1-9][0-9]*)?" + (f"|{whole_terms}" if whole_terms else "")
+    return f"({term})(,({term}))*"
+
+
+_WEEKDAYS = "SUN MON TUE WED THU FRI SAT"
+_FIELDS = (
+    _field_pattern("0*[1-5]?[0-9]"),
+    _field_pattern("0*(1?[0-9]|2[0-3])"),
+    _field_pattern("0*([1-9]|[12][0-9]|3[01])", whole_terms="LW?(/0*[1-9][0-9]*)?"),
+    _field_pattern("0*([1-9]|1[0-2])", "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"),
+    _field_pattern("0*[0-7]", _WEEKDAYS, f"0*[0-7]L|(0*[0-7]|{_WEEKDAYS.replace(' ', '|')})#0*[1-5]"),
+)
+_CRON = r"^\s*(" + "|".join(_SHORTHANDS) + "|(?i:" + r"\s+".join(_FIELDS) + r"))\s*$"
+_NO_SUCH_DAY = r"(?i)^\s*\S+\s+\S+\s+(30\s+(0*2|FEB)|31\s+(0*[2469]|11|FEB|APR|JUN|SEP|NOV))\s+[*?]\s*$"
+_RANGES_RUN_FORWARDS = (
+    "self.findAll('[0-9]+-[0-9]+', 100).all(each, int(each.split('-')[0]) <= int(each.split('-')[1]))"
+)
+# Asking for the hour in a zone that does not exist is an error. CEL also takes offsets and `Local`, and we do not.
+_ZONE_EXISTS = "self.matches('^[A-Za-z][^:]*$') && self != 'Local' && timestamp(0).getHours(self) >= 0"
+
+
+def refused_at_apply(*rules: tuple[str, str]) -> dict[str, Any]:
+    """For the CRDs. They accept all that the validators here do, and refuse nearly all else."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
+
+
+_SCHEDULE_RULES = refused_at_apply(
+    (f"self.matches(r'{_CRON}')", "it is not a cron schedule of five fields, as in '0 2 * * *'"),
+    (_RANGES_RUN_FORWARDS, "a range in a cron schedule must run forwards"),
+    (f"!self.matches(r'{_NO_SUCH_DAY}')", "that month has no such day"),
+)
+_ZONE_RULES = refused_at_apply((_ZONE_EXISTS, "it is not a time zone, such as Europe/Berlin"))
+
+Schedule = Annotated[str, Field(max_length=200, json_schema_extra=_SCHEDULE_RULES), AfterValidator(_fires)]
+TimeZone = Annotated[str, Field(max_length=64, json_schema_extra=_ZONE_RULES), AfterValidator(_is_known)]
 
 
 class Window(Spec):

@@ -36,6 +36,8 @@ class RolloutView:
         elif answer.plan:
             typer.echo(f"Nodes, in order: {', '.join(answer.nodes)}\n")
             print_plan(answer.plan, request.command.terminate_first)
+        if answer.plan and any(not each.overridden for each in answer.plan.blockers):
+            raise typer.Exit(Refused.exit_code)
 
     def create(self, request: RolloutRequest, wait: bool) -> None:
         name = self.source.create(request).name

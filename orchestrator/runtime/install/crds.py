@@ -39,6 +39,9 @@ def schema_of(model: type[BaseModel], strict: bool = False, bounded: bool = Fals
         result = pick(
             schema, "type", "description", "enum", "format", "maxItems", "x-kubernetes-int-or-string", *checks
         )
+        if "x-kubernetes-validations" in schema:
+            # The API server refuses a rule whose cost it cannot bound.
+            result |= pick(schema, "x-kubernetes-validations", "maxLength")
         if "items" in schema:
             result["items"] = convert(schema["items"])
         if isinstance(schema.get("additionalProperties"), dict):

@@ -5,7 +5,7 @@ import time
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.gate import GateSpec
 from orchestrator.api.disruption.notifier import NotifierSpec
-from orchestrator.api.disruption.policy import PolicySpec
+from orchestrator.api.disruption.policy import EMPTY_RULE, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.freeze import FREEZE
@@ -139,7 +139,16 @@ def _late_edit_rules(uncancels: str) -> list[JsonObject]:
 
 
 def _policy_rules() -> list[JsonObject]:
+    # `kubectl apply` drops a null from a new object, and takes it for a removal in one that exists.
+    applied = _annotation("object", "kubectl.kubernetes.io/last-applied-configuration")
+    is_null = "dyn(object.spec).exists(field, field == 'when' && dyn(object.spec)[field] == null)"
+    was_null = f"""{_CREATED} && !has(object.spec.when) && {applied}.contains('"when":null')"""
     return [
+        _refuses(f"({_WRITTEN}) && ({is_null} || {was_null})", EMPTY_RULE),
+        _refuses(
+            f"!({_CREATED}) && has(oldObject.spec.when) && !has(object.spec.when)",
+            "without `when` every selected node would match; if that is meant, delete the policy and create it again",
+        ),
         _needs(Right.SUBMIT, _WRITTEN, "writing a policy, which starts rollouts,"),
         *_template_rules("object.spec.?rollout", _WRITTEN),
         *policies.known_fields(PolicySpec, when=_WRITTEN),

@@ -1,11 +1,11 @@
-"""What a command leaves on Nodes and on their providers' objects, as pure functions from an object to a merge patch.
+"""What commands and rollouts leave on Nodes and providers' objects, as pure functions from an object to a merge patch.
 
 Markers only point to a record. A kubelet can write them, so they authorize nothing.
 """
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal, cast
+from typing import Annotated, Literal, TypeVar, cast
 
 from pydantic import Field, ValidationError
 from typing_extensions import ReadOnly
@@ -27,6 +27,8 @@ UNTESTED_TAINT = "orchestrator.dev/untested"
 # Steers a pod away from a node on which it has failed, or from a candidate whose other taints it tolerates.
 AVOID_TAINT = "orchestrator.dev/avoid"
 MARKER = "orchestrator.dev/marker"
+# On a node whose turn in a rollout is still to come.
+QUEUED = "orchestrator.dev/queued"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
 # Only for the order in which a policy takes nodes.
@@ -42,7 +44,7 @@ PLACEHOLDER_CLASS = "orchestrator-capacity-request"
 # An earlier release gave most placeholders this one. Its value is too low, and the value of a class cannot be changed.
 _EARLIER_CLASS = "orchestrator-placeholder"
 # All the annotations that these functions read, so a cache must keep them.
-ANNOTATIONS = (MARKER, DRAINED, REBOOTED_AT, NO_SCALE_DOWN, DO_NOT_DISRUPT)
+ANNOTATIONS = (MARKER, QUEUED, DRAINED, REBOOTED_AT, NO_SCALE_DOWN, DO_NOT_DISRUPT)
 
 
 class MarkedNode(Labelled, HasNodeSpec):
@@ -53,41 +55,60 @@ class _HasPriorityClass(Labelled):
     spec: ReadOnly[PodClass]
 
 
-class Marker(Model):
+class _Holder(Model):
+    """Of the autoscalers' guards. A command and the rollouts in which its node is queued may hold the same ones."""
+
     version: Literal[1] = 1
-    command: str = Field(min_length=1, max_length=253)
     # The do-not-disrupt annotation is ours to remove, or to set back to the value it displaced.
     guard: bool = False
     displaced: str | None = None
-    # The cordon is ours to lift.
-    cordon: bool | None = None
     # Likewise Cluster Autoscaler's guard, which we set only on a node that is in no pool.
     no_scale_down: bool | None = None
-    # On a replacement that we launched: its candidate, by which its share of the pool's limits is known.
-    replaces: str | None = None
 
     def text(self) -> str:
         return self.model_dump_json(exclude_none=True)
+
+    def text_without_guards(self) -> str:
+        return self.model_copy(update={"guard": False, "displaced": None, "no_scale_down": None}).text()
+
+
+class Marker(_Holder):
+    command: str = Field(min_length=1, max_length=253)
+    # The cordon is ours to lift.
+    cordon: bool | None = None
+    # On a replacement that we launched: its candidate, by which its share of the pool's limits is known.
+    replaces: str | None = None
+
+
+class Queued(_Holder):
+    rollouts: list[Annotated[str, Field(min_length=1, max_length=63)]] = Field(max_length=1000)
 
 
 class _Versioned(Model):
     version: int
 
 
+_Note = TypeVar("_Note", bound=_Holder)
+
+
 def marker_of(obj: Labelled, annotation: str = MARKER) -> Marker | None:
-    return _parsed(cached_annotations(obj).get(annotation))
+    return _parsed(Marker, cached_annotations(obj).get(annotation))
 
 
-def _parsed(text: str | None) -> Marker | None:
+def _queued_of(obj: Labelled) -> Queued | None:
+    return _parsed(Queued, cached_annotations(obj).get(QUEUED))
+
+
+def _parsed(model: type[_Note], text: str | None) -> _Note | None:
     try:
-        return Marker.model_validate_json(text) if text else None
+        return model.model_validate_json(text) if text else None
     except ValidationError:
         return None
 
 
 def newer_marker(obj: Labelled) -> str | None:
     """The name of an annotation of ours that a later release wrote."""
-    for annotation in (MARKER, DRAINED):
+    for annotation in (MARKER, QUEUED, DRAINED):
         with suppress(ValidationError):
             if _Versioned.model_validate_json(cached_annotations(obj).get(annotation, "")).version > 1:
                 return annotation
@@ -101,8 +122,16 @@ def command_of_placeholder(pod: _HasPriorityClass) -> str | None:
 
 
 def has_foreign_guard(node: Labelled) -> bool:
-    marker = marker_of(node)
-    return cached_annotations(node).get(DO_NOT_DISRUPT) == "true" and not (marker and marker.guard)
+    return cached_annotations(node).get(DO_NOT_DISRUPT) == "true" and not any(each.guard for each in _holders(node))
+
+
+def has_foreign_scale_down_guard(node: Labelled) -> bool:
+    is_ours = any(each.no_scale_down for each in _holders(node))
+    return cached_annotations(node).get(NO_SCALE_DOWN) == "true" and not is_ours
+
+
+def _holders(node: Labelled) -> list[_Holder]:
+    return [each for each in (marker_of(node), _queued_of(node)) if each]
 
 
 def is_drained(node: Labelled) -> bool:
@@ -135,14 +164,58 @@ def guard_annotations(
 
     A Node that `is_plain` is in no provider's pool, and may be Cluster Autoscaler's.
     """
-    marker = _parsed(present.get(MARKER)) or Marker(command=command, replaces=replaces)
+    marker = _parsed(Marker, present.get(MARKER)) or Marker(command=command, replaces=replaces)
     marker.command = command
+    _share_guards(marker, queued := _parsed(Queued, present.get(QUEUED)))
+    wanted = {**_take_guards(marker, present, is_plain), MARKER: marker.text()}
+    if queued:
+        _share_guards(queued, marker)
+        wanted[QUEUED] = queued.text()
+    return wanted
+
+
+def _share_guards(holder: _Holder, other: _Holder | None) -> None:
+    """Whichever of the two lets go last removes them."""
+    if other and other.guard:
+        holder.guard, holder.displaced = True, other.displaced
+    if other and other.no_scale_down:
+        holder.no_scale_down = True
+
+
+def _take_guards(holder: _Holder, present: Mapping[str, str], is_plain: bool) -> dict[str, str]:
     if (value := present.get(DO_NOT_DISRUPT)) != "true":
-        marker.guard, marker.displaced = True, value
+        holder.guard, holder.displaced = True, value
     if is_plain and NO_SCALE_DOWN not in present:
-        marker.no_scale_down = True
-    autoscalers = {NO_SCALE_DOWN: "true"} if marker.no_scale_down else {}
-    return {DO_NOT_DISRUPT: "true", **autoscalers, MARKER: marker.text()}
+        holder.no_scale_down = True
+    autoscalers = {NO_SCALE_DOWN: "true"} if holder.no_scale_down else {}
+    return {DO_NOT_DISRUPT: "true", **autoscalers}
+
+
+def rollouts_guarding(node: Labelled) -> list[str]:
+    queued = _queued_of(node)
+    return queued.rollouts if queued else []
+
+
+def guard_queued(node: Labelled, rollout: str, is_plain: bool) -> Patch | None:
+    if newer_marker(node):
+        return None
+    present, queued = cached_annotations(node), _queued_of(node) or Queued(rollouts=[])
+    queued.rollouts = sorted({*queued.rollouts, rollout})
+    _share_guards(queued, marker := marker_of(node))
+    # A command that has the node guards it too, and must be able to leave it to its autoscaler.
+    guards = {} if marker else _take_guards(queued, present, is_plain)
+    wanted = {**guards, QUEUED: queued.text()}
+    return None if wanted.items() <= present.items() else {"metadata": {"annotations": wanted}}
+
+
+def unguard_queued(node: Labelled, rollout: str) -> Patch | None:
+    queued = _queued_of(node)
+    if not queued or rollout not in queued.rollouts:
+        return None
+    queued.rollouts = [each for each in queued.rollouts if each != rollout]
+    if queued.rollouts:
+        return {"metadata": {"annotations": {QUEUED: queued.text()}}}
+    return {"metadata": {"annotations": {**_guards_lifted(node, queued, marker_of(node)), QUEUED: None}}}
 
 
 def guard(obj: Labelled, command: str, is_plain: bool = False) -> Patch | None:
@@ -172,14 +245,18 @@ def unguard(node: Labelled, command: str) -> Patch | None:
     marker = marker_of(node)
     if not marker or marker.command != command or not (marker.guard or marker.no_scale_down):
         return None
-    lifted = marker.model_copy(update={"guard": False, "displaced": None, "no_scale_down": None})
-    return {"metadata": {"annotations": {**_guards_lifted(node, marker), MARKER: lifted.text()}}}
+    annotations = {**_guards_lifted(node, marker, None), MARKER: marker.text_without_guards()}
+    if queued := _queued_of(node):
+        annotations[QUEUED] = queued.text_without_guards()
+    return {"metadata": {"annotations": annotations}}
 
 
-def _guards_lifted(obj: Labelled, marker: Marker) -> dict[str, str | None]:
-    annotations: dict[str, str | None] = {NO_SCALE_DOWN: None} if marker.no_scale_down else {}
-    if marker.guard and cached_annotations(obj).get(DO_NOT_DISRUPT) == "true":
-        annotations[DO_NOT_DISRUPT] = marker.displaced
+def _guards_lifted(obj: Labelled, leaving: _Holder, staying: _Holder | None) -> dict[str, str | None]:
+    annotations: dict[str, str | None] = {}
+    if leaving.no_scale_down and not (staying and staying.no_scale_down):
+        annotations[NO_SCALE_DOWN] = None
+    if leaving.guard and not (staying and staying.guard) and cached_annotations(obj).get(DO_NOT_DISRUPT) == "true":
+        annotations[DO_NOT_DISRUPT] = leaving.displaced
     return annotations
 
 
@@ -188,7 +265,7 @@ def unmark(obj: Labelled, command: str) -> Patch | None:
     patch: Patch = {}
     marker = marker_of(obj)
     if marker and marker.command == command:
-        patch["metadata"] = {"annotations": {**_guards_lifted(obj, marker), MARKER: None}}
+        patch["metadata"] = {"annotations": {**_guards_lifted(obj, marker, _queued_of(obj)), MARKER: None}}
         if marker.cordon:
             patch["spec"] = {"unschedulable": None}
     if (stale := _undrained(obj)) and stale.command == command:

@@ -126,4 +126,4 @@ def delay(spec: PolicySpec, status: PolicyStatus, is_on_schedule: bool, now: dat
 def still_matters(spec: PolicySpec, run: PolicyRun, now: datetime) -> bool:
     # A day on the clock may have 25 hours.
     kept = max(FAILED_NODE_REST + timedelta(hours=1), relapse_period(spec))
-    return bool(run.halts) or run.finished_at is None or now < run.finished_at + kept
+    return bool(run.halts or run.gates) or run.finished_at is None or now < run.finished_at + kept

@@ -1,5 +1,6 @@
 """The policy step. It reads from the cache alone until there is something to do, so an idle policy costs no request."""
 
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -8,19 +9,21 @@ from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.policy import limits, matching, runs
 from orchestrator.controllers.disruption.policy.limits import Verdict
-from orchestrator.controllers.disruption.policy.matching import Survey
+from orchestrator.controllers.disruption.policy.matching import Match, Survey
 from orchestrator.controllers.disruption.policy.record import KEY_PREFIX, NODE_POLICY, POLICIES, rollout_name
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.rollout import expected_gates
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
+from orchestrator.kube.objects.meta import cached_labels, created_at, is_deleting, name_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
@@ -31,6 +34,8 @@ _NODES_NAMED = 20
 _STALLED = timedelta(minutes=5)
 # Or for this long, if the other matches were blocked too when they last had their turn.
 _LONG_STALLED = timedelta(hours=6)
+# No change of a Gate wakes a policy.
+_GATE_POLL = timedelta(minutes=1)
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
@@ -85,7 +90,7 @@ class _Policy:
         status.rollout = next((run.rollout for run in status.runs if run.halts or not run.finished_at), None)
         verdict = halt or self._report()
         if running and verdict:
-            self._withdraw(running[0])
+            self._withdraw(running[0], is_halted=bool(halt))
         verdict = verdict or (self._steer(*running, survey) if running else self._start(survey))
         later = (at for at in limits.rests_until(status).values() if at > now)
         return verdict._replace(
@@ -99,11 +104,11 @@ class _Policy:
             status.relapsed = None
         for run in status.runs:
             if is_edited and run.finished_at:
-                run.halts = run.failure = run.failed = run.renewed = None
-            if run.halts and not (
+                run.halts = run.failure = run.failed = run.renewed = run.gates = None
+            if (run.halts or run.gates) and not (
                 self._cluster.get(ROLLOUTS, run.rollout) or self._cluster.live(NODE_ROLLOUT, run.rollout)
             ):
-                run.halts = None
+                run.halts = run.gates = None
         name = rollout_name(self._obj, status.started + 1)
         if self._cluster.get(ROLLOUTS, name) and (unnoted := self._cluster.live(NODE_ROLLOUT, name)):
             self._note_started(unnoted)
@@ -165,6 +170,8 @@ class _Policy:
             return Verdict(PolicyPhase.IDLE, None, others if status.matching else "no node matches")
         if delay := self._delay():
             return delay._replace(message=f"{chosen[0].name}{and_more(len(chosen))} is due; {delay.message}")
+        if missing := self._missing_gate(chosen):
+            return missing
         status.runs = [run for run in status.runs if limits.still_matters(spec, run, now)]
         nodes = chosen[: limits.room(spec, status, now)]
         if not self._cluster.is_current(NODE_POLICY, self._obj):
@@ -175,11 +182,28 @@ class _Policy:
             return Verdict(status.phase, None, "the name for its next rollout was taken", now)
         return Verdict(PolicyPhase.ROLLING, None, f"rollout {status.rollout} is running")
 
+    def _missing_gate(self, chosen: list[Match]) -> Verdict | None:
+        """A new rollout finds its gates anew, and would not miss one that earlier rollouts had."""
+        last, names = next(reversed(self._status.runs), None), {each.name for each in chosen}
+        if not last or not last.gates:
+            return None
+
+        def labels_at(_: str) -> list[Mapping[str, str]]:
+            return [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in names]
+
+        if why := expected_gates.lapse(last.gates, self._cluster.live_items(GATE), labels_at):
+            advice = f"put it back, or to go on without it, edit this policy or delete rollout {last.rollout}"
+            return Verdict(PolicyPhase.HALTED, PolicyReason.GATE_MISSING, f"{why}; {advice}", self._now + _GATE_POLL)
+        return None
+
     def _note_started(self, rollout: Unstructured) -> None:
         status = self._status
         status.started += 1
         if runs.is_started_by(self._obj, rollout):
-            status.runs.append(runs.run_of(rollout))
+            run = runs.run_of(rollout)
+            if status.runs:
+                run.gates, status.runs[-1].gates = status.runs[-1].gates, None
+            status.runs.append(run)
             status.rollout, status.scheduled_at = name_of(rollout), self._firing or status.scheduled_at
 
     def _steer(self, record: Unstructured, rollout: RolloutStatus, survey: Survey) -> Verdict:
@@ -192,7 +216,7 @@ class _Policy:
         dropped = runs.queued_but(rollout, () if is_stalled else {each.uid for each in survey.due(now)})
         listed = record["spec"].get("nodes", [])
         if not (left := [entry for entry in listed if entry not in dropped]):
-            self._withdraw(record)
+            self._withdraw(record, is_halted=False)
         elif left != listed:
             runs.amend(self._cluster, self._obj, record, nodes=left)
         message = f"rollout {name_of(record)} is running"
@@ -209,7 +233,8 @@ class _Policy:
         is_any_fresh = others - {uid for run in self._status.runs for uid in run.blocked or []}
         return (rollout.since or self._now) + (_STALLED if is_any_fresh else _LONG_STALLED) if others else None
 
-    def _withdraw(self, record: Unstructured) -> None:
+    def _withdraw(self, record: Unstructured, is_halted: bool) -> None:
+        """After a halt the policy rests as after a failure, so that a count that wavers starts nothing at once."""
         run: PolicyRun = self._status.runs[-1]
-        run.is_withdrawn = run.is_withdrawn or not rollouts.is_cancelled(record) or None
+        run.is_withdrawn = (not is_halted and (run.is_withdrawn or not rollouts.is_cancelled(record))) or None
         runs.amend(self._cluster, self._obj, record, cancelled=True)

@@ -22,6 +22,8 @@ KEY_PREFIX = "policy/"
 def definition() -> JsonObject:
     spec = crds.schema_of(PolicySpec, bounded=True)
     spec |= crds.rule("has(self.when) || has(self.schedule)", "give `when`, `schedule` or both")
+    # A null that was pruned would pass for a rule that was left out. It is kept for an admission policy to refuse.
+    spec["properties"]["when"] |= {"nullable": True, "minProperties": 1}
     columns = {"Phase": ".status.phase", "Reason": ".status.reason", "Message": ".status.message"}
     return crds.cluster_scoped(NODE_POLICY, spec, crds.schema_of(PolicyStatus), columns)
 

@@ -6,12 +6,14 @@ from datetime import datetime, timedelta
 from functools import partial
 
 from orchestrator.api.disruption import people
+from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.policy import PolicyRun, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.disruption.status import Requester
 from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT
 from orchestrator.controllers.disruption.policy.matching import Match
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
+from orchestrator.controllers.disruption.rollout import expected_gates
 from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
 from orchestrator.controllers.disruption.storage.record import naming, requester_of
 from orchestrator.kube.client.errors import Conflict
@@ -89,7 +91,7 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
             if name not in renewed and is_back and (found := cluster.live(NODE, name)):
                 cluster.edit(NODE, found, partial(_rebooted, annotation, timestamp(node.finished_at or now)))
             renewed.setdefault(name, now)
-    run.renewed = renewed or None
+    run.renewed, run.gates = renewed or None, expected_gates.joined(run.gates, rollout.expected_gates)
     if rollout.phase.is_final:
         run.finished_at = rollout.finished_at or now
         run.nodes = sum(bool(node.attempts) for node in rollout.nodes)
@@ -101,7 +103,8 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
         if not is_expected and not (run.is_withdrawn and rollout.phase is RolloutPhase.CANCELLED):
             run.failure = rollout.reason
         has_changed = any(node.committed_at for node in rollout.nodes)
-        run.halts = (rollout.stopping == StopCause.GATE_FAILED and has_changed) or None
+        has_fault = rollout.stopping == StopCause.GATE_FAILED or bool(failed(rollout.gates))
+        run.halts = (has_fault and has_changed) or None
 
 
 def _rebooted(request: str | None, at: str, node: Node) -> Patch | None:

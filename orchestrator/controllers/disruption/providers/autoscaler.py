@@ -17,7 +17,7 @@ from orchestrator.controllers.disruption.providers.base import Description, Prov
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import NODE, POD
-from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import Node
 
 
@@ -27,8 +27,7 @@ class Autoscaler(Provider):
     must_be_named = True
 
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
-        marker = markers.marker_of(node)
-        if annotations_of(node).get(NO_SCALE_DOWN) == "true" and not (marker and marker.no_scale_down):
+        if markers.has_foreign_scale_down_guard(node):
             message = f"{name_of(node)} has {NO_SCALE_DOWN}, so its autoscaler would never remove it; remove that"
             return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
         return Description(warnings=["is left to its autoscaler, which will not remove it from a group at its minimum"])

@@ -1,13 +1,13 @@
-"""What keeps a rollout from its next node: a freeze, a pause, its window, its own gates, and the soak."""
+"""What keeps a rollout from its next node: a freeze, a pause, its window, its gates, and the soak."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from orchestrator.api.disruption.freeze import Freeze
 from orchestrator.api.disruption.gate import SOAK, GateResult, GateState, Point, approval_hint, at_point, running
-from orchestrator.api.disruption.rollout import Hold, RolloutSpec, RolloutStatus
+from orchestrator.api.disruption.rollout import Hold, RolloutSpec, RolloutStatus, Stage
 from orchestrator.controllers.disruption import freeze
 from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
 from orchestrator.controllers.disruption.gates import record as gates
@@ -16,8 +16,8 @@ from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.gates.runner import GateRunner
 from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.rollout import pacing
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, key_of
+from orchestrator.controllers.disruption.rollout import expected_gates, pacing
+from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, is_checked_to_the_end, key_of
 from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import cached_labels, name_of
@@ -88,9 +88,33 @@ class Holds:
             if (may_begin or running(first)) and (held := self._run(first)):
                 return held
             is_soak_due = pacing.is_at_canaries(self._spec, status) and pacing.are_canaries_done(self._spec, status)
-            if (is_soak_due or status.soak_started_at) and not status.soaked_at and (held := self._soak()):
+            is_soaking = status.soak_started_at and not status.soaked_at
+            if not is_soaking and (held := self._lapsed(is_soak_due)):
                 return held
-        return self._run(at_point(status.gates, Point.AFTER_ROLLOUT)) if pacing.are_last_gates_due(status) else None
+            if (is_soak_due or is_soaking) and (held := self._soak()):
+                return held
+        is_due = pacing.are_last_gates_due(status, is_checked_to_the_end(self._record))
+        return self._run(at_point(status.gates, Point.AFTER_ROLLOUT)) if is_due else None
+
+    def _lapsed(self, is_soak_due: bool) -> Held | None:
+        status, expected = self._status, expected_gates.of_commands(self._status.expected_gates)
+        left = {node.name for node in status.nodes if node.stage is Stage.QUEUED or is_soak_due}
+        if not expected or not left:
+            return None
+
+        def labels_at(point: str) -> list[Mapping[str, str]]:
+            # The nodes that are still to come will be like those that have come.
+            is_for_new = point == Point.ON_NEW_NODE or is_soak_due
+            new = {name for node in status.nodes for name in node.new_nodes or [] if is_for_new}
+            return self._labels_of(left | new)
+
+        if why := expected_gates.lapse(expected, self._cluster.live_items(GATE), labels_at):
+            message = f"{why}; put it back, or cancel this rollout and start another without it"
+            return Held(Hold.GATES, message, remedy=f"orchestrator rollout cancel {self._name}")
+        return None
+
+    def _labels_of(self, names: Collection[str]) -> list[Mapping[str, str]]:
+        return [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in names]
 
     def _run(self, entries: list[GateResult]) -> Held | None:
         if all(each.has_passed for each in entries):
@@ -122,7 +146,7 @@ class Holds:
     def _watched(self) -> list[GateResult]:
         """The gates of the rollout and of its commands that only read. Those for the very end are not due yet."""
         ours = {name for node in self._status.nodes for name in (node.name, *(node.new_nodes or []))}
-        labels = [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in ours]
+        labels = self._labels_of(ours)
         try:
             found = gates.applying(self._cluster.live_items(GATE), self._spec.command_for(self._name, "any"), labels)
         except TerminalError as error:

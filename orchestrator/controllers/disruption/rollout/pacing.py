@@ -3,7 +3,7 @@
 import math
 from datetime import datetime, timedelta
 
-from orchestrator.api.disruption.gate import GateState, Point, at_point, failed
+from orchestrator.api.disruption.gate import GateResult, GateState, Point, at_point, failed
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
 from orchestrator.api.disruption.status import NodeState, Phase, Reason, Status, is_transient
 from orchestrator.api.wording import and_more
@@ -48,11 +48,28 @@ def is_turn_of_asked(status: RolloutStatus) -> bool:
     return not status.working and all(node.blocked_at and node.blocked_at >= ended for node in others)
 
 
+def _aim(command: Status) -> NodeState:
+    return {"delete": NodeState.GONE, "drain": NodeState.DRAINED}.get(command.action, NodeState.REBOOTED)
+
+
+def _states(command: Status) -> set[str]:
+    return {each.state for each in command.with_role("candidate")} if command.committed_at else set()
+
+
+def unpassed_gate(command: Status) -> GateResult | None:
+    """One that was to judge a node's change, of a command that made the change and then ended early."""
+    if command.phase is Phase.SUCCEEDED or _states(command) != {_aim(command)}:
+        return None
+    points = (Point.ON_NEW_NODE, Point.AFTER_NODE) if command.action == "reboot" else (Point.AFTER_NODE,)
+    return next((each for each in command.gates or [] if each.at in points and not each.has_passed), None)
+
+
 def stage_after(command: Status, stopping: bool) -> Stage:
     """Where a node stands once its command has ended."""
     is_called_off = stopping and command.phase is Phase.CANCELLED
-    aim = {"delete": NodeState.GONE, "drain": NodeState.DRAINED}.get(command.action, NodeState.REBOOTED)
-    states = {each.state for each in command.with_role("candidate")} if command.committed_at else set()
+    aim, states = _aim(command), _states(command)
+    if unpassed_gate(command):
+        return Stage.FAILED
     if command.phase is Phase.SUCCEEDED or (is_called_off and states == {aim}):
         return Stage.DRAINED if command.action == "drain" else Stage.SETTLING
     if states == {NodeState.DRAINED} and (is_called_off or (command.action == "drain" and not failed(command.gates))):
@@ -76,21 +93,26 @@ def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> St
     return None
 
 
-def are_last_gates_due(status: RolloutStatus) -> bool:
+def are_last_gates_due(status: RolloutStatus, is_checked_to_the_end: bool) -> bool:
     """What a rollout has changed is checked also when it has run out of time."""
+    if not status.stopping:
+        return all(node.stage.is_final for node in status.nodes)
+    if status.stopping == StopCause.GATE_FAILED or not any(node.committed_at for node in status.nodes):
+        return False
     if status.stopping == StopCause.OUT_OF_TIME:
-        return not status.working and any(node.committed_at for node in status.nodes)
-    return not status.stopping and all(node.stage.is_final for node in status.nodes)
+        return not status.working
+    return is_checked_to_the_end and not status.at(Stage.ACTIVE)
 
 
-def phase_of(status: RolloutStatus, paused: bool) -> RolloutPhase:
-    is_checking = any(not each.has_passed for each in at_point(status.gates, Point.AFTER_ROLLOUT))
+def phase_of(status: RolloutStatus, paused: bool, is_checked_to_the_end: bool = False) -> RolloutPhase:
+    last = at_point(status.gates, Point.AFTER_ROLLOUT)
+    is_open = not failed(last) and not all(each.has_passed for each in last)
+    is_checking = is_open and are_last_gates_due(status, is_checked_to_the_end)
     if status.stopping == StopCause.OUT_OF_TIME:
         # Nodes that have begun are seen through to their release.
-        is_busy = status.working or (is_checking and are_last_gates_due(status))
-        return RolloutPhase.STOPPING if is_busy else RolloutPhase.FAILED
+        return RolloutPhase.STOPPING if status.working or is_checking else RolloutPhase.FAILED
     if status.stopping:
-        if status.at(Stage.ACTIVE):
+        if status.at(Stage.ACTIVE) or is_checking:
             return RolloutPhase.STOPPING
         return RolloutPhase.CANCELLED if status.stopping == StopCause.CANCELLED else RolloutPhase.FAILED
     is_gated = any(each.state in (GateState.PENDING, GateState.RUNNING) for each in status.gates or [])
@@ -111,6 +133,9 @@ def close(status: RolloutStatus, now: datetime) -> None:
             node.message, node.remedy = "left drained and cordoned", f"orchestrator release {node.name}"
         elif node.stage is Stage.QUEUED:
             node.stage, node.message = Stage.SKIPPED, node.message or "never begun"
+        spare = [node.replacement] if node.replacement else [each.partition("@")[0] for each in node.kept_nodes or []]
+        if spare and node.stage in (Stage.SKIPPED, Stage.FAILED) and spare[0] not in (node.message or ""):
+            node.message = f"{node.message}; its replacement {', '.join(spare)} stays"
 
 
 def time_left(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> timedelta | None:

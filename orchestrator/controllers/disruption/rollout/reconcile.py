@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.notify.happenings import is_end_awaited
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import audit, choice, pacing, taints
+from orchestrator.controllers.disruption.rollout import audit, choice, expected_gates, kept, pacing, queueing
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
@@ -49,7 +49,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             if is_end_awaited(cluster, rollout.record, rollout.status.finished_at, context.now()):
                 return Wait()
             cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
-        taints.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
+        queueing.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
     except PassLimitReached:
         return Next(STEP)
     return Done()
@@ -99,12 +99,14 @@ class Rollout:
         self._consider_stopping(spec)
         self._skip_unlisted(spec)
         is_resting = bool(spec.window and not spec.window.is_open(self._context.now()) and not status.working)
-        taints.keep(self._cluster, self._name, status, is_resting)
+        unguarded = queueing.keep(self._cluster, self._name, status, is_resting)
         held = Holds(self._context, self._cluster, self.record, spec, status, self._save).find(frozen, not problem)
+        if unguarded and not held:
+            held = Held(Hold.UNGUARDED, unguarded)
         self._consider_stopping(spec)
         begun = None if status.stopping or held else slots.choose_next(uid_of(self.record))
 
-        status.phase = pacing.phase_of(status, spec.paused)
+        status.phase = pacing.phase_of(status, spec.paused, not problem and rollouts.is_checked_to_the_end(self.record))
         if status.phase.is_final:
             self._close()
             return None
@@ -175,6 +177,9 @@ class Rollout:
             )
             for node in chosen
         ]
+        self.status.expected_gates = expected_gates.adding(None, applying, spec.gate_names)
+        if spec.action == "replace":
+            kept.inherit(self.status.nodes, spec, self._cluster.live_items(NODE_ROLLOUT), self._context.now())
         return None
 
     def _skip_unlisted(self, spec: RolloutSpec) -> None:
@@ -223,7 +228,7 @@ class Rollout:
         status, phase = self.status, self.status.phase
         # This may take several passes, and the end is stored only by the last.
         status.phase = RolloutPhase.STOPPING if status.stopping else RolloutPhase.RUNNING
-        taints.try_to_remove(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
+        queueing.try_to_remove(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
         gate_jobs.stop(self._cluster, status.gates)
         skip_unfinished(status.gates)
         pacing.close(status, self._context.now())

@@ -1,4 +1,4 @@
-"""The NodeRollout object, and the taint by which its queued nodes point to it."""
+"""The NodeRollout object, and the marks by which its queued nodes point to it."""
 
 from datetime import datetime
 from typing import NotRequired
@@ -8,9 +8,10 @@ from typing_extensions import TypedDict
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
 from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.controllers.disruption.nodes.markers import MarkedNode, rollouts_guarding
 from orchestrator.controllers.disruption.storage.record import Finalized, FinalizedMeta, awaited_approvals
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import is_deleting, name_of
+from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.kube.objects.shapes import HasNodeSpec, JsonObject, Patch, Unstructured
 from orchestrator.runtime.install import crds
@@ -75,6 +76,11 @@ def is_cancelled(record: Unstructured) -> bool:
     return is_deleting(record) or record["spec"].get("cancelled") is True
 
 
+def is_checked_to_the_end(record: Unstructured) -> bool:
+    """Whether its last gates run although it has stopped. A policy follows one rollout with another by itself."""
+    return POLICY in labels_of(record) and not is_deleting(record)
+
+
 def is_called_off(record: Unstructured) -> bool:
     """Whether its commands must not commit any more."""
     cause = StopCause.stored_in(record.get("status", {}))
@@ -97,12 +103,9 @@ def status_of(record: Unstructured, now: datetime) -> RolloutStatus:
         raise Unreadable(f"NodeRollout {name_of(record)} has a newer or damaged status: {error}") from None
 
 
-def uid_for_command(record: Unstructured, command_id: str, now: datetime) -> str | None:
-    return next((node.uid for node in status_of(record, now).nodes if node.command == command_id), None)
-
-
-def queued_by(node: HasNodeSpec) -> list[str]:
-    return [taint["value"] for taint in taints_of(node) if taint["key"] == QUEUED_TAINT and taint.get("value")]
+def queued_by(node: MarkedNode) -> list[str]:
+    tainting = [taint["value"] for taint in taints_of(node) if taint["key"] == QUEUED_TAINT and taint.get("value")]
+    return list(dict.fromkeys([*tainting, *rollouts_guarding(node)]))
 
 
 def enqueue(node: HasNodeSpec, rollout: str) -> Patch | None:

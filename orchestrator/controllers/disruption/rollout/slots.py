@@ -4,19 +4,20 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
-from orchestrator.api.disruption.status import NodeResult, NodeState, Phase, Reason, Status, is_transient
+from orchestrator.api.disruption.status import Activity, Phase, Reason, Status, is_transient
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.budgets import is_busy
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.eviction.survey import is_ready_again
+from orchestrator.controllers.disruption.gates.record import GATE, spec_of
 from orchestrator.controllers.disruption.nodes import daemons, markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
-from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import audit, pacing
+from orchestrator.controllers.disruption.rollout import audit, expected_gates, kept, pacing
+from orchestrator.controllers.disruption.rollout.record import is_checked_to_the_end
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
 from orchestrator.engine.work_queue import ReconcileContext
@@ -51,6 +52,7 @@ class Slots:
         self._status = status
         self._commands = CommandStore(context.work_queue)
         self._admitting = False
+        self._is_checked_to_the_end = is_checked_to_the_end(record)
 
     def choose_next(self, rollout_uid: str) -> RolloutNode | None:
         """Names a command for the first node that nothing blocks. The next pass submits it.
@@ -76,6 +78,7 @@ class Slots:
                 node.started_at, node.is_canary = now, pacing.is_at_canaries(self._spec, self._status) or None
                 if present := preflight.candidates[0].machine.node:
                     node.before = audit.versions_of(present)
+                self._expect_gates(preflight)
                 return node
             elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
@@ -94,6 +97,12 @@ class Slots:
             newly_blocked = any(node.blocked_at == now for node in self._status.nodes)
             self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
         return None
+
+    def _expect_gates(self, preflight: Preflight) -> None:
+        """Some were made after the start, or select only new nodes."""
+        names, status = {each.name for each in preflight.gates}, self._status
+        found = {name_of(obj): spec_of(obj) for obj in preflight.lookups.items(GATE) if name_of(obj) in names}
+        status.expected_gates = expected_gates.adding(status.expected_gates, found, self._spec.gate_names)
 
     def _why_later(self, node: RolloutNode, preflight: Preflight) -> str | None:
         """A node whose PodDisruptionBudget has to be asked goes last, and only once for as long as that is the same."""
@@ -126,15 +135,8 @@ class Slots:
             node.finished_at, node.remedy = self._context.now(), None
 
     def _new_command(self, command_id: str, node: RolloutNode) -> Status:
-        command = self._spec.command_for(self._name, node.name, self._kept_replacement(node))
+        command = self._spec.command_for(self._name, node.name, *kept.still_there(self._cluster, node))
         return Status.submitted(command_id, command, self._context.now(), self._requester)
-
-    def _kept_replacement(self, node: RolloutNode) -> str | None:
-        if not node.replacement:
-            return None
-        stored = NodeResult(role="replacement", name=node.replacement, node_claim=node.replacement)
-        instance = registry.provider_of(stored).observe(self._cluster, stored, live=True)
-        return node.replacement if instance and not is_deleting(instance.obj) else None
 
     def _command_of(self, node: RolloutNode) -> Status | None:
         try:
@@ -168,12 +170,14 @@ class Slots:
                     bool(command.committed_at and failed(command.gates)) or None,
                 )
                 self._note_versions(node)
-            kept = (each.node_claim for each in command.with_role("replacement") if each.state == NodeState.KEPT)
-            node.replacement = next(kept, None) if command.launch or command.replacements else None
+                if not failed(command.gates) and (gate := pacing.unpassed_gate(command)):
+                    node.message = f"{gate.title} never passed: {command.message}"
+            kept.note(node, command)
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
         has_failed = stopping in (StopCause.NODE_FAILED, StopCause.GATE_FAILED)
-        is_stopped = stopping == StopCause.CANCELLED or (has_failed and not command.committed_at)
+        is_spared = self._is_checked_to_the_end and command.activity == Activity.VERIFYING
+        is_stopped = (stopping == StopCause.CANCELLED and not is_spared) or (has_failed and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
             self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
         if command.phase is Phase.PENDING:

@@ -8,8 +8,10 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.preflight import Preflight, refusal, summary
 from orchestrator.controllers.disruption.checks.preview import plan_of
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes import capacity, daemons
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.rollout import expected_gates
 from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage import record as records
@@ -40,7 +42,7 @@ def admit(scope: Scope) -> Outcome:
     if preflight.enforced:
         raise TerminalError(preflight.enforced[0].reason, refusal(preflight.enforced))
     if status.rollout and not status.dry_run:
-        _check_not_a_namesake(scope, preflight)
+        _check_is_as_chosen(scope, preflight)
     if status.dry_run:
         return scope.enter(Phase.SUCCEEDED, Reason.DRY_RUN, "it would be admitted; nothing was changed")
 
@@ -75,11 +77,18 @@ def admit(scope: Scope) -> Outcome:
     return scope.begin(Activity.AWAITING_GATES if is_gated else Activity.PREPARING, "its nodes are locked")
 
 
-def _check_not_a_namesake(scope: Scope, preflight: Preflight) -> None:
-    """A command names its node, and the rollout chose one by UID."""
-    rollout = scope.cluster.live(rollouts.NODE_ROLLOUT, scope.status.rollout or "")
-    chosen = rollouts.uid_for_command(rollout, scope.id, scope.context.now()) if rollout else None
-    for candidate in preflight.candidates if chosen else []:
+def _check_is_as_chosen(scope: Scope, preflight: Preflight) -> None:
+    """A command names its node, and the rollout chose one by UID. A Gate, too, may have changed since it did."""
+    record = scope.cluster.live(rollouts.NODE_ROLLOUT, scope.status.rollout or "")
+    rollout = rollouts.status_of(record, scope.context.now()) if record else None
+    chosen = next((node.uid for node in rollout.nodes if node.command == scope.id), None) if rollout else None
+    if not rollout or not chosen:
+        return
+    labels = [candidate.machine.labels for candidate in preflight.candidates]
+    expected = expected_gates.of_commands(rollout.expected_gates)
+    if why := expected_gates.lapse(expected, preflight.lookups.items(GATE), lambda _: labels):
+        raise TerminalError(Reason.BLOCKED, why)
+    for candidate in preflight.candidates:
         if candidate.result.node_uid != chosen:
             message = f"{candidate.result.name} is a new node, and not the one that the rollout chose"
             raise TerminalError(Reason.UNKNOWN_NODE, message)

@@ -2,7 +2,10 @@
 
 import pytest
 
+from orchestrator.api.disruption.gate import ApprovalSpec
+from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
@@ -223,7 +226,65 @@ def test_rollout_that_somebody_else_has_given_its_next_name_is_not_taken_for_its
 
 def test_malformed_policy_says_so_and_does_nothing(fleet, policy):
     fleet.nodes("a")
-    policy.create(schedule="nightly")
+    policy.create(schedule="0 2 * * 5-MON")
 
     assert (policy.settle(), policy.rollouts) == ("Malformed", [])
     assert "not a cron schedule" in policy.obj["status"]["message"]
+
+
+def test_rollout_that_the_breaker_ends_has_its_changes_checked_and_no_other_follows_at_once(fleet, policy):
+    fleet.plain(*"abcd", role="metal")
+    fleet.gate("check", "afterRollout", approval={})
+    for name in "ab":
+        fleet.set_condition(name, "KernelDeadlock")
+    policy.create(
+        "role=metal", when=DEADLOCK, maxMatching=2, rollout={"action": "reboot", "gates": ["check"], "settle": "1h"}
+    )
+    policy.look()
+    (rollout,) = policy.rollouts
+    rollout.until(lambda _: rollout.stages["a"] == "Settling")
+    fleet.set_condition("a", "KernelDeadlock", "False")
+
+    for name in "cd":
+        fleet.set_condition(name, "KernelDeadlock")
+    assert policy.look() == "TooManyMatch"
+    rollout.advance()
+    assert (rollout.status["phase"], rollout.status["gates"][0]["state"]) == ("Stopping", "Running")
+
+    fleet.set_condition("d", "KernelDeadlock", "False")
+    ClusterControls(fleet.api).decide(ApprovalSpec(subject=rollout.name, gate="check", approved=True))
+    assert (policy.settle(), len(policy.rollouts), rollout.status["phase"]) == ("BackingOff", 1, "Cancelled")
+    policy.age(minutes=61)
+    assert policy.look() == "Rolling"
+
+
+def test_last_gate_that_fails_after_a_cancel_halts_the_policy(fleet, policy):
+    fleet.plain("a", "b", role="metal")
+    fleet.job_gate("check", "afterRollout", "exit 1")
+    for name in "ab":
+        fleet.annotate(NODE, name, {"example.com/reboot": "true"})
+    template = {"action": "reboot", "gates": ["check"], "settle": "1h"}
+    policy.create("role=metal", when={"annotation": "example.com/reboot"}, rollout=template)
+    policy.look()
+    (rollout,) = policy.rollouts
+    rollout.until(lambda _: rollout.stages["a"] == "Settling")
+
+    rollout.change(cancelled=True)
+
+    assert (policy.settle(), rollout.stages["b"]) == ("GateFailed", "Skipped")
+
+
+def test_next_rollout_does_not_begin_without_a_gate_that_the_last_one_had(fleet, policy, receiver):
+    fleet.nodes("a", "b")
+    fleet.gate("check", "beforeRollout", http={"url": receiver.url}, selector={})
+    policy.create(when=DEADLOCK, maxMatching="100%")
+    fleet.set_condition("a", "KernelDeadlock")
+    assert (policy.settle(), fleet.node("a")) == ("Idle", None)
+
+    fleet.api.delete(GATE, fleet.api.get(GATE, "check"))
+    fleet.set_condition("b", "KernelDeadlock")
+
+    assert (policy.settle(), len(policy.rollouts)) == ("GateMissing", 1)
+    assert policy.obj["status"]["message"].startswith("Gate check was deleted; put it back, or")
+    fleet.patch(NODE_POLICY, "p", {"spec": {"maxPerDay": 11}})
+    assert policy.look() == "Rolling"

@@ -8,6 +8,9 @@ from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.controllers.disruption.providers.groups import LARGE, NAME
+from tests.controllers.disruption.providers.test_contract import LAUNCHING
+from tests.controllers.disruption.rollout.test_gates import approve
+from tests.controllers.disruption.rollout.test_holds import ALWAYS, closed_window
 from tests.support.waiting import eventually
 
 
@@ -54,3 +57,31 @@ def test_one_rollout_spans_providers_and_doctor_names_each(plane, fleet, stack):
         assert result.returncode == 0, result.stdout + result.stderr
         assert sorted(each.nodes[0].provider for each in stack.client.list()) == ["aws-asg", "cluster-api", "karpenter"]
         assert [(site.size(name), site.launched(name)) for name, site in others.items()] == [(1, 2), (1, 2)]
+
+
+@pytest.mark.providers(*LAUNCHING)
+@pytest.mark.quick_on("aws-asg")
+@pytest.mark.parametrize("by", ["itself", "another"])
+def test_replacement_that_was_kept_is_taken_over_by_the_next_try_of_any_rollout(group, fleet, stepper, rollout, by):
+    group.start()
+    fleet.gate("dba", "beforeCommit", approval={"allowRequester": True})
+    spec = {"nodes": [group.old], "command": group.naming}
+    rollout.start(**spec, gates=["dba"], window=ALWAYS)
+    command = rollout.until(lambda status: "approve" in status.get("remedy", ""))["nodes"][0]["command"]
+    (kept,) = (each.node for each in stepper.client.get(command).with_role("replacement"))
+    fleet.pod("squatter", kept)
+
+    if by == "itself":
+        rollout.change(window=closed_window())
+        approve(fleet, rollout)
+        rollout.until(lambda _: rollout.stages[group.old] == "Queued")
+        rollout.change(window=ALWAYS)
+        approve(fleet, rollout)
+    else:
+        rollout.change(cancelled=True)
+        assert rollout.finish() == "Cancelled" and "stays" in rollout.status["nodes"][0]["message"]
+        rollout.name = "again"
+        rollout.start(**spec)
+
+    assert (rollout.finish(), rollout.status["nodes"][0]["newNodes"]) == ("Succeeded", [kept])
+    group.assert_replaced()

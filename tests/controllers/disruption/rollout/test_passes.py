@@ -58,7 +58,7 @@ def test_slot_is_kept_while_a_machine_is_down_although_it_was_uncordoned_or_its_
 def test_fault_in_a_running_spec_pauses_it_and_lets_no_node_past_its_expectation(fleet, rollout):
     fleet.plain("a", role="metal")
     rollout.start(selector="role=metal", action="drain", command={"expect": {"kernelVersion": "9.*"}})
-    rollout.change(window={"schedule": "at night", "duration": "1h"})
+    rollout.change(window={"schedule": "0 2 * * 5-MON", "duration": "1h"})
     reboot(fleet, "a", "6.1.0")
 
     assert rollout.advance() == {"a": "Drained"}

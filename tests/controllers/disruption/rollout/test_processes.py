@@ -228,7 +228,8 @@ def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_o
     stack.start()
     start(stack, "--nodepool=default", "--force")
     eventually(lambda: "budget" in message(fleet, "b"))
-    assert "may race the rollout" not in stack.cli("doctor").stdout
+    plan = stack.cli("rollout", "start", "--nodepool=default", "--dry-run")
+    assert (plan.returncode, "BudgetExceeded" in plan.stdout) == (3, True)
 
     assert "Paused" in stack.cli("rollout", "pause").stdout
     fleet.patch(NODE_POOL, "default", {"spec": {"disruption": {"budgets": [{"nodes": "1"}]}}})
@@ -236,7 +237,6 @@ def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_o
     fleet.remove("c")
     eventually(lambda: at(fleet, "Done") == ["c"])
     assert stack.client.list() == []
-    assert "may race the rollout" in stack.cli("doctor").stdout
 
     stack.cli("rollout", "resume", "r")
     eventually(lambda: at(fleet, "Done") == ["b", "c"])

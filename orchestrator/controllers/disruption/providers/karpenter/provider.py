@@ -1,7 +1,7 @@
 """Finding, observing and ending Karpenter's machines. `launcher.py` adds them."""
 
-from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from orchestrator.api.disruption.command import CommandFields
@@ -98,14 +98,3 @@ class Karpenter(Provider):
 
     def release_pool(self, cluster: Cluster, pool: str, command_id: str) -> None:
         static_pools.restore(cluster, pool, command_id)
-
-    def warnings(self, api: KubeApi, rolling: Collection[str]) -> list[str]:
-        pools = api.items(NODE_POOL)
-        drift, now = Options(method="drift"), datetime.now(UTC)
-        return [
-            f"Karpenter's own drift may race the rollout of NodePool {name_of(pool)}; "
-            'give the pool a budget of nodes: "0" with reasons: [Drifted]'
-            for pool in pools
-            if name_of(pool) in rolling
-            and all(each["nodes"] not in ("0", "0%") for each in binding_budgets(pool, drift, now))
-        ]
