@@ -98,6 +98,7 @@ def run(settings: Settings) -> None:
         for name in crds.install(api, (crd for each in enabled for crd in each.crds())):
             log.info("installed", crd=name)
         for controller in enabled if is_guarded else ():
+            policies.install(api, controller.policies())
             controller.await_policies(api)
 
         env = {
@@ -129,7 +130,7 @@ def run(settings: Settings) -> None:
 
 def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
     try:
-        policies.install(api, (policy for each in enabled for policy in each.policies()))
+        policies.install(api, policies.before_crds(policy for each in enabled for policy in each.policies()))
         for name in crds.upgrade(api, (crd for each in enabled for crd in each.crds())):
             log.info("upgraded", crd=name)
         priority_classes.install(api, (one for each in enabled for one in each.priority_classes))

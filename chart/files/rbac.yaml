@@ -386,8 +386,12 @@ install:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
     resourceNames: [orchestrator-disruptions, orchestrator-rollouts, orchestrator-rollout-deletes, orchestrator-nodepolicies,
-      orchestrator-approvals, orchestrator-freezes, orchestrator-gates, orchestrator-notifiers, orchestrator-editor, orchestrator-requester]
+      orchestrator-approvals, orchestrator-freezes, orchestrator-gates, orchestrator-notifiers, orchestrator-new-nodes, orchestrator-rejoined-nodes,
+      orchestrator-editor, orchestrator-requester]
     verbs: [get, patch]
+  - apiGroups: [orchestrator.dev]
+    resources: [disruptions, noderollouts]
+    verbs: [get, list]
   kube-system:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -30,6 +30,7 @@ def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
     for kind in map(policies.kind_of, wanted):
         yield Permission(kind, "create")
         yield Permission(kind, "get patch", names=tuple(dict.fromkeys(map(manifest_name, wanted))))
+    yield from (Permission(kind, "get list") for kind in filter(None, map(policies.parameter_kind, wanted)))
     yield Permission(LEASE, "create", namespace=LEASE_NAMESPACE)
     yield _on_leases(enabled, "get patch")
 
@@ -54,9 +55,11 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     """Yields what it has done."""
     api, wanted = connect(enabled, settings.context), [crd for each in enabled for crd in each.crds()]
     # First, so that there is no moment at which a Disruption can be created unchecked.
-    guards = policies.install(api, (policy for each in enabled for policy in each.policies()))
+    every_policy = [policy for each in enabled for policy in each.policies()]
+    guards = policies.install(api, first := policies.before_crds(every_policy))
     guards |= priority_classes.install(api, _priority_classes(enabled))
     results = dict.fromkeys(crds.install(api, wanted), "created") | dict.fromkeys(crds.upgrade(api, wanted), "updated")
+    guards |= policies.install(api, (each for each in every_policy if each not in first))
     for controller in enabled:
         controller.await_policies(api)
     yield from (f"{name} {results.get(name, 'is already there')}" for name in map(manifest_name, wanted))

@@ -74,6 +74,7 @@ class ClusterControls(ClusterObjects):
             status = rollout_from(rollout)
             yield from ((NODE_ROLLOUT, rollout, entry) for entry in status.gates or [])
             commands += [self._find(DISRUPTION, node.command or "") for node in status.at(Stage.ACTIVE)]
+            commands += [self._find(DISRUPTION, node.release or "") for node in status.at(Stage.DRAINED)]
         for record in filter(None, commands):
             yield from ((DISRUPTION, record, entry) for entry in records.status_of(record).gates or [])
 

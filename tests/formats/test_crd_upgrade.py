@@ -6,12 +6,13 @@ from copy import deepcopy
 import pytest
 
 from orchestrator import controllers
-from orchestrator.kube.objects.kinds import CRD
+from orchestrator.kube.objects.kinds import CRD, NAMESPACE
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.formats import snapshot
 from tests.formats.checkout import Checkout
 from tests.formats.releases import RELEASES, load
+from tests.support.accounts import RULES, Account, grant
 from tests.support.stack import cli
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -81,6 +82,16 @@ def test_install_upgrades_only_the_crds_that_are_ours_and_behind(empty_plane):
     assert "additionalPrinterColumns" not in api.get(CRD, name_of(ours["JobFlow"]))["spec"]["versions"][0]
     assert "fromTheFuture" in status_schema(api.get(CRD, name_of(later)))["properties"]
     assert install() == []
+
+
+def test_charts_installer_may_create_the_policies_that_read_our_records(empty_plane, tmp_path):
+    eventually(lambda: empty_plane.api.get(NAMESPACE, "default"))
+    account = Account(empty_plane)
+    grant(empty_plane.api, account.user, RULES["install"])
+
+    result = cli("install", env={"KUBECONFIG": account.kubeconfig(tmp_path)})
+
+    assert "validatingadmissionpolicybinding/orchestrator-rejoined-nodes created" in result.stdout, result.stderr
 
 
 def without_columns(crd):

@@ -142,7 +142,9 @@ class Command(CommandFields):
         if (
             self.action == "release"
             and self.request()
-            != CommandFields(candidates=self.candidates, action="release", method=self.method).request()
+            != CommandFields(
+                candidates=self.candidates, action="release", method=self.method, rollout=self.rollout
+            ).request()
         ):
             raise ValueError("`action: release` takes only candidates")
         if self.action == "reboot" and self.awaits_capacity:

@@ -166,6 +166,16 @@ def skip_unfinished(gates: Iterable[GateResult] | None) -> None:
             each.state, each.deadline = GateState.SKIPPED, None
 
 
+class Arrivals(Model):
+    """The Nodes that may be a command's untested replacements. An admission policy keeps them closed."""
+
+    names: list[str] = Field(default_factory=list)
+    provider_ids: list[str] = Field(default_factory=list)
+    is_any: bool = Field(default=False, description="Any Node may be one that is younger than the command.")
+    strangers: list[str] = Field(default_factory=list, description="Young Nodes that are known not to be.")
+    is_enforced: bool = Field(default=False, description="The policy has been seen to heed this command.")
+
+
 class ApprovalSpec(Spec):
     """A person's decision on one gate. `orchestrator approve` and `reject` create it."""
 

@@ -207,6 +207,9 @@ class RolloutNode(Model):
     # Likewise for the machines of other providers, each as NAME@UID of its Node.
     kept_nodes: list[str] | None = None
     boot_id: str | None = None
+    # The gates that must test it after a reboot by somebody's own tool, and the command that runs them.
+    release_gates: list[str] | None = None
+    release: str | None = None
     blocked_at: datetime | None = None
     # A digest of the PodDisruptionBudgets that must be asked to let its pods go, and of those that did not.
     question: str | None = None

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from orchestrator.api.disruption import people
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.gate import GateResult, running, skip_unfinished
+from orchestrator.api.disruption.gate import Arrivals, GateResult, running, skip_unfinished
 from orchestrator.api.disruption.moves import Drain, Workload
 from orchestrator.api.disruption.options import GateNames
 from orchestrator.api.disruption.plan import Plan
@@ -338,6 +338,8 @@ class Progress(Model):
     warnings: list[str] | None = Field(default=None, description="What it cannot do with a candidate's machine.")
     unproved: list[str] | None = Field(default=None, description="What placement could not take into account.")
     gates: list[GateResult] | None = Field(default=None, description="Each gate that applies, and its state.")
+    release_gates: list[str] | None = Field(default=None, description="They test a node that boots while drained.")
+    arrivals: Arrivals | None = None
     remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
     # While it is frozen no deadline runs, and afterwards each begins anew.
     frozen_at: datetime | None = None

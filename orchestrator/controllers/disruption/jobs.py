@@ -8,9 +8,8 @@ from typing import NotRequired, cast
 
 from typing_extensions import ReadOnly
 
-from orchestrator.api.foreign_text import clean_log
+from orchestrator.api.foreign_text import clean, clean_log
 from orchestrator.controllers.disruption import pod_secrets
-from orchestrator.controllers.disruption.eviction.successors import error_of
 from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import EVENT, JOB, POD, Kind
@@ -34,9 +33,10 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 # Its value says what the Job is for.
 LABEL = "orchestrator.dev/job"
 _WAKES = "orchestrator.dev/for"
+_STARTING = ("ContainerCreating", "PodInitializing")
 _LOG_LINES = 20
 _LOG_LENGTH = 2000
-_REFUSAL_LENGTH = 600
+_OBSTACLE_LENGTH = 600
 
 
 class _CachedJob(Labelled):
@@ -119,6 +119,11 @@ def remove(cluster: Cluster, full_name: str) -> None:
 
 def obstacle(cluster: Cluster, job: Job) -> str | None:
     """Why an unfinished Job has no pod that runs, as a phrase that follows its name. None if it may only be slow."""
+    found = _obstacle(cluster, job)
+    return found and clean(found, limit=_OBSTACLE_LENGTH)
+
+
+def _obstacle(cluster: Cluster, job: Job) -> str | None:
     pod = _newest_pod(cluster, job)
     if pod is None or not is_active(pod):
         refusal = _refusal(cluster, job)
@@ -126,8 +131,10 @@ def obstacle(cluster: Cluster, job: Job) -> str | None:
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
         return f"has no node for its pod: {scheduler_says(scheduled.get('message', ''))}"
-    error = error_of(pod) if pod["status"].get("phase") == "Pending" else None
-    return error and f"cannot start its pod: {error}"
+    # Not what a container has said, which may hold a Secret.
+    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    reasons = (each.get("state", {}).get("waiting", {}).get("reason") for each in statuses)
+    return next((f"has a container in {each}" for each in reasons if each not in (None, *_STARTING)), None)
 
 
 def _refusal(cluster: Cluster, job: Job) -> str | None:
@@ -140,7 +147,7 @@ def _refusal(cluster: Cluster, job: Job) -> str | None:
             raise
         return f"it has none yet, and the Events that would say why cannot be read: {error.cause}"
     newest = max(events, key=created_at, default=None)
-    return newest.get("message", "").removeprefix("Error creating: ")[:_REFUSAL_LENGTH] if newest else None
+    return newest.get("message", "").removeprefix("Error creating: ") if newest else None
 
 
 def _newest_pod(cluster: Cluster, job: Job) -> Pod | None:

@@ -6,6 +6,7 @@ from orchestrator.api.disruption.status import Activity, Phase, Reason
 from orchestrator.controllers.disruption import freeze, lifecycle
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
+from orchestrator.controllers.disruption.gates import arrivals
 from orchestrator.controllers.disruption.scope import PassLimitReached, Scope
 from orchestrator.controllers.disruption.steps import (
     admit,
@@ -50,6 +51,8 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         if step != context.position.step:
             return Next(step)
         if scope is None or step == "cleanup":
+            if scope:
+                arrivals.let_go(scope)
             return cleanup.cleanup(context, cluster, scope)
         outcome = _run(scope, step)
         scope.clear_error()
@@ -67,6 +70,8 @@ def _run(scope: Scope, step: str) -> Outcome:
         try:
             if scope.status.phase in (Phase.WAITING, Phase.TERMINATING):
                 scope.note_freeze(freeze.cached(scope.cluster))
+            if waiting := arrivals.hold(scope):
+                return waiting
             return retreat.go_back(scope) if scope.status.activity == Activity.RETURNING else _STEPS[step](scope)
         except KubeError as error:
             absence = own_namespace.absence_behind(error, scope.cluster.api, settings().namespace)

@@ -48,6 +48,35 @@ def validating(
     return _pair("ValidatingAdmissionPolicy", name, spec, {"validationActions": ["Deny"]})
 
 
+def denying(name: str, kind: Kind, by: Kind, selector: JsonObject, when: str, message: str) -> list[JsonObject]:
+    """A policy and its binding that deny an update `when` any selected object of the kind `by`, as `params`, says so.
+
+    `when` and `message` are expressions.
+    """
+    spec = {
+        # Otherwise, deleting the CRD of `by` would have every such update in the cluster denied.
+        "failurePolicy": "Ignore",
+        "paramKind": {"apiVersion": by.api_version, "kind": by.name},
+        "matchConstraints": _matching([kind], "UPDATE"),
+        "validations": [{"expression": f"!({when})", "messageExpression": message, "reason": "Forbidden"}],
+    }
+    reference = {"selector": selector, "parameterNotFoundAction": "Allow"}
+    return _pair("ValidatingAdmissionPolicy", name, spec, {"validationActions": ["Deny"], "paramRef": reference})
+
+
+def parameter_kind(policy: JsonObject) -> Kind | None:
+    """Whoever installs the policy must be allowed to read that kind."""
+    given = policy["spec"].get("paramKind")
+    return kind_of(given) if given else None
+
+
+def before_crds(policies: Iterable[JsonObject]) -> list[JsonObject]:
+    """Those that can be installed in a cluster that has none of our kinds yet."""
+    listed = list(policies)
+    later = {manifest_name(each) for each in listed if parameter_kind(each)}
+    return [each for each in listed if manifest_name(each) not in later]
+
+
 def known_fields(model: type[BaseModel], path: str = "spec", when: str = "true") -> Iterator[JsonObject]:
     """Rules that refuse any field that the model, or one within it, would. Models take a name in either spelling."""
     if model.model_config.get("extra") != "forbid":

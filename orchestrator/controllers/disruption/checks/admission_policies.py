@@ -7,6 +7,7 @@ from orchestrator.api.disruption.gate import GateSpec
 from orchestrator.api.disruption.notifier import NotifierSpec
 from orchestrator.api.disruption.policy import EMPTY_RULE, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
+from orchestrator.controllers.disruption.checks import new_node_policies
 from orchestrator.controllers.disruption.checks.rights import Right
 from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
@@ -180,6 +181,7 @@ def manifests() -> list[JsonObject]:
             for name, kind, operations, rules in guards
             for policy in policies.validating(f"orchestrator-{name}", kind, operations, variables, rules)
         ),
+        *new_node_policies.manifests(),
         *policies.stamping(
             "orchestrator-editor",
             [NODE_ROLLOUT],

@@ -23,6 +23,7 @@ from orchestrator.controllers.disruption.checks import (
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import record as gates
+from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
@@ -57,6 +58,7 @@ class Preflight:
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
         self.gates: list[GateResult] = []
+        self.release_gates: list[str] = []
         self._work_queue = context.work_queue
         self._cluster = cluster
         self.status = status
@@ -75,9 +77,8 @@ class Preflight:
         for candidate in preflight.candidates:
             with preflight._noting_errors():
                 preflight._check_eligible(candidate)
-        if status.action != "release":
-            with preflight._noting_errors():
-                preflight._find_gates()
+        with preflight._noting_errors():
+            preflight._find_gates()
         preflight._check_awaited_pods()
         is_eligible = all(status.overrides(each.check) for each in preflight.blockers)
         preflight._checked(at_commit=False)
@@ -199,6 +200,10 @@ class Preflight:
 
     def _find_gates(self) -> None:
         status, labels = self.status, [candidate.machine.labels for candidate in self.candidates]
+        if status.action == "release":
+            nodes = filter(None, (candidate.machine.node for candidate in self.candidates))
+            self.gates = [entry for node in nodes for entry in release.entries(self.lookups.items(GATE), node)]
+            return
         known = [
             *(each.labels for each in self.launches.values()),
             *(each.labels for each in self._awaited if each.parts),
@@ -206,13 +211,8 @@ class Preflight:
         is_all_known = not status.wait_for_new_nodes and all(each.parts for each in self._awaited)
         applying = gates.applying(self.lookups.items(GATE), status, labels, known if is_all_known else known + labels)
         self.gates = gates.entries(applying, gates.points_of(status))
-        if not at_point(self.gates, Point.ON_NEW_NODE) or not status.awaits_capacity:
-            return
-        if not self.launches or any(registry.by_name()[each.provider].is_external for each in self.launches.values()):
-            self.warnings.append(
-                "a new node is cordoned for its gates only once it has joined, so a pod may land first"
-            )
-        if status.terminate_first:
+        self.release_gates = release.left_by(status, applying)
+        if status.terminate_first and at_point(self.gates, Point.ON_NEW_NODE):
             self.warnings.append(
                 "pods are pending while the new node is tested, and an autoscaler may add an untested one"
             )

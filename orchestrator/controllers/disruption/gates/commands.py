@@ -23,12 +23,13 @@ from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.pods import is_workload
 
 
 def run(scope: Scope, point: Point) -> Ready | NotYet:
     """Raises GateFailed."""
-    return _run(scope, at_point(scope.status.gates, point))
+    return run_entries(scope, at_point(scope.status.gates, point))
 
 
 def confirm(scope: Scope) -> Ready | NotYet:
@@ -57,18 +58,23 @@ def run_on_nodes(scope: Scope, results: Sequence[NodeResult]) -> Ready | NotYet:
 
 
 def run_on_node(scope: Scope, result: NodeResult) -> Ready | NotYet:
-    return _run(scope, _assign_entries(scope.status, result.node))
+    return run_entries(scope, _assign_entries(scope.status, result.node))
 
 
 def keep_closed(scope: Scope, result: NodeResult, machine: Machine) -> bool:
     """As the command ends. A replacement that was never passed stays cordoned, unless it was in service already."""
-    if result.role != "replacement" or not machine.node or machine.is_deleting or not is_untested(scope.status, result):
+    if not machine.node or machine.is_deleting or not is_untested(scope.status, result):
         return False
     has_failed = any(each.node == result.node for each in failed(scope.status.gates))
+    boot_id = boot_id_of(machine.node)
+    if result.role != "replacement":
+        if has_failed and scope.status.action == "reboot":
+            scope.cluster.edit(NODE, machine.node, partial(markers.waive_gates, boot_id=boot_id))
+        return False
     if not has_failed and any(map(is_workload, pods_on(scope.cluster, machine))):
         return False
     if node := scope.cluster.edit(NODE, machine.node, partial(markers.quarantine, command=scope.id)):
-        scope.cluster.edit(NODE, node, partial(markers.leave_drained, command=scope.id))
+        scope.cluster.edit(NODE, node, partial(markers.leave_drained, command=scope.id, boot_id=boot_id))
     return True
 
 
@@ -85,7 +91,8 @@ def _assign_entries(status: Status, node: str | None) -> list[GateResult]:
     return [each for each in at_point(gates, Point.ON_NEW_NODE) if each.node == node]
 
 
-def _run(scope: Scope, entries: Sequence[GateResult]) -> Ready | NotYet:
+def run_entries(scope: Scope, entries: Sequence[GateResult]) -> Ready | NotYet:
+    """Raises GateFailed."""
     if all(each.has_passed for each in entries):
         return Ready()
     if scope.freeze:

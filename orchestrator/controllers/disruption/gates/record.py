@@ -63,7 +63,8 @@ def applying(
             known = ", ".join(sorted(present)[:MAX_GATES]) or "none"
             raise TerminalError(Reason.MALFORMED, f"gates: there is no Gate {name}; the cluster has {known}")
         spec = spec_of(present[name])
-        if spec.at in points_of(command) or (spec.at.is_of_rollout and command.rollout):
+        is_for_release = spec.at is Point.ON_NEW_NODE and command.action == "drain"
+        if spec.at in points_of(command) or is_for_release or (spec.at.is_of_rollout and command.rollout):
             found[name] = spec
         elif name in named:
             lacks = "is no rollout" if spec.at.is_of_rollout else "brings no new node"

@@ -3,7 +3,7 @@
 Markers only point to a record. A kubelet can write them, so they authorize nothing.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Literal, TypeVar, cast
 
@@ -24,6 +24,8 @@ STATUS_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-disru
 TAINTS = (TAINT, STATUS_TAINT)
 # A machine that we launch is born with it, if gates are to test it. It gives way to a cordon, which lets DaemonSets in.
 UNTESTED_TAINT = "orchestrator.dev/untested"
+# On a node that has just joined, until a command that has such gates knows whether the node is its own.
+JOINING_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/orchestrator-joining"
 # Steers a pod away from a node on which it has failed, or from a candidate whose other taints it tolerates.
 AVOID_TAINT = "orchestrator.dev/avoid"
 MARKER = "orchestrator.dev/marker"
@@ -78,6 +80,9 @@ class Marker(_Holder):
     cordon: bool | None = None
     # On a replacement that we launched: its candidate, by which its share of the pool's limits is known.
     replaces: str | None = None
+    # On a drained node: the boot in which it needs no test, and the gates that must test it in any other.
+    boot_id: str | None = None
+    gates: list[str] | None = None
 
 
 class Queued(_Holder):
@@ -149,7 +154,7 @@ def _undrained(obj: Labelled) -> Marker | None:
 
 
 def _command_of(taint: Taint) -> str | None:
-    return taint.get("value") if taint["key"] in (*TAINTS, UNTESTED_TAINT, AVOID_TAINT) else None
+    return taint.get("value") if taint["key"] in (*TAINTS, UNTESTED_TAINT, JOINING_TAINT, AVOID_TAINT) else None
 
 
 def commands_marking(obj: Labelled) -> set[str]:
@@ -298,7 +303,8 @@ def cordon(node: MarkedNode, command: str, stop_traffic: bool = False) -> Patch 
 def quarantine(node: MarkedNode, command: str) -> Patch | None:
     """In one write, so that the node is never open."""
     patch = cordon(node, command) or {}
-    if (others := [taint for taint in taints_of(node) if taint["key"] != UNTESTED_TAINT]) != taints_of(node):
+    others = [taint for taint in taints_of(node) if taint["key"] not in (UNTESTED_TAINT, JOINING_TAINT)]
+    if others != taints_of(node):
         patch.setdefault("spec", {})["taints"] = others
     return patch or None
 
@@ -312,16 +318,37 @@ def uncordon(node: MarkedNode, command: str) -> Patch | None:
     return {"metadata": {"annotations": {MARKER: lifted.text()}}, "spec": {"unschedulable": None}}
 
 
-def leave_drained(node: MarkedNode, command: str) -> Patch | None:
+def leave_drained(
+    node: MarkedNode, command: str, boot_id: str | None = None, gates: Sequence[str] = ()
+) -> Patch | None:
     """Hands the cordon from the command's marker, which is about to go, to one that lasts."""
     if newer_marker(node):
         return None
     marker, earlier = marker_of(node), marker_of(node, DRAINED)
     ours = any(each and each.cordon for each in (marker, earlier))
-    wanted = {DRAINED: Marker(command=command, cordon=ours).text()}
+    if earlier:
+        # A second drain must not make a boot that is still untested pass for the old one.
+        boot_id, gates = earlier.boot_id, list(dict.fromkeys([*(earlier.gates or []), *gates]))
+    wanted = {DRAINED: Marker(command=command, cordon=ours, boot_id=boot_id, gates=list(gates) or None).text()}
     if marker:
         wanted[MARKER] = marker.model_copy(update={"cordon": None}).text()
     return None if wanted.items() <= cached_annotations(node).items() else {"metadata": {"annotations": wanted}}
+
+
+def close_untested(node: MarkedNode, command: str, gates: Sequence[str]) -> Patch | None:
+    """For a node that a finished command had drained, and that has lost its cordon in a reboot."""
+    if is_drained(node) or newer_marker(node):
+        return None
+    note = Marker(command=command, cordon=not node["spec"].get("unschedulable"), gates=list(gates) or None)
+    return {"metadata": {"annotations": {DRAINED: note.text()}}, "spec": {"unschedulable": True}}
+
+
+def waive_gates(node: MarkedNode, boot_id: str | None) -> Patch | None:
+    """Whoever releases the drained node in this boot has been told that it did not pass, and overrules that."""
+    drained = marker_of(node, DRAINED)
+    if drained is None or drained.boot_id == boot_id:
+        return None
+    return {"metadata": {"annotations": {DRAINED: drained.model_copy(update={"boot_id": boot_id}).text()}}}
 
 
 def release(node: MarkedNode) -> Patch | None:

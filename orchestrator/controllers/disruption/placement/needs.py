@@ -9,11 +9,12 @@ from typing import Final, Literal
 
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT
 from orchestrator.controllers.disruption.placement.subsets import as_successors
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, controller_of, full_name_of, labels_of, namespace_of, uid_of
-from orchestrator.kube.objects.nodes import HOSTNAME, ZONE
+from orchestrator.kube.objects.nodes import HOSTNAME, ZONE, taints_of
 from orchestrator.kube.objects.selectors import matches, node_matches
 from orchestrator.kube.objects.shapes import (
     Node,
@@ -66,8 +67,10 @@ class Needs:
         return pods.requests_of(self.pod)
 
     def accepts(self, node: Node) -> bool:
-        """By labels and taints alone."""
-        return meets(self.terms, node) and pods.tolerates_node(self.pod, node)
+        """By labels and taints alone. Our taint on a node that is joining is gone before any pod moves."""
+        lasting = [each for each in taints_of(node) if each["key"] != JOINING_TAINT]
+        opened: Node = {**node, "spec": {**node["spec"], "taints": lasting}}
+        return meets(self.terms, node) and pods.tolerates_node(self.pod, opened)
 
 
 def meets(terms: Terms, node: Node) -> bool:

@@ -14,7 +14,7 @@ from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY
-from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, PLACEHOLDER_CLASS
+from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLACEHOLDER, PLACEHOLDER_CLASS
 from orchestrator.controllers.disruption.placement.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.kube.client.errors import Conflict, KubeError
@@ -134,13 +134,17 @@ def manifest(
         },
     }
     preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
+    tolerations = list(pod["spec"].get("tolerations", []))
+    if command.summons_capacity and command.arrivals:
+        # It is by its placeholders that the command tells its own new nodes from others.
+        tolerations.append({"key": JOINING_TAINT, "operator": "Exists"})
     spec = {
         "priorityClassName": PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "tolerations": pod["spec"].get("tolerations", []),
+        "tolerations": tolerations,
         "affinity": {
             "nodeAffinity": {**node_affinity(terms), "preferredDuringSchedulingIgnoredDuringExecution": preferences}
         },

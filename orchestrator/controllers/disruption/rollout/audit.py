@@ -48,11 +48,15 @@ def note_change(record: Unstructured, spec: RolloutSpec, status: RolloutStatus, 
     status.observed_generation = generation
 
 
+def note_approvals(node: RolloutNode, command: Status) -> None:
+    decided = [each for each in command.gates or [] if each.decided_by and each not in (node.approvals or [])]
+    node.approvals = [*(node.approvals or []), *decided] or None
+
+
 def note_command(node: RolloutNode, command: Status) -> None:
     node.committed_at = command.committed_at
     if command.committed_at:
         node.new_nodes = [each.node for each in command.with_role("replacement") if each.node] or None
-    decided = [each for each in command.gates or [] if each.decided_by and each not in (node.approvals or [])]
-    node.approvals = [*(node.approvals or []), *decided] or None
+    note_approvals(node, command)
     overrides = [each.message[:300] for each in command.history if each.reason == Reason.OVERRIDDEN]
     node.overridden = list(dict.fromkeys([*(node.overridden or []), *overrides]))[:_OVERRIDES_KEPT] or None

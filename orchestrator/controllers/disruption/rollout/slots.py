@@ -16,10 +16,10 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
-from orchestrator.controllers.disruption.rollout import audit, expected_gates, kept, pacing
+from orchestrator.controllers.disruption.rollout import audit, expected_gates, kept, pacing, release
 from orchestrator.controllers.disruption.rollout.record import is_checked_to_the_end
 from orchestrator.controllers.disruption.storage import record as records
-from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged
+from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
@@ -79,6 +79,7 @@ class Slots:
                 if present := preflight.candidates[0].machine.node:
                     node.before = audit.versions_of(present)
                 self._expect_gates(preflight)
+                node.release_gates = (preflight.release_gates or None) if self._spec.action == "drain" else None
                 return node
             elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
@@ -133,18 +134,22 @@ class Slots:
         node.message = node.message and node.message[:_MESSAGE_LENGTH]
         if node.stage.is_final:
             node.finished_at, node.remedy = self._context.now(), None
+            node.release_gates = node.release = None
 
     def _new_command(self, command_id: str, node: RolloutNode) -> Status:
         command = self._spec.command_for(self._name, node.name, *kept.still_there(self._cluster, node))
         return Status.submitted(command_id, command, self._context.now(), self._requester)
 
     def _command_of(self, node: RolloutNode) -> Status | None:
+        return self._command_named(node.command)
+
+    def _command_named(self, command_id: str | None) -> Status | None:
         try:
-            if stored := self._commands.read(node.command or ""):
+            if stored := self._commands.read(command_id or ""):
                 return stored.status
         except Damaged:
             pass  # the record says the same, and a finished command has no pass soon that would mend its copy
-        record = self._cluster.live(records.DISRUPTION, node.command) if node.command else None
+        record = self._cluster.live(records.DISRUPTION, command_id) if command_id else None
         return records.status_of(record) if record else None
 
     def follow_command(self, node: RolloutNode) -> None:
@@ -188,6 +193,9 @@ class Slots:
 
     def _await_return(self, queued: RolloutNode) -> None:
         """The slot is free when the machine is Ready again, having been rebooted, imaged anew or released."""
+        if queued.release:
+            self._follow_release(queued)
+            return
         node, queued.remedy = self._cluster.live(NODE, queued.name), None
         if node is None or is_deleting(node):
             # Karpenter removes a node that is empty. One that was seen to go down first has died.
@@ -198,6 +206,10 @@ class Slots:
             return
         rebooted = uid_of(node) != queued.uid or boot_id_of(node) != queued.boot_id
         unmet = unmet_expectation(self._spec.command.expect, node) if rebooted else None
+        holder = self._holder_of(queued) if rebooted else None
+        # The tool may have asked for a release itself, which is not to be undone.
+        is_releasing = holder is not None and holder.action == "release"
+        is_gated = is_releasing or (rebooted and release.close_for_gates(self._cluster, queued, node))
         if not is_true(node, "Ready"):
             self._await_while_down(queued, "it is not Ready")
         elif not rebooted and markers.is_drained(node):
@@ -210,9 +222,32 @@ class Slots:
             self._await_while_down(queued, f"rebooted, and {unmet.message}")
         elif rebooted and (awaited := self._awaited_daemon(queued, node)):
             self._await_while_down(queued, f"rebooted, and {awaited}")
+        elif is_gated:
+            self._begin_release(queued, holder)
         else:
             self._cluster.edit(NODE, node, markers.release)
             queued.stage, queued.retired_at = Stage.SETTLING, None
+
+    def _holder_of(self, queued: RolloutNode) -> Status | None:
+        holders = lookup_locks(self._context.work_queue.redis, [f"node/{queued.name}"])
+        return self._command_named(holders[0].command) if holders else None
+
+    def _begin_release(self, queued: RolloutNode, holder: Status | None) -> None:
+        if holder and holder.action != "release":
+            self._await_while_down(queued, f"rebooted, and is in command {holder.id}")
+            return
+        if holder:
+            queued.release = holder.id
+        else:
+            command = release.next_command(self._name, queued)
+            status = Status.submitted(queued.release or "", command, self._context.now(), self._requester)
+            self._context.outbox += self._commands.submit(status, self._context)[1]
+        self._follow_release(queued)
+
+    def _follow_release(self, queued: RolloutNode) -> None:
+        release.follow(queued, self._command_named(queued.release))
+        if queued.stage is Stage.DRAINED and self._context.position.waits < 2:
+            self._look_by(self._context.now() + _SOON)
 
     def _awaited_daemon(self, queued: RolloutNode, node: Node) -> str | None:
         command = self._command_of(queued)

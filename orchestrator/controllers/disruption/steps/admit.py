@@ -68,12 +68,13 @@ def admit(scope: Scope) -> Outcome:
     # that out; from here on, the record's resourceVersion does.
     scope.lock(nodes)
     status.nodes, status.warnings, status.gates = nodes, preflight.warnings or None, preflight.gates or None
+    status.release_gates = preflight.release_gates or None
     if status.override:
         scope.note_override(f"overrides: {', '.join(status.override)}")
     if status.placement is False:
         scope.note_override("placement is off, so pods may be left without a node")
     scope.note_overridden(preflight.blockers)
-    is_gated = at_point(status.gates, Point.BEFORE_LAUNCH)
+    is_gated = at_point(status.gates, Point.ON_NEW_NODE if status.action == "release" else Point.BEFORE_LAUNCH)
     return scope.begin(Activity.AWAITING_GATES if is_gated else Activity.PREPARING, "its nodes are locked")
 
 

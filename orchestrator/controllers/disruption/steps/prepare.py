@@ -3,10 +3,11 @@
 from functools import partial
 
 from orchestrator.api.disruption.gate import Point
-from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Reason
+from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Phase, Reason
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
+from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes import launch, markers
 from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live
@@ -14,6 +15,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.commit import commit_if_clear
+from orchestrator.controllers.disruption.steps.finish import finish
 from orchestrator.engine.outcomes import Next, Outcome
 from orchestrator.kube.objects.kinds import NODE
 
@@ -25,7 +27,9 @@ def prepare(scope: Scope) -> Outcome:
     if scope.freeze:
         return scope.await_unfreeze()
     if status.activity == Activity.AWAITING_GATES:
-        verdict = gates.run(scope, Point.BEFORE_LAUNCH)
+        verdict = release.run(scope) if status.action == "release" else gates.run(scope, Point.BEFORE_LAUNCH)
+        if isinstance(verdict, TerminalError):
+            return _leave_closed(scope, verdict)
         if isinstance(verdict, NotYet):
             return scope.keep_waiting(verdict.message, verdict.look_by)
         return scope.begin(Activity.PREPARING, "its first gates have passed")
@@ -48,6 +52,14 @@ def prepare(scope: Scope) -> Outcome:
         scope.save()
         return Next("wait")
     return scope.begin(Activity.AWAITING_REPLACEMENTS, "candidates are tainted and guarded")
+
+
+def _leave_closed(scope: Scope, error: TerminalError) -> Outcome:
+    """A release has changed nothing yet, so there is nothing to roll back."""
+    for candidate in scope.status.with_role("candidate"):
+        candidate.state, candidate.message = NodeState.DRAINED, "stays cordoned"
+    advice = "Nothing was released; release again to test again, or open a node untested with `kubectl uncordon`"
+    return finish(scope, Phase.FAILED, error.reason, f"{error}. {advice}")
 
 
 def mark_candidates(scope: Scope, live: bool) -> None:

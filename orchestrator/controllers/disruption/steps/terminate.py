@@ -177,7 +177,8 @@ def _hand_on(scope: Scope, candidate: Candidate, progress: Progress) -> None:
 def _leave_drained(scope: Scope, candidate: Candidate) -> None:
     result = candidate.result
     if node := read_live(scope.cluster, result).node:
-        scope.cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id))
+        boot_id, gates = boot_id_of(node), scope.status.release_gates or []
+        scope.cluster.edit(NODE, node, lambda current: markers.leave_drained(current, scope.id, boot_id, gates))
         result.state, result.message = NodeState.DRAINED, "is drained and cordoned"
         if result.returned:
             result.message += f", but for pod {result.returned}, which came back past the cordon"

@@ -236,9 +236,7 @@ def test_callers_replacement_that_fails_its_gate_stays_cordoned_until_it_is_rele
     fleet.nodes("a", "b")
     fleet.job_gate("test", "onNewNode", "exit 1")
 
-    assert (
-        "a pod may land first" in stepper.start(candidates=["a"], replacements=["b-claim"], gates=["test"]).warnings[0]
-    )
+    assert stepper.start(candidates=["a"], replacements=["b-claim"], gates=["test"]).warnings is None
 
     assert stepper.finish().nodes[1].message == "stays cordoned, since it has not passed its gates"
     assert fleet.cordoned() == ["b"] and markers.is_drained(fleet.node("b"))

@@ -1,0 +1,68 @@
+"""A drained node that has booted since, by whoever's tool, passes its `onNewNode` gates before it is released."""
+
+from collections.abc import Sequence
+
+from orchestrator.api.disruption.command import CommandFields
+from orchestrator.api.disruption.gate import GateResult, GateSpec, Point, skip_unfinished
+from orchestrator.api.disruption.status import NodeResult, Status
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
+from orchestrator.controllers.disruption.gates import commands, record
+from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.kube.objects.meta import is_true, labels_of, name_of
+from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.kube.objects.shapes import Node, Unstructured
+
+
+def left_by(status: Status, gates: dict[str, GateSpec]) -> list[str]:
+    """Of the gates that apply to a command, those that its nodes take along when it leaves them drained."""
+    return [name for name, spec in gates.items() if spec.at is Point.ON_NEW_NODE and status.drains_in_place]
+
+
+def applying(objects: Sequence[Unstructured], node: Node, left: Sequence[str]) -> dict[str, GateSpec]:
+    """Those that its drain has `left`, and any that select it now. Raises GateFailed."""
+    tests = [each for each in objects if each["spec"]["at"] == Point.ON_NEW_NODE]
+    if missing := sorted(set(left) - set(map(name_of, tests))):
+        raise GateFailed(
+            f"Gate {missing[0]}, which must test {name_of(node)}, was deleted or edited; "
+            "apply it again, or open the node untested with `kubectl uncordon`"
+        )
+    named = CommandFields.parse({"action": "reboot", "gates": list(left) or None})
+    return record.applying(tests, named, [labels_of(node)])
+
+
+def entries(objects: Sequence[Unstructured], node: Node) -> list[GateResult]:
+    """What its release must pass. One that is not Ready may be in the middle of its reboot. Raises GateFailed."""
+    drained = markers.marker_of(node, markers.DRAINED)
+    if drained is None or (drained.boot_id == boot_id_of(node) and is_true(node, "Ready")):
+        return []
+    found = record.entries(applying(objects, node, drained.gates or []), [Point.ON_NEW_NODE])
+    return [each.model_copy(update={"node": name_of(node)}) for each in found]
+
+
+def run(scope: Scope) -> Ready | NotYet | TerminalError:
+    """On all the nodes side by side."""
+    try:
+        verdicts = [_run_on(scope, each) for each in scope.status.with_role("candidate")]
+    except TerminalError as error:
+        return error
+    return next((each for each in verdicts if isinstance(each, NotYet)), Ready())
+
+
+def _run_on(scope: Scope, candidate: NodeResult) -> Ready | NotYet:
+    own = [each for each in scope.status.gates or [] if each.node == candidate.node]
+    if all(each.has_passed for each in own):
+        return Ready()
+    node = read_live(scope.cluster, candidate).node
+    if node is None:
+        skip_unfinished(own)
+        return Ready()
+    if is_true(node, "Ready"):
+        return commands.run_entries(scope, own)
+    message = f"{candidate.name} is not Ready for its gates"
+    if lifecycle.is_overdue(scope.status, scope.context.now()):
+        raise lifecycle.timed_out(scope.status, message)
+    return NotYet(message, None)
