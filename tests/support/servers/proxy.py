@@ -67,7 +67,8 @@ class Proxy:
         return [line for line in self.requests if re.search(pattern, line)]
 
     def writes(self):
-        return [line for line in self.seen(f"^({WRITE})") if "/leases" not in line and "dryRun" not in line]
+        """A dry run and a SelfSubjectReview store nothing."""
+        return [line for line in self.seen(f"^({WRITE})") if not re.search("/leases|dryRun|/selfsubjectreviews", line)]
 
     def evictions(self):
         """Those that were asked for, each as its pod's name up to the first dash."""
