@@ -254,6 +254,7 @@ class Container(TypedDict, total=False):
     resources: ResourceRequirements
     restartPolicy: str
     readinessProbe: JsonObject
+    volumeMounts: list[JsonObject]
 
 
 class ClaimSource(TypedDict):
@@ -264,6 +265,7 @@ class PodVolume(TypedDict, total=False):
     name: Required[str]
     persistentVolumeClaim: ClaimSource
     emptyDir: JsonObject
+    hostPath: JsonObject
     ephemeral: JsonObject
 
 

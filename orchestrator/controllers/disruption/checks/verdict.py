@@ -109,7 +109,7 @@ def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Bl
         if is_evicted:
             evicted.append(pod)
             yield from _overlaps(pod, facts)
-    for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans).values():
+    for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans, command.action == "delete").values():
         yield from (_objection(each) for each in lost if not each.is_accepted)
 
 

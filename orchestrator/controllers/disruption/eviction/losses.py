@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from orchestrator.api.disruption.options import Options
@@ -23,6 +24,11 @@ INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 # What a container exits with when it is told to stop, or killed for not stopping.
 _EVICTED_EXIT_CODES = (143, 137)
 _DISRUPTED = ("DisruptionTarget", "True")
+# Any machine has these, and makes their contents itself.
+_SYSTEM_PATHS = (
+    *("/boot", "/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/tmp", "/usr"),
+    *("/var/lib/containerd", "/var/lib/docker", "/var/lib/kubelet", "/var/log", "/var/run"),
+)
 
 
 class Loss(NamedTuple):
@@ -36,13 +42,18 @@ class Loss(NamedTuple):
 
 
 def of_pods(
-    pods: Sequence[Pod], options: Options, jobs: Mapping[str, Job], orphans: Collection[str]
+    pods: Sequence[Pod], options: Options, jobs: Mapping[str, Job], orphans: Collection[str], deletes: bool = False
 ) -> dict[str, list[Loss]]:
-    """By UID. `jobs` is by full name, and `orphans` has the UIDs of pods whose DaemonSet is gone."""
+    """By UID. `jobs` is by full name, and `orphans` has the UIDs of pods whose DaemonSet is gone.
+
+    `deletes` says that their machines are to be ended.
+    """
     found: dict[str, list[Loss]] = {}
     evicted: Counter[str] = Counter()
     for pod in filter(is_active, pods):
         found[uid_of(pod)] = list(_of_pod(pod, options, uid_of(pod) in orphans))
+        if deletes:
+            found[uid_of(pod)] += _of_host(pod)
         if (name := job_name_of(pod)) and name in jobs:
             evicted[name] += 1
             if why := _failure(jobs[name], pod, evicted[name]):
@@ -78,6 +89,31 @@ def scratch_volumes(pod: Pod) -> list[str]:
     """One in memory would not outlive a reboot either, so nobody keeps data there."""
     volumes = pod["spec"].get("volumes", [])
     return [each["name"] for each in volumes if "emptyDir" in each and not each["emptyDir"].get("medium")]
+
+
+def host_volumes(pod: Pod) -> list[str]:
+    """The `hostPath` volumes in which it may keep data. The others only reach into the machine's own system."""
+    paths = {each["name"]: each["hostPath"] for each in pod["spec"].get("volumes", []) if "hostPath" in each}
+    if not paths:
+        return []
+    containers = [*pod["spec"].get("initContainers", []), *pod["spec"].get("containers", [])]
+    mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]
+    written = {each["name"] for each in mounts if not each.get("readOnly")}
+    only_read = {each["name"] for each in mounts} - written
+    return [name for name, source in paths.items() if name not in only_read and _may_hold_data(source)]
+
+
+def _may_hold_data(source: JsonObject) -> bool:
+    path = PurePosixPath(source["path"])
+    is_system = path == path.parent or any(map(path.is_relative_to, _SYSTEM_PATHS))
+    return not is_system and source.get("type") not in ("Socket", "CharDevice")
+
+
+def _of_host(pod: Pod) -> Iterator[Loss]:
+    if volumes := host_volumes(pod):
+        what = f"hostPath {' and '.join(volumes)} of pod {full_name_of(pod)}"
+        objection = f"the data in {what} would be lost with {pod['spec']['nodeName']}; move it"
+        yield Loss(what, objection, set(volumes) <= _declared_safe(pod, volumes), check="local-data")
 
 
 def _declared_safe(pod: Pod, volumes: Sequence[str]) -> set[str]:

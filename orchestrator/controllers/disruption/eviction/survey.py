@@ -164,7 +164,7 @@ class Survey:
     @cached_property
     def _losses(self) -> dict[str, list[losses.Loss]]:
         owned = [pod for pod in self._pods if not pods.belongs_to_node(pod) or uid_of(pod) in self.orphans]
-        return losses.of_pods(owned, self._command, self.jobs, self.orphans)
+        return losses.of_pods(owned, self._command, self.jobs, self.orphans, self._command.action == "delete")
 
     def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
         dead = {each.result.node for each in self.candidates if each.is_dead}

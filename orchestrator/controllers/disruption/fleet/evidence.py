@@ -35,13 +35,14 @@ def is_evidence(pod: Pod) -> bool:
         return True
     if OWN_REDIS.items() <= labels_of(pod).items():
         return True
-    if controller_of(pod) and not losses.scratch_volumes(pod):
+    if controller_of(pod) and not losses.scratch_volumes(pod) and not losses.host_volumes(pod):
         return False
-    return any(not loss.is_accepted for lost in losses.of_pods([pod], _DEFAULTS, {}, ()).values() for loss in lost)
+    (lost,) = losses.of_pods([pod], _DEFAULTS, {}, (), deletes=True).values()
+    return any(not loss.is_accepted for loss in lost)
 
 
 def of_pod(pod: Pod) -> Pod:
-    volumes = [found for each in pod["spec"].get("volumes", []) if (found := _volume(each))]
+    volumes = [found for each in pod["spec"].get("volumes", []) if (found := _volume(each, pod))]
     return _trimmed(pod, (*_OF_OWNER, *_OF_MARKS), volumes)
 
 
@@ -62,7 +63,9 @@ def _trimmed(pod: Pod, annotations: Sequence[str], volumes: list[JsonObject]) ->
     return cast(Pod, {"metadata": metadata, "spec": spec, "status": pick(pod["status"], "phase", "startTime")})
 
 
-def _volume(volume: PodVolume) -> JsonObject | None:
+def _volume(volume: PodVolume, pod: Pod) -> JsonObject | None:
+    if "hostPath" in volume and volume["name"] in losses.host_volumes(pod):
+        return pick(volume, "name", "hostPath")
     if "ephemeral" in volume:
         return {"name": volume["name"], "ephemeral": {}}
     if "emptyDir" in volume or "persistentVolumeClaim" in volume:

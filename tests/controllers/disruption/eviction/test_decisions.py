@@ -10,6 +10,7 @@ from orchestrator.controllers.disruption.eviction import losses, marks, successo
 from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL, SKIP, WAIT, DrainRule
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
 from orchestrator.controllers.disruption.eviction.workloads import TEMPLATE_HASH, Group, release_of, workload_of
+from orchestrator.controllers.disruption.fleet import evidence
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_VOLUMES
 from orchestrator.kube.objects.meta import name_of
 from tests.support.manifests import rules
@@ -142,6 +143,26 @@ def test_released_pod_belongs_to_its_deployment_and_only_its_own_command_puts_it
 def lost(subject, orphans=(), **options):
     found = losses.of_pods([subject], Options(**options), {}, orphans)
     return [(each.what, each.is_accepted) for each in found.get("p", [])]
+
+
+@pytest.mark.parametrize(
+    ("source", "is_read_only", "holds_data"),
+    [
+        ({"path": "/srv/ledger"}, False, True),
+        ({"path": "/var/logistics"}, False, True),
+        ({"path": "/srv/ledger"}, True, False),
+        ({"path": "/var/log/pods"}, False, False),
+        ({"path": "/"}, False, False),
+        ({"path": "/opt/agent.sock", "type": "Socket"}, False, False),
+    ],
+)
+def test_host_path_holds_data_if_it_can_be_written_and_is_not_the_system_s(source, is_read_only, holds_data):
+    container = {"name": "main", "volumeMounts": [{"name": "v", "readOnly": is_read_only}]}
+    subject = pod()
+    subject["spec"] |= {"containers": [container], "volumes": [{"name": "v", "hostPath": source}]}
+
+    for each in (subject, evidence.of_pod(subject)):
+        assert bool(losses.of_pods([each], Options(), {}, (), deletes=True)["p"]) is holds_data
 
 
 @pytest.mark.parametrize("force", [False, True])

@@ -71,6 +71,19 @@ def test_machine_with_a_local_volume_is_ended_only_once_that_loss_is_accepted(fl
     assert fleet.node(old) is None
 
 
+@slow
+def test_data_that_a_pod_keeps_in_a_host_path_blocks_a_delete_and_no_drain(machines, apps):
+    (old,) = machines.start()
+    (pod,) = apps.run("db", pod={"volumes": [{"name": "ledger", "hostPath": {"path": "/srv/ledger"}}]})
+    machines.add()
+
+    reason, message = machines.refusal("replace", old)
+    assert reason == "Blocked" and name_of(pod) in message and "local-data" in message
+    assert machines.plan("drain", old).blockers == []
+
+    assert_destroyed(machines.run("delete", old, override=["local-data"]), "hostPath ledger")
+
+
 def test_local_volume_blocks_though_no_pod_has_it_mounted(machines, apps):
     (old,) = machines.start()
     apps.local_disk("ledger", old)
