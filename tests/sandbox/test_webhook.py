@@ -196,6 +196,13 @@ def test_launch_waits_for_capacity_and_then_for_a_stalled_machine(of_site, site)
     assert site.launched("web") == 2
 
 
+def test_machine_that_something_else_ends_takes_its_node_and_is_not_made_again(of_site, site):
+    site.end(*site.machines("web"))
+
+    eventually(lambda: not of_site.nodes())
+    assert (site.machines("web"), site.launched("web")) == ([], 1)
+
+
 def test_owner_scales_the_group_and_a_full_one_launches_nothing(of_site, site):
     site.scale("web", 2)
     assert "maximum" in of_site.launch()["message"]

@@ -28,6 +28,9 @@ class Site(Protocol):
     def scale(self, group: str, size: int) -> None:
         """As the group's owner would."""
 
+    def end(self, provider_id: str) -> None:
+        """Something else ends that machine, without a drain. A group that is kept at a size then refills."""
+
     def size(self, group: str) -> int:
         """How many machines the group is meant to have."""
 

@@ -10,7 +10,7 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import Resource
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.providers.autoscaler import real
-from orchestrator.sandbox.providers.autoscaler.groups import Group, converge, notice_workloads
+from orchestrator.sandbox.providers.autoscaler.groups import Group, converge, end, notice_workloads
 from orchestrator.sandbox.providers.autoscaler.machine_sets import MachineSets
 from orchestrator.sandbox.providers.autoscaler.stand_in import StandIn, is_up
 from orchestrator.sandbox.providers.base import LaunchMode
@@ -59,6 +59,13 @@ class AutoscaledSite:
         with self._lock:
             self._groups[group].size = size
             converge(self._plane.api, self._groups[group])
+
+    def end(self, provider_id: str) -> None:
+        with self._lock:
+            members = ((group, machine) for group in self._groups.values() for machine in group.machines)
+            ((group, machine),) = (each for each in members if each[1].provider_id == provider_id)
+            end(self._plane.api, group, machine)
+            converge(self._plane.api, group)
 
     def size(self, group: str) -> int:
         with self._lock:

@@ -114,6 +114,12 @@ class WebhookSite:
                 self._start(found)
                 found.owed -= 1
 
+    def end(self, provider_id: str) -> None:
+        """Nothing takes its place, since this service keeps no group at a size."""
+        with self._lock:
+            (machine,) = (each for each in self._machines.values() if each.provider_id == provider_id)
+            machine.end()
+
     def size(self, group: str) -> int:
         return len(self._running(group))
 
