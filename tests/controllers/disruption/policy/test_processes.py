@@ -53,7 +53,7 @@ def test_nightly_run_survives_a_killed_worker_and_an_emptied_redis(fleet, stack,
 
     (message,) = eventually(receiver.accepted, 90)
     (rollout,) = fleet.api.items(NODE_ROLLOUT)
-    assert message["title"] == f"Rollout {name_of(rollout)} has ended: {ending}"
+    assert message["title"].partition("] ")[2] == f"Rollout {name_of(rollout)} has ended: {ending}"
     assert (len(runs_of("checkpoint")), len(runs_of("validation")), len(set(map(uid_of, jobs)))) == (1, 1, 2)
     assert [is_true(pod, "Ready") for pod in fleet.pods("web")] == [True, True]
     report = json.loads(stack.cli("report", name_of(rollout), "-o", "json").stdout)
