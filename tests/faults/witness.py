@@ -36,11 +36,11 @@ class Revision(NamedTuple):
 
 
 class Witness:
-    def __init__(self, api):
+    def __init__(self, api, kinds=KINDS):
         self._api = api
-        self.kinds = {name: kind for name, kind in KINDS.items() if api.serves(kind)}
+        self.kinds = {name: kind for name, kind in kinds.items() if api.serves(kind)}
         self._trails = {name: _Trail(name) for name in self.kinds}
-        self._watches = [ListWatch(api, KINDS[name], trail) for name, trail in self._trails.items()]
+        self._watches = [ListWatch(api, kinds[name], trail) for name, trail in self._trails.items()]
         start_watches(*self._watches)
 
     def get(self, kind, name):

@@ -1,8 +1,12 @@
 """A group of machines at any provider, each with a pod that no other node has room for."""
 
+from itertools import count
+
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.meta import created_at, name_of
+from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.sandbox.karpenter.api import claim_provider_id
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.support.waiting import eventually
@@ -66,7 +70,7 @@ class KarpenterSite:
 
     def __init__(self, fleet):
         self._fleet = fleet
-        self._started = set()
+        self._started, self._numbers = set(), count()
 
     def add_group(self, name, size):
         self._fleet.pool(name)
@@ -81,17 +85,32 @@ class KarpenterSite:
             self._fleet.annotate(NODE_CLAIM, claim, annotations)
 
     def scale(self, group, size):
-        names = [f"{group}-{number}" for number in range(self.size(group), size)]
+        """Ends the oldest."""
+        for provider_id in self.machines(group)[: max(0, self.size(group) - size)]:
+            self.end(provider_id)
+        names = [f"{group}-{next(self._numbers)}" for _ in range(self.size(group), size)]
         pool = self._fleet.api.get(NODE_POOL, group)["spec"]["template"]["metadata"]
         mode = pool.get("annotations", {}).get(LAUNCH)
         self._fleet.nodes(*names, pool=group, launch=mode)
+
+    def end(self, provider_id):
+        """Nothing takes its place, since a NodePool is kept at no size."""
+        fleet = self._fleet
+        (claim,) = (each for each in fleet.api.items(NODE_CLAIM) if claim_provider_id(each) == provider_id)
+        self._started.add(provider_id)
+        for node in (each for each in fleet.api.items(NODE) if provider_id_of(each) == provider_id):
+            # Karpenter does not drain a machine that is no longer there.
+            fleet.patch(NODE, name_of(node), {"metadata": {"finalizers": None}})
+            fleet.api.request("DELETE", NODE.path_of(node))
+        fleet.api.request("DELETE", NODE_CLAIM.path_of(claim))
+        eventually(lambda: provider_id not in self.machines(NAME))
 
     def size(self, group):
         self.machines(group)
         return len(self._fleet.claim_names())
 
     def machines(self, group):
-        found = [each.get("status", {}).get("providerID") for each in self._fleet.api.items(NODE_CLAIM)]
+        found = list(map(claim_provider_id, sorted(self._fleet.api.items(NODE_CLAIM), key=created_at)))
         self._started |= set(filter(None, found))
         return list(filter(None, found))
 
