@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.support import machines
 from benchmarks.support.rig import installation, verdict
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE

@@ -10,7 +10,7 @@ import yaml
 
 from orchestrator import controllers
 from orchestrator.cli import installing
-from orchestrator.controllers.disruption.checks.rights import GRANTS
+from orchestrator.controllers.disruption.access.rights import GRANTS
 from orchestrator.runtime.contract import Permission
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web import access

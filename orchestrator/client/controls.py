@@ -14,14 +14,14 @@ from orchestrator.api.errors import Forbidden, Refused, Taken, Unavailable, Unkn
 from orchestrator.client.commands import RedisCommands, own_commands
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.client.rollouts import rollout_from
-from orchestrator.controllers.disruption import freeze
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.objects.kinds import NODE, Kind

@@ -29,8 +29,8 @@ from orchestrator.api.errors import InvalidInput, Refused, Taken, TooLate, Unkno
 from orchestrator.client.arguments import as_given
 from orchestrator.client.objects import ClusterObjects
 from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
-from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
 from orchestrator.kube.objects.kinds import NODE

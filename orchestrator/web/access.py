@@ -12,12 +12,12 @@ from redis import Redis
 
 from orchestrator.api.disruption.people import SHARED_TOKEN
 from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
-from orchestrator.controllers.disruption.checks.rights import Right
-from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.gates.record import APPROVAL
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE, Kind

@@ -16,7 +16,7 @@ from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.rollout import RolloutEdit, RolloutRequest
 from orchestrator.api.disruption.service import Overview
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.engine import refusals
 from orchestrator.web import commands, controls, events, nodes, rollouts
 from orchestrator.web.dashboard import command_pages, fleet_pages, pages, rendering, rollout_pages

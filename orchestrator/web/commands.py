@@ -13,7 +13,7 @@ from orchestrator.api.disruption.service import CommandPage
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.documents import one_document
 from orchestrator.api.errors import UnknownCommand
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
 from orchestrator.web.paging import PageParameters, cursor_of, narrowed_to, place_of
 from orchestrator.web.problems import documented

@@ -9,9 +9,9 @@ from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec, Decision
 from orchestrator.api.disruption.work import InFlight
 from orchestrator.api.documents import one_document
-from orchestrator.controllers.disruption.checks.rights import Right
-from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.gates.record import APPROVAL
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
 from orchestrator.web.problems import documented
 

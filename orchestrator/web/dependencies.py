@@ -21,7 +21,7 @@ from orchestrator.api.model import Model
 from orchestrator.client.commands import RedisCommands, acting_for
 from orchestrator.client.controls import ClusterControls
 from orchestrator.client.rollouts import ClusterRollouts
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore

@@ -13,7 +13,7 @@ from pydantic import Field
 from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unavailable
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.engine import feed
 from orchestrator.web.dependencies import Parameters, RequestContext
 

@@ -8,7 +8,7 @@ from fastapi.responses import Response
 from orchestrator.api.disruption.filters import NodeFilter
 from orchestrator.api.disruption.fleet import FleetPage
 from orchestrator.api.disruption.service import NodeAnswer
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.fleet import listing
 from orchestrator.web.dependencies import RequestContext, answer
 from orchestrator.web.paging import PageParameters, cursor_of, place_of

@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPhase, RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.service import RolloutPage
 from orchestrator.api.documents import one_document
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.storage.store import Place
 from orchestrator.web.dependencies import Body, Parameters, RequestContext, answer, takes
 from orchestrator.web.paging import PageParameters, cursor_of, place_of

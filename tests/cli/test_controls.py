@@ -7,8 +7,8 @@ import json
 import pytest
 
 from orchestrator.controllers.disruption.gates.record import APPROVAL
-from orchestrator.controllers.disruption.notify.record import NOTIFIER
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import REQUESTED_BY
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials

@@ -1,6 +1,6 @@
 """Every verb that evicts takes the same options, and sends only those that were given."""
 
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 
 FLAGS = [
     *("--force", "--delete-emptydir-data", "--ignore-daemonsets", "--grace-period=0"),

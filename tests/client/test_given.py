@@ -10,7 +10,7 @@ from orchestrator import Client, Command, Refused
 from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.client.arguments import as_given, parse
 from orchestrator.client.server import Server
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from tests.support.http import TOKEN, Http
 
 

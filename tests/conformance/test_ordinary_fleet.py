@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, JOB, STATEFUL_SET, Kind
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
 from orchestrator.kube.objects.nodes import ZONE

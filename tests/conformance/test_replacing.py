@@ -5,7 +5,7 @@ import pytest
 from orchestrator import Phase, processes
 from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE, NODE_CLAIM, NODE_POOL, POOL_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.static_pools import RAISED
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, taints_of

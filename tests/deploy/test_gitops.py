@@ -11,9 +11,9 @@ import yaml
 
 from orchestrator.api.durations import parse_go_duration
 from orchestrator.api.scheduling import parse_selector
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.runtime.install import policies

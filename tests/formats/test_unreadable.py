@@ -7,8 +7,8 @@ import pytest
 
 from orchestrator import OrchestratorError
 from orchestrator.controllers.disruption.nodes.markers import DRAINED, MARKER
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.engine import dead_letters, store
 from orchestrator.kube.objects.kinds import NODE
 from tests.support.waiting import eventually

@@ -6,16 +6,16 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
-from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
 from orchestrator.controllers.disruption.nodes.markers import DRAINED, PLACEHOLDER, REBOOTED_AT, STATUS_TAINT
-from orchestrator.controllers.disruption.notify.record import NOTIFIER
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
+from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL, POOL_LABEL
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import (
     DAEMON_SET,

@@ -1,7 +1,7 @@
 """Runs a rollout and its commands one pass at a time."""
 
 from orchestrator.api.disruption.rollout import RolloutStatus
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from tests.support.fleet import moved_back
 from tests.support.waiting import eventually
 

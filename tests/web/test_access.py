@@ -5,8 +5,8 @@ import re
 import pytest
 
 from orchestrator import processes
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA, requester_of
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.engine import store
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials

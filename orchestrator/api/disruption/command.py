@@ -1,10 +1,11 @@
 """The command document: which nodes to retire, and what must be ready first."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from orchestrator.api.disruption.actions import ACTIONS, Action, ActionName
 from orchestrator.api.disruption.options import AUTOSCALER, Options
 
 MAX_NODES = 100
@@ -44,9 +45,7 @@ class CommandFields(Options):
     candidates: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="Node names, NodeClaim names or provider IDs to retire."
     )
-    action: Literal["delete", "drain", "reboot", "release"] = Field(
-        default="delete", description="What is done to them."
-    )
+    action: ActionName = Field(default="delete", description="What is done to them.")
     replacements: list[NodeReference] = Field(
         default=[], max_length=MAX_NODES, description="NodeClaims that the caller made, to wait for."
     )
@@ -57,13 +56,22 @@ class CommandFields(Options):
     rollout: str | None = Field(default=None, max_length=63, description="The NodeRollout that this is a part of.")
 
     @property
+    def does(self) -> Action:
+        return ACTIONS[self.action]
+
+    @property
     def awaits_capacity(self) -> bool:
         return bool(self.launch or self.replacements or self.wait_for_nodes or self.wait_for_new_nodes)
 
     @property
+    def grows(self) -> bool:
+        """Whether new capacity comes before the candidates go."""
+        return self.awaits_capacity and not self.terminate_first
+
+    @property
     def drains_in_place(self) -> bool:
         """Whether it empties nodes that stay."""
-        return self.action in ("drain", "reboot")
+        return self.does.empties and not self.does.ends_machine
 
     @property
     def summons_capacity(self) -> bool:
@@ -139,24 +147,19 @@ class Command(CommandFields):
     def _every_field_has_an_effect(self) -> Self:
         """A safeguard that was asked for must not be ignored in silence."""
         arrives = self.launch or self.wait_for_nodes or self.wait_for_new_nodes
-        if (
-            self.action == "release"
-            and self.request()
-            != CommandFields(
-                candidates=self.candidates, action="release", method=self.method, rollout=self.rollout
-            ).request()
-        ):
-            raise ValueError("`action: release` takes only candidates")
-        if self.action == "reboot" and self.awaits_capacity:
-            raise ValueError("`action: reboot` brings the same node back, and waits for no other")
+        bare = CommandFields(candidates=self.candidates, action=self.action, method=self.method, rollout=self.rollout)
+        if not self.does.empties and self.request() != bare.request():
+            raise ValueError(f"`action: {self.action}` takes only candidates")
+        if self.does.comes_back and self.awaits_capacity:
+            raise ValueError(f"`action: {self.action}` brings the same node back, and waits for no other")
         if self.reboot_with and self.action != "reboot":
             raise ValueError("rebootWith needs `action: reboot`")
-        if self.expect and not self.awaits_capacity and self.action != "reboot":
+        if self.expect and not self.awaits_capacity and not self.does.comes_back:
             raise ValueError("expect: there is no replacement to hold to it")
         for name in LAUNCH_FIELDS:
             if self.request().get(name) and not self.launch:
                 raise ValueError(f"{name} needs `launch`")
-        if self.terminate_first and (not arrives or self.replacements or self.action != "delete"):
+        if self.terminate_first and (not arrives or self.replacements or not self.does.ends_machine):
             raise ValueError("terminateFirst needs `action: delete` and launch, waitForNodes or waitForNewNodes")
         if self.summons_capacity:
             if not self.checks_placement or self.terminate_first:
@@ -164,7 +167,7 @@ class Command(CommandFields):
             for name in ("fallbackInstanceTypes", "toNodePool"):
                 if self.request().get(name):
                     raise ValueError(f"{name}: the autoscaler chooses the new nodes; `require` can hold it to labels")
-        if self.pod_selector and self.action != "drain":
+        if self.pod_selector and not self.does.leaves_drained:
             raise ValueError("podSelector needs `action: drain`, since a node that goes down takes all its pods along")
         if self.wait_for_pods_timeout and not self.wait_for_pods:
             raise ValueError("waitForPodsTimeout needs waitForPods")

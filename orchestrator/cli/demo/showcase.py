@@ -9,7 +9,7 @@ from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.errors import Refused
 from orchestrator.client import Client
 from orchestrator.client.rollouts import ClusterRollouts
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.errors import KubeError

@@ -14,18 +14,18 @@ from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption import diagnosis, freeze, gauges, metrics
-from orchestrator.controllers.disruption.checks import admission_policies, node_budgets
+from orchestrator.controllers.disruption import diagnosis, gauges, metrics
+from orchestrator.controllers.disruption.access import admission_policies
+from orchestrator.controllers.disruption.checks import node_budgets
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates import record as gates
-from orchestrator.controllers.disruption.notify import record as notifiers
 from orchestrator.controllers.disruption.notify.reconcile import reconcile as reconcile_notifier
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.policy import record as node_policies
 from orchestrator.controllers.disruption.policy.reconcile import reconcile as reconcile_policy
 from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
-from orchestrator.controllers.disruption.rollout import record as rollouts
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
+from orchestrator.controllers.disruption.storage import freeze, notifiers, rollouts
+from orchestrator.controllers.disruption.storage import policies as node_policies
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
 from orchestrator.controllers.disruption.watches import WATCHES

@@ -10,14 +10,14 @@ from orchestrator.controllers.disruption.checks import machines, unmanaged
 from orchestrator.controllers.disruption.checks.control_plane import is_control_plane
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.notify.record import NOTIFIER
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import kinds

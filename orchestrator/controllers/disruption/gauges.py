@@ -7,10 +7,10 @@ from datetime import datetime
 from redis import Redis
 
 from orchestrator.api.disruption.rollout import RolloutPhase
-from orchestrator.controllers.disruption.freeze import FREEZES
-from orchestrator.controllers.disruption.policy.record import POLICIES
-from orchestrator.controllers.disruption.rollout.record import ROLLOUTS, CachedRollout
+from orchestrator.controllers.disruption.storage.freeze import FREEZES
+from orchestrator.controllers.disruption.storage.policies import POLICIES
 from orchestrator.controllers.disruption.storage.record import RECORDS
+from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS, CachedRollout
 from orchestrator.controllers.disruption.storage.store import QUEUE, oldest_open_seconds, open_count, open_ids
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Gauge, Metric, Sample

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from orchestrator.api.disruption.status import Activity, Phase, Reason
-from orchestrator.controllers.disruption import freeze, lifecycle
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.gates import arrivals
@@ -20,6 +20,7 @@ from orchestrator.controllers.disruption.steps import (
     verify,
     wait,
 )
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.outcomes import Next, Outcome, Retry
 from orchestrator.engine.work_queue import ReconcileContext

@@ -12,11 +12,12 @@ from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.freeze import Freeze
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Activity, Claim, HistoryEntry, NodeResult, Phase, Reason, Status
-from orchestrator.controllers.disruption import freeze, metrics
+from orchestrator.controllers.disruption import metrics
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.lifecycle import deadline, note_freeze, step_for
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Quota, Stored

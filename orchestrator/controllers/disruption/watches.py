@@ -6,8 +6,6 @@ from typing import Any
 
 from redis import Redis
 
-from orchestrator.controllers.disruption import freeze, jobs
-from orchestrator.controllers.disruption.eviction import local_volumes
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
@@ -21,16 +19,15 @@ from orchestrator.controllers.disruption.nodes.indexes import (
     commands_concerned,
 )
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
+from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT, queued_by
 from orchestrator.controllers.disruption.notify import happenings
-from orchestrator.controllers.disruption.notify import record as notifiers
-from orchestrator.controllers.disruption.placement import cached_pods
 from orchestrator.controllers.disruption.placement.placer import BY_CLOSED, is_closed
-from orchestrator.controllers.disruption.policy import record as policies
+from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_volumes
 from orchestrator.controllers.disruption.policy import waking
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import record as rollouts
-from orchestrator.controllers.disruption.rollout.record import ROLLOUTS, CachedRollout
+from orchestrator.controllers.disruption.storage import freeze, notifiers, policies, rollouts
 from orchestrator.controllers.disruption.storage.record import RECORDS, CachedRecord
+from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS, CachedRollout
 from orchestrator.controllers.disruption.storage.store import QUEUE, open_ids
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
@@ -42,7 +39,7 @@ _ALL = {ALL: everything}
 
 
 def _node_keys(nodes: Sequence[CachedNode], redis: Redis) -> set[str]:
-    queued = {rollouts.key_of(name) for node in nodes for name in rollouts.queued_by(node)}
+    queued = {rollouts.key_of(name) for node in nodes for name in queued_by(node)}
     return queued | commands_concerned(map(Machine, nodes), redis) | waking.keys_for_nodes(nodes, redis)
 
 
@@ -88,12 +85,11 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     BY_POOL: lambda node: [registry.pool_in(cached_labels(node)) or NO_POOL],
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
     BY_CLOSED: lambda node: ["true"] * is_closed(node),
-    rollouts.BY_ROLLOUT: rollouts.queued_by,
+    BY_ROLLOUT: queued_by,
 }
 
-NODE_WATCH = Watch(NODES, _node_keys, _NODE_INDEXES)
 WATCHES: tuple[Watch[Any, Any], ...] = (
-    NODE_WATCH,
+    Watch(NODES, _node_keys, _NODE_INDEXES),
     pdbs.WATCH,
     cached_pods.WATCH,
     local_volumes.WATCH,

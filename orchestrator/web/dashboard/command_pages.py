@@ -7,7 +7,7 @@ from fastapi.responses import Response
 
 from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.status import Phase
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.web.dashboard.rendering import view
 from orchestrator.web.dependencies import Parameters, RequestContext
 from orchestrator.web.paging import cursor_of, narrowed_to, place_of

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.web.dashboard.reading import Reading
 from orchestrator.web.dashboard.rendering import shell, view
 from orchestrator.web.dependencies import RequestContext

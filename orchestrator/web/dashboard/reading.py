@@ -14,7 +14,7 @@ from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.errors import InvalidInput, Unavailable, UnknownRollout
 from orchestrator.client.rollouts import rollout_from
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, CachedRollout
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, CachedRollout
 from orchestrator.engine import epoch
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import Kind

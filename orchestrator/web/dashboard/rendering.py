@@ -14,9 +14,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.api.durations import format_duration
-from orchestrator.controllers.disruption import freeze, lifecycle
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption import lifecycle
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.gates.record import APPROVAL
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
 from orchestrator.runtime.cache import stored_in

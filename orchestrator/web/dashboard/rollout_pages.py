@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse, Response
 
 from orchestrator.api.disruption.rollout import RolloutRequest, Stage
 from orchestrator.api.documents import one_document
-from orchestrator.controllers.disruption.checks.rights import Right
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.engine import store
 from orchestrator.web.dashboard.reading import Reading
 from orchestrator.web.dashboard.rendering import fragment, view

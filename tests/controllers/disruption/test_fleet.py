@@ -6,15 +6,14 @@ import pytest
 
 from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.status import Phase
-from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.checks import unmanaged
-from orchestrator.controllers.disruption.checks.verdict import OWN_REDIS
 from orchestrator.controllers.disruption.config import settings
-from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.nodes.autoscalers import SAFE_TO_EVICT
-from orchestrator.controllers.disruption.placement import cached_pods
+from orchestrator.controllers.disruption.pods import cached_pods, jobs
+from orchestrator.controllers.disruption.pods.evidence import OWN_REDIS
+from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.storage.search import CommandIndex
 from orchestrator.controllers.disruption.storage.store import CommandStore

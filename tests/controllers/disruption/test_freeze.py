@@ -3,7 +3,7 @@
 from orchestrator import Phase
 from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.client.controls import ClusterControls
-from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.kube.objects.kinds import JOB, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.simulation import PREFIX

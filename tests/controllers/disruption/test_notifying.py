@@ -6,9 +6,9 @@ import pytest
 from apprise.plugins.slack import NotifySlack
 
 from orchestrator.controllers.disruption.notify import reconcile
-from orchestrator.controllers.disruption.notify.record import NOTIFIER
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.runtime.installation import cluster_id
 from tests.support.examples import apply, example

@@ -8,9 +8,9 @@ import pytest
 from celery import Celery
 
 from orchestrator import Client, Phase
-from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
+from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store

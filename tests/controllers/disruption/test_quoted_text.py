@@ -7,7 +7,7 @@ import pytest
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.controllers.disruption.eviction import successors, survey
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
-from orchestrator.controllers.disruption.eviction.workloads import Group
+from orchestrator.controllers.disruption.pods.workloads import Group
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials

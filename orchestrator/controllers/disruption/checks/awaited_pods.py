@@ -10,7 +10,7 @@ from difflib import SequenceMatcher
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
-from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import full_name_of, labels_of

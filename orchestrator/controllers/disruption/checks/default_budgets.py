@@ -8,12 +8,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
-from orchestrator.controllers.disruption.checks import budgets
 from orchestrator.controllers.disruption.checks.machines import Group, Groups
-from orchestrator.controllers.disruption.lookups import Candidate
-from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes import budgets, markers
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.rollout.record import queued_by
+from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import is_cordoned

@@ -7,12 +7,12 @@ from functools import partial
 from orchestrator.api.disruption.budget import NodeBudgetSpec
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.errors import InvalidInput
-from orchestrator.controllers.disruption.checks import budgets
-from orchestrator.controllers.disruption.checks.budgets import Budget
-from orchestrator.controllers.disruption.kinds import guard_kind
-from orchestrator.controllers.disruption.lookups import Lookups
+from orchestrator.controllers.disruption.nodes import budgets
+from orchestrator.controllers.disruption.nodes.budgets import Budget
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.storage.kinds import guard_kind
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, labels_of, name_of

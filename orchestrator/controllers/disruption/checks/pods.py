@@ -9,8 +9,8 @@ from orchestrator.api.disruption.status import Reason, Status
 from orchestrator.controllers.disruption.checks.verdict import Facts, verdict
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Way
-from orchestrator.controllers.disruption.eviction.pdbs import is_held_by, is_short, most_disruptions
 from orchestrator.controllers.disruption.eviction.survey import Survey
+from orchestrator.controllers.disruption.pods.pdbs import is_held_by, is_short, most_disruptions
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active, is_workload

@@ -9,10 +9,8 @@ from functools import cached_property
 from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
-from orchestrator.controllers.disruption import freeze
 from orchestrator.controllers.disruption.checks import (
     awaited_pods,
-    budgets,
     control_plane,
     default_budgets,
     machines,
@@ -25,18 +23,19 @@ from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.gates.record import GATE
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes import instances, limits, markers
+from orchestrator.controllers.disruption.nodes import budgets, markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL, with_provider_id
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, members, read_live, rejoined, resolve
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement import estimate
-from orchestrator.controllers.disruption.placement.needs import Needs
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.pods.needs import Needs
+from orchestrator.controllers.disruption.providers import instances, limits, registry
 from orchestrator.controllers.disruption.providers.base import Description, LaunchPlan, Pool
+from orchestrator.controllers.disruption.providers.machine_lookup import identify, members, read_live, rejoined, resolve
 from orchestrator.controllers.disruption.scope import lock_conflict
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE

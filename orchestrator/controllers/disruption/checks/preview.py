@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from orchestrator.api.disruption.plan import Plan, PlannedMachine, PlannedPod
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.preflight import Preflight
-from orchestrator.controllers.disruption.eviction import limits, local_volumes
+from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.survey import can_return
-from orchestrator.controllers.disruption.eviction.workloads import kind_of, workload_of
 from orchestrator.controllers.disruption.placement import estimate, topology
-from orchestrator.controllers.disruption.placement.needs import unproved
+from orchestrator.controllers.disruption.pods import local_volumes
+from orchestrator.controllers.disruption.pods.needs import unproved
+from orchestrator.controllers.disruption.pods.workloads import kind_of, workload_of
 from orchestrator.kube.objects.kinds import JOB, NODE, POD, SERVICE
 from orchestrator.kube.objects.meta import full_name_of, labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_agent, is_finished, is_ready

@@ -4,9 +4,9 @@ from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption.checks import machines
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes import reboot_job
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
+from orchestrator.controllers.disruption.pods import reboot_job
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_true

@@ -12,14 +12,15 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.config import settings
-from orchestrator.controllers.disruption.eviction import local_volumes, losses, marks
-from orchestrator.controllers.disruption.eviction.losses import Loss
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
-from orchestrator.controllers.disruption.eviction.pdbs import covering
-from orchestrator.controllers.disruption.eviction.workloads import workload_of
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
+from orchestrator.controllers.disruption.pods.evidence import OWN_REDIS
+from orchestrator.controllers.disruption.pods.losses import Loss
+from orchestrator.controllers.disruption.pods.marks import DrainRule
+from orchestrator.controllers.disruption.pods.pdbs import covering
+from orchestrator.controllers.disruption.pods.workloads import workload_of
 from orchestrator.kube.objects.meta import condition, labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint
 from orchestrator.kube.objects.pods import belongs_to_node, is_active
@@ -28,8 +29,6 @@ from orchestrator.kube.objects.workload_shapes import Job, Pdb, Volume
 
 # Set by a person, and by a cloud controller, who has seen that the machine is off.
 _IS_OFF = ("node.kubernetes.io/out-of-service", "node.cloudprovider.kubernetes.io/shutdown")
-# As the chart labels the pod of its Redis.
-OWN_REDIS = {"app.kubernetes.io/name": "orchestrator", "app.kubernetes.io/component": "redis"}
 
 
 @dataclass(frozen=True)

@@ -3,5 +3,5 @@
 survey      Reads the cluster into values: each pod that is to leave, and how its workload stands.
 loop        Decides what to do next: `batches` begins moves, `following` sees them through, and `retreat` undoes one.
 requests    Carries those decisions out.
-surge, losses and marks say of one pod whether it can be doubled, what would be lost with it, and who has a say in it.
+surge       Says of one pod whether it can be doubled.
 """

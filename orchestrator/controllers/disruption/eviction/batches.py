@@ -7,11 +7,11 @@ node yet therefore all have their place on the same node, where they fit whichev
 from orchestrator.api.disruption.moves import Move, Workload
 from orchestrator.controllers.disruption.eviction import limits, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.pdbs import disruptions_allowed
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
 from orchestrator.controllers.disruption.eviction.turn import Cause, Pass
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of
 from orchestrator.controllers.disruption.placement.topology import hard_spread
+from orchestrator.controllers.disruption.pods.pdbs import disruptions_allowed
+from orchestrator.controllers.disruption.pods.workloads import Group, kind_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of

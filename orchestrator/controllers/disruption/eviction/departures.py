@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from orchestrator.api.disruption.moves import Workload
-from orchestrator.controllers.disruption.eviction.losses import Loss
-from orchestrator.controllers.disruption.eviction.pdbs import is_held_by
+from orchestrator.controllers.disruption.pods.losses import Loss
+from orchestrator.controllers.disruption.pods.pdbs import is_held_by
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import uid_of
 from orchestrator.kube.objects.shapes import Pod

@@ -10,9 +10,9 @@ from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
 from orchestrator.controllers.disruption.eviction.turn import Cause, Pass
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of
-from orchestrator.controllers.disruption.placement.needs import PATIENCE, required_terms
 from orchestrator.controllers.disruption.placement.topology import hard_spread
+from orchestrator.controllers.disruption.pods.needs import PATIENCE, required_terms
+from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
 from orchestrator.kube.objects.meta import created_at, uid_of

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.pdbs import disruptions_allowed, most_disruptions
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of
+from orchestrator.controllers.disruption.pods.pdbs import disruptions_allowed, most_disruptions
+from orchestrator.controllers.disruption.pods.workloads import Group, kind_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import full_name_of, uid_of

@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from orchestrator.controllers.disruption.eviction import surge
-from orchestrator.controllers.disruption.eviction.pdbs import covering
-from orchestrator.controllers.disruption.eviction.workloads import release_of
+from orchestrator.controllers.disruption.pods.pdbs import covering
+from orchestrator.controllers.disruption.pods.workloads import release_of
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, TooManyRequests
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD

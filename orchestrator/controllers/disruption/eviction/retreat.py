@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.departures import Way
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of
+from orchestrator.controllers.disruption.pods.workloads import Group, error_of, kind_of
 from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Pod
@@ -69,7 +69,7 @@ def _send_back(
         retreat.waits.append(f"watching the new pod of {workload.title}, which is Ready")
     is_late = not sent and now >= (workload.short_at or now) + timeout
     away = [pod for pod in short.unready if pod["spec"].get("nodeName") not in (None, *homes)]
-    failed = [pod for pod in away if successors.error_of(pod) or is_late or uid_of(pod) in sent]
+    failed = [pod for pod in away if error_of(pod) or is_late or uid_of(pod) in sent]
     if failed and len(sent) < _TRIES * len(workload.moving or [None]):
         workload.sent_back = sorted({*sent, *map(uid_of, failed)})
         retreat.evictions += failed

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.moves import Workload
-from orchestrator.api.foreign_text import clean
-from orchestrator.controllers.disruption.eviction.workloads import Group
+from orchestrator.controllers.disruption.pods.workloads import Group, error_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import condition_says, created_at, full_name_of, name_of, uid_of
 from orchestrator.kube.objects.shapes import Pod
@@ -21,8 +20,6 @@ OPERATOR_PATIENCE = timedelta(minutes=1)
 _UNPROBED_TRIAL = timedelta(seconds=3)
 # A ReplicaSet's new pod is usually bound by then.
 _SOON = timedelta(milliseconds=250)
-_STARTING = ("ContainerCreating", "PodInitializing")
-_LONGEST_ERROR = 300
 
 
 @dataclass(frozen=True)
@@ -108,21 +105,3 @@ def describe(workload: Workload, group: Group, short: Shortfall) -> str:
     node, error = pod["spec"].get("nodeName"), error_of(pod) or condition_says(pod, "Ready")
     state = f"is not Ready on {node}" if node else "is not scheduled yet"
     return f"pod {full_name_of(pod)} of {workload.title} {state}" + (f": {error}" if error else "")
-
-
-def error_of(pod: Pod) -> str | None:
-    """None if it may only be slow."""
-    status = pod["status"]
-    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
-        state, parts = container.get("state", {}), []
-        waiting = state.get("waiting", {})
-        ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
-        if waiting.get("reason") not in (None, *_STARTING):
-            parts.append(f"is in {waiting['reason']}")
-        if ended and ended["exitCode"]:
-            parts.append(f"exited with code {ended['exitCode']} ({ended.get('reason', 'Error')})")
-        if parts:
-            # Not the termination message: it is the container's own output, and a status is read cluster-wide.
-            words = clean(waiting.get("message", ""), limit=_LONGEST_ERROR)
-            return f"container {container['name']} {' and '.join(parts)}" + (f": {words}" if words else "")
-    return None

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from orchestrator.controllers.disruption.checks.budgets import share
-from orchestrator.controllers.disruption.eviction.workloads import RELEASED, TEMPLATE_HASH, Release, release_of
-from orchestrator.controllers.disruption.placement.needs import required_terms
+from orchestrator.controllers.disruption.nodes.budgets import share
+from orchestrator.controllers.disruption.pods.needs import required_terms
+from orchestrator.controllers.disruption.pods.workloads import RELEASED, TEMPLATE_HASH, Release, release_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import DEPLOYMENT, REPLICA_SET
 from orchestrator.kube.objects.meta import controller_of, labels_of, name_of, uid_of

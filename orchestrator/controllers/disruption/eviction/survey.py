@@ -6,16 +6,17 @@ from functools import cached_property
 
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.disruption.status import NodeState, Status
-from orchestrator.controllers.disruption.eviction import local_volumes, losses, marks, surge
+from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
-from orchestrator.controllers.disruption.eviction.pdbs import covering
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of, workload_of
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.placement import ties, topology
-from orchestrator.controllers.disruption.placement.needs import Needs, needs_of, required_terms
 from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
+from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
+from orchestrator.controllers.disruption.pods.marks import DrainRule
+from orchestrator.controllers.disruption.pods.needs import Needs, needs_of, required_terms
+from orchestrator.controllers.disruption.pods.pdbs import covering
+from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of, workload_of
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import (

@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import OPERATOR_PATIENCE, Shortfall
-from orchestrator.controllers.disruption.eviction.workloads import Group, kind_of, release_of
+from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import REPLICA_SET

@@ -13,13 +13,13 @@ from orchestrator.controllers.disruption.checks import control_plane, unmanaged
 from orchestrator.controllers.disruption.fleet.verdicts import REPLACE, Subject, Verdicts
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout.audit import versions_of
-from orchestrator.controllers.disruption.rollout.record import queued_by
 from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
-from orchestrator.controllers.disruption.watches import NODE_WATCH
 from orchestrator.engine import epoch, store
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.meta import (
@@ -33,7 +33,7 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, provider_id_of
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import LabelSelector
-from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache import Cache, Watch
 from orchestrator.runtime.cache_view import CacheView
 
 # How managed clusters name a node's group.
@@ -56,8 +56,10 @@ _IS_IN: dict[NodeCategory, Callable[[FleetNode], object]] = {
 class Fleet:
     def __init__(self, redis: Redis) -> None:
         self._redis, self._work_queue = redis, WorkQueue(redis, QUEUE)
+        cache = Cache(self._work_queue, Watch(NODES, keys=lambda *_: ()))
         self._nodes = CacheView(
-            Cache(self._work_queue, NODE_WATCH), lambda node: (_summary(node), provider_id_of(node), Subject.of(node))
+            cache,
+            lambda node: (_summary(node), provider_id_of(node), Subject.of(node)),
         )
         self._verdicts = Verdicts(self._work_queue)
 

@@ -9,8 +9,8 @@ from typing import Any, cast
 import orjson
 from redis import Redis
 
-from orchestrator.controllers.disruption.eviction.pdbs import covering
-from orchestrator.controllers.disruption.fleet import evidence
+from orchestrator.controllers.disruption.pods import evidence
+from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome

@@ -10,14 +10,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.checks import unmanaged
 from orchestrator.controllers.disruption.checks.verdict import Facts, verdict
-from orchestrator.controllers.disruption.eviction import local_volumes, losses, marks
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.readiness import is_dead
-from orchestrator.controllers.disruption.placement import cached_pods
+from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_volumes, losses, marks
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
 from orchestrator.kube.objects.shapes import Pod

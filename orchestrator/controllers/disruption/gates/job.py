@@ -11,10 +11,10 @@ import orjson
 from pydantic.alias_generators import to_snake
 
 from orchestrator.api.disruption.gate import GateResult, GateState, JobCheck
-from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Verdict
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT
+from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import condition_says, is_true, uid_of

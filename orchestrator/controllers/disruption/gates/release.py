@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
 from orchestrator.controllers.disruption.gates import commands, record
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.meta import is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import boot_id_of

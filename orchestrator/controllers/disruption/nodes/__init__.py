@@ -1,1 +1,1 @@
-"""What a command reads of nodes, and does to them."""
+"""Reading nodes, marking them, and judging whether they are ready."""

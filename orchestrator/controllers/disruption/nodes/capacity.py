@@ -9,12 +9,11 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.nodes import daemons, dispatch, markers, readiness
+from orchestrator.controllers.disruption.nodes import dispatch, markers, readiness
 from orchestrator.controllers.disruption.nodes.launch import locate
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, identify_and_lock, read_cached, read_live
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine, select
-from orchestrator.controllers.disruption.nodes.substitutes import substitutes
+from orchestrator.controllers.disruption.pods import daemons
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
 from orchestrator.controllers.disruption.providers.launch_tries import (
@@ -22,7 +21,14 @@ from orchestrator.controllers.disruption.providers.launch_tries import (
     replacement_name,
     unmet_requirement,
 )
+from orchestrator.controllers.disruption.providers.machine_lookup import (
+    identify,
+    identify_and_lock,
+    read_cached,
+    read_live,
+)
 from orchestrator.controllers.disruption.providers.orders import Stage
+from orchestrator.controllers.disruption.providers.substitutes import substitutes
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.kinds import NODE

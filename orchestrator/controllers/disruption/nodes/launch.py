@@ -7,14 +7,13 @@ from datetime import timedelta
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Shape
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes import dispatch, instances, limits
+from orchestrator.controllers.disruption.nodes import dispatch
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import pods_on
 from orchestrator.controllers.disruption.nodes.removal import remove_if_empty
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers import instances, limits, registry
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
 from orchestrator.controllers.disruption.providers.launch_tries import (
     as_requirements,
@@ -26,6 +25,7 @@ from orchestrator.controllers.disruption.providers.launch_tries import (
     pool_for,
     replacement_name,
 )
+from orchestrator.controllers.disruption.providers.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.providers.orders import Answer, Stage
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects import pods

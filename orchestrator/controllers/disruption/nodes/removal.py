@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from orchestrator.api.disruption.status import NodeResult
 from orchestrator.controllers.disruption.eviction import requests
-from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import dispatch, markers, volumes
 from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.providers.base import ProviderError
+from orchestrator.controllers.disruption.providers.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects import pods

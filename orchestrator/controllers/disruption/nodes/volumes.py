@@ -1,6 +1,6 @@
 """The volumes that must be detached from a node before its machine is stopped."""
 
-from orchestrator.controllers.disruption.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.kube.objects.kinds import VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import name_of, namespace_of

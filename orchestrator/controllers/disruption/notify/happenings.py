@@ -13,15 +13,14 @@ from orchestrator.api.disruption.status import Status
 from orchestrator.api.errors import Unreadable
 from orchestrator.api.foreign_text import clean
 from orchestrator.api.wording import counted
-from orchestrator.controllers.disruption.notify.record import NOTIFIERS
-from orchestrator.controllers.disruption.policy.record import POLICIES
-from orchestrator.controllers.disruption.rollout import record as rollouts
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, POLICY, ROLLOUTS, CachedRollout
 from orchestrator.controllers.disruption.storage import record as records
-from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, CachedRecord, Finalized
+from orchestrator.controllers.disruption.storage import rollouts
+from orchestrator.controllers.disruption.storage.notifiers import notification_id
+from orchestrator.controllers.disruption.storage.policies import POLICIES
+from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, CachedRecord
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, POLICY, ROLLOUTS, CachedRollout
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, uid_of
-from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.meta import cached_labels, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
 from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
@@ -31,7 +30,6 @@ BY_END = "ended"
 _UNFINISHED = "not"
 _MESSAGE_LENGTH = 500
 _TEXTS = ("message", "remedy")
-_LONGEST_AWAITED = timedelta(seconds=30)
 
 
 class Happening(NamedTuple):
@@ -45,7 +43,7 @@ class Happening(NamedTuple):
 
     @property
     def id(self) -> str:
-        return digest(f"{self.uid}/{self.type}/{self.at.timestamp()}", 20)
+        return notification_id(self.uid, self.type, self.at)
 
 
 def hour_of_end(record: CachedRecord) -> list[str]:
@@ -55,19 +53,6 @@ def hour_of_end(record: CachedRecord) -> list[str]:
 
 def _hour(moment: datetime) -> str:
     return str(int(moment.timestamp()) // 3600)
-
-
-def is_end_awaited(cluster: Cluster, record: Finalized, finished_at: datetime | None, now: datetime) -> bool:
-    """Whether a record that is being deleted should keep its finalizer, until each notifier has queued its end."""
-    if not is_deleting(record) or finished_at is None or now > finished_at + _LONGEST_AWAITED:
-        return False
-    end = Happening(finished_at, "ended", "command", name_of(record), uid_of(record))
-    return any(
-        "ended" in each["spec"].get("events", ["ended"])
-        and each["spec"].get("policy") in (None, cached_labels(record).get(POLICY))
-        and end.id not in (each.get("status") or {}).get("seen", {})
-        for each in cluster.find(NOTIFIERS, ALL, ALL)
-    )
 
 
 class Happenings:

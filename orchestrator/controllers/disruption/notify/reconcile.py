@@ -10,7 +10,7 @@ from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.notify.delivery import destinations
 from orchestrator.controllers.disruption.notify.happenings import Happenings
-from orchestrator.controllers.disruption.notify.record import KEY_PREFIX, NOTIFIER, NOTIFIERS
+from orchestrator.controllers.disruption.storage.notifiers import KEY_PREFIX, NOTIFIER, NOTIFIERS
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.outcomes import Done, Next, Outcome, earliest

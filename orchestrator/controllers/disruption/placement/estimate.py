@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import chain, tee
 
 from orchestrator.api.disruption.status import Status
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
-from orchestrator.controllers.disruption.placement.needs import Needs, Terms, hardest_first, meets, narrowed
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
 from orchestrator.controllers.disruption.placement.topology import Profile
+from orchestrator.controllers.disruption.pods.needs import Needs, Terms, hardest_first, meets, narrowed
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan
 from orchestrator.kube.objects import pods

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from orchestrator.controllers.disruption.lookups import Lookups
-from orchestrator.controllers.disruption.placement.cached_pods import (
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
+from orchestrator.controllers.disruption.placement.topology import NamespaceLabels, Profile, Topology, selects, terms_of
+from orchestrator.controllers.disruption.pods.cached_pods import (
     ANY_NAMESPACE,
     BY_AVOIDED_NAMESPACE,
     PODS,
@@ -11,8 +12,7 @@ from orchestrator.controllers.disruption.placement.cached_pods import (
     anti_affinity_of,
     namespaces_in,
 )
-from orchestrator.controllers.disruption.placement.needs import Needs
-from orchestrator.controllers.disruption.placement.topology import NamespaceLabels, Profile, Topology, selects, terms_of
+from orchestrator.controllers.disruption.pods.needs import Needs
 from orchestrator.kube.objects.kinds import NAMESPACE, NODE, POD
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active

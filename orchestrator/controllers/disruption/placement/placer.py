@@ -10,13 +10,16 @@ from orchestrator.api.disruption.status import Proof
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, SCALE_DOWN_TAINT
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.placement.needs import (
+from orchestrator.controllers.disruption.placement.neighbours import Neighbours
+from orchestrator.controllers.disruption.placement.placeholders import Placeholder
+from orchestrator.controllers.disruption.placement.topology import Rule, Topology
+from orchestrator.controllers.disruption.pods.needs import (
     PATIENCE,
     Needs,
     Terms,
@@ -25,9 +28,6 @@ from orchestrator.controllers.disruption.placement.needs import (
     narrowed,
     node_name_is,
 )
-from orchestrator.controllers.disruption.placement.neighbours import Neighbours
-from orchestrator.controllers.disruption.placement.placeholders import Placeholder
-from orchestrator.controllers.disruption.placement.topology import Rule, Topology
 from orchestrator.controllers.disruption.providers.launch_tries import required
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION

@@ -6,14 +6,14 @@ from datetime import timedelta
 from orchestrator.api.disruption.status import Proof
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
-from orchestrator.controllers.disruption.eviction.pdbs import covering, most_disruptions
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes.daemons import runs_on
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import topology
-from orchestrator.controllers.disruption.placement.needs import PATIENCE, Needs, unproved
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal
+from orchestrator.controllers.disruption.pods.daemons import runs_on
+from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, unproved
+from orchestrator.controllers.disruption.pods.pdbs import covering, most_disruptions
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods

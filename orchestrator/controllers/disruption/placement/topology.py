@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from orchestrator.controllers.disruption.placement.needs import meets, own_terms, required_terms
+from orchestrator.controllers.disruption.pods.needs import meets, own_terms, required_terms
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, pick
 from orchestrator.kube.objects.pods import is_active, tolerates_node
 from orchestrator.kube.objects.selectors import matches

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
 from orchestrator.api.disruption.schedule import firings
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.checks.budgets import MOST_UNHEALTHY, share
+from orchestrator.controllers.disruption.nodes.budgets import MOST_UNHEALTHY, share
 from orchestrator.controllers.disruption.policy.matching import Match, Survey
 
 BACK_OFF = timedelta(hours=1)

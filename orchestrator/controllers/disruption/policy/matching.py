@@ -13,7 +13,7 @@ from orchestrator.api.scheduling import parse_selector
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.rollout.record import queued_by
+from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.kube.objects.meta import (
     cached_annotations,
     cached_labels,

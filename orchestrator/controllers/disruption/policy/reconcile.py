@@ -8,18 +8,17 @@ from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, Policy
 from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.wording import and_more, counted
-from orchestrator.controllers.disruption import freeze
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE
-from orchestrator.controllers.disruption.nodes import instances
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.policy import limits, matching, runs
 from orchestrator.controllers.disruption.policy.limits import Verdict
 from orchestrator.controllers.disruption.policy.matching import Match, Survey
-from orchestrator.controllers.disruption.policy.record import KEY_PREFIX, NODE_POLICY, POLICIES, rollout_name
-from orchestrator.controllers.disruption.rollout import expected_gates
-from orchestrator.controllers.disruption.rollout import record as rollouts
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, ROLLOUTS
+from orchestrator.controllers.disruption.providers import instances
+from orchestrator.controllers.disruption.storage import freeze, rollouts
+from orchestrator.controllers.disruption.storage.policies import KEY_PREFIX, NODE_POLICY, POLICIES, rollout_name
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE

@@ -10,12 +10,12 @@ from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.policy import PolicyRun, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.disruption.status import Requester
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT
 from orchestrator.controllers.disruption.policy.matching import Match
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
-from orchestrator.controllers.disruption.rollout import expected_gates
-from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.storage.record import naming, requester_of
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, cached_labels, created_at, name_of, timestamp

@@ -8,7 +8,7 @@ from redis import Redis
 from orchestrator.api.disruption.policy import PolicyPhase, PolicySpec
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.policy.matching import is_selected, match
-from orchestrator.controllers.disruption.policy.record import POLICIES, key_of, readable_spec
+from orchestrator.controllers.disruption.storage.policies import POLICIES, key_of, readable_spec
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.shapes import Unstructured

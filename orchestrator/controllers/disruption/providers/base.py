@@ -14,10 +14,10 @@ from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker, PlannedClaim
 from orchestrator.api.disruption.status import NodeResult, Shape, Status
-from orchestrator.controllers.disruption.checks.budgets import Budget
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.budgets import Budget
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance
+from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in
 from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.api import KubeApi

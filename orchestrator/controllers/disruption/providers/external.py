@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.api.disruption.status import Reason, Shape, Status
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.providers.base import LaunchPlan, Provider
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.selectors import matches

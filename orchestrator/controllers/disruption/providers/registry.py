@@ -6,9 +6,9 @@ from importlib.metadata import EntryPoint, entry_points
 
 from orchestrator.api.disruption.status import NodeResult
 from orchestrator.api.errors import Unreadable
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
-from orchestrator.controllers.disruption.lookups import Candidate
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.providers.autoscaler import Autoscaler
 from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
 from orchestrator.controllers.disruption.providers.base import Provider

@@ -13,8 +13,8 @@ from orchestrator.api.disruption.rollout import (
 )
 from orchestrator.api.disruption.status import Reason, Status
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.rollout.record import CHANGED_BY
 from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Unstructured
 

@@ -8,17 +8,18 @@ from typing import NamedTuple
 from orchestrator.api.disruption.freeze import Freeze
 from orchestrator.api.disruption.gate import SOAK, GateResult, GateState, Point, approval_hint, at_point, running
 from orchestrator.api.disruption.rollout import Hold, RolloutSpec, RolloutStatus, Stage
-from orchestrator.controllers.disruption import freeze
 from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates.question import Subject
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.gates.runner import GateRunner
 from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.rollout import expected_gates, pacing
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, is_checked_to_the_end, key_of
+from orchestrator.controllers.disruption.rollout import pacing
+from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, is_checked_to_the_end, key_of
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.shapes import Unstructured

@@ -7,8 +7,8 @@ from datetime import datetime
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, Stage, pinned
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status, is_transient
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
-from orchestrator.controllers.disruption.rollout.record import status_of
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
+from orchestrator.controllers.disruption.storage.rollouts import status_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cluster import Cluster
 

@@ -11,7 +11,7 @@ from orchestrator.api.disruption.rollout import RolloutNode, RolloutStatus, Stag
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, dequeue, enqueue
+from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT, dequeue, enqueue
 from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE

@@ -16,21 +16,23 @@ from orchestrator.api.disruption.rollout import (
 )
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption import freeze, metrics
+from orchestrator.controllers.disruption import metrics
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import select
-from orchestrator.controllers.disruption.notify.happenings import is_end_awaited
+from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import audit, choice, expected_gates, kept, pacing, queueing
-from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.rollout import audit, choice, kept, pacing, queueing
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
-from orchestrator.controllers.disruption.rollout.record import BY_ROLLOUT, NODE_ROLLOUT
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
+from orchestrator.controllers.disruption.storage import freeze, rollouts
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.store import FORMAT_VERSION
 from orchestrator.engine import feed
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest

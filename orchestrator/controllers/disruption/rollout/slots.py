@@ -8,18 +8,20 @@ from orchestrator.api.disruption.status import Activity, Phase, Reason, Status, 
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import control_plane
-from orchestrator.controllers.disruption.checks.budgets import is_busy
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.eviction.survey import is_ready_again
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE, spec_of
-from orchestrator.controllers.disruption.nodes import daemons, markers
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.budgets import is_busy
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
-from orchestrator.controllers.disruption.rollout import audit, expected_gates, kept, pacing, release
-from orchestrator.controllers.disruption.rollout.record import is_checked_to_the_end
+from orchestrator.controllers.disruption.pods import daemons
+from orchestrator.controllers.disruption.rollout import audit, kept, pacing, release
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.rollouts import is_checked_to_the_end
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE

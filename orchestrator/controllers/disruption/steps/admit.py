@@ -8,13 +8,14 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.preflight import Preflight, refusal, summary
 from orchestrator.controllers.disruption.checks.preview import plan_of
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE
-from orchestrator.controllers.disruption.nodes import capacity, daemons
+from orchestrator.controllers.disruption.nodes import capacity
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.rollout import expected_gates
-from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.pods import daemons
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage import rollouts
 from orchestrator.controllers.disruption.storage.store import TOO_MANY, open_count
 from orchestrator.engine.outcomes import Outcome
 

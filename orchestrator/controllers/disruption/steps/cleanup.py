@@ -4,24 +4,24 @@ from functools import partial
 
 from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.status import NodeResult, NodeState
-from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.eviction import requests
-from orchestrator.controllers.disruption.eviction.workloads import release_of
 from orchestrator.controllers.disruption.lifecycle import DRY_RUN_RETENTION
-from orchestrator.controllers.disruption.nodes import instances, markers
+from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
 from orchestrator.controllers.disruption.nodes.removal import remove_if_empty
-from orchestrator.controllers.disruption.notify.happenings import is_end_awaited
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.placement.cached_pods import PODS
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.pods import jobs
+from orchestrator.controllers.disruption.pods.cached_pods import PODS
+from orchestrator.controllers.disruption.pods.workloads import release_of
+from orchestrator.controllers.disruption.providers import instances, registry
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.settle import leftovers, workloads_on
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import RETENTION, CommandStore
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait

@@ -7,14 +7,14 @@ from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
 from orchestrator.controllers.disruption.errors import Cancelled, NoPlace, TerminalError
 from orchestrator.controllers.disruption.eviction.survey import can_return
-from orchestrator.controllers.disruption.eviction.workloads import MOST_WORKLOADS
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import capacity, launch
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.proof import prove
-from orchestrator.controllers.disruption.rollout import record as rollouts
+from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS
 from orchestrator.controllers.disruption.scope import Scope
+from orchestrator.controllers.disruption.storage import rollouts
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.kube.objects.meta import uid_of
 from orchestrator.kube.objects.pods import is_active, is_ready

@@ -3,9 +3,9 @@
 from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.nodes import dispatch
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
 

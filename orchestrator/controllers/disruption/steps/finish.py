@@ -6,17 +6,18 @@ from functools import partial
 from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import Activity, Ending, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption import jobs, lifecycle
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
-from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders
-from orchestrator.controllers.disruption.placement.needs import PATIENCE
+from orchestrator.controllers.disruption.pods import jobs
+from orchestrator.controllers.disruption.pods.needs import PATIENCE
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.settle import leftovers, settle
 from orchestrator.engine.outcomes import Outcome, earliest

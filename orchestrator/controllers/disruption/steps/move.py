@@ -18,14 +18,14 @@ from orchestrator.controllers.disruption.eviction.departures import Departure, W
 from orchestrator.controllers.disruption.eviction.requests import Denial, Eviction
 from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
 from orchestrator.controllers.disruption.eviction.turn import Scene, Turn
-from orchestrator.controllers.disruption.eviction.workloads import MOST_WORKLOADS, kind_of
 from orchestrator.controllers.disruption.lifecycle import NotYet
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology
-from orchestrator.controllers.disruption.placement.needs import hardest_first
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
+from orchestrator.controllers.disruption.pods.needs import hardest_first
+from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, kind_of
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.store import MOVES, Quota
 from orchestrator.kube.client.fanout import in_parallel

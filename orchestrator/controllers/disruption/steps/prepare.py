@@ -10,9 +10,9 @@ from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes import launch, markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
+from orchestrator.controllers.disruption.providers.machine_lookup import identify_and_lock, read_cached, read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.commit import commit_if_clear
 from orchestrator.controllers.disruption.steps.finish import finish

@@ -5,15 +5,16 @@ from functools import partial
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason
 from orchestrator.api.durations import format_duration
-from orchestrator.controllers.disruption import jobs, lifecycle
+from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks import control_plane
 from orchestrator.controllers.disruption.errors import Cancelled, ExpectationNotMet, TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet
-from orchestrator.controllers.disruption.nodes import daemons, dispatch, markers, reboot_job
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.nodes import dispatch, markers
 from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
+from orchestrator.controllers.disruption.pods import daemons, jobs, reboot_job
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Stage
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.finish import succeed

@@ -6,8 +6,8 @@ from orchestrator.controllers.disruption.errors import ExpectationNotMet, GateFa
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import capacity, launch
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.removal import remove_if_empty
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.finish import finish, succeed
 from orchestrator.engine.outcomes import Next, Outcome

@@ -12,12 +12,12 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.eviction import requests, retreat
 from orchestrator.controllers.disruption.eviction.survey import Survey
-from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import dispatch, markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.queued import dequeue
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Stage
-from orchestrator.controllers.disruption.rollout.record import dequeue
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps import undo
 from orchestrator.controllers.disruption.steps.finish import aftermath, finish

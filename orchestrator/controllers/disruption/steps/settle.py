@@ -7,13 +7,13 @@ from datetime import timedelta
 from orchestrator.api.disruption.status import NodeResult, NodeState, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.eviction.workloads import workload_of
 from orchestrator.controllers.disruption.lifecycle import UNDO_PATIENCE, NotYet, describe
 from orchestrator.controllers.disruption.nodes import dispatch
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
 from orchestrator.controllers.disruption.nodes.removal import tenants_of
+from orchestrator.controllers.disruption.pods.workloads import workload_of
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Stage
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.ending import end_candidate

@@ -9,14 +9,19 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.checks.verdict import fence_of
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.eviction import local_volumes
 from orchestrator.controllers.disruption.eviction.successors import next_look
-from orchestrator.controllers.disruption.eviction.workloads import kind_of
-from orchestrator.controllers.disruption.lookups import Candidate
-from orchestrator.controllers.disruption.nodes import daemons, dispatch, markers, volumes
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify_and_lock, read_cached, read_live, rejoined
+from orchestrator.controllers.disruption.nodes import dispatch, markers, volumes
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
+from orchestrator.controllers.disruption.pods import daemons, local_volumes
+from orchestrator.controllers.disruption.pods.workloads import kind_of
 from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers.machine_lookup import (
+    identify_and_lock,
+    read_cached,
+    read_live,
+    rejoined,
+)
 from orchestrator.controllers.disruption.providers.orders import Stage
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps import restore

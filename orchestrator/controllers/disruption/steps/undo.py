@@ -9,7 +9,6 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.gates import commands as gates
 from orchestrator.controllers.disruption.lifecycle import UNDO_PATIENCE, NotYet, describe
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.nodes.removal import (
     await_stopping,
     remove_external,
@@ -18,6 +17,7 @@ from orchestrator.controllers.disruption.nodes.removal import (
 )
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of
+from orchestrator.controllers.disruption.providers.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE

@@ -5,11 +5,11 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
-from orchestrator.controllers.disruption.eviction.workloads import workload_of
 from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
-from orchestrator.controllers.disruption.lookups import Lookups
 from orchestrator.controllers.disruption.nodes import capacity, launch
-from orchestrator.controllers.disruption.nodes.machine_lookup import read_live
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
+from orchestrator.controllers.disruption.pods.workloads import workload_of
+from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.steps.commit import commit_if_clear
 from orchestrator.controllers.disruption.steps.prepare import mark_candidates

@@ -1,1 +1,1 @@
-"""Where a command is kept: its record in the cluster, and its copy in Redis."""
+"""Our objects in the cluster, and the copies of commands in Redis."""

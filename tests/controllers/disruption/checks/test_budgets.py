@@ -8,9 +8,9 @@ from orchestrator import InvalidInput
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.commands.rollout import parse_until
-from orchestrator.controllers.disruption.checks.budgets import budget_quota, share
-from orchestrator.controllers.disruption.eviction import marks, pdbs
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.budgets import budget_quota, share
+from orchestrator.controllers.disruption.pods import marks, pdbs
 from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
 from orchestrator.kube.objects.selectors import matches

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.engine.outcomes import Retry
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, STATEFUL_SET
 from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succeeded
 from tests.support.kubectl import kubectl

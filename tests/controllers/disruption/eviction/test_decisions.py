@@ -6,12 +6,12 @@ import pytest
 
 from orchestrator.api.disruption.moves import Move, Workload
 from orchestrator.api.disruption.options import Options
-from orchestrator.controllers.disruption.eviction import losses, marks, successors, surge
-from orchestrator.controllers.disruption.eviction.marks import DRAIN_LABEL, SKIP, WAIT, DrainRule
+from orchestrator.controllers.disruption.eviction import successors, surge
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
-from orchestrator.controllers.disruption.eviction.workloads import TEMPLATE_HASH, Group, release_of, workload_of
-from orchestrator.controllers.disruption.fleet import evidence
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_VOLUMES
+from orchestrator.controllers.disruption.pods import evidence, losses, marks
+from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL, SKIP, WAIT, DrainRule
+from orchestrator.controllers.disruption.pods.workloads import TEMPLATE_HASH, Group, error_of, release_of, workload_of
 from orchestrator.kube.objects.meta import name_of
 from tests.support.manifests import rules
 
@@ -356,7 +356,7 @@ def test_successor_is_watched_for_its_min_ready_seconds_or_briefly_if_it_has_no_
 )
 @pytest.mark.parametrize("field", ["containerStatuses", "initContainerStatuses"])
 def test_successor_that_has_failed_is_told_from_one_that_is_slow(field, container, error):
-    assert successors.error_of(pod(ready=False, status={field: [{"name": "main", **container}]})) == error
+    assert error_of(pod(ready=False, status={field: [{"name": "main", **container}]})) == error
 
 
 def test_status_names_the_successor_that_has_failed_or_else_its_owners_complaint():

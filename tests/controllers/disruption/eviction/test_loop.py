@@ -14,7 +14,7 @@ from orchestrator.controllers.disruption.eviction.departures import Departure, W
 from orchestrator.controllers.disruption.eviction.loop import advance
 from orchestrator.controllers.disruption.eviction.surge import allowance
 from orchestrator.controllers.disruption.eviction.turn import Cause, Scene
-from orchestrator.controllers.disruption.eviction.workloads import (
+from orchestrator.controllers.disruption.pods.workloads import (
     RELEASED,
     TEMPLATE_HASH,
     Group,

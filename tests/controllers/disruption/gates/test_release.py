@@ -6,8 +6,8 @@ from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.status import Requester
 from orchestrator.client.controls import ClusterControls
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import GATE
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import boot_id_of

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.placement.needs import Needs, unproved
+from orchestrator.controllers.disruption.pods.needs import Needs, unproved
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.pods import tolerates
 from orchestrator.sandbox.providers import sites

@@ -7,8 +7,8 @@ from orchestrator import InvalidInput
 from orchestrator.api.disruption.policy import PolicySpec
 from orchestrator.api.disruption.schedule import Window
 from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError
 from tests.support.kubectl import kubectl
 

@@ -4,12 +4,12 @@ import pytest
 
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.client.controls import ClusterControls
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of
 from orchestrator.kube.objects.nodes import boot_id_of

@@ -8,7 +8,7 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.placement.needs import Needs, own_terms
+from orchestrator.controllers.disruption.pods.needs import Needs, own_terms
 from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
 from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.controllers.disruption.providers.groups import LARGE, NAME

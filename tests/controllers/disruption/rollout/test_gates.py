@@ -7,9 +7,9 @@ from orchestrator.api.disruption.rollout import ExpectedGate
 from orchestrator.cli.views.report import as_markdown
 from orchestrator.client.controls import ClusterControls
 from orchestrator.client.rollouts import ClusterRollouts
+from orchestrator.controllers.disruption.gates.expected_gates import lapse
 from orchestrator.controllers.disruption.gates.record import GATE
-from orchestrator.controllers.disruption.rollout.expected_gates import lapse
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from tests.support.waiting import eventually
 
 METAL = {"matchLabels": {"role": "metal"}}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, NO_SCALE_DOWN
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, pick
 from tests.controllers.disruption.rollout.test_holds import closed_window

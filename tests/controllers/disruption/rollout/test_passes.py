@@ -3,7 +3,7 @@
 from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.nodes import boot_id_of

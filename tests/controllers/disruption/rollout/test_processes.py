@@ -10,8 +10,9 @@ import pytest
 from orchestrator import Client, Phase
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
+from orchestrator.controllers.disruption.nodes.queued import QUEUED_TAINT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import NODE, POD, STATEFUL_SET

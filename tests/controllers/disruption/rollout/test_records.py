@@ -9,8 +9,9 @@ import pytest
 from orchestrator import Phase, Refused
 from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutRequest, RolloutStatus
 from orchestrator.client.rollouts import ClusterRollouts
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT, QUEUED_TAINT
+from orchestrator.controllers.disruption.nodes.queued import QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError

@@ -8,7 +8,8 @@ from orchestrator import Phase
 from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.checks import reboots
-from orchestrator.controllers.disruption.nodes import markers, reboot_job
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.pods import reboot_job
 from orchestrator.kube.objects.kinds import JOB, NAMESPACE, NODE
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX

@@ -1,6 +1,6 @@
 """The MachineDrainRules that Cluster API's own drain would heed on a Machine."""
 
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
+from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of
 from orchestrator.kube.objects.selectors import matches

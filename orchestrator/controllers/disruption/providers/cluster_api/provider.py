@@ -10,8 +10,8 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.scaling import Scaling
 from orchestrator.api.disruption.status import Phase, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.eviction.marks import DrainRule
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
+from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.providers import groups
 from orchestrator.controllers.disruption.providers.base import Description, NotConfigured
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi

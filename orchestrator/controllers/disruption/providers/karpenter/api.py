@@ -4,7 +4,7 @@ from typing import NotRequired, Required
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.controllers.disruption.checks.budgets import Budget
+from orchestrator.controllers.disruption.nodes.budgets import Budget
 from orchestrator.controllers.disruption.providers import launch_tries
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.shapes import (

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from orchestrator.api.disruption.options import Options
-from orchestrator.controllers.disruption.checks.budgets import Budget, binding, covers
+from orchestrator.controllers.disruption.nodes.budgets import Budget, binding, covers
 from orchestrator.controllers.disruption.providers.karpenter.api import NodePool
 
 _DEFAULT = Budget(nodes="10%")

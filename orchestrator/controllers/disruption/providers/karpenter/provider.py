@@ -11,11 +11,11 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason, Status
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.markers import UNTESTED_TAINT
-from orchestrator.controllers.disruption.placement.needs import needs_of
+from orchestrator.controllers.disruption.pods.needs import needs_of
 from orchestrator.controllers.disruption.providers.base import InstanceKind, LabelChoices, LaunchPlan, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (

@@ -9,7 +9,7 @@ from orchestrator.api.disruption.status import Shape
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.placement.needs import Needs
+from orchestrator.controllers.disruption.pods.needs import Needs
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,

@@ -3,10 +3,9 @@
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
-from orchestrator.controllers.disruption.eviction.successors import error_of
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
-from orchestrator.controllers.disruption.placement.needs import meets, template_terms
-from orchestrator.controllers.disruption.placement.ties import when_open
+from orchestrator.controllers.disruption.pods.needs import meets, template_terms, when_open
+from orchestrator.controllers.disruption.pods.workloads import error_of
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import DAEMON_SET
 from orchestrator.kube.objects.meta import controller_of, is_deleting, namespace_of, uid_of

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from typing import cast
 
 from orchestrator.api.disruption.options import Options
-from orchestrator.controllers.disruption.checks.verdict import OWN_REDIS
-from orchestrator.controllers.disruption.eviction import losses, marks
-from orchestrator.controllers.disruption.eviction.workloads import RELEASED
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_VOLUMES
 from orchestrator.controllers.disruption.nodes.markers import PINNED, command_of_placeholder
+from orchestrator.controllers.disruption.pods import losses, marks
+from orchestrator.controllers.disruption.pods.workloads import RELEASED
 from orchestrator.kube.objects.meta import annotations_of, controller_of, created_at, labels_of, pick
 from orchestrator.kube.objects.pods import belongs_to_node, ephemeral_claims_of, is_active
 from orchestrator.kube.objects.shapes import JsonObject, Pod, PodVolume
 
+# As the chart labels the pod of its Redis.
+OWN_REDIS = {"app.kubernetes.io/name": "orchestrator", "app.kubernetes.io/component": "redis"}
 _OF_OWNER = (RELEASED, "kubernetes.io/config.mirror")
 _OF_MARKS = (DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_VOLUMES, losses.INDEX_FAILURES)
 _DEFAULTS = Options()

@@ -5,10 +5,10 @@ from typing import NotRequired
 
 from typing_extensions import ReadOnly, TypedDict
 
-from orchestrator.controllers.disruption.eviction.workloads import RELEASED, release_of
-from orchestrator.controllers.disruption.fleet import evidence
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
+from orchestrator.controllers.disruption.pods import evidence
+from orchestrator.controllers.disruption.pods.workloads import RELEASED, release_of
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import namespace_of
 from orchestrator.kube.objects.pods import is_active, is_finished, refusal_of

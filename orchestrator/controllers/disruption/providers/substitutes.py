@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from orchestrator.api.disruption.status import NodeResult, Status
-from orchestrator.controllers.disruption.nodes import instances
 from orchestrator.controllers.disruption.nodes.machines import Instance
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.providers.launch_tries import (
     candidate_of,
     choice_of,

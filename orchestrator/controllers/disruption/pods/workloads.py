@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import Field, ValidationError
 
 from orchestrator.api.disruption.moves import Workload
+from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Model
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET, STATEFUL_SET, Kind
@@ -19,6 +20,8 @@ TEMPLATE_HASH = "pod-template-hash"
 RELEASED = "orchestrator.dev/released"
 # The status lists them, and must fit in one object.
 MOST_WORKLOADS = 2000
+_STARTING = ("ContainerCreating", "PodInitializing")
+_LONGEST_ERROR = 300
 
 
 class Release(Model):
@@ -89,3 +92,21 @@ def kind_of(workload: Workload) -> Kind | None:
     """None for an operator."""
     reference = {"apiVersion": workload.api_version, "kind": workload.kind}
     return next((each for each in (REPLICA_SET, STATEFUL_SET, JOB) if each.is_kind_of(reference)), None)
+
+
+def error_of(pod: Pod) -> str | None:
+    """None if it may only be slow."""
+    status = pod["status"]
+    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
+        state, parts = container.get("state", {}), []
+        waiting = state.get("waiting", {})
+        ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
+        if waiting.get("reason") not in (None, *_STARTING):
+            parts.append(f"is in {waiting['reason']}")
+        if ended and ended["exitCode"]:
+            parts.append(f"exited with code {ended['exitCode']} ({ended.get('reason', 'Error')})")
+        if parts:
+            # Not the termination message: it is the container's own output, and a status is read cluster-wide.
+            words = clean(waiting.get("message", ""), limit=_LONGEST_ERROR)
+            return f"container {container['name']} {' and '.join(parts)}" + (f": {words}" if words else "")
+    return None

@@ -2,11 +2,11 @@
 
 from enum import StrEnum
 
-from orchestrator.controllers.disruption.freeze import FREEZE
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NAMESPACE, NODE
 from orchestrator.runtime.contract import READS_CLUSTER_ID, Permission
 

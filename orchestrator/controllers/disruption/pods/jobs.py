@@ -9,8 +9,8 @@ from typing import NotRequired, cast
 from typing_extensions import ReadOnly
 
 from orchestrator.api.foreign_text import clean, clean_log
-from orchestrator.controllers.disruption import pod_secrets
 from orchestrator.controllers.disruption.nodes.markers import PINNED
+from orchestrator.controllers.disruption.pods import pod_secrets
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import EVENT, JOB, POD, Kind
 from orchestrator.kube.objects.meta import (

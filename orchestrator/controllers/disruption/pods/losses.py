@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from orchestrator.api.disruption.options import Options
-from orchestrator.controllers.disruption.eviction import workloads
 from orchestrator.controllers.disruption.nodes.autoscalers import SAFE_TO_EVICT, SAFE_VOLUMES
+from orchestrator.controllers.disruption.pods import workloads
 from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import (
     annotations_of,

@@ -1,8 +1,8 @@
 """The Job that reboots the node that it runs on."""
 
 from orchestrator.api.disruption.status import NodeResult
-from orchestrator.controllers.disruption import jobs
 from orchestrator.controllers.disruption.config import settings
+from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest

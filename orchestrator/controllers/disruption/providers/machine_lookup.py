@@ -6,11 +6,10 @@ from functools import partial
 from orchestrator.api.disruption.command import is_object_name
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes import instances
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVIDER_ID, with_provider_id
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.providers.base import Provider
 from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE

@@ -6,7 +6,7 @@ from typing import cast
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.spread import Subset
-from orchestrator.controllers.disruption.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.kube.objects.meta import is_deleting, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.spread_injection import injected, unplaced

@@ -1,4 +1,4 @@
-"""The NodeRollout object, and the marks by which its queued nodes point to it."""
+"""The NodeRollout object."""
 
 from datetime import datetime
 from typing import NotRequired
@@ -8,19 +8,14 @@ from typing_extensions import TypedDict
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
 from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption.nodes.markers import MarkedNode, rollouts_guarding
 from orchestrator.controllers.disruption.storage.record import Finalized, FinalizedMeta, awaited_approvals
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
-from orchestrator.kube.objects.nodes import has_taint, taints_of
-from orchestrator.kube.objects.shapes import HasNodeSpec, JsonObject, Patch, Unstructured
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
-# Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
-QUEUED_TAINT = "orchestrator.dev/queued"
-BY_ROLLOUT = "rollout"
 KEY_PREFIX = "rollout/"
 # A label with the name of the NodePolicy that started it.
 POLICY = "orchestrator.dev/policy"
@@ -101,21 +96,3 @@ def status_of(record: Unstructured, now: datetime) -> RolloutStatus:
         return RolloutStatus.parse(record.get("status") or {"startedAt": now})
     except InvalidInput as error:
         raise Unreadable(f"NodeRollout {name_of(record)} has a newer or damaged status: {error}") from None
-
-
-def queued_by(node: MarkedNode) -> list[str]:
-    tainting = [taint["value"] for taint in taints_of(node) if taint["key"] == QUEUED_TAINT and taint.get("value")]
-    return list(dict.fromkeys([*tainting, *rollouts_guarding(node)]))
-
-
-def enqueue(node: HasNodeSpec, rollout: str) -> Patch | None:
-    """Another rollout's taint does the same job, and stays."""
-    if has_taint(node, QUEUED_TAINT):
-        return None
-    taint = {"key": QUEUED_TAINT, "value": rollout, "effect": "PreferNoSchedule"}
-    return {"spec": {"taints": [*taints_of(node), taint]}}
-
-
-def dequeue(node: HasNodeSpec, rollout: str) -> Patch | None:
-    others = [taint for taint in taints_of(node) if (taint["key"], taint.get("value")) != (QUEUED_TAINT, rollout)]
-    return None if others == taints_of(node) else {"spec": {"taints": others}}

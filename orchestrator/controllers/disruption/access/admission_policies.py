@@ -7,14 +7,14 @@ from orchestrator.api.disruption.gate import GateSpec
 from orchestrator.api.disruption.notifier import NotifierSpec
 from orchestrator.api.disruption.policy import EMPTY_RULE, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
-from orchestrator.controllers.disruption.checks import new_node_policies
-from orchestrator.controllers.disruption.checks.rights import Right
-from orchestrator.controllers.disruption.freeze import FREEZE
+from orchestrator.controllers.disruption.access import new_node_policies
+from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
-from orchestrator.controllers.disruption.notify.record import NOTIFIER
-from orchestrator.controllers.disruption.policy.record import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.record import CHANGED_BY, NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.freeze import FREEZE
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.shapes import JsonObject

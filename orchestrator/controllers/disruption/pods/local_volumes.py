@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from orchestrator.controllers.disruption.eviction.losses import Loss
+from orchestrator.controllers.disruption.pods.losses import Loss
 from orchestrator.kube.objects.kinds import VOLUME
 from orchestrator.kube.objects.meta import cached_labels, name_of, namespace_of, pick
 from orchestrator.kube.objects.nodes import HOSTNAME

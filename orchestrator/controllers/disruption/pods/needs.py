@@ -8,9 +8,9 @@ from itertools import product
 from typing import Final, Literal
 
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT
-from orchestrator.controllers.disruption.placement.subsets import as_successors
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, TAINTS
+from orchestrator.controllers.disruption.pods.subsets import as_successors
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, controller_of, full_name_of, labels_of, namespace_of, uid_of
@@ -46,6 +46,8 @@ _KUEUE = "kueue.x-k8s.io/"
 
 # Terms of node affinity, of which a node must meet one. Here an empty term is met by every node.
 Terms = list[NodeSelectorTerm]
+# These say that a node is closed for now, as while another command reboots it.
+_PASSING_TAINTS = (*TAINTS, "node.kubernetes.io/")
 
 
 @dataclass(frozen=True)
@@ -215,3 +217,10 @@ def _beyond_proof(pod: Pod) -> Iterator[str]:
         yield "has volumes, whose nodes were checked, but not how many a node can attach"
     if any("ephemeral" in volume for volume in spec.get("volumes", [])):
         yield "needs a new volume, which was left out"
+
+
+def when_open(node: Node) -> Node:
+    return {
+        **node,
+        "spec": {"taints": [each for each in taints_of(node) if not each["key"].startswith(_PASSING_TAINTS)]},
+    }
