@@ -14,12 +14,12 @@ end
 if operation == 'begin' then
   -- The work queue's frontier is a time, and a new master's clock may be behind the old one's.
   redis.call('HDEL', state, 'rebuilt', 'watched_until', 'frontier')
-  redis.call('HSET', state, 'term', token .. instance())
+  redis.call('HSET', state, 'term', CACHE_FORMAT .. token .. instance())
   return 1
 end
 if not in_epoch(state, token) then return 0 end
 if operation == 'resume' then
-  redis.call('HSET', state, 'rebuilt', instance(), 'watched_until', now_ms() + lease)
+  redis.call('HSET', state, 'rebuilt', CACHE_FORMAT .. instance(), 'watched_until', now_ms() + lease)
 elseif operation == 'renew' then
   redis.call('HSET', state, 'watched_until', now_ms() + lease)
 elseif operation == 'end' then

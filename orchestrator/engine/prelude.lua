@@ -1,4 +1,5 @@
 -- In scope in every script. `state` and `entries` are the keys that work_queue.lua describes.
+-- CACHE_FORMAT, from store.py, begins what a watcher writes in `state`, so that another release's counts for nothing.
 
 local function now_ms()
   local time = redis.call('TIME')
@@ -11,16 +12,17 @@ local function instance()
 end
 
 local function is_rebuilt(state)
-  return redis.call('HGET', state, 'rebuilt') == instance()
+  return redis.call('HGET', state, 'rebuilt') == CACHE_FORMAT .. instance()
 end
 
 local function is_watched(state)
-  return (tonumber(redis.call('HGET', state, 'watched_until')) or 0) > now_ms()
+  local term, watched_until = unpack(redis.call('HMGET', state, 'term', 'watched_until'))
+  return string.sub(term or '', 1, #CACHE_FORMAT) == CACHE_FORMAT and (tonumber(watched_until) or 0) > now_ms()
 end
 
 -- The fence for the active watcher's writes.
 local function in_epoch(state, token)
-  return redis.call('HGET', state, 'term') == token .. instance()
+  return redis.call('HGET', state, 'term') == CACHE_FORMAT .. token .. instance()
 end
 
 -- The fence for a pass's writes.

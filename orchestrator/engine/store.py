@@ -16,6 +16,10 @@ from orchestrator.engine import refusals
 from orchestrator.engine.address import Address
 from orchestrator.engine.reconnect import Reconnect
 
+# Raise it when a release changes what a cache keeps of an object, or its indexes. No process then uses the cache of
+# another release, and passes wait for a watcher of their own.
+CACHE_FORMAT = 2
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LOCATIONS: WeakKeyDictionary[Redis, str] = WeakKeyDictionary()
 
@@ -74,7 +78,8 @@ def script(redis: Redis, package: str, name: str) -> Script:
 
 @cache
 def _source(package: str, name: str) -> str:
-    return (files("orchestrator.engine") / "prelude.lua").read_text() + (files(package) / name).read_text()
+    prelude = (files("orchestrator.engine") / "prelude.lua").read_text()
+    return f"local CACHE_FORMAT = '{CACHE_FORMAT}:'\n{prelude}{(files(package) / name).read_text()}"
 
 
 def probe(redis: Redis) -> None:

@@ -91,7 +91,13 @@ def stored_in(
 
 
 def _objects_key(controller: str, kind: Kind) -> str:
-    return store.key(controller, "mirror", kind.plural)
+    return store.key(controller, f"cache-{store.CACHE_FORMAT}", kind.plural)
+
+
+def _earlier_keys(controller: str, kind: Kind) -> list[str]:
+    """Where releases 662b6ac and 6eb06fa cached this kind."""
+    objects = store.key(controller, "mirror", kind.plural)
+    return [objects, *(f"{objects}:{part}" for part in ("index", "position", "whole"))]
 
 
 def keys_of(work_queue: WorkQueue, kind: Kind) -> list[str]:
@@ -172,6 +178,7 @@ class CacheWriter:
 
     def replace(self, pages: Iterable[Page[Resource]]) -> None:
         self.fall_behind()
+        self._redis.delete(*_earlier_keys(self._epoch.work_queue.spec.name, self._watch.kind))
         vanished = {name for name, _ in self._redis.hscan_iter(self._cache.objects_key, count=PAGE_SIZE)}
         for page in pages:
             vanished -= {full_name_of(obj) for obj in page["items"]}

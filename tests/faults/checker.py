@@ -390,7 +390,7 @@ def redis_leaks(redis, witness):
     existing = {each["metadata"]["uid"] for kind in witness.kinds for each in witness.all(kind)}
     for key in redis.scan_iter(f"{prefix}*", 1000):
         parts = key.removeprefix(prefix).split(":")
-        if parts[1:2] == ["mirror"]:
+        if parts[1:2] == ["cache-2"]:
             is_watched = parts[2] in (kind.plural for kind in witness.kinds.values()) and len(parts) == 3
             if is_watched and (gone := {uid(json.loads(each)) for each in redis.hvals(key)} - existing):
                 yield f"redis: {key} keeps {len(gone)} objects that are gone"

@@ -133,13 +133,16 @@ def restored(written, stored, redis):
         _fill_etcd(f"http://127.0.0.1:{plane._etcd_port}", stored["objects"])
 
     with patch.object(ControlPlane, "start_api_server", start_and_fill), sandbox.running() as plane:
-        keys = json.loads(json.dumps(stored["redis"]).replace(stored["cluster"], _cluster_id(plane.api)))
-        for key, kind, ttl, value in keys:
-            _WRITERS[kind](redis, key, value)
-            if ttl > 0:
-                redis.expire(key, ttl)
+        write_keys(redis, json.loads(json.dumps(stored["redis"]).replace(stored["cluster"], _cluster_id(plane.api))))
         _reconnect_kubelets(Fleet(plane))
         yield plane
+
+
+def write_keys(redis, keys):
+    for key, kind, ttl, value in keys:
+        _WRITERS[kind](redis, key, value)
+        if ttl > 0:
+            redis.expire(key, ttl)
 
 
 def _reconnect_kubelets(fleet):

@@ -87,6 +87,13 @@ def test_finished_commands_read_back_whole_and_the_others_keep_their_history(run
             assert contains(status["history"][: len(stored["history"])], stored["history"]), (status, stored)
 
 
+def test_what_the_release_cached_is_deleted(run):
+    redis = run.redis_server.redis
+
+    assert any(":mirror:" in key for key, *_ in run.stored["redis"])
+    assert redis.keys("*:mirror:*") + redis.keys("*:held-by-pdb") == []
+
+
 def test_no_queued_message_and_no_record_is_set_aside(run):
     pools = run.checkout.http.get("/v1/overview").json()["pools"]
 

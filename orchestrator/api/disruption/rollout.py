@@ -149,7 +149,7 @@ class StopCause(StrEnum):
 
     @classmethod
     def stored_in(cls, status: Mapping[str, object]) -> str | None:
-        """The first release stored it only as the reason, and drops the field when it writes."""
+        """The first release stored it only as the reason."""
         stored = status.get("stopping") or next((each for each in cls if each == status.get("reason")), None)
         return str(stored) if stored else None
 

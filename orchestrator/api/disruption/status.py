@@ -280,7 +280,7 @@ class HistoryEntry(Model):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        """The first release stored the check only in the message, and drops the field when it writes."""
+        """The first release stored the check only in the message."""
         if self.check is None and self.reason == Reason.OVERRIDDEN and self.message.startswith("overrode "):
             self.check = self.message.removeprefix("overrode ").partition(":")[0]
         return self
@@ -337,7 +337,7 @@ class Progress(Model):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        """The first release stored these two only as its reason and message, and drops them when it writes."""
+        """The first release stored these two only as its reason and message."""
         if self.activity is None and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
             self.activity = activity
             self.over_limit = self.message.startswith("not launching: ") or None

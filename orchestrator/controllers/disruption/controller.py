@@ -101,6 +101,8 @@ def rebuild_locks(api: KubeApi, epoch: Epoch) -> None:
     commands.count_replacements(statuses)
     commands.note_extras(node for status in statuses for node in status.nodes)
     commands.replace_locks(epoch.token, unfinished)
+    # Release 6eb06fa kept here the nodes of each budget that allowed no disruption.
+    epoch.work_queue.redis.delete(store.key(QUEUE.name, "held-by-pdb"))
 
 
 def _spec_is(model: type[Model]) -> Callable[[Unstructured], None]:

@@ -19,25 +19,25 @@ from orchestrator.runtime.cache import stored_in
 
 
 def _unfinished(redis: Redis) -> list[CachedRollout]:
-    return [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each.get("status", {})]
+    return [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
 
 
 def _rollouts(redis: Redis) -> Iterator[Sample]:
-    counts = Counter(each.get("status", {}).get("phase", RolloutPhase.PENDING) for each in _unfinished(redis))
+    counts = Counter(each["status"].get("phase", RolloutPhase.PENDING) for each in _unfinished(redis))
     return (({"phase": phase}, counts[phase]) for phase in RolloutPhase if not phase.is_final)
 
 
 def _seconds_without_progress(redis: Redis) -> Iterator[Sample]:
     now = store.now(redis)
     for each in _unfinished(redis):
-        since = datetime.fromisoformat(each.get("status", {}).get("since") or each["metadata"]["creationTimestamp"])
-        yield {"rollout": name_of(each), "hold": each.get("status", {}).get("hold", "")}, (now - since).total_seconds()
+        since = datetime.fromisoformat(each["status"].get("since") or each["metadata"]["creationTimestamp"])
+        yield {"rollout": name_of(each), "hold": each["status"].get("hold", "")}, (now - since).total_seconds()
 
 
 def _oldest_approval_seconds(redis: Redis) -> list[Sample]:
     commands, now = stored_in(redis, QUEUE.name, RECORDS, open_ids(redis)), store.now(redis)
-    began = [at for each in commands for at in each.get("approvals", [])]
-    began += [at for each in _unfinished(redis) for at in each.get("approvals", [])]
+    began = [at for each in commands for at in each["approvals"]]
+    began += [at for each in _unfinished(redis) for at in each["approvals"]]
     return [({}, (now - min(map(datetime.fromisoformat, began), default=now)).total_seconds())]
 
 

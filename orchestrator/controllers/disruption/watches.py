@@ -59,7 +59,7 @@ def _approval_keys(approval: Unstructured) -> list[str]:
 
 
 def _freeze_keys(_: Sequence[Unstructured], redis: Redis) -> set[str]:
-    running = [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each.get("status", {})]
+    running = [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
     return {*open_ids(redis), *(rollouts.key_of(name_of(each)) for each in running), *waking.every_key(redis)}
 
 

@@ -58,7 +58,7 @@ class Reader:
         cached = self._rollouts.stored(self._rollouts.all_names())
         cached.sort(
             key=lambda each: (
-                "finishedAt" not in each.get("status", {}),
+                "finishedAt" not in each["status"],
                 each["metadata"]["creationTimestamp"],
                 name_of(each),
             ),

@@ -223,9 +223,7 @@ def test_local_volume_that_goes_with_its_pod_is_no_blocker(fleet, stepper):
     assert blockers_of(stepper, Fleet(stepper.redis))["a"] == []
 
 
-def test_budgets_that_cannot_overlap_cost_no_request_and_clear_an_earlier_releases_note(fleet, stepper, proxy):
-    held = store.key("disruption", "held-by-pdb")
-    stepper.redis.hset(held, "default/one", "{}")
+def test_budgets_that_cannot_overlap_cost_no_request(fleet, stepper, proxy):
     fleet.pdb("one", minAvailable=1)
     fleet.pdb("two", minAvailable=1)
     stepper.freeze_cache()
@@ -233,7 +231,7 @@ def test_budgets_that_cannot_overlap_cost_no_request_and_clear_an_earlier_releas
 
     stepper.rest("pdb/default/one")
 
-    assert (proxy.seen(""), stepper.redis.exists(held)) == ([], 0)
+    assert proxy.seen("") == []
 
 
 @pytest.mark.parametrize(

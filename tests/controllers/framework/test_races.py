@@ -91,7 +91,7 @@ def test_pod_that_the_cache_lacks_is_not_taken_for_deleted(start, space, passes)
 
 def cache_shows(passes, space, framework):
     passes.freeze_cache()
-    passes.redis.hset("orchestrator:v1:framework:mirror:frameworks", space.key("job"), json.dumps(framework))
+    passes.redis.hset("orchestrator:v1:framework:cache-2:frameworks", space.key("job"), json.dumps(framework))
 
 
 def test_stale_status_never_gets_a_newer_pod_deleted(start, space, passes, proxy):

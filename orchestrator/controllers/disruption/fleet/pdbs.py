@@ -29,8 +29,6 @@ STEP = "pdb"
 KEY_PREFIX = "pdb/"
 _BY_NAMESPACE = "namespace"
 _OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")
-# Earlier releases kept here the nodes of each budget that allowed no disruption.
-_HELD = store.key(QUEUE.name, "held-by-pdb")
 
 
 def _trim(pdb: Pdb) -> Pdb:
@@ -62,7 +60,6 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         redis.hset(_OVERLAPPED, full_name, orjson.dumps(shared).decode())
     else:
         redis.hdel(_OVERLAPPED, full_name)
-    redis.hdel(_HELD, full_name)
     return Done()
 
 

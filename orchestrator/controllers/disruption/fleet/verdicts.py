@@ -77,7 +77,7 @@ class Verdicts:
     def __init__(self, work_queue: WorkQueue) -> None:
         self._redis = work_queue.redis
         self._pods = CacheView(Cache(work_queue, cached_pods.WATCH), lambda pod: _Resident.of(pod.get("evidence")))
-        self._jobs = CacheView(Cache(work_queue, jobs.WATCH), jobs.retries_of)
+        self._jobs = CacheView(Cache(work_queue, jobs.WATCH), lambda job: job["retries"])
         self._volumes = CacheView(Cache(work_queue, local_volumes.WATCH), _with_hosts)
         self._pdbs = CacheView(Cache(work_queue, pdbs.WATCH), lambda pdb: pdb)
         self._judged: dict[str, _Judgement] = {}

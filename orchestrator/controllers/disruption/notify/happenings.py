@@ -47,7 +47,7 @@ class Happening(NamedTuple):
 
 
 def hour_of_end(record: CachedRecord) -> list[str]:
-    finished = record.get("status", {}).get("finishedAt")
+    finished = record["status"].get("finishedAt")
     return [_hour(datetime.fromisoformat(finished)) if finished else _UNFINISHED]
 
 
@@ -76,8 +76,8 @@ class Happenings:
 
     def _of_command(self, record: CachedRecord, is_alone: bool) -> Iterator[Happening]:
         """A rollout speaks for its commands, but for their approvals."""
-        status = record.get("status", {})
-        yield from _at(record, "command", "needsApproval", *record.get("approvals", []))
+        status = record["status"]
+        yield from _at(record, "command", "needsApproval", *record["approvals"])
         if is_alone:
             yield from _at(record, "command", "started", status.get("admittedAt"))
             yield from _at(record, "command", "ended", status.get("finishedAt"))

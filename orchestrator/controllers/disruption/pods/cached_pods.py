@@ -24,8 +24,7 @@ from orchestrator.kube.objects.shapes import (
 from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
-# An index's name is stored in Redis, where an older worker may be reading it.
-BY_AVOIDED_NAMESPACE = "shuns"
+BY_AVOIDED_NAMESPACE = "avoidedNamespace"
 ANY_NAMESPACE = "*"
 
 

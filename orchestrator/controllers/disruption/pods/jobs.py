@@ -4,7 +4,7 @@ Other Jobs wake nothing. They are cached until they end, for the fleet's listing
 """
 
 from collections.abc import Iterable
-from typing import NotRequired, cast
+from typing import cast
 
 from typing_extensions import ReadOnly
 
@@ -41,8 +41,8 @@ _OBSTACLE_LENGTH = 600
 
 class _CachedJob(Labelled):
     status: ReadOnly[Conditions]
-    # An earlier release's watcher leaves it out.
-    retries: NotRequired[Job]
+    # As much of it as says whether it could bear an eviction.
+    retries: Job
 
 
 def _trim(job: Job) -> _CachedJob:
@@ -55,11 +55,6 @@ def _trim(job: Job) -> _CachedJob:
         },
     }
     return {"metadata": metadata, "status": subset(status, Conditions), "retries": cast(Job, retries)}
-
-
-def retries_of(job: _CachedJob) -> Job | None:
-    """As much of it as says whether it could bear an eviction."""
-    return job.get("retries")
 
 
 def _is_ours(job: Job) -> bool:

@@ -1,7 +1,6 @@
 """The Disruption object: a command's durable record in the cluster, and another way to submit one."""
 
 from datetime import UTC, datetime
-from typing import NotRequired
 
 from pydantic import ValidationError
 from typing_extensions import ReadOnly, TypedDict
@@ -51,9 +50,9 @@ class CachedRecord(Finalized):
     """Redis already holds the rest. The version tells a pass whether that copy is current."""
 
     spec: CachedSpec
-    status: NotRequired[CachedStatus]
+    status: CachedStatus
     # When each gate that is waiting for a person began to.
-    approvals: NotRequired[list[str]]
+    approvals: list[str]
 
 
 def _trim(record: Unstructured) -> CachedRecord:

@@ -1,7 +1,6 @@
 """The NodeRollout object."""
 
 from datetime import datetime
-from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -34,9 +33,8 @@ class CachedProgress(TypedDict, total=False):
 class CachedRollout(Finalized):
     """Enough to tell that its spec has changed, or that it has got further. A pass reads it live."""
 
-    # A watcher of the first release keeps neither.
-    status: NotRequired[CachedProgress]
-    approvals: NotRequired[list[str]]
+    status: CachedProgress
+    approvals: list[str]
 
 
 def _trim(record: Unstructured) -> CachedRollout:
