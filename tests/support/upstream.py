@@ -1,4 +1,14 @@
-"""Other projects' CRDs and examples, which are not part of this repository."""
+"""Other projects' CRDs and examples, which are not part of this repository.
+
+Copy them into the folder that `UPSTREAM_MANIFESTS` names:
+
+karpenter/v1/                   The NodeClaim and NodePool CRDs.
+frameworkcontroller/example/    Its `example` folder.
+volcano/crds/, examples/        The Job, JobFlow and JobTemplate CRDs, and the JobFlow example.
+chaos-mesh/crds/, examples/     The Workflow, WorkflowNode, Schedule, StatusCheck and chaos CRDs, and the examples
+                                `serial`, `custom-task` and `status-check`.
+kruise/v1.9.0/                  The WorkloadSpread CRD.
+"""
 
 import os
 from pathlib import Path
