@@ -15,6 +15,7 @@ from orchestrator.runtime.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.simulation import Cache
 from tests.support.accounts import RULES, Account, grant
+from tests.support.clock import Clock
 from tests.support.fleet import Fleet
 from tests.support.http import Http
 from tests.support.rollouts import Rollout
@@ -149,6 +150,11 @@ def redis_server(tmp_path):
     server = RedisServer(tmp_path / "redis")
     yield server
     server.kill()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture
