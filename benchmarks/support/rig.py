@@ -18,7 +18,7 @@ from orchestrator.sandbox.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.redis_server import RedisServer
-from tests.support.stack import Stack
+from tests.support.stack import MeasuredStack
 from tests.support.watching import start_watches
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", 3))
@@ -44,7 +44,7 @@ def installation(plane, proxied=False):
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         cleanup.callback(plane.api.request, "DELETE", LEASE.path(namespace="kube-system"))
         proxy, redis_server = Proxy(plane, folder), RedisServer(folder / "redis")
-        stack = Stack(proxy.kubeconfig if proxied else plane.kubeconfig, redis_server, folder)
+        stack = MeasuredStack(proxy.kubeconfig if proxied else plane.kubeconfig, redis_server, folder)
         cleanup.callback(proxy.close)
         cleanup.callback(redis_server.kill)
 

@@ -1,7 +1,6 @@
 """The product's real processes, started through its command line."""
 
 import os
-import subprocess
 import sys
 from pathlib import Path
 
@@ -9,16 +8,14 @@ from orchestrator import Client, Unavailable, UnknownCommand, controllers, proce
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import epoch, presence, wakeups
 from orchestrator.engine.work_queue import WorkQueue
+from tests.support import forks
 from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
 
 
 def cli(*arguments, env=None, stdin=""):
-    command = [BIN / "orchestrator", *map(str, arguments)]
-    return subprocess.run(
-        command, env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, timeout=200
-    )
+    return forks.run(forks.CLI, arguments, os.environ | (env or {}), stdin)
 
 
 class Stack:
@@ -52,9 +49,13 @@ class Stack:
     def start(self, workers=2):
         self.serve("disruption", workers)
 
-    def spawn(self, *arguments, env=None, program="orchestrator"):
-        log = self._folder / f"{len(self._logs)}-{arguments[0].strip('-')}.log"
-        process = processes.spawn([BIN / program, *arguments], os.environ | self.env | (env or {}), log)
+    def spawn(self, *arguments, env=None, module=forks.CLI, program=None):
+        """A fork that runs the module, unless an installed program is named."""
+        log, env = self._folder / f"{len(self._logs)}.log", os.environ | self.env | (env or {})
+        if program:
+            process = processes.spawn([BIN / program, *arguments], env, log)
+        else:
+            process = forks.Fork(module, arguments, env, log)
         self._logs[process] = log
         return process
 
@@ -95,3 +96,10 @@ class Stack:
         processes.stop(self._logs, grace=0)
         self.client.close()
         print(self.log())
+
+
+class MeasuredStack(Stack):
+    """Its processes are no forks, so that they take the time and the memory that a user's would."""
+
+    def spawn(self, *arguments, env=None, program="orchestrator"):
+        return super().spawn(*arguments, env=env, program=program)

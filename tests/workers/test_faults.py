@@ -35,7 +35,6 @@ def start_waiting(fleet, stack, count):
     return {name: stack.waiting(name, candidates=[name], launch=True).nodes[1].name for name in names}
 
 
-@pytest.mark.thorough
 @pytest.mark.both_crds
 def test_command_survives_its_worker_being_killed_after_every_write(fleet, proxy, stack):
     fleet.nodes("a")

@@ -16,7 +16,7 @@ from tests.conformance.originals.spreads import Spreads
 from tests.conformance.originals.workflows import Workflows
 from tests.support.fleet import Fleet
 from tests.support.servers.redis_server import RedisServer
-from tests.support.stack import Stack
+from tests.support.stack import MeasuredStack
 
 CONTESTS = {
     "framework": (programs.FrameworkController, Frameworks),
@@ -43,7 +43,7 @@ def ours_instead_of(original, controller, kubeconfig=None, **env):
     """A new installation, beside the parts of the original that it does not replace."""
     with tempfile.TemporaryDirectory() as folder, original.running(replaced=True):
         redis_server = RedisServer(Path(folder, "redis"))
-        stack = Stack(kubeconfig or original.plane.kubeconfig, redis_server, Path(folder))
+        stack = MeasuredStack(kubeconfig or original.plane.kubeconfig, redis_server, Path(folder))
         try:
             stack.serve(controller, **env)
             if controller == "spread":

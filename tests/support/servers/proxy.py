@@ -50,11 +50,11 @@ class Proxy:
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.kubeconfig = write_kubeconfig(folder / "proxy-kubeconfig", {"server": self.url}, {})
 
-    def api(self, user=None, **options):
-        """With that user's rights, or else an administrator's."""
+    def api(self, user=None, timeout=120):
+        """With that user's rights, or else an administrator's. A busy machine can take long over a large write."""
         path = self.kubeconfig.with_name(f"proxy-{user}")
         kubeconfig = write_kubeconfig(path, {"server": self.url}, {"token": _AS + user}) if user else self.kubeconfig
-        return KubeApi(Credentials.discover(kubeconfig=kubeconfig), **options)
+        return KubeApi(Credentials.discover(kubeconfig=kubeconfig), timeout)
 
     def on(self, pattern, **behaviour):
         """`pattern` is searched for in lines such as `DELETE /api/v1/nodes/a`."""
