@@ -180,8 +180,8 @@ def _label(args):
 
 def patch_out(safeguard):
     """To show that the checker notices."""
-    from orchestrator.controllers.disruption import scope
     from orchestrator.controllers.disruption.checks import preflight
+    from orchestrator.controllers.disruption.command import run as scope
     from orchestrator.controllers.disruption.storage import store as commands
     from orchestrator.engine.work_queue import WorkQueue
 
@@ -193,7 +193,7 @@ def patch_out(safeguard):
         enter = scope.Scope.enter
 
         def act_first(self, phase, *rest):
-            from orchestrator.controllers.disruption.steps import terminate
+            from orchestrator.controllers.disruption.command.stages import move as terminate
 
             for candidate in self.status.with_role("candidate") if phase == "Terminating" else []:
                 terminate._advance(self, candidate, confirm=True)

@@ -20,6 +20,7 @@ from orchestrator.api.model import Model
 Role = Literal["candidate", "replacement", "surplus"]
 # The status must fit in one object.
 _MOST_NAMED = 2000
+_UNPROVED_LISTED = 10
 
 
 class Phase(StrEnum):
@@ -110,44 +111,32 @@ def is_transient(reason: str) -> bool:
 
 
 class Activity(StrEnum):
-    """What an unfinished command is doing within its phase. Steps read this, and people read the reason."""
+    """The step that an unfinished command is in. Code reads this, and people read the reason. An action may add one."""
 
     REFUSING = "Refusing"
     AWAITING_GATES = "AwaitingGates"
     PREPARING = "Preparing"
     AWAITING_PODS = "AwaitingPods"
     AWAITING_REPLACEMENTS = "AwaitingReplacements"
-    # Only earlier releases began it. Such a command commits like one that awaits its replacements.
-    SURGING = "Surging"
     RETIRING = "Retiring"
     RETURNING = "Returning"
     RESTORING_CAPACITY = "RestoringCapacity"
     REBOOTING = "Rebooting"
     VERIFYING = "Verifying"
     SETTLING = "Settling"
-    CANCELLING = "Cancelling"
-
-    @property
-    def shown_as(self) -> tuple[Phase, Reason]:
-        return _SHOWN_AS[self]
+    ROLLING_BACK = "RollingBack"
 
 
-_SHOWN_AS = {
-    Activity.REFUSING: (Phase.PENDING, Reason.MALFORMED),
-    Activity.AWAITING_GATES: (Phase.WAITING, Reason.WAITING_FOR_GATES),
-    Activity.PREPARING: (Phase.WAITING, Reason.ADMITTED),
-    Activity.AWAITING_PODS: (Phase.WAITING, Reason.WAITING_FOR_PODS),
-    Activity.AWAITING_REPLACEMENTS: (Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS),
-    Activity.SURGING: (Phase.WAITING, Reason.SURGING),
-    Activity.RETIRING: (Phase.TERMINATING, Reason.COMMITTED),
-    Activity.RETURNING: (Phase.TERMINATING, Reason.RETURNING),
-    Activity.RESTORING_CAPACITY: (Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY),
-    Activity.REBOOTING: (Phase.TERMINATING, Reason.REBOOTING),
-    Activity.VERIFYING: (Phase.TERMINATING, Reason.VERIFYING),
-    Activity.SETTLING: (Phase.TERMINATING, Reason.SETTLING),
-    Activity.CANCELLING: (Phase.ROLLING_BACK, Reason.CANCELLED),
+# The first release stored only a reason.
+_ACTIVITY_OF: dict[tuple[Phase, str], Activity] = {
+    (Phase.PENDING, Reason.MALFORMED): Activity.REFUSING,
+    (Phase.WAITING, Reason.ADMITTED): Activity.PREPARING,
+    (Phase.WAITING, Reason.WAITING_FOR_PODS): Activity.AWAITING_PODS,
+    (Phase.WAITING, Reason.WAITING_FOR_REPLACEMENTS): Activity.AWAITING_REPLACEMENTS,
+    (Phase.WAITING, Reason.SURGING): Activity.AWAITING_REPLACEMENTS,
+    (Phase.TERMINATING, Reason.COMMITTED): Activity.RETIRING,
+    (Phase.TERMINATING, Reason.WAITING_FOR_CAPACITY): Activity.RESTORING_CAPACITY,
 }
-_ACTIVITY_OF: dict[tuple[Phase, str], Activity] = {shown: activity for activity, shown in _SHOWN_AS.items()}
 
 
 class NodeState(StrEnum):
@@ -202,11 +191,12 @@ class Proof(Model):
 
 
 class Ending(Model):
-    """How a committed command will end, once its nodes are back in service and its groups have their sizes."""
+    """How a command will end, once its nodes are back in service and its groups have their sizes."""
 
     phase: Phase
     reason: str
     message: str
+    remedy: str | None = None
     # When a workload last got any further on its way back.
     at: datetime
 
@@ -337,10 +327,14 @@ class Progress(Model):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        """The first release stored these two only as its reason and message."""
-        if self.activity is None and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
+        """Of what earlier releases stored. The first had no activity, and neither had an `ending`."""
+        if self.activity in (None, "Surging") and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
             self.activity = activity
             self.over_limit = self.message.startswith("not launching: ") or None
+        if self.phase is Phase.ROLLING_BACK and self.ending is None:
+            phase = Phase.CANCELLED if self.reason == Reason.CANCELLED else Phase.FAILED
+            self.ending = Ending(phase=phase, reason=self.reason, message=self.message, at=self.waiting_since)
+            self.activity = Activity.ROLLING_BACK
         return self
 
     def with_role(self, role: Role) -> list[NodeResult]:
@@ -355,16 +349,28 @@ class Progress(Model):
     def note_outages(self, workloads: Iterable[str]) -> None:
         self.outages = list(dict.fromkeys([*(self.outages or []), *workloads]))[:_MOST_NAMED] or None
 
-    def enter(self, phase: Phase, reason: str, message: str, now: datetime, activity: Activity | None = None) -> None:
+    def note_unproved(self, line: str) -> None:
+        self.unproved = list(dict.fromkeys([*(self.unproved or []), line]))[-_UNPROVED_LISTED:]
+
+    def enter(
+        self,
+        phase: Phase,
+        reason: str,
+        message: str,
+        now: datetime,
+        activity: str | None = None,
+        ending: Ending | None = None,
+    ) -> None:
         self.phase, self.reason, self.message = phase, reason, message
-        self.activity, self.over_limit, self.remedy = activity, None, None
+        self.activity, self.ending, self.over_limit, self.remedy = activity, ending, None, None
         self.history.append(HistoryEntry(at=now, phase=phase, reason=reason, message=message))
         if phase is Phase.WAITING:
             self.admitted_at = self.admitted_at or now
         elif phase is Phase.TERMINATING:
-            self.committed_at = self.committed_at or now
+            self.committed_at, self.clock_started_at = self.committed_at or now, now
         elif phase.is_final:
             self.finished_at, self.frozen_at = now, None
+            self.ending, self.remedy = None, ending.remedy if ending else None
         if phase.is_final or phase is Phase.ROLLING_BACK:
             skip_unfinished(self.gates)
 
@@ -424,6 +430,11 @@ class Status(Progress, CommandFields, _Identified):
     @property
     def checks_placement(self) -> bool:
         return self.awaits_capacity if self.earlier_defaults and self.placement is None else super().checks_placement
+
+    @property
+    def is_summoning(self) -> bool:
+        """Whether an autoscaler adds nodes for its placeholders."""
+        return self.proof is not None and bool(self.summons_capacity or self.proof.is_promised)
 
     @property
     def can_be_cancelled(self) -> bool:

@@ -17,12 +17,12 @@ from orchestrator.api.model import Model
 from orchestrator.controllers.disruption import diagnosis, gauges, metrics
 from orchestrator.controllers.disruption.access import admission_policies
 from orchestrator.controllers.disruption.checks import node_budgets
+from orchestrator.controllers.disruption.command.runner import reconcile as reconcile_command
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.notify.reconcile import reconcile as reconcile_notifier
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.policy.reconcile import reconcile as reconcile_policy
-from orchestrator.controllers.disruption.reconcile import reconcile as reconcile_command
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
 from orchestrator.controllers.disruption.storage import freeze, notifiers, rollouts
 from orchestrator.controllers.disruption.storage import policies as node_policies

@@ -1,6 +1,6 @@
 """How any step says that a command must end."""
 
-from orchestrator.api.disruption.status import Reason
+from orchestrator.api.disruption.status import Claim, NodeResult, Reason
 
 
 class TerminalError(Exception):
@@ -11,9 +11,16 @@ class TerminalError(Exception):
     `reason` is for the status. An ending that a step treats differently from the rest has a class of its own.
     """
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, remedy: str | None = None) -> None:
         super().__init__(message)
         self.reason = reason
+        self.remedy = remedy
+
+
+def lock_conflict(command_id: str, node: NodeResult, holder: Claim) -> TerminalError:
+    if holder.command == command_id:
+        return TerminalError(Reason.CONFLICT, f"{node.name} is both a candidate and a replacement")
+    return TerminalError(Reason.CONFLICT, f"{node.name} is already a {holder.role} in command {holder.command}")
 
 
 class Cancelled(TerminalError):

@@ -14,8 +14,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.api.durations import format_duration
-from orchestrator.controllers.disruption import lifecycle
 from orchestrator.controllers.disruption.access.rights import Right
+from orchestrator.controllers.disruption.command import plan as lifecycle
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import QUEUE

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import Status
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutStatus
-from orchestrator.controllers.disruption.lifecycle import deadline, step_for
+from orchestrator.controllers.disruption.command.plan import deadline, step_for
 from orchestrator.controllers.disruption.rollout.pacing import phase_of
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 from orchestrator import Command, Phase, Status
 from orchestrator.api.disruption.status import NodeResult, NodeState, Requester
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.command.plan import Ready
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
+from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.engine.backoff import Backoff, Position, next_position
 from orchestrator.engine.outcomes import Retry, Throttled, Wait
 

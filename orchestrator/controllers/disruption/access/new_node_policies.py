@@ -4,7 +4,7 @@ Validating policies, since mutating ones, which could taint a Node as it registe
 """
 
 from orchestrator.api.disruption.rollout import Stage
-from orchestrator.controllers.disruption.gates.arrivals import LABEL, NOT_READY_TAINT, POLICY, PROBE
+from orchestrator.controllers.disruption.command.arrivals import LABEL, NOT_READY_TAINT, POLICY, PROBE
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT

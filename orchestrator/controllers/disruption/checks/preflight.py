@@ -18,7 +18,7 @@ from orchestrator.controllers.disruption.checks import (
     pods,
     reboots,
 )
-from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.errors import TerminalError, lock_conflict
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates import release
@@ -34,7 +34,6 @@ from orchestrator.controllers.disruption.pods.needs import Needs
 from orchestrator.controllers.disruption.providers import instances, limits, registry
 from orchestrator.controllers.disruption.providers.base import Description, LaunchPlan, Pool
 from orchestrator.controllers.disruption.providers.machine_lookup import identify, members, read_live, rejoined, resolve
-from orchestrator.controllers.disruption.scope import lock_conflict
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
@@ -68,7 +67,7 @@ class Preflight:
     @classmethod
     def for_admission(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
-        if status.action != "release" and (frozen := freeze.live(cluster)):
+        if status.does.empties and (frozen := freeze.live(cluster)):
             preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
         preflight._resolve()
         preflight._check_control_plane()
@@ -95,7 +94,7 @@ class Preflight:
                 raise TerminalError(Reason.CANDIDATE_BUSY, f"{result.name} has registered anew since it was admitted")
             if machine.parts and not machine.is_deleting:
                 preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine, preflight._now))
-                if machine.node and registry.provider_of(result).is_external and status.action == "delete":
+                if machine.node and registry.provider_of(result).is_external and status.does.ends_machine:
                     preflight._note_blockers(result, machines.describe_again(cluster.api, status, result, machine.node))
                 if candidate.awaited:
                     message = f"a pod matching {status.wait_for_pods} has come to {result.name}, and is still running"
@@ -109,7 +108,7 @@ class Preflight:
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.lookups, self.status, [] if self.status.action == "release" else self.candidates)
+        return Survey(self.lookups, self.status, self.candidates if self.status.does.empties else [])
 
     @property
     def needs(self) -> list[Needs]:
@@ -175,15 +174,15 @@ class Preflight:
         if machine.is_deleting:
             raise TerminalError(Reason.CANDIDATE_BUSY, f"{name} is already being deleted")
         check_candidate(candidate.result, machine)
-        if status.action != "delete" and machine.node is None:
+        if not status.does.ends_machine and machine.node is None:
             raise TerminalError(Reason.UNKNOWN_NODE, f"NodeClaim {name} has no Node to {status.action}")
-        if status.action == "release" and machine.node and not markers.marker_of(machine.node, markers.DRAINED):
+        if not status.does.empties and machine.node and not markers.marker_of(machine.node, markers.DRAINED):
             raise TerminalError(
                 Reason.NOT_DRAINED, f"no command has drained {name}; for any other cordon use `kubectl uncordon`"
             )
-        if status.action == "delete" and machine.node and control_plane.is_control_plane(machine.node):
+        if status.does.ends_machine and machine.node and control_plane.is_control_plane(machine.node):
             return  # it is refused already, and advice about its provider would lead nowhere
-        if status.action == "delete" or status.launch:
+        if status.does.ends_machine or status.launch:
             self._check_provider(candidate)
         if status.launch and not status.summons_capacity:
             self._plan_launch(candidate)
@@ -198,7 +197,7 @@ class Preflight:
 
     def _find_gates(self) -> None:
         status, labels = self.status, [candidate.machine.labels for candidate in self.candidates]
-        if status.action == "release":
+        if not status.does.empties:
             nodes = filter(None, (candidate.machine.node for candidate in self.candidates))
             self.gates = [entry for node in nodes for entry in release.entries(self.lookups.items(GATE), node)]
             return
@@ -222,7 +221,7 @@ class Preflight:
         if result.machine_id and result.provider_id:
             # Another Node could claim the same provider ID, and so have us end a machine that is not its own.
             with_provider_id(self._cluster, NODES, result.provider_id)
-        if self.status.action != "delete" and registry.provider_of(result).is_external:
+        if not self.status.does.ends_machine and registry.provider_of(result).is_external:
             message = f"{result.provider} adds a machine only in place of one that it ends, so use `action: delete`"
             raise TerminalError(Reason.CANNOT_LAUNCH, message)
         self._note_blockers(result, description)
@@ -243,7 +242,7 @@ class Preflight:
         )
 
     def _checked(self, at_commit: bool) -> "Preflight":
-        if self.status.action != "release":
+        if self.status.does.empties:
             by_pool: dict[str | None, list[Candidate]] = defaultdict(list)
             for candidate in self.candidates:
                 self._check_initialized(candidate)
@@ -252,7 +251,7 @@ class Preflight:
             self.blockers += pods.blockers(self.survey, self.status, self._now)
             for candidates in by_pool.values():
                 self._check_pool(candidates, at_commit)
-            if not at_commit and not self.status.terminate_first:
+            if not at_commit and self.status.grows:
                 self._check_limits()
             self.blockers += CommandStore(self._work_queue).exceeded(self.status.id, self.quotas)
         for blocker in self.blockers:

@@ -8,6 +8,7 @@ from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.disruption.status import NodeState, Status
 from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.successors import debt
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.placement import ties, topology
@@ -49,16 +50,6 @@ def can_return(pod: Pod, command_id: str) -> bool:
     return (pods.was_born_bound(pod) or is_tolerant) and pods.is_workload(pod) and controller_of(pod) is not None
 
 
-def is_ready_again(cluster: Cluster, workload: Workload) -> bool:
-    """By its owner's own count. A Job's pods may finish, and what other owners want is not known."""
-    owner: Deployment | ReplicaSet | StatefulSet | None = None
-    if workload.deployment:
-        owner = cluster.live(DEPLOYMENT, workload.deployment, workload.namespace)
-    elif kind := next((each for each in (REPLICA_SET, STATEFUL_SET) if each is kind_of(workload)), None):
-        owner = cluster.live(kind, workload.name, workload.namespace)
-    return not owner or owner["status"].get("readyReplicas", 0) >= min(workload.due, owner["spec"]["replicas"])
-
-
 class Survey:
     """Reads only what it is asked about, and each object once."""
 
@@ -68,6 +59,16 @@ class Survey:
         self._command = command
         self._pods = [pod for each in candidates for pod in each.affected]
         self._members: dict[str, dict[str, list[Pod]]] = {}
+
+    @classmethod
+    def of_workloads(cls, cluster: Cluster, command: Status) -> "Survey":
+        """For asking how its workloads stand, with no pod to move."""
+        return cls(Lookups(cluster, command), command, [])
+
+    def short_of_pods(self) -> list[Workload]:
+        """Its workloads that are not whole again. A Job's pods may finish, and what an operator wants is not known."""
+        replicated = (each for each in self._command.workloads or [] if kind_of(each) in (REPLICA_SET, STATEFUL_SET))
+        return [each for each in replicated if debt(each, self.group(each))]
 
     @cached_property
     def departures(self) -> list[Departure]:

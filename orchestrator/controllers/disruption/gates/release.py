@@ -3,15 +3,11 @@
 from collections.abc import Sequence
 
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.gate import GateResult, GateSpec, Point, skip_unfinished
-from orchestrator.api.disruption.status import NodeResult, Status
-from orchestrator.controllers.disruption import lifecycle
-from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
-from orchestrator.controllers.disruption.gates import commands, record
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.api.disruption.gate import GateResult, GateSpec, Point
+from orchestrator.api.disruption.status import Status
+from orchestrator.controllers.disruption.errors import GateFailed
+from orchestrator.controllers.disruption.gates import record
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.providers.machine_lookup import read_live
-from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.meta import is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
@@ -41,28 +37,3 @@ def entries(objects: Sequence[Unstructured], node: Node) -> list[GateResult]:
         return []
     found = record.entries(applying(objects, node, drained.gates or []), [Point.ON_NEW_NODE])
     return [each.model_copy(update={"node": name_of(node)}) for each in found]
-
-
-def run(scope: Scope) -> Ready | NotYet | TerminalError:
-    """On all the nodes side by side."""
-    try:
-        verdicts = [_run_on(scope, each) for each in scope.status.with_role("candidate")]
-    except TerminalError as error:
-        return error
-    return next((each for each in verdicts if isinstance(each, NotYet)), Ready())
-
-
-def _run_on(scope: Scope, candidate: NodeResult) -> Ready | NotYet:
-    own = [each for each in scope.status.gates or [] if each.node == candidate.node]
-    if all(each.has_passed for each in own):
-        return Ready()
-    node = read_live(scope.cluster, candidate).node
-    if node is None:
-        skip_unfinished(own)
-        return Ready()
-    if is_true(node, "Ready"):
-        return commands.run_entries(scope, own)
-    message = f"{candidate.name} is not Ready for its gates"
-    if lifecycle.is_overdue(scope.status, scope.context.now()):
-        raise lifecycle.timed_out(scope.status, message)
-    return NotYet(message, None)

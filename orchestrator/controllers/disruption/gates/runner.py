@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.errors import GateFailed
 from orchestrator.controllers.disruption.gates import approval, http, job, prometheus
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Subject, Verdict
 from orchestrator.controllers.disruption.gates.record import GATE, digest_of, spec_of
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
+from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.runtime.cluster import Cluster
 
@@ -30,33 +30,33 @@ class GateRunner:
         self._cluster = cluster
         self._subject = subject
 
-    def run(self, entries: Sequence[GateResult]) -> Ready | NotYet:
+    def run(self, entries: Sequence[GateResult]) -> NotYet | None:
         """One after another, so that a person is asked only once the checks before have passed."""
         for entry in failed(entries):
             raise failure_of(entry)
         for entry in entries:
             if not entry.has_passed and (waiting := self._advance(entry, self._spec(entry))):
                 return waiting
-        return Ready()
+        return None
 
-    def confirm(self, entries: Sequence[GateResult], passed_before: datetime) -> Ready | NotYet:
+    def confirm(self, entries: Sequence[GateResult], passed_before: datetime) -> NotYet | None:
         """What was true an hour ago, before a long wait for something else, may not be now."""
         for entry in entries:
             is_stale = entry.kind in _ASKED_AGAIN and entry.finished_at and entry.finished_at < passed_before
             if is_stale and (spec := self._spec(entry)).is_watched and (waiting := self._advance(entry, spec)):
                 return waiting
-        return Ready()
+        return None
 
     def check_intact(self, entries: Sequence[GateResult]) -> None:
         """Asks nothing. Fails a gate that has been deleted or edited."""
         for entry in entries:
             self._spec(entry)
 
-    def watch(self, entries: Sequence[GateResult]) -> Ready | NotYet:
+    def watch(self, entries: Sequence[GateResult]) -> NotYet | None:
         """For a soak. A no fails at once, and so does an error that has lasted for the gate's timeout."""
         for entry in failed(entries):
             raise failure_of(entry)
-        verdict: Ready | NotYet = Ready()
+        waiting = None
         for entry in entries:
             spec, now = self._spec(entry), self._context.now()
             entry.state, entry.started_at = GateState.RUNNING, entry.started_at or now
@@ -66,10 +66,10 @@ class GateRunner:
             if answer.verdict is Verdict.PASS:
                 entry.message, entry.deadline = None, None
             elif answer.verdict is Verdict.ERROR:
-                verdict = self._wait(entry, spec.timeout, answer, now)
+                waiting = self._wait(entry, spec.timeout, answer, now)
             else:
                 self._fail(entry, answer.message)
-        return verdict
+        return waiting
 
     def _advance(self, entry: GateResult, spec: GateSpec) -> NotYet | None:
         # Taken first: only a gate that has not passed when asked *after* its deadline has timed out.

@@ -1,20 +1,16 @@
 """Whether a machine is fit to be a candidate, and whether a replacement is ready. Pure decisions."""
 
-from collections.abc import Mapping
 from datetime import datetime, timedelta
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status
 from orchestrator.controllers.disruption.errors import ReplacementLost, TerminalError
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready, deadline, describe, is_overdue, timed_out
 from orchestrator.controllers.disruption.nodes.autoscalers import SCALE_DOWN_TAINT, has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.nodes.markers import newer_marker
-from orchestrator.kube.objects.meta import condition, labels_of
+from orchestrator.controllers.disruption.waiting import NotYet, describe
+from orchestrator.kube.objects.meta import condition
 from orchestrator.kube.objects.nodes import is_cordoned, taints_of
 from orchestrator.kube.objects.pods import CORDON_TAINT
-from orchestrator.kube.objects.shapes import Node
 
 # A new object may take this long to become visible.
 GRACE = timedelta(seconds=5)
@@ -97,32 +93,11 @@ def assess(
     return NodeState.READY, "is cordoned until its gates pass" if is_untested else "is ready"
 
 
-class Unmet(NamedTuple):
-    message: str
-    # A missing label may yet be added. A wrong value is taken to stay.
-    is_final: bool
-
-
-def unmet_expectation(expect: Mapping[str, str] | None, node: Node) -> Unmet | None:
-    facts = {**labels_of(node), **node.get("status", {}).get("nodeInfo", {})}
-    for key, pattern in (expect or {}).items():
-        if not facts.get(key):
-            return Unmet(f"has no {key}, where {pattern} is expected", is_final=False)
-        if not fnmatchcase(str(facts[key]), pattern):
-            return Unmet(f"has {key} {facts[key]}, where {pattern} is expected", is_final=True)
-    return None
-
-
-def judge(status: Status, now: datetime) -> Ready | NotYet | TerminalError:
-    """Readiness is judged before the timeout, so that a late worker does not discard a ready command."""
+def judge(status: Status) -> NotYet | None:
+    """Of all its replacements, by their states. Raises ReplacementLost."""
     replacements = status.with_role("replacement")
     if lost := [each for each in replacements if each.state == NodeState.LOST]:
-        return ReplacementLost(f"replacement {describe(lost)}")
+        raise ReplacementLost(f"replacement {describe(lost)}")
     waiting = [each for each in replacements if each.state != NodeState.READY]
-    if not waiting:
-        return Ready()
-    if is_overdue(status, now):
-        return timed_out(status, f"replacement {describe(waiting)}")
     graces = [grace_ends(status, each) for each in waiting if each.state == NodeState.PENDING]
-    look_by = min(filter(None, [deadline(status), *graces]), default=None)
-    return NotYet(f"replacement {describe(waiting)}", look_by)
+    return NotYet(f"replacement {describe(waiting)}", min(graces, default=None)) if waiting else None

@@ -1,15 +1,14 @@
 """Keeps one bound placeholder for each pod that has yet to move."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-from orchestrator.api.disruption.status import Proof
+from orchestrator.api.disruption.status import Status
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.config import settings
-from orchestrator.controllers.disruption.lifecycle import NotYet, Ready
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, SCALE_DOWN_TAINT
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
@@ -29,15 +28,15 @@ from orchestrator.controllers.disruption.pods.needs import (
     node_name_is,
 )
 from orchestrator.controllers.disruption.providers.launch_tries import required
-from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
+from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import EVENT, NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint, is_cordoned
-from orchestrator.kube.objects.shapes import Pod, PodSpec
+from orchestrator.kube.objects.shapes import Named, Pod, PodSpec
 from orchestrator.runtime import limits
 
 # An index of the cached nodes.
@@ -48,11 +47,10 @@ _PROMISES = ("Nominated", "TriggeredScaleUp")
 _LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
 
-@dataclass(frozen=True)
-class Refusal:
+@dataclass(frozen=True, kw_only=True)
+class Refusal(NotYet):
     """The scheduler has no node for some pod."""
 
-    message: str
     final_at: datetime
 
 
@@ -65,30 +63,40 @@ def is_closed(node: CachedNode) -> bool:
     return is_leaving(node) or is_cordoned(node) or not is_true(node, "Ready")
 
 
-def going_nodes(scope: Scope, lookups: Lookups) -> set[str]:
+def going_nodes(command: Status, lookups: Lookups) -> set[str]:
     """Those that will soon no longer count in a topology spread. Other commands are taken to do as ours does."""
     nodes = lookups.items(NODE)
-    return {name_of(each) for each in filter(is_leaving if scope.status.action == "delete" else is_deleting, nodes)}
+    return {name_of(each) for each in filter(is_leaving if command.does.ends_machine else is_deleting, nodes)}
 
 
 class Placer:
     def __init__(
-        self, scope: Scope, proof: Proof, lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Needs]
+        self,
+        lookups: Lookups,
+        command: Status,
+        record: Named | None,
+        candidates: Sequence[Candidate],
+        needs: Sequence[Needs],
+        clock: Callable[[], datetime],
     ) -> None:
+        assert command.proof
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
         self._kept: dict[str, Placeholder] = {}
-        self._scope = scope
-        self._proof = proof
+        self._command = command
+        self._record = record
+        self._clock = clock
+        self._proof = command.proof
+        self._cluster = lookups.cluster
         self._lookups = lookups
         self._candidates = candidates
         self._homes = {name_of(node): node for each in candidates if (node := each.machine.node)}
         self._needs = {each.uid: each for each in needs}
 
-    def place(self, kept: Collection[str] = ()) -> Ready | NotYet | Refusal:
+    def place(self, kept: Collection[str] = ()) -> NotYet | None:
         """Placeholders of other pods are removed, unless `kept` has the pod's UID."""
-        cluster, neighbours = self._scope.cluster, Neighbours(self._lookups, list(self._needs.values()))
-        others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._scope.id), kept)
+        cluster, neighbours = self._cluster, Neighbours(self._lookups, list(self._needs.values()))
+        others = self._sort_out(placeholders.listed(cluster, None if neighbours.matter else self._command.id), kept)
         topology = self._topology(neighbours, others) if neighbours.matter else None
         placed = self._verify(topology, others)
 
@@ -106,14 +114,8 @@ class Placer:
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
                     refusals[needs.uid] = _explain(needs, words, rules)
-        status = self._scope.status
-        if (
-            refusals
-            and placed
-            and self._proof.first is None
-            and not status.committed_at
-            and not status.summons_capacity
-        ):
+        may_begin_again = self._proof.first is None and not self._command.committed_at
+        if refusals and placed and may_begin_again and not self._command.summons_capacity:
             return self._begin_again(list(refusals))
         self._create(wanted[: limits.PLACEHOLDERS])
         return self._judge(len(waiting), list(refusals.values()))
@@ -121,13 +123,13 @@ class Placer:
     def release(self, uids: Iterable[str]) -> None:
         """Gives up the room that is held for these pods, if any is."""
         found = [self.held.pop(uid, None) or self._kept.pop(uid, None) for uid in uids]
-        placeholders.remove(self._scope.cluster, [each.pod for each in found if each])
+        placeholders.remove(self._cluster, [each.pod for each in found if each])
 
     def _begin_again(self, refused: list[str]) -> NotYet:
         """Our own placeholders may be what is in the way. Once, the scheduler gets them in another order."""
         self._proof.first = refused[:AT_ONCE]
         self.release(list(self.held))
-        return NotYet(self._progress, None)
+        return NotYet(self._progress)
 
     @property
     def _progress(self) -> str:
@@ -137,7 +139,7 @@ class Placer:
         """Fills `held`, removes ours that are of no more use, and returns the rest."""
         others, useless = [], []
         for pod in found:
-            placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._scope.id
+            placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._command.id
             if placeholder and is_ours and placeholder.original.uid in self._needs:
                 self.held[placeholder.original.uid] = placeholder
             elif placeholder and not is_ours:
@@ -147,12 +149,12 @@ class Placer:
                 others.append(placeholder)
             elif is_ours:
                 useless.append(pod)
-        placeholders.remove(self._scope.cluster, useless)
+        placeholders.remove(self._cluster, useless)
         return others
 
     def _topology(self, neighbours: Neighbours, others: Sequence[Placeholder]) -> Topology:
         leaving = {uid_of(pod) for each in self._candidates for pod in each.pods if pods.is_workload(pod)}
-        going = going_nodes(self._scope, self._lookups)
+        going = going_nodes(self._command, self._lookups)
         return neighbours.topology(going, leaving | {each.original.uid for each in others if each.node})
 
     def _verify(self, topology: Topology | None, others: Sequence[Placeholder]) -> set[str]:
@@ -173,18 +175,18 @@ class Placer:
 
     @cached_property
     def _closed(self) -> dict[str, CachedNode]:
-        return {name_of(node): node for node in self._scope.cluster.find(NODES, BY_CLOSED, "true")} | self._homes
+        return {name_of(node): node for node in self._cluster.find(NODES, BY_CLOSED, "true")} | self._homes
 
     def _terms(self, needs: Needs, rules: Sequence[Rule]) -> Terms:
         """A closed node is named only if its taints would let a placeholder in, so the scheduler gives the reason."""
-        spec: PodSpec = {**needs.pod["spec"], "tolerations": placeholders.tolerations(self._scope.status, needs.pod)}
+        spec: PodSpec = {**needs.pod["spec"], "tolerations": placeholders.tolerations(self._command, needs.pod)}
         avoided = [
             node_name_is("NotIn", name)
             for name, node in sorted(self._closed.items())
             if pods.tolerates_node({"spec": spec}, node)
         ]
         # An autoscaler then picks a group whose nodes have them.
-        asked = required(self._scope.status).values() if self._scope.status.summons_capacity else []
+        asked = required(self._command).values() if self._command.summons_capacity else []
         return narrowed(needs.terms, [*(rule.requirement for rule in rules), *asked], avoided)
 
     def _create(self, wanted: Sequence[tuple[Needs, Terms]]) -> None:
@@ -197,49 +199,53 @@ class Placer:
             raise error
 
     def _create_one(self, needs: Needs, terms: Terms) -> None:
-        scope, home = self._scope, self._homes[needs.pod["spec"]["nodeName"]]
-        brought = [each for each in scope.status.with_role("replacement") if each.node]
+        home = self._homes[needs.pod["spec"]["nodeName"]]
+        brought = [each for each in self._command.with_role("replacement") if each.node]
         own = [each for each in brought if each.replaces == name_of(home)]
         # The second arrangement leaves the choice to the scheduler, as the real move will.
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
-        owners = [] if scope.status.summons_room else [NODE.reference(home)]
-        owners += [DISRUPTION.reference(scope.record)] if scope.record else []
-        manifest = placeholders.manifest(scope.status, needs, terms, owners, preferred, scope.context.now())
+        owners = [] if self._command.summons_room else [NODE.reference(home)]
+        owners += [DISRUPTION.reference(self._record)] if self._record else []
+        manifest = placeholders.manifest(self._command, needs, terms, owners, preferred, self._clock())
         with suppress(Conflict):
             try:
-                scope.cluster.create(POD, manifest)
+                self._cluster.create(POD, manifest)
             except KubeError as error:
                 if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
                     raise
-                scope.note_unproved(f"host ports were left out, since namespace {settings().namespace} forbids them")
-                scope.cluster.create(POD, placeholders.without_ports(manifest))
+                self._command.note_unproved(
+                    f"host ports were left out, since namespace {settings().namespace} forbids them"
+                )
+                self._cluster.create(POD, placeholders.without_ports(manifest))
 
-    def _judge(self, waiting: int, refusals: Sequence[str]) -> Ready | NotYet | Refusal:
-        proof, now = self._proof, self._scope.context.now()
+    def _judge(self, waiting: int, refusals: Sequence[str]) -> NotYet | None:
+        proof, now = self._proof, self._clock()
         if not waiting:
             proof.refused_at = None
-            return Ready()
+            return None
         if not refusals:
-            return NotYet(self._progress, None)
+            return NotYet(self._progress)
         proof.refused_at = proof.refused_at or now
-        message, status = refusals[0] + and_more(len(refusals)), self._scope.status
+        message, status = refusals[0] + and_more(len(refusals)), self._command
         if status.summons_room and not status.summons_capacity:
             proof.is_promised = proof.is_promised or self._is_promised() or None
         if status.summons_capacity or proof.is_promised:
-            return Refusal(f"{message}; the autoscaler has added no node for it", proof.refused_at + status.timeout)
-        return Refusal(message, proof.refused_at + (_AUTOSCALER_PATIENCE if status.summons_room else PATIENCE))
+            return Refusal(
+                f"{message}; the autoscaler has added no node for it", final_at=proof.refused_at + status.timeout
+            )
+        return Refusal(message, final_at=proof.refused_at + (_AUTOSCALER_PATIENCE if status.summons_room else PATIENCE))
 
     def _is_promised(self) -> bool:
         ours = {uid_of(each.pod) for each in self.held.values()}
         return any(
             event["involvedObject"].get("uid") in ours
             for reason in _PROMISES
-            for event in self._scope.cluster.api.items(EVENT, settings().namespace, fieldSelector=f"reason={reason}")
+            for event in self._cluster.api.items(EVENT, settings().namespace, fieldSelector=f"reason={reason}")
         )
 
 
 def _explain(needs: Needs, words: str, rules: Sequence[Rule]) -> str:
-    sources = ["its volumes"] * bool(pods.claim_names_of(needs.pod) and needs.is_selective)
+    sources = ["its volumes"] if pods.claim_names_of(needs.pod) and needs.is_selective else []
     sources += dict.fromkeys(rule.source for rule in rules)
     note = f" (node affinity here includes {' and '.join(sources)})" if sources else ""
     return f"pod {full_name_of(needs.pod)} has no place: {pods.scheduler_says(words)}{note}"

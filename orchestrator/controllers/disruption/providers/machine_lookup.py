@@ -11,7 +11,6 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.providers.base import Provider
-from orchestrator.controllers.disruption.scope import Scope
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
@@ -90,11 +89,3 @@ def identify(machine: Machine[CachedNode], result: NodeResult) -> NodeResult:
     result.node_pool = result.node_pool or registry.pool_in(labels)
     result.capacity_type = result.capacity_type or registry.capacity_type_in(labels)
     return machine.identify(result)
-
-
-def identify_and_lock(scope: Scope, machine: Machine[CachedNode], result: NodeResult) -> None:
-    """A machine gains a provider ID and a Node as it starts, and these must be ours before we mark it."""
-    identified = identify(machine, result.model_copy())
-    if identified != result:
-        scope.lock([identified])
-        identify(machine, result)

@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.providers.launch_tries import candidate
 from orchestrator.kube.client.errors import KubeError
 
 
-class Stage(Enum):
+class Guard(Enum):
     """How far the command is with a machine, which decides how its provider guards it."""
 
     # Before the commit.
@@ -72,7 +72,7 @@ class Order:
     # For `end`: its objects in the cluster, read live.
     observed: Machine = field(default_factory=Machine)
     # For `guard`: the stage, and what other open commands have `protected` or `suspended` in its group.
-    stage: Stage = Stage.WAITING
+    stage: Guard = Guard.WAITING
     held_by_others: frozenset[str] = frozenset()
     # At the stage OVER: the extra machines that this command or another has had to leave in its group.
     extras: frozenset[str] = frozenset()

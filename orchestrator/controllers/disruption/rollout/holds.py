@@ -14,7 +14,6 @@ from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates.question import Subject
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.gates.runner import GateRunner
-from orchestrator.controllers.disruption.lifecycle import NotYet
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.storage import freeze
@@ -120,10 +119,8 @@ class Holds:
     def _run(self, entries: list[GateResult]) -> Held | None:
         if all(each.has_passed for each in entries):
             return None
-        verdict = self._runner().run(entries)
-        if isinstance(verdict, NotYet):
-            return Held(Hold.GATES, verdict.message, verdict.look_by, approval_hint(self._name, entries))
-        return None
+        waiting = self._runner().run(entries)
+        return waiting and Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(self._name, entries))
 
     def _soak(self) -> Held | None:
         status, now = self._status, self._context.now()
@@ -131,9 +128,8 @@ class Holds:
             status.gates = [*(status.gates or []), *(self._watched() if self._spec.soak else [])] or None
         entries, began = at_point(status.gates, SOAK), status.soak_started_at or now
         status.soak_started_at, status.watched_at = began, status.watched_at or now
-        verdict = self._runner().watch(entries)
-        if isinstance(verdict, NotYet):
-            return Held(Hold.SOAK, f"soaking; {verdict.message}", verdict.look_by)
+        if waiting := self._runner().watch(entries):
+            return Held(Hold.SOAK, f"soaking; {waiting.message}", waiting.look_by)
         if entries and (gap := now - status.watched_at) > _NOTED_EVERY:
             status.soak_started_at, status.watched_at = began + gap * (gap > _LONGEST_GAP), now
         if now < (end := status.soak_started_at + (self._spec.soak or timedelta())):

@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT, dequeue, enqueue
-from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
+from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import uid_of

@@ -28,7 +28,7 @@ from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import audit, choice, kept, pacing, queueing
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.slots import Slots
-from orchestrator.controllers.disruption.scope import PassLimitReached, for_each
+from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
 from orchestrator.controllers.disruption.storage import freeze, rollouts
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited

@@ -9,7 +9,8 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import control_plane
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
-from orchestrator.controllers.disruption.eviction.survey import is_ready_again
+from orchestrator.controllers.disruption.errors import ExpectationNotMet
+from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE, spec_of
 from orchestrator.controllers.disruption.nodes import markers
@@ -17,8 +18,7 @@ from orchestrator.controllers.disruption.nodes.budgets import is_busy
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.nodes.readiness import unmet_expectation
-from orchestrator.controllers.disruption.pods import daemons
+from orchestrator.controllers.disruption.pods import fitness
 from orchestrator.controllers.disruption.rollout import audit, kept, pacing, release
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.rollouts import is_checked_to_the_end
@@ -219,7 +219,6 @@ class Slots:
                 self._await_while_down(queued, "its Node is gone, and has not registered again")
             return
         rebooted = uid_of(node) != queued.uid or boot_id_of(node) != queued.boot_id
-        unmet = unmet_expectation(self._spec.command.expect, node) if rebooted else None
         holder = self._holder_of(queued) if rebooted else None
         # The tool may have asked for a release itself, which is not to be undone.
         is_releasing = holder is not None and holder.action == "release"
@@ -229,13 +228,8 @@ class Slots:
         elif not rebooted and markers.is_drained(node):
             queued.message, queued.retired_at = "drained; waiting for a reboot, or for `orchestrator release`", None
             queued.remedy = f"orchestrator release {queued.name}"
-        elif unmet and unmet.is_final:
-            queued.stage, queued.message = Stage.FAILED, f"rebooted, and {unmet.message}"
-            queued.reason, queued.after = Reason.EXPECTATION_NOT_MET, audit.versions_of(node)
-        elif unmet:
-            self._await_while_down(queued, f"rebooted, and {unmet.message}")
-        elif rebooted and (awaited := self._awaited_daemon(queued, node)):
-            self._await_while_down(queued, f"rebooted, and {awaited}")
+        elif rebooted and not self._is_fit(queued, node):
+            return
         elif is_gated:
             self._begin_release(queued, holder)
         else:
@@ -263,9 +257,18 @@ class Slots:
         if queued.stage is Stage.DRAINED and self._context.position.waits < 2:
             self._look_by(self._context.now() + _SOON)
 
-    def _awaited_daemon(self, queued: RolloutNode, node: Node) -> str | None:
+    def _is_fit(self, queued: RolloutNode, node: Node) -> bool:
         command = self._command_of(queued)
-        return daemons.awaited(self._cluster, node, command.nodes[0].daemons) if command and command.nodes else None
+        before = command.nodes[0].daemons if command and command.nodes else None
+        try:
+            unfit = fitness.obstacle(self._cluster, node, "rebooted, and", self._spec.command.expect, before)
+        except ExpectationNotMet as error:
+            queued.stage, queued.reason, queued.message = Stage.FAILED, error.reason, str(error)
+            queued.after = audit.versions_of(node)
+            return False
+        if unfit:
+            self._await_while_down(queued, f"rebooted, and {unfit}")
+        return not unfit
 
     def _await_while_down(self, node: RolloutNode, message: str) -> None:
         node.message = message
@@ -286,7 +289,7 @@ class Slots:
         now, command = self._context.now(), self._command_of(node)
         node.retired_at = node.retired_at or now
         self._note_versions(node)
-        short = (each for each in (command and command.workloads) or [] if not is_ready_again(self._cluster, each))
+        short = Survey.of_workloads(self._cluster, command).short_of_pods() if command else []
         unready = [each for each in short if not self._is_being_moved(each.title)]
         if unready:
             first = unready[0]

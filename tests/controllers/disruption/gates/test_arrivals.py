@@ -6,7 +6,7 @@ from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.access import new_node_policies
-from orchestrator.controllers.disruption.gates import arrivals
+from orchestrator.controllers.disruption.command import arrivals
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_true, labels_of

@@ -6,7 +6,8 @@ from itertools import takewhile
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.nodes import launch, markers, readiness
+from orchestrator.controllers.disruption.command.machines import launches as launch
+from orchestrator.controllers.disruption.nodes import markers, readiness
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, VOLUME_CLAIM

@@ -19,7 +19,7 @@ from orchestrator.controllers.disruption.providers.aws import checks, shield
 from orchestrator.controllers.disruption.providers.aws.client import AutoScaling, Group, GroupInstance, NotLaunched
 from orchestrator.controllers.disruption.providers.base import Description, ProviderError
 from orchestrator.controllers.disruption.providers.external import ExternalProvider
-from orchestrator.controllers.disruption.providers.orders import Answer, Member, Order, Stage
+from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Member, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.meta import name_of
@@ -108,7 +108,7 @@ class AwsAutoScaling(ExternalProvider):
 
     def guard(self, cluster: Cluster, order: Order) -> Answer:
         client, scaling = AutoScaling(order.machine.group), order.scaling
-        if order.stage is Stage.OVER:
+        if order.stage is Guard.OVER:
             answer = shield.lift(order, group) if scaling.holds and (group := client.describe()) else order.done()
             if scaling.raised_maximum and not answer.warning:
                 return replace(answer, warning=f"an earlier release raised the maximum of {order.machine.group} by one")
@@ -117,15 +117,15 @@ class AwsAutoScaling(ExternalProvider):
         # A launch that has been asked for was shielded just before, and keeps the group's lock.
         if is_growing and scaling.asked_at and not order.machine.machine_id:
             return order.done()
-        if not (is_growing or order.stage is Stage.REBOOTING or groups.lacks_members(order)):
+        if not (is_growing or order.stage is Guard.REBOOTING or groups.lacks_members(order)):
             return order.done()
         if (group := client.describe()) is None:
             return order.done()
-        if order.stage is Stage.REBOOTING:
+        if order.stage is Guard.REBOOTING:
             return shield.for_reboot(order, group)
         if is_growing:
             return shield.for_growth(order, group)
-        return groups.note_members(order, _members(group)) if order.stage is Stage.MOVING else order.done()
+        return groups.note_members(order, _members(group)) if order.stage is Guard.MOVING else order.done()
 
     def end(self, cluster: Cluster, order: Order) -> Answer:
         machine, scaling = order.machine, order.scaling

@@ -27,7 +27,7 @@ from orchestrator.controllers.disruption.providers.cluster_api import (
 from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, field_of
 from orchestrator.controllers.disruption.providers.cluster_api.owners import read_group, what_is_paused
 from orchestrator.controllers.disruption.providers.external import ExternalProvider
-from orchestrator.controllers.disruption.providers.orders import Answer, Order, Stage
+from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import Kind
@@ -38,10 +38,10 @@ from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Permission
 
 _GUARDS = {
-    Stage.WAITING: guards.while_waiting,
-    Stage.MOVING: guards.while_moving,
-    Stage.REBOOTING: guards.while_rebooting,
-    Stage.OVER: guards.release,
+    Guard.WAITING: guards.while_waiting,
+    Guard.MOVING: guards.while_moving,
+    Guard.REBOOTING: guards.while_rebooting,
+    Guard.OVER: guards.release,
 }
 # Cluster API writes a status often while Machines come and go, and each time that makes a write of ours conflict.
 _ATTEMPTS = 5

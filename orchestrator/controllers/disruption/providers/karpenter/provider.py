@@ -31,7 +31,7 @@ from orchestrator.controllers.disruption.providers.karpenter.claims import CLAIM
 from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
 from orchestrator.controllers.disruption.providers.karpenter.replacement import build_replacement, plan_launch, shape_of
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of, choice_of, pool_for
-from orchestrator.controllers.disruption.providers.orders import Answer, Order, Stage
+from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import JsonObject
@@ -121,7 +121,7 @@ class Karpenter(Provider):
         command, machine = order.command, order.machine
         name = pool_for(command, order.candidate)
         if (
-            order.stage is not Stage.OVER
+            order.stage is not Guard.OVER
             or not machine.replaces
             or not name
             or name not in (command.raised_pools or [])

@@ -1,0 +1,253 @@
+"""Runs the loop that moves pods for one command: read, decide, store the intent, and then act."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from orchestrator.api.disruption.moves import Drain, Workload
+from orchestrator.api.disruption.plan import Blocker
+from orchestrator.api.disruption.status import NodeResult, NodeState, Reason
+from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.checks import pods as checks
+from orchestrator.controllers.disruption.command.run import Run
+from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
+from orchestrator.controllers.disruption.eviction import loop, requests, successors
+from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.requests import Denial, Eviction
+from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
+from orchestrator.controllers.disruption.eviction.turn import Scene, Turn
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.placement import placeholders, topology
+from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
+from orchestrator.controllers.disruption.pods.needs import hardest_first
+from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, kind_of
+from orchestrator.controllers.disruption.storage.store import MOVES, Quota
+from orchestrator.controllers.disruption.waiting import NotYet
+from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.kinds import JOB, NODE, REPLICA_SET
+from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, uid_of
+from orchestrator.kube.objects.shapes import Pod
+
+# No kubelet will ever confirm that a dead node's pods have stopped.
+DEAD_POD_PATIENCE = timedelta(seconds=60)
+_EVICTIONS_LISTED = 110
+
+
+@dataclass(frozen=True)
+class Progress:
+    survey: Survey
+    # Those of its candidates that are empty, and that no workload may have to go back to.
+    vacated: list[Candidate]
+    waiting: NotYet | None
+    # What would keep even an empty candidate's machine from being ended.
+    blocker: Blocker | None
+
+
+class Move:
+    def __init__(self, run: Run, machines: Sequence[tuple[NodeResult, Machine]]) -> None:
+        self._run = run
+        self._status = run.status
+        self._now = run.now()
+        self._lookups = Lookups(run.cluster, run.status)
+        self._survey = Survey(self._lookups, run.status, [self._close(*each) for each in machines])
+        self._placer: Placer | None = None
+
+    def advance(self) -> Progress:
+        """Raises TerminalError if the move has to be given up."""
+        status, survey = self._status, self._survey
+        blocker = next((each for each in checks.blockers(survey, status, self._now) if not each.overridden), None)
+        turn = self._decide(self._scene(blocker))
+        self._note_intent(turn)
+        if turn.failure:
+            raise turn.failure
+        if turn.releases or turn.evictions:
+            self._run.save()
+        self._release(turn.releases)
+        denials = self._evict(turn.evictions)
+
+        is_all_denied = len(denials) == len(turn.evictions) and not turn.releases
+        messages = denials if denials and is_all_denied else [message for _, message in turn.waits]
+        message = messages[0] + and_more(len(messages)) if messages else "waiting for its pods' turn"
+        for candidate in (each for each in survey.candidates if each.result.node in turn.occupied):
+            candidate.result.state, candidate.result.message = NodeState.DRAINING, "is being drained"
+        if status.proof and not turn.occupied:
+            status.proof.moved_at = status.proof.moved_at or self._now
+        vacated = [each for each in survey.candidates if each.result.node not in turn.occupied]
+        waiting = NotYet(message, turn.look_by, blocker.remedy if blocker else None) if turn.occupied else None
+        return Progress(survey, vacated, waiting, blocker)
+
+    def _close(self, result: NodeResult, machine: Machine) -> Candidate:
+        """Cordons the node, and only then lists its pods."""
+        run, status = self._run, self._status
+        if machine.node and not machine.is_deleting:
+            run.mark(machine.node, markers.cordon, stop_traffic=not status.pod_selector)
+        candidate = self._lookups.candidate(result, machine, self._now)
+        if result.tolerating is None:
+            # The release that committed this command did not note them, or the Node has registered anew.
+            result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, run.id)]
+        if machine.node and any(uid_of(pod) in result.tolerating and pods.is_tenant(pod) for pod in candidate.pods):
+            # Many that tolerate a cordon do not tolerate this, and their successors then go elsewhere.
+            run.mark(machine.node, markers.avoid)
+        # The wait for pods is over, so any that match are ordinary ones.
+        return replace(candidate, awaited=[])
+
+    def _scene(self, blocker: Blocker | None) -> Scene:
+        status, survey = self._status, self._survey
+        dead = {each.result.node for each in survey.candidates if each.is_dead}
+        departures = [each for each in survey.departures if not self._is_given_up(each.pod, each.node in dead)]
+        moving = [each for each in status.workloads or [] if each.is_moving]
+        for candidate in survey.candidates:
+            returned = [
+                each.pod for each in departures if each.way is Way.RETURNED and each.node == candidate.result.node
+            ]
+            candidate.result.returned = full_name_of(returned[0]) + and_more(len(returned)) if returned else None
+        # One that came back to a dead node never ran, so its workload loses nothing with that node.
+        departures = [each for each in departures if not (each.way is Way.RETURNED and each.node in dead)]
+        obstacle = f"evicting nothing, because {blocker}" if blocker else None
+        for each in survey.candidates:
+            # Its pods look as if they were down, and may be running all the same.
+            if each.machine.node and not each.machine.is_ready and not each.is_dead:
+                obstacle = obstacle or f"{each.result.name} is not Ready; waiting to see whether it is dead"
+        short = [each for each in status.workloads or [] if each.has_moved and survey.ready(each) < each.due]
+        groups = survey.groups([*(each.workload for each in departures), *moving, *short])
+        scene = Scene(departures, groups, obstacle=obstacle, is_held_up=self._is_held_up)
+        return self._placed(scene, moving)
+
+    def _is_given_up(self, pod: Pod, is_dead: bool) -> bool:
+        patience = self._status.skip_wait_for_delete_timeout or (DEAD_POD_PATIENCE if is_dead else None)
+        if patience is None or not is_deleting(pod):
+            return False
+        return self._now > datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + patience
+
+    def _is_held_up(self, pod: Pod) -> bool:
+        going = going_nodes(self._status, self._lookups)
+        if self._status.does.comes_back:
+            going |= {each.result.node or "" for each in self._survey.candidates}
+        return topology.is_held_up_by(pod, going, self._lookups.items(NODE))
+
+    def _placed(self, scene: Scene, moving: Sequence[Workload]) -> Scene:
+        """Every pod that has yet to begin must have a place again. One that has begun keeps what it has."""
+        proof, survey = self._status.proof, self._survey
+        if proof is None:
+            return scene
+        moving = [each for each in moving if not self._is_only_asking(each, scene)]
+        begun = {move.uid for each in moving for move in each.moving or []}
+        unplaced = [each for each in moving if not _has_all_placed(each, scene)]
+        needs = hardest_first(each for each in survey.needs if each.uid not in begun)
+        self._placer = Placer(self._lookups, self._status, self._run.record, survey.candidates, needs, self._run.now)
+        verdict = self._placer.place(kept={move.uid for each in unplaced for move in each.moving or []})
+        if isinstance(verdict, Refusal) and unplaced:
+            # Their room is counted twice for a moment.
+            proof.refused_at = None
+        elif isinstance(verdict, Refusal) and self._now >= verdict.final_at:
+            raise NoPlace(verdict.message)
+        if verdict:
+            return replace(scene, no_room=verdict.message)
+        return replace(scene, places={each.uid: self._placer.held[each.uid].node or "" for each in needs})
+
+    def _is_only_asking(self, workload: Workload, scene: Scene) -> bool:
+        """Its evictions were all denied and no successor has come, so its room can be lost before its pods leave."""
+        group, batch = scene.groups[workload.title], {each.uid for each in workload.moving or []}
+        denied = set(self._status.drain.denied or ()) if self._status.drain else set()
+        if not batch or not batch <= denied & set(map(uid_of, group.active)):
+            return False
+        return successors.shortfall(workload.model_copy(), group).missing >= len(batch)
+
+    def _decide(self, scene: Scene) -> Turn:
+        """A batch may begin only with a share of what all commands together may move of its workload."""
+        run, status = self._run, self._status
+        nodes = [each.node or "" for each in status.with_role("candidate")]
+        drain = status.drain or Drain(began_at=status.committed_at or self._now, moved_at=self._now)
+        while True:
+            turn = loop.advance(scene, status, nodes, status.workloads or [], drain, self._now)
+            shares = {each.title: _share_of(each) for each in turn.workloads if each.limit}
+            if turn.workloads:
+                run.keep_shares(MOVES, {each.scope: each for each in shares.values()})
+            new = {title: each for title, each in shares.items() if each.scope not in (status.reservations or {})}
+            if not (busy := {title for title, each in new.items() if run.reserve([each])} - set(scene.busy)):
+                return turn
+            scene = replace(scene, busy={*scene.busy, *busy})
+
+    def _note_intent(self, turn: Turn) -> None:
+        status = self._status
+        idle = (each for each in turn.workloads[MOST_WORKLOADS:] if not each.is_moving and not each.is_owed)
+        forgotten = {each.title for each in idle}
+        status.workloads = [each for each in turn.workloads if each.title not in forgotten] or None
+        status.drain = turn.drain if self._survey.departures or status.drain else None
+        status.note_outages(turn.outages)
+        status.note_destroyed(loss.what for each in turn.evictions for loss in each.losses)
+
+    def _release(self, batch: Sequence[Departure]) -> None:
+        def release(each: Departure) -> Denial | None:
+            assert each.deployment
+            return requests.release(self._run.cluster, each.pod, each.deployment, self._run.id)
+
+        # The old pod counts for a spread and may send its successor elsewhere, which then preempts a placeholder.
+        self._give_up_room(each for each in batch if self._frees_room_at_once(each.pod))
+        answers = zip(batch, in_parallel(release, batch), strict=True)
+        for title, denial in {each.title: answer for each, answer in answers if answer}.items():
+            if self._status.surge and not self._status.overrides("surge"):
+                raise TerminalError(Reason.CANNOT_SURGE, f"{title} cannot start its new pod first: {denial.message}")
+            for workload in (each for each in self._status.workloads or [] if each.title == title):
+                workload.cannot_surge = denial.message
+
+    def _evict(self, batch: Sequence[Departure]) -> list[str]:
+        """Returns the denials."""
+        run, status = self._run, self._status
+        if not batch or status.drain is None:
+            return []
+        denied, freeing = set(status.drain.denied or ()), [each for each in batch if self._frees_room_at_once(each.pod)]
+        # The room of a pod that may stay after all is held until it has really left.
+        self._give_up_room(each for each in freeing if each.uid not in denied and not each.is_held)
+        answers = in_parallel(lambda each: requests.evict(run.cluster, each.pod, status.grace_period), batch)
+        denials: dict[str, str] = {}
+        for each, answer in zip(batch, answers, strict=True):
+            if isinstance(answer, Denial) and each.holds_node:
+                denials[each.uid] = answer.message + (f"; waiting for {each.title}" if each.title else "")
+            elif answer is Eviction.ACCEPTED:
+                self._note_evicted(each)
+        self._give_up_room(each for each in freeing if each.uid not in denials)
+        status.drain.denied = sorted(denied - {each.uid for each in batch} | denials.keys()) or None
+        status.drain.denial = next(iter(denials.values()), status.drain.denial if status.drain.denied else None)
+        return list(denials.values())
+
+    def _note_evicted(self, departure: Departure) -> None:
+        for each in self._status.with_role("candidate"):
+            if each.node == departure.node:
+                each.evicted = list(dict.fromkeys([*(each.evicted or []), full_name_of(departure.pod)]))[
+                    -_EVICTIONS_LISTED:
+                ]
+        workload = departure.workload
+        if (
+            workload
+            and pods.is_ready(departure.pod)
+            and kind_of(workload) is not JOB
+            and self._survey.ready(workload) == 1
+        ):
+            self._status.note_outages([workload.title])
+
+    def _frees_room_at_once(self, pod: Pod) -> bool:
+        """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
+        spec, comes_at_once = pod["spec"], REPLICA_SET.is_kind_of(controller_of(pod)) and not topology.hard_spread(pod)
+        can_preempt = spec.get("preemptionPolicy") != "Never" and spec.get("priority", 0) > placeholders.PRIORITY
+        return comes_at_once or not can_preempt
+
+    def _give_up_room(self, departures: Iterable[Departure]) -> None:
+        if self._placer:
+            self._placer.release(each.uid for each in departures)
+
+
+def _has_all_placed(workload: Workload, scene: Scene) -> bool:
+    """Whether the successors of its batch have come, and have nodes."""
+    return successors.shortfall(workload.model_copy(), scene.groups[workload.title]).is_placed
+
+
+def _share_of(workload: Workload) -> Quota:
+    way = Way.SURGE if workload.way == Way.SURGE else Way.EVICT
+    blocker = Blocker(reason=Reason.BLOCKED, message=f"another command is moving {workload.title}")
+    return Quota(
+        f"{MOVES}{way}/{workload.title}", {each.uid: 1 for each in workload.moving or []}, blocker, workload.limit
+    )

@@ -1,0 +1,46 @@
+"""Taints and guards the candidates, and puts back a marker that someone has removed."""
+
+from functools import partial
+
+from orchestrator.api.disruption.status import NodeResult, NodeState
+from orchestrator.controllers.disruption.command.run import Run
+from orchestrator.controllers.disruption.command.stage import AWAITING_REPLACEMENTS, PREPARING, Passed, Stage, never
+from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.nodes.readiness import check_candidate
+from orchestrator.controllers.disruption.providers.machine_lookup import read_cached, read_live
+from orchestrator.kube.objects.kinds import NODE
+
+
+def _mark(run: Run, live: bool) -> None:
+    def mark(candidate: NodeResult) -> None:
+        machine = read_live(run.cluster, candidate) if live else read_cached(run.cluster, candidate)
+        run.identify(machine, candidate)
+        if machine.node and not machine.is_deleting:
+            key = markers.STATUS_TAINT if run.status.summons_capacity else markers.TAINT
+            change = partial(markers.taint_and_guard, command=run.id, is_plain=not candidate.node_pool, key=key)
+            node = run.cluster.edit(NODE, machine.node, change)
+            candidate.state = NodeState.TAINTED
+            # The guard stops an autoscaler only from now on, so look at what the write returned.
+            check_candidate(candidate, Machine(node, machine.instance))
+
+    run.each(run.status.with_role("candidate"), mark)
+
+
+def _taint(run: Run) -> Passed:
+    _mark(run, live=True)
+    return Passed("candidates are tainted and guarded")
+
+
+def _keep(run: Run) -> Passed:
+    try:
+        _mark(run, live=False)
+    except TerminalError:
+        _mark(run, live=True)
+    return Passed()
+
+
+STAGE = Stage(PREPARING, _taint)
+# For a long wait, in which each pass should cost no request.
+KEEP = Stage(AWAITING_REPLACEMENTS, _keep, waits_out_freeze=never)

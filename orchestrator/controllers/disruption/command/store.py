@@ -1,0 +1,120 @@
+"""Where a command's state comes from, and the order in which it is saved."""
+
+from typing import Self
+
+import structlog
+
+from orchestrator.api.disruption.command import is_command_id
+from orchestrator.api.disruption.status import Ending, Phase, Status
+from orchestrator.controllers.disruption import metrics
+from orchestrator.controllers.disruption.errors import Cancelled
+from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
+from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Stored
+from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
+from orchestrator.kube.objects.shapes import JsonObject
+from orchestrator.runtime.cluster import Cluster
+
+log = structlog.get_logger()
+
+
+class StoredCommand:
+    """The record is written first, guarded by its resourceVersion, and Redis follows."""
+
+    def __init__(
+        self,
+        context: ReconcileContext,
+        cluster: Cluster,
+        copy: Stored | None,
+        status: Status,
+        record: Finalized | None = None,
+        recorded: JsonObject | None = None,
+    ) -> None:
+        """`recorded` is the progress that the record has."""
+        self.context = context
+        self.cluster = cluster
+        self.id = context.name
+        self.status = status.model_copy(deep=True, update={"last_error": None})
+        self.record = record
+        self.commands = CommandStore(context.work_queue)
+        self.last_error = copy.status.last_error if copy else None
+        self._copy = copy
+        self._recorded = recorded
+        self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
+
+    @classmethod
+    def load(cls, context: ReconcileContext, cluster: Cluster) -> Self | None:
+        """Returns None if neither Redis nor the cluster knows the id."""
+        try:
+            copy = CommandStore(context.work_queue).read(context.name)
+        except Damaged:
+            if not is_command_id(context.name) or cluster.live(DISRUPTION, context.name) is None:
+                raise
+            copy = None
+        if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(context.name):
+            seen = cluster.get(RECORDS, context.name)
+            if seen is None and copy.status.phase.is_final:
+                return cls(context, cluster, copy, copy.status)
+            if seen and version_of(seen) == copy.record_version and copy.status.admitted_at:
+                return cls(context, cluster, copy, copy.status, seen, records.progress_of(copy.status))
+
+        record = cluster.live(DISRUPTION, context.name) if is_command_id(context.name) else None
+        if copy and record and copy.record_uid not in ("", uid_of(record)) and not copy.status.phase.is_final:
+            record = None  # a namesake, which must wait until this command has been wound up
+        if record is None:
+            return cls(context, cluster, copy, copy.status) if copy else None
+        if copy and "status" not in record and records.submitted_at(record) == copy.status.submitted_at:
+            # Were this record taken for a new submission, one created late would revive a cancelled command.
+            return cls(context, cluster, copy, copy.status, record)
+        return cls(context, cluster, copy, records.status_of(record), record, records.progress_in(record))
+
+    def check_not_cancelled(self, fresh: bool = False) -> None:
+        if why := self.cancellation(fresh):
+            raise Cancelled(why)
+
+    def cancellation(self, fresh: bool = False) -> str | None:
+        copy = self.commands.read(self.id) if fresh else self._copy
+        if copy and copy.cancel:
+            return f"cancelled on request of {copy.cancel}"
+        if is_deleting(self.record) if self.record else self._record_uid:
+            return "cancelled because its Disruption object was deleted"
+        return None
+
+    def save(self) -> None:
+        self._save(self.status)
+
+    def enter(
+        self, phase: Phase, reason: str, message: str, activity: str | None = None, ending: Ending | None = None
+    ) -> None:
+        """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
+        status = self.status.model_copy(deep=True)
+        status.enter(phase, reason, message, self.context.now(), activity, ending)
+        self._save(status)
+        log.info(phase, reason=str(reason), message=message)
+        if phase.is_final and self.record:
+            warning = phase in (Phase.FAILED, Phase.REFUSED)
+            self.cluster.announce(DISRUPTION, self.record, f"Disruption{phase}", message, warning)
+
+    def clear_error(self) -> None:
+        if self.last_error:
+            self.commands.note_error(self.context, "")
+
+    def _save(self, status: Status) -> None:
+        progress = records.progress_of(status)
+        if self.record and status.phase is not Phase.PENDING and progress != self._recorded:
+            conditions = records.conditions_for(status, self.record)
+            self.record = self.cluster.set_status(DISRUPTION, self.record, progress | conditions)
+            self._recorded = progress
+        self.status = status
+        if self.record:
+            self._record_uid = uid_of(self.record)
+        before = self._copy
+        stored = status.model_copy(deep=True, update={"last_error": before and before.status.last_error})
+        version = version_of(self.record) if self.record else ""
+        after = Stored(stored, self._record_uid, version, cancel=before.cancel if before else "")
+        if after != before:
+            same_command = before and before.status.submitted_at == status.submitted_at
+            counts = metrics.increments(before.status, status) if before and same_command else []
+            self.commands.save(self.context, after, counts)
+            self._copy = after
