@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from orchestrator import Command
-from orchestrator.api.disruption.status import Activity, Requester, Status
+from orchestrator.api.disruption.status import Activity, Phase, Requester, Status
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.nodes import ZONE
 from tests.support.accounts import Account
@@ -199,7 +199,7 @@ def test_no_mistake_is_a_dead_end_and_filters_live_in_the_address(plane, fleet, 
 def test_a_command_that_turns_back_says_so_and_names_its_harm_on_its_page_and_the_command_line(stack, redis_server):
     now = datetime.now(UTC)
     status = Status.submitted("c", Command(candidates=["a"]), now, Requester("me", "cli"))
-    status.enter(*Activity.RETURNING.shown_as, "going back", now, Activity.RETURNING)
+    status.enter(Phase.TERMINATING, "Returning", "going back", now, Activity.RETURNING)
     status.note_outages(["StatefulSet default/db"])
     status.note_destroyed(["pod default/bare"])
     CommandStore(stack.work_queue).submit(status)

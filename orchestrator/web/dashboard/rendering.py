@@ -15,7 +15,7 @@ from markupsafe import Markup
 
 from orchestrator.api.durations import format_duration
 from orchestrator.controllers.disruption.access.rights import Right
-from orchestrator.controllers.disruption.command import plan as lifecycle
+from orchestrator.controllers.disruption.command import plan
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import QUEUE
@@ -50,7 +50,7 @@ def _href(place: str, query: dict[str, object] | None = None, **more: object) ->
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"layout": layout, "deadline": lifecycle.deadline, "href": _href}
+_templates.globals |= {"layout": layout, "deadline": plan.deadline, "href": _href}
 _templates.filters |= {
     "tone": lambda state: _TONE_OF.get(state, "idle"),
     "duration": format_duration,

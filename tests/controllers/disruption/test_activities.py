@@ -6,7 +6,6 @@ import pytest
 
 from orchestrator import Status
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutStatus
-from orchestrator.controllers.disruption.command.plan import deadline, step_for
 from orchestrator.controllers.disruption.rollout.pacing import phase_of
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -14,26 +13,6 @@ NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 
 def stored(**fields):
     return Status.model_validate({"id": "c", "submittedAt": NOON, "admittedAt": NOON, **fields})
-
-
-@pytest.mark.parametrize(
-    ("phase", "reason", "activity"),
-    [
-        ("Pending", "Submitted", None),
-        ("Pending", "Malformed", "Refusing"),
-        ("Waiting", "Admitted", "Preparing"),
-        ("Waiting", "WaitingForPods", "AwaitingPods"),
-        ("Waiting", "WaitingForReplacements", "AwaitingReplacements"),
-        ("Waiting", "Surging", "Surging"),
-        ("Terminating", "Committed", "Retiring"),
-        ("Terminating", "WaitingForCapacity", "RestoringCapacity"),
-        ("RollingBack", "Cancelled", "Cancelling"),
-        ("RollingBack", "Timeout", None),
-        ("Refused", "Malformed", None),
-    ],
-)
-def test_status_without_an_activity_gets_the_one_that_its_reason_stood_for(phase, reason, activity):
-    assert stored(phase=phase, reason=reason).activity == activity
 
 
 def test_status_without_an_activity_is_known_to_be_over_its_limit_by_its_message():
@@ -56,14 +35,6 @@ def test_rollout_that_a_later_release_stopped_for_a_cause_of_its_own_can_be_read
     status = RolloutStatus.parse({"startedAt": NOON, "stopping": "Later", "nodes": [{"name": "a", "uid": "1"}]})
 
     assert phase_of(status, paused=False) is RolloutPhase.FAILED
-
-
-def test_rewording_a_reason_or_message_changes_neither_the_step_nor_the_deadline():
-    plain = stored(phase="Waiting", reason="WaitingForPods", activity="AwaitingPods")
-    reworded = stored(phase="Waiting", reason="Admitted", activity="AwaitingPods", message="not launching: ")
-
-    assert (step_for(reworded), deadline(reworded), reworded.over_limit) == ("wait", deadline(plain), None)
-    assert deadline(plain) != deadline(stored(phase="Waiting", reason="Admitted"))
 
 
 @pytest.mark.parametrize(

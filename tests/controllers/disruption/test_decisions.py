@@ -6,13 +6,12 @@ from hypothesis import strategies as st
 
 from orchestrator import Command, Phase, Status
 from orchestrator.api.disruption.status import NodeResult, NodeState, Requester
-from orchestrator.controllers.disruption.command.plan import Ready
+from orchestrator.controllers.disruption.errors import ReplacementLost
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
 from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
-from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.engine.backoff import Backoff, Position, next_position
 from orchestrator.engine.outcomes import Retry, Throttled, Wait
 
@@ -31,25 +30,21 @@ def waiting_for(*states):
     return status
 
 
-def test_timeout_is_strictly_after_ten_minutes():
-    assert judge(waiting_for(NodeState.LAUNCHING), at(600)).look_by == at(600)
-    assert judge(waiting_for(NodeState.LAUNCHING), at(600.001)).reason == "Timeout"
-
-
 def test_missing_replacement_is_looked_for_when_its_grace_ends_which_for_ours_runs_from_the_create():
     status = waiting_for(NodeState.PENDING)
-    assert judge(status, at(1)).look_by == at(5)
+    assert judge(status).look_by == at(5)
 
     status.nodes[0].launched_at = at(30)
-    assert judge(status, at(31)).look_by == at(35)
+    assert judge(status).look_by == at(35)
 
 
-@given(st.lists(st.sampled_from(["Pending", "Launching", "Ready", "Lost"])), st.integers(0, 2000))
-def test_command_is_ready_exactly_when_every_replacement_is_whatever_the_time(states, seconds):
-    verdict = judge(waiting_for(*states), at(seconds))
-
-    assert isinstance(verdict, Ready) == all(state == "Ready" for state in states)
-    assert not (isinstance(verdict, NotYet) and ("Lost" in states or seconds > 600))
+@given(st.lists(st.sampled_from(["Pending", "Launching", "Ready", "Lost"])))
+def test_command_is_ready_exactly_when_every_replacement_is_and_fails_if_any_is_lost(states):
+    if "Lost" in states:
+        with pytest.raises(ReplacementLost):
+            judge(waiting_for(*states))
+    else:
+        assert (judge(waiting_for(*states)) is None) == all(state == "Ready" for state in states)
 
 
 @pytest.mark.parametrize(

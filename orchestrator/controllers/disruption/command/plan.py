@@ -1,11 +1,11 @@
 """A command's life, as a list of stages. Pure decisions."""
 
 from collections.abc import Callable
+from datetime import datetime
 from importlib import import_module
 
 from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import Activity, Phase, Status
-from orchestrator.api.errors import Unreadable
 from orchestrator.controllers.disruption.command.stage import AWAITING_REPLACEMENTS, Stage, Step
 from orchestrator.controllers.disruption.command.stages import (
     admit,
@@ -52,7 +52,7 @@ def _up_to_the_commit(command: Status) -> list[Stage]:
         decision = [taint.KEEP, launch.STAGE, arrive.STAGE, *decision]
     waiting = [each.during(AWAITING_REPLACEMENTS) for each in decision]
     if command.wait_for_pods:
-        return [taint.STAGE, taint.KEEP.during(await_pods.STAGE.step), await_pods.STAGE, *waiting]
+        return [taint.STAGE, *await_pods.STAGES, *waiting]
     if is_growing:
         return [taint.STAGE, launch.STAGE, *waiting]
     # An earlier release may have had it wait there for a restart.
@@ -71,9 +71,12 @@ def due(command: Status) -> list[Stage]:
     if command.phase is Phase.PENDING:
         return [admit.STAGE]
     stages = [*stages_for(command), rollback.STAGE, retreat.STAGE]
-    if found := [each for each in stages if each.step.activity == command.activity]:
-        return found
-    raise Unreadable(f"command {command.id} is at {command.activity}, which is none of its steps")
+    return [each for each in stages if each.step.activity == command.activity]
+
+
+def deadline(command: Status) -> datetime | None:
+    """When its present step has lasted too long."""
+    return next((each.deadline(command) for each in due(command)), None)
 
 
 def step_after(command: Status, step: Step) -> Step:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrator.api.disruption.status import Activity, Ending, Phase, Reason, Status
 from orchestrator.api.durations import format_duration
+from orchestrator.api.errors import Unreadable
 from orchestrator.controllers.disruption.command import arrivals, plan
 from orchestrator.controllers.disruption.command.cleanup import cleanup
 from orchestrator.controllers.disruption.command.run import Run
@@ -28,11 +29,13 @@ FAILURES_BEFORE_GIVING_UP = 4
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    run, stages = None, []
+    run = None
     try:
         if run := Run.load(context, cluster):
             run.save()
-            stages = plan.due(run.status)
+        stages = plan.due(run.status) if run else []
+        if run and not stages and not run.status.phase.is_final:
+            raise Unreadable(f"command {run.id} is at {run.status.activity}, which is none of its steps")
         task = stages[0].step.task if stages else "cleanup"
         if task != context.position.step:
             return Next(task)
@@ -49,7 +52,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
             with suppress(KubeError):
                 run.save()
         CommandStore(context.work_queue).note_error(context, str(error))
-        return Retry(error, until=stages[0].deadline(run.status) if run and stages else None)
+        return Retry(error, until=plan.deadline(run.status) if run else None)
     return outcome
 
 

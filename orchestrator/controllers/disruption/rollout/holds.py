@@ -119,8 +119,9 @@ class Holds:
     def _run(self, entries: list[GateResult]) -> Held | None:
         if all(each.has_passed for each in entries):
             return None
-        waiting = self._runner().run(entries)
-        return waiting and Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(self._name, entries))
+        if waiting := self._runner().run(entries):
+            return Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(self._name, entries))
+        return None
 
     def _soak(self) -> Held | None:
         status, now = self._status, self._context.now()

@@ -280,7 +280,7 @@ def test_by_default_only_a_dead_nodes_pod_is_given_up_and_only_some_time_after_i
     assert stepper.settle("c").message == "waiting for pod default/slow to stop"
 
     # The API server sets the time of a deletion, so a pod cannot be made older.
-    monkeypatch.setattr("orchestrator.controllers.disruption.steps.move.DEAD_POD_PATIENCE", timedelta(minutes=-1))
+    monkeypatch.setattr("orchestrator.controllers.disruption.command.moving.DEAD_POD_PATIENCE", timedelta(minutes=-1))
 
     assert stepper.settle("c").phase is phase
 

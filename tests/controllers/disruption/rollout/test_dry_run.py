@@ -29,7 +29,7 @@ def test_it_exits_with_3_for_a_blocker_and_for_a_node_that_could_not_be_planned(
     preview()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("orchestrator.controllers.disruption.lifecycle.LONGEST_PENDING", timedelta(0))
+        patch.setattr("orchestrator.controllers.disruption.command.stages.admit.LONGEST_PENDING", timedelta(0))
         assert "a could not be planned: no worker could admit it" in refusal()
 
     fleet.pod("bare", "a")

@@ -7,6 +7,7 @@ from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import AWAITING_REPLACEMENTS, Passed, Stage, Step
+from orchestrator.controllers.disruption.command.stages import taint
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.pods.workloads import workload_of
@@ -50,5 +51,5 @@ def _await_restarts(run: Run) -> Passed | NotYet:
 
 
 _STEP = Step(Activity.AWAITING_PODS, Reason.WAITING_FOR_PODS, "their pods may finish", "wait", Phase.WAITING)
-STAGE = Stage(_STEP, _await_pods, limit=_limit)
+STAGES = [Stage(_STEP, advance, limit=_limit) for advance in (taint.KEEP.advance, _await_pods)]
 RESTARTED = Stage(AWAITING_REPLACEMENTS, _await_restarts)

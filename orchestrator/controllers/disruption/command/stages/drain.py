@@ -31,7 +31,7 @@ def _drain(run: Run) -> Passed | NotYet:
     if unfenced is None:
         return waiting or Passed()
     if move.remaining(status):
-        return replace(unfenced, look_by=waiting and waiting.look_by)
+        return replace(unfenced, look_by=waiting.look_by if waiting else None)
     message = f"{unfenced.message}: {unfenced.remedy}"
     # It is no failure if the caller has said not to wait for such pods.
     if not status.skip_wait_for_delete_timeout:
