@@ -3,19 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from orchestrator.api.errors import (
+    InvalidInput,
+    OrchestratorError,
+    Refused,
+    Unavailable,
+    UnknownCommand,
+    UnknownRollout,
+)
+
 if TYPE_CHECKING:
     from orchestrator.api.disruption.command import Command
     from orchestrator.api.disruption.rollout import Rollout
     from orchestrator.api.disruption.status import Claim, Phase, Status
-    from orchestrator.api.errors import (
-        InvalidInput,
-        OrchestratorError,
-        Refused,
-        Unavailable,
-        UnknownCommand,
-        UnknownRollout,
-    )
-    from orchestrator.client import Client
+    from orchestrator.client.public import Client
 
 __all__ = [
     "Claim",
@@ -37,4 +38,4 @@ def __getattr__(name: str) -> object:
     # Loaded on first use, so that importing a lower layer does not import the client above it.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("orchestrator.client"), name)
+    return getattr(import_module("orchestrator.client.public"), name)

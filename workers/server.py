@@ -12,8 +12,7 @@ from anyio import to_thread
 
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput
-from orchestrator.client.commands import RedisCommands
-from orchestrator.engine import store
+from orchestrator.client.redis import RedisConnection
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.runtime.contract import connect
@@ -34,14 +33,14 @@ log = structlog.get_logger()
 def run(settings: Settings) -> None:
     settings.check_token_to_serve()
     enabled, url = controllers.load(settings.controllers), settings.find_redis_url()
-    redis = store.connect(url)
+    connection = RedisConnection(url)
     api: KubeApi | None = None
     try:
         api = connect(enabled, settings.context)
     except KubeError as error:
         accepted = f"only {PREFIX}API_TOKEN" if settings.api_token else "only health and metrics"
         log.warning(f"serving {accepted}, and no rollouts, without credentials for the cluster", error=str(error))
-    service = Service(redis, RedisCommands(url, "http"), Access(settings, redis, api), enabled, settings.flower_url)
+    service = Service(connection, Access(settings, connection.redis, api), enabled, settings.flower_url)
     app = create_app(service, settings.rate_limit, lambda: server.should_exit)
     config = uvicorn.Config(
         app, log_config=None, access_log=False, lifespan="off", ws="none", timeout_graceful_shutdown=12

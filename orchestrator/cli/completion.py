@@ -6,36 +6,28 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from orchestrator.api.disruption.command import is_object_name
 from orchestrator.api.errors import OrchestratorError
+from orchestrator.client.public import connect
 
 
 def _starting_with(incomplete: str, names: Callable[[], Iterable[str]]) -> list[str]:
     """An error would be printed in the middle of the user's line. A refused command may have any id."""
-    from orchestrator.api.disruption.command import is_object_name
-
     with suppress(OrchestratorError):
         return [name for name in names() if name.startswith(incomplete) and is_object_name(name)]
     return []
 
 
 def nodes(incomplete: str) -> list[str]:
-    from orchestrator.api.disruption.filters import NodeFilter
-    from orchestrator.cli.connection import commands_at
-
-    return _starting_with(incomplete, lambda: (each.name for each in commands_at(None, None).nodes(NodeFilter())))
+    return _starting_with(incomplete, lambda: (each.name for each in connect().nodes()))
 
 
 def commands(incomplete: str) -> list[str]:
-    from orchestrator.api.disruption.filters import CommandFilter
-    from orchestrator.cli.connection import commands_at
-
-    return _starting_with(incomplete, lambda: (each.id for each in commands_at(None, None).find(CommandFilter(), 200)))
+    return _starting_with(incomplete, lambda: (each.id for each in connect().list(200)))
 
 
 def rollouts(incomplete: str) -> list[str]:
-    from orchestrator.cli.connection import rollouts_at
-
-    return _starting_with(incomplete, lambda: (each.name for each in rollouts_at(None, None).all()))
+    return _starting_with(incomplete, lambda: (each.name for each in connect().rollouts.list()))
 
 
 def for_kubectl() -> None:

@@ -53,7 +53,7 @@ def submit_command(context: RequestContext, body: Body, query: Annotated[SubmitP
     context.require_for(command)
     if query.dry_run:
         return answer(client.plan(command))
-    is_new = not (command.id and context.service.commands.read(command.id))
+    is_new = not (command.id and context.service.connection.commands.read(command.id))
     status = client.submit(command)
     if query.wait and client.workers():
         with suppress(UnknownCommand):  # Redis has just been emptied, and the caller's next look will show that
@@ -66,7 +66,7 @@ def submit_command(context: RequestContext, body: Body, query: Annotated[SubmitP
 def list_commands(context: RequestContext, query: Annotated[ListParameters, Query()]) -> Response:
     """List commands, newest first."""
     context.require(Right.LIST)
-    items, last = context.client.page(narrowed_to(CommandFilter, query), query.limit, place_of(query.after))
+    items, last = context.transport.page(narrowed_to(CommandFilter, query), query.limit, place_of(query.after))
     return answer(CommandPage(items=items, next=cursor_of(last)))
 
 

@@ -23,7 +23,7 @@ _NoParameters = Annotated[Parameters, Query()]
 def get_status(context: RequestContext) -> Response:
     """List what is in flight: what each waits for, since when, and what would unblock it."""
     context.require(Right.LIST)
-    return answer(context.controls().in_flight())
+    return answer(context.transport.in_flight())
 
 
 @router.post(
@@ -36,14 +36,14 @@ def get_status(context: RequestContext) -> Response:
 def decide_approval(context: RequestContext, body: Body, _: _NoParameters) -> Response:
     """Approve or reject a gate that a command or a rollout is waiting at."""
     context.require("create", APPROVAL)
-    return answer(context.controls().decide(ApprovalSpec.parse(one_document(body))), 201)
+    return answer(context.transport.decide(ApprovalSpec.parse(one_document(body))), 201)
 
 
 @router.get("/freeze", response_model=FreezeReport)
 def get_freeze(context: RequestContext) -> Response:
     """Read whether the installation is frozen, and what still goes on."""
     context.require(Right.LIST)
-    return answer(context.controls().freeze_report())
+    return answer(context.transport.freeze_report())
 
 
 @router.put(
@@ -52,11 +52,11 @@ def get_freeze(context: RequestContext) -> Response:
 def freeze(context: RequestContext, body: Body, _: _NoParameters) -> Response:
     """Admit, commit and evict nothing more."""
     context.require("create", FREEZE)
-    return answer(context.controls().freeze(FreezeSpec.parse(one_document(body) if body.strip() else {})))
+    return answer(context.transport.freeze(FreezeSpec.parse(one_document(body) if body.strip() else {})))
 
 
 @router.delete("/freeze", response_model=FreezeReport)
 def unfreeze(context: RequestContext, _: _NoParameters) -> Response:
     """End the freeze. The answer has the one that has ended, if there was one."""
     context.require("delete", FREEZE)
-    return answer(context.controls().unfreeze())
+    return answer(context.transport.unfreeze())

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
@@ -18,15 +17,13 @@ from orchestrator.api.disruption.status import Requester
 from orchestrator.api.documents import MAX_BYTES
 from orchestrator.api.errors import InvalidInput, TooLarge
 from orchestrator.api.model import Model
-from orchestrator.client.commands import RedisCommands, acting_for
-from orchestrator.client.controls import ClusterControls
-from orchestrator.client.rollouts import ClusterRollouts
+from orchestrator.client.kube import KubeTransport
+from orchestrator.client.public import Client
+from orchestrator.client.redis import RedisConnection
 from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
 from orchestrator.engine import store
-from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.runtime.contract import Controller
 from orchestrator.web.access import Access, Caller
@@ -35,19 +32,14 @@ from orchestrator.web.readiness import pool_of
 
 @dataclass(frozen=True)
 class Service:
-    redis: Redis
-    client: RedisCommands
+    connection: RedisConnection
     access: Access
     controllers: Sequence[Controller]
     flower_url: str | None
 
     @property
-    def commands(self) -> CommandStore:
-        return CommandStore(WorkQueue(self.redis, QUEUE))
-
-    @cached_property
-    def fleet(self) -> Fleet:
-        return Fleet(self.redis)
+    def redis(self) -> Redis:
+        return self.connection.redis
 
     def overview(self) -> Overview:
         binding: Any = self.redis.hgetall(store.BINDING)
@@ -59,8 +51,9 @@ class _RequestContext:
     def __init__(self, request: Request) -> None:
         self.service: Service = request.app.state.service
         self.caller: Caller = request.state.caller
-        self._requester = Requester(self.caller.name, "http")
-        self.client = acting_for(self.service.client, self._requester)
+        requester = Requester(self.caller.name, "http")
+        self.transport = KubeTransport(requester, lambda: self.service.connection, self.service.access.cluster)
+        self.client = Client(transport=self.transport)
 
     def require(self, verb: str, kind: Kind = DISRUPTION) -> None:
         self.service.access.require(self.caller, verb, kind)
@@ -71,17 +64,11 @@ class _RequestContext:
     def fleet(self) -> Fleet:
         self.require(Right.LIST)
         self.require("list", NODE)
-        return self.service.fleet
+        return self.service.connection.fleet
 
     def require_for(self, request: Command | RolloutSpec) -> None:
         if request.waives_checks:
             self.require(Right.OVERRIDE)
-
-    def controls(self) -> ClusterControls:
-        return ClusterControls(self.service.access.cluster(), self._requester, lambda: self.client)
-
-    def rollouts(self) -> ClusterRollouts:
-        return ClusterRollouts(self.service.access.cluster(), lambda: self.client, self._requester)
 
 
 async def _request_context(request: Request) -> _RequestContext:

@@ -47,13 +47,11 @@ def start_rollout(context: RequestContext, body: Body, query: Annotated[StartPar
     context.require(Right.SUBMIT)
     request = RolloutRequest.parse(one_document(body))
     context.require_for(request)
-    rollouts = context.rollouts()
     if query.dry_run:
-        return answer(rollouts.plan(request) if query.plan else RolloutPlan(nodes=rollouts.choose(request)))
-    if rollout := rollouts.existing(request):
-        return answer(rollout, 200, f"/v1/rollouts/{rollout.name}")
-    rollout = rollouts.create(request)
-    return answer(rollout, 201, f"/v1/rollouts/{rollout.name}")
+        return answer(context.transport.plan_rollout(request, None if query.plan else 0))
+    earlier = context.transport.existing(request)
+    rollout = earlier or context.client.rollouts.start(request)
+    return answer(rollout, 200 if earlier else 201, f"/v1/rollouts/{rollout.name}")
 
 
 @router.get("/rollouts", response_model=RolloutPage)
@@ -61,7 +59,7 @@ def list_rollouts(context: RequestContext, query: Annotated[RolloutParameters, Q
     """List rollouts, newest first."""
     context.require(Right.LIST)
     after = place_of(query.after)
-    matching = (each for each in context.rollouts().all() if query.phase in (None, each.phase))
+    matching = (each for each in context.client.rollouts.list() if query.phase in (None, each.phase))
     left = [each for each in matching if after is None or _place(each) < after]
     last = _place(left[query.limit - 1]) if len(left) > query.limit else None
     return answer(RolloutPage(items=left[: query.limit], next=cursor_of(last)))
@@ -71,7 +69,7 @@ def list_rollouts(context: RequestContext, query: Annotated[RolloutParameters, Q
 def get_rollout(context: RequestContext, name: str) -> Response:
     """Read a rollout and the stage of each of its nodes."""
     context.require(Right.READ)
-    return answer(context.rollouts().get(name))
+    return answer(context.client.rollouts.get(name))
 
 
 @router.patch(
@@ -81,18 +79,20 @@ def edit_rollout(context: RequestContext, name: str, body: Body, _: Annotated[Pa
     """Change the pace of a rollout that has not ended."""
     context.require(Right.SUBMIT)
     edit = RolloutEdit.parse(one_document(body))
-    return answer(context.rollouts().edit(name, edit, context.require_for))
+    if not (rollout := context.client.rollouts.get(name)).phase.is_final:
+        context.require_for(rollout.spec)
+    return answer(context.transport.edit_rollout(name, edit))
 
 
 @router.get("/rollouts/{name}/retrial", response_model=RolloutRequest, responses=documented(404, 409))
 def get_retrial(context: RequestContext, name: str) -> Response:
     """Read the body that would start a rollout like this one, of its failed nodes alone."""
     context.require(Right.READ)
-    return answer(context.rollouts().retrial(name))
+    return answer(context.transport.retrial(name))
 
 
 @router.post("/rollouts/{name}/{change}", response_model=Rollout, responses=documented(404, 409))
 def change_rollout(context: RequestContext, name: str, change: Change, _: Annotated[Parameters, Query()]) -> Response:
     """Pause, resume or cancel a rollout. This is recorded at once, and its phase follows."""
     context.require(Right.SUBMIT if change == "resume" else Right.CANCEL)
-    return answer(context.rollouts().change(name, change))
+    return answer(context.transport.change_rollout(name, change))

@@ -1,19 +1,18 @@
 """Approving, freezing, and seeing everything in flight. These need a kubeconfig or a server."""
 
-import time
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from orchestrator.api.disruption.freeze import FreezeSpec
-from orchestrator.api.disruption.gate import ApprovalSpec
+from orchestrator.api.disruption.gate import Decision
 from orchestrator.api.errors import Unavailable
 from orchestrator.api.wording import and_more
-from orchestrator.cli.connection import controls_at
 from orchestrator.cli.flags.common import Context, Format, Output, Server
 from orchestrator.cli.views.output import one_line, print_json
 from orchestrator.cli.views.work import print_freeze, print_in_flight
+from orchestrator.client.public import connect
+from orchestrator.client.waiting import until
 
 _CONFIRMATION_SECONDS = 20
 
@@ -24,7 +23,7 @@ Comment = Annotated[str | None, Option("--comment", "-m", metavar="TEXT", help="
 
 def status(output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """Show everything in flight: what it waits for, since when, and what would unblock it."""
-    found = controls_at(server, context).in_flight()
+    found = connect(server, context=context).transport.in_flight()
     if output is Format.JSON:
         print_json(found.document())
     else:
@@ -35,21 +34,19 @@ def approve(
     subject: Subject, gate: Gate, comment: Comment = None, context: Context = None, server: Server = None
 ) -> None:
     """Let a command or a rollout pass an approval gate."""
-    _decide({"subject": subject, "gate": gate, "approved": True, "comment": comment}, context, server)
+    _print_decision(connect(server, context=context).approve(subject, gate, comment), f"{gate} is approved")
 
 
 def reject(
     subject: Subject, gate: Gate, comment: Comment = None, context: Context = None, server: Server = None
 ) -> None:
     """Fail an approval gate. A command that has not committed rolls back."""
-    _decide({"subject": subject, "gate": gate, "approved": False, "comment": comment}, context, server)
+    _print_decision(connect(server, context=context).reject(subject, gate, comment), f"{gate} is rejected")
 
 
-def _decide(fields: dict[str, object], context: str | None, server: str | None) -> None:
-    request = ApprovalSpec.parse(fields)
-    decision, verb = controls_at(server, context).decide(request), "approved" if request.approved else "rejected"
+def _print_decision(decision: Decision, outcome: str) -> None:
     for subject in decision.subjects:
-        typer.echo(one_line(f"{subject}: {request.gate} is {verb} by {decision.decided_by}"))
+        typer.echo(one_line(f"{subject}: {outcome} by {decision.decided_by}"))
 
 
 def freeze(
@@ -59,16 +56,14 @@ def freeze(
     server: Server = None,
 ) -> None:
     """Admit, commit and evict nothing more, until `unfreeze`."""
-    spec, controls = FreezeSpec.parse({"reason": reason}), controls_at(server, context)
-    report, deadline = controls.freeze(spec), time.monotonic() + _CONFIRMATION_SECONDS
-    # A pass that had begun may still evict. Each command says when it has stopped.
-    while report.unconfirmed and time.monotonic() < deadline:
-        time.sleep(0.5)
-        report = controls.freeze_report()
+    client = connect(server, context=context)
+    if (report := client.freeze(reason)).unconfirmed:
+        # A pass that had begun may still evict. Each command says when it has stopped.
+        report = until(client.transport.freeze_report, lambda each: not each.unconfirmed, _CONFIRMATION_SECONDS, 0.5)
     if output is Format.JSON:
         print_json(report.document())
     else:
-        print_freeze(report, controls.host)
+        print_freeze(report, client.transport.host())
     if late := report.unconfirmed:
         raise Unavailable(
             f"the freeze is stored, but no worker has confirmed it for command {late[0]}{and_more(len(late))}; "
@@ -78,5 +73,5 @@ def freeze(
 
 def unfreeze(context: Context = None, server: Server = None) -> None:
     """End a freeze. What was held goes on, with its deadlines begun anew."""
-    ended = controls_at(server, context).unfreeze().freeze
+    ended = connect(server, context=context).unfreeze().freeze
     typer.echo(one_line(f"No longer {ended}") if ended else "It was not frozen.")

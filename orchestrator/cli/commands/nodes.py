@@ -4,11 +4,10 @@ from typing import Annotated
 
 from typer import Option
 
-from orchestrator.api.disruption.filters import NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
-from orchestrator.cli.connection import commands_at
 from orchestrator.cli.flags.common import Format, Output, RedisUrl, Search, Server
 from orchestrator.cli.views.output import age, note, print_json, print_table
+from orchestrator.client.public import connect
 
 _HEADINGS = ("NAME", "POOL", "ZONE", "PROVIDER", "AGE", "KUBELET", "KERNEL", "DRIFTED", "HEALTH", "HELD BY", "BLOCKERS")
 
@@ -26,24 +25,14 @@ def nodes(
     server: Server = None,
 ) -> None:
     """List nodes, oldest first, with what holds each and what would block its replacement."""
-    wanted = NodeFilter.parse(
-        {
-            "selector": selector,
-            "pool": pool,
-            "zone": zone,
-            "provider": provider,
-            "olderThan": older_than,
-            "only": only,
-            "q": search,
-        }
-    )
-    found = commands_at(server, redis_url).nodes(wanted)
+    filters = {"selector": selector, "pool": pool, "zone": zone, "provider": provider, "only": only, "q": search}
+    found = connect(server, redis_url).nodes(older_than=older_than, **filters)
     if output is Format.JSON:
         print_json([each.document() for each in found])
     elif found:
         print_table([_HEADINGS, *map(_row, found)])
     else:
-        note("no node matches" if wanted.query() else "no nodes")
+        note("no node matches" if older_than or any(filters.values()) else "no nodes")
 
 
 def _row(node: FleetNode) -> list[str]:

@@ -10,18 +10,12 @@ from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.options import AUTOSCALER, Options
 from orchestrator.api.disruption.status import Phase
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
-from orchestrator.cli.commands.status import (
-    NO_WORKER_SECONDS,
-    VERDICT_SECONDS,
-    conclude,
-    follow_and_conclude,
-    summarize,
-    why_no_progress,
-)
-from orchestrator.cli.connection import Commands, commands_at
+from orchestrator.cli.commands.status import VERDICT_SECONDS, conclude, follow_and_conclude, summarize, why_no_progress
 from orchestrator.cli.flags.command_fields import DryRun, FlagValues, Id, Nodes, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Format, Output, RedisUrl, Server, Wait, Yes
 from orchestrator.cli.views.output import TERMINATE_FIRST, note, print_plan
+from orchestrator.client.public import Client, connect
+from orchestrator.client.waiting import workers_verdict
 
 
 @with_field_flags(Verb.REPLACE)
@@ -39,7 +33,7 @@ def replace(
 ) -> None:
     """Launch a replacement for each node, move the pods, and end the old machines once the new pods are Ready."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "launch": True}))
-    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
 
 
 @with_field_flags(Verb.DRAIN)
@@ -63,7 +57,7 @@ def drain(
     timeouts = {"timeout": timeout, "drain_timeout": flags["drain_timeout"] or timeout}
     fields = fields_from({**flags, **timeouts, "candidates": candidates, "id": id}, len(set(candidates)))
     command = Command.parse({**fields, "action": "delete" if delete else "drain"})
-    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
 
 
 @with_field_flags(Verb.REBOOT)
@@ -81,7 +75,7 @@ def reboot(
 ) -> None:
     """Drain the nodes, reboot them all at once, and return them to service."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "action": "reboot"}))
-    _enqueue(command, commands_at(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
 
 
 def release(
@@ -93,7 +87,7 @@ def release(
 ) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
-    _enqueue(command, commands_at(server, redis_url), output, wait=True, yes=True, dry_run=False)
+    _enqueue(command, connect(server, redis_url), output, wait=True, yes=True, dry_run=False)
 
 
 def submit(
@@ -109,7 +103,7 @@ def submit(
     from orchestrator.api.documents import read_command
 
     command = read_command(file)
-    _enqueue(command, commands_at(server, redis_url), output, wait, yes or file == "-", dry_run)
+    _enqueue(command, connect(server, redis_url), output, wait, yes or file == "-", dry_run)
 
 
 def confirm(facts: dict[str, str], options: Options) -> None:
@@ -129,7 +123,7 @@ def confirm(facts: dict[str, str], options: Options) -> None:
             raise OrchestratorError("nothing was submitted")
 
 
-def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
+def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: bool, dry_run: bool) -> None:
     if dry_run:
         status = client.plan(command)
         if output is Format.TEXT and status.plan:
@@ -143,9 +137,7 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
     status = client.submit(command)
     if status.phase.is_final and status.phase is not Phase.SUCCEEDED:
         note(f"{status.id} has ended before, and this is how; to try again, give it a new id")
-    status = client.verdict(status.id, NO_WORKER_SECONDS)
-    if status.phase is Phase.PENDING and client.workers():
-        status = client.verdict(status.id, VERDICT_SECONDS - NO_WORKER_SECONDS)
+    status = workers_verdict(client.transport, status.id, VERDICT_SECONDS)
     if status.phase is Phase.PENDING:
         queued = f"{why_no_progress(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
         if status.last_error or (wait and not client.workers()):
@@ -163,7 +155,7 @@ def _enqueue(command: Command, client: Commands, output: Format, wait: bool, yes
     conclude(status, output)
 
 
-def _facts(command: Command, client: Commands) -> dict[str, str]:
+def _facts(command: Command, client: Client) -> dict[str, str]:
     new = command.wait_for_new_nodes
     launched = "room for every pod, on new nodes if needed" if command.summons_capacity else "a new node for each"
     waits = [
@@ -180,7 +172,7 @@ def _facts(command: Command, client: Commands) -> dict[str, str]:
     }
 
 
-def _about_machines(command: Command, client: Commands) -> str | None:
+def _about_machines(command: Command, client: Client) -> str | None:
     """From a dry run, so that nobody confirms a deletion that would leave the machine running."""
     if command.action != "delete" or not client.workers():
         return None

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from orchestrator.cli import completion
-from orchestrator.cli.connection import rollouts_at
 from orchestrator.cli.flags.common import Context, Server
+from orchestrator.client.public import connect
 
 
 class ReportFormat(StrEnum):
@@ -27,4 +27,4 @@ def report(
     from orchestrator.cli.views.report import as_csv, as_json, as_markdown
 
     render = {ReportFormat.MARKDOWN: as_markdown, ReportFormat.JSON: as_json, ReportFormat.CSV: as_csv}[output]
-    typer.echo(render(rollouts_at(server, context).get(name)), nl=False)
+    typer.echo(render(connect(server, context=context).rollouts.get(name)), nl=False)

@@ -2,22 +2,25 @@
 
 import re
 import sys
+from collections.abc import Container
 from datetime import UTC, datetime, time, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from orchestrator.api.disruption.rollout import RolloutEdit, RolloutRequest
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPhase, RolloutRequest
 from orchestrator.api.durations import parse_duration
-from orchestrator.api.errors import InvalidInput
+from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownRollout
 from orchestrator.cli import completion
 from orchestrator.cli.commands.replace_and_drain import confirm
+from orchestrator.cli.commands.status import VERDICT_SECONDS
 from orchestrator.cli.flags.command_fields import FlagValues, Verb, fields_from, with_field_flags
 from orchestrator.cli.flags.common import Context, Format, Output, Server, Wait, Yes
-
-if TYPE_CHECKING:
-    from orchestrator.cli.views.rollout import RolloutView
+from orchestrator.cli.views.output import note, print_json, print_plan, print_table
+from orchestrator.cli.views.rollout import print_details, print_progress, print_summary
+from orchestrator.client import waiting
+from orchestrator.client.public import Client, connect
 
 app = typer.Typer(
     help="Replace, reboot or drain many nodes, a few at a time.", no_args_is_help=True, rich_markup_mode=None
@@ -30,6 +33,11 @@ Name = Annotated[
     ),
 ]
 _NAMES_SHOWN = 10
+_NOT_YET = {
+    "pause": [RolloutPhase.PENDING, RolloutPhase.RUNNING],
+    "resume": [RolloutPhase.PENDING, RolloutPhase.PAUSED],
+    "cancel": [each for each in RolloutPhase if not each.is_final],
+}
 
 
 @app.command()
@@ -91,11 +99,22 @@ def start(
     }
     spec = RolloutRequest.parse({field: value for field, value in fields.items() if value is not None})
 
-    rollouts = _connect(context, server, output)
+    client = connect(server, context=context)
     if dry_run:
-        rollouts.preview(spec)
+        _preview(client, spec, output)
     else:
-        _begin(rollouts, spec, wait, yes)
+        _begin(client, spec, output, wait, yes)
+
+
+def _preview(client: Client, request: RolloutRequest, output: Format) -> None:
+    answer = client.rollouts.plan(request)
+    if output is Format.JSON:
+        print_json(answer.document())
+    elif answer.plan:
+        typer.echo(f"Nodes, in order: {', '.join(answer.nodes)}\n")
+        print_plan(answer.plan, request.command.terminate_first)
+    if answer.plan and any(not each.overridden for each in answer.plan.blockers):
+        raise typer.Exit(Refused.exit_code)
 
 
 @app.command()
@@ -110,21 +129,30 @@ def retry(
     server: Server = None,
 ) -> None:
     """Begin another rollout like it, of its failed nodes alone."""
-    rollouts = _connect(context, server, output)
-    _begin(rollouts, rollouts.source.retrial(name), wait, yes)
+    client = connect(server, context=context)
+    _begin(client, client.transport.retrial(name), output, wait, yes)
 
 
-def _begin(rollouts: "RolloutView", request: RolloutRequest, wait: bool, yes: bool) -> None:
+def _begin(client: Client, request: RolloutRequest, output: Format, wait: bool, yes: bool) -> None:
     if not yes and sys.stdin.isatty():
-        nodes = rollouts.source.choose(request)
+        nodes = client.transport.plan_rollout(request, 0).nodes
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
         facts = {
-            "Cluster": rollouts.source.host,
+            "Cluster": client.transport.host(),
             request.action.title(): f"{len(nodes)} nodes, {request.max_parallel} at a time: {shown}",
             **({"Gates": ", ".join(request.gates)} if request.gates else {}),
         }
         confirm(facts, request.command)
-    rollouts.create(request, wait)
+    rollout = _await(client, client.rollouts.start(request).name, [RolloutPhase.PENDING])
+    if rollout.phase is RolloutPhase.PENDING:
+        queued = f"no worker has taken up rollout {rollout.name}; it begins when one does, unless you cancel it"
+        if wait:
+            raise Unavailable(queued)
+        note(queued)
+    if wait:
+        _follow(client, rollout.name, output)
+    else:
+        print_summary(rollout, output)
 
 
 @app.command()
@@ -132,17 +160,25 @@ def status(
     name: Name = None, wait: Wait = False, output: Output = Format.TEXT, context: Context = None, server: Server = None
 ) -> None:
     """Show how far a rollout is and what is left; by default the newest."""
-    rollouts = _connect(context, server, output)
+    client = connect(server, context=context)
+    name = name or _newest(client)
     if wait:
-        rollouts.follow(name or rollouts.newest())
+        _follow(client, name, output)
     else:
-        rollouts.report(name or rollouts.newest())
+        print_details(client.rollouts.get(name), output)
 
 
 @app.command("list")
 def list_rollouts(output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """List rollouts, newest first."""
-    _connect(context, server, output).list_all()
+    rollouts = connect(server, context=context).rollouts.list()
+    if output is Format.JSON:
+        print_json([each.document() for each in rollouts])
+    elif rollouts:
+        rows = [(each.name, each.phase, each.progress, each.message) for each in rollouts]
+        print_table([("NAME", "PHASE", "DONE", "MESSAGE"), *rows])
+    else:
+        note("no rollouts")
 
 
 @app.command()
@@ -167,25 +203,76 @@ def edit(
     }
     if not (given := {field: value for field, value in fields.items() if value is not None}):
         raise InvalidInput("say what to change, such as --max-parallel 3")
-    _connect(context, server, output).edit(name, RolloutEdit.parse(given))
+    patch, client = RolloutEdit.parse(given).patch(), connect(server, context=context)
+    print_summary(client.rollouts.edit(name or _only_unfinished(client), **patch), output)
 
 
 @app.command()
 def pause(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """Begin no more nodes. Those under way are finished."""
-    _connect(context, server, output).change(name, "pause")
+    _change(connect(server, context=context), name, "pause", output)
 
 
 @app.command()
 def resume(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """Go on with a paused rollout."""
-    _connect(context, server, output).change(name, "resume")
+    _change(connect(server, context=context), name, "resume", output)
 
 
 @app.command()
 def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = None, server: Server = None) -> None:
     """End a rollout, and return to service each node whose machine has not been told to end or reboot."""
-    _connect(context, server, output).change(name, "cancel")
+    _change(connect(server, context=context), name, "cancel", output)
+
+
+def _change(client: Client, name: str | None, change: Change, output: Format) -> None:
+    name = client.transport.change_rollout(name or _only_unfinished(client), change).name
+    rollout = _await(client, name, _NOT_YET[change])
+    # A cancel is confirmed as soon as the rollout begins to stop, which can take long.
+    is_confirmed = rollout.reason if change == "cancel" else rollout.phase not in _NOT_YET[change]
+    if not is_confirmed:
+        note("no worker has acted on this yet; it is recorded in the cluster, and holds when one does")
+    print_summary(rollout, output)
+
+
+def _await(client: Client, name: str, phases: Container[RolloutPhase]) -> Rollout:
+    """Waits briefly for it to leave these phases."""
+    return waiting.until(lambda: client.rollouts.get(name), lambda each: each.phase not in phases, VERDICT_SECONDS, 0.1)
+
+
+def _follow(client: Client, name: str, output: Format) -> None:
+    """Exits as the rollout ends."""
+    rollout = client.rollouts.get(name)
+    try:
+        if output is Format.TEXT:
+            print_progress(client.rollouts.follow(name))
+        rollout = client.rollouts.wait(name)
+    except UnknownRollout:
+        raise OrchestratorError(f"rollout {name} was deleted, which cancels it") from None
+    except KeyboardInterrupt:
+        note(f"the rollout goes on; `orchestrator rollout cancel {name}` ends it")
+        raise
+    print_details(rollout, output)
+    if rollout.phase is not RolloutPhase.SUCCEEDED:
+        raise typer.Exit(Refused.exit_code if rollout.phase is RolloutPhase.REFUSED else 1)
+
+
+def _newest(client: Client) -> str:
+    rollouts = client.rollouts.list()
+    if not rollouts:
+        raise Refused("there is no rollout")
+    if len(unfinished := [each.name for each in rollouts if not each.phase.is_final]) > 1:
+        note(f"showing the newest of the unfinished rollouts {', '.join(sorted(unfinished))}")
+    return unfinished[0] if unfinished else rollouts[0].name
+
+
+def _only_unfinished(client: Client) -> str:
+    names = sorted(each.name for each in client.rollouts.list() if not each.phase.is_final)
+    if not names:
+        raise Refused("no rollout is unfinished")
+    if len(names) > 1:
+        raise InvalidInput(f"name one of the unfinished rollouts: {', '.join(names)}")
+    return names[0]
 
 
 def parse_until(text: str, now: datetime) -> datetime:
@@ -200,10 +287,3 @@ def parse_until(text: str, now: datetime) -> datetime:
     if moment <= now:
         raise InvalidInput(f"--until: {text} is in the past")
     return moment
-
-
-def _connect(context: str | None, server: str | None, output: Format) -> "RolloutView":
-    from orchestrator.cli.connection import rollouts_at
-    from orchestrator.cli.views.rollout import RolloutView
-
-    return RolloutView(rollouts_at(server, context), output)

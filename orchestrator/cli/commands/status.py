@@ -1,17 +1,15 @@
 """Looking at commands, following them and cancelling them. They talk only to Redis, or to a server."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Option
 
-from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.cli import completion
-from orchestrator.cli.connection import Commands, commands_at
 from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Search, Server
 from orchestrator.cli.views.output import (
     ProgressPrinter,
@@ -23,19 +21,16 @@ from orchestrator.cli.views.output import (
     print_outcome,
     print_status,
 )
-
-if TYPE_CHECKING:
-    from orchestrator.client.waiter import Waiter
+from orchestrator.client.public import Client, connect
+from orchestrator.client.waiting import NO_WORKER_SECONDS, until
 
 VERDICT_SECONDS = 10
-# Covers workers that are just starting, or that Redis has forgotten in a restart.
-NO_WORKER_SECONDS = 3
 _NO_WORKER = "no worker is running"
 
 
 def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
     """Show a command, its nodes and its history."""
-    status = commands_at(server, redis_url).get(command_id)
+    status = connect(server, redis_url).get(command_id)
     if output is Format.JSON:
         print_json(status.document())
     else:
@@ -60,14 +55,14 @@ def list_commands(
     server: Server = None,
 ) -> None:
     """List commands, newest first."""
-    wanted = CommandFilter.parse({"open": only_open, "node": node, "phase": phase, "rollout": rollout, "q": search})
-    statuses = commands_at(server, redis_url).find(wanted, limit)
+    filters = {"node": node, "phase": phase, "rollout": rollout, "q": search}
+    statuses = connect(server, redis_url).list(limit, only_open, **filters)
     if output is Format.JSON:
         print_json([status.document() for status in statuses])
     elif statuses:
         print_list(statuses)
     else:
-        note("no command matches" if wanted.query().keys() - {"open"} else "no commands")
+        note("no command matches" if any(filters.values()) else "no commands")
     if len(statuses) == limit:
         note(f"showing the newest {limit}; raise --limit for more")
 
@@ -84,7 +79,7 @@ def wait(
         seconds = None if timeout is None else parse_duration(timeout).total_seconds()
     except ValueError as error:
         raise InvalidInput(f"--timeout: {error}") from None
-    client = commands_at(server, redis_url)
+    client = connect(server, redis_url)
     if not client.get(command_id).phase.is_final and not client.workers():
         note(f"{_NO_WORKER}; waiting for one")
     follow_and_conclude(client, command_id, output, seconds)
@@ -94,13 +89,10 @@ def cancel(
     command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
 ) -> None:
     """Stop a command, and return to service each node whose machine has not been told to end or reboot."""
-    client = commands_at(server, redis_url)
+    client = connect(server, redis_url)
     status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
     if _is_turning_back(status):
-        try:
-            status = client.wait(command_id, VERDICT_SECONDS)
-        except TimeoutError:
-            status = client.get(command_id)
+        status = until(lambda: client.get(command_id), lambda each: each.phase.is_final, VERDICT_SECONDS, 0.25)
     if output is Format.JSON:
         print_json(status.document())
     else:
@@ -118,7 +110,7 @@ def _is_turning_back(status: Status) -> bool:
     return status.phase is Phase.ROLLING_BACK or status.reason == Reason.RETURNING
 
 
-def follow_and_conclude(client: Commands, command_id: str, output: Format, timeout: float | None = None) -> None:
+def follow_and_conclude(client: Client, command_id: str, output: Format, timeout: float | None = None) -> None:
     try:
         conclude(follow(client, command_id, output, timeout), output)
     except KeyboardInterrupt:
@@ -126,7 +118,7 @@ def follow_and_conclude(client: Commands, command_id: str, output: Format, timeo
         raise
 
 
-def follow(client: "Waiter", command_id: str, output: Format, timeout: float | None = None) -> Status:
+def follow(client: Client, command_id: str, output: Format, timeout: float | None = None) -> Status:
     printer = ProgressPrinter()
     try:
         for status in client.follow(command_id, timeout):
@@ -142,7 +134,7 @@ def follow(client: "Waiter", command_id: str, output: Format, timeout: float | N
     return status
 
 
-def why_no_progress(client: Commands, status: Status) -> str:
+def why_no_progress(client: Client, status: Status) -> str:
     if not client.workers():
         return _NO_WORKER
     return (

@@ -19,7 +19,10 @@ from orchestrator.cli.commands.status import follow
 from orchestrator.cli.demo import availability, showcase
 from orchestrator.cli.flags.common import Format
 from orchestrator.cli.views.output import print_table
-from orchestrator.client import Client
+from orchestrator.client.identity import local_user
+from orchestrator.client.kube import KubeTransport
+from orchestrator.client.public import Client
+from orchestrator.client.redis import RedisConnection
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import taints_of
@@ -164,7 +167,9 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
 
     try:
         plane.wait_until(is_serving, "the workers")
-        with Client((home / "redis-url").read_text().strip()) as client:
+        connection = RedisConnection((home / "redis-url").read_text().strip())
+        # With the sandbox's credentials, and never the user's kubeconfig.
+        with Client(transport=KubeTransport(local_user("python"), lambda: connection, lambda: plane.api)) as client:
             yield client, env
     finally:
         processes.stop([up], grace=30)

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
-from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.api.errors import Refused
-from orchestrator.client import Client
-from orchestrator.client.rollouts import ClusterRollouts
+from orchestrator.client.public import Client
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
@@ -39,7 +37,7 @@ _REPEATED: list[tuple[Kind[Unstructured], JsonObject, Callable[[Unstructured], b
 
 def keep_busy(plane: ControlPlane, client: Client) -> None:
     """Until interrupted. What the user has paused stays paused."""
-    api, rollouts = plane.api, ClusterRollouts(plane.api, lambda: client)
+    api, rollouts = plane.api, client.rollouts
     for template in showcase.job_templates():
         api.create(JOB_TEMPLATE, template)
     api.create(SPREAD, showcase.spread())
@@ -53,12 +51,10 @@ def keep_busy(plane: ControlPlane, client: Client) -> None:
                     api.create(kind, manifest)
                 elif has_ended(current):
                     api.delete(kind, current, propagationPolicy="Foreground")
-            earlier = rollouts.all()
+            earlier = rollouts.list()
             if all(each.phase.is_final for each in earlier):
                 pace = {"maxParallel": 3, "maxFailures": NODES, "settle": "2s"}
-                rollouts.create(
-                    RolloutRequest.parse({"name": f"rotate-{round_number}", "nodePool": sandbox.POOL, **pace})
-                )
+                rollouts.start(pace, name=f"rotate-{round_number}", node_pool=sandbox.POOL)
                 for old in earlier[_ROLLOUTS_KEPT:]:
                     api.request("DELETE", NODE_ROLLOUT.path(old.name))
             size = {"spec": {"replicas": _SHOP_SIZES[round_number % len(_SHOP_SIZES)]}}

@@ -25,7 +25,7 @@ class _Search(CommandFilter, Parameters):
 def commands(context: RequestContext, query: Annotated[_Search, Query()]) -> Response:
     context.require(Right.LIST)
     wanted = narrowed_to(CommandFilter, query)
-    found = context.client.index.find(wanted, _PAGE_SIZE, place_of(query.after), place_of(query.before))
+    found = context.service.connection.index.find(wanted, _PAGE_SIZE, place_of(query.after), place_of(query.before))
     # The first page has no cursor, so that what is submitted later appears on it.
     cursors = {"newer": cursor_of(found.newer) if found.skipped > _PAGE_SIZE else None, "older": cursor_of(found.older)}
     return view(context, "commands", "commands", found=found, wanted=wanted, phases=list(Phase), **cursors)

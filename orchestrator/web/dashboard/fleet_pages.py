@@ -60,5 +60,5 @@ def selection(context: RequestContext, query: Annotated[NodeFilter, Query()]) ->
 def node(context: RequestContext, name: str) -> Response:
     """A node that has gone still has its history."""
     found = next((each for each in context.fleet().nodes() if each.name == name), None)
-    history = context.client.index.find(CommandFilter.parse({"node": name}), _COMMANDS_SHOWN)
+    history = context.service.connection.index.find(CommandFilter.parse({"node": name}), _COMMANDS_SHOWN)
     return view(context, "node", "fleet", name=name, node=found, history=history)

@@ -26,8 +26,8 @@ def overview(context: RequestContext, reader: Reading) -> Response:
     service = context.service
     fields: dict[str, Any] = {"commands": None}
     if any(each.name == "disruption" for each in service.controllers) and context.may(Right.LIST):
-        unfinished, more = service.commands.newest(8, only_open=True)
-        ended = [each for each in service.commands.newest(8)[0] if each.phase.is_final]
+        unfinished, more = service.connection.commands.newest(8, only_open=True)
+        ended = [each for each in service.connection.commands.newest(8)[0] if each.phase.is_final]
         fields = {"commands": [*unfinished, *ended[: max(0, 5 - len(unfinished))]], "more": more}
         fields["rollouts"] = reader.rollouts(0, 2)[0]
     fields["pages"] = [

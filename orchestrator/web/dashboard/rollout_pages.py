@@ -39,7 +39,7 @@ def rollouts(context: RequestContext, reader: Reading, page: PageNumber = 0) -> 
 def rollout(context: RequestContext, reader: Reading, name: str, query: Annotated[_Rows, Query()]) -> Response:
     context.require(Right.READ)
     found, service = reader.rollout(name), context.service
-    commands = service.commands.read_many([each.command for each in found.at(Stage.ACTIVE) if each.command])
+    commands = service.connection.commands.read_many([each.command for each in found.at(Stage.ACTIVE) if each.command])
     gates = [(None, gate) for gate in found.gates or []] + [
         (each.id, gate) for each in commands for gate in each.gates or []
     ]
@@ -66,6 +66,6 @@ def plan(context: RequestContext, body: Body) -> Response:
     request = RolloutRequest.parse(one_document(body))
     context.require_for(request)
     request.name = request.name_or_new()
-    planned = context.rollouts().plan(request, _NODES_PLANNED)
+    planned = context.transport.plan_rollout(request, _NODES_PLANNED)
     cluster = context.service.overview().cluster if context.may(Right.LIST) else None
     return HTMLResponse(fragment("plan", request=request, planned=planned, most=_NODES_PLANNED, cluster=cluster))

@@ -1,0 +1,44 @@
+"""Chooses the way in. Each is imported only once it is chosen, so that a short command starts quickly."""
+
+import os
+from functools import cache
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.client.transport import Transport
+
+
+def for_url(url: str | None, token: str | None, ca_file: str | os.PathLike[str] | None) -> Transport:
+    """For a Python program."""
+    if url and url.strip().lower().startswith(("http:", "https:")):
+        return _http(url, api_token=token, server_ca=ca_file)
+    if token or ca_file:
+        raise InvalidInput("a token and a ca_file are for an https:// or http:// URL")
+    from orchestrator.client.identity import local_user, own_api
+    from orchestrator.client.redis import RedisConnection, RedisTransport
+
+    connection = RedisConnection(url)
+    return RedisTransport(local_user("python"), lambda: connection, cache(lambda: connection.check_serves(own_api())))
+
+
+def for_flags(server: str | None, redis_url: str | None, context: str | None) -> Transport:
+    """For the command line, where a flag wins over a variable."""
+    if server and redis_url:
+        raise InvalidInput("give --server or --redis-url, and not both")
+    if not (server or redis_url or context):
+        server = os.environ.get("ORCHESTRATOR_SERVER")
+    if server:
+        return _http(server, context=context)
+    from orchestrator.client.identity import local_user, own_api
+    from orchestrator.client.redis import RedisConnection, RedisTransport
+
+    # Neither is reached until it is needed: a freeze must work without Redis, and a submission without a kubeconfig.
+    return RedisTransport(local_user("cli"), cache(lambda: RedisConnection(redis_url)), cache(lambda: own_api(context)))
+
+
+def _http(url: str, **given: object) -> Transport:
+    """What is not given comes from the settings."""
+    from orchestrator.client.http import HttpTransport
+    from orchestrator.settings import Settings
+
+    overrides = {name: value for name, value in given.items() if value is not None}
+    return HttpTransport(Settings.load(server=url.strip(), **overrides))

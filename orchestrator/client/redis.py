@@ -1,0 +1,244 @@
+"""Commands through Redis, so that a caller needs no cluster credentials."""
+
+import json
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from orchestrator.api.disruption.command import Command
+from orchestrator.api.disruption.events import Event
+from orchestrator.api.disruption.filters import CommandFilter, NodeFilter
+from orchestrator.api.disruption.fleet import FleetNode
+from orchestrator.api.disruption.freeze import FreezeReport, FreezeSpec
+from orchestrator.api.disruption.gate import ApprovalSpec, Decision
+from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPlan, RolloutRequest
+from orchestrator.api.disruption.status import Claim, Phase, Requester, Status
+from orchestrator.api.disruption.work import InFlight
+from orchestrator.api.errors import Taken, TooLate, Unavailable, UnknownCommand
+from orchestrator.client import waiting
+from orchestrator.client.identity import user_of
+from orchestrator.client.transport import Transport
+from orchestrator.controllers.disruption.storage.search import CommandIndex
+from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, lookup_locks
+from orchestrator.engine import epoch, feed, presence, store, wakeups
+from orchestrator.engine.work_queue import WorkQueue
+
+if TYPE_CHECKING:
+    from orchestrator.controllers.disruption.fleet.listing import Fleet
+    from orchestrator.kube.client.api import KubeApi
+
+_MAX_UNCONFIRMED = 1000
+
+
+class RedisConnection:
+    """A server's callers all share one."""
+
+    def __init__(self, url: str | None) -> None:
+        if url is None:
+            from orchestrator.settings import Settings
+
+            url = Settings.load().find_redis_url()
+        self.redis = store.connect(url)
+        self.work_queue = WorkQueue(self.redis, QUEUE)
+        self.commands = CommandStore(self.work_queue)
+        self.index = CommandIndex(self.redis)
+
+    @cached_property
+    def fleet(self) -> "Fleet":
+        from orchestrator.controllers.disruption.fleet.listing import Fleet
+
+        return Fleet(self.redis)
+
+    def check_serves(self, api: "KubeApi") -> "KubeApi":
+        """Raises Unavailable unless the credentials are for the cluster that this Redis serves."""
+        from orchestrator.runtime.installation import check_is_served
+
+        check_is_served(self.redis, api, "this client's")
+        return api
+
+
+class RedisTransport(Transport):
+    poll_seconds = 0.1
+
+    def __init__(
+        self, requester: Requester, connection: Callable[[], RedisConnection], api: Callable[[], "KubeApi"]
+    ) -> None:
+        self._requester, self._connection, self._api = requester, connection, api
+        self._unconfirmed: dict[str, dict[str, object]] = {}
+
+    def submit(self, command_id: str, command: Command) -> Status:
+        with self._connected() as connection:
+            requester, is_cluster_user = self._signature()
+            status = Status.submitted(command_id, command, store.now(connection.redis), requester)
+            status.is_cluster_user = is_cluster_user or None
+            stored = _enqueue(connection, status)
+        self._unconfirmed[command_id] = status.request()
+        for oldest in [*self._unconfirmed][:-_MAX_UNCONFIRMED]:
+            self._unconfirmed.pop(oldest, None)
+        return self._as_submitted(stored)
+
+    def plan(self, command: Command) -> Status:
+        with self._connected() as connection:
+            status = Status.submitted(f"dry-run-{uuid.uuid4()}", command, store.now(connection.redis), self._requester)
+            status.dry_run = True
+            _enqueue(connection, status)
+        status = waiting.workers_verdict(self, status.id, waiting.OUTAGE_SECONDS)
+        if status.phase is Phase.PENDING:
+            raise Unavailable(f"no worker made the plan; {status.last_error or '`orchestrator doctor` says why'}")
+        return status
+
+    def get(self, command_id: str) -> Status:
+        with self._connected() as connection:
+            stored = connection.commands.read(command_id)
+        if stored is None:
+            raise UnknownCommand(f"no command has the id {command_id!r}")
+        return self._as_submitted(stored.status)
+
+    def cancel(self, command_id: str, timeout: float) -> Status:
+        def is_settled(status: Status) -> bool:
+            return not status.can_be_cancelled
+
+        def ask() -> Status:
+            self.get(command_id)
+            with self._connected() as connection:
+                messages = connection.commands.request_cancel(command_id, self._requester.name or "")
+            wakeups.publish(connection.work_queue, messages)
+            return waiting.until(lambda: self.get(command_id), is_settled, min(1, timeout), self.poll_seconds)
+
+        # Asked anew each second, since Redis may lose the request before a worker sees it.
+        status = waiting.until(ask, is_settled, timeout, self.poll_seconds)
+        if status.committed_at and status.phase is not Phase.CANCELLED and is_settled(status):
+            raise TooLate(
+                f"too late to cancel {command_id}: it is past its commit point, and cannot turn back ({status.phase})"
+            )
+        return status
+
+    def find(self, wanted: CommandFilter, limit: int) -> list[Status]:
+        return self.page(wanted, limit)[0]
+
+    def page(self, wanted: CommandFilter, limit: int, after: Place | None = None) -> tuple[list[Status], Place | None]:
+        """And where the next begins, if there is one."""
+        with self._connected() as connection:
+            if wanted.query().keys() <= {"open"}:
+                return connection.commands.newest(limit, wanted.open, after)
+            if wanted.node and wanted.query().keys() == {"open", "node"}:
+                # Scripts ask this before they touch a node, so it must not say "none" while Redis is being rebuilt.
+                claim = None if after else self.disrupting(wanted.node)
+                return [self.get(claim.command)] if claim else [], None
+            found = connection.index.find(wanted, limit, after)
+        return found.items, found.older
+
+    def nodes(self, wanted: NodeFilter) -> list[FleetNode]:
+        with self._connected() as connection:
+            return connection.fleet.narrowed(connection.fleet.nodes(), wanted)
+
+    def disrupting(self, node: str) -> Claim | None:
+        with self._connected() as connection:
+            claims = lookup_locks(connection.redis, [node, f"node/{node}", f"nodeclaim/{node}"])
+            if not claims and not epoch.sync_state(connection.work_queue).rebuilt:
+                raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
+        return claims[0] if claims else None
+
+    def workers(self) -> int:
+        with self._connected() as connection:
+            return presence.live_workers(connection.redis, QUEUE.name)
+
+    def cluster(self) -> str | None:
+        with self._connected() as connection:
+            address = connection.redis.hget(store.BINDING, "address")
+        return str(address) if address else None
+
+    def stream(self, after: str | None, seconds: float) -> Iterator[Event]:
+        with self._connected() as connection:
+            position = feed.checked(after or feed.end(connection.redis))
+            entries = feed.follow(connection.redis, position)
+        yield Event(position, "ready", {})
+        yield from (Event(each.position, each.kind, json.loads(each.data)) for each in entries)
+
+    def host(self) -> str:
+        return self._api().host
+
+    def close(self) -> None:
+        self._connection().redis.close()
+
+    @contextmanager
+    def _connected(self) -> Iterator[RedisConnection]:
+        connection = self._connection()
+        with store.reachable(connection.redis):
+            yield connection
+
+    def _signature(self) -> tuple[Requester, bool]:
+        """Who submits, and whether that is their name in the cluster that this Redis serves.
+
+        The command line goes by its kubeconfig's user, since approvals do. A service need not load a Kubernetes client.
+        """
+        requester = self._requester
+        if requester.via == "cli":
+            # Submitting needs no cluster. An approval then says that no second person was proved.
+            with suppress(Unavailable):
+                requester = requester._replace(name=user_of(self._api()))
+                if self.host() != self.cluster():
+                    self._connection().check_serves(self._api())
+                return requester, True
+        return requester, False
+
+    def _as_submitted(self, status: Status) -> Status:
+        """An emptied Redis takes any id, and the cluster's record of an earlier command may then take it back."""
+        request = self._unconfirmed.get(status.id)
+        differs = request is not None and not status.is_request(request)
+        if differs or status.phase is not Phase.PENDING:
+            self._unconfirmed.pop(status.id, None)
+        if differs:
+            raise Taken(f"the id {status.id} already belongs to a different command; choose another")
+        return status
+
+    @cached_property
+    def _kube(self) -> Transport:
+        """Redis cannot tell who is asking, and an approval must be somebody's. So the rest is asked of the cluster."""
+        from orchestrator.client.kube import KubeTransport
+
+        return KubeTransport(self._requester, self._connection, self._api)
+
+    def rollouts(self) -> list[Rollout]:
+        return self._kube.rollouts()
+
+    def rollout(self, name: str) -> Rollout:
+        return self._kube.rollout(name)
+
+    def plan_rollout(self, request: RolloutRequest, most: int | None) -> RolloutPlan:
+        return self._kube.plan_rollout(request, most)
+
+    def start_rollout(self, request: RolloutRequest) -> Rollout:
+        return self._kube.start_rollout(request)
+
+    def edit_rollout(self, name: str, edit: RolloutEdit) -> Rollout:
+        return self._kube.edit_rollout(name, edit)
+
+    def change_rollout(self, name: str, change: Change) -> Rollout:
+        return self._kube.change_rollout(name, change)
+
+    def retrial(self, name: str) -> RolloutRequest:
+        return self._kube.retrial(name)
+
+    def decide(self, decision: ApprovalSpec) -> Decision:
+        return self._kube.decide(decision)
+
+    def freeze(self, spec: FreezeSpec) -> FreezeReport:
+        return self._kube.freeze(spec)
+
+    def unfreeze(self) -> FreezeReport:
+        return self._kube.unfreeze()
+
+    def freeze_report(self) -> FreezeReport:
+        return self._kube.freeze_report()
+
+    def in_flight(self) -> InFlight:
+        return self._kube.in_flight()
+
+
+def _enqueue(connection: RedisConnection, status: Status) -> Status:
+    stored, messages = connection.commands.submit(status)
+    wakeups.publish(connection.work_queue, messages)
+    return stored
