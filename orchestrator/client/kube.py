@@ -41,13 +41,13 @@ from orchestrator.client.arguments import as_given
 from orchestrator.client.identity import user_of
 from orchestrator.client.redis import RedisTransport
 from orchestrator.client.rollouts import is_same, merged_plan, retrial_of, rollout_from
+from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
+from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
-from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
-from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
-from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, REQUESTED_BY, naming, requester_of, status_of
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import name_of
