@@ -11,11 +11,12 @@ from rich.live import Live
 from rich.text import Text
 
 from orchestrator.api.errors import Refused
-from orchestrator.cli.flags.common import export
 from orchestrator.cli.views.events import list_events
 from orchestrator.cli.views.output import one_line, table_lines
+from orchestrator.client.identity import own_api
+from orchestrator.client.waiting import until
 from orchestrator.kube.client.api import KubeApi
-from orchestrator.kube.client.credentials import Credentials, default_namespace
+from orchestrator.kube.client.credentials import default_namespace
 from orchestrator.kube.client.errors import KubeError, NotServed
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import uid_of
@@ -59,9 +60,8 @@ def _fitted(frame: _Frame, height: int) -> str:
 
 class Target:
     def __init__(self, kind: Kind[Unstructured], name: str, namespace: str | None, context: str | None) -> None:
-        export(context=context)
-        context = Settings.load().context
-        self.api = KubeApi(Credentials.discover(context))
+        context = context or Settings.load().context
+        self.api = own_api(context)
         self.kind = kind
         # As kubectl prints it, a name has its kind in front.
         self.name = name.rpartition("/")[2] if name.lower().startswith(kind.name.lower()) else name
@@ -82,10 +82,7 @@ class Target:
 
     def wait_until(self, reached: Callable[[Unstructured], bool]) -> bool:
         """Returns False after longer than a running controller would need."""
-        deadline = time.monotonic() + _WAIT_SECONDS
-        while not (is_reached := reached(self.read())) and time.monotonic() < deadline:
-            time.sleep(0.2)
-        return is_reached
+        return reached(until(self.read, reached, _WAIT_SECONDS, 0.2))
 
     def show(self, describe: Describer, watch: bool | None) -> None:
         """Unless told otherwise, follows on a terminal only."""
