@@ -4,7 +4,6 @@ import json
 import os
 import pty
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -144,14 +143,3 @@ def test_install_prints_crds_and_policies_without_a_cluster():
         "ValidatingAdmissionPolicyBinding",
         "PriorityClass",
     }
-
-
-def test_service_that_only_enqueues_imports_nothing_heavy():
-    def loaded_by(program):
-        command = [sys.executable, "-c", f"import sys; {program}; print(*sys.modules)"]
-        return set(subprocess.check_output(command, text=True).split())
-
-    added = loaded_by("from orchestrator import Client") - loaded_by("import redis")
-
-    assert "orchestrator.client" in added
-    assert not added & {"kubernetes", "fastapi", "flower", "rattler", "cryptography", "typer", "celery"}

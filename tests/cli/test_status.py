@@ -1,8 +1,7 @@
 """What `status` shows of the things that only Redis knows."""
 
-from orchestrator.client.commands import RedisCommands
-from orchestrator.client.controls import ClusterControls
 from orchestrator.engine import presence, store
+from tests.support.clients import kube_transport
 
 
 def test_command_that_no_worker_has_admitted_is_in_flight(stack):
@@ -32,6 +31,6 @@ def test_command_whose_passes_fail_shows_the_error_in_place_of_its_last_message(
     stepper.settle("c")
     presence.announce(stepper.redis, "disruption", "stepper")
 
-    (work,) = ClusterControls(fleet.api, commands=lambda: RedisCommands(redis_server.url, "cli")).in_flight().items
+    (work,) = kube_transport(fleet.api, redis_url=redis_server.url).in_flight().items
 
     assert "answered 500" in work.waits_for

@@ -1,7 +1,5 @@
 """A client sends what its caller gave, and leaves the defaults to the release that does the work."""
 
-
-
 from orchestrator import Command
 from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.client.arguments import as_given, parse

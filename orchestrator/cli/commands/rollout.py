@@ -101,12 +101,12 @@ def start(
 
     client = connect(server, context=context)
     if dry_run:
-        _preview(client, spec, output)
+        preview_rollout(client, spec, output)
     else:
         _begin(client, spec, output, wait, yes)
 
 
-def _preview(client: Client, request: RolloutRequest, output: Format) -> None:
+def preview_rollout(client: Client, request: RolloutRequest, output: Format) -> None:
     answer = client.rollouts.plan(request)
     if output is Format.JSON:
         print_json(answer.document())

@@ -2,20 +2,20 @@
 
 from orchestrator import Phase
 from orchestrator.api.disruption.freeze import FreezeSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.kube.objects.kinds import JOB, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.simulation import PREFIX
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 
 def freeze(fleet):
-    return ClusterControls(fleet.api).freeze(FreezeSpec(reason="incident"))
+    return kube_transport(fleet.api).freeze(FreezeSpec(reason="incident"))
 
 
 def unfreeze(fleet):
-    ClusterControls(fleet.api).unfreeze()
+    kube_transport(fleet.api).unfreeze()
 
 
 def test_new_command_is_refused_and_told_who_froze_and_why(fleet, stepper):

@@ -6,20 +6,20 @@ from orchestrator import Phase, Refused
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.status import Requester
-from orchestrator.client.commands import RedisCommands, acting_for, local_user
-from orchestrator.client.controls import ClusterControls
-from orchestrator.client.objects import user_of
+from orchestrator.client.identity import local_user, own_api, user_of
+from orchestrator.client.redis import RedisConnection, RedisTransport
 from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.runtime.installation import Installation
 from tests.support.accounts import Account
+from tests.support.clients import kube_transport
 
 DRAIN = {"candidates": ["a"], "action": "drain", "gates": ["person"]}
 
 
 def decide(fleet, name=None, approved=True, subject="c"):
     """Through a server if there is a name, and else as the administrator."""
-    controls = ClusterControls(fleet.api, Requester(name, "http") if name else None)
+    controls = kube_transport(fleet.api, Requester(name, "http") if name else None)
     return controls.decide(ApprovalSpec(subject=subject, gate="person", approved=approved))
 
 
@@ -28,9 +28,8 @@ def submit(fleet, stepper, redis_server):
     def submit(via, name=None, **approval):
         fleet.plain("a")
         fleet.gate("person", "beforeCommit", approval=approval)
-        client = RedisCommands(redis_server.url, via)
-        (acting_for(client, Requester(name, via)) if name else client).submit(Command(id="c", **DRAIN))
-        client.close()
+        requester = Requester(name, via) if name else local_user(via)
+        RedisTransport(requester, lambda: RedisConnection(redis_server.url), own_api).submit("c", Command(**DRAIN))
         return stepper.settle("c")
 
     return submit
@@ -95,7 +94,7 @@ def test_command_line_signs_with_its_kubeconfigs_user(fleet, plane, stepper, sub
 def test_command_line_without_a_kubeconfig_still_submits(fleet, stepper, submit, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
 
-    assert submit("cli").requested_by == local_user()
+    assert submit("cli").requested_by == local_user("cli").name
 
     decide(fleet)
     assert stepper.finish().gates[0].second_person is False

@@ -4,7 +4,6 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.access import new_node_policies
 from orchestrator.controllers.disruption.command import arrivals
 from orchestrator.kube.client.errors import KubeError
@@ -12,6 +11,7 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_true, labels_of
 from orchestrator.runtime.install import policies
 from orchestrator.sandbox import manifests
+from tests.support.clients import kube_transport
 from tests.support.manifests.rules import apart_from
 from tests.support.waiting import eventually
 
@@ -54,7 +54,7 @@ def test_no_pod_lands_on_a_new_node_before_a_worker_has_seen_it_and_a_stranger_i
     assert (fleet.cordoned(), fleet.homes("eager")) == (["new"], [None])
     join(fleet, "later")
     stepper.until(lambda _: fleet.taints("later") == {})
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
     assert stepper.finish().phase is Phase.SUCCEEDED
     eventually(lambda: fleet.homes("eager") == ["new"])
     assert arrivals.LABEL not in labels_of(fleet.record("c"))

@@ -7,12 +7,12 @@ import pytest
 
 from orchestrator import Phase, Refused
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, POD, RESOURCE_QUOTA
 from orchestrator.kube.objects.meta import is_true, labels_of
+from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.manifests.rules import apart_from
 from tests.support.waiting import eventually
@@ -23,7 +23,7 @@ def states(status):
 
 
 def decide(fleet, gate, approved=True, subject="c", **more):
-    return ClusterControls(fleet.api).decide(ApprovalSpec(subject=subject, gate=gate, approved=approved, **more))
+    return kube_transport(fleet.api).decide(ApprovalSpec(subject=subject, gate=gate, approved=approved, **more))
 
 
 def is_at(gate):

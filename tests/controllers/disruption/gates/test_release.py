@@ -5,7 +5,6 @@ import pytest
 from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.status import Requester
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.kube.objects.kinds import NODE
@@ -14,6 +13,7 @@ from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.gates.test_arrivals import is_held
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 
@@ -66,7 +66,7 @@ def test_reboot_that_has_begun_tests_and_opens_its_node_during_a_freeze(fleet, s
     stepper.until(lambda status: status.gates[0].awaits_approval)
     fleet.api.create(FREEZE, FREEZE.new({"name": "cluster"}, spec={}))
 
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
 
     assert (stepper.settle("c").nodes[0].state, fleet.cordoned()) == ("Rebooted", [])
 
@@ -91,7 +91,7 @@ def test_drain_rollout_follows_the_release_that_the_tool_asked_for(fleet, steppe
     stepper.start("tools", candidates=["a"], action="release")
 
     rollout.until(lambda status: status["nodes"][0].get("remedy") == "orchestrator approve tools test")
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject="tools", gate="test", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject="tools", gate="test", approved=True))
 
     assert (rollout.finish(), fleet.cordoned(), len(stepper.client.list())) == ("Succeeded", [], 2)
 
@@ -112,7 +112,7 @@ def test_drain_rollout_opens_a_node_that_is_back_only_once_it_has_passed(fleet, 
     rollout.until(lambda status: "orchestrator approve" in status["nodes"][0].get("remedy", ""))
     assert fleet.cordoned() == ["a"]
     decision = ApprovalSpec(subject="r", gate="test", approved=approved)
-    ClusterControls(fleet.api, Requester("bob", "http")).decide(decision)
+    kube_transport(fleet.api, Requester("bob", "http")).decide(decision)
 
     assert (rollout.finish(), fleet.cordoned()) == (("Succeeded", []) if approved else ("Failed", ["a"]))
     assert rollout.status["nodes"][0]["approvals"][0]["decidedBy"] == "bob"

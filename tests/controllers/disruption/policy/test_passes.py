@@ -3,7 +3,6 @@
 import pytest
 
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
@@ -13,6 +12,7 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
+from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.fleet import moved_back
 from tests.support.rollouts import Rollout
@@ -252,7 +252,7 @@ def test_rollout_that_the_breaker_ends_has_its_changes_checked_and_no_other_foll
     assert (rollout.status["phase"], rollout.status["gates"][0]["state"]) == ("Stopping", "Running")
 
     fleet.set_condition("d", "KernelDeadlock", "False")
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject=rollout.name, gate="check", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject=rollout.name, gate="check", approved=True))
     assert (policy.settle(), len(policy.rollouts), rollout.status["phase"]) == ("BackingOff", 1, "Cancelled")
     policy.age(minutes=61)
     assert policy.look() == "Rolling"

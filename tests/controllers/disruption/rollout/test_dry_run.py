@@ -1,24 +1,24 @@
 """The exit code of a rollout's dry run."""
 
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
 import typer
 
+from orchestrator import Client
 from orchestrator.api.disruption.rollout import RolloutRequest
+from orchestrator.cli.commands.rollout import preview_rollout
 from orchestrator.cli.flags.common import Format
-from orchestrator.cli.views.rollout import RolloutView
-from orchestrator.client.rollouts import ClusterRollouts
+from tests.support.clients import kube_transport
 
 
 def test_it_exits_with_3_for_a_blocker_and_for_a_node_that_could_not_be_planned(fleet, stepper, capsys):
     fleet.plain("a", role="metal")
 
     def preview():
-        planner = SimpleNamespace(plan=lambda command: stepper.plan(**command.document()))
-        view = RolloutView(ClusterRollouts(fleet.api, lambda: planner), Format.JSON)
-        view.preview(RolloutRequest.parse({"selector": "role=metal", "action": "drain"}))
+        transport = kube_transport(fleet.api)
+        transport.plan = lambda command: stepper.plan(**command.document())
+        preview_rollout(Client(transport=transport), RolloutRequest(selector="role=metal", action="drain"), Format.JSON)
 
     def refusal():
         with pytest.raises(typer.Exit) as raised:

@@ -5,11 +5,10 @@ import pytest
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.rollout import ExpectedGate
 from orchestrator.cli.views.report import as_markdown
-from orchestrator.client.controls import ClusterControls
-from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.gates.expected_gates import lapse
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 METAL = {"matchLabels": {"role": "metal"}}
@@ -40,7 +39,7 @@ def test_change_of_a_gate_matters_if_a_node_that_is_left_would_go_without_it(now
 
 def approve(fleet, rollout):
     rollout.until(lambda status: "approve" in status.get("remedy", ""))
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject=rollout.name, gate="dba", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject=rollout.name, gate="dba", approved=True))
 
 
 def test_rollout_stands_still_while_a_gate_that_selected_its_nodes_is_deleted(fleet, stepper, rollout):
@@ -86,5 +85,5 @@ def test_node_whose_last_gate_was_cut_short_by_a_cancel_is_not_reported_as_done(
     rollout.change(cancelled=True)
 
     assert (rollout.finish(), rollout.status["progress"]) == ("Cancelled", "0/1")
-    row = as_markdown(ClusterRollouts(fleet.api, None).get("r")).splitlines()[-1]
+    row = as_markdown(kube_transport(fleet.api).rollout("r")).splitlines()[-1]
     assert "| Failed (Cancelled) |" in row and "gate dba never passed" in row

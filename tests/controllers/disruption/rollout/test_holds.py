@@ -7,9 +7,9 @@ import pytest
 from orchestrator import Refused
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.status import Requester
-from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.simulation import PREFIX
+from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.rollouts import Rollout
 
@@ -96,8 +96,8 @@ def test_own_gates_come_first_and_last_and_its_name_approves_for_its_commands(fl
     def approve(gate):
         decision = ApprovalSpec(subject="r", gate=gate, approved=True)
         with pytest.raises(Refused, match="needs a second person"):
-            ClusterControls(fleet.api).decide(decision)
-        return ClusterControls(fleet.api, Requester("bob", "http")).decide(decision).subjects
+            kube_transport(fleet.api).decide(decision)
+        return kube_transport(fleet.api, Requester("bob", "http")).decide(decision).subjects
 
     fleet.plain("a", role="metal")
     fleet.gate("start", "beforeRollout", approval={})

@@ -8,7 +8,6 @@ import pytest
 
 from orchestrator import Phase, Refused
 from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutRequest, RolloutStatus
-from orchestrator.client.rollouts import ClusterRollouts
 from orchestrator.controllers.disruption.nodes.queued import QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
@@ -19,6 +18,7 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.runtime.install import policies
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.accounts import Account
+from tests.support.clients import kube_transport
 from tests.support.rollouts import Rollout
 from tests.support.waiting import eventually
 
@@ -102,12 +102,12 @@ def test_cancelled_record_says_what_was_done_by_whom_and_what_was_never_begun(fl
     rollout.until(is_settling)
 
     operator = Account(plane, "read", "cancel")
-    ClusterRollouts(KubeApi(Credentials.discover(kubeconfig=operator.kubeconfig(tmp_path))), None).change("r", "pause")
+    kube_transport(KubeApi(Credentials.discover(kubeconfig=operator.kubeconfig(tmp_path)))).change_rollout("r", "pause")
     rollout.advance()
     rollout.change(cancelled=True)
 
     assert (rollout.finish(), rollout.stages) == ("Cancelled", {"a": "Done", "b": "Skipped"})
-    status, administrator = rollout.status, ClusterRollouts(fleet.api, None).get("r").requested_by
+    status, administrator = rollout.status, kube_transport(fleet.api).rollout("r").requested_by
     first = status["nodes"][0]
     assert (status["progress"], status["message"]) == ("1/2", "cancelled; 1 left")
     assert [(each["change"], each["by"]) for each in status["history"]] == [
@@ -143,11 +143,11 @@ def test_edit_is_honoured_or_else_refused_when_it_is_applied(fleet, rollout):
 
 def test_rollout_of_nothing_is_refused_unless_that_is_allowed_and_a_misspelt_node_is_named(fleet, rollout):
     fleet.plain("a")
-    rollouts = ClusterRollouts(fleet.api, None)
+    rollouts = kube_transport(fleet.api)
     with pytest.raises(Refused, match="--allow-empty"):
-        rollouts.create(RolloutRequest(older_than="14d"))
+        rollouts.start_rollout(RolloutRequest(older_than="14d"))
     with pytest.raises(Refused, match="there is no Node b"):
-        rollouts.create(RolloutRequest(nodes=["a", "b"], action="drain"))
+        rollouts.start_rollout(RolloutRequest(nodes=["a", "b"], action="drain"))
 
     rollout.start(olderThan="14d", allowEmpty=True)
 
@@ -161,8 +161,8 @@ def test_retry_takes_the_failed_nodes_alone(fleet, stepper, rollout):
     assert (rollout.finish(), rollout.stages) == ("Failed", {"a": "Done", "b": "Failed"})
 
     fleet.annotate(NODE, "b", {PREFIX + "next-kernel": "9.0"})
-    rollouts = ClusterRollouts(fleet.api, None)
-    again = Rollout(fleet, stepper, rollouts.create(rollouts.retrial("r")).name)
+    rollouts = kube_transport(fleet.api)
+    again = Rollout(fleet, stepper, rollouts.start_rollout(rollouts.retrial("r")).name)
 
     assert (again.name, again.finish(), again.stages, fleet.cordoned()) == ("r-retry-1", "Succeeded", {"b": "Done"}, [])
     with pytest.raises(Refused, match="no node of rollout r-retry-1 has failed"):
@@ -201,4 +201,4 @@ def test_full_record_of_the_most_nodes_fits_in_the_cluster_beside_their_list(fle
     fleet.api.set_status(NODE_ROLLOUT, record, status.stored())
 
     assert len(orjson.dumps(status.document())) > 1.5 * 2**20
-    assert ClusterRollouts(fleet.api, None).get("r").nodes == status.nodes
+    assert kube_transport(fleet.api).rollout("r").nodes == status.nodes

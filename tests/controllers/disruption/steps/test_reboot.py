@@ -6,7 +6,6 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.api.disruption.freeze import FreezeSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.controllers.disruption.checks import reboots
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.pods import reboot_job
@@ -14,6 +13,7 @@ from orchestrator.kube.objects.kinds import JOB, NAMESPACE, NODE
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
 from orchestrator.settings import Settings
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 
@@ -79,7 +79,7 @@ def test_job_starts_only_when_its_command_lets_it_and_not_while_frozen(fleet, pr
     stepper.settle("c")
     assert not is_suspended()
 
-    assert ClusterControls(fleet.api).freeze(FreezeSpec()).rebooting == ["a"]
+    assert kube_transport(fleet.api).freeze(FreezeSpec()).rebooting == ["a"]
     stepper.settle("c")
     assert is_suspended()
 

@@ -4,7 +4,6 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE, PDB
 from orchestrator.kube.objects.meta import annotations_of, is_deleting
@@ -19,6 +18,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
 from orchestrator.sandbox.simulation import PREFIX
 from tests.conformance.cluster_api.owner import BEFORE_END
 from tests.controllers.disruption.providers.groups import NAME
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
@@ -106,7 +106,7 @@ def test_scaler_that_takes_one_of_two_replacements_leaves_the_group_at_its_size(
     owner.await_end(replacements[lost])
     status = stepper.finish(lost)
     assert (status.reason, status.warnings or []) == ("ReplacementLost", [])
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject=other, gate="hold", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject=other, gate="hold", approved=True))
     assert stepper.finish(other).phase is Phase.SUCCEEDED
     assert (site.size(NAME), len(owner.names()), site.launched(NAME)) == (2, 2, 4)
     eventually(lambda: not marks())
@@ -178,7 +178,7 @@ def test_mark_that_arrives_after_the_command_has_ended_is_rejected(group, fleet,
     group.until(lambda status: status.remedy and status.gates)
     # The write is lost on its way, and so has yet to arrive.
     lost = proxy.on(f"PATCH .*/machines/{candidate}", status=500)
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject="c", gate="hold", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject="c", gate="hold", approved=True))
     group.until(lambda _: lost.hits)
     as_read = owner.get(candidate)
     proxy.heal()

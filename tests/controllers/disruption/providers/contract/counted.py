@@ -8,12 +8,12 @@ import pytest
 
 from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.errors import InvalidInput
-from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD
 from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from tests.controllers.disruption.providers.groups import NAME, Group
+from tests.support.clients import kube_transport
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 
@@ -105,7 +105,7 @@ class CountedGroup(Group):
             if self._moment == "launching":
                 self.let_launch()
             elif self._moment == "ready":
-                ClusterControls(self.fleet.api).decide(ApprovalSpec(subject="c", gate="hold", approved=True))
+                kube_transport(self.fleet.api).decide(ApprovalSpec(subject="c", gate="hold", approved=True))
             elif self._moment == "committed":
                 self.fleet.api.request("DELETE", PDB.path("web", "default"))
             else:

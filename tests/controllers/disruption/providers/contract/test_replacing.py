@@ -4,12 +4,12 @@ import pytest
 
 from orchestrator import Phase
 from orchestrator.api.disruption.gate import ApprovalSpec
-from orchestrator.client.controls import ClusterControls
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.providers.groups import NAME
 from tests.faults.census import REFILLING
+from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 
@@ -30,7 +30,7 @@ def test_new_machine_is_cordoned_until_it_has_passed_its_gate(group, fleet, step
 
     (gate,) = stepper.until(lambda status: status.remedy).gates
     assert fleet.cordoned() == [gate.node] and gate.node not in fleet.homes("web")
-    ClusterControls(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
+    kube_transport(fleet.api).decide(ApprovalSpec(subject="c", gate="test", approved=True))
 
     assert stepper.finish().phase is Phase.SUCCEEDED
     group.assert_replaced()
