@@ -92,7 +92,7 @@ class HttpTransport(Transport):
         return Overview.parse(self._request("GET", "overview")).cluster
 
     def stream(self, after: str | None, seconds: float) -> Iterator[Event]:
-        with self._opened("GET", "events", after=after, seconds=round(seconds, 3)) as response:
+        with self._opened("GET", "events", after=after, seconds=round(seconds, 3)) as response, response:
             if response.status != 200:
                 self._answer(response)
             fields: dict[str, str] = {}
@@ -175,7 +175,7 @@ class HttpTransport(Transport):
         """A `repeatable` request is sent again if its answer is lost, so it must name what it creates."""
         given = urlencode({name: value for name, value in query.items() if value is not None})
         try:
-            with self._pool.request(
+            yield self._pool.request(
                 method,
                 f"{self._url}/v1/{path}?{given}".removesuffix("?"),
                 body=None if body is None else json.dumps(body),
@@ -184,8 +184,7 @@ class HttpTransport(Transport):
                 retries=_IF_UNANSWERED if repeatable else _IF_NOT_RECEIVED,
                 redirect=False,
                 preload_content=path != "events",
-            ) as response:
-                yield response
+            )
         except urllib3.exceptions.HTTPError as error:
             cause = error.reason if isinstance(error, urllib3.exceptions.MaxRetryError) and error.reason else error
             if isinstance(cause, urllib3.exceptions.SSLError):
