@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import subprocess
 import time
 from base64 import b64encode
@@ -69,6 +70,7 @@ class ControlPlane:
             f"--tls-cert-file={self.folder / 'server.crt'}",
             f"--tls-private-key-file={self.folder / 'server.key'}",
             f"--client-ca-file={self.folder / 'ca.crt'}",
+            f"--token-auth-file={self.folder / 'tokens.csv'}",
             f"--kubelet-client-certificate={self.folder / 'server.crt'}",
             f"--kubelet-client-key={self.folder / 'server.key'}",
             f"--kubelet-certificate-authority={self.folder / 'ca.crt'}",
@@ -102,6 +104,7 @@ class ControlPlane:
             "--node-monitor-grace-period=8760h",
             "--node-startup-grace-period=8760h",
             "--node-monitor-period=1s",
+            "--pvclaimbinder-sync-period=1s",
         )
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
 
@@ -175,21 +178,18 @@ class ControlPlane:
     def _write_credentials(self) -> None:
         authority = pki.issue("CN=sandbox-ca")
         server = pki.issue("CN=kube-apiserver", authority)
-        admin = pki.issue("CN=sandbox-admin,O=system:masters", authority)
+        # A client certificate would be verified at every request, which takes a seventh of the API server's time.
+        token = secrets.token_urlsafe(32)
         cluster = {
             "server": f"https://127.0.0.1:{self._port}",
             "certificate-authority-data": _encode(authority.certificate_pem),
-        }
-        user = {
-            "client-certificate-data": _encode(admin.certificate_pem),
-            "client-key-data": _encode(admin.key_pem),
         }
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": CONTEXT,
             "clusters": [{"name": CONTEXT, "cluster": cluster}],
-            "users": [{"name": CONTEXT, "user": user}],
+            "users": [{"name": CONTEXT, "user": {"token": token}}],
             "contexts": [{"name": CONTEXT, "context": {"cluster": CONTEXT, "user": CONTEXT}}],
         }
         for name, text in {
@@ -197,6 +197,7 @@ class ControlPlane:
             "server.crt": server.certificate_pem,
             "server.key": server.key_pem,
             "accounts.key": pki.issue("CN=service-accounts").key_pem,
+            "tokens.csv": f"{token},sandbox-admin,sandbox-admin,system:masters\n",
             "kubeconfig": json.dumps(kubeconfig, indent=2),
         }.items():
             processes.write_private(self.folder / name, text)

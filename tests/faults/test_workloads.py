@@ -60,11 +60,10 @@ def release(fleet, pod, owners):
 
 def test_deleting_a_node_claim_under_its_pods_breaks_each_rule_unless_the_caller_asked(fleet, witness):
     """Release 6eb06fa deleted the NodeClaim once the replacement was ready, and left the drain to Karpenter."""
-    slow = {PREFIX + "start-delay": "1s"}
     fleet.nodes("a")
-    fleet.workload("pair", 2, annotations=slow)
-    fleet.workload("lone", annotations=slow)
-    fleet.workload("members", 2, STATEFUL_SET, slow, podManagementPolicy="Parallel")
+    fleet.workload("pair", 2)
+    fleet.workload("lone")
+    fleet.workload("members", 2, STATEFUL_SET, podManagementPolicy="Parallel")
     fleet.workload("scratch", 1, STATEFUL_SET, pod={"volumes": [{"name": "data", "emptyDir": {}}]})
     fleet.workload("local", 1, STATEFUL_SET, pod={"volumes": fleet.volume("disk", HOSTNAME, "a")})
     fleet.pod("bare", "a")
@@ -75,7 +74,6 @@ def test_deleting_a_node_claim_under_its_pods_breaks_each_rule_unless_the_caller
     fleet.workload("budgeted", 2, STATEFUL_SET)
     fleet.pdb("budgeted", maxUnavailable=2)
     add_job(fleet, "retried", backoff_limit=6)
-    fleet.nodes("b")
     assert found(witness.history()) == set()
 
     fleet.remove("a")

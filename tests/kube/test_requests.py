@@ -18,6 +18,7 @@ from orchestrator.kube.objects.kinds import NAMESPACE, NODE, Kind
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.runtime import events
 from tests.support.servers.proxy import write_kubeconfig
+from tests.support.waiting import eventually
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
@@ -79,8 +80,8 @@ def test_exec_plugin_runs_again_when_its_token_is_rejected(plane, tmp_path, toke
 
 
 def test_exec_plugin_that_hangs_is_given_up_on(plane, tmp_path, token_for, monkeypatch):
-    monkeypatch.setattr(credentials, "_PLUGIN_SECONDS", 0.5)
     api, _ = exec_plugin_api(plane, tmp_path, token=token_for("default"), expirationTimestamp="2000-01-01T00:00:00Z")
+    monkeypatch.setattr(credentials, "_PLUGIN_SECONDS", 0.5)
     (tmp_path / "answer.json").unlink()
     os.mkfifo(tmp_path / "answer.json")
 
@@ -121,7 +122,7 @@ def test_request_that_gets_no_answer_times_out_and_is_not_repeated(proxy):
         proxy.api(timeout=1).get(NAMESPACE, "default")
 
     release.set()
-    assert hung.hits == 1
+    assert eventually(lambda: hung.hits) == 1
 
 
 def test_throttling_is_reported_rather_than_slept_through(proxy):

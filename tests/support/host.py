@@ -13,6 +13,7 @@ from orchestrator.kube.objects.kinds import POD, SECRET
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of, uid_of
 from orchestrator.sandbox import binaries
 from orchestrator.sandbox.simulation import PREFIX
+from tests.support import forks
 from tests.support.accounts import Account
 from tests.support.stack import BIN
 
@@ -51,7 +52,10 @@ class Host:
         env = {variable: str(value) for variable, value in env.items()}
         place = self._folder / f"{len(self.started)}-{name}"
         place.mkdir()
-        process = processes.spawn(["sh", "-c", 'cd "$0" && exec "$@"', place, *command], env, place / "log")
+        if command[0] == "orchestrator":
+            process = forks.Fork(forks.CLI, command[1:], env, place / "log", cwd=place)
+        else:
+            process = processes.spawn(["sh", "-c", 'cd "$0" && exec "$@"', place, *command], env, place / "log")
         self.started.append(Container(process, env, ports, place / "log"))
         return self.started[-1]
 

@@ -143,6 +143,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         user = self.headers.get("Authorization", "").partition(f"Bearer {_AS}")[2]
         headers = {name: self.headers[name] for name in ("Content-Type", "User-Agent")}
+        headers["Authorization"] = proxy.upstream.authorization
         response = proxy.upstream.pool.urlopen(
             self.command,
             proxy.upstream.host + self.path,

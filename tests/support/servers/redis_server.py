@@ -19,7 +19,7 @@ class RedisServer:
     def start(self):
         program = binaries.locate(binaries.REDIS)["redis-server"]
         self.process = processes.spawn([program, self._config, *self._flags])
-        eventually(self._answers)
+        eventually(self._answers, interval=0.005)
 
     def kill(self):
         self.process.kill()
