@@ -50,8 +50,11 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    """Together, so that only one process of several has to start their sandbox."""
-    items.sort(key=lambda item: "upstream_crds" not in item.name)
+    """A process that has run out of tests takes some from the end of another's share, so the start stays together.
+
+    There, only one process has to start the sandbox with upstream's CRDs, and no long test is left to run alone.
+    """
+    items.sort(key=lambda item: (not item.get_closest_marker("long"), "upstream_crds" not in item.name))
 
 
 @pytest.fixture(autouse=True)

@@ -53,6 +53,7 @@ def run_cron_job(workloads):
     workloads.create(CRON_JOB, "report", spec={"schedule": "* * * * *", "jobTemplate": {"spec": {"template": pod}}})
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1500)
 def test_ordinary_fleet_rotates_to_the_end_with_no_outage_and_each_pod_moving_once(
     fleet,

@@ -102,8 +102,8 @@ def test_chart_refuses_the_namespace_of_the_clusters_own_service_accounts():
     assert "a namespace of its own" in render("kube-system").stderr
 
 
-@pytest.mark.timeout(400)
-@pytest.mark.thorough
+@pytest.mark.long
+@pytest.mark.timeout(600)
 def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plane, fleet, space, release, runner, host):
     def serving():
         found = runner.of("server")

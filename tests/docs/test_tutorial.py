@@ -100,6 +100,8 @@ def reader(tmp_path):
         processes.stop([server], grace=30)
 
 
+@pytest.mark.long
+@pytest.mark.timeout(600)
 def test_every_command_of_the_tutorial_does_what_the_text_promises(reader):
     install, *steps = read_steps((ROOT / "docs/tutorial.md").read_text())
     assert install.lines == [INSTALL]

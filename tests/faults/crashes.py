@@ -13,7 +13,6 @@ from tests.faults import checker, scenarios, workloads
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
-from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 WAYS = ("dies", "is unanswered", "stalls")
@@ -31,7 +30,7 @@ class Point(NamedTuple):
 
 
 def start_saboteur(stack, *role, **env):
-    return stack.spawn("-m", "tests.faults.saboteur", *role, program="python", env={"PYTHONPATH": str(ROOT), **env})
+    return stack.spawn(*role, module="tests.faults.saboteur", env=env)
 
 
 @contextmanager
@@ -65,17 +64,24 @@ class Bench:
         self.site, self.stack, self._proxy, self._notes = site, stack, proxy, notes
         self._numbers, self.runs, self.wrong = count(), {}, []
 
-    def points(self, chosen=scenarios.EVERY):
-        """From one run of each without a fault."""
+    def points(self, scenario):
+        """From one run without a fault."""
+        (run,) = self.play([Point(scenario)])
         found = []
-        for run in self.play([Point(each) for each in chosen]):
-            for label, times in sorted(self._notes.hgetall(f"writes:{run}").items()):
-                # A client repeats an unanswered Redis call by itself. A request to the cluster can be held for long.
-                ways = (*WAYS, "stalls to the end" if " " in label else "is repeated")
-                found += [
-                    Point(self.runs[run].scenario, [label, nth + 1], way) for nth in range(int(times)) for way in ways
-                ]
+        for label, nth in self._writes(run):
+            # A client repeats an unanswered Redis call by itself. A request to the cluster can be held for long.
+            ways = (*WAYS, "stalls to the end" if " " in label else "is repeated")
+            found += [Point(scenario, [label, nth], way) for way in ways]
         return found
+
+    def writes_of_every_run(self):
+        """The others come only with some timings, as a tenth look at a machine that is slow to start does."""
+        first, *others = map(self._writes, self.runs)
+        return [write for write in first if all(write in each for each in others)]
+
+    def _writes(self, run):
+        counts = sorted(self._notes.hgetall(f"writes:{run}").items())
+        return [[label, nth + 1] for label, times in counts for nth in range(int(times))]
 
     def play(self, points, patience=PATIENCE_SECONDS):
         """All at once. Returns the names of their runs."""
@@ -108,7 +114,7 @@ class Bench:
         return list(runs)
 
     def missed(self, runs):
-        """Timing varies, so a run may never come to the write that it was to strike at."""
+        """The faults that did not strike, since their runs never came to that write."""
         return [self.runs[run] for run in runs if not self._notes.hexists("struck", run)]
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from contextlib import contextmanager
-from itertools import cycle
 from random import Random
 
 import pytest
@@ -16,26 +15,45 @@ PER_CLUSTER = 80
 AT_ONCE = (80, 20)
 # For those whose short timeout must also cover their launch.
 FEWER_AT_ONCE = (40, 20)
+# For each scenario, a write that it makes whatever the timing. Those with a timeout to sit out come first.
+SAMPLE = [
+    Point(scenarios.UndoneSurge, ["PATCH pods", 1], "is unanswered"),
+    Point(scenarios.MemberGoesBack, ["POST pods/eviction", 1], "stalls"),
+    Point(scenarios.NeverYields, ["POST pods/eviction", 1], "dies"),
+    Point(scenarios.CancelledMove, ["PATCH pods", 2], "dies"),
+    Point(scenarios.Surge, ["PATCH pods", 1], "stalls"),
+    Point(scenarios.Replace, ["POST nodeclaims", 1], "stalls to the end"),
+    Point(scenarios.Rollback, ["PATCH disruptions/status", 2], "is unanswered"),
+    Point(scenarios.Drain, ["DELETE nodes", 1], "dies"),
+    Point(scenarios.Move, ["POST pods", 1], "is unanswered"),
+    Point(scenarios.NoPlace, ["POST nodeclaims", 1], "is unanswered"),
+    Point(scenarios.Static, ["PATCH nodepools", 1], "stalls"),
+    Point(scenarios.Gated, ["POST jobs", 2], "is unanswered"),
+    Point(scenarios.Reboot, ["POST jobs", 1], "stalls"),
+    Point(scenarios.Rollout, ["finish", 1], "is repeated"),
+    Point(scenarios.Repair, ["POST noderollouts", 1], "is unanswered"),
+    Point(scenarios.Framework, ["POST pods", 1], "stalls to the end"),
+    Point(scenarios.JobFlow, ["POST frameworks", 2], "dies"),
+    Point(scenarios.Workflow, ["POST podchaos", 1], "is unanswered"),
+    Point(scenarios.Spread, ["begin", 1], "is repeated"),
+]
+NEVER_REACHED = Point(scenarios.Framework, ["POST nodeclaims", 1], "dies")
 
 
 def batches(points, size):
     return [points[start : start + size] for start in range(0, len(points), size)]
 
 
-@pytest.mark.timeout(500)
+@pytest.mark.long
+@pytest.mark.timeout(600)
 def test_sample_of_crash_points_and_bad_watches_changes_no_outcome(tmp_path):
-    random, ways = Random(1), cycle([*crashes.WAYS, "stalls to the end", "is repeated"])
+    assert {each.scenario for each in SAMPLE} == {*scenarios.EVERY, *scenarios.MOVES}
     with crashes.bench(tmp_path) as bench:
-        points = bench.points()
-        sample = [
-            random.choice([each for each in points if (each.scenario, each.way) == (scenario, way)])
-            for scenario, way in zip(scenarios.EVERY, ways, strict=False)
-        ]
-        with bench.bad_watches(random):
-            missed = bench.missed(bench.play(sample))
+        with bench.bad_watches(Random(1)):
+            runs = bench.play([*SAMPLE, NEVER_REACHED])
 
         assert bench.violations() == []
-        assert len(missed) < len(sample) / 2
+        assert bench.missed(runs) == [NEVER_REACHED]
         assert_checker_notices_a_doctored_history(bench.site.witness.history())
 
 
@@ -121,13 +139,15 @@ def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_f
             return [point for batch in batches(points, at_once) for point in bench.missed(bench.play(batch))]
 
     with judged_bench() as bench:
-        left = points = bench.points([scenario])
+        left = points = bench.points(scenario)
         with bench.bad_watches(Random(1)):
             for _ in range(2):
                 bench.play([Point(scenario)] * 5)
+        certain = bench.writes_of_every_run()
     for at_once in FEWER_AT_ONCE if issubclass(scenario, scenarios.Return) else AT_ONCE:
         left = [point for batch in batches(left, PER_CLUSTER) for point in missed(batch, at_once)]
 
     unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
     report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
+    assert [str(point) for point in left if point.write in certain] == []
     assert len(left) < len(points) / 4

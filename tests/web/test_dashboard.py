@@ -1,4 +1,4 @@
-"""The dashboard in headless Chromium, on `orchestrator demo --keep`."""
+"""The dashboard in headless Chromium."""
 
 import re
 import threading
@@ -10,12 +10,13 @@ from playwright.sync_api import expect
 
 from orchestrator import Client, processes
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
-from orchestrator.controllers.workflow.kinds import WORKFLOW
+from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import manifests
+from tests.support.http import Http
 from tests.support.manifests import workflows
 from tests.support.manifests.flows import flow, task, template
 from tests.support.manifests.spreads import spread
@@ -77,8 +78,38 @@ def show_failures(api):
     ]
 
 
+def test_markup_in_what_a_user_wrote_is_shown_as_text(space, stack, page):
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    space.also_wipe(WORKFLOW_NODE)
+    space.create(WORKFLOW, workflow(pause("a"), name="healthy"))
+    odd = workflow(pause("a"), name="odd")
+    odd["spec"]["entry"] = MARKUP
+    space.create(WORKFLOW, odd)
+    space.create(SPREAD, spread({"name": MARKUP}, name="odd", target="x"))
+    stack.client.submit(id="marked-up", candidates=[MARKUP])
+    stack.serve("disruption,workflow,spread", workers=1)
+    http = Http.serve(stack)
+
+    page.goto(http.url)
+    page.fill("#token", http.token)
+    page.keyboard.press("Enter")
+
+    # It sorts after the healthy one, and has failed.
+    workflows_shown = page.locator("section", has=page.get_by_role("heading", name="Workflows", exact=True))
+    expect(workflows_shown.locator("h3")).to_have_text([space.key("odd"), space.key("healthy")])
+    for place in ("commands", "commands/marked-up", "workflow?match=odd", "spread"):
+        page.goto(f"{http.url}/#/{place}")
+        expect(page.locator("nav [aria-current]")).to_have_attribute("href", "#/" + re.match("[a-z]+", place)[0])
+        expect(page.locator("main")).to_contain_text(MARKUP[:28])
+        assert page.locator("img").count() == 0
+    assert faults == []
+
+
 @pytest.mark.thorough
-def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page_can_cancel(
+def test_dashboard_shows_all_five_controllers_live_and_only_its_own_page_can_cancel(
     demo, page, other_site, check_access
 ):
     def section(title):
@@ -111,21 +142,6 @@ def test_dashboard_shows_all_five_controllers_live_as_text_and_only_its_own_page
     demo.client.submit(
         id="mine", candidates=["old"], provider="none", wait_for_nodes=["new"], override=["uninitialized", "unhealthy"]
     )
-    demo.client.submit(id="marked-up", candidates=[MARKUP])
-    for kind, obj in (
-        (WORKFLOW, workflow(pause("a"), name="odd")),
-        (SPREAD, spread({"name": "a"}, name="odd", target="x")),
-    ):
-        obj["metadata"]["namespace"] = "default"
-        obj["spec"] |= {"entry": MARKUP} if kind is WORKFLOW else {"subsets": [{"name": MARKUP}]}
-        demo.api.create(kind, obj)
-    # It sorts after the healthy one, and has failed.
-    expect(section("Workflows").locator("h3").first).to_have_text("default/odd")
-    for place in ("commands", "commands/marked-up", "workflow?match=odd", "spread"):
-        page.goto(f"{demo.url}#/{place}")
-        expect(page.locator("nav [aria-current]")).to_have_attribute("href", "#/" + re.match("[a-z]+", place)[0])
-        expect(page.locator("main")).to_contain_text(MARKUP[:28])
-        assert page.locator("img").count() == 0
     for place, words in show_failures(demo.api):
         page.goto(f"{demo.url}#/{place}")
         expect(page.locator("article").first.locator(".badge").first).to_have_class(re.compile("bad"))

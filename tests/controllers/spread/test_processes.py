@@ -44,6 +44,7 @@ def direct(stack, plane):
     return stack
 
 
+@pytest.mark.long
 @pytest.mark.both_crds
 def test_every_scenario(fleet, zones, direct):
     def play(scenario):
