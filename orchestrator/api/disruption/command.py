@@ -69,6 +69,16 @@ class CommandFields(Options):
         return self.awaits_capacity and not self.terminate_first
 
     @property
+    def refills(self) -> bool:
+        """Whether new capacity comes only once the candidates have gone. Their groups keep their sizes meanwhile."""
+        return self.awaits_capacity and not self.grows
+
+    @property
+    def launches_in_group(self) -> bool:
+        """Whether each candidate's own group is to make its replacement."""
+        return self.launch and not self.to_node_pool
+
+    @property
     def drains_in_place(self) -> bool:
         """Whether it empties nodes that stay."""
         return self.does.empties and not self.does.ends_machine

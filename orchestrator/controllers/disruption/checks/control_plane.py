@@ -28,18 +28,18 @@ def is_control_plane(node: Labelled) -> bool:
 
 def leads_to_reboot(command: CommandFields) -> bool:
     """A rollout drains a node so that somebody's own tool can reboot it."""
-    return command.action == "reboot" or (command.action == "drain" and command.rollout is not None)
+    return command.does.comes_back or (command.does.leaves_drained and command.rollout is not None)
 
 
 def refusal(name: str, command: CommandFields) -> Iterator[Blocker]:
     """Of the command, on a node of the control plane."""
-    if command.action == "delete":
+    if command.does.ends_machine:
         message = (
             f"{name} is a control-plane machine, and removing one takes care of etcd that we do not give; "
             "use the tool that manages your control plane"
         )
         yield Blocker(reason=Reason.CANNOT_TERMINATE, message=message)
-    elif command.action == "reboot":
+    elif command.does.comes_back:
         message = f"{name} is a control-plane machine, and the cluster's API may be down while it reboots"
         yield Blocker(check="control-plane", reason=Reason.BLOCKED, message=message)
 

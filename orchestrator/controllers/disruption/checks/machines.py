@@ -28,7 +28,7 @@ def assign_provider(api: KubeApi, command: CommandFields, result: NodeResult, ma
     is_unclaimed = provider is registry.NONE or (
         unmanaged.is_of_machine_api(machine.node) and not description.machine_id
     )
-    if is_unclaimed and command.action == "delete" and not command.provider:
+    if is_unclaimed and command.does.ends_machine and not command.provider:
         raise TerminalError(_cannot(command), unmanaged.refusal(machine.node))
     result.provider, result.machine_id, result.group = provider.name, description.machine_id, description.group
     return description
@@ -45,12 +45,12 @@ def find(api: KubeApi, node: Node, command: CommandFields) -> tuple[Provider, De
                 return provider, description
         except NotConfigured as lack:
             # A drain ends no machine, and the Machine API's only look like their cloud's own.
-            if not command.provider and (command.action == "drain" or unmanaged.is_of_machine_api(node)):
+            if not command.provider and (command.does.leaves_drained or unmanaged.is_of_machine_api(node)):
                 return registry.NONE, Description()
             message = f"{provider.name} cannot reach the machine of {name}: {lack}"
-            if command.action == "delete" and not command.provider:
+            if command.does.ends_machine and not command.provider:
                 message = unmanaged.out_of_reach(name, provider.name, str(lack))
-            elif command.action == "reboot" and command.reboot_with != "provider" and not command.provider:
+            elif command.does.comes_back and command.reboot_with != "provider" and not command.provider:
                 message += "; its health checks could end it during the reboot, and --provider none accepts that"
             raise TerminalError(_cannot(command), message) from lack
     raise TerminalError(_cannot(command), f"{name} is not a machine of {command.provider}")

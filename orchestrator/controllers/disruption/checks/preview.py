@@ -29,7 +29,7 @@ _FATES = {
 def plan_of(preflight: Preflight) -> Plan:
     status, departures = preflight.status, {each.uid: each for each in preflight.survey.departures}
     places = estimate.destinations(
-        preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals, status.action == "delete"
+        preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals, status.does.ends_machine
     )
     pods = [
         PlannedPod(
@@ -90,7 +90,7 @@ def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
 
 def _early_ends(preflight: Preflight) -> Iterator[str]:
     """Where the old machine goes before the successors are Ready."""
-    if preflight.status.action != "delete":
+    if not preflight.status.does.ends_machine:
         return
     for each in preflight.candidates:
         if each.is_dead:
@@ -111,7 +111,7 @@ def _owner(pod: Pod) -> str | None:
 
 def _fate(preflight: Preflight, departure: Departure | None) -> str:
     if departure is None:
-        return "stays" if preflight.status.action == "release" else "finishes first"
+        return "finishes first" if preflight.status.does.empties else "stays"
     pod = departure.pod
     if is_finished(pod) and departure.way is not Way.STAY:
         return "removed"
@@ -134,7 +134,7 @@ def _outages(preflight: Preflight) -> list[str]:
     survey, found = preflight.survey, []
     leaving = [each for each in survey.departures if is_ready(each.pod) and each.holds_node]
     down = [each.pod for each in leaving if each.way is Way.DROP]
-    unplaced = not preflight.status.proves_placement and preflight.status.terminate_first
+    unplaced = not preflight.status.proves_placement and preflight.status.refills
     for alike in limits.by_workload(each for each in leaving if unplaced or each.way is not Way.SURGE).values():
         workload = alike[0].workload
         if workload and kind_of(workload) is not JOB and survey.ready(workload) <= (len(alike) if unplaced else 1):

@@ -83,7 +83,7 @@ def _of_node(facts: Facts, command: CommandFields) -> Iterator[Blocker]:
     if markers.has_foreign_guard(node):
         remedy = f"kubectl annotate node {name} {DO_NOT_DISRUPT}-"
         yield _blocked(f"node {name} has {DO_NOT_DISRUPT}; remove that annotation", "do-not-disrupt", remedy)
-    if command.action != "delete":
+    if not command.does.ends_machine:
         return
     # Once the Node is gone, Kubernetes starts its pods elsewhere, whether or not the machine still runs them.
     if facts.is_left_running and condition(node, "Ready").get("status") == "Unknown" and not has_taint(node, *_IS_OFF):
@@ -108,7 +108,7 @@ def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Bl
         if is_evicted:
             evicted.append(pod)
             yield from _overlaps(pod, facts)
-    for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans, command.action == "delete").values():
+    for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans, command.does.ends_machine).values():
         yield from (_objection(each) for each in lost if not each.is_accepted)
 
 

@@ -87,7 +87,7 @@ def _has_successors(this: Pass, workload: Workload, group: Group) -> bool:
         workload.size = len(group.active)
         return True
     if short.refused and _accepts_pending(this, workload):
-        workload.is_owed = workload.is_owed or command.terminate_first or None
+        workload.is_owed = workload.is_owed or command.refills or None
         return True
     message = successors.describe(workload, group, short)
     if now >= workload.short_at + max(command.timeout, PATIENCE if short.refused else timedelta()):

@@ -63,7 +63,7 @@ def _note_occupied(this: Pass) -> None:
     if (why := scene.obstacle or scene.no_room) and turn.occupied:
         this.wait(Cause.QUEUED, why)
     returned = [each for each in scene.departures if each.way == Way.RETURNED and not pods.is_agent(each.pod)]
-    if returned and this.command.action != "drain":
+    if returned and not this.command.does.leaves_drained:
         _weigh_returned(this, returned)
 
 

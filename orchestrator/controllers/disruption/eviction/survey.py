@@ -73,7 +73,7 @@ class Survey:
     @cached_property
     def departures(self) -> list[Departure]:
         found = [self._departure(pod, each) for each in self.candidates for pod in each.affected]
-        if self._command.action == "reboot":
+        if self._command.does.comes_back:
             tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
             parked = (each.uid for each in found if each.uid in tied and each.way in (Way.SURGE, Way.EVICT))
             found = _parked(found, set(parked))
@@ -161,7 +161,7 @@ class Survey:
     @cached_property
     def _doomed(self) -> dict[str, list[Volume]]:
         found = {}
-        for candidate in self.candidates if self._command.action == "delete" else []:
+        for candidate in self.candidates if self._command.does.ends_machine else []:
             if node := candidate.machine.node:
                 # The cache may lack one that was bound a moment ago, but then a pod has it mounted.
                 claims = [(name, namespace_of(pod)) for pod in candidate.pods for name in pods.claim_names_of(pod)]
@@ -173,12 +173,12 @@ class Survey:
     @cached_property
     def _losses(self) -> dict[str, list[losses.Loss]]:
         owned = [pod for pod in self._pods if not pods.belongs_to_node(pod) or uid_of(pod) in self.orphans]
-        return losses.of_pods(owned, self._command, self.jobs, self.orphans, self._command.action == "delete")
+        return losses.of_pods(owned, self._command, self.jobs, self.orphans, self._command.does.ends_machine)
 
     def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
         dead = {each.result.node for each in self.candidates if each.is_dead}
         ways = {Way.SURGE, Way.EVICT, Way.DOWN}
-        if self._command.action == "delete":
+        if self._command.does.ends_machine:
             # A pod that came back ends with its node, and needs its room then.
             ways.add(Way.RETURNED)
         placed = {each.uid for each in departures if each.way in ways and each.node not in dead}
@@ -208,7 +208,7 @@ class Survey:
             allowance=self._allowance(pod, deployment) if deployment else 0,
             leaders=self._leaders(pod),
             is_moot=candidate.is_dead
-            and self._command.action == "delete"
+            and self._command.does.ends_machine
             and not registry.deletes_only_the_node(candidate),
         )
 

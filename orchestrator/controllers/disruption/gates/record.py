@@ -40,7 +40,7 @@ def object_name(record: Named, entry: GateResult) -> str:
 def points_of(command: CommandFields) -> set[Point]:
     """Those that it comes to by itself."""
     points = {Point.BEFORE_LAUNCH, Point.BEFORE_COMMIT, Point.AFTER_NODE}
-    return points | {Point.ON_NEW_NODE} if command.awaits_capacity or command.action == "reboot" else points
+    return points | {Point.ON_NEW_NODE} if command.awaits_capacity or command.does.comes_back else points
 
 
 def applying(
@@ -63,7 +63,7 @@ def applying(
             known = ", ".join(sorted(present)[:MAX_GATES]) or "none"
             raise TerminalError(Reason.MALFORMED, f"gates: there is no Gate {name}; the cluster has {known}")
         spec = spec_of(present[name])
-        is_for_release = spec.at is Point.ON_NEW_NODE and command.action == "drain"
+        is_for_release = spec.at is Point.ON_NEW_NODE and command.does.leaves_drained
         if spec.at in points_of(command) or is_for_release or (spec.at.is_of_rollout and command.rollout):
             found[name] = spec
         elif name in named:

@@ -16,15 +16,14 @@ def members_to_note(order: Order, members: Sequence[Member]) -> list[str]:
     """Each is stored once, however many machines the command has in the group."""
     noted = [each for each in order.fellows if _has_noted(each)]
     # What has come since a fellow noted them may be the very machine that it is waiting for.
-    if any(order.command.terminate_first or not each.machine_id for each in noted):
+    if any(order.command.refills or not each.machine_id for each in noted):
         return []
     return sorted({each.id for each in members} - _known(order))
 
 
 def lacks_members(order: Order) -> bool:
     """Of a candidate that goes first: whether its group's refill could not yet be told from the other members."""
-    is_refilled = order.command.terminate_first and order.machine.role == "candidate"
-    return is_refilled and order.launch is not None and not _may_have_newcomers(order)
+    return order.is_refilled and not _may_have_newcomers(order)
 
 
 def note_members(order: Order, members: Sequence[Member]) -> Answer:
@@ -49,7 +48,7 @@ def follow(order: Order, members: Sequence[Member], lag: timedelta = timedelta()
         return order.found(member.id, machine.provider_id or member.provider_id, machine.node).done()
     if not member and is_too_new(order, lag):
         return order.done()
-    if order.command.terminate_first:
+    if order.command.refills:
         # The candidate is gone, so whatever the group adds next is waited for in this one's place.
         order = order.noting(Scaling(members=[*(order.scaling.members or []), machine.machine_id]))
         order = replace(order, machine=order.machine.model_copy(update={"node_uid": None})).found(None, None)

@@ -94,6 +94,16 @@ class Order:
         return next(found, None)
 
     @property
+    def is_grown(self) -> bool:
+        """Whether the group adds the candidate's replacement ahead of its end, and is one larger until then."""
+        return self.launch is not None and self.command.grows
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether the machine is a candidate whose replacement its group makes by itself, once it has ended."""
+        return self.launch is not None and self.command.refills and self.machine.role == "candidate"
+
+    @property
     def fellows(self) -> list[NodeResult]:
         """The command's other machines in the same group."""
         own = self.machine

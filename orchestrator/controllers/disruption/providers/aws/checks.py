@@ -49,12 +49,11 @@ def blockers(
         yield Blocker(reason=Reason.CANNOT_TERMINATE, message=message)
     if is_admitted:
         return
-    is_replaced = command.launch and not command.to_node_pool
-    if is_replaced and "Launch" in suspended(group):
+    if command.launches_in_group and "Launch" in suspended(group):
         yield Blocker(reason=Reason.CANNOT_LAUNCH, message=f"{title} has its Launch process suspended; resume it")
-    if command.terminate_first:
+    if command.refills:
         return
-    if is_replaced:
+    if command.launches_in_group:
         yield from _growth_blockers(group, instance["AvailabilityZone"])
         return
     if (command.to_node_pool or not command.awaits_capacity) and group["DesiredCapacity"] <= group["MinSize"]:
@@ -136,7 +135,7 @@ def warm_pool_blocker(
 
 def node_group_blocker(title: str, status: str, command: CommandFields) -> Blocker | None:
     """Replacing its nodes is how a DEGRADED group often recovers, but it may be unable to refill."""
-    if status == "ACTIVE" or (status == "DEGRADED" and not command.terminate_first):
+    if status == "ACTIVE" or (status == "DEGRADED" and not command.refills):
         return None
     advice = "leave out terminateFirst, since it may not refill" if status == "DEGRADED" else "wait until it is ACTIVE"
     return Blocker(reason=Reason.BLOCKED, message=f"{title} is {status}; {advice}")

@@ -55,19 +55,19 @@ class AwsAutoScaling(ExternalProvider):
             message = f"{name} has the provider ID of an instance in another zone"
             return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
         known = Description(instance_id, group_name, group_size=group["DesiredCapacity"], can_reboot=True)
-        if command.action != "delete":
+        if not command.does.ends_machine:
             if command.reboot_with == "provider":
                 client.try_rebooting(instance_id)
             return known
         is_admitted = isinstance(command, Status) and command.admitted_at is not None
         if not is_admitted:
             client.try_terminating()
-            if command.launch and not command.to_node_pool and not command.terminate_first:
+            if command.launches_in_group and not command.refills:
                 client.try_protecting()
         blockers = list(checks.blockers(name, group, instance, command, is_admitted))
         if refreshing := checks.refresh_blocker(group, client.refresh_status()):
             blockers.append(refreshing)
-        if command.terminate_first and group.get("WarmPoolConfiguration"):
+        if command.refills and group.get("WarmPoolConfiguration"):
             templates = list(map(client.resolved, checks.templates_of(group)))
             if outdated := checks.warm_pool_blocker(group, client.warm_instances(), templates):
                 blockers.append(outdated)
@@ -113,7 +113,7 @@ class AwsAutoScaling(ExternalProvider):
             if scaling.raised_maximum and not answer.warning:
                 return replace(answer, warning=f"an earlier release raised the maximum of {order.machine.group} by one")
             return answer
-        is_growing = order.machine.role == "replacement" and not order.command.terminate_first
+        is_growing = order.machine.role == "replacement" and not order.command.refills
         # A launch that has been asked for was shielded just before, and keeps the group's lock.
         if is_growing and scaling.asked_at and not order.machine.machine_id:
             return order.done()
@@ -168,9 +168,7 @@ class AwsAutoScaling(ExternalProvider):
         # Whoever has lowered the size since we raised it has taken our extra instance back already.
         is_smaller = shield.is_too_small(group, instance_id) or group["DesiredCapacity"] <= group["MinSize"]
         try:
-            AutoScaling(order.machine.group).terminate(
-                instance_id, not order.command.terminate_first and not is_smaller
-            )
+            AutoScaling(order.machine.group).terminate(instance_id, not order.command.refills and not is_smaller)
         except KubeError as error:
             is_refused = 400 <= error.status < 500
             return Answer(
@@ -183,7 +181,7 @@ class AwsAutoScaling(ExternalProvider):
 def _check_balance(order: Order, group: Group, instance: GroupInstance) -> None:
     """Other instances may have gone since the command was admitted."""
     command, machine = order.command, order.machine
-    if machine.role != "candidate" or order.launch or command.terminate_first or command.overrides("rebalance"):
+    if machine.role != "candidate" or order.launch or command.refills or command.overrides("rebalance"):
         return
     if blocker := checks.rebalance_blocker(machine.name, group, instance, is_alone=True):
         raise TerminalError(blocker.reason, blocker.message)
@@ -193,7 +191,7 @@ def _is_left_to_the_group(order: Order) -> bool:
     """Whether the machine is whichever the group adds by itself, as after an earlier release has raised its size."""
     scaling = order.scaling
     is_forgotten = scaling.asked_at is not None and order.now > scaling.asked_at + _TOKEN_LIFE
-    return order.command.terminate_first or order.machine.role == "surplus" or scaling.size is not None or is_forgotten
+    return order.command.refills or order.machine.role == "surplus" or scaling.size is not None or is_forgotten
 
 
 def _ask_for_instance(order: Order) -> Answer:
@@ -225,7 +223,7 @@ def _withdraw(order: Order) -> Answer:
             return unlocked.done()
     group = AutoScaling(machine.group).describe()
     newcomers = groups.newcomers(order, _members(group))
-    if order.command.terminate_first or not group or group["DesiredCapacity"] <= len(checks.counted(group)):
+    if order.command.refills or not group or group["DesiredCapacity"] <= len(checks.counted(group)):
         return Answer(unlocked.machine, newcomers=newcomers)
     since = scaling.failed_at or order.now
     unlocked = unlocked.noting(Scaling(failed_at=since))

@@ -24,7 +24,7 @@ def obstacles(
     management: Management, machine: CapiMachine, group: Group | None, command: CommandFields
 ) -> Iterator[tuple[Reason, str]]:
     # One that our hook holds has lost no pod yet, and is better drained by us than by Cluster API.
-    if is_deleting(machine) and (command.terminate_first or not marks.is_ours(machine, marks.HOOKS[0])):
+    if is_deleting(machine) and (command.refills or not marks.is_ours(machine, marks.HOOKS[0])):
         yield Reason.CANDIDATE_BUSY, "is already being deleted by Cluster API"
     if paused := what_is_paused(management, machine, *([group.owner] if group else [])):
         yield Reason.BLOCKED, f"cannot be removed while {paused} is paused"
@@ -35,7 +35,7 @@ def obstacles(
             Reason.CANNOT_TERMINATE,
             f"belongs to a {owner['kind']}, and we can only scale a MachineDeployment or MachineSet",
         )
-    elif command.launch and not command.to_node_pool:
+    elif command.launches_in_group:
         yield Reason.CANNOT_LAUNCH, "has no MachineDeployment or MachineSet to make a replacement"
 
 
@@ -47,12 +47,12 @@ def warnings(machine: CapiMachine) -> Iterator[str]:
 
 
 def _of_group(group: Group, machine: CapiMachine, command: CommandFields) -> Iterator[tuple[Reason, str]]:
-    is_replaced = command.launch and not command.to_node_pool
+    is_replaced = command.launches_in_group
     if group.outdated_sets and not group.is_on_delete:
         yield Reason.BLOCKED, f"belongs to {full_name_of(group.owner)}, which is rolling out; let that finish"
-    if is_replaced and (why := preflight.why_no_machine(group, must_know=bool(command.terminate_first))):
+    if is_replaced and (why := preflight.why_no_machine(group, must_know=command.refills)):
         yield Reason.BLOCKED, f"would get no replacement from {group.title}: {why}"
-    if command.terminate_first:
+    if command.refills:
         return
     if cluster := _cluster_that_sets_replicas(group):
         way_out = ", or use --terminate-first, which changes no size" if is_replaced else ""

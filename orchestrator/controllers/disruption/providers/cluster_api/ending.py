@@ -27,8 +27,7 @@ def end(cluster: Cluster, management: Management, order: Order) -> Answer:
         return note_members(management, order)
     if (machine := machines.machine_of(management, order.machine)) is None:
         # If it went before the replicas were lowered, something else has ended it, and the group refills.
-        is_ours = order.scaling.is_done or order.command.terminate_first
-        return order.noting(Scaling(has_lock=None, is_ending=is_ours or None)).done()
+        return order.noting(Scaling(has_lock=None, is_ending=_is_sized(order) or None)).done()
     if answer := delete_and_hold(management, order, machine) or give_up_replica(management, order, machine):
         return answer
     with suppress(NotFound):
@@ -59,7 +58,7 @@ def delete_and_hold(management: Management, order: Order, machine: CapiMachine) 
             warning=why and f"Machine {full_name_of(machine)} never started: {why}",
         )
     # One that something else has deleted must be held too, or it could be made again just as the replicas are lowered.
-    needs_hooks = not is_deleting(machine) or not (order.scaling.is_done or order.command.terminate_first)
+    needs_hooks = not is_deleting(machine) or not _is_sized(order)
     hooks = marks.add(machine, order.command.id, marks.HOOKS) if needs_hooks else None
     if is_deleting(machine) and not hooks:
         return None
@@ -72,7 +71,7 @@ def delete_and_hold(management: Management, order: Order, machine: CapiMachine) 
 
 def give_up_replica(management: Management, order: Order, machine: CapiMachine) -> Answer | None:
     """For a Machine that is deleted and has our hooks. Returns None once they may be lifted."""
-    if order.command.terminate_first or not marks.has(machine, order.command.id, marks.HOOKS[1]):
+    if order.command.refills or not marks.has(machine, order.command.id, marks.HOOKS[1]):
         return None
     if (group := read_group(management, order.machine.group)) is None:
         return None if order.scaling.is_done else order.intend(Scaling(is_done=True))
@@ -92,6 +91,11 @@ def give_up_replica(management: Management, order: Order, machine: CapiMachine) 
 
 def name_in_note(order: Order) -> str:
     return order.launch.name if order.launch else (order.machine.machine_id or "").partition("/")[2]
+
+
+def _is_sized(order: Order) -> bool:
+    """Whether the group's replicas are as they should be once the Machine has gone."""
+    return order.scaling.is_done or order.command.refills
 
 
 def _withdraw(management: Management, order: Order) -> Answer:
@@ -131,8 +135,7 @@ def _prepare_deletion(management: Management, order: Order, machine: CapiMachine
     if group and (answer := shrinking.lift_abandoned_pauses(group, order)):
         return answer
     # The drain has taken time, and an upgrade of the control plane may have begun.
-    is_refilled = order.command.terminate_first and order.machine.role == "candidate" and order.launch
-    if group and is_refilled and (why := preflight.why_no_machine(group, must_know=True)):
+    if group and order.is_refilled and (why := preflight.why_no_machine(group, must_know=True)):
         return order.wait(f"is kept while {group.title} would make no other: {why}")
     return None
 

@@ -21,7 +21,7 @@ _CANDIDATE_FIRST = (capi.DELETE_FIRST, *marks.HOOKS)
 
 def while_waiting(management: Management, order: Order) -> Answer:
     """While the candidate may yet stay, a scaler that takes our extra replica back gets our own replacement."""
-    if not _is_grown(order) or (candidate := machine_of(management, order.candidate)) is None:
+    if not order.is_grown or (candidate := machine_of(management, order.candidate)) is None:
         return order.done()
     if is_deleting(candidate):
         if order.machine.role != "candidate" or order.scaling.is_ending:
@@ -45,7 +45,7 @@ def while_moving(management: Management, order: Order) -> Answer:
     if groups.lacks_members(order):
         return ending.note_members(management, order)
     candidate = machine_of(management, order.machine)
-    if _is_grown(order):
+    if order.is_grown:
         if candidate and (answer := _mark(management, order, candidate, _CANDIDATE_FIRST)):
             return answer
         _unmark(management, order, _replacement(management, order))
@@ -74,7 +74,7 @@ def release(management: Management, order: Order) -> Answer:
     for each in filter(None, map(management.get_machine, sorted(touched))):
         with suppress(NotFound):
             _clear(management, each, order.command.id)
-    if order.command.action == "delete" and (group := read_group(management, order.machine.group)):
+    if order.command.does.ends_machine and (group := read_group(management, order.machine.group)):
         is_last = order.machine.role != "candidate" or not order.launch
         name = ending.name_in_note(order)
         shrinking.finish(group, order.command.id, lambda owner: replicas.forget(owner, name) if is_last else None)
@@ -86,10 +86,6 @@ def _is_still_held(management: Management, order: Order) -> bool:
         return False
     candidate = machine_of(management, order.candidate)
     return bool(candidate and is_deleting(candidate) and marks.has(candidate, order.command.id, marks.HOOKS[1]))
-
-
-def _is_grown(order: Order) -> bool:
-    return order.launch is not None and not order.command.terminate_first
 
 
 def _replacement(management: Management, order: Order) -> CapiMachine | None:

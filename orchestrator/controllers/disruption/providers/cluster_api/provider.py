@@ -83,7 +83,7 @@ class ClusterApi(ExternalProvider):
         title = management.group_of(machine)
         group = read_group(management, title)
         known = Description(machine_id, title, group_size=group.owner["spec"]["replicas"] if group else None)
-        if command.action != "delete":
+        if not command.does.ends_machine:
             return known
         if capi.CONTROL_PLANE_LABEL in labels_of(machine):
             message = f"{name} is a control-plane machine; use the tool that manages your control plane"
@@ -133,7 +133,7 @@ def _launch(management: Management, order: Order) -> Answer:
     if group and (answer := shrinking.lift_abandoned_pauses(group, order)):
         return answer
     # A group whose Machine was deleted without shrinking it refills by itself.
-    if not order.command.terminate_first:
+    if not order.command.refills:
         if group is None:
             raise TerminalError(Reason.CANNOT_LAUNCH, f"{machine.group} no longer exists")
         if not order.scaling.has_lock:

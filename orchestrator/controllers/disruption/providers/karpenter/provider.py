@@ -78,7 +78,7 @@ class Karpenter(Provider):
         if static is None:
             return plan
         name = candidate.result.name
-        if command.terminate_first or source is not pool:
+        if command.refills or source is not pool:
             advice = f"delete {name} and it refills" if source is pool else "change its replicas yourself"
             message = f"NodePool {name_of(static)} is static, and would undo this to keep its size; {advice}"
         elif tool := static_pools.tool_that_sets_size(static):
@@ -98,7 +98,7 @@ class Karpenter(Provider):
             message = f"NodePool {name}, for the replacement of {candidate.name}, no longer exists"
             raise TerminalError(Reason.CANNOT_LAUNCH, message)
         manifest = _claim_for(order, pool)
-        if static_pools.is_static(pool) and not command.terminate_first:
+        if static_pools.is_static(pool) and command.grows:
             if name not in (command.raised_pools or []):
                 return Answer(order.machine, is_intent=True, raised_pool=name)
             count = sum(pool_for(command, each) == name for each in command.with_role("candidate"))

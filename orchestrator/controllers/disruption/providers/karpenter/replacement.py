@@ -182,7 +182,7 @@ def build_replacement(
         "annotations": annotations | markers.guard_annotations(annotations, command_id, replaces),
         "ownerReferences": [{**NODE_POOL.reference(pool), "blockOwnerDeletion": True}],
     }
-    is_judged = command.checks_placement and not command.terminate_first
+    is_judged = command.checks_placement and not command.refills
     spec = {
         **({"terminationGracePeriod": shape.termination_grace_period} if shape.termination_grace_period else {}),
         **pick(template["spec"], "nodeClassRef", "taints", "startupTaints", "expireAfter", "terminationGracePeriod"),
