@@ -46,6 +46,14 @@ class Model(BaseModel):
         except ValidationError as error:
             raise InvalidInput(_explain(error, cls)) from None
 
+    @classmethod
+    def parse_or_none(cls, text: str | None) -> Self | None:
+        """For JSON that may be missing, and that anybody could have written, such as an annotation."""
+        try:
+            return cls.model_validate_json(text) if text else None
+        except ValidationError:
+            return None
+
     def document(self) -> dict[str, Any]:
         """The JSON form, without the fields that have no value."""
         return self.model_dump(mode="json", exclude_none=True)

@@ -3,11 +3,10 @@
 Markers only point to a record. A kubelet can write them, so they authorize nothing.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from typing import Annotated, Literal, TypeVar, cast
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Literal, cast
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 from typing_extensions import ReadOnly
 
 from orchestrator.api.model import Model
@@ -67,11 +66,11 @@ class _Holder(Model):
     # Likewise Cluster Autoscaler's guard, which we set only on a node that is in no pool.
     no_scale_down: bool | None = None
 
-    def text(self) -> str:
-        return self.model_dump_json(exclude_none=True)
+    def text(self, **changes: object) -> str:
+        return self.model_copy(update=changes).model_dump_json(exclude_none=True)
 
     def text_without_guards(self) -> str:
-        return self.model_copy(update={"guard": False, "displaced": None, "no_scale_down": None}).text()
+        return self.text(guard=False, displaced=None, no_scale_down=None)
 
 
 class Marker(_Holder):
@@ -93,30 +92,25 @@ class _Versioned(Model):
     version: int
 
 
-_Note = TypeVar("_Note", bound=_Holder)
+def annotate(obj: Labelled, wanted: Mapping[str, str | None]) -> Patch | None:
+    """None removes an annotation. There is no patch if all are as wanted already."""
+    is_done = all(cached_annotations(obj).get(name) == value for name, value in wanted.items())
+    return None if is_done else {"metadata": {"annotations": wanted}}
 
 
 def marker_of(obj: Labelled, annotation: str = MARKER) -> Marker | None:
-    return _parsed(Marker, cached_annotations(obj).get(annotation))
+    return Marker.parse_or_none(cached_annotations(obj).get(annotation))
 
 
 def _queued_of(obj: Labelled) -> Queued | None:
-    return _parsed(Queued, cached_annotations(obj).get(QUEUED))
-
-
-def _parsed(model: type[_Note], text: str | None) -> _Note | None:
-    try:
-        return model.model_validate_json(text) if text else None
-    except ValidationError:
-        return None
+    return Queued.parse_or_none(cached_annotations(obj).get(QUEUED))
 
 
 def newer_marker(obj: Labelled) -> str | None:
     """The name of an annotation of ours that a later release wrote."""
     for annotation in (MARKER, QUEUED, DRAINED):
-        with suppress(ValidationError):
-            if _Versioned.model_validate_json(cached_annotations(obj).get(annotation, "")).version > 1:
-                return annotation
+        if (note := _Versioned.parse_or_none(cached_annotations(obj).get(annotation))) and note.version > 1:
+            return annotation
     return None
 
 
@@ -169,9 +163,9 @@ def guard_annotations(
 
     A Node that `is_plain` is in no provider's pool, and may be Cluster Autoscaler's.
     """
-    marker = _parsed(Marker, present.get(MARKER)) or Marker(command=command, replaces=replaces)
+    marker = Marker.parse_or_none(present.get(MARKER)) or Marker(command=command, replaces=replaces)
     marker.command = command
-    _share_guards(marker, queued := _parsed(Queued, present.get(QUEUED)))
+    _share_guards(marker, queued := Queued.parse_or_none(present.get(QUEUED)))
     wanted = {**_take_guards(marker, present, is_plain), MARKER: marker.text()}
     if queued:
         _share_guards(queued, marker)
@@ -209,8 +203,7 @@ def guard_queued(node: Labelled, rollout: str, is_plain: bool) -> Patch | None:
     _share_guards(queued, marker := marker_of(node))
     # A command that has the node guards it too, and must be able to leave it to its autoscaler.
     guards = {} if marker else _take_guards(queued, present, is_plain)
-    wanted = {**guards, QUEUED: queued.text()}
-    return None if wanted.items() <= present.items() else {"metadata": {"annotations": wanted}}
+    return annotate(node, {**guards, QUEUED: queued.text()})
 
 
 def unguard_queued(node: Labelled, rollout: str) -> Patch | None:
@@ -219,15 +212,14 @@ def unguard_queued(node: Labelled, rollout: str) -> Patch | None:
         return None
     queued.rollouts = [each for each in queued.rollouts if each != rollout]
     if queued.rollouts:
-        return {"metadata": {"annotations": {QUEUED: queued.text()}}}
-    return {"metadata": {"annotations": {**_guards_lifted(node, queued, marker_of(node)), QUEUED: None}}}
+        return annotate(node, {QUEUED: queued.text()})
+    return annotate(node, {**_guards_lifted(node, queued, marker_of(node)), QUEUED: None})
 
 
 def guard(obj: Labelled, command: str, is_plain: bool = False) -> Patch | None:
     if newer_marker(obj):
         return None
-    wanted = guard_annotations(cached_annotations(obj), command, is_plain=is_plain)
-    return None if wanted.items() <= cached_annotations(obj).items() else {"metadata": {"annotations": wanted}}
+    return annotate(obj, guard_annotations(cached_annotations(obj), command, is_plain=is_plain))
 
 
 def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False, key: str = TAINT) -> Patch | None:
@@ -253,7 +245,7 @@ def unguard(node: Labelled, command: str) -> Patch | None:
     annotations = {**_guards_lifted(node, marker, None), MARKER: marker.text_without_guards()}
     if queued := _queued_of(node):
         annotations[QUEUED] = queued.text_without_guards()
-    return {"metadata": {"annotations": annotations}}
+    return annotate(node, annotations)
 
 
 def _guards_lifted(obj: Labelled, leaving: _Holder, staying: _Holder | None) -> dict[str, str | None]:
@@ -277,10 +269,13 @@ def unmark(obj: Labelled, command: str) -> Patch | None:
         patch.setdefault("metadata", {"annotations": {}})["annotations"][DRAINED] = None
     if patch and (labels := _resume_traffic(obj)) and not is_drained(obj):
         patch["metadata"] |= labels
+    return _untainted(obj, patch, lambda taint: _command_of(taint) == command)
+
+
+def _untainted(obj: Labelled, patch: Patch, is_removed: Callable[[Taint], bool]) -> Patch | None:
     taints = _spec_of(obj).get("taints") or []
-    others = [taint for taint in taints if _command_of(taint) != command]
-    if others != taints:
-        patch.setdefault("spec", {})["taints"] = others
+    if any(map(is_removed, taints)):
+        patch.setdefault("spec", {})["taints"] = [taint for taint in taints if not is_removed(taint)]
     return patch or None
 
 
@@ -302,11 +297,7 @@ def cordon(node: MarkedNode, command: str, stop_traffic: bool = False) -> Patch 
 
 def quarantine(node: MarkedNode, command: str) -> Patch | None:
     """In one write, so that the node is never open."""
-    patch = cordon(node, command) or {}
-    others = [taint for taint in taints_of(node) if taint["key"] not in (UNTESTED_TAINT, JOINING_TAINT)]
-    if others != taints_of(node):
-        patch.setdefault("spec", {})["taints"] = others
-    return patch or None
+    return _untainted(node, cordon(node, command) or {}, lambda taint: taint["key"] in (UNTESTED_TAINT, JOINING_TAINT))
 
 
 def uncordon(node: MarkedNode, command: str) -> Patch | None:
@@ -314,8 +305,7 @@ def uncordon(node: MarkedNode, command: str) -> Patch | None:
     marker = marker_of(node)
     if not marker or marker.command != command or not marker.cordon:
         return release(node)
-    lifted = marker.model_copy(update={"cordon": None})
-    return {"metadata": {"annotations": {MARKER: lifted.text()}}, "spec": {"unschedulable": None}}
+    return {"metadata": {"annotations": {MARKER: marker.text(cordon=None)}}, "spec": {"unschedulable": None}}
 
 
 def leave_drained(
@@ -331,8 +321,8 @@ def leave_drained(
         boot_id, gates = earlier.boot_id, list(dict.fromkeys([*(earlier.gates or []), *gates]))
     wanted = {DRAINED: Marker(command=command, cordon=ours, boot_id=boot_id, gates=list(gates) or None).text()}
     if marker:
-        wanted[MARKER] = marker.model_copy(update={"cordon": None}).text()
-    return None if wanted.items() <= cached_annotations(node).items() else {"metadata": {"annotations": wanted}}
+        wanted[MARKER] = marker.text(cordon=None)
+    return annotate(node, wanted)
 
 
 def close_untested(node: MarkedNode, command: str, gates: Sequence[str]) -> Patch | None:
@@ -348,7 +338,7 @@ def waive_gates(node: MarkedNode, boot_id: str | None) -> Patch | None:
     drained = marker_of(node, DRAINED)
     if drained is None or drained.boot_id == boot_id:
         return None
-    return {"metadata": {"annotations": {DRAINED: drained.model_copy(update={"boot_id": boot_id}).text()}}}
+    return annotate(node, {DRAINED: drained.text(boot_id=boot_id)})
 
 
 def release(node: MarkedNode) -> Patch | None:

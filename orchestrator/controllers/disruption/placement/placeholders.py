@@ -1,14 +1,11 @@
 """A placeholder is a pod that asks the scheduler for what another pod needs, runs nothing, and gives way to any."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from functools import partial
 from typing import Literal, cast
-
-from pydantic import ValidationError
 
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
@@ -186,9 +183,8 @@ def listed(cluster: Cluster, command_id: str | None = None) -> list[Pod]:
 
 
 def parse(pod: Pod) -> Placeholder | None:
-    with suppress(ValidationError):
-        return Placeholder(pod, Original.model_validate_json(annotations_of(pod).get(_STANDS_FOR, "")))
-    return None
+    original = Original.parse_or_none(annotations_of(pod).get(_STANDS_FOR))
+    return Placeholder(pod, original) if original else None
 
 
 def remove(cluster: Cluster, found: Iterable[Named]) -> None:

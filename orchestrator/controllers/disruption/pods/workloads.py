@@ -1,12 +1,11 @@
 """Which workload a pod is a part of, and how that stands."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.foreign_text import clean
@@ -65,11 +64,8 @@ class Group:
 
 
 def release_of(pod: Labelled) -> Release | None:
-    if text := cached_annotations(pod).get(RELEASED):
-        with suppress(ValidationError):
-            note = Release.model_validate_json(text)
-            return note if note.uid == uid_of(pod) else None
-    return None
+    note = Release.parse_or_none(cached_annotations(pod).get(RELEASED))
+    return note if note and note.uid == uid_of(pod) else None
 
 
 def workload_of(pod: Pod) -> Workload | None:

@@ -11,15 +11,15 @@ from orchestrator.api.disruption.policy import PolicyRun, PolicySpec
 from orchestrator.api.disruption.rollout import RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.disruption.status import Requester
 from orchestrator.controllers.disruption.gates import expected_gates
-from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT
+from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT, annotate
 from orchestrator.controllers.disruption.policy.matching import Match
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.storage.record import naming, requester_of
 from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import annotations_of, cached_labels, created_at, name_of, timestamp
-from orchestrator.kube.objects.shapes import JsonObject, Node, Patch, Unstructured
+from orchestrator.kube.objects.meta import cached_labels, created_at, name_of, timestamp
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime import limits
 from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
@@ -84,12 +84,15 @@ def run_of(rollout: Unstructured) -> PolicyRun:
 
 
 def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutStatus, now: datetime) -> None:
-    renewed, annotation = run.renewed or {}, spec.when.annotation if spec.when else None
+    renewed = run.renewed or {}
+    # Whatever set the annotation that asked for a reboot must ask again.
+    answered = {spec.when.annotation: None} if spec.when and spec.when.annotation else {}
     for node in rollout.nodes:
         is_back = node.stage is Stage.DONE and node.committed_at and spec.rollout.action != "replace"
         for name in [node.name] if is_back else node.new_nodes or []:
             if name not in renewed and is_back and (found := cluster.live(NODE, name)):
-                cluster.edit(NODE, found, partial(_rebooted, annotation, timestamp(node.finished_at or now)))
+                wanted = {REBOOTED_AT: timestamp(node.finished_at or now), **answered}
+                cluster.edit(NODE, found, partial(annotate, wanted=wanted))
             renewed.setdefault(name, now)
     run.renewed, run.gates = renewed or None, expected_gates.joined(run.gates, rollout.expected_gates)
     if rollout.phase.is_final:
@@ -105,13 +108,6 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
         has_changed = any(node.committed_at for node in rollout.nodes)
         has_fault = rollout.stopping == StopCause.GATE_FAILED or bool(failed(rollout.gates))
         run.halts = (has_fault and has_changed) or None
-
-
-def _rebooted(request: str | None, at: str, node: Node) -> Patch | None:
-    """`request` is the annotation that asked for the reboot. Whatever set it must ask again."""
-    wanted = {REBOOTED_AT: at, **({request: None} if request else {})}
-    is_done = all(annotations_of(node).get(name) == value for name, value in wanted.items())
-    return None if is_done else {"metadata": {"annotations": wanted}}
 
 
 def queued_but(rollout: RolloutStatus, kept: Collection[str]) -> set[str]:

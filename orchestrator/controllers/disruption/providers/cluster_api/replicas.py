@@ -5,8 +5,6 @@ Each patch also notes the change in an annotation, and the API server takes both
 
 from typing import Literal
 
-from pydantic import ValidationError
-
 from orchestrator.api.errors import Unreadable
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.providers.cluster_api.api import Owner
@@ -95,10 +93,8 @@ def _note(owner: Owner) -> Note:
     replicas = owner["spec"]["replicas"]
     if (text := annotations_of(owner).get(SCALED)) is None:
         return Note(replicas=replicas)
-    try:
-        note = Note.model_validate_json(text)
-    except ValidationError:
-        raise Unreadable(f"{SCALED} of {full_name_of(owner)} is damaged, or from a newer release") from None
+    if (note := Note.parse_or_none(text)) is None:
+        raise Unreadable(f"{SCALED} of {full_name_of(owner)} is damaged, or from a newer release")
     taken = min(len(note.added), note.taken + max(0, note.replicas - replicas))
     return Note(replicas=replicas, added=note.added, taken=taken, settled=note.settled)
 

@@ -4,16 +4,13 @@ While a command runs, the pool has more replicas, so that ours is not surplus, a
 that Karpenter does not fill the difference itself.
 """
 
-from contextlib import suppress
 from typing import Literal
-
-from pydantic import ValidationError
 
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL, NodePool
 from orchestrator.kube.objects.meta import cached_annotations, condition
-from orchestrator.kube.objects.shapes import Labelled, LabelledMeta, Patch
+from orchestrator.kube.objects.shapes import Labelled, LabelledMeta, Patch, Quantities
 from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, trimmed_metadata
@@ -63,15 +60,10 @@ def has_noticed(pool: NodePool) -> bool:
     return bool(condition(pool, "Ready").get("observedGeneration", generation) >= generation)
 
 
-def as_configured(pool: NodePool) -> NodePool:
-    """With the limits that its owner gave it."""
-    if (note := _note(pool)) is None:
-        return pool
-    limits = {**pool["spec"].get("limits", {}), "nodes": _owners_limit(pool, note)}
-    return {
-        **pool,
-        "spec": {**pool["spec"], "limits": {name: each for name, each in limits.items() if each is not None}},
-    }
+def configured_limits(pool: NodePool) -> Quantities:
+    """Those that its owner gave it."""
+    limits = {**pool["spec"].get("limits", {}), "nodes": _owners_limit(pool)}
+    return {name: each for name, each in limits.items() if each is not None}
 
 
 def raise_replicas(pool: NodePool, command: str, count: int) -> Patch | None:
@@ -89,9 +81,7 @@ def lower_replicas(pool: NodePool, command: str, kept: int = 0) -> Patch | None:
 
 
 def _note(pool: Labelled) -> Raised | None:
-    with suppress(ValidationError):
-        return Raised.model_validate_json(cached_annotations(pool).get(RAISED, ""))
-    return None
+    return Raised.parse_or_none(cached_annotations(pool).get(RAISED))
 
 
 def _still_ours(pool: NodePool) -> dict[str, int]:
@@ -100,15 +90,15 @@ def _still_ours(pool: NodePool) -> dict[str, int]:
     return dict(note.commands) if note and note.replicas == pool["spec"].get("replicas") else {}
 
 
-def _owners_limit(pool: NodePool, note: Raised | None) -> str | None:
-    limit = pool["spec"].get("limits", {}).get("nodes")
+def _owners_limit(pool: NodePool) -> str | None:
+    limit, note = pool["spec"].get("limits", {}).get("nodes"), _note(pool)
     if note and str(limit) == note.limit:
         return note.displaced
     return None if limit is None else str(limit)
 
 
 def _patch(pool: NodePool, commands: dict[str, int], replicas: int) -> Patch:
-    displaced = _owners_limit(pool, _note(pool))
+    displaced = _owners_limit(pool)
     if not commands:
         others = pool["spec"].get("limits", {}).keys() - {"nodes"}
         limits = {"nodes": displaced} if displaced or others else None
