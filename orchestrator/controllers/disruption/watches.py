@@ -84,7 +84,7 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     BY_COMMAND: markers.commands_marking,
     BY_POOL: lambda node: [registry.pool_in(cached_labels(node)) or NO_POOL],
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
-    BY_CLOSED: lambda node: ["true"] * is_closed(node),
+    BY_CLOSED: lambda node: ["true"] if is_closed(node) else [],
     BY_ROLLOUT: queued_by,
 }
 

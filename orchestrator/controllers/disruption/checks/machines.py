@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.checks import unmanaged
 from orchestrator.controllers.disruption.errors import TerminalError
@@ -64,7 +63,7 @@ def describe(provider: Provider, api: KubeApi, node: Node, command: CommandField
         if error.status not in (401, 403):
             raise
         message = f"{provider.name} may not look at the machine of {name_of(node)}: {error.quoted}"
-        return Description(blockers=[Blocker(reason=_cannot(command), message=message)])
+        return Description.refusing(message, _cannot(command))
 
 
 def describe_again(api: KubeApi, command: CommandFields, result: NodeResult, node: Node) -> Description:
@@ -72,8 +71,7 @@ def describe_again(api: KubeApi, command: CommandFields, result: NodeResult, nod
     description = describe(registry.provider_of(result), api, node, command)
     if description and (description.blockers or description.machine_id == result.machine_id):
         return description
-    message = f"{result.name} is no longer the machine {result.machine_id} of {result.provider}"
-    return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
+    return Description.refusing(f"{result.name} is no longer the machine {result.machine_id} of {result.provider}")
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ It launches nothing itself. `placement` makes the placeholders, and takes the ne
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.options import AUTOSCALER
-from orchestrator.api.disruption.plan import Blocker
-from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import NO_SCALE_DOWN
 from orchestrator.controllers.disruption.providers.base import Description, Provider
@@ -26,7 +24,7 @@ class Autoscaler(Provider):
     def describe(self, api: KubeApi, node: Node, command: CommandFields) -> Description | None:
         if markers.has_foreign_scale_down_guard(node):
             message = f"{name_of(node)} has {NO_SCALE_DOWN}, so its autoscaler would never remove it; remove that"
-            return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
+            return Description.refusing(message)
         return Description(warnings=["is left to its autoscaler, which will not remove it from a group at its minimum"])
 
     def end(self, cluster: Cluster, order: Order) -> Answer:

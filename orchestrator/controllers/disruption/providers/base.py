@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker, PlannedClaim
-from orchestrator.api.disruption.status import NodeResult, Shape, Status
+from orchestrator.api.disruption.status import NodeResult, Reason, Shape, Status
 from orchestrator.controllers.disruption.nodes.budgets import Budget
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance
@@ -60,6 +60,10 @@ class Description:
     # It blocks too, unless it is an open command of ours that has protected the machine.
     protection: Blocker | None = None
     can_reboot: bool = False
+
+    @classmethod
+    def refusing(cls, message: str, reason: Reason = Reason.CANNOT_TERMINATE) -> "Description":
+        return cls(blockers=[Blocker(reason=reason, message=message)])
 
 
 @dataclass(frozen=True)
@@ -113,9 +117,8 @@ class Provider(ABC):
     is_external = False
     # Whether a command has to name it. Otherwise it is found from the node.
     must_be_named = False
-    # The labels that name a node's pool and capacity type.
+    # The label that names a node's pool.
     pool_label: str | None = None
-    capacity_type_label: str | None = None
     instances: InstanceKind | None = None
     watches: tuple[Watch[Any, Any], ...] = ()
     permissions: tuple[Permission, ...] = ()

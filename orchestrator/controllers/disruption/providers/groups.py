@@ -4,7 +4,6 @@ The group's members are noted before it is changed. One that has come since, and
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 
 from orchestrator.api.disruption.scaling import Scaling
@@ -45,13 +44,13 @@ def follow(order: Order, members: Sequence[Member], lag: timedelta = timedelta()
     if member and member.failure:
         return Answer(machine, lost=member.failure)
     if member and not member.is_leaving:
-        return order.found(member.id, machine.provider_id or member.provider_id, machine.node).done()
+        return order.changing(provider_id=machine.provider_id or member.provider_id).done()
     if not member and is_too_new(order, lag):
         return order.done()
     if order.command.refills:
         # The candidate is gone, so whatever the group adds next is waited for in this one's place.
         order = order.noting(Scaling(members=[*(order.scaling.members or []), machine.machine_id]))
-        order = replace(order, machine=order.machine.model_copy(update={"node_uid": None})).found(None, None)
+        order = order.changing(machine_id=None, provider_id=None, node=None, node_uid=None)
     return Answer(order.machine, lost=f"was removed from {machine.group}", is_gone=True)
 
 

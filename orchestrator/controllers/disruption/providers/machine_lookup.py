@@ -11,6 +11,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.providers.base import Provider
+from orchestrator.controllers.disruption.providers.launch_tries import CAPACITY_TYPE
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
@@ -87,5 +88,5 @@ def identify(machine: Machine[CachedNode], result: NodeResult) -> NodeResult:
     """Fills in the names, UIDs, pool and capacity type that are known by now."""
     labels = machine.cached_labels
     result.node_pool = result.node_pool or registry.pool_in(labels)
-    result.capacity_type = result.capacity_type or registry.capacity_type_in(labels)
+    result.capacity_type = result.capacity_type or labels.get(CAPACITY_TYPE)
     return machine.identify(result)

@@ -110,14 +110,14 @@ class Order:
         alike = (each for each in self.command.nodes if (each.provider, each.group) == (own.provider, own.group))
         return [each for each in alike if (each.role, each.name) != (own.role, own.name)]
 
+    def changing(self, **fields: object) -> "Order":
+        """With these fields of its machine."""
+        return replace(self, machine=self.machine.model_copy(update=fields))
+
     def noting(self, changes: Scaling) -> "Order":
         """With the fields that `changes` was given."""
         scaling = self.scaling.model_copy(update={name: getattr(changes, name) for name in changes.model_fields_set})
-        return replace(self, machine=self.machine.model_copy(update={"scaling": scaling}))
-
-    def found(self, machine_id: str | None, provider_id: str | None, node: str | None = None) -> "Order":
-        changes = {"machine_id": machine_id, "provider_id": provider_id, "node": node}
-        return replace(self, machine=self.machine.model_copy(update=changes))
+        return self.changing(scaling=scaling)
 
     def intend(self, changes: Scaling) -> Answer:
         return Answer(self.noting(changes).machine, is_intent=True)
@@ -130,4 +130,4 @@ class Order:
 
     def deleted(self) -> Answer:
         """The cluster has accepted the deletion of the machine's object."""
-        return Answer(self.machine.model_copy(update={"deleted_at": self.now}))
+        return self.changing(deleted_at=self.now).done()

@@ -37,7 +37,6 @@ PROVIDERS: tuple[Provider, ...] = (
 NODE_POOL_LABEL = _KARPENTER.pool_label
 
 _POOL_LABELS = tuple(each.pool_label for each in PROVIDERS if each.pool_label)
-_CAPACITY_TYPE_LABELS = tuple(each.capacity_type_label for each in PROVIDERS if each.capacity_type_label)
 
 
 @cache
@@ -84,7 +83,3 @@ def deletes_only_the_node(candidate: Candidate) -> bool:
 
 def pool_in(labels: Mapping[str, str]) -> str | None:
     return next((labels[key] for key in _POOL_LABELS if key in labels), None)
-
-
-def capacity_type_in(labels: Mapping[str, str]) -> str | None:
-    return next((labels[key] for key in _CAPACITY_TYPE_LABELS if key in labels), None)

@@ -100,11 +100,10 @@ def protection(name: str, group: Group, instance: GroupInstance) -> Blocker | No
     return Blocker(check="do-not-disrupt", reason=Reason.BLOCKED, message=message)
 
 
-def refresh_blocker(group: Group, status: str | None) -> Blocker | None:
-    if status not in _REFRESHING:
-        return None
-    message = f"{title_of(group)} has an instance refresh that is {status}; let it finish, or cancel it"
-    return Blocker(reason=Reason.BLOCKED, message=message)
+def refresh_blockers(group: Group, status: str | None) -> Iterator[Blocker]:
+    if status in _REFRESHING:
+        message = f"{title_of(group)} has an instance refresh that is {status}; let it finish, or cancel it"
+        yield Blocker(reason=Reason.BLOCKED, message=message)
 
 
 def templates_of(group: Group) -> list[LaunchTemplate]:
@@ -133,12 +132,11 @@ def warm_pool_blocker(
     return None
 
 
-def node_group_blocker(title: str, status: str, command: CommandFields) -> Blocker | None:
+def node_group_blockers(title: str, status: str, command: CommandFields) -> Iterator[Blocker]:
     """Replacing its nodes is how a DEGRADED group often recovers, but it may be unable to refill."""
-    if status == "ACTIVE" or (status == "DEGRADED" and not command.refills):
-        return None
     advice = "leave out terminateFirst, since it may not refill" if status == "DEGRADED" else "wait until it is ACTIVE"
-    return Blocker(reason=Reason.BLOCKED, message=f"{title} is {status}; {advice}")
+    if status != "ACTIVE" and (status != "DEGRADED" or command.refills):
+        yield Blocker(reason=Reason.BLOCKED, message=f"{title} is {status}; {advice}")
 
 
 def rebalance_blocker(name: str, group: Group, instance: GroupInstance, is_alone: bool) -> Blocker | None:

@@ -19,6 +19,7 @@ _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation")
 _THROTTLED_SECONDS = 5
 _PROTECTED_AT_ONCE = 50
 _NO_INSTANCE = "i-00000000000000000"
+_TERMINATE = "terminate_instance_in_auto_scaling_group"
 
 
 class LaunchTemplate(TypedDict, total=False):
@@ -80,11 +81,9 @@ class AutoScaling:
     def last_failure(self) -> str | None:
         """A launch of the group's own that fails shows nowhere else."""
         latest = next(self._listed("describe_scaling_activities", "Activities", MaxRecords=1), None)
-        return (
-            clean(latest.get("StatusMessage", ""))
-            if latest and latest["StatusCode"] in ("Failed", "Cancelled")
-            else None
-        )
+        if latest and latest["StatusCode"] in ("Failed", "Cancelled"):
+            return clean(latest.get("StatusMessage", ""))
+        return None
 
     def refresh_status(self) -> str | None:
         """Of its latest instance refresh."""
@@ -139,8 +138,7 @@ class AutoScaling:
             self._on_group("suspend_processes" if suspended else "resume_processes", ScalingProcesses=list(processes))
 
     def terminate(self, instance_id: str, shrink: bool) -> None:
-        arguments = {"InstanceId": instance_id, "ShouldDecrementDesiredCapacity": shrink}
-        _call("autoscaling", self._region, "terminate_instance_in_auto_scaling_group", **arguments)
+        _call("autoscaling", self._region, _TERMINATE, InstanceId=instance_id, ShouldDecrementDesiredCapacity=shrink)
 
     def reboot(self, instance_id: str) -> None:
         _call("ec2", self._region, "reboot_instances", InstanceIds=[instance_id])
@@ -148,11 +146,7 @@ class AutoScaling:
     def try_terminating(self) -> None:
         """Raises KubeError if we lack the right. Auto Scaling has no dry run, but checks that before the instance."""
         with _unless_denied():
-            self._on_group(
-                "terminate_instance_in_auto_scaling_group",
-                InstanceIds=[_NO_INSTANCE],
-                ShouldDecrementDesiredCapacity=False,
-            )
+            self._on_group(_TERMINATE, InstanceIds=[_NO_INSTANCE], ShouldDecrementDesiredCapacity=False)
 
     def try_protecting(self) -> None:
         """Raises KubeError if we lack the right."""

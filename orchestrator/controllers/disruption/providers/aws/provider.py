@@ -9,7 +9,6 @@ from dataclasses import replace
 from datetime import timedelta
 
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.scaling import Scaling
 from orchestrator.api.disruption.status import NodeResult, Reason, Status
 from orchestrator.controllers.disruption.errors import TerminalError
@@ -52,8 +51,7 @@ class AwsAutoScaling(ExternalProvider):
             return None
         # A kubelet chooses its provider ID, and another spelling would get past the check for two Nodes with one.
         if provider_id_of(node) != _provider_id(instance["AvailabilityZone"], instance_id):
-            message = f"{name} has the provider ID of an instance in another zone"
-            return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
+            return Description.refusing(f"{name} has the provider ID of an instance in another zone")
         known = Description(instance_id, group_name, group_size=group["DesiredCapacity"], can_reboot=True)
         if not command.does.ends_machine:
             if command.reboot_with == "provider":
@@ -64,9 +62,8 @@ class AwsAutoScaling(ExternalProvider):
             client.try_terminating()
             if command.launches_in_group and not command.refills:
                 client.try_protecting()
-        blockers = list(checks.blockers(name, group, instance, command, is_admitted))
-        if refreshing := checks.refresh_blocker(group, client.refresh_status()):
-            blockers.append(refreshing)
+        blockers = [*checks.blockers(name, group, instance, command, is_admitted)]
+        blockers += checks.refresh_blockers(group, client.refresh_status())
         if command.refills and group.get("WarmPoolConfiguration"):
             templates = list(map(client.resolved, checks.templates_of(group)))
             if outdated := checks.warm_pool_blocker(group, client.warm_instances(), templates):
@@ -74,9 +71,7 @@ class AwsAutoScaling(ExternalProvider):
         warnings = []
         if managed := checks.node_group_of(group):
             status, issues = client.node_group(*managed)
-            blockers += filter(
-                None, [checks.node_group_blocker(f"the EKS node group {managed[1]} of {name}", status, command)]
-            )
+            blockers += checks.node_group_blockers(f"the EKS node group {managed[1]} of {name}", status, command)
             warnings += [f"is in the EKS node group {managed[1]}, which reports {each}" for each in issues]
         return replace(known, blockers=blockers, warnings=warnings, protection=checks.protection(name, group, instance))
 
@@ -142,14 +137,14 @@ class AwsAutoScaling(ExternalProvider):
         # If no call of ours got through, something else has ended it, and the size is as it was.
         order = order.noting(Scaling(has_lock=None, is_ending=True if scaling.asked_at else None))
         state = instance["LifecycleState"] if instance else "Terminated"
+        if state in ("Terminated", "Detached"):
+            return order.done()
         if state == "Terminating:Retained":
             message = (
                 f"the lifecycle policy of {machine.group} retains {machine.machine_id}, which runs until you end it"
             )
             raise TerminalError(Reason.CANNOT_TERMINATE, message)
-        return (
-            order.done() if state in ("Terminated", "Detached") else order.wait(f"is {state} in its Auto Scaling group")
-        )
+        return order.wait(f"is {state} in its Auto Scaling group")
 
     def reboot(self, machine: NodeResult) -> None:
         AutoScaling(machine.group).reboot(machine.machine_id or "")
@@ -168,13 +163,11 @@ class AwsAutoScaling(ExternalProvider):
         # Whoever has lowered the size since we raised it has taken our extra instance back already.
         is_smaller = shield.is_too_small(group, instance_id) or group["DesiredCapacity"] <= group["MinSize"]
         try:
-            AutoScaling(order.machine.group).terminate(instance_id, not order.command.refills and not is_smaller)
+            AutoScaling(order.machine.group).terminate(instance_id, shrink=not (order.command.refills or is_smaller))
         except KubeError as error:
-            is_refused = 400 <= error.status < 500
-            return Answer(
-                order.noting(Scaling(has_lock=None, asked_at=None)).machine if is_refused else order.machine,
-                error=error,
-            )
+            if 400 <= error.status < 500:
+                order = order.noting(Scaling(has_lock=None, asked_at=None))
+            return Answer(order.machine, error=error)
         return order.intend(Scaling(is_done=True))
 
 
@@ -203,9 +196,10 @@ def _ask_for_instance(order: Order) -> Answer:
     except NotLaunched as why:
         order = order.noting(Scaling(has_lock=None, asked_at=None, failures=failures + 1, failed_at=order.now))
         return order.wait(f"{machine.group} could not add an instance: {why}")
-    order = order.noting(Scaling(has_lock=None, asked_at=None)).found(instance_id, _provider_id(zone, instance_id))
-    # Stored with its id, or a listing that lags would pass for its end.
-    return Answer(order.machine.model_copy(update={"launched_at": order.now}))
+    order = order.noting(Scaling(has_lock=None, asked_at=None))
+    # The time is stored with its id, or a listing that lags would pass for its end.
+    found = order.changing(machine_id=instance_id, provider_id=_provider_id(zone, instance_id), launched_at=order.now)
+    return found.done()
 
 
 def _withdraw(order: Order) -> Answer:
@@ -228,9 +222,8 @@ def _withdraw(order: Order) -> Answer:
     since = scaling.failed_at or order.now
     unlocked = unlocked.noting(Scaling(failed_at=since))
     if order.now < since + order.command.timeout:
-        return Answer(
-            unlocked.machine, waiting=f"is waiting for {machine.group} to add it, to end it then", newcomers=newcomers
-        )
+        waiting = f"is waiting for {machine.group} to add it, to end it then"
+        return Answer(unlocked.machine, waiting=waiting, newcomers=newcomers)
     warning = f"{machine.group} is one larger than it was, and has no capacity for that instance; lower its size by one"
     return Answer(unlocked.machine, warning=warning, newcomers=newcomers)
 

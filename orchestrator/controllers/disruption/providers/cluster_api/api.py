@@ -1,7 +1,6 @@
 """Cluster API's kinds, in the cluster that manages ours. Each field is read where v1beta1 or v1beta2 has it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, NotRequired
@@ -12,8 +11,9 @@ from orchestrator.controllers.disruption.providers.base import NotConfigured
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import controller_of, namespace_of, uid_of, version_of
+from orchestrator.kube.objects.meta import controller_of, namespace_of
 from orchestrator.kube.objects.shapes import Condition, JsonObject, LabelSelector, Patch, Resource, Unstructured
+from orchestrator.runtime.cluster import unchanged_since
 from orchestrator.runtime.trimming import Whole
 from orchestrator.settings import Settings
 
@@ -67,39 +67,28 @@ def condition_of(obj: CapiMachine | Owner, name: str) -> Condition:
     return next((each for each in conditions if each["type"] == name), Condition())
 
 
-@dataclass(frozen=True)
+def kind_named(name: str, version: str, optional: bool = False) -> Kind[Any]:
+    return Kind(f"{GROUP}/{version}", name, f"{name.lower()}s", optional=optional)
+
+
 class Management:
-    """The management cluster."""
+    """The management cluster. `ensure_held` raises if another worker has taken the command over."""
 
-    api: KubeApi
-    version: str
-    # Raises if another worker has taken the command over.
-    ensure_held: Callable[[], None]
-
-    @property
-    def machine(self) -> Kind[CapiMachine]:
-        return self._kind("Machine")
-
-    @property
-    def machine_set(self) -> Kind[Owner]:
-        return self._kind("MachineSet")
-
-    @property
-    def deployment(self) -> Kind[Owner]:
-        return self._kind("MachineDeployment")
-
-    @property
-    def drain_rule(self) -> Kind[Unstructured]:
-        """Cluster API has had them since 1.9."""
-        return self._kind("MachineDrainRule", optional=True)
+    def __init__(self, api: KubeApi, version: str, ensure_held: Callable[[], None]) -> None:
+        self.api, self.version, self._ensure_held = api, version, ensure_held
+        self.machine: Kind[CapiMachine] = kind_named("Machine", version)
+        self.machine_set: Kind[Owner] = kind_named("MachineSet", version)
+        self.deployment: Kind[Owner] = kind_named("MachineDeployment", version)
+        self.cluster: Kind[Unstructured] = kind_named("Cluster", version)
+        # Cluster API has had them since 1.9.
+        self.drain_rule: Kind[Unstructured] = kind_named("MachineDrainRule", version, optional=True)
 
     def get_machine(self, machine_id: str) -> CapiMachine | None:
         namespace, _, name = machine_id.partition("/")
         return self.api.get(self.machine, name, namespace)
 
     def cluster_of(self, obj: CapiMachine | Owner) -> Unstructured | None:
-        kind: Kind[Unstructured] = self._kind("Cluster")
-        return self.api.get(kind, obj["spec"]["clusterName"], namespace_of(obj))
+        return self.api.get(self.cluster, obj["spec"]["clusterName"], namespace_of(obj))
 
     def group_of(self, machine: CapiMachine) -> str | None:
         """The object whose replicas count. Those of a MachineSet that a MachineDeployment owns are overwritten."""
@@ -119,17 +108,13 @@ class Management:
         """Raises Conflict if the object has changed since it was read, as it has if a later worker has written it."""
         if not patch:
             return obj
-        self.ensure_held()
+        self._ensure_held()
         return self.api.merge(kind, obj, patch)
 
     def delete(self, machine: CapiMachine) -> None:
         """Raises Conflict like `write`, so that it cannot arrive once the Machine's hooks have been lifted."""
-        self.ensure_held()
-        unchanged = {"uid": uid_of(machine), "resourceVersion": version_of(machine)}
-        self.api.delete(self.machine, machine, preconditions=unchanged)
-
-    def _kind(self, name: str, optional: bool = False) -> Kind[Any]:
-        return Kind(f"{GROUP}/{self.version}", name, f"{name.lower()}s", optional=optional)
+        self._ensure_held()
+        self.api.delete(self.machine, machine, preconditions=unchanged_since(machine))
 
 
 def connect(own: KubeApi, ensure_held: Callable[[], None] = lambda: None) -> Management:

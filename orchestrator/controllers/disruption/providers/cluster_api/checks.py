@@ -26,7 +26,7 @@ def obstacles(
     # One that our hook holds has lost no pod yet, and is better drained by us than by Cluster API.
     if is_deleting(machine) and (command.refills or not marks.is_ours(machine, marks.HOOKS[0])):
         yield Reason.CANDIDATE_BUSY, "is already being deleted by Cluster API"
-    if paused := what_is_paused(management, machine, *([group.owner] if group else [])):
+    if paused := what_is_paused(management, machine, group):
         yield Reason.BLOCKED, f"cannot be removed while {paused} is paused"
     elif group:
         yield from _of_group(group, machine, command)

@@ -130,7 +130,7 @@ def _lower(group: Group, order: Order, held: CapiMachine | None, then: Answer) -
 def _prepare_deletion(management: Management, order: Order, machine: CapiMachine) -> Answer | None:
     """Returns None once it may be deleted."""
     group = read_group(management, order.machine.group)
-    if paused := what_is_paused(management, machine, *([group.owner] if group else [])):
+    if paused := what_is_paused(management, machine, group):
         return order.wait(f"is waiting while {paused} is paused")
     if group and (answer := shrinking.lift_abandoned_pauses(group, order)):
         return answer
@@ -141,5 +141,5 @@ def _prepare_deletion(management: Management, order: Order, machine: CapiMachine
 
 
 def _wait(management: Management, order: Order, machine: CapiMachine, why: str, group: Group | None = None) -> Answer:
-    paused = what_is_paused(management, machine, *([group.owner] if group else []))
+    paused = what_is_paused(management, machine, group)
     return order.wait(f"is waiting while {paused} is paused" if paused else why)

@@ -45,6 +45,10 @@ class Group:
         return sorted(owned, key=lambda each: (created_at(each), name_of(each)))
 
     @property
+    def owned_sets(self) -> list[Owner]:
+        return self.sets if self.is_deployment else []
+
+    @property
     def current_set(self) -> Owner | None:
         """The one that makes new Machines."""
         return max(self.sets, key=lambda each: int(annotations_of(each).get(_REVISION, 0)), default=None)
@@ -83,12 +87,13 @@ def read_group(management: Management, group: str | None) -> Group | None:
     return Group(management, kind, owner) if owner else None
 
 
-def what_is_paused(management: Management, *objects: CapiMachine | Owner) -> str | None:
-    """Cluster API acts on none of them while any is. A pause of ours does not count, since any command can lift it."""
-    for obj in objects:
-        if (capi.PAUSED in annotations_of(obj) and not marks.is_ours(obj, capi.PAUSED)) or field_of(obj, "spec.paused"):
-            return full_name_of(obj)
-    return paused_cluster(management, objects[0])
+def what_is_paused(management: Management, obj: CapiMachine | Owner, group: Group | None = None) -> str | None:
+    """Cluster API acts on neither while either is. A pause of ours does not count, since any command can lift it."""
+    for each in filter(None, (obj, group and group.owner)):
+        is_told = capi.PAUSED in annotations_of(each) and not marks.is_ours(each, capi.PAUSED)
+        if is_told or field_of(each, "spec.paused"):
+            return full_name_of(each)
+    return paused_cluster(management, obj)
 
 
 def paused_cluster(management: Management, obj: CapiMachine | Owner) -> str | None:

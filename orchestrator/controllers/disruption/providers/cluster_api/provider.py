@@ -24,7 +24,7 @@ from orchestrator.controllers.disruption.providers.cluster_api import (
     replicas,
     shrinking,
 )
-from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, field_of
+from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, field_of, kind_named
 from orchestrator.controllers.disruption.providers.cluster_api.owners import read_group, what_is_paused
 from orchestrator.controllers.disruption.providers.external import ExternalProvider
 from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
@@ -50,16 +50,11 @@ _ATTEMPTS = 5
 class ClusterApi(ExternalProvider):
     name = "cluster-api"
     permissions = (
-        *(
-            Permission(Kind(f"{capi.GROUP}/v1beta2", kind, f"{kind.lower()}s", optional=True), verbs)
-            for kind, verbs in (
-                ("Machine", "get list patch delete"),
-                ("MachineSet", "get list patch"),
-                ("MachineDeployment", "get patch"),
-                ("Cluster", "get"),
-                ("MachineDrainRule", "list"),
-            )
-        ),
+        Permission(kind_named("Machine", "v1beta2", optional=True), "get list patch delete"),
+        Permission(kind_named("MachineSet", "v1beta2", optional=True), "get list patch"),
+        Permission(kind_named("MachineDeployment", "v1beta2", optional=True), "get patch"),
+        Permission(kind_named("Cluster", "v1beta2", optional=True), "get"),
+        Permission(kind_named("MachineDrainRule", "v1beta2", optional=True), "list"),
         # Each control plane provider has a kind of its own.
         Permission(Kind(f"controlplane.{capi.GROUP}/v1beta2", "ControlPlane", "*", optional=True), "get"),
     )
@@ -79,7 +74,7 @@ class ClusterApi(ExternalProvider):
         # A kubelet can write its Node's annotations, so only the Machine's own word counts.
         if machine is None or _joined_as(machine) != (name, provider_id_of(node)):
             message = f"{name} names the Machine {machine_id}, but the cluster at {management.api.host} has none for it"
-            return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
+            return Description.refusing(message)
         title = management.group_of(machine)
         group = read_group(management, title)
         known = Description(machine_id, title, group_size=group.owner["spec"]["replicas"] if group else None)

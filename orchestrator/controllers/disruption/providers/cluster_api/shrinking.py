@@ -31,13 +31,13 @@ def prepare(group: Group, order: Order, held: CapiMachine | None) -> Answer | No
         return order.intend(Scaling(has_lock=True))
     if waiting := _pause(group, group.kind, group.owner, command):
         return order.wait(waiting)
-    steps = [_lower_set(group, each, command, held) for each in group.sets] if group.is_deployment else []
+    steps = [_lower_set(group, each, command, held) for each in group.owned_sets]
     return next((order.wait(each) for each in steps if each), None)
 
 
 def lift_abandoned_pauses(group: Group, order: Order) -> Answer | None:
     """Returns None if no other command has paused anything. Otherwise it takes the lock, and leaves it held."""
-    sets = [(group.management.machine_set, each) for each in group.sets] if group.is_deployment else []
+    sets = [(group.management.machine_set, each) for each in group.owned_sets]
     paused = [
         (kind, owner)
         for kind, owner in (*sets, (group.kind, group.owner))
@@ -64,7 +64,7 @@ def is_paused_by(group: Group, command: str) -> bool:
 def finish(group: Group, command: str, change: Callable[[Owner], Patch | None] = lambda owner: None) -> None:
     """Lifts the command's pauses. The owner's goes last, and in one write with the change."""
     management = group.management
-    for each in group.sets if group.is_deployment else []:
+    for each in group.owned_sets:
         management.write(management.machine_set, each, marks.remove(each, command, [capi.PAUSED]))
     management.write(group.kind, group.owner, _resuming(group.owner, command, change(group.owner)))
 

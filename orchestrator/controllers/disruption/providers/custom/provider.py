@@ -2,14 +2,12 @@
 
 import traceback
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TypeVar, cast
 
 import structlog
 
 from orchestrator import providers as public
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.scaling import Scaling
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.api.errors import Refused, Unavailable
@@ -45,8 +43,7 @@ class CustomProvider(ExternalProvider):
         try:
             machine = self._call(lambda source: source.describe(asked))
         except Refused as refusal:
-            message = f"{self.name} refuses {name_of(node)}: {refusal}"
-            return Description(blockers=[Blocker(reason=Reason.CANNOT_TERMINATE, message=message)])
+            return Description.refusing(f"{self.name} refuses {name_of(node)}: {refusal}")
         if machine is None:
             return None
         can_reboot = self._call(lambda source: isinstance(source, public.RebootingSource))
@@ -55,7 +52,7 @@ class CustomProvider(ExternalProvider):
     def launch(self, cluster: Cluster, order: Order) -> Answer:
         if order.machine.scaling is None:
             # Stored first, so that a rollback knows to cancel the key, and every repeat asks for the same.
-            return Answer(order.machine.model_copy(update={"shape": order.shape, "scaling": Scaling()}), is_intent=True)
+            return order.changing(shape=order.shape).intend(Scaling())
         answer = self.observe(cluster, order)
         if answer.lost:
             raise TerminalError(Reason.CANNOT_LAUNCH, f"the replacement for {order.machine.replaces} {answer.lost}")
@@ -76,13 +73,12 @@ class CustomProvider(ExternalProvider):
             return order.wait(str(lack))
         if machine is None:
             return order.wait(f"{self.name} has no machine to give yet")
-        order = replace(order, machine=replacement.model_copy(update={"group": machine.group}))
+        order = order.changing(machine_id=machine.id, group=machine.group)
         if machine.failed:
-            why = clean(machine.message or "its provider does not say why")
             return Answer(
-                order.found(machine.id, replacement.provider_id, replacement.node).machine, lost=f"has failed: {why}"
+                order.machine, lost=f"has failed: {clean(machine.message or 'its provider does not say why')}"
             )
-        return order.found(machine.id, machine.provider_id, machine.node).done()
+        return order.changing(provider_id=machine.provider_id, node=machine.node).done()
 
     def end(self, cluster: Cluster, order: Order) -> Answer:
         result = order.machine

@@ -107,7 +107,7 @@ WATCH = Watch(
     {
         BY_COMMAND: markers.commands_marking,
         BY_POOL: lambda claim: filter(None, [cached_labels(claim).get(POOL_LABEL)]),
-        BY_DRIFT: lambda claim: ["true"] * ClaimInstance(claim).is_drifted,
+        BY_DRIFT: lambda claim: ["true"] if ClaimInstance(claim).is_drifted else [],
         BY_PROVIDER_ID: lambda claim: filter(None, [ClaimInstance(claim).provider_id]),
     },
 )

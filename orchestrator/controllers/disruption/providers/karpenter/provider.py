@@ -1,7 +1,6 @@
 """Karpenter as a provider: a machine is a NodeClaim, which is created from a NodePool and deleted by name."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -19,7 +18,6 @@ from orchestrator.controllers.disruption.pods.needs import needs_of
 from orchestrator.controllers.disruption.providers.base import InstanceKind, LabelChoices, LaunchPlan, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
-    CAPACITY_TYPE,
     NAME,
     NODE_CLAIM,
     NODE_POOL,
@@ -46,7 +44,6 @@ _REJECTED = (400, 422)
 class Karpenter(Provider):
     name = NAME
     pool_label: str | None = POOL_LABEL
-    capacity_type_label: str | None = CAPACITY_TYPE
     instances: InstanceKind | None = InstanceKind(CLAIMS, ClaimInstance)
     watches: tuple[Watch[Any, Any], ...] = (static_pools.WATCH, claims.WATCH)
     permissions: tuple[Permission, ...] = (
@@ -58,8 +55,8 @@ class Karpenter(Provider):
     def pool(self, lookups: Lookups, name: str, command: Options, now: datetime) -> Pool | None:
         if (pool := lookups.get(NODE_POOL, name)) is None:
             return None
-        limits, used = static_pools.as_configured(pool)["spec"].get("limits"), pool.get("status", {}).get("resources")
-        return Pool(pool, binding_budgets(pool, command, now), limits or {}, used or {})
+        used = pool.get("status", {}).get("resources") or {}
+        return Pool(pool, binding_budgets(pool, command, now), static_pools.configured_limits(pool), used)
 
     def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[LabelChoices]:
         return (Constraints(pool, labels) for pool in lookups.items(NODE_POOL))
@@ -106,35 +103,29 @@ class Karpenter(Provider):
             if raised is None or not static_pools.has_noticed(raised):
                 return order.wait(f"waiting for Karpenter to see the raised replicas of NodePool {name}")
         try:
-            with suppress(Conflict):
-                created = Machine(instance=ClaimInstance(cluster.create(NODE_CLAIM, manifest)))
-                return Answer(created.identify(order.machine.model_copy()))
+            created = Machine(instance=ClaimInstance(cluster.create(NODE_CLAIM, manifest)))
+        except Conflict:
+            return order.done()
         except KubeError as error:
             if error.status in _REJECTED:
                 message = f"the replacement for {candidate.name} was rejected: {error.quoted}"
                 raise TerminalError(Reason.CANNOT_LAUNCH, message) from error
             raise
-        return order.done()
+        return Answer(created.identify(order.machine.model_copy()))
 
     def guard(self, cluster: Cluster, order: Order) -> Answer:
         """A static pool keeps a replica for each replacement that stays beside its candidate, or it would end one."""
         command, machine = order.command, order.machine
         name = pool_for(command, order.candidate)
-        if (
-            order.stage is not Guard.OVER
-            or not machine.replaces
-            or not name
-            or name not in (command.raised_pools or [])
-        ):
+        is_over = order.stage is Guard.OVER and machine.replaces
+        if not is_over or not name or name not in (command.raised_pools or []):
             return order.done()
         needed = [each for each in command.with_role("replacement") if each.needed_by]
         kept = sum(pool_for(command, candidate_of(command, each)) == name for each in needed)
         static_pools.restore(cluster, name, command.id, kept)
         if not machine.needed_by:
             return order.done()
-        return Answer(
-            machine.model_copy(update={"message": f"stays, and NodePool {name} keeps one more replica for it"})
-        )
+        return order.changing(message=f"stays, and NodePool {name} keeps one more replica for it").done()
 
     def end(self, cluster: Cluster, order: Order) -> Answer:
         if (claim := claim_of(order.observed)) is None:

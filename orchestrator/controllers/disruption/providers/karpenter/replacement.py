@@ -99,7 +99,8 @@ def plan_launch(pool: NodePool, shape: Shape, command: CommandFields) -> LaunchP
     named = list(dict.fromkeys([*kept.get(INSTANCE_TYPE, []), *fallbacks]))
     others = {INSTANCE_TYPE: named} if fallbacks else _same_platform(constraints, shape, command)
     tries = [{**pick(kept, ZONE, CAPACITY_TYPE), INSTANCE_TYPE: [each]} for each in named]
-    tries += [] if fallbacks else [others | pick(kept, ZONE, CAPACITY_TYPE)]
+    if not fallbacks:
+        tries.append(others | pick(kept, ZONE, CAPACITY_TYPE))
     tries += [others | pick(kept, ZONE), others]
 
     specs = [build_replacement("any", "any", "any", pool, shape, command, choice)["spec"] for choice in tries]
@@ -132,7 +133,7 @@ def _preview(constraints: Constraints, choices: list[Choice], requests: dict[str
     return PlannedClaim(
         replaces="",
         node_pool=name_of(constraints.pool),
-        instance_types=named or [listed] * bool(types),
+        instance_types=named or ([listed] if types else []),
         zone=" or ".join(zones) or None,
         capacity_type=" or ".join(capacity_types) or None,
         requests=requests,
