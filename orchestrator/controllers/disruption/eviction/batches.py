@@ -52,9 +52,6 @@ def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]
     if title in this.scene.busy:
         this.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {title}")
         return []
-    if most and (why := this.scene.before(workload)):
-        this.wait(Cause.QUEUED, why)
-        return []
     place = this.scene.places.get(first.uid)
     if place and not (this.exposed if is_surge else this.unsettled) <= {place}:
         return []

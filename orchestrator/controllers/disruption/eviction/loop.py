@@ -53,13 +53,9 @@ def _note_occupied(this: Pass) -> None:
     for each in this.present:
         if not pods.is_active(each.pod):
             this.wait(Cause.MOVING, f"waiting for pod {full_name_of(each.pod)} to stop")
-    left = {each.title for each in this.present}
     for workload in turn.workloads:
         if workload.is_moving:
             turn.occupied |= {each.node for each in workload.moving or []} or set(this.nodes)
-        elif workload.title not in left and (why := scene.after(workload)):
-            turn.occupied |= set(this.nodes)
-            this.wait(Cause.QUEUED, why)
     if (why := scene.obstacle or scene.no_room) and turn.occupied:
         this.wait(Cause.QUEUED, why)
     returned = [each for each in scene.departures if each.way == Way.RETURNED and not pods.is_agent(each.pod)]

@@ -18,9 +18,6 @@ from orchestrator.kube.objects.kinds import REPLICA_SET
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.shapes import Pod
 
-# Says why the workload has to wait, if it has to.
-Hook = Callable[[Workload], str | None]
-
 
 @dataclass(frozen=True)
 class Scene:
@@ -38,9 +35,6 @@ class Scene:
     busy: Collection[str] = ()
     # Whether the pod's topology spread counts a domain that will have gone with the candidates.
     is_held_up: Callable[[Pod], bool] = lambda _: False
-    # Asked before a batch begins, and once all of a workload's pods have moved.
-    before: Hook = lambda _: None
-    after: Hook = lambda _: None
 
 
 class Cause(IntEnum):
@@ -50,7 +44,7 @@ class Cause(IntEnum):
     MOVING = auto()
     # A workload cannot spare the pod. Only this counts against an operator's time to hand over.
     HELD = auto()
-    # For a hook, for another command, or for what blocks to go away.
+    # For another command, or for what blocks to go away.
     QUEUED = auto()
 
 

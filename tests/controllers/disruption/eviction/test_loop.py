@@ -272,27 +272,6 @@ def test_workload_that_another_command_is_moving_waits_and_the_others_do_not():
     assert run.step() == ["release web-0", "evict db-0"]
 
 
-def test_hook_before_a_workload_holds_up_only_that_one():
-    run = Run(App("db"), App("free"))
-
-    assert run.step(before=lambda workload: "backing up" if workload.name == "db" else None) == ["evict free-0"]
-    assert (Cause.QUEUED, "backing up") in run.turn.waits
-    assert run.step() == ["evict db-0"]
-
-
-def test_hook_after_a_workload_is_asked_once_all_its_pods_have_moved_and_keeps_the_node():
-    run = Run(db := App("db", 2))
-    waiting = []
-
-    for _ in range(3):
-        run.step(after=lambda _: "rebalancing")
-        waiting.append((Cause.QUEUED, "rebalancing") in run.turn.waits)
-        db.start()
-
-    assert (waiting, run.turn.occupied) == ([False, False, True], {"old"})
-    assert (run.step(), run.turn.occupied) == ([], set())
-
-
 def test_operator_has_until_the_timeout_from_when_all_else_has_moved():
     run = Run(App("primary", budget=0), other := App("other"))
     run.step()
