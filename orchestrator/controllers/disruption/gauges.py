@@ -10,7 +10,7 @@ from orchestrator.api.disruption.rollout import RolloutPhase
 from orchestrator.controllers.disruption.storage.freeze import FREEZES
 from orchestrator.controllers.disruption.storage.policies import POLICIES
 from orchestrator.controllers.disruption.storage.record import RECORDS
-from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS, CachedRollout
+from orchestrator.controllers.disruption.storage.rollouts import unfinished
 from orchestrator.controllers.disruption.storage.store import QUEUE, oldest_open_seconds, open_count, open_ids
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Gauge, Metric, Sample
@@ -18,26 +18,21 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.runtime.cache import stored_in
 
 
-def _unfinished(redis: Redis) -> list[CachedRollout]:
-    return [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
-
-
 def _rollouts(redis: Redis) -> Iterator[Sample]:
-    counts = Counter(each["status"].get("phase", RolloutPhase.PENDING) for each in _unfinished(redis))
+    counts = Counter(each["status"].get("phase", RolloutPhase.PENDING) for each in unfinished(redis))
     return (({"phase": phase}, counts[phase]) for phase in RolloutPhase if not phase.is_final)
 
 
 def _seconds_without_progress(redis: Redis) -> Iterator[Sample]:
     now = store.now(redis)
-    for each in _unfinished(redis):
+    for each in unfinished(redis):
         since = datetime.fromisoformat(each["status"].get("since") or each["metadata"]["creationTimestamp"])
         yield {"rollout": name_of(each), "hold": each["status"].get("hold", "")}, (now - since).total_seconds()
 
 
 def _oldest_approval_seconds(redis: Redis) -> list[Sample]:
-    commands, now = stored_in(redis, QUEUE.name, RECORDS, open_ids(redis)), store.now(redis)
-    began = [at for each in commands for at in each["approvals"]]
-    began += [at for each in _unfinished(redis) for at in each["approvals"]]
+    records, now = [*stored_in(redis, QUEUE.name, RECORDS, open_ids(redis)), *unfinished(redis)], store.now(redis)
+    began = [at for each in records for at in each["approvals"]]
     return [({}, (now - min(map(datetime.fromisoformat, began), default=now)).total_seconds())]
 
 

@@ -26,13 +26,13 @@ from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_vo
 from orchestrator.controllers.disruption.policy import waking
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.storage import freeze, notifiers, policies, rollouts
-from orchestrator.controllers.disruption.storage.record import RECORDS, CachedRecord
-from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS, CachedRollout
-from orchestrator.controllers.disruption.storage.store import QUEUE, open_ids
+from orchestrator.controllers.disruption.storage.record import POLICY, RECORDS, CachedRecord
+from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS
+from orchestrator.controllers.disruption.storage.store import open_ids
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Named, Unstructured
-from orchestrator.runtime.cache import ALL, Watch, each_to, everything, stored_in
+from orchestrator.runtime.cache import ALL, Watch, each_to, everything
 from orchestrator.runtime.trimming import Cached, whole
 
 _ALL = {ALL: everything}
@@ -48,8 +48,8 @@ def _record_keys(record: CachedRecord) -> list[str]:
     return [name_of(record), rollouts.key_of(rollout)] if rollout else [name_of(record)]
 
 
-def _rollout_keys(rollout: CachedRollout) -> list[str]:
-    policy = cached_labels(rollout).get(rollouts.POLICY)
+def _rollout_keys(rollout: CachedRecord) -> list[str]:
+    policy = cached_labels(rollout).get(POLICY)
     return [rollouts.key_of(name_of(rollout)), *([policies.key_of(policy)] if policy else [])]
 
 
@@ -59,12 +59,7 @@ def _approval_keys(approval: Unstructured) -> list[str]:
 
 
 def _freeze_keys(_: Sequence[Unstructured], redis: Redis) -> set[str]:
-    running = [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
-    return {*open_ids(redis), *(rollouts.key_of(name_of(each)) for each in running), *waking.every_key(redis)}
-
-
-def _named_by(key_of: Callable[[str], str]) -> Callable[[Sequence[Named], Redis], Iterable[str]]:
-    return each_to(lambda obj: [key_of(name_of(obj))])
+    return {*open_ids(redis), *map(rollouts.key_of, map(name_of, rollouts.unfinished(redis))), *waking.every_key(redis)}
 
 
 def _waking_notifiers(watch: Watch[Any, Any]) -> Watch[Any, Any]:
@@ -97,8 +92,8 @@ WATCHES: tuple[Watch[Any, Any], ...] = (
     *(_waking_policies_on_drift(watch) for provider in registry.PROVIDERS for watch in provider.watches),
     _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),
     _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL, keeps_whole=True)),
-    _waking_notifiers(Watch(policies.POLICIES, _named_by(policies.key_of), _ALL)),
+    _waking_notifiers(Watch(policies.POLICIES, each_to(lambda policy: [policies.key_of(name_of(policy))]), _ALL)),
     _waking_notifiers(Watch(freeze.FREEZES, _freeze_keys, _ALL)),
-    Watch(notifiers.NOTIFIERS, _named_by(notifiers.key_of), _ALL),
+    Watch(notifiers.NOTIFIERS, each_to(lambda notifier: [notifiers.key_of(name_of(notifier))]), _ALL),
     Watch(Cached(APPROVAL, whole), each_to(_approval_keys)),
 )

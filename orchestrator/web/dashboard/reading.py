@@ -14,7 +14,8 @@ from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.errors import InvalidInput, Unavailable, UnknownRollout
 from orchestrator.client.rollouts import rollout_from
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, CachedRollout
+from orchestrator.controllers.disruption.storage.record import CachedRecord
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.engine import epoch
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.kinds import Kind
@@ -51,7 +52,7 @@ class Reader:
             for each in service.controllers
             if each.outline
         }
-        self._rollouts: Cache[CachedRollout] = self._cache(CONTROLLER, NODE_ROLLOUT)
+        self._rollouts: Cache[CachedRecord] = self._cache(CONTROLLER, NODE_ROLLOUT)
 
     def rollouts(self, page: int, size: int) -> tuple[list[Rollout], int]:
         """The unfinished first, and then the newest. Also how many there are on all pages."""
@@ -86,7 +87,7 @@ class Reader:
         sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in objects}
         return Page(sketches, len(tones), Counter(tones.values())["bad"])
 
-    def _rollout(self, cached: CachedRollout) -> Rollout | None:
+    def _rollout(self, cached: CachedRecord) -> Rollout | None:
         def read() -> Rollout | None:
             record = self._rollouts.stored_whole(name_of(cached))
             return rollout_from(record) if record else None

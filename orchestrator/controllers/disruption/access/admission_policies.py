@@ -203,12 +203,14 @@ def manifests() -> list[JsonObject]:
 
 def await_served(api: KubeApi) -> None:
     """Until the API server has read a new CRD's schema, a mutating policy makes it answer a create with 503."""
+    if not policies.served_kind(api, manifests()[-1]):
+        return
     probes = {
         NODE_ROLLOUT: NODE_ROLLOUT.new({"generateName": "probe-"}, spec={}),
         APPROVAL: APPROVAL.new({"generateName": "probe-"}, spec={"subject": "", "gate": "", "approved": False}),
     }
     deadline = time.monotonic() + _SCHEMA_SECONDS
-    for kind, probe in probes.items() if policies.served_kind(api, manifests()[-1]) else ():
+    for kind, probe in probes.items():
         while time.monotonic() < deadline:
             try:
                 created = api.request("POST", kind.path(), probe, {"dryRun": "All"})

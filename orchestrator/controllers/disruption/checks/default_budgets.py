@@ -4,7 +4,7 @@ Each provider's group has one, and the rest share one. Only our own commands use
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
@@ -61,16 +61,13 @@ def _quota(
 ) -> Quota:
     limit, drained = allowance(size), awaited.get(scope, {})
     terms = f"{limit} of {size} nodes" if size else "1 node, since they cannot be counted,"
+    also = f", {len(drained)} out of service for a rollout" if drained else ""
     message = (
         f"the default budget ({SHARE}, and at least one) of {what} allows {terms} to be disrupted at once; "
-        f"{len(wanted)} asked for{_and_drained(drained)}; wait, or replace it with a NodeBudget"
+        f"{len(wanted)} asked for{also}; wait, or replace it with a NodeBudget"
     )
     blocker = Blocker(check="budget", reason=Reason.BUDGET_EXCEEDED, message=message)
     return Quota(scope, wanted, blocker, None if wanted.keys() <= drained.keys() else limit, drained)
-
-
-def _and_drained(names: Collection[str]) -> str:
-    return f", {len(names)} out of service for a rollout" if names else ""
 
 
 def _awaited_by_rollouts(nodes: Iterable[CachedNode], commands: CommandStore) -> dict[str, dict[str, float]]:
@@ -85,6 +82,7 @@ def _awaited_by_rollouts(nodes: Iterable[CachedNode], commands: CommandStore) ->
     shares: dict[str, dict[str, float]] = defaultdict(dict)
     for command in commands.read_many(list(drained_by)):
         node = drained_by[command.id]
-        for scope in (command.reservations or {}) if command.rollout in queued_by(node) else ():
-            shares[scope][name_of(node)] = 1.0
+        if command.rollout in queued_by(node):
+            for scope in command.reservations or {}:
+                shares[scope][name_of(node)] = 1.0
     return shares

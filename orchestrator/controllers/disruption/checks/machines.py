@@ -48,7 +48,7 @@ def find(api: KubeApi, node: Node, command: CommandFields) -> tuple[Provider, De
                 return registry.NONE, Description()
             message = f"{provider.name} cannot reach the machine of {name}: {lack}"
             if command.does.ends_machine and not command.provider:
-                message = unmanaged.out_of_reach(name, provider.name, str(lack))
+                message += f"; mend that, or use {unmanaged.NODE_ONLY}"
             elif command.does.comes_back and command.reboot_with != "provider" and not command.provider:
                 message += "; its health checks could end it during the reboot, and --provider none accepts that"
             raise TerminalError(_cannot(command), message) from lack

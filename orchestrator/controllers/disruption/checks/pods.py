@@ -32,8 +32,9 @@ class Question(NamedTuple):
 def blockers(survey: Survey, command: Status, now: datetime) -> list[Blocker]:
     """They include what the command overrides."""
     found = []
-    for candidate in (each for each in survey.candidates if each.machine.node):
-        assert candidate.machine.node
+    for candidate in survey.candidates:
+        if candidate.machine.node is None:
+            continue
         facts = Facts(
             candidate.machine.node,
             candidate.affected,
@@ -47,26 +48,25 @@ def blockers(survey: Survey, command: Status, now: datetime) -> list[Blocker]:
             tied={each.uid for each in survey.departures if each.way is Way.PARK},
         )
         found += verdict(facts, command, now)
-    for blocker in _of_workloads(survey, command):
+    found += _of_workloads(survey, command)
+    for blocker in found:
         blocker.overridden = command.overrides(blocker.check)
-        found.append(blocker)
     return found
 
 
 def _of_workloads(survey: Survey, command: Status) -> Iterator[Blocker]:
     for message in limits.too_many_stranded(survey.departures):
         yield Blocker(check="pdb", reason=Reason.BLOCKED, message=message)
-    unsurged = (each for each in survey.departures if each.obstacle and each.way is not Way.RETURNED)
-    for title, alike in limits.by_workload(unsurged if command.surge else ()).items():
+    unsurged = (each for each in survey.departures if command.surge and each.obstacle and each.way is not Way.RETURNED)
+    for title, alike in limits.by_workload(unsurged).items():
         message = f"{title} on {alike[0].node} cannot start its new pod first: {alike[0].obstacle}"
         yield Blocker(check="surge", reason=Reason.CANNOT_SURGE, message=message)
 
 
 def questions(survey: Survey, command: Status) -> list[Question]:
     found = []
-    dead = {each.result.node for each in survey.candidates if each.is_dead}
     for each in survey.departures:
-        if each.way in (Way.STAY, Way.RETURNED) or each.node in dead or not is_active(each.pod):
+        if each.way in (Way.STAY, Way.RETURNED) or each.node in survey.dead or not is_active(each.pod):
             continue
         pod = f"pod {full_name_of(each.pod)}" + (f" of {each.title}" if each.title else "")
         if each.way is Way.SURGE:
@@ -83,6 +83,6 @@ def questions(survey: Survey, command: Status) -> list[Question]:
                 found.append(Question(held, f"its owner is asked to hand over once {each.node} is cordoned", key))
         elif not each.pdbs and each.workload and each.way is not Way.DOWN:
             group = survey.group(each.workload)
-            why = limits.why_not_whole(each.workload, group, not command.proves_placement, survey.leaving)
-            found += [Question(why, "wait for that", None)] if why else []
+            if why := limits.why_not_whole(each.workload, group, not command.proves_placement, survey.leaving):
+                found.append(Question(why, "wait for that", None))
     return list(dict.fromkeys(found))

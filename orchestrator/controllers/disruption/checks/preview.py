@@ -18,7 +18,6 @@ from orchestrator.kube.objects.pods import is_agent, is_finished, is_ready
 from orchestrator.kube.objects.shapes import Pod
 
 _FATES = {
-    Way.STAY: "stays with the node",
     Way.SURGE: "moves, new pod first",
     Way.PARK: "evicted, and waits for the node",
     Way.ABANDON: "evicted, and cannot run again",
@@ -82,10 +81,10 @@ def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
     yield from preflight.warnings
     yield from (each.message for each in preflight.questions)
     yield from _early_ends(preflight)
-    for candidate in preflight.candidates:
-        for volume in preflight.survey.doomed_volumes(candidate) if status.overrides("local-data") else []:
-            assert candidate.machine.node
-            yield f"{local_volumes.loss_of(volume, candidate.machine.node).what} is lost with {candidate.result.name}"
+    for each in preflight.candidates:
+        if each.machine.node and status.overrides("local-data"):
+            for volume in preflight.survey.doomed_volumes(each):
+                yield f"{local_volumes.loss_of(volume, each.machine.node).what} is lost with {each.result.name}"
 
 
 def _early_ends(preflight: Preflight) -> Iterator[str]:
@@ -113,11 +112,11 @@ def _fate(preflight: Preflight, departure: Departure | None) -> str:
     if departure is None:
         return "finishes first" if preflight.status.does.empties else "stays"
     pod = departure.pod
-    if is_finished(pod) and departure.way is not Way.STAY:
+    if departure.way is Way.STAY:
+        return "stays with the node"
+    if is_finished(pod):
         return "removed"
     parts = [_FATES.get(departure.way, "evicted")]
-    if departure.way is Way.STAY:
-        return parts[0]
     if departure.obstacle:
         parts.append(f"old pod first, since {departure.obstacle}")
     if departure.is_held and departure.way is not Way.SURGE:

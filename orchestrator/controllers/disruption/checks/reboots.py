@@ -6,13 +6,11 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
-from orchestrator.controllers.disruption.pods import reboot_job
-from orchestrator.kube.client.errors import KubeError
+from orchestrator.controllers.disruption.pods import jobs, reboot_job
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
@@ -63,12 +61,8 @@ def _check_host(result: NodeResult, node: Node) -> None:
 def _check_pod_is_allowed(cluster: Cluster, result: NodeResult, boot_id: str) -> None:
     template = reboot_job.pod_template(result.node or "", boot_id)
     trial = POD.new({**template["metadata"], "generateName": "reboot-"}, spec=template["spec"])
-    try:
-        cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
-    except KubeError as error:
-        if error.status not in (400, 403, 422) or own_namespace.absence(cluster.api, settings().namespace):
-            raise
-        raise _cannot(result, f"its privileged pod is rejected: {error.quoted}") from None
+    if why := jobs.rejection(cluster, trial):
+        raise _cannot(result, f"its privileged pod is rejected: {why}")
 
 
 def _cannot(result: NodeResult, why: str) -> TerminalError:

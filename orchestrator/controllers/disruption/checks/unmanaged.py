@@ -6,7 +6,7 @@ from orchestrator.kube.objects.meta import cached_annotations, name_of
 
 MACHINE_API = "machine-api"
 MACHINE_API_ANNOTATION = "machine.openshift.io/machine"
-_NODE_ONLY = "--provider none to delete only its Node and leave its machine running"
+NODE_ONLY = "--provider none to delete only its Node and leave its machine running"
 
 
 def is_of_machine_api(node: CachedNode) -> bool:
@@ -31,8 +31,4 @@ def refusal(node: CachedNode) -> str:
             f"{name}`, then `oc delete` the Machine in its annotation {MACHINE_API_ANNOTATION}, which its MachineSet "
             "replaces"
         )
-    return f"{name} has no provider that can end its machine; use --provider autoscaler or webhook, or {_NODE_ONLY}"
-
-
-def out_of_reach(name: str, provider: str, lack: str) -> str:
-    return f"{provider} cannot reach the machine of {name}: {lack}; mend that, or use {_NODE_ONLY}"
+    return f"{name} has no provider that can end its machine; use --provider autoscaler or webhook, or {NODE_ONLY}"

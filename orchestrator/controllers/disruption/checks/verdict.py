@@ -17,7 +17,6 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
 from orchestrator.controllers.disruption.pods.evidence import OWN_REDIS
-from orchestrator.controllers.disruption.pods.losses import Loss
 from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.pods.workloads import workload_of
@@ -57,12 +56,8 @@ def verdict(facts: Facts, command: CommandFields, now: datetime) -> list[Blocker
     """It includes what the command overrides."""
     if facts.is_dead:
         # Its pods are down already, and nothing is saved by keeping it.
-        found = list(_of_node(facts, command))
-    else:
-        found = [*_of_own_redis(facts, command), *_of_node(facts, command), *_of_pods(facts, command, now)]
-    for blocker in found:
-        blocker.overridden = command.overrides(blocker.check)
-    return found
+        return list(_of_node(facts, command))
+    return [*_of_own_redis(facts, command), *_of_node(facts, command), *_of_pods(facts, command, now)]
 
 
 def fence_of(node: str) -> str:
@@ -72,10 +67,6 @@ def fence_of(node: str) -> str:
 
 def _blocked(message: str, check: str | None = None, remedy: str | None = None) -> Blocker:
     return Blocker(check=check, reason=Reason.BLOCKED, message=message, remedy=remedy)
-
-
-def _objection(loss: Loss) -> Blocker:
-    return _blocked(loss.objection, loss.check)
 
 
 def _of_node(facts: Facts, command: CommandFields) -> Iterator[Blocker]:
@@ -92,7 +83,8 @@ def _of_node(facts: Facts, command: CommandFields) -> Iterator[Blocker]:
             f"make sure that it is off, then taint it {_IS_OFF[0]}=nodeshutdown:NoExecute"
         )
         yield _blocked(message, "unreachable", fence_of(name))
-    yield from (_objection(local_volumes.loss_of(each, node)) for each in facts.volumes)
+    for loss in (local_volumes.loss_of(each, node) for each in facts.volumes):
+        yield _blocked(loss.objection, loss.check)
 
 
 def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Blocker]:
@@ -109,7 +101,7 @@ def _of_pods(facts: Facts, command: CommandFields, now: datetime) -> Iterator[Bl
             evicted.append(pod)
             yield from _overlaps(pod, facts)
     for lost in losses.of_pods(evicted, command, facts.jobs, facts.orphans, command.does.ends_machine).values():
-        yield from (_objection(each) for each in lost if not each.is_accepted)
+        yield from (_blocked(each.objection, each.check) for each in lost if not each.is_accepted)
 
 
 def _guarded(pod: Pod, mark: str) -> Blocker:
@@ -132,11 +124,8 @@ def _of_own_redis(facts: Facts, command: CommandFields) -> Iterator[Blocker]:
         if not OWN_REDIS.items() <= labels_of(pod).items() or namespace_of(pod) != settings().namespace:
             continue
         is_lost = local_volumes.claims_of(pod) & set(map(local_volumes.claim_of, facts.volumes))
+        ours = f"{losses.where(pod)} is the orchestrator's own Redis"
         if is_lost or uid_of(pod) in facts.tied:
-            yield _blocked(
-                f"{losses.where(pod)} is the orchestrator's own Redis, and cannot run on any other node; move it first"
-            )
+            yield _blocked(f"{ours}, and cannot run on any other node; move it first")
         elif not command.proves_placement:
-            yield _blocked(
-                f"{losses.where(pod)} is the orchestrator's own Redis, which must have a place; use --placement"
-            )
+            yield _blocked(f"{ours}, which must have a place; use --placement")

@@ -43,8 +43,7 @@ def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]
     # An operator may hand over only once its other pods have left.
     first = min(alike, key=lambda each: (each.turn, each.is_held, pods.is_ready(each.pod)))
     is_surge = first.way == Way.SURGE and not workload.cannot_surge
-    has_unready = title in this.unready
-    if this.scene.obstacle or this.scene.no_room or has_unready or _follows(this, first):
+    if this.scene.obstacle or this.scene.no_room or title in this.unready or _follows(this, first):
         return []
     if not is_surge and not this.is_turn_of(first):
         return []

@@ -24,9 +24,8 @@ def notice_relapses(this: Pass) -> None:
     # Others may need a pod that cannot run before the candidates have gone, or are back.
     if any(each.is_owed or each.abandoned or each.way in (Way.PARK, Way.ABANDON) for each in workloads):
         return
-    for workload in (each for each in workloads if each.has_moved and not each.is_moving and each.title in groups):
-        group = groups[workload.title]
-        if kind_of(workload) is JOB:
+    for workload in (each for each in workloads if each.has_moved and not each.is_moving):
+        if kind_of(workload) is JOB or (group := groups.get(workload.title)) is None:
             continue
         if failing := successors.relapsed(workload, group, this.turn.drain.began_at):
             workload.way, workload.expected, workload.wanted = Way.EVICT, len(group.active), group.wanted
@@ -44,7 +43,8 @@ def follow(this: Pass, workload: Workload, group: Group) -> None:
         if unreleased := [each for each in running if not release_of(each.pod)]:
             this.release(workload, unreleased)
         elif _has_successors(this, workload, group):
-            _evict_in_turn(this, running)
+            if not this.scene.obstacle:
+                this.evict([each for each in running if this.is_turn_of(each)])
             if not running:
                 this.end(workload)
         return
@@ -124,7 +124,9 @@ def let_kept_out_wait(this: Pass) -> None:
     """A spread counts the old pod, and then the emptied node. Each may go first when all else has moved."""
     waiting = {*(workload.title for workload, _ in this.kept_out), *this.scene.busy}
     others = [each for each in this.present if each.title not in waiting and each.turn <= (each.order, 0)]
-    for workload, short in [] if this.awaits_successor or others else this.kept_out:
+    if this.awaits_successor or others:
+        return
+    for workload, short in this.kept_out:
         group, moving = this.scene.groups[workload.title], {each.uid for each in workload.moving or []}
         running = [each for each in this.present if each.uid in moving and pods.is_active(each.pod)]
         if running:
@@ -146,8 +148,3 @@ def _stop_surging(this: Pass, workload: Workload, group: Group, short: Shortfall
             this.turn.evictions += running
     elif not this.scene.busy:
         _bear_refusal(this, workload, short, successors.describe(workload, group, short))
-
-
-def _evict_in_turn(this: Pass, batch: list[Departure]) -> None:
-    if not this.scene.obstacle:
-        this.evict([each for each in batch if this.is_turn_of(each)])

@@ -57,9 +57,8 @@ def send_back(cluster: Cluster, pod: Pod, pdbs: Sequence[Pdb], grace_period: int
     answer = evict(cluster, pod, grace_period)
     asks_for_none = all(each.get("status", {}).get("desiredHealthy") == 0 for each in covering(pod, pdbs))
     if isinstance(answer, Denial) and answer.is_by_pdb and asks_for_none and not is_true(pod, "Ready"):
-        return (
-            Eviction.ACCEPTED if cluster.delete(POD, pod, preconditions=unchanged_since(pod)) else Eviction.OUT_OF_DATE
-        )
+        is_deleted = cluster.delete(POD, pod, preconditions=unchanged_since(pod))
+        return Eviction.ACCEPTED if is_deleted else Eviction.OUT_OF_DATE
     return answer
 
 

@@ -1,6 +1,6 @@
 """Reads the cluster into the values that the loop, the checks and a dry run all work from."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,7 +12,6 @@ from orchestrator.controllers.disruption.eviction.successors import debt
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.placement import ties, topology
-from orchestrator.controllers.disruption.placement.neighbours import namespace_labels
 from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
 from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.pods.needs import Needs, needs_of, required_terms
@@ -56,6 +55,8 @@ class Survey:
     def __init__(self, lookups: Lookups, command: Status, candidates: Sequence[Candidate]) -> None:
         self.lookups = lookups
         self.candidates = candidates
+        # The names of the Nodes that are dead.
+        self.dead = {each.result.node for each in candidates if each.is_dead}
         self._command = command
         self._pods = [pod for each in candidates for pod in each.affected]
         self._members: dict[str, dict[str, list[Pod]]] = {}
@@ -73,11 +74,10 @@ class Survey:
     @cached_property
     def departures(self) -> list[Departure]:
         found = [self._departure(pod, each) for each in self.candidates for pod in each.affected]
-        if self._command.does.comes_back:
-            tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
-            parked = (each.uid for each in found if each.uid in tied and each.way in (Way.SURGE, Way.EVICT))
-            found = _parked(found, set(parked))
-        return found
+        if not self._command.does.comes_back:
+            return found
+        tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
+        return [_parked(each) if each.uid in tied and each.way in (Way.SURGE, Way.EVICT) else each for each in found]
 
     @cached_property
     def needs(self) -> list[Needs]:
@@ -103,19 +103,19 @@ class Survey:
     def rules(self) -> dict[str, DrainRule]:
         """By the UID of each pod that its provider has a rule for."""
         found: dict[str, DrainRule] = {}
-        labels = namespace_labels(self.lookups)
-        for candidate in (each for each in self.candidates if each.affected and each.machine.node):
-            assert candidate.machine.node
-            rules = registry.drain_rules(self.lookups.cluster.api, candidate.machine.node)
-            found |= {uid_of(pod): rule for pod in candidate.affected if (rule := marks.rule_for(pod, rules, labels))}
+        labels = self.lookups.namespace_labels
+        for each in self.candidates:
+            if each.affected and each.machine.node:
+                rules = registry.drain_rules(self.lookups.cluster.api, each.machine.node)
+                found |= {uid_of(pod): rule for pod in each.affected if (rule := marks.rule_for(pod, rules, labels))}
         return found
 
     def doomed_volumes(self, candidate: Candidate) -> list[Volume]:
         """The local volumes that would be lost with its machine."""
-        return self._doomed.get(candidate.result.name, [])
+        return self._doomed.get(candidate.result.name, []) if self._command.does.ends_machine else []
 
     def group(self, workload: Workload) -> Group:
-        present = self._members_in(workload.namespace).get(workload.title, [])
+        present = self._pods_of(workload)
         if deployment := self._deployment(workload):
             return _replicated(present, deployment)
         kind, name, namespace = kind_of(workload), workload.name, workload.namespace
@@ -123,10 +123,8 @@ class Survey:
             return _replicated(present, self.lookups.get(REPLICA_SET, name, namespace))
         if kind is STATEFUL_SET:
             owner = self.lookups.get(STATEFUL_SET, name, namespace)
-            group, first = (
-                _replicated(present, owner),
-                owner["spec"].get("ordinals", {}).get("start", 0) if owner else 0,
-            )
+            group = _replicated(present, owner)
+            first = owner["spec"].get("ordinals", {}).get("start", 0) if owner else 0
             return replace(group, names={f"{name}-{first + offset}" for offset in range(group.wanted or 0)})
         if kind is JOB:
             return Group(present, _wanted_by(self.lookups.get(JOB, name, namespace)))
@@ -136,24 +134,23 @@ class Survey:
         return {title: self.group(each) for title, each in {w.title: w for w in workloads if w}.items()}
 
     def ready(self, workload: Workload) -> int:
-        return Group(self._members_in(workload.namespace).get(workload.title, [])).ready
+        return Group(self._pods_of(workload)).ready
 
     def size(self, workload: Workload) -> int | None:
         """Only of an operator's."""
-        present = self._members_in(workload.namespace).get(workload.title, [])
-        return None if kind_of(workload) else len(Group(present).active)
+        return None if kind_of(workload) else len(Group(self._pods_of(workload)).active)
 
-    def _members_in(self, namespace: str) -> dict[str, list[Pod]]:
+    def _pods_of(self, workload: Workload) -> list[Pod]:
         """A pod can stay bound to a node that is dead or gone for minutes, and even pass for Ready."""
-        if namespace not in self._members:
-            lost = {each.node for each in self._command.with_role("candidate") if each.state == NodeState.GONE}
-            lost |= {each.result.node for each in self.candidates if each.is_dead}
+        if (namespace := workload.namespace) not in self._members:
+            gone = {each.node for each in self._command.with_role("candidate") if each.state == NodeState.GONE}
+            lost = gone | self.dead
             found = self._members[namespace] = {}
             for pod in self.lookups.items(POD, namespace):
                 is_present = not pods.is_finished(pod) and pod["spec"].get("nodeName", "") not in lost
-                if is_present and (workload := workload_of(pod)):
-                    found.setdefault(workload.title, []).append(pod)
-        return self._members[namespace]
+                if is_present and (owner := workload_of(pod)):
+                    found.setdefault(owner.title, []).append(pod)
+        return self._members[namespace].get(workload.title, [])
 
     def _deployment(self, workload: Workload) -> Deployment | None:
         return self.lookups.get(DEPLOYMENT, workload.deployment, workload.namespace) if workload.deployment else None
@@ -161,7 +158,7 @@ class Survey:
     @cached_property
     def _doomed(self) -> dict[str, list[Volume]]:
         found = {}
-        for candidate in self.candidates if self._command.does.ends_machine else []:
+        for candidate in self.candidates:
             if node := candidate.machine.node:
                 # The cache may lack one that was bound a moment ago, but then a pod has it mounted.
                 claims = [(name, namespace_of(pod)) for pod in candidate.pods for name in pods.claim_names_of(pod)]
@@ -176,12 +173,11 @@ class Survey:
         return losses.of_pods(owned, self._command, self.jobs, self.orphans, self._command.does.ends_machine)
 
     def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
-        dead = {each.result.node for each in self.candidates if each.is_dead}
         ways = {Way.SURGE, Way.EVICT, Way.DOWN}
         if self._command.does.ends_machine:
             # A pod that came back ends with its node, and needs its room then.
             ways.add(Way.RETURNED)
-        placed = {each.uid for each in departures if each.way in ways and each.node not in dead}
+        placed = {each.uid for each in departures if each.way in ways and each.node not in self.dead}
         return [each for each in self._all_needs if each.uid in placed]
 
     @cached_property
@@ -198,6 +194,7 @@ class Survey:
         deployment, obstacle = None, None
         if workload and way in (Way.EVICT, Way.RETURNED) and self._command.surges:
             deployment, obstacle = self._surging(pod, workload)
+        ends_machine = self._command.does.ends_machine
         return replace(
             found,
             way=Way.SURGE if deployment and way is Way.EVICT else way,
@@ -207,9 +204,7 @@ class Survey:
             obstacle=obstacle,
             allowance=self._allowance(pod, deployment) if deployment else 0,
             leaders=self._leaders(pod),
-            is_moot=candidate.is_dead
-            and self._command.does.ends_machine
-            and not registry.deletes_only_the_node(candidate),
+            is_moot=candidate.is_dead and ends_machine and not registry.deletes_only_the_node(candidate),
         )
 
     def _way(self, pod: Pod, candidate: Candidate) -> Way:
@@ -249,13 +244,11 @@ class Survey:
 
     def _allowance(self, pod: Pod, deployment: Deployment) -> int:
         """A batch ends only when all its successors are Ready, so one that a quota has too little for never would."""
-        is_rationed = any(
-            surge.is_in_scope(pod, each) for each in self.lookups.items(RESOURCE_QUOTA, namespace_of(pod))
-        )
-        return 1 if is_rationed else surge.allowance(deployment)
+        quotas = self.lookups.items(RESOURCE_QUOTA, namespace_of(pod))
+        return 1 if any(surge.is_in_scope(pod, each) for each in quotas) else surge.allowance(deployment)
 
     def _leaders(self, pod: Pod) -> frozenset[str]:
-        labels, own = namespace_labels(self.lookups), workload_of(pod)
+        labels, own = self.lookups.namespace_labels, workload_of(pod)
         near = (
             workload_of(other)
             for term in required_terms(pod, "podAffinity")
@@ -265,14 +258,9 @@ class Survey:
         return frozenset(each.title for each in near if each and not (own and own.title == each.title))
 
 
-def _parked(departures: Sequence[Departure], tied: Collection[str]) -> list[Departure]:
-    obstacle = "it cannot run on any other node"
-    return [
-        replace(each, way=Way.PARK, deployment=None, obstacle=each.obstacle or (obstacle if each.deployment else None))
-        if each.uid in tied
-        else each
-        for each in departures
-    ]
+def _parked(departure: Departure) -> Departure:
+    obstacle = "it cannot run on any other node" if departure.deployment else departure.obstacle
+    return replace(departure, way=Way.PARK, deployment=None, obstacle=obstacle)
 
 
 def _replicated(present: Sequence[Pod], owner: Deployment | ReplicaSet | StatefulSet | None) -> Group:

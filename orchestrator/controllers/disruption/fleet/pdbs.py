@@ -4,7 +4,7 @@ Ordinary pods are not cached, so a worker lists a budget's pods whenever it has 
 """
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import orjson
 from redis import Redis
@@ -42,11 +42,6 @@ _PDBS = Cached(PDB, _trim)
 WATCH = Watch(
     _PDBS, each_to(lambda pdb: [KEY_PREFIX + full_name_of(pdb)]), {_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}
 )
-
-
-def selector_only(pdb: Pdb) -> Pdb:
-    """It stays the same while its pods come and go."""
-    return cast(Pdb, {"metadata": {"name": name_of(pdb)}, "spec": pdb["spec"]})
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:

@@ -6,8 +6,8 @@ It lacks those that take a request: a provider's drain rules, which DaemonSets e
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
-from typing import NamedTuple
+from datetime import datetime
+from typing import NamedTuple, cast
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.controllers.disruption.checks import unmanaged
@@ -17,14 +17,13 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.readiness import is_dead
 from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_volumes, losses, marks
 from orchestrator.engine.work_queue import WorkQueue
-from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, pick
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Job, Pdb, Volume
 from orchestrator.runtime.cache import Cache
 from orchestrator.runtime.cache_view import CacheView
 
 REPLACE = CommandFields(launch=True)
-_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Subject(NamedTuple):
@@ -39,7 +38,7 @@ class Subject(NamedTuple):
     @classmethod
     def of(cls, node: CachedNode) -> "Subject":
         is_left_running = unmanaged.is_unmanaged(node)
-        if_empty = _messages(Facts(node, is_left_running=is_left_running), _NEVER)
+        if_empty = _messages(Facts(node, is_left_running=is_left_running), marks.NEVER)
         return cls(node, local_volumes.names_of(node), is_left_running, if_empty)
 
 
@@ -79,7 +78,7 @@ class Verdicts:
         self._pods = CacheView(Cache(work_queue, cached_pods.WATCH), lambda pod: _Resident.of(pod.get("evidence")))
         self._jobs = CacheView(Cache(work_queue, jobs.WATCH), lambda job: job["retries"])
         self._volumes = CacheView(Cache(work_queue, local_volumes.WATCH), _with_hosts)
-        self._pdbs = CacheView(Cache(work_queue, pdbs.WATCH), lambda pdb: pdb)
+        self._pdbs = CacheView(Cache(work_queue, pdbs.WATCH), _selector_only)
         self._judged: dict[str, _Judgement] = {}
         self._lock = threading.Lock()
 
@@ -106,7 +105,7 @@ class Verdicts:
             pdbs=grounds.pdbs,
         )
         ends = (end for pod in pods if (end := marks.guard_ends_at(pod)) and end > now)
-        return _Judgement(grounds, _messages(facts, now), min(ends, default=_NEVER))
+        return _Judgement(grounds, _messages(facts, now), min(ends, default=marks.NEVER))
 
     def _grounds(self, subjects: Mapping[str, Subject], now: datetime) -> dict[str, _Grounds]:
         """Of the nodes that have anything on them that could block."""
@@ -130,11 +129,13 @@ class Verdicts:
         return found
 
     def _pdbs_in(self, namespaces: set[str]) -> dict[str, list[Pdb]]:
-        found: dict[str, list[Pdb]] = {name: [] for name in namespaces}
-        for pdb in sorted(self._pdbs.current().values(), key=name_of) if namespaces else []:
-            if namespace_of(pdb) in found:
-                found[namespace_of(pdb)].append(pdbs.selector_only(pdb))
-        return found
+        every = sorted(self._pdbs.current().values(), key=name_of) if namespaces else []
+        return {name: [pdb for pdb in every if namespace_of(pdb) == name] for name in namespaces}
+
+
+def _selector_only(pdb: Pdb) -> Pdb:
+    """It stays the same while its pods come and go."""
+    return cast(Pdb, {"metadata": pick(pdb["metadata"], "name", "namespace"), "spec": pdb["spec"]})
 
 
 def _with_hosts(volume: Volume) -> tuple[Volume, Iterable[str]]:

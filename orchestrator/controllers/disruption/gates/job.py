@@ -45,7 +45,7 @@ def ask(question: Question, check: JobCheck) -> Answer:
         question.subject.save()
     if job is None or uid_of(job) != entry.job_uid:
         return Answer(Verdict.FAIL, f"Job {name} was deleted before its result was seen")
-    if is_true(job, "Complete") or is_true(job, "Failed"):
+    if jobs.has_ended(job):
         return _result(cluster, entry, job)
     jobs.set_suspended(cluster, job, False)
     return Answer(Verdict.NO, f"Job {name} {jobs.obstacle(cluster, job) or 'has not finished'}")
@@ -66,7 +66,7 @@ def stop(cluster: Cluster, entries: Iterable[GateResult] | None) -> None:
             # What is left is removed with the record, and must not hold up a rollback.
             with suppress(KubeError):
                 job = jobs.read(cluster, entry.job)
-                if job and not (is_true(job, "Complete") or is_true(job, "Failed")):
+                if job and not jobs.has_ended(job):
                     entry.log = jobs.last_lines(cluster, job)
                     jobs.remove(cluster, entry.job)
 

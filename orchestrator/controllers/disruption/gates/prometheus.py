@@ -9,6 +9,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import Model
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption import endpoints
+from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Verdict
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.kube.objects.meta import name_of
@@ -16,10 +17,6 @@ from orchestrator.kube.objects.meta import name_of
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 # Remarks on the query, such as that a metric might not be a counter. Prometheus 3 has a field of their own for them.
 _HINT = "PromQL info"
-
-
-class _NoAnswer(Exception):
-    """What came back proves nothing."""
 
 
 class _Series(Model):
@@ -50,14 +47,7 @@ class _Result(Model):
 
 
 def ask(question: Question, check: PrometheusCheck) -> Answer:
-    """Raises CallFailed."""
-    try:
-        return _judge(question, check)
-    except _NoAnswer as error:
-        return Answer(Verdict.ERROR, str(error))
-
-
-def _judge(question: Question, check: PrometheusCheck) -> Answer:
+    """Raises CallFailed, also for an answer that proves nothing."""
     series, quote = _query(question, check, check.query)
     if label := check.node_label:
         nodes = _present_nodes(question)
@@ -69,12 +59,12 @@ def _judge(question: Question, check: PrometheusCheck) -> Answer:
     if numbers and check.pass_if == "empty":
         return Answer(Verdict.NO, message)
     if undefined := next((each for each in series if each.is_nan), None):
-        raise _NoAnswer(f"the query gives NaN for {quote(str(undefined))}, which proves nothing")
+        raise CallFailed(f"the query gives NaN for {quote(str(undefined))}, which proves nothing")
     if check.pass_if == "notEmpty":
         return Answer(Verdict.PASS if numbers else Verdict.NO, message)
     signs_of_life, _ = _query(question, check, check.has_data)
     if all(each.is_nan for each in signs_of_life):
-        raise _NoAnswer(f"{message}, but Prometheus has no data: {check.has_data:.100} gives none either")
+        raise CallFailed(f"{message}, but Prometheus has no data: {check.has_data:.100} gives none either")
     return Answer(Verdict.PASS, message)
 
 
@@ -83,16 +73,16 @@ def _query(question: Question, check: PrometheusCheck, query: str) -> tuple[list
     body = urlencode({"query": query}).encode()
     reply = endpoints.call(question.cluster.api, check, "POST", _FORM, body, "/api/v1/query")
     if not reply.is_success:
-        raise _NoAnswer(f"Prometheus {reply}")
+        raise CallFailed(f"Prometheus {reply}")
     try:
         result = _Result.parse_json(reply.body.decode(errors="replace"))
     except InvalidInput:
-        raise _NoAnswer(f"the answer is not an instant vector from Prometheus: {reply.excerpt}") from None
+        raise CallFailed(f"the answer is not an instant vector from Prometheus: {reply.excerpt}") from None
     if warnings := [each for each in result.warnings or [] if not each.startswith(_HINT)]:
         # Thanos and Mimir say so when a store was down, and the alert may be in just that one.
-        raise _NoAnswer(f"the answer may be partial: {reply.quote(warnings[0])}")
+        raise CallFailed(f"the answer may be partial: {reply.quote(warnings[0])}")
     if result.is_partial:
-        raise _NoAnswer("the answer is partial: some of the storage did not answer")
+        raise CallFailed("the answer is partial: some of the storage did not answer")
     return result.data.result, reply.quote
 
 

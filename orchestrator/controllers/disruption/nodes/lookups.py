@@ -1,6 +1,6 @@
 """Live reads of the candidates' pods and of what owns and protects them. Each object is read once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -9,8 +9,8 @@ from typing import Any, cast
 from orchestrator.api.disruption.status import NodeResult, Status
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.nodes.readiness import is_dead
-from orchestrator.kube.objects.kinds import PDB, VOLUME, VOLUME_CLAIM, Kind
-from orchestrator.kube.objects.meta import controller_of, namespace_of, uid_of
+from orchestrator.kube.objects.kinds import NAMESPACE, PDB, VOLUME, VOLUME_CLAIM, Kind
+from orchestrator.kube.objects.meta import controller_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
 from orchestrator.kube.objects.workload_shapes import Pdb, Volume
@@ -60,6 +60,10 @@ class Lookups:
         """The object's controller, if that is of this kind and still exists."""
         owner = controller_of(obj)
         return self.get(kind, owner["name"], namespace_of(obj)) if owner and kind.is_kind_of(owner) else None
+
+    def namespace_labels(self, name: str) -> Mapping[str, str]:
+        namespace = self.get(NAMESPACE, name)
+        return labels_of(namespace) if namespace else {}
 
     def pdbs_beside(self, pod: Named) -> list[Pdb]:
         return self.items(PDB, namespace_of(pod))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -17,8 +18,8 @@ from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage import rollouts
 from orchestrator.controllers.disruption.storage.notifiers import notification_id
 from orchestrator.controllers.disruption.storage.policies import POLICIES
-from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, CachedRecord
-from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, POLICY, ROLLOUTS, CachedRollout
+from orchestrator.controllers.disruption.storage.record import DISRUPTION, POLICY, RECORDS, CachedRecord
+from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.meta import cached_labels, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
@@ -31,13 +32,15 @@ _UNFINISHED = "not"
 _MESSAGE_LENGTH = 500
 _TEXTS = ("message", "remedy")
 
+_Kind = Literal["command", "rollout", "policy"]
+
 
 class Happening(NamedTuple):
     """It lies in the future if something would then be stuck."""
 
     at: datetime
     type: EventType
-    kind: Literal["command", "rollout", "policy"]
+    kind: _Kind
     name: str
     uid: str
 
@@ -55,24 +58,24 @@ def _hour(moment: datetime) -> str:
     return str(int(moment.timestamp()) // 3600)
 
 
+@dataclass(frozen=True)
 class Happenings:
-    def __init__(self, cluster: Cluster, commands: CommandStore, spec: NotifierSpec, now: datetime) -> None:
-        self._cluster = cluster
-        self._commands = commands
-        self._spec = spec
-        self._now = now
+    cluster: Cluster
+    commands: CommandStore
+    spec: NotifierSpec
+    now: datetime
 
     def after(self, moment: datetime) -> list[Happening]:
         """Oldest first."""
-        cluster, policy = self._cluster, self._spec.policy
-        hours = [_UNFINISHED, *map(str, range(int(_hour(moment)), int(_hour(self._now)) + 1))]
+        cluster, policy = self.cluster, self.spec.policy
+        hours = [_UNFINISHED, *map(str, range(int(_hour(moment)), int(_hour(self.now)) + 1))]
         ours = [each for each in cluster.find(ROLLOUTS, ALL, ALL) if policy in (None, cached_labels(each).get(POLICY))]
         names = set(map(name_of, ours))
         found = [*self._of_policies(), *(each for rollout in ours for each in self._of_rollout(rollout))]
         for record in (each for hour in hours for each in cluster.find(RECORDS, BY_END, hour)):
             if not policy or record["spec"].get("rollout") in names:
                 found += self._of_command(record, is_alone=record["spec"].get("rollout") not in names)
-        return sorted(each for each in found if each.at > moment and each.type in self._spec.events)
+        return sorted(each for each in found if each.at > moment and each.type in self.spec.events)
 
     def _of_command(self, record: CachedRecord, is_alone: bool) -> Iterator[Happening]:
         """A rollout speaks for its commands, but for their approvals."""
@@ -81,38 +84,38 @@ class Happenings:
         if is_alone:
             yield from _at(record, "command", "started", status.get("admittedAt"))
             yield from _at(record, "command", "ended", status.get("finishedAt"))
-        if is_alone and "finishedAt" not in status and "stuck" in self._spec.events:
+        if is_alone and "finishedAt" not in status and "stuck" in self.spec.events:
             with suppress(Unreadable):
-                if (copy := self._commands.read(name_of(record))) and not copy.status.frozen_at:
+                if (copy := self.commands.read(name_of(record))) and not copy.status.frozen_at:
                     since = copy.status.waiting_since.isoformat()
-                    yield from _at(record, "command", "stuck", since, delay=self._spec.stuck_after)
+                    yield from _at(record, "command", "stuck", since, delay=self.spec.stuck_after)
 
-    def _of_rollout(self, rollout: CachedRollout) -> Iterator[Happening]:
+    def _of_rollout(self, rollout: CachedRecord) -> Iterator[Happening]:
         status = rollout["status"]
         yield from _at(rollout, "rollout", "needsApproval", *rollout["approvals"])
         yield from _at(rollout, "rollout", "ended", status.get("finishedAt"))
         if status.get("phase") not in ("Pending", "Refused"):
             yield from _at(rollout, "rollout", "started", status.get("startedAt"))
         if "finishedAt" not in status and status.get("hold") in (None, Hold.GATES):
-            yield from _at(rollout, "rollout", "stuck", status.get("since"), delay=self._spec.stuck_after)
+            yield from _at(rollout, "rollout", "stuck", status.get("since"), delay=self.spec.stuck_after)
 
     def _of_policies(self) -> Iterator[Happening]:
-        for policy in self._cluster.find(POLICIES, ALL, ALL):
+        for policy in self.cluster.find(POLICIES, ALL, ALL):
             status = policy.get("status") or {}
-            if self._spec.policy in (None, name_of(policy)) and status.get("phase") == PolicyPhase.HALTED:
+            if self.spec.policy in (None, name_of(policy)) and status.get("phase") == PolicyPhase.HALTED:
                 yield from _at(policy, "policy", "stuck", status.get("since"))
 
     def describe(self, happening: Happening) -> Notification | None:
         """None if its object has gone since, or cannot be read."""
         name, fields = happening.name, None
         with suppress(Unreadable):
-            if happening.kind == "policy" and (policy := self._cluster.get(POLICIES, name)):
+            if happening.kind == "policy" and (policy := self.cluster.get(POLICIES, name)):
                 fields = {field: policy["status"].get(field) for field in ("phase", "reason", "message")}
-            elif happening.kind == "rollout" and (rollout := self._cluster.live(NODE_ROLLOUT, name)):
-                progress = rollouts.status_of(rollout, self._now)
+            elif happening.kind == "rollout" and (rollout := self.cluster.live(NODE_ROLLOUT, name)):
+                progress = rollouts.status_of(rollout, self.now)
                 work = f"{rollout['spec'].get('action')} {counted(len(progress.nodes), 'node')}"
                 fields = _fields(happening, progress, work, records.requester_of(rollout).name)
-            elif happening.kind == "command" and (record := self._cluster.live(DISRUPTION, name)):
+            elif happening.kind == "command" and (record := self.cluster.live(DISRUPTION, name)):
                 status = records.status_of(record)
                 work = f"{'replace' if status.launch else status.action} {', '.join(status.candidates)}"
                 fields = _fields(happening, status, work, status.requested_by)
@@ -125,11 +128,7 @@ class Happenings:
 
 
 def _at(
-    obj: Named,
-    kind: Literal["command", "rollout", "policy"],
-    event: EventType,
-    *times: str | None,
-    delay: timedelta = timedelta(),
+    obj: Named, kind: _Kind, event: EventType, *times: str | None, delay: timedelta = timedelta()
 ) -> Iterator[Happening]:
     for time in filter(None, times):
         yield Happening(datetime.fromisoformat(time) + delay, event, kind, name_of(obj), uid_of(obj))

@@ -100,22 +100,19 @@ def destinations(
         return {}
     homes = {each.result.node or "" for each in candidates}
     others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming})
-    neighbours, topology = Neighbours(lookups, needs), None
-    if neighbours.matter:
-        leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
-        topology = neighbours.topology(homes if deletes else (), leaving, [each.node for each in coming])
+    leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
+    topology = Neighbours(lookups, needs).topology(homes if deletes else (), leaving, [each.node for each in coming])
 
     found = {}
     for each in hardest_first(needs):
-        rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)] if topology else [])
+        rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)])
         home, (others, again) = each.pod["spec"]["nodeName"], tee(others)
         places = chain(sorted(coming, key=lambda place: place.replaces != home), again)
         place = next((place for place in places if _takes(place, each, rules)), None)
         found[each.uid] = place.title if place else NO_PLACE
         if place:
             place.take(each.pod)
-            if topology:
-                topology.add(Profile.of(each.pod), name_of(place.node))
+            topology.add(Profile.of(each.pod), name_of(place.node))
     return found
 
 

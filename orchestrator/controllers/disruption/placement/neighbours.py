@@ -1,9 +1,10 @@
 """Reads the nodes and pods that the rules between pods depend on. Most pods have no such rule, and cost no read."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
-from orchestrator.controllers.disruption.placement.topology import NamespaceLabels, Profile, Topology, selects, terms_of
+from orchestrator.controllers.disruption.placement.topology import Profile, Topology, selects, terms_of
 from orchestrator.controllers.disruption.pods.cached_pods import (
     ANY_NAMESPACE,
     BY_AVOIDED_NAMESPACE,
@@ -13,18 +14,10 @@ from orchestrator.controllers.disruption.pods.cached_pods import (
     namespaces_in,
 )
 from orchestrator.controllers.disruption.pods.needs import Needs
-from orchestrator.kube.objects.kinds import NAMESPACE, NODE, POD
+from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import Node
-
-
-def namespace_labels(lookups: Lookups) -> NamespaceLabels:
-    def labels(name: str) -> Mapping[str, str]:
-        namespace = lookups.get(NAMESPACE, name)
-        return labels_of(namespace) if namespace else {}
-
-    return labels
 
 
 class Neighbours:
@@ -37,9 +30,9 @@ class Neighbours:
             for other in lookups.cluster.find_cached(PODS, BY_AVOIDED_NAMESPACE, namespace)
         }
 
-    @property
+    @cached_property
     def matter(self) -> bool:
-        labels, profiles = namespace_labels(self._lookups), list(map(Profile.of, self._pods))
+        labels, profiles = self._lookups.namespace_labels, list(map(Profile.of, self._pods))
         return any(map(terms_of, self._pods)) or any(
             selects(term, namespace_of(other), profile, labels)
             for other in self._avoiding.values()
@@ -50,8 +43,10 @@ class Neighbours:
     def topology(self, going: Collection[str], leaving: Collection[str], coming: Sequence[Node] = ()) -> Topology:
         """Without the nodes of these names and the pods of these UIDs, and with the nodes that are `coming`."""
         lookups = self._lookups
+        if not self.matter:
+            return Topology([], lookups.namespace_labels)
         nodes = [node for node in lookups.items(NODE) if name_of(node) not in going]
-        topology = Topology([*nodes, *coming], namespace_labels(lookups))
+        topology = Topology([*nodes, *coming], lookups.namespace_labels)
         namespaces = {name for pod in self._pods for name in namespaces_in(terms_of(pod), namespace_of(pod))}
 
         def add(pod: CachedPod, labels: dict[str, str]) -> None:

@@ -13,15 +13,14 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLACEHOLDER, PLACEHOLDER_CLASS, TAINT
 from orchestrator.controllers.disruption.placement.topology import Profile
+from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, node_affinity, node_name_is
-from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
 from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm, Toleration
-from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 # The least at which Cluster Autoscaler sees a pod at all. Below it, it would remove the node that holds our room.
@@ -164,16 +163,7 @@ def without_ports(placeholder: JsonObject) -> JsonObject:
 
 def rejection(cluster: Cluster, command: Status, needs: Needs, now: datetime) -> str | None:
     """Why the API server would not take a placeholder for this pod. Nothing is created."""
-    trial = without_ports(manifest(command, needs, needs.terms, (), (), now))
-    try:
-        cluster.api.request("POST", POD.path(namespace=settings().namespace), trial, {"dryRun": "All"})
-    except Conflict:
-        pass
-    except KubeError as error:
-        if error.status not in (400, 403, 422) or own_namespace.absence(cluster.api, settings().namespace):
-            raise
-        return error.quoted
-    return None
+    return jobs.rejection(cluster, without_ports(manifest(command, needs, needs.terms, (), (), now)))
 
 
 def listed(cluster: Cluster, command_id: str | None = None) -> list[Pod]:

@@ -16,11 +16,10 @@ def tied(lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Need
         return set()
     homes = {each.result.node or "" for each in candidates}
     others = [when_open(node) for node in lookups.items(NODE) if name_of(node) not in homes]
-    neighbours = Neighbours(lookups, needs)
-    topology = neighbours.topology(homes, ()) if neighbours.matter else None
+    topology = Neighbours(lookups, needs).topology(homes, ())
     found = set()
     for each in needs:
-        rules = [rule.requirement for rule in topology.anti_affinity(Profile.of(each.pod))] if topology else []
+        rules = [rule.requirement for rule in topology.anti_affinity(Profile.of(each.pod))]
         if not any(each.accepts(node) and meets(narrowed([{}], rules), node) for node in others):
             found.add(each.uid)
     return found

@@ -3,15 +3,17 @@
 Other Jobs wake nothing. They are cached until they end, for the fleet's listing to tell which an eviction would fail.
 """
 
-from collections.abc import Iterable
 from typing import cast
 
 from typing_extensions import ReadOnly
 
 from orchestrator.api.foreign_text import clean, clean_log
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.controllers.disruption.pods import pod_secrets
-from orchestrator.kube.client.errors import KubeError
+from orchestrator.controllers.disruption.pods.needs import node_affinity, node_name_is
+from orchestrator.controllers.disruption.pods.workloads import container_statuses, why_waiting
+from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import EVENT, JOB, POD, Kind
 from orchestrator.kube.objects.meta import (
     cached_annotations,
@@ -26,6 +28,7 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.pods import is_active, scheduler_says
 from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named, Pod
 from orchestrator.kube.objects.workload_shapes import Job
+from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import BACKGROUND, Cluster
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
@@ -33,7 +36,6 @@ from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 # Its value says what the Job is for.
 LABEL = "orchestrator.dev/job"
 _WAKES = "orchestrator.dev/for"
-_STARTING = ("ContainerCreating", "PodInitializing")
 _LOG_LINES = 20
 _LOG_LENGTH = 2000
 _OBSTACLE_LENGTH = 600
@@ -61,15 +63,15 @@ def _is_ours(job: Job) -> bool:
     return LABEL in labels_of(job)
 
 
-def _is_kept(job: Job) -> bool:
-    return _is_ours(job) or not (is_true(job, "Complete") or is_true(job, "Failed"))
+def has_ended(job: Job) -> bool:
+    return is_true(job, "Complete") or is_true(job, "Failed")
 
 
-def _keys(job: _CachedJob) -> Iterable[str]:
-    return filter(None, [cached_annotations(job).get(_WAKES)])
-
-
-WATCH = Watch(Cached(JOB, _trim), each_to(_keys), keep=_is_kept)
+WATCH = Watch(
+    Cached(JOB, _trim),
+    each_to(lambda job: filter(None, [cached_annotations(job).get(_WAKES)])),
+    keep=lambda job: _is_ours(job) or not has_ended(job),
+)
 
 
 def manifest(full_name: str, purpose: str, key: str, owner_kind: Kind, owner: Named, spec: JsonObject) -> JsonObject:
@@ -87,9 +89,8 @@ def manifest(full_name: str, purpose: str, key: str, owner_kind: Kind, owner: Na
 def pinned(template: JsonObject, node: str) -> JsonObject:
     """A pod template that runs on this node alone, however closed that is, and that is no workload of it."""
     metadata, spec = template.get("metadata") or {}, template["spec"]
-    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     # Not `nodeName`: the scheduler waits for a device plugin that is still starting, and a kubelet does not.
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    affinity = {"nodeAffinity": node_affinity([{"matchFields": [node_name_is("In", node)]}])}
     return {
         "metadata": {**metadata, "labels": {**(metadata.get("labels") or {}), PINNED: "true"}},
         "spec": {**spec, "nodeName": None, "affinity": affinity, "tolerations": [{"operator": "Exists"}]},
@@ -112,6 +113,19 @@ def remove(cluster: Cluster, full_name: str) -> None:
         cluster.delete(JOB, job, **BACKGROUND)
 
 
+def rejection(cluster: Cluster, pod: JsonObject) -> str | None:
+    """Why the API server would not take this pod in our namespace. Nothing is created."""
+    try:
+        cluster.api.request("POST", POD.path(namespace=settings().namespace), pod, {"dryRun": "All"})
+    except Conflict:
+        pass
+    except KubeError as error:
+        if error.status not in (400, 403, 422) or own_namespace.absence(cluster.api, settings().namespace):
+            raise
+        return error.quoted
+    return None
+
+
 def obstacle(cluster: Cluster, job: Job) -> str | None:
     """Why an unfinished Job has no pod that runs, as a phrase that follows its name. None if it may only be slow."""
     found = _obstacle(cluster, job)
@@ -127,9 +141,7 @@ def _obstacle(cluster: Cluster, job: Job) -> str | None:
     if scheduled.get("status") == "False":
         return f"has no node for its pod: {scheduler_says(scheduled.get('message', ''))}"
     # Not what a container has said, which may hold a Secret.
-    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
-    reasons = (each.get("state", {}).get("waiting", {}).get("reason") for each in statuses)
-    return next((f"has a container in {each}" for each in reasons if each not in (None, *_STARTING)), None)
+    return next((f"has a container in {why}" for why in map(why_waiting, container_statuses(pod)) if why), None)
 
 
 def _refusal(cluster: Cluster, job: Job) -> str | None:
@@ -155,7 +167,7 @@ def last_lines(cluster: Cluster, job: Job) -> str | None:
     pod = _newest_pod(cluster, job)
     if pod is None:
         return None
-    statuses = [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+    statuses = container_statuses(pod)
     faulty = [each["name"] for each in statuses if each.get("state", {}).get("terminated", {}).get("exitCode")]
     container = faulty[0] if faulty else pod["spec"]["containers"][0]["name"]
     try:

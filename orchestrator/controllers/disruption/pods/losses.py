@@ -16,13 +16,13 @@ from orchestrator.kube.objects.meta import (
     namespace_of,
     uid_of,
 )
-from orchestrator.kube.objects.pods import is_active
+from orchestrator.kube.objects.pods import containers_of, is_active
 from orchestrator.kube.objects.shapes import JsonObject, Pod
 from orchestrator.kube.objects.workload_shapes import Job
 
 INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 # What a container exits with when it is told to stop, or killed for not stopping.
-_EVICTED_EXIT_CODES = (143, 137)
+_EXIT_CODES = (143, 137)
 _DISRUPTED = ("DisruptionTarget", "True")
 # Any machine has these, and makes their contents itself.
 _SYSTEM_PATHS = (
@@ -73,12 +73,9 @@ def where(pod: Pod) -> str:
 
 def _of_pod(pod: Pod, options: Options, is_orphan: bool) -> Iterator[Loss]:
     name = full_name_of(pod)
-    if is_orphan:
-        objection = f"{where(pod)} belongs to a DaemonSet that no longer exists; use --force to evict it"
-        yield Loss(f"pod {name}", objection, options.force)
-    elif workloads.workload_of(pod) is None:
-        objection = f"{where(pod)} has no controller to recreate it; use --force to evict it"
-        yield Loss(f"pod {name}", objection, options.force)
+    if is_orphan or workloads.workload_of(pod) is None:
+        why = "belongs to a DaemonSet that no longer exists" if is_orphan else "has no controller to recreate it"
+        yield Loss(f"pod {name}", f"{where(pod)} {why}; use --force to evict it", options.force)
     if volumes := scratch_volumes(pod):
         objection = f"{where(pod)} has an emptyDir volume; use --delete-emptydir-data to lose its contents"
         is_accepted = options.delete_emptydir_data or set(volumes) <= _declared_safe(pod, volumes)
@@ -96,8 +93,7 @@ def host_volumes(pod: Pod) -> list[str]:
     paths = {each["name"]: each["hostPath"] for each in pod["spec"].get("volumes", []) if "hostPath" in each}
     if not paths:
         return []
-    containers = [*pod["spec"].get("initContainers", []), *pod["spec"].get("containers", [])]
-    mounts = [mount for each in containers for mount in each.get("volumeMounts", [])]
+    mounts = [mount for each in containers_of(pod["spec"]) for mount in each.get("volumeMounts", [])]
     written = {each["name"] for each in mounts if not each.get("readOnly")}
     only_read = {each["name"] for each in mounts} - written
     return [name for name, source in paths.items() if name not in only_read and _may_hold_data(source)]
@@ -126,26 +122,20 @@ def _declared_safe(pod: Pod, volumes: Sequence[str]) -> set[str]:
 def _failure(job: Job, pod: Pod, evicted: int) -> str | None:
     """Why the Job fails with this pod, which is the last of so many to be evicted."""
     spec, status = job["spec"], job.get("status", {})
-    actions = set(_actions(spec.get("podFailurePolicy", {}).get("rules", [])))
+    rules = spec.get("podFailurePolicy", {}).get("rules", [])
+    # What the first rule that matches an evicted pod does, for each way in which that may exit.
+    actions = {next((each["action"] for each in rules if _is_matched(each, code)), "Count") for code in _EXIT_CODES}
     if actions & {"FailJob", "FailIndex"}:
         return "its podFailurePolicy says so"
     if "Count" not in actions:
         return None
-    if (
-        "backoffLimitPerIndex" in spec
-        and int(annotations_of(pod).get(INDEX_FAILURES, 0)) >= spec["backoffLimitPerIndex"]
-    ):
-        return f"its backoffLimitPerIndex of {spec['backoffLimitPerIndex']} leaves no retry"
+    most = spec.get("backoffLimitPerIndex")
+    if most is not None and int(annotations_of(pod).get(INDEX_FAILURES, 0)) >= most:
+        return f"its backoffLimitPerIndex of {most} leaves no retry"
     failed = status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", []))
     if failed + evicted > spec["backoffLimit"]:
         return f"its backoffLimit of {spec['backoffLimit']} leaves no retry"
     return None
-
-
-def _actions(rules: Sequence[JsonObject]) -> Iterator[str]:
-    """What the first rule that matches an evicted pod does, for each way in which that may exit."""
-    for code in _EVICTED_EXIT_CODES:
-        yield next((rule["action"] for rule in rules if _is_matched(rule, code)), "Count")
 
 
 def _is_matched(rule: JsonObject, code: int) -> bool:

@@ -14,7 +14,7 @@ from orchestrator.kube.objects.shapes import LabelSelector, Pod
 DRAIN_LABEL = "cluster.x-k8s.io/drain"
 SKIP, WAIT = "Skip", "WaitCompleted"
 _BY_LABEL = {"skip": SKIP, "wait-completed": WAIT}
-_NEVER = datetime.max.replace(tzinfo=UTC)
+NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,14 @@ def guard_ends_at(pod: Pod) -> datetime | None:
     if value is None or not is_active(pod):
         return None
     if value == "true":
-        return _NEVER
+        return NEVER
     try:
         lasts = parse_go_duration(value)
     except ValueError:
         return None
     if lasts <= timedelta(0):
         return None
-    return datetime.fromisoformat(started) + lasts if (started := pod["status"].get("startTime")) else _NEVER
+    return datetime.fromisoformat(started) + lasts if (started := pod["status"].get("startTime")) else NEVER
 
 
 def karpenter_guard_of(pod: Pod, now: datetime) -> str | None:

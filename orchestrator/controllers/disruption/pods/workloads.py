@@ -13,7 +13,7 @@ from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Model
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET, STATEFUL_SET, Kind
 from orchestrator.kube.objects.meta import cached_annotations, controller_of, labels_of, namespace_of, uid_of
-from orchestrator.kube.objects.shapes import Labelled, Pod
+from orchestrator.kube.objects.shapes import ContainerStatus, Labelled, Pod
 
 TEMPLATE_HASH = "pod-template-hash"
 RELEASED = "orchestrator.dev/released"
@@ -90,19 +90,27 @@ def kind_of(workload: Workload) -> Kind | None:
     return next((each for each in (REPLICA_SET, STATEFUL_SET, JOB) if each.is_kind_of(reference)), None)
 
 
+def container_statuses(pod: Pod) -> list[ContainerStatus]:
+    return [*pod["status"].get("initContainerStatuses", []), *pod["status"].get("containerStatuses", [])]
+
+
+def why_waiting(container: ContainerStatus) -> str | None:
+    """None if it is only starting."""
+    reason = container.get("state", {}).get("waiting", {}).get("reason")
+    return None if reason in _STARTING else reason
+
+
 def error_of(pod: Pod) -> str | None:
     """None if it may only be slow."""
-    status = pod["status"]
-    for container in (*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])):
+    for container in container_statuses(pod):
         state, parts = container.get("state", {}), []
-        waiting = state.get("waiting", {})
         ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
-        if waiting.get("reason") not in (None, *_STARTING):
-            parts.append(f"is in {waiting['reason']}")
+        if why := why_waiting(container):
+            parts.append(f"is in {why}")
         if ended and ended["exitCode"]:
             parts.append(f"exited with code {ended['exitCode']} ({ended.get('reason', 'Error')})")
         if parts:
             # Not the termination message: it is the container's own output, and a status is read cluster-wide.
-            words = clean(waiting.get("message", ""), limit=_LONGEST_ERROR)
+            words = clean(state.get("waiting", {}).get("message", ""), limit=_LONGEST_ERROR)
             return f"container {container['name']} {' and '.join(parts)}" + (f": {words}" if words else "")
     return None

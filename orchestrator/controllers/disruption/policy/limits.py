@@ -1,6 +1,5 @@
 """What keeps a policy from acting on the nodes that match. Pure decisions."""
 
-from collections import deque
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from typing import NamedTuple
@@ -69,7 +68,7 @@ def due_firing(spec: PolicySpec, after: datetime, now: datetime) -> datetime | N
     if not spec.schedule:
         return None
     times = firings(spec.schedule, max(after, now - STARTING_DEADLINE), spec.time_zone)
-    return next(iter(deque(takewhile(lambda each: each <= now, times), maxlen=1)), None)
+    return max(takewhile(lambda each: each <= now, times), default=None)
 
 
 def next_firing(spec: PolicySpec, now: datetime) -> datetime | None:
@@ -105,9 +104,8 @@ def delay(spec: PolicySpec, status: PolicyStatus, is_on_schedule: bool, now: dat
     """Why a rollout that is called for has to wait."""
 
     def waiting(reason: PolicyReason, why: str, until: datetime | None) -> Verdict:
-        return Verdict(
-            PolicyPhase.WAITING, reason, why + (f" until {until:%Y-%m-%d %H:%M} UTC" if until else ""), until
-        )
+        end = f" until {until:%Y-%m-%d %H:%M} UTC" if until else ""
+        return Verdict(PolicyPhase.WAITING, reason, why + end, until)
 
     if not is_on_schedule:
         return waiting(PolicyReason.OFF_SCHEDULE, "waiting for its schedule", next_firing(spec, now))

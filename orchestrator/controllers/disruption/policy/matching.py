@@ -82,14 +82,8 @@ def match(rule: Rule | None, node: CachedNode, is_drifted: bool) -> Match | None
     is_taken = (
         markers.commands_marking(node) or queued_by(node) or markers.is_drained(node) or has_disrupted_taint(node)
     )
-    return Match(
-        name_of(node),
-        uid_of(node),
-        due_at,
-        affected_at,
-        bool(is_taken),
-        cached_annotations(node).get(markers.REBOOTED_AT, ""),
-    )
+    rebooted_at = cached_annotations(node).get(markers.REBOOTED_AT, "")
+    return Match(name_of(node), uid_of(node), due_at, affected_at, bool(is_taken), rebooted_at)
 
 
 def _has_lasting_traits(rule: Rule, node: CachedNode, is_drifted: bool) -> bool:

@@ -1,10 +1,11 @@
 """The policy step. It reads from the cache alone until there is something to do, so an idle policy costs no request."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
+from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicySpec, PolicyStatus
 from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.wording import and_more, counted
@@ -65,18 +66,16 @@ def _save(cluster: Cluster, obj: Unstructured, status: PolicyStatus, verdict: Ve
         cluster.announce(NODE_POLICY, obj, str(verdict.reason), verdict.message, warning=True)
 
 
+@dataclass
 class _Policy:
-    def __init__(
-        self, cluster: Cluster, obj: Unstructured, spec: PolicySpec, status: PolicyStatus, now: datetime
-    ) -> None:
-        self._cluster = cluster
-        self._obj = obj
-        self._spec = spec
-        self._status = status
-        self._now = now
+    cluster: Cluster
+    obj: Unstructured
+    spec: PolicySpec
+    status: PolicyStatus
+    now: datetime
 
     def advance(self) -> Verdict:
-        spec, status, now = self._spec, self._status, self._now
+        spec, status, now = self.spec, self.status, self.now
         self._tidy_runs()
         running = self._follow()
         survey = self._survey(live=False)
@@ -97,50 +96,47 @@ class _Policy:
         )
 
     def _tidy_runs(self) -> None:
-        status = self._status
-        is_edited = status.observed_generation != self._obj["metadata"]["generation"]
+        status = self.status
+        is_edited = status.observed_generation != self.obj["metadata"]["generation"]
         if is_edited:
             status.relapsed = None
         for run in status.runs:
             if is_edited and run.finished_at:
                 run.halts = run.failure = run.failed = run.renewed = run.gates = None
             if (run.halts or run.gates) and not (
-                self._cluster.get(ROLLOUTS, run.rollout) or self._cluster.live(NODE_ROLLOUT, run.rollout)
+                self.cluster.get(ROLLOUTS, run.rollout) or self.cluster.live(NODE_ROLLOUT, run.rollout)
             ):
                 run.halts = run.gates = None
-        name = rollout_name(self._obj, status.started + 1)
-        if self._cluster.get(ROLLOUTS, name) and (unnoted := self._cluster.live(NODE_ROLLOUT, name)):
+        name = rollout_name(self.obj, status.started + 1)
+        if self.cluster.get(ROLLOUTS, name) and (unnoted := self.cluster.live(NODE_ROLLOUT, name)):
             self._note_started(unnoted)
 
     def _follow(self) -> tuple[Unstructured, RolloutStatus] | None:
         """Returns its rollout, if one is unfinished."""
-        for run in self._status.runs:
+        for run in self.status.runs:
             if run.finished_at:
                 continue
-            if (record := self._cluster.live(NODE_ROLLOUT, run.rollout)) is None:
-                run.finished_at, run.failure = self._now, StopCause.CANCELLED
+            if (record := self.cluster.live(NODE_ROLLOUT, run.rollout)) is None:
+                run.finished_at, run.failure = self.now, StopCause.CANCELLED
                 continue
-            runs.follow(self._cluster, self._spec, run, progress := rollouts.status_of(record, self._now), self._now)
+            runs.follow(self.cluster, self.spec, run, progress := rollouts.status_of(record, self.now), self.now)
             if not run.finished_at:
                 return record, progress
-            runs.disown(self._cluster, record)
+            runs.disown(self.cluster, record)
         return None
 
     def _survey(self, live: bool) -> Survey:
-        cluster, rule = self._cluster, self._spec.when
-        nodes = (
-            list(map(NODES.trim, select(cluster, NODE, self._spec.selector)))
-            if live
-            else cluster.find_cached(NODES, ALL, ALL)
-        )
-        drifted = (
-            {each.node_name or "" for each in instances.drifted(cluster, live)} if rule and rule.drifted else set()
-        )
-        return matching.survey(self._spec, nodes, drifted)
+        cluster, rule = self.cluster, self.spec.when
+        if live:
+            nodes = list(map(NODES.trim, select(cluster, NODE, self.spec.selector)))
+        else:
+            nodes = cluster.find_cached(NODES, ALL, ALL)
+        drifted = instances.drifted(cluster, live) if rule and rule.drifted else []
+        return matching.survey(self.spec, nodes, {each.node_name or "" for each in drifted})
 
     def _calls_for_action(self, survey: Survey, is_running: bool) -> bool:
         """Whether the cache suggests a new halt or a new rollout, which only a live read may decide."""
-        spec, status, now = self._spec, self._status, self._now
+        spec, status, now = self.spec, self.status, self.now
         if halt := limits.halt(spec, status, survey, now):
             return halt.reason != status.reason
         is_free = not is_running and spec.mode == "enforce"
@@ -148,22 +144,22 @@ class _Policy:
 
     @cached_property
     def _firing(self) -> datetime | None:
-        return limits.due_firing(self._spec, self._status.scheduled_at or created_at(self._obj), self._now)
+        return limits.due_firing(self.spec, self.status.scheduled_at or created_at(self.obj), self.now)
 
     def _delay(self) -> Verdict | None:
-        if frozen := freeze.cached(self._cluster):
+        if frozen := freeze.cached(self.cluster):
             return Verdict(PolicyPhase.WAITING, PolicyReason.FROZEN, str(frozen))
-        return limits.delay(self._spec, self._status, bool(self._firing or not self._spec.schedule), self._now)
+        return limits.delay(self.spec, self.status, bool(self._firing or not self.spec.schedule), self.now)
 
     def _report(self) -> Verdict | None:
-        if self._spec.mode == "enforce":
+        if self.spec.mode == "enforce":
             return None
-        nodes, action = self._status.nodes, self._spec.rollout.action
-        message = f"it would {action} {nodes[0]}{and_more(self._status.matching)}" if nodes else "no node matches"
+        nodes, action = self.status.nodes, self.spec.rollout.action
+        message = f"it would {action} {nodes[0]}{and_more(self.status.matching)}" if nodes else "no node matches"
         return Verdict(PolicyPhase.REPORTING, None, message)
 
     def _start(self, survey: Survey) -> Verdict:
-        spec, status, now = self._spec, self._status, self._now
+        spec, status, now = self.spec, self.status, self.now
         if not (chosen := limits.eligible(status, survey, now)):
             status.scheduled_at = self._firing or status.scheduled_at
             others = f"{counted(status.matching, 'node')} match, but failed lately, are drained or are being worked on"
@@ -174,9 +170,9 @@ class _Policy:
             return missing
         status.runs = [run for run in status.runs if limits.still_matters(spec, run, now)]
         nodes = chosen[: limits.room(spec, status, now)]
-        if not self._cluster.is_current(NODE_POLICY, self._obj):
+        if not self.cluster.is_current(NODE_POLICY, self.obj):
             return Verdict(status.phase, None, status.message, now)
-        if rollout := runs.start(self._cluster, self._obj, spec, status.started + 1, nodes, now):
+        if rollout := runs.start(self.cluster, self.obj, spec, status.started + 1, nodes, now):
             self._note_started(rollout)
         if not status.rollout:
             return Verdict(status.phase, None, "the name for its next rollout was taken", now)
@@ -184,22 +180,22 @@ class _Policy:
 
     def _missing_gate(self, chosen: list[Match]) -> Verdict | None:
         """A new rollout finds its gates anew, and would not miss one that earlier rollouts had."""
-        last, names = next(reversed(self._status.runs), None), {each.name for each in chosen}
+        last, names = next(reversed(self.status.runs), None), {each.name for each in chosen}
         if not last or not last.gates:
             return None
 
         def labels_at(_: str) -> list[Mapping[str, str]]:
-            return [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in names]
+            return [cached_labels(node) for node in self.cluster.find(NODES, ALL, ALL) if name_of(node) in names]
 
-        if why := expected_gates.lapse(last.gates, self._cluster.live_items(GATE), labels_at):
+        if why := expected_gates.lapse(last.gates, self.cluster.live_items(GATE), labels_at):
             advice = f"put it back, or to go on without it, edit this policy or delete rollout {last.rollout}"
-            return Verdict(PolicyPhase.HALTED, PolicyReason.GATE_MISSING, f"{why}; {advice}", self._now + _GATE_POLL)
+            return Verdict(PolicyPhase.HALTED, PolicyReason.GATE_MISSING, f"{why}; {advice}", self.now + _GATE_POLL)
         return None
 
     def _note_started(self, rollout: Unstructured) -> None:
-        status = self._status
+        status = self.status
         status.started += 1
-        if runs.is_started_by(self._obj, rollout):
+        if runs.is_started_by(self.obj, rollout):
             run = runs.run_of(rollout)
             if status.runs:
                 run.gates, status.runs[-1].gates = status.runs[-1].gates, None
@@ -208,7 +204,7 @@ class _Policy:
 
     def _steer(self, record: Unstructured, rollout: RolloutStatus, survey: Survey) -> Verdict:
         """It takes nodes off the list and does not cancel, so that the last gates still check what was done."""
-        status, now = self._status, self._now
+        status, now = self.status, self.now
         stalled_at = self._stalled_at(record, rollout, survey)
         is_stalled = stalled_at is not None and now >= stalled_at
         if not is_stalled and rollout.at(Stage.QUEUED, Stage.ACTIVE):
@@ -218,7 +214,7 @@ class _Policy:
         if not (left := [entry for entry in listed if entry not in dropped]):
             self._withdraw(record, is_halted=False)
         elif left != listed:
-            runs.amend(self._cluster, self._obj, record, nodes=left)
+            runs.amend(self.cluster, self.obj, record, nodes=left)
         message = f"rollout {name_of(record)} is running"
         return Verdict(PolicyPhase.ROLLING, None, message, None if is_stalled else stalled_at)
 
@@ -226,15 +222,15 @@ class _Policy:
         """When a rollout that has only blocked nodes left makes way for the next."""
         if rollout.working or rollout.hold or not any(node.message for node in rollout.at(Stage.QUEUED)):
             return None
-        if self._spec.schedule:
+        if self.spec.schedule:
             return self._firing if self._firing and self._firing > created_at(record) else None
-        others = {each.uid for each in limits.eligible(self._status, survey, self._now)}
+        others = {each.uid for each in limits.eligible(self.status, survey, self.now)}
         others -= {node.uid for node in rollout.nodes}
-        is_any_fresh = others - {uid for run in self._status.runs for uid in run.blocked or []}
-        return (rollout.since or self._now) + (_STALLED if is_any_fresh else _LONG_STALLED) if others else None
+        is_any_fresh = others - {uid for run in self.status.runs for uid in run.blocked or []}
+        return (rollout.since or self.now) + (_STALLED if is_any_fresh else _LONG_STALLED) if others else None
 
     def _withdraw(self, record: Unstructured, is_halted: bool) -> None:
         """After a halt the policy rests as after a failure, so that a count that wavers starts nothing at once."""
-        run: PolicyRun = self._status.runs[-1]
+        run = self.status.runs[-1]
         run.is_withdrawn = (not is_halted and (run.is_withdrawn or not rollouts.is_cancelled(record))) or None
-        runs.amend(self._cluster, self._obj, record, cancelled=True)
+        runs.amend(self.cluster, self.obj, record, cancelled=True)

@@ -14,8 +14,8 @@ from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.nodes.markers import REBOOTED_AT, annotate
 from orchestrator.controllers.disruption.policy.matching import Match
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
-from orchestrator.controllers.disruption.storage.record import naming, requester_of
-from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT, POLICY, ROLLOUTS
+from orchestrator.controllers.disruption.storage.record import POLICY, naming, requester_of
+from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT, ROLLOUTS
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, name_of, timestamp

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
+import orjson
 from redis import Redis
 
 from orchestrator.api.disruption.policy import PolicyPhase, PolicySpec
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.policy.matching import is_selected, match
-from orchestrator.controllers.disruption.storage.policies import POLICIES, key_of, readable_spec
+from orchestrator.controllers.disruption.storage.policies import POLICIES, key_of
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
@@ -18,9 +20,15 @@ from orchestrator.runtime.cache import stored_in
 _MOST_COMPARED = 200
 
 
+@lru_cache(maxsize=1024)
+def _parsed(spec: bytes) -> PolicySpec | None:
+    """The watcher asks with each change of a node."""
+    return PolicySpec.parse_or_none(spec.decode())
+
+
 def _policies(redis: Redis) -> Iterator[tuple[str, PolicySpec, Unstructured]]:
     for policy in stored_in(redis, QUEUE.name, POLICIES):
-        if spec := readable_spec(policy):
+        if spec := _parsed(orjson.dumps(policy["spec"])):
             yield key_of(name_of(policy)), spec, policy
 
 

@@ -6,8 +6,7 @@ from datetime import datetime, timedelta
 from redis import Redis
 
 from orchestrator.api.disruption.notifier import EventType, NotifierSpec, NotifierStatus
-from orchestrator.controllers.disruption.storage.record import Finalized
-from orchestrator.controllers.disruption.storage.rollouts import POLICY
+from orchestrator.controllers.disruption.storage.record import POLICY, Finalized
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, uid_of

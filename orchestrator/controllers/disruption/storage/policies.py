@@ -1,12 +1,6 @@
 """The NodePolicy object."""
 
-from contextlib import suppress
-from functools import lru_cache
-
-import orjson
-
 from orchestrator.api.disruption.policy import PolicySpec, PolicyStatus
-from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest
@@ -35,15 +29,3 @@ def key_of(name: str) -> str:
 def rollout_name(policy: Named, number: int) -> str:
     """A namesake of the policy gets other names."""
     return f"{name_of(policy).replace('.', '-')[:40].rstrip('-')}-{digest(uid_of(policy), 4)}-{number}"
-
-
-def readable_spec(policy: Unstructured) -> PolicySpec | None:
-    """For the watcher, which asks with each change of a node."""
-    return _parsed(orjson.dumps(policy["spec"]))
-
-
-@lru_cache(maxsize=1024)
-def _parsed(text: bytes) -> PolicySpec | None:
-    with suppress(InvalidInput):
-        return PolicySpec.parse(orjson.loads(text))
-    return None

@@ -25,6 +25,8 @@ FINALIZER = "orchestrator.dev/disruption"
 SUBMITTED_AT = "orchestrator.dev/submitted-at"
 REQUESTED_BY = "orchestrator.dev/requested-by"
 VIA = "orchestrator.dev/via"
+# On a rollout, a label with the name of the NodePolicy that started it.
+POLICY = "orchestrator.dev/policy"
 
 
 class FinalizedMeta(OwnedMeta, LabelledMeta, total=False):
@@ -42,12 +44,15 @@ class CachedSpec(TypedDict, total=False):
 
 class CachedStatus(TypedDict, total=False):
     phase: str
+    hold: str
+    since: str
     admittedAt: str
+    startedAt: str
     finishedAt: str
 
 
 class CachedRecord(Finalized):
-    """Redis already holds the rest. The version tells a pass whether that copy is current."""
+    """Of a command or a rollout: enough to tell that it has changed, or that it has got further."""
 
     spec: CachedSpec
     status: CachedStatus
@@ -55,22 +60,18 @@ class CachedRecord(Finalized):
     approvals: list[str]
 
 
-def _trim(record: Unstructured) -> CachedRecord:
+def trim(record: Unstructured) -> CachedRecord:
     status = record.get("status") or {}
+    gates = map(GateResult.model_validate, status.get("gates") or [])
     return {
-        "metadata": trimmed_metadata(record, FinalizedMeta, (), [SUBMITTED_AT]),
+        "metadata": trimmed_metadata(record, FinalizedMeta, [POLICY], [SUBMITTED_AT]),
         "spec": subset(record["spec"], CachedSpec),
         "status": subset(status, CachedStatus),
-        "approvals": awaited_approvals(status),
+        "approvals": [each.started_at.isoformat() for each in gates if each.awaits_approval and each.started_at],
     }
 
 
-def awaited_approvals(status: JsonObject) -> list[str]:
-    entries = map(GateResult.model_validate, status.get("gates") or [])
-    return [each.started_at.isoformat() for each in entries if each.awaits_approval and each.started_at]
-
-
-RECORDS = Cached(DISRUPTION, _trim)
+RECORDS = Cached(DISRUPTION, trim)
 
 
 class _RecordStatus(Observed, Progress):

@@ -2,51 +2,31 @@
 
 from datetime import datetime
 
-from typing_extensions import TypedDict
+from redis import Redis
 
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
 from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption.storage.record import Finalized, FinalizedMeta, awaited_approvals
+from orchestrator.controllers.disruption.storage.record import (
+    POLICY,
+    CachedRecord,
+    trim,
+)
+from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.cache import stored_in
 from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.runtime.trimming import Cached
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 KEY_PREFIX = "rollout/"
-# A label with the name of the NodePolicy that started it.
-POLICY = "orchestrator.dev/policy"
 # Who made the last change to its spec, as GENERATION:NAME.
 CHANGED_BY = "orchestrator.dev/changed-by"
 
 
-class CachedProgress(TypedDict, total=False):
-    phase: str
-    hold: str
-    since: str
-    startedAt: str
-    finishedAt: str
-
-
-class CachedRollout(Finalized):
-    """Enough to tell that its spec has changed, or that it has got further. A pass reads it live."""
-
-    status: CachedProgress
-    approvals: list[str]
-
-
-def _trim(record: Unstructured) -> CachedRollout:
-    status = record.get("status") or {}
-    return {
-        "metadata": trimmed_metadata(record, FinalizedMeta, [POLICY], ()),
-        "status": subset(status, CachedProgress),
-        "approvals": awaited_approvals(status),
-    }
-
-
-ROLLOUTS = Cached(NODE_ROLLOUT, _trim)
+ROLLOUTS = Cached(NODE_ROLLOUT, trim)
 
 
 def definition() -> JsonObject:
@@ -63,6 +43,11 @@ def definition() -> JsonObject:
 
 def key_of(name: str) -> str:
     return KEY_PREFIX + name
+
+
+def unfinished(redis: Redis) -> list[CachedRecord]:
+    """As cached, current or not."""
+    return [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
 
 
 def is_cancelled(record: Unstructured) -> bool:

@@ -48,7 +48,8 @@ RETENTION = timedelta(days=7)
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
 _LOCKS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
-_RESERVED = store.key(QUEUE.name, "reserved")
+# In the order of `store.lua`.
+_KEYS = (_LOCKS, _HELD, _ALL, _OPEN, metrics.KEY, store.key(QUEUE.name, "reserved"), feed.KEY)
 
 # Where a command stands in a listing: when it was submitted, and its id.
 Place = tuple[float, str]
@@ -128,13 +129,11 @@ def open_count(redis: Redis) -> int:
 
 
 def open_ids(redis: Redis) -> list[str]:
-    found: Any = redis.zrange(_OPEN, 0, -1)
-    return list(found)
+    return cast(list[str], redis.zrange(_OPEN, 0, -1))
 
 
 def listed_ids(redis: Redis) -> list[str]:
-    found: Any = redis.zrange(_ALL, 0, -1)
-    return list(found)
+    return cast(list[str], redis.zrange(_ALL, 0, -1))
 
 
 def node_locks(redis: Redis) -> dict[str, str]:
@@ -203,7 +202,7 @@ class CommandStore:
 
     def lock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
         """Locks all the nodes or none. Returns one that is taken, and by whom."""
-        conflict = self._fenced("lock", context.name, context.token, json.dumps(_locks(context.name, nodes)))
+        conflict = self._fenced(context, "lock", json.dumps(_locks(context.name, nodes)))
         if not conflict:
             return None
         identity, holder = conflict
@@ -214,26 +213,22 @@ class CommandStore:
 
     def reserve(self, context: ReconcileContext, quotas: Sequence[Quota]) -> list[Blocker]:
         """Reserves every share, or else none and says why."""
-        return (
-            _blockers(quotas, self._fenced("reserve", context.name, context.token, _encode(quotas))) if quotas else []
-        )
+        return _blockers(quotas, self._fenced(context, "reserve", _encode(quotas))) if quotas else []
 
     def keep_shares(self, context: ReconcileContext, prefix: str, scopes: Collection[str]) -> None:
         """Gives back its shares in the scopes that begin so, but for these."""
-        self._fenced("keep_shares", context.name, context.token, prefix, json.dumps(dict.fromkeys(scopes, True)))
+        self._fenced(context, "keep_shares", prefix, json.dumps(dict.fromkeys(scopes, True)))
 
     def unlock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
-        self._fenced(
-            "unlock", context.name, context.token, *(identity for node in nodes for identity in identities(node))
-        )
+        self._fenced(context, "unlock", *(identity for node in nodes for identity in identities(node)))
 
     def lock_group(self, context: ReconcileContext, node: NodeResult) -> str | None:
         """Returns the command that holds the lock on the machine's group, if that is another."""
-        conflict = self._fenced("lock", context.name, context.token, json.dumps([_group_lock(context.name, node)]))
+        conflict = self._fenced(context, "lock", json.dumps([_group_lock(context.name, node)]))
         return _parse_lock(conflict[1]).command if conflict else None
 
     def unlock_group(self, context: ReconcileContext, node: NodeResult) -> None:
-        self._fenced("unlock", context.name, context.token, group_lock_of(node))
+        self._fenced(context, "unlock", group_lock_of(node))
 
     def group_holder(self, node: NodeResult) -> str | None:
         return next((each.command for each in lookup_locks(self._redis, [group_lock_of(node)])), None)
@@ -277,47 +272,34 @@ class CommandStore:
     def save(self, context: ReconcileContext, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
         """Saving a finished command releases its node locks."""
         record = (copy.record_uid, copy.record_version)
-        self._fenced("save", context.name, context.token, *record, json.dumps(increments), *_columns(copy.status))
+        self._fenced(context, "save", *record, json.dumps(increments), *_columns(copy.status))
 
     def note_error(self, context: ReconcileContext, error: str) -> None:
         """Kept out of the record, since the usual error is that the cluster cannot be reached."""
-        self._fenced("error", context.name, context.token, error)
+        self._fenced(context, "error", error)
 
     def forget(self, context: ReconcileContext) -> None:
-        self._fenced("forget", context.name, context.token)
+        self._fenced(context, "forget")
 
     def replace_locks(self, epoch_token: str, commands: Sequence[Status]) -> None:
         """Where two commands name one node, the first gets it."""
         locks = [pair for status in commands for pair in _locks(status.id, status.nodes)]
-        held = (
-            (status.id, node) for status in commands for node in status.nodes if node.scaling and node.scaling.has_lock
-        )
-        locks += [_group_lock(*each) for each in held]
+        for status in commands:
+            locks += [_group_lock(status.id, node) for node in status.nodes if node.scaling and node.scaling.has_lock]
         shares = [(status.id, *share) for status in commands for share in (status.reservations or {}).items()]
-        self._fenced("rebuild", "", epoch_token, json.dumps(locks), json.dumps(shares))
+        if self._run("rebuild", "", epoch_token, json.dumps(locks), json.dumps(shares)) is None:
+            raise Fenced(_FENCED)
 
-    def _fenced(self, operation: str, command_id: str, *arguments: str | float) -> Any:
-        reply = self._run(operation, command_id, *arguments)
-        if reply is None:
+    def _fenced(self, context: ReconcileContext, operation: str, *arguments: str | float) -> Any:
+        if (reply := self._run(operation, context.name, context.token, *arguments)) is None:
             raise Fenced(_FENCED)
         return reply
 
     def _run(
         self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
     ) -> Any:
-        work_queue = self._work_queue
-        keys = [
-            work_queue.entries_key,
-            work_queue.state_key,
-            _LOCKS,
-            _HELD,
-            _ALL,
-            _OPEN,
-            metrics.KEY,
-            _RESERVED,
-            feed.KEY,
-        ]
-        return self._script([*keys, _command_key(command_id)], [operation, command_id, *arguments], transaction)
+        keys = [self._work_queue.entries_key, self._work_queue.state_key, *_KEYS, _command_key(command_id)]
+        return self._script(keys, [operation, command_id, *arguments], transaction)
 
 
 def _command_key(command_id: str) -> str:

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.api.disruption.gate import PrometheusCheck
+from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.gates import prometheus
-from orchestrator.controllers.disruption.gates.question import Verdict
+from orchestrator.controllers.disruption.gates.question import Answer, Verdict
 
 HINT = 'PromQL info: metric might not be a counter, name does not end in _total/_sum/_count/_bucket: "errors"'
 
@@ -20,7 +21,10 @@ def vector(*values, **more):
 def ask(receiver, pass_if, answer, up=None, **more):
     receiver.answer = lambda body: answer if body == b"query=q" else up or vector("3")
     check = PrometheusCheck(url=receiver.url, query="q", pass_if=pass_if, **more)
-    return prometheus.ask(SimpleNamespace(cluster=SimpleNamespace(api=None)), check)
+    try:
+        return prometheus.ask(SimpleNamespace(cluster=SimpleNamespace(api=None)), check)
+    except CallFailed as error:
+        return Answer(Verdict.ERROR, str(error))
 
 
 @pytest.mark.parametrize(
