@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT, DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
-from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
+from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance
 from orchestrator.engine.backoff import Backoff, Position, next_position
 from orchestrator.engine.outcomes import Retry, Throttled, Wait
 
@@ -53,7 +53,7 @@ def test_command_is_ready_exactly_when_every_replacement_is_and_fails_if_any_is_
 )
 def test_initialized_replacement_is_ready_only_if_pods_can_go_there(spec, state):
     node = {"metadata": {}, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
-    claim = ClaimInstance({"metadata": {}, "status": {"conditions": [{"type": "Initialized", "status": "True"}]}})
+    claim = as_instance({"metadata": {}, "status": {"conditions": [{"type": "Initialized", "status": "True"}]}})
 
     assert (
         assess(NodeResult(role="replacement", name="r", node_claim="r"), Machine(node, claim), in_grace=False)[0]

@@ -8,7 +8,7 @@ from orchestrator.api.disruption.moves import Workload
 from orchestrator.controllers.disruption.eviction import successors, survey
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
 from orchestrator.controllers.disruption.pods.workloads import Group
-from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
+from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError, error_for
@@ -34,7 +34,7 @@ def described(group, short):
 
 
 def test_condition_of_a_node_claim_is_cleaned():
-    assert_safe(ClaimInstance(saying("Launched")).launch_progress)
+    assert_safe(as_instance(saying("Launched")).launch_progress)
 
 
 @pytest.mark.parametrize("pod", [saying("Ready"), saying("PodScheduled", "Unschedulable")], ids=["ready", "scheduled"])

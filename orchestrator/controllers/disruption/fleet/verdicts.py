@@ -129,8 +129,11 @@ class Verdicts:
         return found
 
     def _pdbs_in(self, namespaces: set[str]) -> dict[str, list[Pdb]]:
-        every = sorted(self._pdbs.current().values(), key=name_of) if namespaces else []
-        return {name: [pdb for pdb in every if namespace_of(pdb) == name] for name in namespaces}
+        found: dict[str, list[Pdb]] = defaultdict(list)
+        if namespaces:
+            for pdb in sorted(self._pdbs.current().values(), key=name_of):
+                found[namespace_of(pdb)].append(pdb)
+        return {name: found[name] for name in namespaces}
 
 
 def _selector_only(pdb: Pdb) -> Pdb:

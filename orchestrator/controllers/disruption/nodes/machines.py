@@ -1,7 +1,7 @@
 """A machine is a Node, its provider's own object for it, or both."""
 
 from dataclasses import dataclass
-from typing import Generic, Protocol
+from typing import Generic, NamedTuple
 
 from typing_extensions import ReadOnly, TypeVar
 
@@ -38,45 +38,24 @@ class CachedNode(Labelled, HasNodeSpec):
 NodeShape = TypeVar("NodeShape", bound=CachedNode, covariant=True, default=Node)
 
 
-class Instance(Protocol):
+class Instance(NamedTuple):
     """A provider's own object for one machine, such as a NodeClaim. A status names it in `nodeClaim`."""
 
-    @property
-    def kind(self) -> Kind: ...
-
-    @property
-    def obj(self) -> Labelled:
-        """It carries our markers, as a Node does."""
-
-    @property
-    def provider_id(self) -> str | None: ...
-
-    @property
-    def node_name(self) -> str | None: ...
-
-    @property
-    def capacity(self) -> Quantities: ...
-
-    @property
-    def allocatable(self) -> Quantities:
-        """Only if it was read live."""
-
-    @property
-    def is_initialized(self) -> bool: ...
-
-    @property
-    def is_terminating(self) -> bool:
-        """The cloud has been told to end the machine."""
-
-    @property
-    def launch_progress(self) -> str:
-        """What an uninitialized machine is waiting for, as a phrase that follows its name."""
-
-    @property
-    def is_drifted(self) -> bool: ...
-
-    @property
-    def startup_seconds(self) -> float | None: ...
+    kind: Kind
+    # It carries our markers, as a Node does.
+    obj: Labelled
+    provider_id: str | None
+    node_name: str | None
+    capacity: Quantities
+    # Only if it was read live.
+    allocatable: Quantities
+    is_initialized: bool
+    # The cloud has been told to end the machine.
+    is_terminating: bool
+    is_drifted: bool
+    # What an uninitialized machine is waiting for, as a phrase that follows its name.
+    launch_progress: str
+    startup_seconds: float | None
 
 
 @dataclass(frozen=True)

@@ -230,11 +230,11 @@ def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False, key:
     return patch or None
 
 
-def avoid(node: MarkedNode, command: str) -> Patch | None:
-    """Another command's taint does the same job."""
-    if has_taint(node, AVOID_TAINT):
+def avoid(node: HasNodeSpec, command: str, key: str = AVOID_TAINT) -> Patch | None:
+    """Another's taint with this key does the same job, and stays."""
+    if has_taint(node, key):
         return None
-    return {"spec": {"taints": [*taints_of(node), Taint(key=AVOID_TAINT, value=command, effect="PreferNoSchedule")]}}
+    return {"spec": {"taints": [*taints_of(node), Taint(key=key, value=command, effect="PreferNoSchedule")]}}
 
 
 def unguard(node: Labelled, command: str) -> Patch | None:

@@ -1,7 +1,7 @@
 """The taint by which a queued node points to its rollout."""
 
-from orchestrator.controllers.disruption.nodes.markers import MarkedNode, rollouts_guarding
-from orchestrator.kube.objects.nodes import has_taint, taints_of
+from orchestrator.controllers.disruption.nodes.markers import MarkedNode, avoid, rollouts_guarding
+from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import HasNodeSpec, Patch
 
 # Steers moved pods away from nodes whose turn is still to come, so that each pod moves once.
@@ -15,11 +15,7 @@ def queued_by(node: MarkedNode) -> list[str]:
 
 
 def enqueue(node: HasNodeSpec, rollout: str) -> Patch | None:
-    """Another rollout's taint does the same job, and stays."""
-    if has_taint(node, QUEUED_TAINT):
-        return None
-    taint = {"key": QUEUED_TAINT, "value": rollout, "effect": "PreferNoSchedule"}
-    return {"spec": {"taints": [*taints_of(node), taint]}}
+    return avoid(node, rollout, QUEUED_TAINT)
 
 
 def dequeue(node: HasNodeSpec, rollout: str) -> Patch | None:

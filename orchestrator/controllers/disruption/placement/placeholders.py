@@ -18,7 +18,7 @@ from orchestrator.controllers.disruption.pods.needs import Needs, Terms, node_af
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
-from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
+from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm, Toleration
 from orchestrator.runtime.cluster import Cluster
@@ -63,10 +63,6 @@ class Original(Model):
 class Placeholder:
     pod: Pod
     original: Original
-
-    @property
-    def command(self) -> str:
-        return labels_of(self.pod)[PLACEHOLDER]
 
     @property
     def node(self) -> str | None:

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.providers.orders import Answer, Member,
 
 def members_to_note(order: Order, members: Sequence[Member]) -> list[str]:
     """Each is stored once, however many machines the command has in the group."""
-    noted = [each for each in order.fellows if _has_noted(each)]
+    noted = [each for each in order.fellows if has_noted(each)]
     # What has come since a fellow noted them may be the very machine that it is waiting for.
     if any(order.command.refills or not each.machine_id for each in noted):
         return []
@@ -59,12 +59,12 @@ def is_too_new(order: Order, lag: timedelta) -> bool:
     return launched_at is not None and order.now < launched_at + lag
 
 
-def _has_noted(result: NodeResult | None) -> bool:
+def has_noted(result: NodeResult | None) -> bool:
     return result is not None and result.scaling is not None and result.scaling.members is not None
 
 
 def _may_have_newcomers(order: Order) -> bool:
-    return any(map(_has_noted, (order.machine, order.candidate, order.launch)))
+    return any(map(has_noted, (order.machine, order.candidate, order.launch)))
 
 
 def _known(order: Order) -> set[str]:

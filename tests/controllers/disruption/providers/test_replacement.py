@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.pods.needs import Needs, own_terms
 from orchestrator.controllers.disruption.providers.karpenter import api as karpenter
 from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY_TYPE
-from orchestrator.controllers.disruption.providers.karpenter.claims import ClaimInstance
+from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance
 from orchestrator.controllers.disruption.providers.karpenter.replacement import (
     build_replacement,
     plan_launch,
@@ -59,7 +59,7 @@ def command(**fields):
 
 
 def shape_with(present=(), spec=None, **labels):
-    machine = Machine(instance=ClaimInstance({"metadata": {"labels": CANDIDATE | labels}, "spec": spec or {}}))
+    machine = Machine(instance=as_instance({"metadata": {"labels": CANDIDATE | labels}, "spec": spec or {}}))
     return shape_of(machine, present, [Needs(each, own_terms(each)) for each in present], None)
 
 
@@ -268,7 +268,7 @@ def test_grace_period_that_the_provider_gave_the_claim_is_kept_and_one_that_the_
     spec = {"terminationGracePeriod": "24h", "nodeClassRef": {"group": group}}
     claim = {"metadata": {"labels": CANDIDATE, "annotations": {karpenter.POOL_HASH: pool_hash}}, "spec": spec}
 
-    built = build(pool(), shape=shape_of(Machine(instance=ClaimInstance(claim)), [], [], pool()))
+    built = build(pool(), shape=shape_of(Machine(instance=as_instance(claim)), [], [], pool()))
 
     assert built["spec"].get("terminationGracePeriod") == kept
 

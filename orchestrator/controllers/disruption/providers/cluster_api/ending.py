@@ -101,8 +101,7 @@ def _is_sized(order: Order) -> bool:
 def _withdraw(management: Management, order: Order) -> Answer:
     """Takes back a growth that no known machine has come of, and ends no other machine."""
     launch, unlocked = order.launch, order.noting(Scaling(has_lock=None))
-    is_asked = launch is not None and launch.scaling is not None and launch.scaling.members is not None
-    if not launch or not is_asked or (group := read_group(management, order.machine.group)) is None:
+    if not launch or not groups.has_noted(launch) or (group := read_group(management, order.machine.group)) is None:
         return unlocked.done()
     # The Machine has come after all, and is removed like any other.
     is_filled = replicas.has_added(group.owner, launch.name) and not shrinking.has_room(group)

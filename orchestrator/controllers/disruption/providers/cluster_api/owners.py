@@ -89,7 +89,7 @@ def read_group(management: Management, group: str | None) -> Group | None:
 
 def what_is_paused(management: Management, obj: CapiMachine | Owner, group: Group | None = None) -> str | None:
     """Cluster API acts on neither while either is. A pause of ours does not count, since any command can lift it."""
-    for each in filter(None, (obj, group and group.owner)):
+    for each in (obj, group.owner) if group else (obj,):
         is_told = capi.PAUSED in annotations_of(each) and not marks.is_ours(each, capi.PAUSED)
         if is_told or field_of(each, "spec.paused"):
             return full_name_of(each)

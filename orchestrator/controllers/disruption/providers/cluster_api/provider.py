@@ -24,7 +24,7 @@ from orchestrator.controllers.disruption.providers.cluster_api import (
     replicas,
     shrinking,
 )
-from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, field_of, kind_named
+from orchestrator.controllers.disruption.providers.cluster_api.api import Management, field_of, kind_named
 from orchestrator.controllers.disruption.providers.cluster_api.owners import read_group, what_is_paused
 from orchestrator.controllers.disruption.providers.external import ExternalProvider
 from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
@@ -72,7 +72,8 @@ class ClusterApi(ExternalProvider):
         machine_id = _machine_id(node)
         machine = management.get_machine(machine_id)
         # A kubelet can write its Node's annotations, so only the Machine's own word counts.
-        if machine is None or _joined_as(machine) != (name, provider_id_of(node)):
+        joined_as = field_of(machine, "status.nodeRef.name"), field_of(machine, "spec.providerID")
+        if machine is None or joined_as != (name, provider_id_of(node)):
             message = f"{name} names the Machine {machine_id}, but the cluster at {management.api.host} has none for it"
             return Description.refusing(message)
         title = management.group_of(machine)
@@ -158,7 +159,3 @@ def _observe(management: Management, order: Order) -> Answer:
 def _machine_id(node: Node) -> str:
     annotations = annotations_of(node)
     return f"{annotations.get(capi.NAMESPACE_ANNOTATION) or 'default'}/{annotations[capi.MACHINE_ANNOTATION]}"
-
-
-def _joined_as(machine: CapiMachine) -> tuple[str | None, str | None]:
-    return field_of(machine, "status.nodeRef.name"), machine["spec"].get("providerID")

@@ -115,10 +115,7 @@ class CustomProvider(ExternalProvider):
             raise Refused(clean(str(refusal))) from None
         except Exception as error:
             if not isinstance(error, Unavailable):
-                log.warning("a provider failed", provider=self.name, error=type(error).__name__, at=_place_of(error))
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                at = f"{frame.filename}:{frame.lineno}"
+                log.warning("a provider failed", provider=self.name, error=type(error).__name__, at=at)
             raise ProviderError(f"{self.name} failed: {clean(str(error))}", status=500) from None
-
-
-def _place_of(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{frame.filename}:{frame.lineno}"

@@ -1,9 +1,8 @@
 """A NodeClaim as the instance of a machine, and what is cached of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import ClassVar, cast
+from typing import cast
 
 from redis import Redis
 
@@ -16,7 +15,7 @@ from orchestrator.controllers.disruption.nodes.indexes import (
     BY_PROVIDER_ID,
     commands_concerned,
 )
-from orchestrator.controllers.disruption.nodes.machines import Machine
+from orchestrator.controllers.disruption.nodes.machines import Instance, Machine
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     CAPACITY_TYPE,
     NODE_CLAIM,
@@ -25,9 +24,8 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     CachedClaimStatus,
     NodeClaim,
 )
-from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import cached_labels, condition, created_at, is_true
-from orchestrator.kube.objects.shapes import LabelledMeta, Quantities
+from orchestrator.kube.objects.meta import cached_labels, condition, created_at
+from orchestrator.kube.objects.shapes import LabelledMeta
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
@@ -36,57 +34,35 @@ _TERMINATING = "InstanceTerminating"
 _DRIFTED = "Drifted"
 
 
-@dataclass(frozen=True)
-class ClaimInstance:
-    obj: CachedClaim
-    kind: ClassVar[Kind] = NODE_CLAIM
+def as_instance(claim: CachedClaim) -> Instance:
+    status = cast(NodeClaim, claim).get("status", {})
+    met = {each["type"]: each for each in status.get("conditions") or [] if each["status"] == "True"}
+    initialized_at = met.get("Initialized", {}).get("lastTransitionTime")
+    startup = datetime.fromisoformat(initialized_at) - created_at(claim) if initialized_at else None
+    return Instance(
+        kind=NODE_CLAIM,
+        obj=claim,
+        provider_id=status.get("providerID") or None,
+        node_name=status.get("nodeName"),
+        capacity=status.get("capacity") or {},
+        allocatable=status.get("allocatable") or {},
+        is_initialized="Initialized" in met,
+        is_terminating=_TERMINATING in met,
+        is_drifted=_DRIFTED in met,
+        launch_progress=next((_awaiting(claim, stage) for stage in _STAGES if stage not in met), ""),
+        startup_seconds=None if startup is None else max(0, startup.total_seconds()),
+    )
 
-    @property
-    def provider_id(self) -> str | None:
-        return self.obj.get("status", {}).get("providerID") or None
 
-    @property
-    def node_name(self) -> str | None:
-        return self.obj.get("status", {}).get("nodeName")
-
-    @property
-    def capacity(self) -> Quantities:
-        return self.obj.get("status", {}).get("capacity") or {}
-
-    @property
-    def allocatable(self) -> Quantities:
-        return cast(NodeClaim, self.obj).get("status", {}).get("allocatable") or {}
-
-    @property
-    def is_initialized(self) -> bool:
-        return is_true(self.obj, "Initialized")
-
-    @property
-    def is_terminating(self) -> bool:
-        return is_true(self.obj, _TERMINATING)
-
-    @property
-    def is_drifted(self) -> bool:
-        return is_true(self.obj, _DRIFTED)
-
-    @property
-    def launch_progress(self) -> str:
-        stage = next(name for name in _STAGES if not is_true(self.obj, name))
-        pending = condition(self.obj, stage)
-        detail = ": ".join(dict.fromkeys(filter(None, [pending.get("reason"), pending.get("message")])))
-        return f"is not {stage}" + (f" ({clean(detail, limit=200)})" if detail else "")
-
-    @property
-    def startup_seconds(self) -> float | None:
-        if not self.is_initialized:
-            return None
-        initialized = datetime.fromisoformat(condition(self.obj, "Initialized")["lastTransitionTime"])
-        return max(0, (initialized - created_at(self.obj)).total_seconds())
+def _awaiting(claim: CachedClaim, stage: str) -> str:
+    pending = condition(claim, stage)
+    detail = ": ".join(dict.fromkeys(filter(None, [pending.get("reason"), pending.get("message")])))
+    return f"is not {stage}" + (f" ({clean(detail, limit=200)})" if detail else "")
 
 
 def claim_of(machine: Machine) -> NodeClaim | None:
     """It is whole, since a plain `Machine` was read live."""
-    return cast(NodeClaim, machine.instance.obj) if isinstance(machine.instance, ClaimInstance) else None
+    return cast(NodeClaim, machine.instance.obj) if machine.instance and machine.instance.kind == NODE_CLAIM else None
 
 
 def _trim(claim: NodeClaim) -> CachedClaim:
@@ -97,7 +73,7 @@ def _trim(claim: NodeClaim) -> CachedClaim:
 
 
 def _keys(claims: Sequence[CachedClaim], redis: Redis) -> set[str]:
-    return commands_concerned((Machine(instance=ClaimInstance(each)) for each in claims), redis)
+    return commands_concerned((Machine(instance=as_instance(each)) for each in claims), redis)
 
 
 CLAIMS = Cached(NODE_CLAIM, _trim)
@@ -107,7 +83,7 @@ WATCH = Watch(
     {
         BY_COMMAND: markers.commands_marking,
         BY_POOL: lambda claim: filter(None, [cached_labels(claim).get(POOL_LABEL)]),
-        BY_DRIFT: lambda claim: ["true"] if ClaimInstance(claim).is_drifted else [],
-        BY_PROVIDER_ID: lambda claim: filter(None, [ClaimInstance(claim).provider_id]),
+        BY_DRIFT: lambda claim: ["true"] if as_instance(claim).is_drifted else [],
+        BY_PROVIDER_ID: lambda claim: filter(None, [as_instance(claim).provider_id]),
     },
 )

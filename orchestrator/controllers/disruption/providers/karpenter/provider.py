@@ -25,7 +25,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     NodePool,
 )
 from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
-from orchestrator.controllers.disruption.providers.karpenter.claims import CLAIMS, ClaimInstance, claim_of
+from orchestrator.controllers.disruption.providers.karpenter.claims import CLAIMS, as_instance, claim_of
 from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
 from orchestrator.controllers.disruption.providers.karpenter.replacement import build_replacement, plan_launch, shape_of
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of, choice_of, pool_for
@@ -44,7 +44,7 @@ _REJECTED = (400, 422)
 class Karpenter(Provider):
     name = NAME
     pool_label: str | None = POOL_LABEL
-    instances: InstanceKind | None = InstanceKind(CLAIMS, ClaimInstance)
+    instances: InstanceKind | None = InstanceKind(CLAIMS, as_instance)
     watches: tuple[Watch[Any, Any], ...] = (static_pools.WATCH, claims.WATCH)
     permissions: tuple[Permission, ...] = (
         Permission(NODE_CLAIM, "get list watch create patch delete"),
@@ -103,7 +103,7 @@ class Karpenter(Provider):
             if raised is None or not static_pools.has_noticed(raised):
                 return order.wait(f"waiting for Karpenter to see the raised replicas of NodePool {name}")
         try:
-            created = Machine(instance=ClaimInstance(cluster.create(NODE_CLAIM, manifest)))
+            created = Machine(instance=as_instance(cluster.create(NODE_CLAIM, manifest)))
         except Conflict:
             return order.done()
         except KubeError as error:
