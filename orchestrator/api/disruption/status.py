@@ -255,10 +255,15 @@ class NodeResult(Model):
     reboot_job: str | None = None
 
     @property
+    def is_ordered(self) -> bool:
+        """Whether the call that ends its machine may have been made to an external provider."""
+        return bool(self.scaling and self.scaling.is_ending)
+
+    @property
     def can_return(self) -> bool:
         """Of a candidate: whether nothing has been done to its machine that cannot be taken back."""
-        is_ordered = self.is_ending or (self.scaling and self.scaling.is_ending)
-        return not is_ordered and self.state in (NodeState.PENDING, NodeState.TAINTED, NodeState.DRAINING)
+        is_untouched = self.state in (NodeState.PENDING, NodeState.TAINTED, NodeState.DRAINING)
+        return is_untouched and not self.is_ending and not self.is_ordered
 
 
 class HistoryEntry(Model):

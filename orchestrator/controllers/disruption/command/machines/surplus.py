@@ -66,7 +66,7 @@ def _see_out(run: Run, candidate: NodeResult) -> NotYet | None:
             end_candidate(run, candidate, read_live(run.cluster, candidate))
             is_there = candidate.state == NodeState.DELETING
             return NotYet(describe([candidate]), now + _POLL) if is_there else None
-    if candidate.scaling and candidate.scaling.is_ending:
+    if candidate.is_ordered:
         run.status.note_warning(f"{candidate.name} has not ended, and stays cordoned; end its machine yourself")
     return None
 
@@ -103,7 +103,7 @@ def _is_refilled(status: Status, launch: NodeResult) -> bool:
         return False
     surplus = _surplus_of(status, launch)
     machines = [candidate_of(status, launch), launch, *surplus]
-    if any(each.scaling and each.scaling.is_ending for each in machines):
+    if any(each.is_ordered for each in machines):
         return False
     return sum(each.state == NodeState.GONE and bool(each.machine_id) for each in machines) > len(surplus)
 
@@ -112,7 +112,7 @@ def _remove_or_name_extras(run: Run, launch: NodeResult) -> NotYet | None:
     """Of the machines that stand for one candidate, all but the first that remains are extra."""
     candidate = candidate_of(run.status, launch)
     if registry.provider_of(candidate).is_external:
-        is_going = bool(candidate.scaling and candidate.scaling.is_ending)
+        is_going = candidate.is_ordered
     else:
         is_going = candidate.state == NodeState.DELETING or bool(candidate.is_ending)
     alike = [*([] if is_going else [candidate]), launch, *_surplus_of(run.status, launch)]

@@ -59,7 +59,7 @@ def _settle(run: Run) -> Passed | NotYet:
 
 def _unmark(run: Run, node: NodeResult) -> None:
     # Its machine may end at any moment, so no pod may land on it.
-    if node.state == NodeState.DELETING and node.scaling and node.scaling.is_ending:
+    if node.state == NodeState.DELETING and node.is_ordered:
         run.mark(read_live(run.cluster, node).node, markers.leave_drained)
     if gating.is_untested(run.status, node) and gating.keep_closed(run, node, read_live(run.cluster, node)):
         node.message = "stays cordoned, since it has not passed its gates"
