@@ -1,6 +1,7 @@
 """Registers the disruption controller."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 
 import structlog
 
@@ -31,7 +32,7 @@ from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStor
 from orchestrator.controllers.disruption.watches import WATCHES
 from orchestrator.engine import store
 from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.outcomes import Outcome
+from orchestrator.engine.outcomes import Next, Outcome
 from orchestrator.engine.work_queue import Message, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import Kind
@@ -43,12 +44,12 @@ from orchestrator.runtime.contract import Controller
 log = structlog.get_logger()
 
 
-# The others share the work queue with commands, whose ids have no slash.
-_BY_KEY_PREFIX = {
-    rollouts.KEY_PREFIX: reconcile_rollout,
-    node_policies.KEY_PREFIX: reconcile_policy,
-    notifiers.KEY_PREFIX: reconcile_notifier,
-    pdbs.KEY_PREFIX: pdbs.reconcile,
+# They share the work queue with commands, whose ids have no slash. Each key begins with the name of its task.
+_OTHERS = {
+    "rollout": reconcile_rollout,
+    "policy": reconcile_policy,
+    "notify": reconcile_notifier,
+    "pdb": pdbs.reconcile,
 }
 _SPECS: dict[Kind, type[Model]] = {
     records.DISRUPTION: Command,
@@ -63,8 +64,10 @@ _SPECS: dict[Kind, type[Model]] = {
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    prefix, slash, _ = context.name.partition("/")
-    return _BY_KEY_PREFIX.get(prefix + slash, reconcile_command)(context, cluster)
+    task, slash, _ = context.name.partition("/")
+    if not slash or task not in _OTHERS:
+        return reconcile_command(context, cluster)
+    return _OTHERS[task](context, cluster) if context.position.step == task else Next(task)
 
 
 def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | None) -> list[Message]:
@@ -105,11 +108,8 @@ def rebuild_locks(api: KubeApi, epoch: Epoch) -> None:
     epoch.work_queue.redis.delete(store.key(QUEUE.name, "held-by-pdb"))
 
 
-def _spec_is(model: type[Model]) -> Callable[[Unstructured], None]:
-    def validate(manifest: Unstructured) -> None:
-        model.parse(manifest["spec"])
-
-    return validate
+def _check_spec(model: type[Model], manifest: Unstructured) -> None:
+    model.parse(manifest["spec"])
 
 
 def _definitions() -> list[JsonObject]:
@@ -128,7 +128,7 @@ CONTROLLER = Controller(
     priority_classes=(placeholders.CLASS,),
     policies=admission_policies.manifests,
     await_policies=admission_policies.await_served,
-    validators={kind: _spec_is(model) for kind, model in _SPECS.items()},
+    validators={kind: partial(_check_spec, model) for kind, model in _SPECS.items()},
     warnings=diagnosis.warnings,
     facts=diagnosis.facts,
     rebuild=rebuild_locks,

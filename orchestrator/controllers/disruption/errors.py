@@ -1,4 +1,4 @@
-"""How any step says that a command must end."""
+"""How anything says that a command must end."""
 
 from orchestrator.api.disruption.status import Claim, NodeResult, Reason
 
@@ -8,7 +8,7 @@ class TerminalError(Exception):
 
     After the commit it fails, and the nodes whose machines it has not had ended return to service.
 
-    `reason` is for the status. An ending that a step treats differently from the rest has a class of its own.
+    `reason` is for the status. An ending that a stage treats differently from the rest has a class of its own.
     """
 
     def __init__(self, reason: str, message: str, remedy: str | None = None) -> None:

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import Done, Next, Outcome
+from orchestrator.engine.outcomes import Done, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.objects.kinds import PDB, POD
@@ -25,7 +25,6 @@ from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
-STEP = "pdb"
 KEY_PREFIX = "pdb/"
 _BY_NAMESPACE = "namespace"
 _OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")
@@ -45,8 +44,6 @@ WATCH = Watch(
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    if context.position.step != STEP:
-        return Next(STEP)
     redis, full_name = context.work_queue.redis, context.name.removeprefix(KEY_PREFIX)
     namespace, _, name = full_name.partition("/")
     beside = {name_of(each): each for each in cluster.find_cached(_PDBS, _BY_NAMESPACE, namespace)}

@@ -32,8 +32,6 @@ _SENDING_SECONDS = 5
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    if context.position.step != STEP:
-        return Next(STEP)
     obj = cluster.get(NOTIFIERS, context.name.removeprefix(KEY_PREFIX))
     wake_at = _Notifier(context, cluster, obj).advance() if obj else None
     return Next(STEP, at=wake_at) if wake_at else Done()

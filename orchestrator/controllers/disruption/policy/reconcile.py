@@ -39,8 +39,6 @@ _GATE_POLL = timedelta(minutes=1)
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    if context.position.step != STEP:
-        return Next(STEP)
     obj = cluster.get(POLICIES, context.name.removeprefix(KEY_PREFIX))
     if obj is None or is_deleting(obj):
         return Done()

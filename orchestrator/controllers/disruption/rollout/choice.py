@@ -36,10 +36,12 @@ def unfit(spec: RolloutSpec, labelled: list[Node], chosen: list[Node]) -> str | 
     present, selector = set(map(name_of, labelled)), label_selector(spec)
     unknown = [name for name in spec.nodes or [] if "@" not in name and name not in present]
     if unknown and not spec.allow_empty:
-        return f"nodes: there is no Node {unknown[0]}{and_more(len(unknown))}" + f" with {selector}" * bool(selector)
+        return f"nodes: there is no Node {unknown[0]}{and_more(len(unknown))}" + (
+            f" with {selector}" if selector else ""
+        )
     if not chosen:
         age = f"older than {format_duration(spec.older_than)}" if spec.older_than else ""
-        terms = ", ".join(filter(None, [selector, age, "the list of nodes" * bool(spec.nodes)]))
+        terms = ", ".join(filter(None, [selector, age, "the list of nodes" if spec.nodes else ""]))
         return None if spec.allow_empty else f"no node matches {terms}; with --allow-empty that is no error"
     if len(chosen) > MAX_ROLLOUT_NODES:
         return f"{len(chosen)} nodes match, and a rollout takes at most {MAX_ROLLOUT_NODES}"

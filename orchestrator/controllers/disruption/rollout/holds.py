@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -45,23 +46,14 @@ def restart_clocks(status: RolloutStatus, now: datetime) -> None:
         node.retired_at = node.retired_at and now
 
 
+@dataclass
 class Holds:
-    def __init__(
-        self,
-        context: ReconcileContext,
-        cluster: Cluster,
-        record: Unstructured,
-        spec: RolloutSpec,
-        status: RolloutStatus,
-        save: Callable[[], None],
-    ) -> None:
-        self._context = context
-        self._cluster = cluster
-        self._record = record
-        self._name = name_of(record)
-        self._spec = spec
-        self._status = status
-        self._save = save
+    context: ReconcileContext
+    cluster: Cluster
+    record: Unstructured
+    spec: RolloutSpec
+    status: RolloutStatus
+    save: Callable[[], None]
 
     def find(self, frozen: Freeze | None, has_spec: bool) -> Held | None:
         """Also runs the gates that are due. One that fails is left in the status."""
@@ -73,31 +65,31 @@ class Holds:
         return gated or resting
 
     def _resting(self) -> Held | None:
-        window, now = self._spec.window, self._context.now()
-        if self._spec.paused:
-            return Held(Hold.PAUSED, "paused", remedy=f"orchestrator rollout resume {self._name}")
+        window, now = self.spec.window, self.context.now()
+        if self.spec.paused:
+            return Held(Hold.PAUSED, "paused", remedy=f"orchestrator rollout resume {name_of(self.record)}")
         if window and not window.is_open(now):
             opening = window.opens_at(now)
             return Held(Hold.WINDOW_CLOSED, f"its window opens at {opening:%Y-%m-%d %H:%M} UTC", opening)
         return None
 
     def _gated(self, may_begin: bool) -> Held | None:
-        status = self._status
+        status = self.status
         if not status.stopping:
             first = at_point(status.gates, Point.BEFORE_ROLLOUT)
             if (may_begin or running(first)) and (held := self._run(first)):
                 return held
-            is_soak_due = pacing.is_at_canaries(self._spec, status) and pacing.are_canaries_done(self._spec, status)
+            is_soak_due = pacing.is_at_canaries(self.spec, status) and pacing.are_canaries_done(self.spec, status)
             is_soaking = status.soak_started_at and not status.soaked_at
             if not is_soaking and (held := self._lapsed(is_soak_due)):
                 return held
             if (is_soak_due or is_soaking) and (held := self._soak()):
                 return held
-        is_due = pacing.are_last_gates_due(status, is_checked_to_the_end(self._record))
+        is_due = pacing.are_last_gates_due(status, is_checked_to_the_end(self.record))
         return self._run(at_point(status.gates, Point.AFTER_ROLLOUT)) if is_due else None
 
     def _lapsed(self, is_soak_due: bool) -> Held | None:
-        status, expected = self._status, expected_gates.of_commands(self._status.expected_gates)
+        status, expected = self.status, expected_gates.of_commands(self.status.expected_gates)
         left = {node.name for node in status.nodes if node.stage is Stage.QUEUED or is_soak_due}
         if not expected or not left:
             return None
@@ -108,32 +100,32 @@ class Holds:
             new = {name for node in status.nodes for name in node.new_nodes or [] if is_for_new}
             return self._labels_of(left | new)
 
-        if why := expected_gates.lapse(expected, self._cluster.live_items(GATE), labels_at):
+        if why := expected_gates.lapse(expected, self.cluster.live_items(GATE), labels_at):
             message = f"{why}; put it back, or cancel this rollout and start another without it"
-            return Held(Hold.GATES, message, remedy=f"orchestrator rollout cancel {self._name}")
+            return Held(Hold.GATES, message, remedy=f"orchestrator rollout cancel {name_of(self.record)}")
         return None
 
     def _labels_of(self, names: Collection[str]) -> list[Mapping[str, str]]:
-        return [cached_labels(node) for node in self._cluster.find(NODES, ALL, ALL) if name_of(node) in names]
+        return [cached_labels(node) for node in self.cluster.find(NODES, ALL, ALL) if name_of(node) in names]
 
     def _run(self, entries: list[GateResult]) -> Held | None:
         if all(each.has_passed for each in entries):
             return None
         if waiting := self._runner().run(entries):
-            return Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(self._name, entries))
+            return Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(name_of(self.record), entries))
         return None
 
     def _soak(self) -> Held | None:
-        status, now = self._status, self._context.now()
+        status, now = self.status, self.context.now()
         if status.soak_started_at is None:
-            status.gates = [*(status.gates or []), *(self._watched() if self._spec.soak else [])] or None
+            status.gates = [*(status.gates or []), *(self._watched() if self.spec.soak else [])] or None
         entries, began = at_point(status.gates, SOAK), status.soak_started_at or now
         status.soak_started_at, status.watched_at = began, status.watched_at or now
         if waiting := self._runner().watch(entries):
             return Held(Hold.SOAK, f"soaking; {waiting.message}", waiting.look_by)
         if entries and (gap := now - status.watched_at) > _NOTED_EVERY:
             status.soak_started_at, status.watched_at = began + gap * (gap > _LONGEST_GAP), now
-        if now < (end := status.soak_started_at + (self._spec.soak or timedelta())):
+        if now < (end := status.soak_started_at + (self.spec.soak or timedelta())):
             names = ", ".join(each.name for each in entries) or "no gate"
             return Held(Hold.SOAK, f"soaking until {end:%Y-%m-%d %H:%M:%S} UTC, and watching {names}", end)
         for each in entries:
@@ -143,10 +135,12 @@ class Holds:
 
     def _watched(self) -> list[GateResult]:
         """The gates of the rollout and of its commands that only read. Those for the very end are not due yet."""
-        ours = {name for node in self._status.nodes for name in (node.name, *(node.new_nodes or []))}
+        ours = {name for node in self.status.nodes for name in (node.name, *(node.new_nodes or []))}
         labels = self._labels_of(ours)
         try:
-            found = gates.applying(self._cluster.live_items(GATE), self._spec.command_for(self._name, "any"), labels)
+            found = gates.applying(
+                self.cluster.live_items(GATE), self.spec.command_for(name_of(self.record), "any"), labels
+            )
         except TerminalError as error:
             # One of them is gone or broken, so what should be watched is not known.
             return [GateResult(name="-", at=SOAK, kind="-", state=GateState.FAILED, message=str(error))]
@@ -157,18 +151,18 @@ class Holds:
         ]
 
     def _runner(self) -> GateRunner:
-        status = self._status
+        status = self.status
         is_soaking = status.soak_started_at and not status.soaked_at
         nodes = [node for node in status.nodes if node.is_canary or not is_soaking]
         subject = Subject(
             kind=NODE_ROLLOUT,
-            record=self._record,
-            key=key_of(self._name),
+            record=self.record,
+            key=key_of(name_of(self.record)),
             command=None,
-            rollout=self._name,
-            requested_by=requester_of(self._record).name,
+            rollout=name_of(self.record),
+            requested_by=requester_of(self.record).name,
             nodes=[node.name for node in nodes],
             new_nodes=[name for node in nodes for name in node.new_nodes or []],
-            save=self._save,
+            save=self.save,
         )
-        return GateRunner(self._context, self._cluster, subject)
+        return GateRunner(self.context, self.cluster, subject)

@@ -162,13 +162,15 @@ def describe_end(status: RolloutStatus) -> str:
         if left:
             return f"{done} done, and {left} taken off the list"
         return "its node is done" if done == 1 else f"all {done} nodes are done"
-    causes = [
-        *(f"{each.title} failed at {each.at}: {each.message}" for each in failed(status.gates)),
-        *["its time ran out"] * (status.stopping == StopCause.OUT_OF_TIME),
-        *(f"{node.name} failed: {node.message}{and_more(len(failures))}" for node in failures[:1]),
-        "cancelled",
-    ]
-    return f"{causes[0]}; {left} left"
+    if gates := failed(status.gates):
+        cause = f"{gates[0].title} failed at {gates[0].at}: {gates[0].message}"
+    elif status.stopping == StopCause.OUT_OF_TIME:
+        cause = "its time ran out"
+    else:
+        cause = (
+            f"{failures[0].name} failed: {failures[0].message}{and_more(len(failures))}" if failures else "cancelled"
+        )
+    return f"{cause}; {left} left"
 
 
 def describe_nodes(spec: RolloutSpec, status: RolloutStatus) -> tuple[str, str | None]:

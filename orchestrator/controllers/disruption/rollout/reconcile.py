@@ -47,8 +47,6 @@ STEP = "rollout"
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    if context.position.step != STEP:
-        return Next(STEP)
     name = context.name.removeprefix(rollouts.KEY_PREFIX)
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
@@ -115,7 +113,7 @@ class Rollout:
         if unguarded and not held:
             held = Held(Hold.UNGUARDED, unguarded)
         self._consider_stopping(spec)
-        begun = None if status.stopping or held else slots.choose_next(uid_of(self.record))
+        begun = None if status.stopping or held else slots.choose_next()
 
         status.phase = pacing.phase_of(status, spec.paused, not problem and rollouts.is_checked_to_the_end(self.record))
         if status.phase.is_final:
@@ -125,9 +123,10 @@ class Rollout:
         self._save()
         if begun or slots.look_again or status.stopping != stopped_before:
             return Next(STEP)
-        if held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping:
-            return Next(STEP, at=earliest(slots.look_by, held.look_by))
-        return Wait(until=earliest(slots.look_by, held.look_by if held else None))
+        until = spec.until if spec.until and spec.until > self._context.began_at else None
+        look_by = earliest(until, slots.look_by, held.look_by if held else None)
+        is_closed = held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping
+        return Next(STEP, at=look_by) if is_closed else Wait(until=look_by)
 
     def _start(self, spec: RolloutSpec, problem: str | None) -> bool:
         """Returns False if that is already its end."""
@@ -164,9 +163,8 @@ class Rollout:
         try:
             return RolloutSpec.parse({**self.record["spec"], "cancelled": cancelled}), None
         except InvalidInput as error:
-            return RolloutSpec.model_construct(
-                paused=True, cancelled=cancelled, max_failures=len(self.status.nodes)
-            ), str(error)
+            paused = RolloutSpec.model_construct(paused=True, cancelled=cancelled, max_failures=len(self.status.nodes))
+            return paused, str(error)
 
     def _choose(self, spec: RolloutSpec) -> str | None:
         try:

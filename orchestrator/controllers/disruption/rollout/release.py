@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.rollout import RolloutNode, Stage
 from orchestrator.api.disruption.status import Phase, Reason, Status, is_transient
 from orchestrator.controllers.disruption.errors import GateFailed
@@ -27,12 +26,6 @@ def close_for_gates(cluster: Cluster, queued: RolloutNode, node: Node) -> bool:
             return False
     cluster.edit(NODE, node, partial(markers.close_untested, command=queued.command or "", gates=names))
     return True
-
-
-def next_command(rollout: str, queued: RolloutNode) -> Command:
-    queued.attempts += 1
-    queued.release = f"{queued.command}-{queued.attempts}"
-    return Command(candidates=[queued.name], action="release", rollout=rollout)
 
 
 def follow(queued: RolloutNode, command: Status | None) -> None:

@@ -1,7 +1,9 @@
 """One node's way through a rollout: its command, its reboot, and its workloads coming back."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
 from orchestrator.api.disruption.status import Activity, Phase, Reason, Status, is_transient
@@ -36,53 +38,47 @@ _MESSAGE_LENGTH = 300
 _SOON = timedelta(milliseconds=300)
 
 
+@dataclass
 class Slots:
-    def __init__(
-        self,
-        context: ReconcileContext,
-        cluster: Cluster,
-        record: Unstructured,
-        spec: RolloutSpec,
-        status: RolloutStatus,
-    ) -> None:
-        self.look_again = False
-        self.look_by: datetime | None = spec.until if spec.until and spec.until > context.now() else None
-        self._context = context
-        self._cluster = cluster
-        self._name = name_of(record)
-        self._requester = records.requester_of(record)._replace(via="rollout")
-        self._spec = spec
-        self._status = status
-        self._commands = CommandStore(context.work_queue)
-        self._admitting = False
-        self._is_checked_to_the_end = is_checked_to_the_end(record)
+    context: ReconcileContext
+    cluster: Cluster
+    record: Unstructured
+    spec: RolloutSpec
+    status: RolloutStatus
+    look_again: bool = False
+    look_by: datetime | None = None
+    _admitting: bool = False
 
-    def choose_next(self, rollout_uid: str) -> RolloutNode | None:
+    def choose_next(self) -> RolloutNode | None:
         """Names a command for the first node that nothing blocks. The next pass submits it.
 
         Asking first keeps a night of waiting for a budget from leaving thousands of refused commands, and one at
         a time lets each preflight see the shares that the last command reserved.
         """
-        now = self._context.now()
-        line = [] if self._admitting else pacing.next_in_line(self._spec, self._status, now)
+        now = self.context.now()
+        line = [] if self._admitting else pacing.next_in_line(self.spec, self.status, now)
         for _ in range(limits.PREFLIGHTS):
             if not line:
                 break
             node = line.pop(0)
-            preflight = Preflight.for_admission(self._context, self._cluster, self._new_command("unnamed", node))
+            preflight = Preflight.for_admission(
+                self.context, self.cluster, self._new_status("unnamed", self._command_for(node))
+            )
             if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
             elif not preflight.enforced and (why := self._absent_peer(preflight) or self._why_later(node, preflight)):
                 node.message, node.remedy, node.blocked_at = why[:_MESSAGE_LENGTH], None, now
             elif not preflight.enforced:
                 node.attempts += 1
-                node.command = pacing.command_id(self._name, rollout_uid, self._status.nodes.index(node), node.attempts)
+                node.command = pacing.command_id(
+                    name_of(self.record), uid_of(self.record), self.status.nodes.index(node), node.attempts
+                )
                 node.stage, node.message, node.blocked_at, node.remedy = Stage.ACTIVE, None, None, None
-                node.started_at, node.is_canary = now, pacing.is_at_canaries(self._spec, self._status) or None
+                node.started_at, node.is_canary = now, pacing.is_at_canaries(self.spec, self.status) or None
                 if present := preflight.candidates[0].machine.node:
                     node.before = audit.versions_of(present)
                 self._expect_gates(preflight)
-                node.release_gates = (preflight.release_gates or None) if self._spec.action == "drain" else None
+                node.release_gates = (preflight.release_gates or None) if self.spec.action == "drain" else None
                 return node
             elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
@@ -92,28 +88,28 @@ class Slots:
                 node.message, node.remedy = summary(preflight.enforced)[:_MESSAGE_LENGTH], preflight.enforced[0].remedy
                 if all(each.check == "budget" for each in preflight.enforced):
                     # It keeps its place. Of the rest of its pool, only a node that is charged already can fare better.
-                    pool = self._cluster.find(NODES, BY_POOL, node.node_pool or "")
+                    pool = self.cluster.find(NODES, BY_POOL, node.node_pool or "")
                     alike = {uid_of(each) for each in pool if not is_busy(Machine(node=each))}
                     line = [other for other in line if other.uid not in alike]
                 else:
                     node.blocked_at = now
         else:
-            newly_blocked = any(node.blocked_at == now for node in self._status.nodes)
+            newly_blocked = any(node.blocked_at == now for node in self.status.nodes)
             self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
         return None
 
     def _expect_gates(self, preflight: Preflight) -> None:
         """Some were made after the start, or select only new nodes."""
-        names, status = {each.name for each in preflight.gates}, self._status
+        names, status = {each.name for each in preflight.gates}, self.status
         found = {name_of(obj): spec_of(obj) for obj in preflight.lookups.items(GATE) if name_of(obj) in names}
-        status.expected_gates = expected_gates.adding(status.expected_gates, found, self._spec.gate_names)
+        status.expected_gates = expected_gates.adding(status.expected_gates, found, self.spec.gate_names)
 
     def _absent_peer(self, preflight: Preflight) -> str | None:
         """The cluster does not show a member that is being imaged anew, nor that an uncordoned one is not back yet."""
         nodes = filter(None, (each.machine.node for each in preflight.candidates))
         if not any(map(control_plane.is_control_plane, nodes)):
             return None
-        for other in self._status.at(Stage.DRAINED):
+        for other in self.status.at(Stage.DRAINED):
             node = self._present(other)
             if node is None or control_plane.is_control_plane(node):
                 return control_plane.awaiting(other.name)
@@ -124,7 +120,7 @@ class Slots:
         questions = preflight.questions
         keys = sorted(each.key for each in questions if each.key)
         node.question = json_digest(keys, 12) if keys else None
-        if self._spec.command.overrides("pdb"):
+        if self.spec.command.overrides("pdb"):
             return None
         if waiting := next((each for each in questions if each.key is None), None):
             # That explains a denial, and will pass.
@@ -134,7 +130,7 @@ class Slots:
         if held and node.question == node.unanswered:
             what = questions[0].held if questions else f"the eviction of pod {full_name_of(held[0])} was denied"
             return f"{what}, and its owner did not hand over; waiting for that to change"
-        if questions and not pacing.is_turn_of_asked(self._status):
+        if questions and not pacing.is_turn_of_asked(self.status):
             return f"{questions[0].held}, so the node goes last"
         return None
 
@@ -147,47 +143,51 @@ class Slots:
             self._settle(node)
         node.message = node.message and node.message[:_MESSAGE_LENGTH]
         if node.stage.is_final:
-            node.finished_at, node.remedy = self._context.now(), None
+            node.finished_at, node.remedy = self.context.now(), None
             node.release_gates = node.release = None
 
-    def _new_command(self, command_id: str, node: RolloutNode) -> Status:
-        command = self._spec.command_for(self._name, node.name, *kept.still_there(self._cluster, node))
-        return Status.submitted(command_id, command, self._context.now(), self._requester)
+    def _new_status(self, command_id: str, command: Command) -> Status:
+        requester = records.requester_of(self.record)._replace(via="rollout")
+        return Status.submitted(command_id, command, self.context.now(), requester)
 
-    def _command_of(self, node: RolloutNode) -> Status | None:
-        return self._command_named(node.command)
+    def _command_for(self, node: RolloutNode) -> Command:
+        return self.spec.command_for(name_of(self.record), node.name, *kept.still_there(self.cluster, node))
+
+    def _submit(self, command_id: str, command: Command) -> Status:
+        status, messages = CommandStore(self.context.work_queue).submit(
+            self._new_status(command_id, command), self.context
+        )
+        self.context.outbox += messages
+        return status
 
     def _command_named(self, command_id: str | None) -> Status | None:
         try:
-            if stored := self._commands.read(command_id or ""):
+            if stored := CommandStore(self.context.work_queue).read(command_id or ""):
                 return stored.status
         except Damaged:
             pass  # the record says the same, and a finished command has no pass soon that would mend its copy
-        record = self._cluster.live(records.DISRUPTION, command_id) if command_id else None
+        record = self.cluster.live(records.DISRUPTION, command_id) if command_id else None
         return records.status_of(record) if record else None
 
     def follow_command(self, node: RolloutNode) -> None:
-        stopping, command = self._status.stopping, self._command_of(node)
+        stopping, command = self.status.stopping, self._command_named(node.command)
         if command is None:
             # Not submitted yet, or lost with Redis before it touched the cluster.
-            if stopping or self._spec.paused or self._status.hold == Hold.FROZEN or self._present(node) is None:
+            if stopping or self.spec.paused or self.status.hold == Hold.FROZEN or self._present(node) is None:
                 node.stage, node.is_canary = Stage.QUEUED, None
                 return
-            command, messages = self._commands.submit(self._new_command(node.command or "", node), self._context)
-            self._context.outbox += messages
+            command = self._submit(node.command or "", self._command_for(node))
         node.message, node.remedy = command.last_error or command.message, command.remedy
         audit.note_command(node, command)
         if command.phase.is_final:
             node.stage = pacing.stage_after(command, stopping=bool(stopping))
             if node.stage is Stage.QUEUED:
-                node.blocked_at, node.is_canary = self._context.now(), None
+                node.blocked_at, node.is_canary = self.context.now(), None
                 node.unanswered, node.denied = node.question, command.drain.denied if command.drain else None
                 node.committed_at = node.new_nodes = None
             elif node.stage is Stage.FAILED:
-                node.reason, node.is_fatal = (
-                    command.reason,
-                    bool(command.committed_at and failed(command.gates)) or None,
-                )
+                node.reason = command.reason
+                node.is_fatal = bool(command.committed_at and failed(command.gates)) or None
                 self._note_versions(node)
                 if not failed(command.gates) and (gate := pacing.unpassed_gate(command)):
                     node.message = f"{gate.title} never passed: {command.message}"
@@ -195,22 +195,24 @@ class Slots:
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
         has_failed = stopping in (StopCause.NODE_FAILED, StopCause.GATE_FAILED)
-        is_spared = self._is_checked_to_the_end and command.activity == Activity.VERIFYING
+        is_spared = is_checked_to_the_end(self.record) and command.activity == Activity.VERIFYING
         is_stopped = (stopping == StopCause.CANCELLED and not is_spared) or (has_failed and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
-            self._context.outbox += self._commands.request_cancel(command.id, f"rollout {self._name}")
+            self.context.outbox += CommandStore(self.context.work_queue).request_cancel(
+                command.id, f"rollout {name_of(self.record)}"
+            )
         if command.phase is Phase.PENDING:
             self._admitting = True
         # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.
-        if self._context.position.waits < 2:
-            self._look_by(self._context.now() + _SOON)
+        if self.context.position.waits < 2:
+            self._look_by(self.context.now() + _SOON)
 
     def _await_return(self, queued: RolloutNode) -> None:
         """The slot is free when the machine is Ready again, having been rebooted, imaged anew or released."""
         if queued.release:
             self._follow_release(queued)
             return
-        node, queued.remedy = self._cluster.live(NODE, queued.name), None
+        node, queued.remedy = self.cluster.live(NODE, queued.name), None
         if node is None or is_deleting(node):
             # Karpenter removes a node that is empty. One that was seen to go down first has died.
             if queued.node_pool and not queued.retired_at:
@@ -222,7 +224,7 @@ class Slots:
         holder = self._holder_of(queued) if rebooted else None
         # The tool may have asked for a release itself, which is not to be undone.
         is_releasing = holder is not None and holder.action == "release"
-        is_gated = is_releasing or (rebooted and release.close_for_gates(self._cluster, queued, node))
+        is_gated = is_releasing or (rebooted and release.close_for_gates(self.cluster, queued, node))
         if not is_true(node, "Ready"):
             self._await_while_down(queued, "it is not Ready")
         elif not rebooted and markers.is_drained(node):
@@ -233,11 +235,11 @@ class Slots:
         elif is_gated:
             self._begin_release(queued, holder)
         else:
-            self._cluster.edit(NODE, node, markers.release)
+            self.cluster.edit(NODE, node, markers.release)
             queued.stage, queued.retired_at = Stage.SETTLING, None
 
     def _holder_of(self, queued: RolloutNode) -> Status | None:
-        holders = lookup_locks(self._context.work_queue.redis, [f"node/{queued.name}"])
+        holders = lookup_locks(self.context.work_queue.redis, [f"node/{queued.name}"])
         return self._command_named(holders[0].command) if holders else None
 
     def _begin_release(self, queued: RolloutNode, holder: Status | None) -> None:
@@ -247,21 +249,23 @@ class Slots:
         if holder:
             queued.release = holder.id
         else:
-            command = release.next_command(self._name, queued)
-            status = Status.submitted(queued.release or "", command, self._context.now(), self._requester)
-            self._context.outbox += self._commands.submit(status, self._context)[1]
+            queued.attempts += 1
+            queued.release = f"{queued.command}-{queued.attempts}"
+            self._submit(
+                queued.release, Command(candidates=[queued.name], action="release", rollout=name_of(self.record))
+            )
         self._follow_release(queued)
 
     def _follow_release(self, queued: RolloutNode) -> None:
         release.follow(queued, self._command_named(queued.release))
-        if queued.stage is Stage.DRAINED and self._context.position.waits < 2:
-            self._look_by(self._context.now() + _SOON)
+        if queued.stage is Stage.DRAINED and self.context.position.waits < 2:
+            self._look_by(self.context.now() + _SOON)
 
     def _is_fit(self, queued: RolloutNode, node: Node) -> bool:
-        command = self._command_of(queued)
+        command = self._command_named(queued.command)
         before = command.nodes[0].daemons if command and command.nodes else None
         try:
-            unfit = fitness.obstacle(self._cluster, node, "rebooted, and", self._spec.command.expect, before)
+            unfit = fitness.obstacle(self.cluster, node, "rebooted, and", self.spec.command.expect, before)
         except ExpectationNotMet as error:
             queued.stage, queued.reason, queued.message = Stage.FAILED, error.reason, str(error)
             queued.after = audit.versions_of(node)
@@ -275,9 +279,9 @@ class Slots:
         self._fail_when_overdue(node, Reason.REBOOT_FAILED)
 
     def _fail_when_overdue(self, node: RolloutNode, reason: Reason) -> None:
-        now, patience = self._context.now(), self._spec.command.timeout
+        now, patience = self.context.now(), self.spec.command.timeout
         node.retired_at = node.retired_at or now
-        if self._status.hold == Hold.FROZEN:
+        if self.status.hold == Hold.FROZEN:
             return
         if now > node.retired_at + patience:
             node.stage, node.reason = Stage.FAILED, reason
@@ -286,10 +290,10 @@ class Slots:
             self._look_by(node.retired_at + patience)
 
     def _settle(self, node: RolloutNode) -> None:
-        now, command = self._context.now(), self._command_of(node)
+        now, command = self.context.now(), self._command_named(node.command)
         node.retired_at = node.retired_at or now
         self._note_versions(node)
-        short = Survey.of_workloads(self._cluster, command).short_of_pods() if command else []
+        short = Survey.of_workloads(self.cluster, command).short_of_pods() if command else []
         unready = [each for each in short if not self._is_being_moved(each.title)]
         if unready:
             first = unready[0]
@@ -297,7 +301,7 @@ class Slots:
             node.ready_at = node.settled_at = None
             self._fail_when_overdue(node, Reason.TIMEOUT)
             return
-        pause = self._spec.settle or timedelta()
+        pause = self.spec.settle or timedelta()
         # The first release stored only when the pause would end.
         node.ready_at = node.ready_at or min(now, (node.settled_at or now + pause) - pause)
         node.settled_at = node.ready_at + pause
@@ -308,24 +312,24 @@ class Slots:
             node.stage, node.message = Stage.DONE, None
             node.retired_at = node.ready_at = node.settled_at = None
             # It may have been what blocked its neighbours, which get another look before their group is left.
-            for neighbour in self._status.at(Stage.QUEUED) if node.group else []:
+            for neighbour in self.status.at(Stage.QUEUED) if node.group else []:
                 if neighbour.group == node.group:
                     neighbour.blocked_at = None
 
     def _is_being_moved(self, title: str) -> bool:
         """Then it is short for another node's sake, whose command is watching it."""
-        active = filter(None, map(self._command_of, self._status.at(Stage.ACTIVE)))
+        active = filter(None, (self._command_named(each.command) for each in self.status.at(Stage.ACTIVE)))
         return any(
             each.title == title and (each.is_moving or each.is_owed) for one in active for each in one.workloads or []
         )
 
     def _note_versions(self, node: RolloutNode) -> None:
-        names = (node.new_nodes or []) if self._spec.action == "replace" else [node.name]
-        if names and node.committed_at and not node.after and (found := self._cluster.live(NODE, names[0])):
+        names = (node.new_nodes or []) if self.spec.action == "replace" else [node.name]
+        if names and node.committed_at and not node.after and (found := self.cluster.live(NODE, names[0])):
             node.after = audit.versions_of(found)
 
     def _present(self, queued: RolloutNode) -> Node | None:
-        node = self._cluster.live(NODE, queued.name)
+        node = self.cluster.live(NODE, queued.name)
         return node if node and uid_of(node) == queued.uid else None
 
     def _look_by(self, moment: datetime) -> None:

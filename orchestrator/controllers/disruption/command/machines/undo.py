@@ -8,7 +8,6 @@ from orchestrator.api.disruption.status import NodeResult, NodeState
 from orchestrator.controllers.disruption.command import gating
 from orchestrator.controllers.disruption.command.machines import removal
 from orchestrator.controllers.disruption.command.run import Run
-from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.providers.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.waiting import NotYet, describe
 
@@ -34,7 +33,7 @@ def undo(run: Run, nodes: Sequence[NodeResult]) -> NotYet | None:
 
 def restore(run: Run, node: NodeResult) -> None:
     """Returns a candidate to service, or removes a machine of ours if it is empty."""
-    state, message = removal.remove(run, node) if node.replaces else _standing(node, read_live(run.cluster, node))
+    state, message = removal.remove(run, node) if node.replaces else _standing(run, node)
     if state is NodeState.KEPT and gating.keep_closed(run, node, read_live(run.cluster, node)):
         message = "stays cordoned, since it has not passed its gates"
     if state is not NodeState.DELETING:
@@ -42,11 +41,11 @@ def restore(run: Run, node: NodeResult) -> None:
     node.state, node.message = state, message
 
 
-def _standing(node: NodeResult, machine: Machine) -> tuple[NodeState, str]:
+def _standing(run: Run, node: NodeResult) -> tuple[NodeState, str]:
     """Of a machine that was there without us."""
-    identify(machine, node)
+    identify(machine := read_live(run.cluster, node), node)
     if not machine.parts or machine.is_deleting:
         return NodeState.GONE, "is being deleted" if machine.parts else "does not exist"
     if node.role == "candidate":
-        return NodeState.RESTORED, "is back in service"
+        return NodeState.RESTORED, "is back in service" if run.status.does.empties else "stays drained"
     return NodeState.KEPT, "stays, since we did not make it"
