@@ -36,9 +36,8 @@ def unfit(spec: RolloutSpec, labelled: list[Node], chosen: list[Node]) -> str | 
     present, selector = set(map(name_of, labelled)), label_selector(spec)
     unknown = [name for name in spec.nodes or [] if "@" not in name and name not in present]
     if unknown and not spec.allow_empty:
-        return f"nodes: there is no Node {unknown[0]}{and_more(len(unknown))}" + (
-            f" with {selector}" if selector else ""
-        )
+        among = f" with {selector}" if selector else ""
+        return f"nodes: there is no Node {unknown[0]}{and_more(len(unknown))}{among}"
     if not chosen:
         age = f"older than {format_duration(spec.older_than)}" if spec.older_than else ""
         terms = ", ".join(filter(None, [selector, age, "the list of nodes" if spec.nodes else ""]))

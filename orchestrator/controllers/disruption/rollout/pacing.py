@@ -166,10 +166,10 @@ def describe_end(status: RolloutStatus) -> str:
         cause = f"{gates[0].title} failed at {gates[0].at}: {gates[0].message}"
     elif status.stopping == StopCause.OUT_OF_TIME:
         cause = "its time ran out"
+    elif failures:
+        cause = f"{failures[0].name} failed: {failures[0].message}{and_more(len(failures))}"
     else:
-        cause = (
-            f"{failures[0].name} failed: {failures[0].message}{and_more(len(failures))}" if failures else "cancelled"
-        )
+        cause = "cancelled"
     return f"{cause}; {left} left"
 
 
