@@ -84,7 +84,7 @@ def _advance(run: Run, stages: list[Stage]) -> Outcome:
 
 def _check(run: Run) -> Passed | NotYet:
     """Before the stages of any step."""
-    if run.status.can_be_cancelled and not run.status.ending:
+    if not run.status.ending:
         run.check_not_cancelled()
     if run.status.phase is Phase.WAITING:
         run.lock(run.status.nodes)

@@ -70,7 +70,7 @@ class StoredCommand:
         return cls(context, cluster, copy, records.status_of(record), record, records.progress_in(record))
 
     def check_not_cancelled(self, fresh: bool = False) -> None:
-        if why := self.cancellation(fresh):
+        if self.status.can_be_cancelled and (why := self.cancellation(fresh)):
             raise Cancelled(why)
 
     def cancellation(self, fresh: bool = False) -> str | None:
