@@ -44,7 +44,7 @@ def test_operators_night_from_the_command_line(fleet, plane, stack, receiver, tm
 
     run(asker, *start)
     eventually(lambda: "to unblock: orchestrator approve" in run(asker, "status"))
-    assert "approvals" in run(asker, "approve", "r", "person", code=3)
+    assert "approvals" in run(Account(plane, "read"), "approve", "r", "person", code=3)
     assert "freezes" in run(asker, "freeze", code=3)
 
     assert f"is frozen by {boss.user}: on fire" in run(boss, "freeze", "--reason=on fire")

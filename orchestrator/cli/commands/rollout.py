@@ -12,6 +12,7 @@ from typer import Argument, Option
 from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPhase, RolloutRequest
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable, UnknownRollout
+from orchestrator.api.wording import counted
 from orchestrator.cli import completion
 from orchestrator.cli.commands.replace_and_drain import confirm
 from orchestrator.cli.commands.status import VERDICT_SECONDS
@@ -139,7 +140,7 @@ def _begin(client: Client, request: RolloutRequest, output: Format, wait: bool, 
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
         facts = {
             "Cluster": client.transport.host(),
-            request.action.title(): f"{len(nodes)} nodes, {request.max_parallel} at a time: {shown}",
+            request.action.title(): f"{counted(len(nodes), 'node')}, {request.max_parallel} at a time: {shown}",
             **({"Gates": ", ".join(request.gates)} if request.gates else {}),
         }
         confirm(facts, request.command)

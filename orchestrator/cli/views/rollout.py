@@ -16,7 +16,7 @@ def print_summary(rollout: Rollout, output: Format) -> None:
     if output is Format.JSON:
         print_json(rollout.document())
     else:
-        typer.echo(one_line(f"{rollout.name}  {rollout.phase}  {rollout.progress}  {_message(rollout)}"))
+        typer.echo(one_line(f"{rollout.name}  {rollout.phase}  {rollout.progress}  {_message(rollout)}").rstrip())
 
 
 def print_details(rollout: Rollout, output: Format) -> None:
@@ -40,7 +40,7 @@ def print_progress(states: Iterable[Rollout]) -> None:
     # Only the message gives way on a narrow terminal.
     message = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
     bar = Progress(BarColumn(20), MofNCompleteColumn(), TimeElapsedColumn(), message, transient=True, expand=True)
-    task, shown, remedy = bar.add_task(""), "", None
+    task, shown, remedy = bar.add_task("", total=None), "", None
     with bar if bar.console.is_terminal else nullcontext():
         for rollout in states:
             if rollout.phase is RolloutPhase.PENDING or rollout.phase.is_final:
