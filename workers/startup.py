@@ -4,7 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import structlog
 
@@ -35,7 +35,7 @@ def join(settings: Settings, enabled: Sequence[Controller]) -> Installation:
 
 
 class Probe:
-    """Answers any request with 200 while every loop that has ever sent a heartbeat goes on doing so.
+    """Answers any GET with 200 while every loop that has ever sent a heartbeat goes on doing so.
 
     An outage of Redis or the cluster is no reason to fail, since a restart would not cure it.
     """
@@ -43,16 +43,33 @@ class Probe:
     def __init__(self, settings: Settings) -> None:
         self._heartbeats: dict[str, float] = {}
         if settings.probe_port:
-            listener = listen(settings, "probe_port")
-            threading.Thread(target=self._serve, args=[listener], name="probe", daemon=True).start()
+            server = _ProbeServer(listen(settings, "probe_port"), self)
+            threading.Thread(target=server.serve_forever, name="probe", daemon=True).start()
 
     def heartbeat(self, loop: str) -> None:
         self._heartbeats[loop] = time.monotonic()
 
-    def _serve(self, listener: socket.socket) -> None:
-        while True:
-            with suppress(OSError), listener.accept()[0] as caller:
-                caller.settimeout(1)
-                caller.recv(4096)
-                is_alive = self._heartbeats and time.monotonic() - min(self._heartbeats.values()) < _STUCK_SECONDS
-                caller.sendall(b"HTTP/1.0 %s\r\nContent-Length: 0\r\n\r\n" % (b"200 OK" if is_alive else b"503 Stuck"))
+    def is_alive(self) -> bool:
+        return bool(self._heartbeats) and time.monotonic() - min(self._heartbeats.values()) < _STUCK_SECONDS
+
+
+class _ProbeServer(ThreadingHTTPServer):
+    def __init__(self, listener: socket.socket, probe: Probe) -> None:
+        super().__init__(listener.getsockname(), _ProbeHandler, bind_and_activate=False)
+        self.socket.close()
+        self.socket, self.probe = listener, probe
+
+    def handle_error(self, request: object, client_address: object) -> None:
+        """A caller that hangs up is not worth a traceback among the lines of the log."""
+
+
+class _ProbeHandler(BaseHTTPRequestHandler):
+    server: _ProbeServer
+    timeout = 1
+
+    def do_GET(self) -> None:
+        self.send_response(200 if self.server.probe.is_alive() else 503)
+        self.end_headers()
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
