@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from packaging.version import Version
 from redis import Redis, ResponseError
 
 from orchestrator.engine import dead_letters, epoch, presence, refusals, rights, store
@@ -11,7 +10,6 @@ from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.webhook import admission
 
-_OLDEST_VERSION = "6.2"
 _NEARLY_FULL = 0.9
 
 
@@ -45,6 +43,8 @@ def _fault(redis: Redis, enabled: Sequence[Controller]) -> str | None:
             return refusals.CLUSTER_MODE
     if missing:
         return f"its user lacks a right to {', '.join(missing)}"
+    if fault := store.version_fault(redis):
+        return fault
     store.probe(redis)
     return None
 
@@ -53,8 +53,6 @@ def _check_settings(redis: Redis) -> Iterator[Finding]:
     info: Any = redis.info()
     version, limit = str(info["redis_version"]), info.get("maxmemory")
     yield Finding("ok", "redis", f"Redis {version} at {store.location(redis)}")
-    if Version(version) < Version(_OLDEST_VERSION):
-        yield Finding("warn", "redis", f"this version is untested; use {_OLDEST_VERSION} or newer")
     if not info.get("aof_enabled"):
         yield Finding("warn", "redis", "appendonly is off, so a restart loses the commands that are not yet admitted")
     if limit and info.get("maxmemory_policy") != "noeviction":

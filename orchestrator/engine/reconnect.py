@@ -12,11 +12,6 @@ from redis.retry import Retry
 Reply = TypeVar("Reply")
 
 
-def is_from_a_replica(error: Exception) -> bool:
-    # Before Redis 7, a script wraps the error in one of its own.
-    return isinstance(error, ReadOnlyError | MasterDownError) or ": -READONLY " in str(error)
-
-
 class Reconnect(Retry):
     """Once, if the connection broke or now leads to a replica.
 
@@ -37,7 +32,7 @@ class Reconnect(Retry):
         # Given to the constructor, this check would cost the connection at every other error reply too.
         def may_help(error: Exception) -> bool:
             if isinstance(error, ResponseError):
-                return is_from_a_replica(error)
+                return isinstance(error, ReadOnlyError | MasterDownError)
             return is_retryable is None or is_retryable(error)
 
         return super().call_with_retry(do, fail, may_help, with_failure_count)

@@ -1,7 +1,5 @@
 """Why Redis refused a command, in words that an operator can act on."""
 
-import re
-
 from redis import AuthenticationError, ResponseError
 
 CLUSTER_MODE = "it runs in cluster mode, which Celery does not support; use one with cluster mode off"
@@ -29,10 +27,8 @@ def cause(error: Exception) -> str | None:
         return "it wants another user or password"
     if not isinstance(error, ResponseError):
         return None
-    # Before Redis 7, a script wraps the error in one of its own.
-    wrapped = re.search(r"@user_script: ?\d+: -([A-Z]+) ", str(error))
     by_words = (text for words, text in _BY_WORDS.items() if words in str(error))
-    return _BY_CODE.get(wrapped[1] if wrapped else error.status_code or "") or next(by_words, None)
+    return _BY_CODE.get(error.status_code or "") or next(by_words, None)
 
 
 def summarize(error: Exception) -> str:

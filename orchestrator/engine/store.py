@@ -20,6 +20,7 @@ from orchestrator.engine.reconnect import Reconnect
 # another release, and passes wait for a watcher of their own.
 CACHE_FORMAT = 2
 
+_OLDEST_REDIS = 7
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LOCATIONS: WeakKeyDictionary[Redis, str] = WeakKeyDictionary()
 
@@ -80,6 +81,15 @@ def script(redis: Redis, package: str, name: str) -> Script:
 def _source(package: str, name: str) -> str:
     prelude = (files("orchestrator.engine") / "prelude.lua").read_text()
     return f"local CACHE_FORMAT = '{CACHE_FORMAT}:'\n{prelude}{(files(package) / name).read_text()}"
+
+
+def version_fault(redis: Redis) -> str | None:
+    """Why this server is too old. Valkey reports the version of Redis that it matches."""
+    info: Any = redis.info("server")
+    version = str(info["redis_version"])
+    if int(version.partition(".")[0]) < _OLDEST_REDIS:
+        return f"it is version {version}; upgrade it to Redis {_OLDEST_REDIS} or newer"
+    return None
 
 
 def probe(redis: Redis) -> None:

@@ -95,6 +95,8 @@ class Installation:
         """How every process starts. Raises Refused if the cluster or the Redis belongs to another."""
         redis = store.connect(settings.find_redis_url())
         with store.reachable(redis):
+            if fault := store.version_fault(redis):
+                raise Unavailable(f"cannot use Redis at {store.location(redis)}: {fault}")
             name = settings.installation or redis.hget(store.BINDING, "installation") or default_name(settings)
             installation = cls(api, redis, str(name))
             # Checked before and bound after, so that a refusal by either side leaves the other unclaimed.

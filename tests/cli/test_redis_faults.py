@@ -74,12 +74,12 @@ def test_cluster_mode_is_named_whatever_the_database_and_the_slots(start):
     assert_everyone_is_told(server.url, "cluster mode")
 
 
-@pytest.mark.parametrize(("version", "is_old"), [("6.0.20", True), ("6.2.0", False), ("10.0.1", False)])
-def test_doctor_warns_of_a_version_older_than_the_oldest_tested(redis_server, monkeypatch, version, is_old):
+@pytest.mark.parametrize(("version", "is_old"), [("6.2.14", True), ("7.0.0", False), ("10.0.1", False)])
+def test_doctor_fails_a_version_before_7(redis_server, monkeypatch, version, is_old):
     info = redis_server.redis.info() | {"redis_version": version}
     monkeypatch.setattr(Redis, "info", lambda *_: info)
 
-    assert ("6.2 or newer" in findings(redis_server.url, "warn").get("redis", "")) == is_old
+    assert ("Redis 7 or newer" in findings(redis_server.url).get("redis", "")) == is_old
 
 
 def test_doctor_warns_before_redis_is_full(redis_server):

@@ -1,9 +1,12 @@
 """Only one installation acts on a cluster, and only one cluster is served by a Redis."""
 
 import pytest
+from redis import Redis
 
-from orchestrator import Phase
+from orchestrator import Phase, Unavailable
 from orchestrator.engine import store
+from orchestrator.runtime.installation import Installation
+from orchestrator.settings import Settings
 from tests.support.servers.redis_server import RedisServer
 from tests.support.waiting import eventually
 
@@ -46,6 +49,15 @@ def test_redis_that_served_another_cluster_is_refused_before_this_one_is_touched
     assert refused.returncode == 3
     assert "serves another cluster (elsewhere)" in refused.stderr
     assert proxy.seen("^(?!GET)") == []
+
+
+def test_redis_before_version_7_is_refused_before_anything_is_written(proxy, redis_server, monkeypatch):
+    monkeypatch.setattr(Redis, "info", lambda *_: {"redis_version": "6.2.14"})
+
+    with pytest.raises(Unavailable, match=r"it is version 6\.2\.14; upgrade it to Redis 7 or newer"):
+        Installation.join(Settings(redis_url=redis_server.url), ["disruption"], proxy.api())
+
+    assert (proxy.seen("^(?!GET)"), redis_server.redis.dbsize()) == ([], 0)
 
 
 def test_second_watcher_stands_by_until_the_first_stops(proxy, stack):
