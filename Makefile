@@ -16,8 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test soak conformance bench lint format generate setup programs
 
-demo:
-	@$(MAKE) --no-print-directory --silent --jobs=2 $(RUNNABLE) programs
+demo: programs
 	@$(BIN)/orchestrator demo
 
 # Several control planes share the cores, and spend less of them with one thread each and fewer collections.
@@ -61,8 +60,8 @@ setup: $(INSTALLED)
 $(BIN)/pip: | .venv/pyvenv.cfg
 	@$(BIN)/python -m ensurepip --default-pip >/dev/null
 
-programs: | .venv/pyvenv.cfg
-	@$(WITH_PIP) -m orchestrator.sandbox.binaries 2>&1
+programs: $(RUNNABLE)
+	@$(BIN)/python -m orchestrator.sandbox.binaries 2>&1
 
 $(UV): constraints.txt | .venv/pyvenv.cfg
 	@echo "Fetching the installer"

@@ -5,12 +5,8 @@ import fcntl
 import os
 import platform
 import shutil
-import subprocess
 import sys
-import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +33,6 @@ KUBERNETES = Bundle(
     ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd >=3.4.16"),
     "put those programs on PATH, or use a Linux x86-64 machine or virtual machine",
 )
-_INSTALLER = "py-rattler==0.30.0"
 
 
 def cache_folder() -> Path:
@@ -69,26 +64,8 @@ def locate(bundle: Bundle) -> dict[str, Path]:
     return {name: prefix / "bin" / name for name in missing} | found
 
 
-def _make_installer_importable() -> None:
-    """It is large, and a service that has its own Redis never needs it. So it too lives in the cache."""
-    if find_spec("rattler"):
-        return
-    folder = cache_folder() / _INSTALLER.replace("==", "-")
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=cache_folder()) as scratch:
-            command = [sys.executable, "-m", "pip", "install", "--only-binary=:all:", "--no-deps", "--no-compile"]
-            result = subprocess.run([*command, f"--target={scratch}/new", _INSTALLER], capture_output=True, text=True)
-            if result.returncode:
-                cause = result.stderr.strip().rpartition("\n")[2]
-                raise Unavailable(f"install the extra `orchestrator[sandbox]`, since pip failed: {cause}")
-            with suppress(OSError):  # another process was first
-                Path(scratch, "new").rename(folder)
-    sys.path.append(str(folder))
-
-
 async def _fetch(bundle: Bundle, prefix: Path) -> None:
-    _make_installer_importable()
-    import rattler
+    import rattler  # slow to import, and needed only on the first run
 
     gateway = rattler.Gateway(cache_dir=cache_folder() / "index")
     records = await rattler.solve(
@@ -113,7 +90,6 @@ class _LineProgress:
 
 
 if __name__ == "__main__":
-    # This module needs only the standard library, so `make demo` runs it while the rest is being installed.
     try:
         for each in (KUBERNETES, REDIS):
             locate(each)

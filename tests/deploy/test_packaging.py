@@ -9,7 +9,6 @@ import zipfile
 
 import pytest
 
-from orchestrator.sandbox import binaries
 from tests.support.tools import ROOT
 
 
@@ -39,10 +38,6 @@ def test_wheel_holds_every_file_of_both_packages(wheel):
     wanted = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
 
     assert {name for name in zipfile.ZipFile(wheel).namelist() if "dist-info" not in name} == wanted
-
-
-def test_installer_that_is_fetched_on_first_need_is_the_tested_one():
-    assert binaries._INSTALLER in (ROOT / "constraints.txt").read_text().split()
 
 
 @pytest.mark.thorough

@@ -34,8 +34,7 @@ def checked(program: Path, crds: Path | None) -> Path:
 
 def read_crds(folder: Path) -> list[JsonObject]:
     # They are over a megabyte, which takes the pure Python parser many seconds.
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    documents = [yaml.load(path.read_bytes(), loader) for path in sorted(folder.glob("*.yaml"))]
+    documents = [yaml.load(path.read_bytes(), yaml.CSafeLoader) for path in sorted(folder.glob("*.yaml"))]
     crds = [each for each in documents if isinstance(each, dict) and each.get("kind") == "CustomResourceDefinition"]
     if not crds:
         raise InvalidInput(f"{folder} has no CRD; give the folder config/crd/bases of Cluster API's source")
