@@ -56,7 +56,12 @@ def test_old_node_is_found_planned_approved_and_replaced_by_keyboard(
     http = Http.serve(stack, KUBECONFIG=str(servers_proxy.kubeconfig))
     operator, faults = Account(plane, "read", "submit", "cancel", "approve", "freeze"), []
     page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: "Content Security Policy" in message.text and faults.append(message.text))
+    page.on(
+        "console",
+        lambda message: (
+            re.search("Content Security Policy|duplicate ids", message.text) and faults.append(message.text)
+        ),
+    )
     page.on("dialog", lambda dialog: dialog.accept("drill"))
     main = page.locator("main")
 

@@ -31,7 +31,7 @@ _TONES = {
     "bad": "Failed Refused Lost",
 }
 _TONE_OF = {state: tone for tone, states in _TONES.items() for state in states.split()}
-_SCRIPTS = ("morph.js", "page.js", "actions.js", "selection.js")
+_SCRIPTS = ("page.js", "actions.js", "selection.js", "vendor/idiomorph-0.8.0.min.js")
 _RIGHTS = {
     "list": (Right.LIST,),
     "submit": (Right.SUBMIT,),

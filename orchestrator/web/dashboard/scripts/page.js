@@ -1,3 +1,4 @@
+"use strict";
 // Signs in, and keeps the view of the address current.
 // The token is kept by this tab alone, and never as a cookie, so no other site can make a request carry it.
 const byId = (id) => document.getElementById(id);
@@ -38,10 +39,45 @@ function formatTimes(root) {
   }
 }
 
+// Idiomorph reuses no element for another id, so a click under way cannot land on the wrong command.
+function identify(root) {
+  const counts = new Map();
+  for (const element of root.querySelectorAll("[data-key], [href]")) {
+    const key = encodeURIComponent(element.dataset.key ?? element.getAttribute("href"));
+    const path = `${element.parentElement?.closest("[id]")?.id ?? ""}/${element.localName}:${key}`;
+    counts.set(path, (counts.get(path) ?? 0) + 1);
+    element.id ||= `${path}:${counts.get(path)}`;
+  }
+}
+
+function update(wanted) {
+  // Idiomorph looks for each new element among all its siblings, which takes many seconds in a map of thousands.
+  const added = [...wanted.querySelectorAll("[id]")].filter((each) => !byId(each.id));
+  if (added.length > 200) view.querySelectorAll(".cells").forEach((cells) => cells.replaceChildren());
+  // These keep typed text, and an open <details>.
+  const callbacks = {
+    beforeNodeMorphed: (shown, twin) => !shown.isEqualNode(twin),
+    beforeAttributeUpdated: (name) => name !== "open",
+  };
+  Idiomorph.morph(view, wanted.childNodes, { morphStyle: "innerHTML", callbacks });
+}
+
+// If the focused element goes, the focus stays in what was around it.
+function keepingFocus(change) {
+  const around = [];
+  for (let each = document.activeElement; each; each = each.parentElement) around.push(each);
+  change();
+  const nearest = around.find((each) => each.isConnected);
+  if (nearest === document.activeElement || nearest === document.body) return;
+  if (nearest !== around[0]) nearest.tabIndex = -1;
+  nearest.focus({ preventScroll: true });
+}
+
 function show(html, place) {
   const wanted = parsed(html);
   formatTimes(wanted);
-  keepingFocus(() => morph(view, wanted));
+  identify(wanted);
+  keepingFocus(() => update(wanted));
   if (place !== shownPlace) {
     // After Back, the boxes must say what the list is filtered by.
     view.querySelectorAll("form").forEach((form) => form.reset());
