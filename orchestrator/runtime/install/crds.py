@@ -103,11 +103,13 @@ def definition(
 
 def install(api: KubeApi, crds: Iterable[JsonObject]) -> list[str]:
     """Creates those that are missing, waits until all are served, and returns the names it created."""
-    created = []
-    for crd in crds:
+    created, wanted = [], list(crds)
+    for crd in wanted:
         if api.get(CRD, manifest_name(crd)) is None:
             with suppress(Conflict):
                 created.append(name_of(api.create(CRD, crd)))
+    # Only once all are created, so that their waits overlap.
+    for crd in wanted:
         deadline = time.monotonic() + _ESTABLISH_SECONDS
         while not _is_established(api, manifest_name(crd)):
             if time.monotonic() > deadline:
