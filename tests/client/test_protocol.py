@@ -179,3 +179,13 @@ def test_retry_is_one_rollout_of_the_nodes_that_failed(client, nodes, own):
     assert (retry.name, again.name, again.spec.gates) == (f"{own}-retry-1", retry.name, ["sign-off"])
     assert [each.partition("@")[0] for each in again.spec.nodes] == first.candidates
     assert [each.name for each in client.rollouts.list() if own in each.name] == [retry.name, own]
+
+
+def test_editing_a_rollout_that_overrides_a_check_takes_the_right_to_override(site, client, nodes, own):
+    spec = {"nodes": nodes, "action": "drain", "paused": True, "command": {"override": ["pdb"]}}
+    site.fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": own}, spec=spec))
+
+    with pytest.raises(Refused, match="the verb 'override'"):
+        client.rollouts.edit(own, max_parallel=2)
+
+    assert site.fleet.api.get(NODE_ROLLOUT, own)["spec"] == spec
