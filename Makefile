@@ -9,6 +9,7 @@ WITH_PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON))
 INSTALL = index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-url 2>/dev/null)}; \
   test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
   $(UV) pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable
+WORKERS ?= 3
 BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages originals
 
 # Tests start hundreds of processes, each of which would compile the package anew.
@@ -21,7 +22,7 @@ demo: programs
 
 # Several control planes share the cores, and spend less of them with one thread each and fewer collections.
 test: setup
-	GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n 3 --dist worksteal
+	GOMAXPROCS=1 GOGC=400 $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 soak: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m thorough --tb=short --show-capture=no

@@ -3,12 +3,13 @@
 import json
 import os
 import pty
-import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.stack import BIN, cli
+from tests.support import forks
+from tests.support.stack import cli
 
 
 def assert_one_line(result, code, text):
@@ -96,22 +97,21 @@ def on_a_terminal(stack, answer, *arguments):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, f"{answer}\n".encode())
     try:
-        command = [BIN / "orchestrator", *arguments]
-        return subprocess.run(command, stdin=terminal, env=os.environ | stack.env, capture_output=True, text=True)
+        return forks.run(forks.CLI, arguments, os.environ | stack.env, Path(os.ttyname(terminal)))
     finally:
         os.close(keyboard)
         os.close(terminal)
 
 
-@pytest.mark.parametrize(("answer", "stored"), [("n", 0), ("y", 1)])
-def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stack, answer, stored):
+def test_on_a_terminal_it_names_the_cluster_and_nodes_and_asks_first(proxy, stack):
     stack.start(workers=1)
 
-    result = on_a_terminal(stack, answer, "replace", "node-7")
+    for answer, stored in (("n", 0), ("y", 1)):
+        result = on_a_terminal(stack, answer, "replace", "node-7")
 
-    assert proxy.url in result.stderr
-    assert "Delete:    node-7" in result.stderr
-    assert len(stack.client.list()) == stored
+        assert proxy.url in result.stderr
+        assert "Delete:    node-7" in result.stderr
+        assert len(stack.client.list()) == stored
 
 
 def test_on_a_terminal_it_says_first_what_becomes_of_the_machines(fleet, stack):

@@ -27,12 +27,11 @@ def wheel(tmp_path):
     for names in re.findall(r"^COPY ([^-].*) \S+$", (ROOT / "compose/Dockerfile").read_text(), re.MULTILINE):
         for name in names.split():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source, cwd=tmp_path)
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", source, cwd=tmp_path)
     shutil.rmtree(source)
     return next(tmp_path.glob("*.whl"))
 
 
-@pytest.mark.thorough
 def test_wheel_holds_every_file_of_both_packages(wheel):
     files = (path for package in ("orchestrator", "workers") for path in (ROOT / package).rglob("*.*"))
     wanted = {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}

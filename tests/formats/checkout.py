@@ -6,6 +6,7 @@ import sys
 import tomllib
 
 from orchestrator import processes
+from tests.support import forks
 from tests.support.http import TOKEN, Http
 from tests.support.tools import ROOT
 
@@ -66,5 +67,23 @@ class Checkout:
     def _spawn(self, *arguments):
         log = self._folder / f"{len(self._logs)}.log"
         process = processes.spawn([sys.executable, "-P", *arguments], self._env, log)
+        self._logs[process] = log
+        return process
+
+
+class ThisCheckout(Checkout):
+    """The code under test, whose processes can be forks."""
+
+    def __init__(self, folder, kubeconfig, redis_url=None):
+        super().__init__(ROOT, folder, kubeconfig, redis_url)
+
+    def cli(self, *arguments, stdin="", **env):
+        result = forks.run(forks.CLI, arguments, self._env | env, stdin)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def spawn(self, *arguments):
+        log = self._folder / f"{len(self._logs)}.log"
+        process = forks.Fork(forks.CLI, arguments, self._env, log)
         self._logs[process] = log
         return process

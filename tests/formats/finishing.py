@@ -9,11 +9,12 @@ from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from tests.formats import snapshot
-from tests.formats.checkout import Checkout
+from tests.formats.checkout import Checkout, ThisCheckout
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
 from tests.support.history import History
 from tests.support.servers.redis_server import RedisServer
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 SIMULATED = "sandbox.orchestrator.dev/"
@@ -46,7 +47,8 @@ def finished(root, folder, installed, stored, commands):
         redis_server, stored = RedisServer(folder / "redis"), snapshot.moved_to_the_present(stored)
         stack.callback(redis_server.kill)
         plane = stack.enter_context(snapshot.restored(installed, stored, redis_server.redis))
-        checkout = stack.enter_context(closing(Checkout(root, folder, plane.kubeconfig, redis_server.url)))
+        place = (folder, plane.kubeconfig, redis_server.url)
+        checkout = stack.enter_context(closing(ThisCheckout(*place) if root == ROOT else Checkout(root, *place)))
         checkout.spawn("serve")
         checkout.cli("install")
         checkout.http.awaited()

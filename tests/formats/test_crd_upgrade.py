@@ -10,11 +10,10 @@ from orchestrator.kube.objects.kinds import CRD, NAMESPACE
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.formats import snapshot
-from tests.formats.checkout import Checkout
+from tests.formats.checkout import ThisCheckout
 from tests.formats.releases import RELEASES, load
 from tests.support.accounts import RULES, Account, grant
 from tests.support.stack import cli
-from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 EVERY = ",".join(controllers.NAMES)
@@ -43,9 +42,13 @@ def empty_plane(tmp_path):
 
 @pytest.fixture(scope="module")
 def new_installation(tmp_path_factory):
+    """What `install` makes in an empty cluster, with the rights that the chart gives it."""
     folder = tmp_path_factory.mktemp("new")
     with api_server(folder) as plane:
-        Checkout(ROOT, folder, plane.kubeconfig).cli("install")
+        eventually(lambda: plane.api.get(NAMESPACE, "default"))
+        account = Account(plane)
+        grant(plane.api, account.user, RULES["install"])
+        ThisCheckout(folder, account.kubeconfig(folder)).cli("install")
         return definitions(plane.api)
 
 
@@ -84,14 +87,8 @@ def test_install_upgrades_only_the_crds_that_are_ours_and_behind(empty_plane):
     assert install() == []
 
 
-def test_charts_installer_may_create_the_policies_that_read_our_records(empty_plane, tmp_path):
-    eventually(lambda: empty_plane.api.get(NAMESPACE, "default"))
-    account = Account(empty_plane)
-    grant(empty_plane.api, account.user, RULES["install"])
-
-    result = cli("install", env={"KUBECONFIG": account.kubeconfig(tmp_path)})
-
-    assert "validatingadmissionpolicybinding/orchestrator-rejoined-nodes created" in result.stdout, result.stderr
+def test_charts_installer_may_create_the_policies_that_read_our_records(new_installation):
+    assert "ValidatingAdmissionPolicyBinding/orchestrator-rejoined-nodes" in new_installation
 
 
 def without_columns(crd):
@@ -122,7 +119,7 @@ def test_what_a_release_installed_becomes_as_if_new_and_another_projects_crd_sta
         return [api.open("GET", CRD.path(name)).read() for name in FOREIGN]
 
     before = theirs()
-    with closing(Checkout(ROOT, tmp_path, empty_plane.kubeconfig)) as checkout:
+    with closing(ThisCheckout(tmp_path, empty_plane.kubeconfig)) as checkout:
         upgrade(checkout)
 
     assert definitions(api) == new_installation

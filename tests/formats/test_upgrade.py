@@ -18,6 +18,8 @@ from tests.support.http import TOKEN
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module", params=RELEASES)
 def release(request):

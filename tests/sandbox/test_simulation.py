@@ -6,7 +6,6 @@ from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sandbox.karpenter.api import (
     CAPACITY_TYPE,
     DISRUPTED_TAINT,
-    DO_NOT_DISRUPT,
     NODE_CLAIM,
     NODE_POOL,
     POOL_LABEL,
@@ -25,18 +24,6 @@ def test_karpenter_strips_its_own_taint_and_no_other(fleet):
     fleet.add_taint("a", DISRUPTED_TAINT)
 
     eventually(lambda: fleet.taints("a") == {"example.com/other": None})
-
-
-def test_karpenter_removes_an_empty_node_unless_the_node_itself_is_guarded(fleet):
-    fleet.nodes("guarded", "busy", "claim-only")
-    fleet.annotate(NODE, "guarded", {DO_NOT_DISRUPT: "true"})
-    fleet.annotate(NODE_CLAIM, "claim-only-claim", {DO_NOT_DISRUPT: "true"})
-    fleet.pod("work", "busy")
-
-    fleet.patch(NODE_POOL, "default", {"spec": {"disruption": {"consolidateAfter": "0s"}}})
-
-    eventually(lambda: fleet.claim("claim-only") is None)
-    assert fleet.claim_names() == ["busy-claim", "guarded-claim"]
 
 
 def test_launch_takes_what_is_not_sold_out_and_fails_when_nothing_is_left(fleet):

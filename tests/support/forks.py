@@ -83,10 +83,13 @@ class Fork:
 
 
 def run(module, arguments, env, stdin=""):
-    """Like `subprocess.run`, with the output captured as text."""
+    """Like `subprocess.run`, with the output captured as text. `stdin` is a text, or the path of a terminal."""
     with tempfile.TemporaryDirectory() as folder:
         given, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
-        given.write_text(stdin)
+        if isinstance(stdin, Path):
+            given = stdin
+        else:
+            given.write_text(stdin)
         fork = Fork(module, arguments, env, stdout, stderr, given)
         try:
             return subprocess.CompletedProcess(fork.args, fork.wait(200), stdout.read_text(), stderr.read_text())

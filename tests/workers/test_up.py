@@ -70,7 +70,8 @@ def up(plane, fleet, tmp_path):
     print(up.log.read_text())
 
 
-def test_flower_shows_a_waiting_commands_steps_and_retries_behind_a_login_and_metrics_add_up(fleet, up, tmp_path):
+@linux_only
+def test_flower_shows_a_commands_steps_behind_a_login_metrics_add_up_and_nothing_outlives_a_kill(fleet, up, tmp_path):
     fleet.pool(launch="hold")
     fleet.nodes("a")
     eventually(lambda: http(up.flower_port, "/api/tasks").status == 401)
@@ -99,6 +100,10 @@ def test_flower_shows_a_waiting_commands_steps_and_retries_behind_a_login_and_me
     assert values["nodeclaims_terminated_total"] == 1
     assert values["disruption_replacement_nodeclaim_initialized_seconds_count"] == 1
 
+    assert len(processes_mentioning(tmp_path)) == 7
+    up.process.kill()
+    eventually(lambda: processes_mentioning(tmp_path) == [])
+
 
 @linux_only
 @pytest.mark.thorough
@@ -126,15 +131,6 @@ def test_up_restarts_what_dies_keeps_its_secrets_and_leaves_nothing_when_stopped
     assert password not in up.log.read_text()
 
 
-@linux_only
-def test_nothing_outlives_an_up_that_is_killed(up, tmp_path):
-    assert len(processes_mentioning(tmp_path)) == 7
-
-    up.process.kill()
-
-    eventually(lambda: processes_mentioning(tmp_path) == [])
-
-
 def test_readyz_says_what_is_missing(stack, redis_server):
     (port,) = processes.free_ports(1)
     stack.spawn("serve", f"--http-port={port}")
@@ -148,7 +144,8 @@ def test_readyz_says_what_is_missing(stack, redis_server):
 
 
 @linux_only
-@pytest.mark.thorough
+@pytest.mark.long
+@pytest.mark.timeout(600)
 def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_settings(tmp_path, redis_server):
     scratch = tmp_path / "scratch"
     (scratch / ".kube").mkdir(parents=True)
@@ -163,13 +160,13 @@ def test_demo_replaces_rolls_back_leaves_nothing_and_ignores_the_users_own_setti
         "ORCHESTRATOR_CONTEXT": "production",
     }
 
-    result = cli("demo", env=env)
+    result = subprocess.run([BIN / "orchestrator", "demo"], env=os.environ | env, capture_output=True, text=True)
 
     assert result.returncode == 0, result.stderr
     phases = dict.fromkeys(re.findall(r"^\d\d:\d\d:\d\d  (\w+)", result.stdout, re.MULTILINE))
     assert list(phases) == ["Pending", "Waiting", "Terminating", "Succeeded", "RollingBack", "Failed", "Returning"]
     assert re.search(r"Failed +after the commit, pod default/web-\S+ .* CrashLoopBackOff", result.stdout)
-    assert result.stdout.count("web had at least 2 of 2 Ready") == 3
+    assert result.stdout.count("web had at least 2 of 2 Ready") == result.stdout.count("$ orchestrator replace") >= 3
     assert re.search(r"Failed +pod default/web-\S+ has no place: .* untolerated taint", result.stdout)
     assert processes_mentioning(scratch) == []
     assert [path.name for path in scratch.iterdir()] == [".kube"]

@@ -12,7 +12,7 @@ import typer
 import urllib3
 
 from orchestrator import controllers, processes
-from orchestrator.api.disruption.status import Reason
+from orchestrator.api.disruption.status import Reason, Status
 from orchestrator.api.errors import OrchestratorError, Unavailable
 from orchestrator.api.wording import counted
 from orchestrator.cli.commands.status import follow
@@ -34,9 +34,9 @@ from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.showcase import CRASHES, with_probe
 from orchestrator.settings import PREFIX
 
-_COMMAND_SECONDS = 120
-# Three times what the machine takes to boot, and less than the scheduler would be waited for.
-_ROLLBACK_AFTER = "9s"
+_COMMAND_SECONDS = 300
+# The first is three times what a machine takes to boot. On a busy computer it can run out before the fault shows.
+_TIMEOUTS = ("9s", "30s", "90s")
 _REPLICAS = 2
 _MERGE = "application/merge-patch+json"
 
@@ -59,11 +59,11 @@ def run() -> None:
             _heading("Now someone gives the NodePool a taint that the pods do not tolerate")
             taint = {"key": "dedicated", "value": "batch", "effect": "NoSchedule"}
             _change_template(plane, {"spec": {"taints": [taint]}})
-            _fail_to_replace(plane, client, survivor, "no-place", [Reason.NO_PLACE, Reason.TIMEOUT])
+            _fail_to_replace(plane, client, survivor, "no-place", "untolerated taint")
 
             _heading("The taint is gone, but the NodePool's new machines are Ready and crash every pod")
             _change_template(plane, {"metadata": {"annotations": {CRASHES: "*"}}, "spec": {"taints": None}})
-            _fail_to_replace(plane, client, survivor, "pods-crash", [Reason.SUCCESSOR_NOT_READY])
+            _fail_to_replace(plane, client, survivor, "pods-crash", "CrashLoopBackOff")
     _heading(
         "One node replaced and one command rolled back, and the workload stayed up when its new pod crashed. "
         f"All stopped after {time.monotonic() - started:.0f} s."
@@ -86,13 +86,22 @@ def _change_template(plane: ControlPlane, patch: Patch) -> None:
     plane.api.request("PATCH", NODE_POOL.path(sandbox.POOL), {"spec": {"template": patch}}, content_type=_MERGE)
 
 
-def _fail_to_replace(plane: ControlPlane, client: Client, node: str, command_id: str, expected: list[Reason]) -> None:
-    _heading(f"$ orchestrator replace {node} --timeout {_ROLLBACK_AFTER} --wait")
+def _fail_to_replace(plane: ControlPlane, client: Client, node: str, name: str, cause: str) -> None:
+    for timeout in _TIMEOUTS:
+        if cause in _roll_back(plane, client, node, f"{name}-{timeout}", timeout).message:
+            return
+    raise OrchestratorError(f"no command failed with {cause!r}")
+
+
+def _roll_back(plane: ControlPlane, client: Client, node: str, command_id: str, timeout: str) -> Status:
+    _heading(f"$ orchestrator replace {node} --timeout {timeout} --wait")
+    failures = [Reason.NO_PLACE, Reason.SUCCESSOR_NOT_READY, Reason.TIMEOUT]
     with _staying_up(plane):
-        _replace(client, expected, id=command_id, candidates=[node], timeout=_ROLLBACK_AFTER)
+        status = _replace(client, failures, id=command_id, candidates=[node], timeout=timeout)
         plane.wait_until(lambda: len(plane.api.items(NODE_CLAIM)) == 1, "the unused NodeClaim to go")
     if _show_nodes(plane) != [node] or any(map(taints_of, plane.api.items(NODE))):
         raise OrchestratorError(f"command {command_id} did not leave {node} as it was")
+    return status
 
 
 @contextmanager
@@ -175,10 +184,11 @@ def _orchestrator(plane: ControlPlane, names: str) -> Iterator[tuple[Client, dic
         processes.stop([up], grace=30)
 
 
-def _replace(client: Client, expected: list[Reason], **fields: object) -> None:
+def _replace(client: Client, expected: list[Reason], **fields: object) -> Status:
     status = follow(client, client.submit(launch=True, **fields).id, Format.TEXT, _COMMAND_SECONDS)
     if status.reason not in expected:
         raise OrchestratorError(f"command {status.id} ended as {status.reason}, not {expected[0]}")
+    return status
 
 
 def _show_nodes(plane: ControlPlane) -> list[str]:
