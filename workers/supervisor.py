@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -119,7 +120,7 @@ def run(settings: Settings) -> None:
         while not stopping.is_set():
             for child in (*storage, *children):
                 child.keep_running()
-            if not ready and not problems(installation.redis, enabled):
+            if not ready and not problems(installation.redis, enabled) and _is_serving(settings):
                 ready = True
                 # Flower asks the workers about themselves only when it starts.
                 children.append(Child("flower", processes.role_command("flower"), env))
@@ -173,6 +174,14 @@ def _answers(redis: Redis) -> bool:
         return bool(redis.ping())
     except RedisError:
         return False
+
+
+def _is_serving(settings: Settings) -> bool:
+    try:
+        socket.create_connection((settings.bind, settings.http_port), timeout=1).close()
+    except OSError:
+        return False
+    return True
 
 
 def _announce(settings: Settings, installation: Installation) -> None:

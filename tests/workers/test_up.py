@@ -53,7 +53,8 @@ class Up:
         self.log = folder / "up.log"
         command = [BIN / "orchestrator", "up", f"--http-port={self.http_port}", f"--flower-port={self.flower_port}"]
         self.process = processes.spawn([*command, *flags], os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, self.log)
-        self.await_ready()
+        eventually(lambda: "Ready." in self.log.read_text())
+        assert http(self.http_port, "/healthz").status == 200
 
     def await_ready(self):
         eventually(lambda: http(self.http_port, "/readyz").status == 200 and self.pids("flower"))
