@@ -96,8 +96,7 @@ class Move:
 
     def _scene(self, blocker: Blocker | None) -> Scene:
         status, survey = self._status, self._survey
-        dead = {each.result.node for each in survey.candidates if each.is_dead}
-        departures = [each for each in survey.departures if not self._is_given_up(each.pod, each.node in dead)]
+        departures = [each for each in survey.departures if not self._is_given_up(each.pod, each.node in survey.dead)]
         moving = [each for each in status.workloads or [] if each.is_moving]
         for candidate in survey.candidates:
             returned = [
@@ -105,7 +104,7 @@ class Move:
             ]
             candidate.result.returned = full_name_of(returned[0]) + and_more(len(returned)) if returned else None
         # One that came back to a dead node never ran, so its workload loses nothing with that node.
-        departures = [each for each in departures if not (each.way is Way.RETURNED and each.node in dead)]
+        departures = [each for each in departures if not (each.way is Way.RETURNED and each.node in survey.dead)]
         obstacle = f"evicting nothing, because {blocker}" if blocker else None
         for each in survey.candidates:
             # Its pods look as if they were down, and may be running all the same.

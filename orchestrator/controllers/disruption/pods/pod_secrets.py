@@ -18,8 +18,9 @@ def values_given_to(api: KubeApi, pod: Pod) -> list[str]:
     """Raises KubeError if one cannot be read."""
     references, values = set(_references(pod)), []
     for name in sorted({name for name, _ in references}):
-        secret = api.get(SECRET, name, namespace_of(pod))
-        for key, value in secret.get("data", {}).items() if secret else ():
+        if (secret := api.get(SECRET, name, namespace_of(pod))) is None:
+            continue
+        for key, value in secret.get("data", {}).items():
             if (name, key) in references or (name, None) in references:
                 values.append(base64.b64decode(value).decode("utf-8-sig", errors="replace").strip())
     return [each for each in values if len(each) >= _SHORTEST]

@@ -18,7 +18,7 @@ from orchestrator.controllers.disruption.nodes.budgets import Budget
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance
 from orchestrator.controllers.disruption.pods.marks import DrainRule
-from orchestrator.controllers.disruption.providers.launch_tries import Choice, instance_types_in
+from orchestrator.controllers.disruption.providers.launch_tries import Choice
 from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -82,10 +82,6 @@ class LaunchPlan:
     # The NodeClaim that a dry run shows.
     preview: PlannedClaim | None = None
     blockers: tuple[Blocker, ...] = ()
-
-    @property
-    def instance_types(self) -> list[str]:
-        return instance_types_in(self.choices)
 
 
 @dataclass(frozen=True)
