@@ -161,6 +161,12 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
+def long_leases(monkeypatch):
+    """For passes that run in this process, where no sweeper renews the lease of one that a busy machine slows."""
+    monkeypatch.setattr("orchestrator.engine.work_queue.LEASE_SECONDS", 3600)
+
+
+@pytest.fixture
 def stepper(fleet, proxy, redis_server):
     stepper = Stepper(fleet, proxy, redis_server)
     yield stepper

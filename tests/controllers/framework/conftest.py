@@ -17,7 +17,7 @@ def configure(monkeypatch):
 
 
 @pytest.fixture
-def passes(fleet, proxy, redis_server, configure):
+def passes(fleet, proxy, redis_server, configure, long_leases):
     return Passes(CONTROLLER, proxy, redis_server)
 
 

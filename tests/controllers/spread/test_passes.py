@@ -27,7 +27,7 @@ CAPS = [("a", 1), ("b", None)]
 
 
 @pytest.fixture
-def passes(fleet, proxy, redis_server):
+def passes(fleet, proxy, redis_server, long_leases):
     return Passes(CONTROLLER, proxy, redis_server)
 
 

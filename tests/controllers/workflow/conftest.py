@@ -87,6 +87,6 @@ class Tree:
 
 
 @pytest.fixture
-def tree(space, proxy, redis_server, monkeypatch):
+def tree(space, proxy, redis_server, monkeypatch, long_leases):
     monkeypatch.setattr("orchestrator.runtime.tombstones.PATIENCE", timedelta(0))  # no watcher runs
     return Tree(space, proxy, redis_server)
