@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from typing import Any, TypeVar, cast
 
 import orjson
@@ -220,6 +221,9 @@ class Cluster:
 
     def count(self, increments: Iterable[metrics.Increment]) -> None:
         self._context.counts += increments
+
+    def now(self) -> datetime:
+        return self._context.now()
 
     def ensure_held(self) -> None:
         """Before a write that goes past this class, such as one to another cluster."""

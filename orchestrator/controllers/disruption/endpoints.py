@@ -1,4 +1,4 @@
-"""Calls to the HTTP services that Gates and Notifiers name, with credentials from Secrets."""
+"""Calls to the HTTP services that Gates, Notifiers and the provider webhook name."""
 
 import base64
 import ssl
@@ -30,6 +30,7 @@ class CallFailed(Exception):
 @dataclass(frozen=True)
 class Reply:
     status: int
+    retry_after: str
     # As it came. Whatever is shown of it must go through `quote`.
     body: bytes = field(repr=False)
     secrets: tuple[str, ...] = field(repr=False)
@@ -75,16 +76,25 @@ def call(
             raise CallFailed(f"the Secret for the header {name} must hold one line of ASCII")
     address, mark, query = endpoint.url.partition("?")
     url = (address.rstrip("/") + path if path else address) + mark + query
+    return send(_pool(endpoint.ca), method, url, {**headers, **secrets}, body, tuple(secrets.values()))
+
+
+def send(
+    pool: urllib3.PoolManager,
+    method: str,
+    url: str,
+    headers: Mapping[str, str],
+    body: bytes | None,
+    secrets: tuple[str, ...],
+) -> Reply:
+    """Raises CallFailed."""
     try:
         # A redirect could lead the credentials elsewhere.
-        response = _pool(endpoint.ca).request(
-            method, url, body=body, headers={**headers, **secrets}, redirect=False, preload_content=False
-        )
-        content = _read(response)
+        response = pool.request(method, url, body=body, headers=headers, redirect=False, preload_content=False)
+        return Reply(response.status, response.headers.get("Retry-After", ""), _read(response), secrets)
     except urllib3.exceptions.HTTPError as error:
         # The error quotes an answer that is not HTTP.
-        raise CallFailed(clean(f"no answer: {error.__cause__ or error}", secrets.values(), _EXCERPT_LENGTH)) from None
-    return Reply(response.status, content, tuple(secrets.values()))
+        raise CallFailed(clean(f"no answer: {error.__cause__ or error}", secrets, _EXCERPT_LENGTH)) from None
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> bytes:

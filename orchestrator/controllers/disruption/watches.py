@@ -89,7 +89,7 @@ WATCHES: tuple[Watch[Any, Any], ...] = (
     cached_pods.WATCH,
     local_volumes.WATCH,
     jobs.WATCH,
-    *(_waking_policies_on_drift(watch) for provider in registry.PROVIDERS for watch in provider.watches),
+    *(_waking_policies_on_drift(watch) for watch in registry.POOLED.watches),
     _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),
     _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL, keeps_whole=True)),
     _waking_notifiers(Watch(policies.POLICIES, each_to(lambda policy: [policies.key_of(name_of(policy))]), _ALL)),

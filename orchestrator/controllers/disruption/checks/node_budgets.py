@@ -1,11 +1,9 @@
 """The NodeBudget object: a budget for nodes that are in no NodePool."""
 
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from functools import partial
 
 from orchestrator.api.disruption.budget import NodeBudgetSpec
-from orchestrator.api.disruption.options import Options
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.nodes import budgets
 from orchestrator.controllers.disruption.nodes.budgets import Budget
@@ -29,13 +27,13 @@ def definition() -> JsonObject:
     return crds.cluster_scoped(NODE_BUDGET, crds.schema_of(NodeBudgetSpec, strict=True), crds.ANYTHING, columns)
 
 
-def quotas(lookups: Lookups, command: Options, candidates: Sequence[Machine], stage: str, now: datetime) -> list[Quota]:
+def quotas(lookups: Lookups, candidates: Sequence[Machine], stage: str) -> list[Quota]:
     """For each NodeBudget that selects any of these machines. `stage` keeps waiting and committed commands apart."""
     found = []
     for obj in lookups.items(NODE_BUDGET):
         selects, terms = _read(obj)
         if chosen := [each for each in candidates if selects(each.labels)]:
-            binding = budgets.binding([terms], command, now)
+            binding = budgets.binding([terms], lookups.command, lookups.cluster.now())
             nodes = lookups.items(NODE) if binding else []
             members = [
                 Machine(each) for each in nodes if selects(labels_of(each)) and not registry.pool_in(labels_of(each))

@@ -1,7 +1,6 @@
 """What stands in the way of moving the candidates' pods, from a survey of them."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import NamedTuple
 
 from orchestrator.api.disruption.plan import Blocker
@@ -29,9 +28,9 @@ class Question(NamedTuple):
         return f"{self.held}; {self.advice}"
 
 
-def blockers(survey: Survey, command: Status, now: datetime) -> list[Blocker]:
+def blockers(survey: Survey) -> list[Blocker]:
     """They include what the command overrides."""
-    found = []
+    found, command = [], survey.command
     for candidate in survey.candidates:
         if candidate.machine.node is None:
             continue
@@ -47,7 +46,7 @@ def blockers(survey: Survey, command: Status, now: datetime) -> list[Blocker]:
             rules=survey.rules,
             tied={each.uid for each in survey.departures if each.way is Way.PARK},
         )
-        found += verdict(facts, command, now)
+        found += verdict(facts, command, survey.lookups.cluster.now())
     found += _of_workloads(survey, command)
     for blocker in found:
         blocker.overridden = command.overrides(blocker.check)
@@ -63,7 +62,7 @@ def _of_workloads(survey: Survey, command: Status) -> Iterator[Blocker]:
         yield Blocker(check="surge", reason=Reason.CANNOT_SURGE, message=message)
 
 
-def questions(survey: Survey, command: Status) -> list[Question]:
+def questions(survey: Survey) -> list[Question]:
     found = []
     for each in survey.departures:
         if each.way in (Way.STAY, Way.RETURNED) or each.node in survey.dead or not is_active(each.pod):
@@ -83,6 +82,6 @@ def questions(survey: Survey, command: Status) -> list[Question]:
                 found.append(Question(held, f"its owner is asked to hand over once {each.node} is cordoned", key))
         elif not each.pdbs and each.workload and each.way is not Way.DOWN:
             group = survey.group(each.workload)
-            if why := limits.why_not_whole(each.workload, group, not command.proves_placement, survey.leaving):
+            if why := limits.why_not_whole(each.workload, group, not survey.command.proves_placement, survey.leaving):
                 found.append(Question(why, "wait for that", None))
     return list(dict.fromkeys(found))

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from functools import cached_property
 
 from orchestrator.api.disruption.gate import GateResult, Point, at_point
@@ -29,11 +28,12 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL, 
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
-from orchestrator.controllers.disruption.placement import estimate
+from orchestrator.controllers.disruption.placement.estimate import Estimate
 from orchestrator.controllers.disruption.pods.needs import Needs
-from orchestrator.controllers.disruption.providers import instances, limits, registry
+from orchestrator.controllers.disruption.providers import limits, registry
 from orchestrator.controllers.disruption.providers.base import Description, LaunchPlan, Pool
 from orchestrator.controllers.disruption.providers.machine_lookup import identify, members, read_live, rejoined, resolve
+from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
@@ -62,7 +62,6 @@ class Preflight:
         self.status = status
         self._awaited: list[Machine] = []
         self._groups = machines.Groups(cluster.api)
-        self._now: datetime = context.now()
 
     @classmethod
     def for_admission(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
@@ -80,8 +79,7 @@ class Preflight:
         is_eligible = all(status.overrides(each.check) for each in preflight.blockers)
         preflight._checked(at_commit=False)
         if status.checks_placement and is_eligible:
-            lookups, needs = preflight.lookups, preflight.needs
-            found = estimate.impossible(lookups, preflight.candidates, needs, preflight.arrivals, status.summons_room)
+            found = preflight.estimate.impossible()
             preflight.blockers += [Blocker(reason=Reason.NO_PLACE, message=message) for message in found]
         return preflight
 
@@ -93,7 +91,7 @@ class Preflight:
             if not machine.node and rejoined(cluster, result):
                 raise TerminalError(Reason.CANDIDATE_BUSY, f"{result.name} has registered anew since it was admitted")
             if machine.parts and not machine.is_deleting:
-                preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine, preflight._now))
+                preflight.candidates.append(candidate := preflight.lookups.candidate(result, machine))
                 if machine.node and registry.provider_of(result).is_external and status.does.ends_machine:
                     preflight._note_blockers(result, machines.describe_again(cluster.api, status, result, machine.node))
                 if candidate.awaited:
@@ -108,7 +106,7 @@ class Preflight:
 
     @cached_property
     def survey(self) -> Survey:
-        return Survey(self.lookups, self.status, self.candidates if self.status.does.empties else [])
+        return Survey(self.lookups, self.candidates if self.status.does.empties else [])
 
     @property
     def needs(self) -> list[Needs]:
@@ -116,14 +114,12 @@ class Preflight:
 
     @cached_property
     def questions(self) -> list[pods.Question]:
-        return pods.questions(self.survey, self.status)
+        return pods.questions(self.survey)
 
     @property
-    def arrivals(self) -> list[estimate.Destination]:
+    def estimate(self) -> Estimate:
         """Only at admission."""
-        if not self.needs:
-            return []
-        return estimate.arrivals(self.lookups, self.status, self._awaited, self.launches, self.candidates)
+        return Estimate(self.lookups, self.candidates, self.needs, self.launches, self._awaited)
 
     @contextmanager
     def _noting_errors(self) -> Iterator[None]:
@@ -140,7 +136,7 @@ class Preflight:
                 _, best_known = machine.parts[-1]
                 result = identify(machine, NodeResult(role="candidate", name=name_of(best_known)))
                 # A machine that is named twice, say as a Node and as a NodeClaim, is one candidate.
-                found[uid_of(best_known)] = self.lookups.candidate(result, machine, self._now)
+                found[uid_of(best_known)] = self.lookups.candidate(result, machine)
         self.candidates = list(found.values())
         self.replacements = [
             *(NodeResult(role="replacement", name=name, node_claim=name) for name in status.replacements),
@@ -153,12 +149,10 @@ class Preflight:
             with self._noting_errors():
                 select(self._cluster, NODE, status.wait_for_new_nodes.selector, fieldSelector="metadata.name=-")
         for node in (*(candidate.result for candidate in self.candidates), *self.replacements):
-            holders = [
-                each for each in lookup_locks(self._work_queue.redis, identities(node)) if each.command != status.id
-            ]
-            if holders:
-                with self._noting_errors():
-                    raise lock_conflict(status.id, node, holders[0])
+            with self._noting_errors():
+                for holder in lookup_locks(self._work_queue.redis, identities(node)):
+                    if holder.command != status.id:
+                        raise lock_conflict(status.id, node, holder)
 
     def _check_control_plane(self) -> None:
         nodes = filter(None, (candidate.machine.node for candidate in self.candidates))
@@ -186,7 +180,7 @@ class Preflight:
             self._check_provider(candidate)
         if status.launch and not status.summons_capacity:
             self._plan_launch(candidate)
-        if status.action == "reboot" and machine.node:
+        if status.does.comes_back and machine.node:
             reboots.check(self._cluster, status, candidate.result, machine.node)
 
     def _check_awaited_pods(self) -> None:
@@ -209,7 +203,7 @@ class Preflight:
         applying = gates.applying(self.lookups.items(GATE), status, labels, known if is_all_known else known + labels)
         self.gates = gates.entries(applying, gates.points_of(status))
         self.release_gates = release.left_by(status, applying)
-        if status.terminate_first and at_point(self.gates, Point.ON_NEW_NODE):
+        if status.refills and at_point(self.gates, Point.ON_NEW_NODE):
             self.warnings.append(
                 "pods are pending while the new node is tested, and an autoscaler may add an untested one"
             )
@@ -230,7 +224,7 @@ class Preflight:
     def _plan_launch(self, candidate: Candidate) -> None:
         name = candidate.result.name
         for provider in registry.by_name().values():
-            if plan := provider.plan(self.lookups, self.status, candidate):
+            if plan := provider.plan(self.lookups, candidate):
                 self.launches[name] = plan
                 self.blockers += plan.blockers
                 return
@@ -248,7 +242,7 @@ class Preflight:
                 self._check_initialized(candidate)
                 pool = self._pool_of(candidate)
                 by_pool[uid_of(pool.obj) if pool else None].append(candidate)
-            self.blockers += pods.blockers(self.survey, self.status, self._now)
+            self.blockers += pods.blockers(self.survey)
             for candidates in by_pool.values():
                 self._check_pool(candidates, at_commit)
             if not at_commit and self.status.grows:
@@ -259,13 +253,9 @@ class Preflight:
         return self
 
     def _check_limits(self) -> None:
-        sizes: dict[tuple[str, str], dict[str, dict[str, str]]] = defaultdict(dict)
-        for candidate, plan in self.launches.items():
-            sizes[plan.provider, plan.pool][candidate] = plan.shape.size
-        for (provider_name, name), wanted in sizes.items():
-            provider = registry.by_name()[provider_name]
-            if (pool := provider.pool(self.lookups, name, self.status, self._now)) and pool.limits:
-                self.quotas += limits.quotas(pool, instances.of_pool(self._cluster, provider, name, live=False), wanted)
+        for pool in sorted({plan.pool for plan in self.launches.values() if plan.provider == POOLED.name}):
+            sizes = {candidate: plan.shape.size for candidate, plan in self.launches.items() if plan.pool == pool}
+            self.quotas += limits.quotas(self.lookups, pool, sizes, live=False)
 
     def _note_blockers(self, result: NodeResult, description: Description) -> None:
         self.blockers += description.blockers
@@ -279,9 +269,7 @@ class Preflight:
 
     def _pool_of(self, candidate: Candidate) -> Pool | None:
         name = candidate.result.node_pool
-        if not name or not candidate.machine.instance:
-            return None
-        return registry.provider_of(candidate.result).pool(self.lookups, name, self.status, self._now)
+        return POOLED.pool(self.lookups, name) if name and candidate.machine.instance else None
 
     def _check_pool(self, candidates: list[Candidate], at_commit: bool) -> None:
         """The candidates are all of one pool, or all of none."""
@@ -289,8 +277,7 @@ class Preflight:
         repairs = not all(machine.is_ready and machine.is_initialized for machine in chosen)
         fellows: Sequence[Machine[CachedNode]] = []
         if pool and (repairs or pool.budgets):
-            provider = registry.provider_of(candidates[0].result)
-            fellows = members(self._cluster, provider, name_of(pool.obj), live=at_commit or repairs)
+            fellows = members(self._cluster, name_of(pool.obj), live=at_commit or repairs)
         elif repairs:
             fellows = [Machine(node) for node in self._cluster.live_items(NODE)]
         if repairs:
@@ -303,7 +290,7 @@ class Preflight:
             scope = f"{stage}/{name_of(pool.obj)}"
             self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, chosen))
         else:
-            self.quotas += node_budgets.quotas(self.lookups, self.status, chosen, stage, self._now)
+            self.quotas += node_budgets.quotas(self.lookups, chosen, stage)
             # Only commands use this up, and each holds its share from admission, so the commit has nothing to add.
             if not at_commit:
                 self._check_default_budget(candidates)

@@ -26,10 +26,7 @@ _FATES = {
 
 
 def plan_of(preflight: Preflight) -> Plan:
-    status, departures = preflight.status, {each.uid: each for each in preflight.survey.departures}
-    places = estimate.destinations(
-        preflight.lookups, preflight.candidates, preflight.needs, preflight.arrivals, status.does.ends_machine
-    )
+    departures, places = {each.uid: each for each in preflight.survey.departures}, preflight.estimate.destinations()
     pods = [
         PlannedPod(
             node=candidate.result.name,

@@ -21,12 +21,12 @@ def check(cluster: Cluster, command: Status, result: NodeResult, node: Node) -> 
     """Stores the provider and machine in `result`, whose health checks must spare it. Raises TerminalError."""
     if not (boot_id := boot_id_of(node)):
         raise _cannot(result, "it reports no boot ID, by which we would know that it has")
-    is_by_job = command.reboot_with != "provider"
+    is_by_job = command.action == "reboot" and command.reboot_with != "provider"
     if is_by_job and not is_true(node, "Ready"):
         raise _cannot(result, "it is not Ready, so it would start no Job; use --reboot-with provider")
     if not result.node_claim:
         _check_provider(cluster, command, result, node)
-    elif not is_by_job:
+    elif command.reboot_with == "provider":
         raise _cannot(result, "Karpenter reboots nothing; use --reboot-with job")
     if is_by_job:
         _check_host(result, node)

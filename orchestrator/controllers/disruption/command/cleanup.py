@@ -19,8 +19,9 @@ from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.controllers.disruption.pods.cached_pods import PODS
 from orchestrator.controllers.disruption.pods.workloads import release_of
-from orchestrator.controllers.disruption.providers import instances, registry
+from orchestrator.controllers.disruption.providers import instances
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
+from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
@@ -67,14 +68,13 @@ def _retain(run: Run) -> Outcome | None:
 
 
 def _sweep(command_id: str, cluster: Cluster, run: Run | None) -> None:
-    watches = (watch for each in registry.PROVIDERS for watch in each.watches if BY_COMMAND in watch.indexes)
-    is_at_providers = any(cluster.find(watch.cached, BY_COMMAND, command_id) for watch in watches)
+    is_at_provider = any(cluster.find(watch.cached, BY_COMMAND, command_id) for watch in POOLED.watches)
     nodes, namespace = cluster.find(NODES, BY_COMMAND, command_id), settings().namespace
     found = cluster.find(PODS, BY_COMMAND, command_id, namespace, markers.PLACEHOLDER)
     held = [pod for pod in found if namespace_of(pod) == namespace and markers.command_of_placeholder(pod)]
     # A record that was forced away, or a stalled worker, can leave one. No listing could find it.
     released = [pod for pod in cluster.find_cached(PODS, BY_COMMAND, command_id) if release_of(pod)]
-    if not nodes and not held and not released and not is_at_providers:
+    if not nodes and not held and not released and not is_at_provider:
         return
     record = cluster.live(DISRUPTION, command_id) if is_command_id(command_id) else None
     if record and not records.status_of(record).phase.is_final:
@@ -83,8 +83,7 @@ def _sweep(command_id: str, cluster: Cluster, run: Run | None) -> None:
     whole = (cluster.live(POD, name_of(pod), namespace_of(pod)) for pod in released)
     requests.put_back(cluster, filter(None, whole), command_id)
     unmark = partial(markers.unmark, command=command_id)
-    for provider in registry.PROVIDERS:
-        provider.sweep(cluster, command_id)
+    POOLED.sweep(cluster, command_id)
     for instance in instances.marked_by(cluster, command_id):
         if run and (result := _created_late(run, instance.obj)):
             _remove_or_name(run, result, instance)

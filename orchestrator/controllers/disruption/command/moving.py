@@ -17,7 +17,7 @@ from orchestrator.controllers.disruption.eviction.requests import Denial, Evicti
 from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
 from orchestrator.controllers.disruption.eviction.turn import Scene, Turn
 from orchestrator.controllers.disruption.nodes import markers
-from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
@@ -51,14 +51,14 @@ class Move:
         self._run = run
         self._status = run.status
         self._now = run.now()
-        self._lookups = Lookups(run.cluster, run.status)
-        self._survey = Survey(self._lookups, run.status, [self._close(*each) for each in machines])
+        self._lookups = run.lookups()
+        self._survey = Survey(self._lookups, [self._close(*each) for each in machines])
         self._placer: Placer | None = None
 
     def advance(self) -> Progress:
         """Raises TerminalError if the move has to be given up."""
         status, survey = self._status, self._survey
-        blocker = next((each for each in checks.blockers(survey, status, self._now) if not each.overridden), None)
+        blocker = next((each for each in checks.blockers(survey) if not each.overridden), None)
         turn = self._decide(self._scene(blocker))
         self._note_intent(turn)
         if turn.failure:
@@ -84,7 +84,7 @@ class Move:
         run, status = self._run, self._status
         if machine.node and not machine.is_deleting:
             run.mark(machine.node, markers.cordon, stop_traffic=not status.pod_selector)
-        candidate = self._lookups.candidate(result, machine, self._now)
+        candidate = self._lookups.candidate(result, machine)
         if result.tolerating is None:
             # The release that committed this command did not note them, or the Node has registered anew.
             result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, run.id)]
@@ -122,7 +122,7 @@ class Move:
         return self._now > datetime.fromisoformat(pod["metadata"]["deletionTimestamp"]) + patience
 
     def _is_held_up(self, pod: Pod) -> bool:
-        going = going_nodes(self._status, self._lookups)
+        going = going_nodes(self._lookups)
         if self._status.does.comes_back:
             going |= {each.result.node or "" for each in self._survey.candidates}
         return topology.is_held_up_by(pod, going, self._lookups.items(NODE))
@@ -136,7 +136,7 @@ class Move:
         begun = {move.uid for each in moving for move in each.moving or []}
         unplaced = [each for each in moving if not _has_all_placed(each, scene)]
         needs = hardest_first(each for each in survey.needs if each.uid not in begun)
-        self._placer = Placer(self._lookups, self._status, self._run.record, survey.candidates, needs, self._run.now)
+        self._placer = Placer(self._lookups, self._run.record, survey.candidates, needs)
         verdict = self._placer.place(kept={move.uid for each in unplaced for move in each.moving or []})
         if isinstance(verdict, Refusal) and unplaced:
             # Their room is counted twice for a moment.

@@ -14,6 +14,7 @@ from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.command.store import StoredCommand
 from orchestrator.controllers.disruption.errors import TerminalError, lock_conflict
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.providers.machine_lookup import identify
 from orchestrator.controllers.disruption.slices import Item, for_each
@@ -43,6 +44,10 @@ class Run(StoredCommand):
     def purpose(self) -> str:
         """For Events."""
         return f"{self.status.method}/{'replace' if self.status.with_role('replacement') else self.status.action}"
+
+    def lookups(self) -> Lookups:
+        """With nothing read yet."""
+        return Lookups(self.cluster, self.status)
 
     @cached_property
     def preflight(self) -> Preflight:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from orchestrator.api.disruption.moves import Workload
-from orchestrator.api.disruption.status import NodeState, Status
+from orchestrator.api.disruption.status import NodeState
 from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import debt
@@ -40,7 +40,6 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Deployment, Job, ReplicaSet, StatefulSet, Volume
-from orchestrator.runtime.cluster import Cluster
 
 
 def can_return(pod: Pod, command_id: str) -> bool:
@@ -52,29 +51,24 @@ def can_return(pod: Pod, command_id: str) -> bool:
 class Survey:
     """Reads only what it is asked about, and each object once."""
 
-    def __init__(self, lookups: Lookups, command: Status, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, lookups: Lookups, candidates: Sequence[Candidate] = ()) -> None:
         self.lookups = lookups
         self.candidates = candidates
         # The names of the Nodes that are dead.
         self.dead = {each.result.node for each in candidates if each.is_dead}
-        self._command = command
+        self.command = lookups.command
         self._pods = [pod for each in candidates for pod in each.affected]
         self._members: dict[str, dict[str, list[Pod]]] = {}
 
-    @classmethod
-    def of_workloads(cls, cluster: Cluster, command: Status) -> "Survey":
-        """For asking how its workloads stand, with no pod to move."""
-        return cls(Lookups(cluster, command), command, [])
-
     def short_of_pods(self) -> list[Workload]:
         """Its workloads that are not whole again. A Job's pods may finish, and what an operator wants is not known."""
-        replicated = (each for each in self._command.workloads or [] if kind_of(each) in (REPLICA_SET, STATEFUL_SET))
+        replicated = (each for each in self.command.workloads or [] if kind_of(each) in (REPLICA_SET, STATEFUL_SET))
         return [each for each in replicated if debt(each, self.group(each))]
 
     @cached_property
     def departures(self) -> list[Departure]:
         found = [self._departure(pod, each) for each in self.candidates for pod in each.affected]
-        if not self._command.does.comes_back:
+        if not self.command.does.comes_back:
             return found
         tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
         return [_parked(each) if each.uid in tied and each.way in (Way.SURGE, Way.EVICT) else each for each in found]
@@ -112,7 +106,7 @@ class Survey:
 
     def doomed_volumes(self, candidate: Candidate) -> list[Volume]:
         """The local volumes that would be lost with its machine."""
-        return self._doomed.get(candidate.result.name, []) if self._command.does.ends_machine else []
+        return self._doomed.get(candidate.result.name, []) if self.command.does.ends_machine else []
 
     def group(self, workload: Workload) -> Group:
         present = self._pods_of(workload)
@@ -143,7 +137,7 @@ class Survey:
     def _pods_of(self, workload: Workload) -> list[Pod]:
         """A pod can stay bound to a node that is dead or gone for minutes, and even pass for Ready."""
         if (namespace := workload.namespace) not in self._members:
-            gone = {each.node for each in self._command.with_role("candidate") if each.state == NodeState.GONE}
+            gone = {each.node for each in self.command.with_role("candidate") if each.state == NodeState.GONE}
             lost = gone | self.dead
             found = self._members[namespace] = {}
             for pod in self.lookups.items(POD, namespace):
@@ -170,11 +164,11 @@ class Survey:
     @cached_property
     def _losses(self) -> dict[str, list[losses.Loss]]:
         owned = [pod for pod in self._pods if not pods.belongs_to_node(pod) or uid_of(pod) in self.orphans]
-        return losses.of_pods(owned, self._command, self.jobs, self.orphans, self._command.does.ends_machine)
+        return losses.of_pods(owned, self.command, self.jobs, self.orphans, self.command.does.ends_machine)
 
     def _needs_among(self, departures: Sequence[Departure]) -> list[Needs]:
         ways = {Way.SURGE, Way.EVICT, Way.DOWN}
-        if self._command.does.ends_machine:
+        if self.command.does.ends_machine:
             # A pod that came back ends with its node, and needs its room then.
             ways.add(Way.RETURNED)
         placed = {each.uid for each in departures if each.way in ways and each.node not in self.dead}
@@ -192,9 +186,9 @@ class Survey:
             return found
         workload = None if way is Way.DROP or pods.is_agent(pod) else workload_of(pod)
         deployment, obstacle = None, None
-        if workload and way in (Way.EVICT, Way.RETURNED) and self._command.surges:
+        if workload and way in (Way.EVICT, Way.RETURNED) and self.command.surges:
             deployment, obstacle = self._surging(pod, workload)
-        ends_machine = self._command.does.ends_machine
+        ends_machine = self.command.does.ends_machine
         return replace(
             found,
             way=Way.SURGE if deployment and way is Way.EVICT else way,
@@ -212,7 +206,7 @@ class Survey:
         if pods.belongs_to_node(pod):
             return Way.DROP if uid_of(pod) in self.orphans and not pods.is_mirror(pod) else Way.STAY
         is_new = tolerating is not None and uid_of(pod) not in tolerating
-        if is_new and pods.is_active(pod) and can_return(pod, self._command.id):
+        if is_new and pods.is_active(pod) and can_return(pod, self.command.id):
             return Way.RETURNED
         if candidate.is_dead:
             return Way.DOWN

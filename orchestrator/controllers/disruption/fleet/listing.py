@@ -100,10 +100,9 @@ class Fleet:
 
     def _drifted(self) -> Iterator[str]:
         """As provider IDs."""
-        for watch in (watch for each in registry.PROVIDERS for watch in each.watches if BY_DRIFT in watch.indexes):
-            cache = Cache(self._work_queue, watch)
-            for instance in cache.stored(cache.names(BY_DRIFT, "true")):
-                yield from watch.index_values(BY_PROVIDER_ID, instance)
+        cache = Cache(self._work_queue, registry.POOLED.instance_watch)
+        for instance in cache.stored(cache.names(BY_DRIFT, "true")):
+            yield from cache.watch.index_values(BY_PROVIDER_ID, instance)
 
 
 def place_of(node: FleetNode) -> tuple[float, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache
 from typing import Any, cast
 
@@ -38,7 +37,7 @@ class Candidate:
 class Lookups:
     def __init__(self, cluster: Cluster, command: Status) -> None:
         self.cluster = cluster
-        self._command = command
+        self.command = command
         self._get: Callable[..., Any] = cache(cluster.live)
         self._items: Callable[..., Any] = cache(cluster.live_items)
 
@@ -48,8 +47,8 @@ class Lookups:
     def items(self, kind: Kind[Whole], namespace: str | None = None) -> list[Whole]:
         return cast("list[Whole]", self._items(kind, namespace))
 
-    def candidate(self, result: NodeResult, machine: Machine, now: datetime) -> Candidate:
-        command = self._command
+    def candidate(self, result: NodeResult, machine: Machine) -> Candidate:
+        command, now = self.command, self.cluster.now()
         is_chosen = result.was_down or not (command.admitted_at or command.rollout)
         dead = machine.node is not None and is_dead(machine.node, now if is_chosen else None, now)
         awaited = pods_on(self.cluster, machine, command.wait_for_pods) if command.wait_for_pods and not dead else []

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, tee
 
-from orchestrator.api.disruption.status import Status
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, hardest_first, meets, narrowed
-from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan
+from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of
@@ -59,76 +59,76 @@ def _future_node(name: str, labels: Mapping[str, str], taints: Sequence[Taint] =
     return {"metadata": metadata, "spec": {"taints": list(taints)}, "status": {}}
 
 
-def impossible(
-    lookups: Lookups,
-    candidates: Sequence[Candidate],
-    needs: Sequence[Needs],
-    coming: Sequence[Destination],
-    summons: bool,
-) -> Iterator[str]:
-    """For each pod whose labels no node that stays, and no node that could come, would ever match."""
-    homes = {each.result.node: each.machine.labels for each in candidates}
-    copyable = {
-        each.result.node for each in candidates if summons and each.machine.provider_id and not each.machine.instance
-    }
-    for each in needs:
-        if not each.is_selective or any(destination.could_meet(each.terms) for destination in coming):
-            continue
-        home = each.pod["spec"]["nodeName"]
-        if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
-            continue
-        pools = (pool for provider in registry.PROVIDERS for pool in provider.label_choices(lookups, homes[home]))
-        # Cluster Autoscaler could add one like it, if it is a cloud's machine.
-        is_likely = home in copyable and not all(map(_names_nodes, each.terms))
-        if not is_likely and not any(_could_make(pool, each.terms) for pool in pools):
-            source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
-            yield (
-                f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "
-                f"and no node but {home} and no NodePool has that"
-            )
+@dataclass
+class Estimate:
+    lookups: Lookups
+    candidates: Sequence[Candidate]
+    needs: Sequence[Needs]
+    # By candidate.
+    launches: Mapping[str, LaunchPlan]
+    # The replacements that the caller has named.
+    awaited: Sequence[Machine]
 
+    def impossible(self) -> Iterator[str]:
+        """For each pod whose labels no node that stays, and no node that could come, would ever match."""
+        lookups, homes = self.lookups, {each.result.node: each.machine.labels for each in self.candidates}
+        of_clouds = {
+            each.result.node for each in self.candidates if each.machine.provider_id and not each.machine.instance
+        }
+        for each in self.needs:
+            if not each.is_selective or any(destination.could_meet(each.terms) for destination in self._coming):
+                continue
+            home = each.pod["spec"]["nodeName"]
+            if any(name_of(node) not in homes and meets(each.terms, node) for node in lookups.items(NODE)):
+                continue
+            pools = POOLED.label_choices(lookups, homes[home])
+            # Cluster Autoscaler could add one like it, if it is a cloud's machine.
+            is_likely = lookups.command.summons_room and home in of_clouds and not all(map(_names_nodes, each.terms))
+            if not is_likely and not any(_could_make(pool, each.terms) for pool in pools):
+                source = "it or its volume" if pods.claim_names_of(each.pod) else "it"
+                yield (
+                    f"pod {full_name_of(each.pod)} has no place: {source} needs a node with {_in_words(each.terms)}, "
+                    f"and no node but {home} and no NodePool has that"
+                )
 
-def destinations(
-    lookups: Lookups,
-    candidates: Sequence[Candidate],
-    needs: Sequence[Needs],
-    coming: Sequence[Destination],
-    deletes: bool,
-) -> dict[str, str]:
-    """Where each pod, by UID, is likely to go. First fit, replacements first; the scheduler may choose otherwise."""
-    if not needs:
-        return {}
-    homes = {each.result.node or "" for each in candidates}
-    others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming})
-    leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
-    topology = Neighbours(lookups, needs).topology(homes if deletes else (), leaving, [each.node for each in coming])
+    def destinations(self) -> dict[str, str]:
+        """Where each pod, by UID, is likely to go. First fit, replacements first; the scheduler may differ."""
+        lookups, candidates, needs = self.lookups, self.candidates, self.needs
+        if not needs:
+            return {}
+        coming, deletes = self._coming, lookups.command.does.ends_machine
+        homes = {each.result.node or "" for each in candidates}
+        others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming})
+        leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
+        topology = Neighbours(lookups, needs).topology(
+            homes if deletes else (), leaving, [each.node for each in coming]
+        )
 
-    found = {}
-    for each in hardest_first(needs):
-        rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)])
-        home, (others, again) = each.pod["spec"]["nodeName"], tee(others)
-        places = chain(sorted(coming, key=lambda place: place.replaces != home), again)
-        place = next((place for place in places if _takes(place, each, rules)), None)
-        found[each.uid] = place.title if place else NO_PLACE
-        if place:
-            place.take(each.pod)
-            topology.add(Profile.of(each.pod), name_of(place.node))
-    return found
+        found = {}
+        for each in hardest_first(needs):
+            rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)])
+            home, (others, again) = each.pod["spec"]["nodeName"], tee(others)
+            places = chain(sorted(coming, key=lambda place: place.replaces != home), again)
+            place = next((place for place in places if _takes(place, each, rules)), None)
+            found[each.uid] = place.title if place else NO_PLACE
+            if place:
+                place.take(each.pod)
+                topology.add(Profile.of(each.pod), name_of(place.node))
+        return found
 
-
-def arrivals(
-    lookups: Lookups,
-    status: Status,
-    awaited: Sequence[Machine],
-    launches: Mapping[str, LaunchPlan],
-    candidates: Sequence[Candidate],
-) -> list[Destination]:
-    """The nodes that a command brings. `launches` is by candidate, and `awaited` has those that the caller named."""
-    found = [_launched(lookups, each, launch) for each in candidates if (launch := launches.get(each.result.name))]
-    found += [_existing(each.node, pods_on(lookups.cluster, each)) for each in awaited if each.node]
-    if status.wait_for_new_nodes or status.summons_capacity or not all(each.node for each in awaited):
-        found.append(Destination("a node still to come", _future_node("unknown", {}), None, is_unknown=True))
-    return found
+    @cached_property
+    def _coming(self) -> list[Destination]:
+        """The nodes that the command brings."""
+        lookups, status, awaited = self.lookups, self.lookups.command, self.awaited
+        found = [
+            _launched(lookups, each, launch)
+            for each in self.candidates
+            if (launch := self.launches.get(each.result.name))
+        ]
+        found += [_existing(each.node, pods_on(lookups.cluster, each)) for each in awaited if each.node]
+        if status.wait_for_new_nodes or status.summons_capacity or not all(each.node for each in awaited):
+            found.append(Destination("a node still to come", _future_node("unknown", {}), None, is_unknown=True))
+        return found
 
 
 def _launched(lookups: Lookups, candidate: Candidate, launch: LaunchPlan) -> Destination:

@@ -1,12 +1,11 @@
 """Keeps one bound placeholder for each pod that has yet to move."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property, partial
 
-from orchestrator.api.disruption.status import Status
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes import markers
@@ -63,30 +62,23 @@ def is_closed(node: CachedNode) -> bool:
     return is_leaving(node) or is_cordoned(node) or not is_true(node, "Ready")
 
 
-def going_nodes(command: Status, lookups: Lookups) -> set[str]:
+def going_nodes(lookups: Lookups) -> set[str]:
     """Those that will soon no longer count in a topology spread. Other commands are taken to do as ours does."""
     nodes = lookups.items(NODE)
-    return {name_of(each) for each in filter(is_leaving if command.does.ends_machine else is_deleting, nodes)}
+    return {name_of(each) for each in filter(is_leaving if lookups.command.does.ends_machine else is_deleting, nodes)}
 
 
 class Placer:
     def __init__(
-        self,
-        lookups: Lookups,
-        command: Status,
-        record: Named | None,
-        candidates: Sequence[Candidate],
-        needs: Sequence[Needs],
-        clock: Callable[[], datetime],
+        self, lookups: Lookups, record: Named | None, candidates: Sequence[Candidate], needs: Sequence[Needs]
     ) -> None:
-        assert command.proof
+        assert lookups.command.proof
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
         self._kept: dict[str, Placeholder] = {}
-        self._command = command
+        self._command = lookups.command
         self._record = record
-        self._clock = clock
-        self._proof = command.proof
+        self._proof = lookups.command.proof
         self._cluster = lookups.cluster
         self._lookups = lookups
         self._candidates = candidates
@@ -154,7 +146,7 @@ class Placer:
 
     def _topology(self, neighbours: Neighbours, others: Sequence[Placeholder]) -> Topology:
         leaving = {uid_of(pod) for each in self._candidates for pod in each.pods if pods.is_workload(pod)}
-        going = going_nodes(self._command, self._lookups)
+        going = going_nodes(self._lookups)
         return neighbours.topology(going, leaving | {each.original.uid for each in others if each.node})
 
     def _verify(self, topology: Topology | None, others: Sequence[Placeholder]) -> set[str]:
@@ -206,20 +198,19 @@ class Placer:
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
         owners = [] if self._command.summons_room else [NODE.reference(home)]
         owners += [DISRUPTION.reference(self._record)] if self._record else []
-        manifest = placeholders.manifest(self._command, needs, terms, owners, preferred, self._clock())
+        manifest = placeholders.manifest(self._command, needs, terms, owners, preferred, self._cluster.now())
         with suppress(Conflict):
             try:
                 self._cluster.create(POD, manifest)
             except KubeError as error:
                 if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
                     raise
-                self._command.note_unproved(
-                    f"host ports were left out, since namespace {settings().namespace} forbids them"
-                )
+                why = f"namespace {settings().namespace} forbids them"
+                self._command.note_unproved(f"host ports were left out, since {why}")
                 self._cluster.create(POD, placeholders.without_ports(manifest))
 
     def _judge(self, waiting: int, refusals: Sequence[str]) -> NotYet | None:
-        proof, now = self._proof, self._clock()
+        proof, now = self._proof, self._cluster.now()
         if not waiting:
             proof.refused_at = None
             return None

@@ -1,32 +1,28 @@
-"""What a source of machines offers. Steps, checks, placement and rollouts know providers by this alone.
+"""What a source of machines offers. Stages, checks, placement and rollouts know providers by this alone.
 
 A provider overrides only what it has. Any of its writes may be repeated, or may arrive after the command has ended. So
 each names the one machine that it is about, or fails once the thing that it changes has changed.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, Protocol
+from typing import Protocol
 
 from orchestrator.api.disruption.command import CommandFields
-from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker, PlannedClaim
-from orchestrator.api.disruption.status import NodeResult, Reason, Shape, Status
+from orchestrator.api.disruption.status import NodeResult, Reason, Shape
 from orchestrator.controllers.disruption.nodes.budgets import Budget
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
-from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance
+from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.providers.launch_tries import Choice
 from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.shapes import Named, Node, Quantities, Requirement, Taint
-from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.contract import Permission
-from orchestrator.runtime.trimming import Cached
 
 
 class NotConfigured(Exception):
@@ -96,27 +92,12 @@ class Pool:
     used: Quantities = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class InstanceKind:
-    """The objects that a provider has in the cluster, one for each machine.
-
-    Their watch has the indexes BY_COMMAND, BY_DRIFT, BY_POOL and BY_PROVIDER_ID.
-    """
-
-    cached: Cached[Any, Any]
-    wrap: Callable[[Any], Instance]
-
-
 class Provider(ABC):
     name: str
     # Its machines are no objects that we watch. They are polled, and each is ended before its Node is deleted.
     is_external = False
     # Whether a command has to name it. Otherwise it is found from the node.
     must_be_named = False
-    # The label that names a node's pool.
-    pool_label: str | None = None
-    instances: InstanceKind | None = None
-    watches: tuple[Watch[Any, Any], ...] = ()
     permissions: tuple[Permission, ...] = ()
 
     def recognizes(self, node: CachedNode) -> bool:
@@ -131,14 +112,7 @@ class Provider(ABC):
         """What its own drain would heed on a node that it `recognizes`, in order of precedence."""
         return []
 
-    def pool(self, lookups: Lookups, name: str, command: Options, now: datetime) -> Pool | None:
-        return None
-
-    def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[LabelChoices]:
-        """For each of its pools, what it could make in place of a node with these labels."""
-        return []
-
-    def plan(self, lookups: Lookups, command: Status, candidate: Candidate) -> LaunchPlan | None:
+    def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
         """None if the replacement is not this provider's to make. Raises TerminalError if it is, and cannot be made."""
         return None
 
@@ -170,7 +144,3 @@ class Provider(ABC):
     def reboot(self, machine: NodeResult) -> None:
         """Asks for it, and does not wait. Raises TerminalError if it will never be done."""
         raise NotImplementedError
-
-    def sweep(self, cluster: Cluster, command_id: str) -> None:
-        """Takes back what its watches, by their index BY_COMMAND, still show of a finished or unknown command."""
-        return

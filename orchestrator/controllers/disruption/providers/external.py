@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrator.api.disruption.status import Reason, Shape, Status
+from orchestrator.api.disruption.status import Reason, Shape
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.providers.base import LaunchPlan, Provider
@@ -26,10 +26,10 @@ class _SameLabels:
 class ExternalProvider(Provider):
     is_external = True
 
-    def plan(self, lookups: Lookups, command: Status, candidate: Candidate) -> LaunchPlan | None:
+    def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
         if candidate.result.provider != self.name:
             return None
-        if command.fallback_instance_types:
+        if lookups.command.fallback_instance_types:
             raise TerminalError(Reason.CANNOT_LAUNCH, f"{self.name} cannot choose an instance type to fall back on")
         shape = Shape(labels=candidate.machine.labels, requests={})
         choice = {key: [value] for key, value in shape.labels.items() if key == INSTANCE_TYPE}

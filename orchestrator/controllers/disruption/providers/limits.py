@@ -1,22 +1,25 @@
-"""The shares of a pool's limits that launches would take. Pure decisions."""
+"""The shares of a pool's limits that launches would take."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Instance
-from orchestrator.controllers.disruption.providers.base import Pool
+from orchestrator.controllers.disruption.providers import instances
+from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.pods import parse_resources
 
 
-def quotas(pool: Pool, instances: Sequence[Instance], sizes: Mapping[str, Mapping[str, str]]) -> list[Quota]:
-    """`instances` are the pool's. A replacement is taken to have its candidate's size, which `sizes` has by name."""
-    present = [each for each in instances if not is_deleting(each.obj)]
-    reported, pool_name = parse_resources(pool.used), name_of(pool.obj)
-    found = []
+def quotas(lookups: Lookups, pool_name: str, sizes: Mapping[str, Mapping[str, str]], live: bool) -> list[Quota]:
+    """A replacement is taken to have its candidate's size, which `sizes` has by name."""
+    if (pool := POOLED.pool(lookups, pool_name)) is None or not pool.limits:
+        return []
+    present = [each for each in instances.of_pool(lookups.cluster, pool_name, live) if not is_deleting(each.obj)]
+    reported, found = parse_resources(pool.used), []
     for resource, limit in parse_resources(pool.limits).items():
         observed = {_item(each): size for each in present if (size := _size(each.capacity, resource))}
         wanted = {f"for/{name}": _size(size, resource) for name, size in sizes.items()}

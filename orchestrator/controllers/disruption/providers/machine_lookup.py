@@ -10,7 +10,6 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVIDER_ID, with_provider_id
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import instances, registry
-from orchestrator.controllers.disruption.providers.base import Provider
 from orchestrator.controllers.disruption.providers.launch_tries import CAPACITY_TYPE
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
@@ -41,13 +40,13 @@ def resolve(cluster: Cluster, reference: str) -> Machine:
 
 def read_live(cluster: Cluster, result: NodeResult) -> Machine:
     """The very objects that the command knows. A namesake with another UID counts as absent."""
-    instance = instances.read(cluster, registry.provider_of(result), result.node_claim, live=True)
+    instance = instances.read(cluster, result.node_claim, live=True)
     return _joined(result, instance, partial(cluster.live, NODE))
 
 
 def read_cached(cluster: Cluster, result: NodeResult) -> Machine[CachedNode]:
     """Like `read_live`, but perhaps slightly old."""
-    instance = instances.read(cluster, registry.provider_of(result), result.node_claim, live=False)
+    instance = instances.read(cluster, result.node_claim, live=False)
     return _joined(result, instance, partial(cluster.get, NODES))
 
 
@@ -73,15 +72,11 @@ def rejoined(cluster: Cluster, result: NodeResult) -> Node | None:
     return cluster.live(NODE, result.node) if result.node else None
 
 
-def members(cluster: Cluster, provider: Provider, pool: str, live: bool) -> list[Machine[CachedNode]]:
-    """The machines of one of the provider's pools."""
-    nodes: Sequence[CachedNode] = (
-        select(cluster, NODE, f"{provider.pool_label}={pool}") if live else cluster.find(NODES, BY_POOL, pool)
-    )
+def members(cluster: Cluster, pool: str, live: bool) -> list[Machine[CachedNode]]:
+    selector = f"{registry.POOLED.pool_label}={pool}"
+    nodes: Sequence[CachedNode] = select(cluster, NODE, selector) if live else cluster.find(NODES, BY_POOL, pool)
     by_provider_id = {provider_id_of(node): node for node in nodes if provider_id_of(node)}
-    return [
-        Machine(by_provider_id.get(each.provider_id), each) for each in instances.of_pool(cluster, provider, pool, live)
-    ]
+    return [Machine(by_provider_id.get(each.provider_id), each) for each in instances.of_pool(cluster, pool, live)]
 
 
 def identify(machine: Machine[CachedNode], result: NodeResult) -> NodeResult:

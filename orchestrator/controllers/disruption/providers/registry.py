@@ -24,19 +24,17 @@ from orchestrator.providers import MachineSource
 
 ENTRY_POINTS = "orchestrator.providers"
 
-_KARPENTER, NONE = Karpenter(), NoProvider()
+# The one that has pools, and an object in the cluster for each machine.
+POOLED = Karpenter()
+NONE = NoProvider()
 # A node is from the first that knows it. Cluster API comes before AWS, since it may itself run on that.
 PROVIDERS: tuple[Provider, ...] = (
-    _KARPENTER,
+    POOLED,
     ClusterApi(),
     AwsAutoScaling(),
     Autoscaler(),
     CustomProvider("webhook", WebhookSource, must_be_named=True),
 )
-# What a rollout's `nodePool` selects by.
-NODE_POOL_LABEL = _KARPENTER.pool_label
-
-_POOL_LABELS = tuple(each.pool_label for each in PROVIDERS if each.pool_label)
 
 
 @cache
@@ -56,7 +54,7 @@ def _loader(entry_point: EntryPoint) -> Callable[[], MachineSource]:
 def provider_of(result: NodeResult) -> Provider:
     """Raises Unreadable if this worker lacks the package that admitted the machine."""
     if result.provider is None:
-        return _KARPENTER if result.node_claim else NONE
+        return POOLED if result.node_claim else NONE
     if result.provider not in by_name():
         raise Unreadable(f"{result.name} is from the provider {result.provider}, which this worker does not have")
     return by_name()[result.provider]
@@ -69,7 +67,7 @@ def suggested_by(node: CachedNode) -> list[Provider]:
 
 def likely_name(node: CachedNode) -> str:
     """Of the provider that the Node alone points to."""
-    return _KARPENTER.name if pool_in(cached_labels(node)) else suggested_by(node)[0].name
+    return POOLED.name if pool_in(cached_labels(node)) else suggested_by(node)[0].name
 
 
 def drain_rules(api: KubeApi, node: Node) -> list[DrainRule]:
@@ -82,4 +80,4 @@ def deletes_only_the_node(candidate: Candidate) -> bool:
 
 
 def pool_in(labels: Mapping[str, str]) -> str | None:
-    return next((labels[key] for key in _POOL_LABELS if key in labels), None)
+    return labels.get(POOLED.pool_label)

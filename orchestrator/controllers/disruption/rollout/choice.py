@@ -13,7 +13,7 @@ from orchestrator.kube.objects.shapes import Node
 
 
 def label_selector(spec: RolloutSpec) -> str:
-    return ",".join(filter(None, [spec.selector, spec.node_pool and f"{registry.NODE_POOL_LABEL}={spec.node_pool}"]))
+    return ",".join(filter(None, [spec.selector, spec.node_pool and f"{registry.POOLED.pool_label}={spec.node_pool}"]))
 
 
 def is_listed(name: str, uid: str, listed: Collection[str]) -> bool:

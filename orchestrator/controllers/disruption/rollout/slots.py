@@ -19,6 +19,7 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.budgets import is_busy
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.pods import fitness
 from orchestrator.controllers.disruption.rollout import audit, kept, pacing, release
@@ -293,7 +294,7 @@ class Slots:
         now, command = self.context.now(), self._command_named(node.command)
         node.retired_at = node.retired_at or now
         self._note_versions(node)
-        short = Survey.of_workloads(self.cluster, command).short_of_pods() if command else []
+        short = Survey(Lookups(self.cluster, command)).short_of_pods() if command else []
         unready = [each for each in short if not self._is_being_moved(each.title)]
         if unready:
             first = unready[0]

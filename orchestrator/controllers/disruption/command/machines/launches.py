@@ -30,11 +30,11 @@ RELAUNCH_PAUSE = timedelta(seconds=15)
 MOST_TOO_SMALL = 4
 
 
-def plan_for(lookups: Lookups, run: Run, replacement: NodeResult, candidate: Candidate) -> LaunchPlan:
+def plan_for(lookups: Lookups, replacement: NodeResult, candidate: Candidate) -> LaunchPlan:
     """As things are now. Raises TerminalError if it can no longer be made."""
-    if plan := registry.provider_of(replacement).plan(lookups, run.status, candidate):
+    if plan := registry.provider_of(replacement).plan(lookups, candidate):
         return plan
-    name = pool_for(run.status, candidate.result)
+    name = pool_for(lookups.command, candidate.result)
     message = f"NodePool {name}, for the replacement of {candidate.result.name}, no longer exists"
     raise TerminalError(Reason.CANNOT_LAUNCH, message)
 
@@ -73,7 +73,7 @@ def try_larger(run: Run, preflight: Preflight) -> bool:
             continue
         plan, machine = None, read_live(run.cluster, old)
         with suppress(TerminalError):
-            plan = plan_for(preflight.lookups, run, old, candidate)
+            plan = plan_for(preflight.lookups, old, candidate)
         instance_type = machine.labels.get(INSTANCE_TYPE)
         if (
             not plan

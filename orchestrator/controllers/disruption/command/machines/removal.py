@@ -10,7 +10,6 @@ from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import requests
 from orchestrator.controllers.disruption.nodes import markers, volumes
 from orchestrator.controllers.disruption.nodes.indexes import BY_PROVIDER_ID
-from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import ProviderError
@@ -141,6 +140,6 @@ def _occupancy(run: Run, result: NodeResult, machine: Machine) -> Removal | None
     # Its end would cut a pod's shutdown short.
     if tenants and machine.is_ready:
         return NodeState.DELETING, f"is waiting for pod {full_name_of(tenants[0])} to stop"
-    if attached := volumes.still_attached(Lookups(run.cluster, run.status), machine):
+    if attached := volumes.still_attached(run.lookups(), machine):
         return NodeState.DELETING, f"is waiting for volume {attached[0]} to detach"
     return None

@@ -16,9 +16,9 @@ from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.pods import daemons
-from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.base import LaunchPlan
 from orchestrator.controllers.disruption.providers.launch_tries import instance_types_in, replacement_name
+from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage import rollouts
 from orchestrator.controllers.disruption.storage.store import TOO_MANY, open_count
@@ -106,7 +106,7 @@ def _planned(
 
 def _to_launch(key: str, candidate: NodeResult, plan: LaunchPlan) -> NodeResult:
     result = NodeResult(role="replacement", name=key, replaces=candidate.name, provider=plan.provider)
-    if registry.provider_of(result).instances:
+    if plan.provider == POOLED.name:
         result.node_claim, result.instance_types, result.choices = key, instance_types_in(plan.choices), plan.choices
     else:
         result.group = candidate.group

@@ -9,7 +9,7 @@ from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import AWAITING_REPLACEMENTS, Passed, Stage, Step
 from orchestrator.controllers.disruption.command.stages import taint
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.pods.workloads import workload_of
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.waiting import NotYet
@@ -20,10 +20,8 @@ LONGEST_WAIT = timedelta(hours=24)
 
 
 def _candidates(run: Run) -> list[Candidate]:
-    lookups = Lookups(run.cluster, run.status)
-    return [
-        lookups.candidate(each, read_live(run.cluster, each), run.now()) for each in run.status.with_role("candidate")
-    ]
+    lookups = run.lookups()
+    return [lookups.candidate(each, read_live(run.cluster, each)) for each in run.status.with_role("candidate")]
 
 
 def _limit(status: Status) -> timedelta:

@@ -76,7 +76,7 @@ def _note_what_is_there(run: Run, preflight: Preflight) -> None:
         # One that is launched later can no longer be modelled on its candidate.
         for replacement in status.with_role("replacement"):
             if replacement.replaces == candidate.result.name and not replacement.launched_at:
-                replacement.shape = launches.plan_for(preflight.lookups, run, replacement, candidate).shape
+                replacement.shape = launches.plan_for(preflight.lookups, replacement, candidate).shape
 
 
 STAGE = Stage(PREPARING, _commit)

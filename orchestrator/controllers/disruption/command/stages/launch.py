@@ -1,13 +1,13 @@
 """Launches the replacements that the command builds itself."""
 
-from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Shape, Status
+from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status
 from orchestrator.controllers.disruption.command.machines import dispatch, launches
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import PREPARING, Passed, Stage
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import pods_on
-from orchestrator.controllers.disruption.providers import instances, limits, registry
+from orchestrator.controllers.disruption.providers import limits
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of, pool_for
 from orchestrator.controllers.disruption.providers.machine_lookup import identify, read_live
 from orchestrator.controllers.disruption.providers.orders import Answer, Guard
@@ -19,7 +19,7 @@ def _unlaunched(status: Status) -> list[NodeResult]:
 
 
 def _launch_all(run: Run) -> Passed | NotYet:
-    status, lookups, due = run.status, Lookups(run.cluster, run.status), _unlaunched(run.status)
+    status, lookups, due = run.status, run.lookups(), _unlaunched(run.status)
     # No machine is bought just to be rolled back.
     if due and run.is_overdue and not status.committed_at:
         causes = (run.last_error, *(each.message for each in due))
@@ -43,26 +43,14 @@ def _launch_all(run: Run) -> Passed | NotYet:
 def _launch(run: Run, lookups: Lookups, replacement: NodeResult) -> Answer:
     if replacement.node_claim and (machine := read_live(run.cluster, replacement)).instance:
         return Answer(identify(machine, replacement))
-    shape = (
-        replacement.shape or launches.plan_for(lookups, run, replacement, _present_candidate(run, replacement)).shape
-    )
-    if exceeded := _reserve_room(run, lookups, replacement, shape):
-        return Answer(replacement, waiting=f"not launching: {exceeded}", is_over_limit=True)
+    shape = replacement.shape or launches.plan_for(lookups, replacement, _present_candidate(run, replacement)).shape
+    candidate = candidate_of(run.status, replacement)
+    pool = pool_for(run.status, candidate)
+    if pool and (exceeded := run.reserve(limits.quotas(lookups, pool, {candidate.name: shape.size}, live=True))):
+        return Answer(replacement, waiting=f"not launching: {exceeded[0].message}", is_over_limit=True)
     if waiting := dispatch.guard(run, replacement, Guard.WAITING):
         return Answer(replacement, waiting=waiting)
     return dispatch.launch(run, replacement, shape)
-
-
-def _reserve_room(run: Run, lookups: Lookups, replacement: NodeResult, shape: Shape) -> str | None:
-    """Returns which of its pool's limits it would pass."""
-    provider, candidate = registry.provider_of(replacement), candidate_of(run.status, replacement)
-    name = pool_for(run.status, candidate)
-    pool = provider.pool(lookups, name, run.status, run.now()) if name else None
-    if not name or not pool or not pool.limits:
-        return None
-    present = instances.of_pool(run.cluster, provider, name, live=True)
-    exceeded = run.reserve(limits.quotas(pool, present, {candidate.name: shape.size}))
-    return exceeded[0].message if exceeded else None
 
 
 def _present_candidate(run: Run, replacement: NodeResult) -> Candidate:

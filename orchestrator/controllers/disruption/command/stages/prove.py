@@ -59,7 +59,7 @@ def _place(run: Run, preflight: Preflight) -> NotYet | None:
         # Stored first, since only a command that has it looks for placeholders to remove.
         status.proof = Proof(began_at=now)
         run.save()
-    waiting = Placer(lookups, status, run.record, preflight.candidates, needs, run.now).place()
+    waiting = Placer(lookups, run.record, preflight.candidates, needs).place()
     nodes = [node for each in status.with_role("replacement") if each.node and (node := lookups.get(NODE, each.node))]
     if isinstance(waiting, Refusal):
         failure = NoPlace(waiting.message)

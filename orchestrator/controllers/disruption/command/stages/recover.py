@@ -10,6 +10,7 @@ from orchestrator.controllers.disruption.command.stages.settle import achievemen
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.survey import Survey
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.pods.needs import PATIENCE
 from orchestrator.controllers.disruption.waiting import NotYet
 
@@ -20,7 +21,7 @@ def _owed(status: Status) -> list[Workload]:
 
 def _recover(run: Run) -> Passed | NotYet:
     status, now = run.status, run.now()
-    survey = Survey.of_workloads(run.cluster, status)
+    survey = Survey(Lookups(run.cluster, status))
     for workload in _owed(status):
         since = workload.short_at = workload.short_at or now
         group = survey.group(workload)

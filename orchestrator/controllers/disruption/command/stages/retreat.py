@@ -96,7 +96,7 @@ def _reopen(run: Run, candidate: NodeResult) -> None:
     status, cluster = run.status, run.cluster
     machine = read_live(cluster, candidate)
     lookups = Lookups(cluster, status)
-    survey = Survey(lookups, status, [lookups.candidate(candidate, machine, run.now())])
+    survey = Survey(lookups, [lookups.candidate(candidate, machine)])
     spared = {loss.what for each in survey.departures if is_active(each.pod) for loss in each.losses}
     status.destroyed = [each for each in status.destroyed or [] if each not in spared] or None
     if (node := machine.node) and status.rollout:
@@ -110,7 +110,7 @@ def _reopen(run: Run, candidate: NodeResult) -> None:
 def _send_back(run: Run, ending: Ending) -> list[str]:
     """Returns what is still waited for."""
     status, cluster, now = run.status, run.cluster, run.now()
-    survey = Survey.of_workloads(cluster, status)
+    survey = Survey(Lookups(cluster, status))
     groups = survey.groups(each for each in status.workloads or [] if each.is_moving)
     homes = [each.node or "" for each in status.with_role("candidate") if each.state == NodeState.RESTORED]
     brought = {each.node for each in status.with_role("replacement") if each.node}

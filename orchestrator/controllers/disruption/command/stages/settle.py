@@ -71,7 +71,7 @@ def _unmark_avoided(run: Run, name: str) -> None:
 
 
 def _count_ready(run: Run) -> None:
-    survey = Survey.of_workloads(run.cluster, run.status)
+    survey = Survey(run.lookups())
     for each in run.status.workloads or []:
         each.ready_now = survey.ready(each)
 

@@ -30,7 +30,7 @@ def _has_begun(status: Status) -> bool:
 def _verify(run: Run) -> Passed | NotYet:
     # If they never are, that is for the gates to judge.
     if not _has_begun(run.status) and not run.is_overdue:
-        for workload in Survey.of_workloads(run.cluster, run.status).short_of_pods():
+        for workload in Survey(run.lookups()).short_of_pods():
             return NotYet(f"{achievement(run.status)}; {workload.title} is not Ready yet")
     return gating.ask_at(run, Point.AFTER_NODE) or Passed()
 

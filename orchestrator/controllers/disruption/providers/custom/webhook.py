@@ -9,8 +9,9 @@ import urllib3
 
 from orchestrator import providers as public
 from orchestrator.api.errors import InvalidInput, Refused
-from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import Model
+from orchestrator.controllers.disruption import endpoints
+from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.providers.base import NotConfigured, ProviderError
 from orchestrator.kube.client.errors import error_for
 from orchestrator.kube.objects.shapes import JsonObject
@@ -37,7 +38,10 @@ class WebhookSource:
             raise NotConfigured(
                 "set ORCHESTRATOR_PROVIDER_WEBHOOK_URL and ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN for the workers"
             )
-        self._url, self._token = settings.provider_webhook_url.rstrip("/"), settings.provider_webhook_token
+        self._url, self._token = (
+            settings.provider_webhook_url.rstrip("/"),
+            settings.provider_webhook_token.get_secret_value(),
+        )
         self._pool = _pool(settings.provider_webhook_ca)
 
     def describe(self, node: public.Node) -> public.Machine | None:
@@ -59,45 +63,29 @@ class WebhookSource:
         self._post("reboot", {"id": machine_id, "bootID": boot_id})
 
     def _post(self, operation: str, body: JsonObject, key: str | None = None) -> _Answer:
-        headers = {"Authorization": f"Bearer {self._token.get_secret_value()}", "Content-Type": "application/json"}
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
         headers |= {"Idempotency-Key": key} if key else {}
+        url, title = f"{self._url}/{operation}", f"the provider webhook's {operation}"
         try:
-            # A redirect could lead the token elsewhere.
-            response = self._pool.request(
-                "POST",
-                f"{self._url}/{operation}",
-                body=orjson.dumps(body),
-                headers=headers,
-                redirect=False,
-                preload_content=False,
-            )
-            text = response.read(_MAX_ANSWER_BYTES + 1)
-        except urllib3.exceptions.HTTPError as error:
-            # The error quotes an answer that is not HTTP.
-            cause = self._quote(str(error.__cause__ or error))
-            raise ProviderError(f"no answer from the provider webhook to {operation}: {cause}") from None
-        if len(text) > _MAX_ANSWER_BYTES:
-            response.close()
+            reply = endpoints.send(self._pool, "POST", url, headers, orjson.dumps(body), (self._token,))
+        except CallFailed as error:
+            raise ProviderError(f"{title}: {error}") from None
+        if len(reply.body) > _MAX_ANSWER_BYTES:
             raise ProviderError(f"the provider webhook answered {operation} with more than 64 KiB", 502)
-        response.release_conn()
-        if response.status == 422:
-            raise Refused(self._quote(_message_in(text)))
-        if response.status != 200:
-            message, retry_after = self._quote(_message_in(text)), response.headers.get("Retry-After", "")
-            raise error_for(response.status, f"the provider webhook's {operation}", message, retry_after)
+        if reply.status == 422:
+            raise Refused(reply.quote(_message_in(reply.body)))
+        if reply.status != 200:
+            raise error_for(reply.status, title, reply.quote(_message_in(reply.body)), reply.retry_after)
         try:
-            answer = _Answer.parse_json(text.decode(errors="replace"))
+            answer = _Answer.parse_json(reply.body.decode(errors="replace"))
         except InvalidInput as error:
             raise ProviderError(
-                f"the provider webhook's answer to {operation} breaks the contract: {self._quote(str(error))}", 502
+                f"the provider webhook's answer to {operation} breaks the contract: {reply.quote(str(error))}", 502
             ) from None
         if answer.machine and answer.machine.message:
-            answer.machine.message = self._quote(answer.machine.message)
-        answer.message = answer.message and self._quote(answer.message)
+            answer.machine.message = reply.quote(answer.machine.message)
+        answer.message = answer.message and reply.quote(answer.message)
         return answer
-
-    def _quote(self, text: str) -> str:
-        return clean(text, [self._token.get_secret_value()])
 
 
 def _message_in(body: bytes) -> str:

@@ -2,20 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from orchestrator.api.disruption.gate import Point, at_point
-from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
-from orchestrator.api.disruption.status import Reason, Status
+from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.markers import UNTESTED_TAINT
 from orchestrator.controllers.disruption.pods.needs import needs_of
-from orchestrator.controllers.disruption.providers.base import InstanceKind, LabelChoices, LaunchPlan, Pool, Provider
+from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     NAME,
@@ -25,7 +23,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     NodePool,
 )
 from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
-from orchestrator.controllers.disruption.providers.karpenter.claims import CLAIMS, as_instance, claim_of
+from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance, claim_of
 from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
 from orchestrator.controllers.disruption.providers.karpenter.replacement import build_replacement, plan_launch, shape_of
 from orchestrator.controllers.disruption.providers.launch_tries import candidate_of, choice_of, pool_for
@@ -43,8 +41,10 @@ _REJECTED = (400, 422)
 
 class Karpenter(Provider):
     name = NAME
-    pool_label: str | None = POOL_LABEL
-    instances: InstanceKind | None = InstanceKind(CLAIMS, as_instance)
+    pool_label = POOL_LABEL
+    # Its indexes are BY_COMMAND, BY_DRIFT, BY_POOL and BY_PROVIDER_ID.
+    instance_watch = claims.WATCH
+    as_instance = staticmethod(as_instance)
     watches: tuple[Watch[Any, Any], ...] = (static_pools.WATCH, claims.WATCH)
     permissions: tuple[Permission, ...] = (
         Permission(NODE_CLAIM, "get list watch create patch delete"),
@@ -52,17 +52,23 @@ class Karpenter(Provider):
         Permission(NODE_POOL, "update", "finalizers"),
     )
 
-    def pool(self, lookups: Lookups, name: str, command: Options, now: datetime) -> Pool | None:
+    def pool(self, lookups: Lookups, name: str) -> Pool | None:
         if (pool := lookups.get(NODE_POOL, name)) is None:
             return None
         used = pool.get("status", {}).get("resources") or {}
-        return Pool(pool, binding_budgets(pool, command, now), static_pools.configured_limits(pool), used)
+        return Pool(
+            pool,
+            binding_budgets(pool, lookups.command, lookups.cluster.now()),
+            static_pools.configured_limits(pool),
+            used,
+        )
 
     def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[LabelChoices]:
+        """For each of its pools, what it could make in place of a node with these labels."""
         return (Constraints(pool, labels) for pool in lookups.items(NODE_POOL))
 
-    def plan(self, lookups: Lookups, command: Status, candidate: Candidate) -> LaunchPlan | None:
-        own = candidate.result.node_pool
+    def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
+        command, own = lookups.command, candidate.result.node_pool
         source = lookups.get(NODE_POOL, own) if own and claim_of(candidate.machine) else None
         pool = lookups.get(NODE_POOL, command.to_node_pool) if command.to_node_pool else source
         if pool is None:
@@ -137,6 +143,7 @@ class Karpenter(Provider):
         return order.done()
 
     def sweep(self, cluster: Cluster, command_id: str) -> None:
+        """Lowers the pools that a finished or unknown command has left raised."""
         for pool in cluster.find(static_pools.POOLS, BY_COMMAND, command_id):
             static_pools.restore(cluster, name_of(pool), command_id)
 
