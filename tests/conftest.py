@@ -167,10 +167,10 @@ def long_leases(monkeypatch):
 
 
 @pytest.fixture
-def stepper(fleet, proxy, redis_server):
-    stepper = Stepper(fleet, proxy, redis_server)
+def stepper(fleet, proxy, redis_server, clock, long_leases):
+    stepper = Stepper(fleet, proxy, redis_server, clock)
     yield stepper
-    stepper.client.close()
+    stepper.close()
 
 
 @pytest.fixture

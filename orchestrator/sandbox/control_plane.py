@@ -44,12 +44,13 @@ class ControlPlane:
         self._programs = binaries.locate(binaries.KUBERNETES)
         self._running: dict[str, processes.Process] = {}
         self._relays: dict[str, Relay] = {}
-        self._port, self._etcd_port, self._peer_port = processes.free_ports(3)
+        self._port, etcd_port, self._peer_port = processes.free_ports(3)
+        self.etcd_url = f"http://127.0.0.1:{etcd_port}"
         self._write_credentials()
         self.api = KubeApi(Credentials.discover(kubeconfig=self.kubeconfig))
 
     def start_api_server(self) -> None:
-        etcd, peer = f"http://127.0.0.1:{self._etcd_port}", f"http://127.0.0.1:{self._peer_port}"
+        etcd, peer = self.etcd_url, f"http://127.0.0.1:{self._peer_port}"
         self._run(
             "etcd",
             f"--data-dir={self.folder / 'etcd'}",

@@ -69,7 +69,7 @@ def moved_back(status, **by):
 
 class Fleet:
     def __init__(self, plane):
-        self.api = plane.api
+        self.plane, self.api = plane, plane.api
         self.plain_names = set()
 
     def lift_default_budgets(self):

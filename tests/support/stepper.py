@@ -12,7 +12,10 @@ from orchestrator.kube.client.errors import NotServed
 from orchestrator.runtime.cache import CacheWriter
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.passes import runner_for
+from tests.support.mirror import Mirror
 from tests.support.waiting import eventually
+
+_FOR_EVER = 2**43
 
 
 def make_due(work_queue, name):
@@ -61,7 +64,7 @@ class Passes:
                 writer.apply([], str(2**40))
             except NotServed:
                 writer.apply([], "0")
-        self.redis.hset(self.work_queue.state_key, "watched_until", 2**43)
+        self.redis.hset(self.work_queue.state_key, "watched_until", _FOR_EVER)
 
     def thaw_cache(self):
         self.redis.hdel(self.work_queue.state_key, "watched_until")
@@ -89,10 +92,45 @@ class Passes:
 
 
 class Stepper(Passes):
-    def __init__(self, fleet, proxy, redis_server):
+    """The main job's passes. Each reads from a cache that has all that was written before the pass began."""
+
+    def __init__(self, fleet, proxy, redis_server, clock):
+        self._fleet, self._mirror = fleet, None
+        self.advance = clock.advance
         super().__init__(CONTROLLER, proxy, redis_server)
         self.client = Client(redis_server.url)
-        self._fleet = fleet
+
+    def close(self):
+        self._mirror.drop()
+        self.client.close()
+
+    def rebuild(self):
+        super().rebuild()
+        self.thaw_cache()
+
+    def freeze_cache(self, only=None):
+        self._mirror.drop(only)
+        super().freeze_cache(only)
+
+    def thaw_cache(self):
+        """The cache follows the cluster again."""
+        if self._mirror:
+            self._mirror.drop()
+        self._mirror = Mirror(self._fleet.plane, self.epoch, CONTROLLER.watches)
+        self.redis.hset(self.work_queue.state_key, "watched_until", _FOR_EVER)
+
+    def lose_cache(self):
+        """As if no watcher ran, so that every read is live."""
+        self._mirror.drop()
+        self.redis.hdel(self.work_queue.state_key, "watched_until")
+
+    def sync(self):
+        """Each step does this. It is for a test that reads the cache by other means."""
+        self._mirror.sync()
+
+    def step(self, key):
+        self.sync()
+        return super().step(key)
 
     def _with_provider(self, fields):
         """Plain nodes are deleted with `provider: none`, unless the test gives a provider, which may be None."""
@@ -118,6 +156,7 @@ class Stepper(Passes):
     def plan(self, **fields):
         with ThreadPoolExecutor(1) as caller:
             presence.announce(self.redis, "disruption", "stepper")
+            self.sync()
             earlier = set(self.redis.hkeys(self.work_queue.entries_key))
             answer = caller.submit(self.client.plan, **self._with_provider(fields))
             self.step(eventually(lambda: set(self.redis.hkeys(self.work_queue.entries_key)) - earlier).pop())
