@@ -96,6 +96,8 @@ class ControlPlane:
         self._run(
             "kube-controller-manager",
             *shared,
+            # It annotates each Node with advice for real kubelets.
+            "--controllers=*,-ttl-controller",
             "--kube-api-qps=200",
             "--kube-api-burst=400",
             f"--root-ca-file={self.folder / 'ca.crt'}",

@@ -21,3 +21,7 @@ class Clock:
     def stop(self):
         """From now on each pass begins at the same moment, but for `advance`, so no short limit runs out by itself."""
         self._stopped_at = datetime.now(UTC)
+
+    def resume(self):
+        """It catches up with the time for which it stood."""
+        self._stopped_at = None

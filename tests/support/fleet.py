@@ -48,6 +48,7 @@ from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
+from tests.support.mirror import watches_of
 from tests.support.waiting import eventually
 
 STOP_DELAY = PREFIX + "stop-delay"
@@ -72,6 +73,9 @@ class Fleet:
         self.plane, self.api = plane, plane.api
         self.plain_names = set()
 
+    def _await(self, kind, full_name, reached):
+        watches_of(self.plane).await_object(kind, full_name, reached)
+
     def lift_default_budgets(self):
         """Most tests take several nodes of a small cluster at once."""
         if self.api.get(NODE_BUDGET, "generous") is None:
@@ -87,14 +91,14 @@ class Fleet:
         pool["spec"]["disruption"] |= {"budgets": budgets} if budgets else {}
         pool["spec"] |= spec
         self.api.create(NODE_POOL, pool)
-        eventually(lambda: is_true(self.api.get(NODE_POOL, name), "Ready"))
+        self._await(NODE_POOL, name, lambda pool: is_true(pool, "Ready"))
 
     def plain(self, *names, capacity=None, **labels):
         self.plain_names.update(names)
         for name in names:
             self.api.create(NODE, manifests.plain_node(name, labels) | {"status": {"capacity": capacity or {}}})
         for name in names:
-            eventually(lambda name=name: is_true(self.node(name), "Ready") and not self.taints(name))
+            self._await(NODE, name, lambda node: is_true(node, "Ready") and not taints_of(node))
 
     def nodes(self, *names, pool="default", launch=None, labels=None, annotations=None, requests=None):
         """Makes the NodeClaim `<name>-claim` and waits until it has got as far as `launch` lets it."""
@@ -113,7 +117,7 @@ class Fleet:
                 self.await_stage(f"{name}-claim", "Registered" if launch == "hold" else "Initialized")
 
     def await_stage(self, claim, stage="Initialized"):
-        eventually(lambda: is_true(self.api.get(NODE_CLAIM, claim) or {}, stage))
+        self._await(NODE_CLAIM, claim, lambda found: is_true(found, stage))
 
     def initialize(self, claim):
         self.annotate(NODE_CLAIM, claim, {LAUNCH: None})
@@ -157,7 +161,8 @@ class Fleet:
         metadata = {"name": name, "namespace": "default", "annotations": annotations, "labels": labels}
         self.api.create(POD, POD.new(metadata, spec={"nodeName": node, "containers": [container], **spec}))
         # Karpenter has seen the pod once the kubelet, which shares its cache, has started it.
-        eventually(lambda: not wait or self.api.get(POD, name, "default")["status"]["phase"] != "Pending")
+        if wait:
+            self._await(POD, f"default/{name}", lambda pod: pod["status"]["phase"] != "Pending")
 
     def workload(self, name, replicas=1, kind=DEPLOYMENT, annotations=None, pod=None, needs=None, wait=True, **spec):
         """Returns once its pods are Ready, on whichever nodes exist by now. `needs` are each pod's requests."""
@@ -238,7 +243,7 @@ class Fleet:
         return self.api.get(DISRUPTION, command_id)
 
     def age(self, command_id, **by):
-        """Makes a command older, by moving back every time in its record."""
+        """Makes one command older, and no other, by moving back every time in its record. Real workers see that too."""
         current = self.record(command_id)
         self.api.set_status(DISRUPTION, current, moved_back(current["status"], **by))
 
@@ -265,16 +270,12 @@ class Fleet:
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         every = (*ours, *workloads, VOLUME, VOLUME_ATTACHMENT, NODE_CLAIM, NODE, NODE_POOL)
-        # Controllers make nothing of the other kinds, so those stay empty once they are.
-        remade = (DISRUPTION, REPLICA_SET, POD, VOLUME_CLAIM, NODE_CLAIM, NODE)
-        left = set(every)
 
         def is_empty():
-            looked = [kind for kind in every if kind in left or kind in remade]
-            left.clear()
-            for kind in looked:
+            _, stored = watches_of(self.plane).stored(every)
+            left = [kind for kind in every if stored[kind]]
+            for kind in left:
                 for obj in self.api.items(kind):
-                    left.add(kind)
                     with suppress(NotFound):
                         self.api.request("DELETE", kind.path_of(obj), {"gracePeriodSeconds": 0})
                         if obj["metadata"].get("finalizers"):

@@ -54,6 +54,14 @@ class Watches:
         with self.changed:
             assert self.changed.wait_for(lambda: not behind(), 60), f"the watches of {behind()} stay behind"
 
+    def await_object(self, kind, full_name, reached):
+        """Until it exists and `reached` is true of it."""
+        self.catch_up([kind])
+        trail = self.trail(kind)
+        with self.changed:
+            is_reached = self.changed.wait_for(lambda: (obj := trail.objects.get(full_name)) and reached(obj), 60)
+        assert is_reached, f"{kind.name} {full_name} is still {trail.objects.get(full_name)}"
+
 
 @cache
 def _range_of(kind):
@@ -110,6 +118,7 @@ class Mirror:
     def sync(self):
         if not self._writers:
             return
+        # A test may have emptied Redis, or started a real watcher.
         with self._lock, suppress(Fenced):
             self._watches.catch_up(self._writers)
             for kind, writer in self._writers.items():

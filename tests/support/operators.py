@@ -20,8 +20,8 @@ APPLICATION = Kind("operators.example.com/v1", "Application", "applications")
 _NAMESPACE = "default"
 _TICK_SECONDS = 0.2
 # Long enough for a drain that does not wait to be caught with two pods down.
-_START_DELAY = "1s"
-_HANDOVER_SECONDS = 0.5
+_START_DELAY = "400ms"
+_HANDOVER_SECONDS = 0.3
 
 
 def is_serving(pod):

@@ -2,8 +2,7 @@
 
 from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
-from tests.support.fleet import moved_back
-from tests.support.waiting import eventually
+from orchestrator.engine.outcomes import Retry
 
 
 class Rollout:
@@ -27,21 +26,21 @@ class Rollout:
         return {node["name"]: node["stage"] for node in self.status["nodes"]}
 
     def advance(self):
-        """Gives the rollout and its commands several turns. Returns each node's stage."""
+        """Gives the rollout and its commands several turns, unless they come to rest. Returns each node's stage."""
+        stepper, key = self.stepper, f"rollout/{self.name}"
         for _ in range(4):
-            self.stepper.step(f"rollout/{self.name}")
-            for command in self.stepper.client.list(only_open=True):
-                self.stepper.settle(command.id)
-        self.stepper.step(f"rollout/{self.name}")
+            before, commands = stepper.writes(), stepper.client.list(only_open=True)
+            result = stepper.step(key)
+            is_busy = isinstance(result.outcome, Retry) or (result.message and not result.message.countdown)
+            settled = [stepper.settle(each.id) for each in stepper.client.list(only_open=True)]
+            if (before, commands) == (stepper.writes(), settled) and not is_busy:
+                return self.stages
+        stepper.step(key)
         return self.stages
 
     def until(self, reached):
-        eventually(lambda: self.advance() is not None and reached(self.status))
+        self.stepper.repeat(lambda: self.advance() is not None and reached(self.status))
         return self.status
 
     def finish(self):
         return self.until(lambda status: "finishedAt" in status)["phase"]
-
-    def age(self, **by):
-        record = self.fleet.api.get(NODE_ROLLOUT, self.name)
-        self.fleet.api.set_status(NODE_ROLLOUT, record, moved_back(record["status"], **by))

@@ -1,7 +1,9 @@
 """Runs a key's passes one at a time, so that a test can change the cluster between any two."""
 
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
@@ -16,6 +18,7 @@ from tests.support.mirror import Mirror
 from tests.support.waiting import eventually
 
 _FOR_EVER = 2**43
+_QUIET_SECONDS = 0.12
 
 
 def make_due(work_queue, name):
@@ -43,7 +46,7 @@ class Passes:
         self._controller = controller
         self._proxy = proxy
         self.redis = redis_server.redis
-        self._installation = Installation(proxy.api(controller.name), self.redis, "stepper")
+        self._installation = Installation(proxy.shortcut(controller.name), self.redis, "stepper")
         self.runner = runner_for(controller, self._installation)
         self.work_queue = self.runner.work_queue
         self.rebuild()
@@ -147,11 +150,35 @@ class Stepper(Passes):
         return self.settle(command_id)
 
     def finish(self, command_id="c"):
-        eventually(lambda: self.settle(command_id).phase.is_final)
-        return self.client.get(command_id)
+        return self.until(lambda status: status.phase.is_final, command_id)
 
     def until(self, reached, command_id="c"):
-        return eventually(lambda: reached(status := self.settle(command_id)) and status)
+        return self.repeat(lambda: reached(status := self.settle(command_id)) and status)
+
+    def repeat(self, turn):
+        """`eventually`, for a turn that runs passes. While the cluster is quiet it runs them less often."""
+        turns = count()
+
+        def take_turn():
+            if next(turns):
+                self._mirror.await_change(_QUIET_SECONDS)
+            return turn()
+
+        return eventually(take_turn, interval=0.03)
+
+    def due(self):
+        """The keys that something has woken, or whose wait is over."""
+        self.sync()
+        entries = self.redis.hgetall(self.work_queue.entries_key)
+        return sorted(key for key, entry in entries.items() if json.loads(entry)["due"] <= time.time() * 1000)
+
+    def forget_due(self):
+        """Empties the work queue, so that only a change from now on makes a key due."""
+        self.sync()
+        self.redis.delete(self.work_queue.entries_key)
+
+    def writes(self):
+        return self._proxy.writes()
 
     def plan(self, **fields):
         with ThreadPoolExecutor(1) as caller:

@@ -17,7 +17,7 @@ from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.storage.search import CommandIndex
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.engine import feed, store
+from orchestrator.engine import feed
 from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
     DEPLOYMENT,
@@ -41,7 +41,7 @@ GUARD = "karpenter.sh/do-not-disrupt"
 
 
 def blockers_of(stepper, view, *budgets):
-    stepper.freeze_cache()
+    stepper.sync()
     for name in budgets:
         stepper.rest(f"pdb/default/{name}")
     return {node.name: node.blockers for node in view.nodes()}
@@ -88,7 +88,7 @@ def test_each_node_shows_what_holds_it_and_what_would_block_it(fleet, stepper, r
         return {each.name: each for each in stepper.client.nodes(**filters)}
 
     def blockers():
-        stepper.freeze_cache()
+        stepper.sync()
         return {name: node.blockers for name, node in nodes(only="blocked").items()}
 
     fleet.nodes("db")
@@ -191,7 +191,7 @@ def test_unreachable_node_without_a_provider_is_listed_in_the_words_of_a_dry_run
     assert listed == [each.message for each in plan.blockers]
 
 
-def test_a_server_that_has_listed_a_blocker_sees_it_go(fleet, stepper, monkeypatch):
+def test_a_server_that_has_listed_a_blocker_sees_it_go(fleet, stepper):
     def listed():
         return blockers_of(stepper, view, "one", "two")["a"]
 
@@ -207,7 +207,7 @@ def test_a_server_that_has_listed_a_blocker_sees_it_go(fleet, stepper, monkeypat
     assert len(listed()) == 2
     fleet.api.delete(PDB, fleet.api.get(PDB, "two", "default"))
     assert len(listed()) == 1
-    monkeypatch.setattr(store, "now", lambda _: datetime.now(UTC) + timedelta(hours=2))
+    stepper.advance(hours=2)
     assert view.nodes()[0].blockers == []
 
 
@@ -226,7 +226,7 @@ def test_local_volume_that_goes_with_its_pod_is_no_blocker(fleet, stepper):
 def test_budgets_that_cannot_overlap_cost_no_request(fleet, stepper, proxy):
     fleet.pdb("one", minAvailable=1)
     fleet.pdb("two", minAvailable=1)
-    stepper.freeze_cache()
+    stepper.sync()
     proxy.requests.clear()
 
     stepper.rest("pdb/default/one")

@@ -38,7 +38,7 @@ def test_ready_command_does_not_commit_though_the_cache_is_behind_and_outlasts_i
 
     stepper.thaw_cache()
     fleet.set_ready("b", "False")
-    fleet.age("c", hours=5)
+    stepper.advance(hours=5)
     assert stepper.settle("c").phase is Phase.WAITING
     unfreeze(fleet)
     assert stepper.settle("c").phase is Phase.WAITING
@@ -58,7 +58,7 @@ def test_drain_evicts_nothing_more_and_goes_on_afterwards(fleet, proxy, stepper)
     asked = proxy.evictions()
     fleet.api.delete(PDB, fleet.api.get(PDB, "web", "default"))
     stepper.settle("c")
-    fleet.age("c", hours=5)
+    stepper.advance(hours=5)
     assert stepper.settle("c").phase is Phase.TERMINATING
     assert (proxy.evictions(), fleet.homes("web"), fleet.api.items(JOB)) == (asked, ["a"], [])
 
@@ -81,7 +81,7 @@ def test_time_that_a_successor_is_given_does_not_run(fleet, stepper):
 
     freeze(fleet)
     stepper.settle("c")
-    fleet.age("c", hours=5)
+    stepper.advance(hours=5)
     unfreeze(fleet)
 
     assert stepper.settle("c").activity == "Retiring"
@@ -110,11 +110,11 @@ def test_gate_gets_its_whole_time_again_and_a_frozen_command_can_be_cancelled(fl
     stepper.client.cancel("b", 0)
     assert stepper.finish("b").phase is Phase.CANCELLED
     stepper.settle("a")
-    fleet.age("a", hours=5)
+    stepper.advance(hours=5)
     unfreeze(fleet)
 
     assert stepper.settle("a").remedy == "orchestrator approve a person"
-    fleet.age("a", minutes=11)
+    stepper.advance(minutes=11)
     assert stepper.finish("a").reason == "GateFailed"
 
 
@@ -126,7 +126,7 @@ def test_rollout_waits_without_refused_commands_or_failed_nodes(fleet, stepper, 
 
     freeze(fleet)
     rollout.advance()
-    rollout.age(hours=5)
+    stepper.advance(hours=5)
     assert (rollout.advance(), rollout.status["hold"]) == ({"a": "Drained", "b": "Queued"}, "Frozen")
     unfreeze(fleet)
 

@@ -1,7 +1,5 @@
 """Notifications."""
 
-from datetime import UTC, datetime, timedelta
-
 import pytest
 from apprise.plugins.slack import NotifySlack
 
@@ -12,7 +10,6 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.runtime.installation import cluster_id
 from tests.support.examples import apply, example
-from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -43,7 +40,8 @@ def test_each_event_of_a_command_is_sent_once_as_a_cloud_event(fleet, stepper, r
     assert told() == [("command.started", "c"), ("command.needsApproval", "c")]
 
     fleet.patch(NOTIFIER, "events", {"spec": {"stuckAfter": "1s"}})
-    eventually(lambda: len(told()) == 3)
+    stepper.advance(seconds=2)
+    assert len(told()) == 3
     stepper.client.cancel("c", 0)
     stepper.finish()
 
@@ -120,9 +118,11 @@ def test_new_notifier_tells_nothing_of_the_past_and_a_bad_url_is_named_and_costs
     fleet, stepper, receiver
 ):
     fleet.plain("a", "b")
+    # A Notifier's creation is stamped in whole seconds.
+    stepper.advance(seconds=-2)
     stepper.start("old", candidates=["a"])
     ended = stepper.finish("old").finished_at
-    eventually(lambda: datetime.now(UTC) > ended + timedelta(seconds=1))
+    stepper.advance(seconds=2)
     fleet.secret("chat", urls=f"json://127.0.0.1:{receiver.server_port}\nnonsense://top-secret")
     spec = {"apprise": {"name": "chat", "key": "urls"}, "events": ["ended"], "clusterName": "prod-eu"}
     assert created_at(fleet.api.create(NOTIFIER, NOTIFIER.new({"name": "events"}, spec=spec))) > ended

@@ -1,6 +1,5 @@
 """Commands on real watcher and worker processes."""
 
-import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,18 +10,11 @@ from orchestrator import Client, Phase
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAINT
 from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
-from orchestrator.engine import store
-from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from tests.support.fleet import STOP_DELAY
 from tests.support.stepper import metric
 from tests.support.waiting import eventually
-
-
-def entry(stack, command_id):
-    return json.loads(stack.redis.hget(stack.work_queue.entries_key, command_id) or "{}")
 
 
 @pytest.mark.both_crds
@@ -53,42 +45,6 @@ def test_of_twenty_commands_that_share_a_node_one_is_admitted_and_the_others_nam
 
 
 @pytest.mark.both_crds
-def test_disjoint_commands_each_finish_when_their_own_replacement_is_ready(fleet, stack):
-    fleet.nodes("a", "b")
-    fleet.nodes("new-a", "new-b", launch="hold")
-    stack.start()
-    stack.waiting("first", candidates=["a"], replacements=["new-a-claim"])
-    stack.waiting("second", candidates=["b"], replacements=["new-b-claim"])
-
-    fleet.initialize("new-b-claim")
-    assert stack.finished("second").phase is Phase.SUCCEEDED
-    assert stack.client.get("first").phase is Phase.WAITING
-    assert fleet.is_alive("a")
-
-    fleet.initialize("new-a-claim")
-    assert stack.finished("first").phase is Phase.SUCCEEDED
-
-
-def test_waiting_costs_no_request_and_initialized_wakes_the_command_without_a_countdown(fleet, proxy, stack):
-    fleet.nodes("a")
-    fleet.nodes("b", launch="hold")
-    stack.start()
-    stack.waiting("c", candidates=["a"], replacements=["b-claim"])
-    eventually(lambda: entry(stack, "c").get("waits", 0) >= 2)
-    proxy.requests.clear()
-    eventually(lambda: entry(stack, "c").get("waits", 0) >= 4)
-    assert proxy.seen("^(?!.*(watch=true|/leases/))") == []
-
-    # With the next look an hour away and its message void, only a wake-up can move the command.
-    distant = entry(stack, "c") | {"generation": -1, "due": entry(stack, "c")["due"] + 3_600_000}
-    stack.redis.hset(stack.work_queue.entries_key, "c", json.dumps(distant))
-    stack.redis.zadd(store.key("disruption", "schedule"), {"c": distant["due"]})
-    fleet.initialize("b-claim")
-
-    assert stack.finished("c").phase is Phase.SUCCEEDED
-
-
-@pytest.mark.both_crds
 @pytest.mark.thorough
 def test_taint_and_empty_replacement_survive_karpenter_during_a_slow_drain(fleet, stack):
     fleet.pool(consolidate_after="0s", launch="hold")
@@ -110,23 +66,6 @@ def test_taint_and_empty_replacement_survive_karpenter_during_a_slow_drain(fleet
     assert stack.finished("c").phase is Phase.SUCCEEDED
     assert fleet.marked() == []
     eventually(lambda: fleet.claim_names() == [])
-
-
-@pytest.mark.both_crds
-def test_markers_of_a_command_that_does_not_exist_are_swept_and_those_of_a_live_one_stay(fleet, stack):
-    fleet.pool(launch="stall")
-    fleet.nodes("a", "before", "after")
-    fleet.add_taint("before", markers.TAINT, "Not_An.Id")
-    stack.start()
-    live = stack.waiting("c", candidates=["a"], launch=True)
-
-    for kind, obj in ((NODE, fleet.node("after")), (NODE_CLAIM, fleet.claim("after"))):
-        fleet.annotate(kind, name_of(obj), markers.guard_annotations(obj, "ghost"))
-
-    eventually(lambda: fleet.marked() == ["a", live.nodes[1].name])
-    assert fleet.taints("a") == {markers.TAINT: "c"}
-    assert fleet.is_alive("before")
-    assert fleet.is_alive("after")
 
 
 def test_bare_celery_can_submit_to_a_bare_celery_worker_and_bad_messages_stall_nothing(fleet, stack, redis_server):

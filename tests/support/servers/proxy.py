@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import urllib3
@@ -36,9 +37,14 @@ class Rule:
     hits: int = 0
 
 
+@cache
+def _connection_to(kubeconfig):
+    return Credentials.discover(kubeconfig=kubeconfig).current()
+
+
 class Proxy:
     def __init__(self, plane, folder):
-        self.upstream = Credentials.discover(kubeconfig=plane.kubeconfig).current()
+        self.upstream = _connection_to(plane.kubeconfig)
         self.requests = []
         self.authorizations = []
         self.rules = []
@@ -55,6 +61,10 @@ class Proxy:
         path = self.kubeconfig.with_name(f"proxy-{user}")
         kubeconfig = write_kubeconfig(path, {"server": self.url}, {"token": _AS + user}) if user else self.kubeconfig
         return KubeApi(Credentials.discover(kubeconfig=kubeconfig), timeout)
+
+    def shortcut(self, user):
+        """Like `api`, at half the cost: a request that no rule is for is recorded, and sent straight to the server."""
+        return KubeApi(_Shortcut(self, user), timeout=120)
 
     def on(self, pattern, **behaviour):
         """`pattern` is searched for in lines such as `DELETE /api/v1/nodes/a`."""
@@ -115,6 +125,29 @@ def write_kubeconfig(path, cluster, user):
     }
     path.write_text(json.dumps(document))
     return path
+
+
+class _Shortcut:
+    """Is both the credentials and the pool of connections of a `KubeApi`."""
+
+    def __init__(self, proxy, user):
+        self._proxy, self._user = proxy, user
+        self._to_proxy = urllib3.PoolManager(maxsize=16, retries=False)
+        self._connection = replace(proxy.upstream, host=proxy.url, pool=self, authorization=f"Bearer {_AS}{user}")
+
+    def current(self):
+        return self._connection
+
+    def rejected(self, _):
+        return False
+
+    def urlopen(self, method, url, headers, **options):
+        proxy, path = self._proxy, url.removeprefix(self._proxy.url)
+        if any(re.search(rule.pattern, f"{method} {path}") for rule in proxy.rules):
+            return self._to_proxy.urlopen(method, url, headers=headers, **options)
+        proxy.requests.append(f"{method} {path}")
+        headers = {**headers, "Authorization": proxy.upstream.authorization, "Impersonate-User": self._user}
+        return proxy.upstream.pool.urlopen(method, proxy.upstream.host + path, headers=headers, **options)
 
 
 class _Server(ThreadingHTTPServer):

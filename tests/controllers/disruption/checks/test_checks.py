@@ -72,7 +72,7 @@ def test_blocker_that_appears_while_waiting_prevents_the_commit_until_the_timeou
     assert status.phase is Phase.WAITING
     assert cause in status.message
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     assert stepper.settle("c").reason == ("BudgetExceeded" if check == "budget" else "Blocked")
     assert fleet.is_alive("a")
     assert fleet.marked() == []
@@ -124,20 +124,22 @@ def test_when_a_budget_shrinks_under_two_waiting_commands_one_commits_and_the_ot
     assert [stepper.finish(name).phase for name in "ab"] == [Phase.SUCCEEDED] * 2
 
 
-@pytest.mark.parametrize("limits", [{"cpu": "15"}, {"nodes": "3"}, {"memory": "48Gi"}])
 @pytest.mark.parametrize("launch", ["stall", "hold"])
-def test_replacement_counts_against_the_limits_once_whether_or_not_it_has_launched(fleet, stepper, limits, launch):
-    fleet.pool(launch=launch, limits=limits)
+def test_replacement_counts_against_the_limits_once_whether_or_not_it_has_launched(fleet, stepper, launch):
+    fleet.pool(launch=launch)
     fleet.nodes("a", "b")
     replacement = stepper.start(candidates=["a"], launch=True).nodes[1].name
     if launch == "hold":
         fleet.await_stage(replacement, "Registered")
 
-    reason, message = stepper.refusal(candidates=["b"], launch=True)
-    assert reason == "LimitExceeded"
-    assert f"limit of {next(iter(limits.values()))}" in message
+    enough = {"cpu": "16", "nodes": "4", "memory": "64Gi"}
 
-    fleet.patch(NODE_POOL, "default", {"spec": {"limits": {"cpu": "16", "nodes": "4", "memory": "64Gi"}}})
+    for resource, limit in {"cpu": "15", "nodes": "3", "memory": "48Gi"}.items():
+        fleet.patch(NODE_POOL, "default", {"spec": {"limits": enough | {resource: limit}}})
+        reason, message = stepper.refusal(resource, candidates=["b"], launch=True)
+        assert reason == "LimitExceeded" and f"limit of {limit}" in message
+
+    fleet.patch(NODE_POOL, "default", {"spec": {"limits": enough}})
     assert stepper.start("fits", candidates=["b"], launch=True).phase is Phase.WAITING
 
 

@@ -21,9 +21,8 @@ def test_role_says_whether_a_node_is_of_the_control_plane(role, expected):
 def test_it_is_never_deleted_whatever_its_provider_and_may_be_drained(fleet, stepper):
     fleet.plain("plain", **ROLE)
     fleet.nodes("pooled", labels=ROLE)
-    stepper.freeze_cache()
+    stepper.sync()
     listed = {each.name: each.blockers for each in stepper.client.nodes()}
-    stepper.thaw_cache()
 
     for number, fields in enumerate(
         [
@@ -80,21 +79,21 @@ def test_drain_rollout_takes_one_member_at_a_time_and_the_next_when_that_is_back
     assert rollout.status["nodes"][0]["message"].endswith("wait for c")
 
     fleet.set_ready("c", "True")
-    rollout.age(seconds=6)
+    stepper.advance(seconds=6)
     assert rollout.advance() == {"a": "Drained", "b": "Queued"}
     assert Rollout(fleet, stepper, "other").start(nodes=["c"], action="drain") == {"c": "Queued"}
     assert "wait until a, which was drained, is back" in stepper.refusal(candidates=["c"], **REBOOT)[1]
 
     stepper.start("back", candidates=["a"], action="release")
-    rollout.age(seconds=6)
+    stepper.advance(seconds=6)
     rollout.until(lambda _: rollout.stages == {"a": "Done", "b": "Drained"})
 
 
-def test_drain_rollout_waits_for_a_member_whose_node_is_gone_while_it_is_imaged(fleet, rollout):
+def test_drain_rollout_waits_for_a_member_whose_node_is_gone_while_it_is_imaged(fleet, rollout, stepper):
     fleet.plain("a", "b", **ROLE)
     assert rollout.start(nodes=["a", "b"], action="drain", maxParallel=2) == {"a": "Drained", "b": "Queued"}
 
     fleet.api.delete(NODE, fleet.node("a"))
-    rollout.age(seconds=6)
+    stepper.advance(seconds=6)
 
     assert rollout.advance() == {"a": "Drained", "b": "Queued"}

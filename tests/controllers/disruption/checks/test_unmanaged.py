@@ -11,9 +11,8 @@ ON_AWS = {"spec": {"providerID": "aws:///eu-west-1a/i-0123"}}
 
 
 def listed(stepper):
-    stepper.freeze_cache()
+    stepper.sync()
     (node,) = stepper.client.nodes()
-    stepper.thaw_cache()
     return node
 
 

@@ -73,7 +73,7 @@ def test_new_action_moves_pods_safely_and_succeeds_only_if_its_own_stage_passes(
         fleet.annotate(NODE, "a", {"example.com/inspected": "true"})
         expected = (Phase.SUCCEEDED, "inspected a")
     else:
-        fleet.age("c", minutes=11)
+        stepper.advance(minutes=11)
         expected = (Phase.FAILED, "stuck for 10m: a has not been inspected")
     status = stepper.finish()
     assert (status.phase, status.message) == expected

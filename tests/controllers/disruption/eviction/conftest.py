@@ -1,4 +1,7 @@
-"""A test that takes `machines` runs on Karpenter and on the webhook provider, unless `providers` names others."""
+"""A test that takes `machines` runs on Karpenter and on the webhook provider, unless `providers` names others.
+
+One loop moves pods on all of them, so only the first is quick, unless `quick_on` says otherwise.
+"""
 
 import itertools
 from contextlib import suppress
@@ -33,7 +36,7 @@ RELEASED = "orchestrator.dev/released"
 HASH = "pod-template-hash"
 START_DELAY = PREFIX + "start-delay"
 # Long enough for a move that does not wait for a successor to be caught.
-SLOW = {START_DELAY: "1s"}
+SLOW = {START_DELAY: "400ms"}
 SCRATCH = {"volumes": [{"name": "scratch", "emptyDir": {}}]}
 VERBS = {"replace": {"launch": True}, "delete": {}, "drain": {"action": "drain"}, "reboot": {"action": "reboot"}}
 
@@ -41,7 +44,7 @@ VERBS = {"replace": {"launch": True}, "delete": {}, "drain": {"action": "drain"}
 def pytest_generate_tests(metafunc):
     if "machines" in metafunc.fixturenames:
         names = getattr(metafunc.definition.get_closest_marker("providers"), "args", ("karpenter", "webhook"))
-        quick = getattr(metafunc.definition.get_closest_marker("quick_on"), "args", names)
+        quick = getattr(metafunc.definition.get_closest_marker("quick_on"), "args", names[:1])
         cases = [
             pytest.param((name, False), id=name, marks=() if name in quick else pytest.mark.thorough) for name in names
         ]
@@ -129,7 +132,7 @@ class Machines:
     def outwait(self, command_id="c", **by):
         """Lets that much time pass for a command that is stuck, and returns how it ends."""
         self._stepper.settle(command_id)
-        self._fleet.age(command_id, **by)
+        self._stepper.advance(**by)
         return self._stepper.finish(command_id)
 
     def finish_without_room(self):
@@ -137,7 +140,7 @@ class Machines:
 
         def has_ended(status):
             if not status.phase.is_final and any(map(refusal_of, self._fleet.placeholders())):
-                self._fleet.age("c", seconds=31)
+                self._stepper.advance(seconds=31)
             return status.phase.is_final
 
         return self._stepper.until(has_ended)

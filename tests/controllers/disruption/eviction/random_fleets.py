@@ -22,8 +22,8 @@ VERBS = {
     "drain --delete": {},
     "reboot": {"action": "reboot"},
 }
-# A command that may have to give up does so soon. The others get what a busy machine needs.
-_SHORT, _AMPLE = {"timeout": "5s", "drainTimeout": "10s"}, {"timeout": "30s", "drainTimeout": "90s"}
+# A command that may have to give up does so soon. The others keep the defaults.
+_SHORT = {"timeout": "5s", "drainTimeout": "10s"}
 _RECOVERY_SECONDS = 30
 # CPUs are counted in thousandths.
 _NODE_CPU, _SMALL, _LARGE = 4000, 100, 2100
@@ -256,7 +256,7 @@ class _RandomFleet:
         ids = {node: f"s{self._seed}-{node}" for node in verbs}
         for node, verb in verbs.items():
             stepper.client.submit(
-                {"id": ids[node], "candidates": [node], **VERBS[verb], **(_SHORT if obstacles[node] else _AMPLE)}
+                {"id": ids[node], "candidates": [node], **VERBS[verb], **(_SHORT if obstacles[node] else {})}
             )
 
         def have_ended():

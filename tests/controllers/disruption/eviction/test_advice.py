@@ -11,6 +11,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, STATEFUL_SET
 from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succeeded
+from tests.controllers.disruption.repeats import thorough
 from tests.support.kubectl import kubectl
 from tests.support.operators import Postgres, node_of
 from tests.support.stack import cli
@@ -75,10 +76,7 @@ def try_rollout(stack, fleet, node, flags):
     return status.nodes[0].message, status.nodes[0].remedy
 
 
-@pytest.mark.quick_on("karpenter")
-@pytest.mark.parametrize(
-    "verb", ["replace", "drain", "reboot", "rollout start", pytest.param("drain --delete", marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize("verb", ["replace", "rollout start", *thorough("drain", "reboot", "drain --delete")])
 def test_following_each_refusals_advice_gets_a_node_emptied(plane, fleet, machines, apps, stack, verb):
     (node,) = machines.start()
     fleet.annotate(NODE, node, {DO_NOT_DISRUPT: "true"})
@@ -141,7 +139,6 @@ def test_advice_for_a_guarded_pod_is_to_wait_and_waiting_works(machines, apps, s
     assert_succeeded(stepper.finish())
 
 
-@pytest.mark.quick_on("karpenter")
 def test_advice_for_an_operators_budget_is_to_wait_for_that_operator(machines, operators, proxy, stepper):
     machines.start(4)
     primary = operators.start(Postgres, "db", switches_over=False).primary()

@@ -10,6 +10,7 @@ from tests.controllers.disruption.providers.groups import NAME
 from tests.support.waiting import eventually
 
 
+@pytest.mark.quick_on("karpenter", "webhook")
 def test_no_pod_moves_to_a_replacement_until_its_daemons_are_ready(fleet, machines, apps, stepper):
     (old,) = machines.start()
     apps.run_held("network", kind=DAEMON_SET)
@@ -25,7 +26,6 @@ def test_no_pod_moves_to_a_replacement_until_its_daemons_are_ready(fleet, machin
     assert apps.least_ready("web", of=1) == 1
 
 
-@pytest.mark.quick_on("karpenter")
 def test_replacement_whose_daemon_never_starts_is_given_up(fleet, machines, apps):
     (old,) = machines.start()
     apps.run_held("network", kind=DAEMON_SET)
@@ -40,7 +40,6 @@ def test_replacement_whose_daemon_never_starts_is_given_up(fleet, machines, apps
     machines.assert_in_service(old)
 
 
-@pytest.mark.quick_on("karpenter")
 def test_daemon_that_was_not_ready_on_the_old_node_is_not_waited_for(fleet, machines, apps):
     (old,) = machines.start()
     apps.run("broken", kind=DAEMON_SET, annotations={START_DELAY: "1h"}, wait=False)
@@ -81,6 +80,7 @@ def assert_waits_for_storage(fleet, machines, stepper, verb, **fields):
     assert_succeeded(stepper.finish())
 
 
+@pytest.mark.quick_on("karpenter", "webhook")
 @pytest.mark.parametrize("verb", ["reboot", "delete"])
 def test_machine_is_stopped_only_once_its_volumes_have_detached(fleet, machines, stepper, verb):
     assert_waits_for_storage(fleet, machines, stepper, verb)

@@ -11,7 +11,6 @@ from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succe
 from tests.support.kubectl import kubectl
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick_on("karpenter")
 BRIEF = {"terminationGracePeriodSeconds": 1}
 FENCE = "node.kubernetes.io/out-of-service"
 
@@ -24,6 +23,8 @@ def test_wait_for_pods_ends_when_their_node_dies(fleet, machines, apps, stepper)
 
     fleet.set_ready(old, "False")
 
+    # Past the grace of a pod that is evicted about now, and the wait after that.
+    stepper.advance(seconds=5)
     assert_succeeded(stepper.finish())
     assert fleet.node(old) is None
 
@@ -41,7 +42,7 @@ def test_wait_for_pods_outlasts_a_node_that_is_not_ready_for_a_moment(fleet, mac
     assert stepper.settle("c").reason != "WaitingForPods"
 
 
-def test_only_a_local_volume_blocks_on_a_dead_node_and_the_rest_is_named(fleet, machines, apps):
+def test_only_a_local_volume_blocks_on_a_dead_node_and_the_rest_is_named(fleet, machines, apps, stepper):
     (old,) = machines.start()
     fleet.pod("build-1", old, **BRIEF, **SCRATCH)
     apps.local_disk("ledger", old)
@@ -50,6 +51,8 @@ def test_only_a_local_volume_blocks_on_a_dead_node_and_the_rest_is_named(fleet, 
     (blocker,) = machines.plan("delete", old).blockers
     assert "ledger" in blocker.message
 
+    # Past the grace of a pod that is evicted about now, and the wait after that.
+    stepper.advance(seconds=5)
     status = machines.run("delete", old, override=["local-data"], skip_wait_for_delete_timeout="1s")
     assert_succeeded(status)
     assert names_in(status.destroyed, "build-1") and names_in(status.destroyed, "ledger")
@@ -63,18 +66,16 @@ def strand_member(fleet, machines, apps):
     return dead, spare
 
 
-@pytest.mark.parametrize(
-    ("patience", "phase"), [("1s", Phase.SUCCEEDED), pytest.param(None, Phase.FAILED, marks=pytest.mark.thorough)]
-)
+@pytest.mark.parametrize(("patience", "phase"), [("1s", Phase.SUCCEEDED), (None, Phase.FAILED)])
 def test_drain_that_leaves_a_member_terminating_says_so_and_how_to_fence_the_node(
     fleet, machines, apps, stepper, patience, phase
 ):
     dead, _ = strand_member(fleet, machines, apps)
 
     machines.begin("drain", dead, skip_wait_for_delete_timeout=patience)
-    eventually(lambda: stepper.settle("c").phase.is_final, timeout=120)
-
-    status = stepper.client.get("c")
+    stepper.until(lambda _: is_deleting(fleet.api.get(POD, "db-0", "default")))
+    stepper.advance(seconds=5 if patience else 70)
+    status = stepper.finish()
     assert status.phase is phase and "default/db-0" in status.message
     assert f"kubectl taint node {dead} {FENCE}" in status.message
     assert is_deleting(fleet.api.get(POD, "db-0", "default"))

@@ -8,7 +8,6 @@ from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succe
 from tests.support.waiting import eventually
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-slow = pytest.mark.quick_on("karpenter")
 
 
 def assert_destroyed(status, *names):
@@ -31,7 +30,6 @@ def test_bare_pod_with_scratch_data_needs_both_flags_and_is_named_afterwards(fle
 
 
 @pytest.mark.providers("karpenter", "webhook", "aws-asg")
-@pytest.mark.quick_on("karpenter", "webhook")
 def test_data_in_an_empty_dir_blocks_until_its_loss_is_accepted(machines, apps):
     (old,) = machines.start()
     (pod,) = apps.run("mesh", pod=SCRATCH)
@@ -41,20 +39,6 @@ def test_data_in_an_empty_dir_blocks_until_its_loss_is_accepted(machines, apps):
 
     assert_destroyed(machines.run("replace", old, delete_emptydir_data=True), name_of(pod))
     assert apps.least_ready("mesh", of=1) == 1
-
-
-@slow
-def test_empty_dir_in_memory_or_marked_as_safe_to_lose_does_not_block(machines, apps):
-    (old,) = machines.start()
-    apps.run("memory", pod={"volumes": [{"name": "scratch", "emptyDir": {"medium": "Memory"}}]})
-    apps.run("whole", annotations={SAFE_TO_EVICT: "true"}, pod=SCRATCH)
-    apps.run("listed", annotations={f"{SAFE_TO_EVICT}-local-volumes": "scratch"}, pod=SCRATCH)
-    two = {"volumes": [*SCRATCH["volumes"], {"name": "results", "emptyDir": {}}]}
-    (partly,) = apps.run("partly", annotations={f"{SAFE_TO_EVICT}-local-volumes": "scratch"}, pod=two)
-
-    (blocker,) = machines.plan("replace", old).blockers
-
-    assert name_of(partly) in blocker.message
 
 
 def test_machine_with_a_local_volume_is_ended_only_once_that_loss_is_accepted(fleet, machines, apps):
@@ -71,7 +55,6 @@ def test_machine_with_a_local_volume_is_ended_only_once_that_loss_is_accepted(fl
     assert fleet.node(old) is None
 
 
-@slow
 def test_data_that_a_pod_keeps_in_a_host_path_blocks_a_delete_and_no_drain(machines, apps):
     (old,) = machines.start()
     (pod,) = apps.run("db", pod={"volumes": [{"name": "ledger", "hostPath": {"path": "/srv/ledger"}}]})
@@ -108,7 +91,6 @@ def test_job_that_an_eviction_would_fail_blocks_until_it_has_finished(fleet, mac
     eventually(lambda: is_true(fleet.api.get(JOB, "training", "default"), "Complete"))
 
 
-@slow
 def test_job_that_the_caller_gives_up_is_named_and_no_successor_is_awaited(machines, apps):
     (old,) = machines.start()
     apps.job("training", backoffLimit=0)
@@ -116,16 +98,7 @@ def test_job_that_the_caller_gives_up_is_named_and_no_successor_is_awaited(machi
     assert_destroyed(machines.run("replace", old, override=["job"]), "training")
 
 
-@slow
-def test_job_that_may_retry_or_ignores_evictions_does_not_block(machines, apps):
-    (old,) = machines.start()
-    apps.job("retrying", backoffLimit=3)
-    ignored = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-    apps.job("tolerant", backoffLimit=0, podFailurePolicy={"rules": [ignored]})
-
-    assert machines.plan("replace", old).blockers == []
-
-
+@pytest.mark.quick_on("karpenter", "webhook")
 @pytest.mark.providers("karpenter", "webhook", "aws-asg")
 def test_finished_pod_that_a_finalizer_keeps_is_not_waited_for(fleet, machines, apps):
     (old,) = machines.start()

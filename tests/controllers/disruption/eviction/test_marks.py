@@ -6,6 +6,7 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sandbox.providers.cluster_api.api import DRAIN_LABEL, DRAIN_RULE
 from tests.controllers.disruption.eviction.conftest import assert_succeeded
+from tests.controllers.disruption.repeats import thorough
 
 on_cluster_api = pytest.mark.providers("cluster-api")
 
@@ -28,7 +29,7 @@ def add_rule(apps, name, behaviour, app, **more):
 
 
 @on_cluster_api
-@pytest.mark.parametrize("by", ["label", "rule"])
+@pytest.mark.parametrize("by", ["rule", *thorough("label")])
 def test_pod_that_cluster_api_would_skip_is_left_on_its_node(fleet, machines, apps, by):
     (old,) = machines.start()
     (skipped,) = apps.run("proxy", labels={DRAIN_LABEL: "skip"} if by == "label" else None)
@@ -44,7 +45,7 @@ def test_pod_that_cluster_api_would_skip_is_left_on_its_node(fleet, machines, ap
 
 
 @on_cluster_api
-@pytest.mark.parametrize("by", ["label", "rule"])
+@pytest.mark.parametrize("by", ["rule", *thorough("label")])
 def test_pod_that_cluster_api_would_let_complete_blocks_until_it_has(machines, apps, by):
     (old,) = machines.start()
     pod = apps.job("report", labels={DRAIN_LABEL: "wait-completed"} if by == "label" else None)

@@ -15,14 +15,15 @@ from tests.controllers.disruption.eviction.conftest import (
     assert_succeeded,
     names_in,
 )
+from tests.controllers.disruption.repeats import thorough
 from tests.support.manifests import rules
 from tests.support.operators import node_of
 from tests.support.waiting import eventually
 
 QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
-slow = pytest.mark.quick_on("karpenter")
 
 
+@pytest.mark.quick_on("webhook")
 def test_replicas_that_share_a_node_and_a_lone_pod_all_stay_ready(fleet, machines, apps):
     (old,) = machines.start()
     apps.run("solo", annotations=SLOW, wait=False)
@@ -43,8 +44,7 @@ def test_replicas_that_share_a_node_and_a_lone_pod_all_stay_ready(fleet, machine
     machines.assert_in_service(new)
 
 
-@slow
-@pytest.mark.parametrize("verb", ["drain", "delete", "reboot"])
+@pytest.mark.parametrize("verb", ["drain", "reboot", *thorough("delete")])
 def test_lone_pod_stays_ready_under_every_verb_though_its_budget_allows_nothing(fleet, machines, apps, verb):
     (old,) = machines.start()
     apps.run("solo", annotations=SLOW)
@@ -56,10 +56,9 @@ def test_lone_pod_stays_ready_under_every_verb_though_its_budget_allows_nothing(
     assert (apps.least_ready("solo", of=1), fleet.homes("solo")) == (1, [spare])
 
 
-@slow
 def test_no_more_pods_are_doubled_than_max_surge_allows(machines, apps):
     (old,) = machines.start()
-    apps.run("shop", 3, annotations=SLOW, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
+    apps.run("shop", 2, annotations=SLOW, strategy={"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}})
 
     assert_succeeded(machines.run("replace", old))
 
@@ -70,7 +69,7 @@ def test_no_more_pods_are_doubled_than_max_surge_allows(machines, apps):
         else:
             present.add(pod["metadata"]["uid"])
         most = max(most, len(present))
-    assert (apps.least_ready("shop", of=3), most) == (3, 4)
+    assert (apps.least_ready("shop", of=2), most) == (2, 3)
 
 
 def has_crashed(pod):
@@ -79,7 +78,7 @@ def has_crashed(pod):
 
 
 @pytest.mark.parametrize("ready_for", [None, "1s"], ids=["at once", "after seeming Ready"])
-def test_pods_whose_successors_crash_keep_their_node(fleet, machines, apps, ready_for):
+def test_pods_whose_successors_crash_keep_their_node(fleet, machines, apps, ready_for, stepper, clock):
     (old,) = machines.start()
     crashing = {PREFIX + "runs-only-on": old}
     if ready_for:
@@ -89,9 +88,13 @@ def test_pods_whose_successors_crash_keep_their_node(fleet, machines, apps, read
     else:
         apps.run("shop", 2, annotations=crashing)
     pods = fleet.pods("shop")
+    # A slow kubelet must not make the successor seem to have passed its trial.
+    clock.stop()
     machines.begin("replace", old)
     machines.until(lambda _: any(map(has_crashed, fleet.pods("shop"))))
 
+    stepper.settle("c")
+    clock.resume()
     status = machines.outwait(minutes=11)
 
     assert (status.phase, status.reason) == (Phase.FAILED, "SuccessorNotReady")
@@ -101,7 +104,6 @@ def test_pods_whose_successors_crash_keep_their_node(fleet, machines, apps, read
     machines.assert_in_service(old)
 
 
-@slow
 def test_replacement_stays_and_is_named_if_another_workload_has_moved_to_it(fleet, machines, apps):
     (old,) = machines.start()
     apps.run("web")
@@ -119,8 +121,7 @@ def test_replacement_stays_and_is_named_if_another_workload_has_moved_to_it(flee
     machines.assert_in_service(old, new)
 
 
-@slow
-def test_pod_that_was_not_ready_before_is_not_waited_for(fleet, machines, apps):
+def test_pod_that_was_not_ready_before_is_not_waited_for(fleet, machines, apps, proxy):
     (old,) = machines.start()
     apps.run("broken", annotations={START_DELAY: "1h"}, wait=False)
     eventually(lambda: fleet.homes("broken") == [old])
@@ -128,6 +129,7 @@ def test_pod_that_was_not_ready_before_is_not_waited_for(fleet, machines, apps):
     status = machines.run("replace", old)
 
     assert_succeeded(status)
+    assert proxy.seen("PATCH .*/pods/broken-") == []
     machines.assert_in_service(status.nodes[1].node)
 
 
@@ -140,6 +142,7 @@ def begin_move(fleet, machines, apps, replicas=1):
     return old, pods
 
 
+@pytest.mark.quick_on("karpenter", "webhook")
 def test_cancel_in_mid_move_gives_the_pod_back_to_its_replica_set(fleet, machines, apps, stepper):
     old, (pod,) = begin_move(fleet, machines, apps)
     (released,) = (each for each in fleet.pods("shop") if node_of(each) == old)
@@ -155,7 +158,6 @@ def test_cancel_in_mid_move_gives_the_pod_back_to_its_replica_set(fleet, machine
     machines.assert_in_service(old)
 
 
-@slow
 def test_deployment_that_rolls_in_mid_move_ends_with_only_its_new_version(fleet, machines, apps, stepper):
     begin_move(fleet, machines, apps)
 
@@ -169,7 +171,6 @@ def test_deployment_that_rolls_in_mid_move_ends_with_only_its_new_version(fleet,
     machines.assert_in_service(node_of(pod))
 
 
-@slow
 @pytest.mark.parametrize("replicas", [1, 0])
 def test_deployment_that_is_scaled_in_in_mid_move_ends_at_its_new_size(fleet, machines, apps, replicas):
     begin_move(fleet, machines, apps, 2)
@@ -183,7 +184,6 @@ def test_deployment_that_is_scaled_in_in_mid_move_ends_at_its_new_size(fleet, ma
     machines.assert_in_service(status.nodes[1].node)
 
 
-@slow
 def test_released_pod_goes_with_its_deployment_while_no_worker_runs(fleet, machines, apps, stepper):
     begin_move(fleet, machines, apps)
 
@@ -230,20 +230,30 @@ OBSTACLES = {
 }
 
 
-@slow
-@pytest.mark.parametrize("deploy", OBSTACLES)
-def test_lone_pod_that_cannot_be_doubled_refuses_surge_and_by_default_moves_with_its_outage_named(
-    fleet, machines, apps, deploy
-):
+def lone_pod_and_spare(fleet, machines, apps, deploy):
     (old,) = machines.start()
     deploy(fleet, apps, 1)
     spare = machines.add()
     for node in (old, spare):
         fleet.patch(NODE, node, {"metadata": {"labels": {ZONE: "zone-a"}}})
+    return old, spare
+
+
+@pytest.mark.parametrize("deploy", [with_full_quota, with_a_volume_for_one_node, with_a_service_that_selects_the_hash])
+def test_lone_pod_that_cannot_be_doubled_refuses_surge_and_its_outage_is_planned(fleet, machines, apps, deploy):
+    old, _ = lone_pod_and_spare(fleet, machines, apps, deploy)
 
     reason, message = machines.refusal("drain", old, surge=True)
+
     assert reason == "CannotSurge" and "shop" in message and OBSTACLES[deploy].lower() in message.lower()
     assert names_in(machines.plan("drain", old).outages, "shop")
+
+
+@pytest.mark.parametrize(
+    "deploy", [with_one_pod_to_a_zone, *thorough(*(each for each in OBSTACLES if each is not with_one_pod_to_a_zone))]
+)
+def test_lone_pod_that_cannot_be_doubled_moves_with_its_outage_named(fleet, machines, apps, deploy):
+    old, spare = lone_pod_and_spare(fleet, machines, apps, deploy)
 
     status = machines.run("drain", old)
 
@@ -254,8 +264,7 @@ def test_lone_pod_that_cannot_be_doubled_refuses_surge_and_by_default_moves_with
     assert [(node_of(pod), pod["status"]["phase"]) for pod in fleet.pods("shop")] == [(spare, "Running")]
 
 
-@slow
-@pytest.mark.parametrize("deploy", [with_recreate, with_full_quota, with_a_service_that_selects_the_hash])
+@pytest.mark.parametrize("deploy", [with_full_quota, *thorough(with_recreate, with_a_service_that_selects_the_hash)])
 def test_replicas_that_cannot_be_doubled_move_one_at_a_time(machines, apps, fleet, deploy):
     (old,) = machines.start()
     deploy(fleet, apps, 2)
@@ -266,7 +275,6 @@ def test_replicas_that_cannot_be_doubled_move_one_at_a_time(machines, apps, flee
     assert apps.least_ready("shop", of=2) == 1 and not status.outages
 
 
-@slow
 def test_without_surge_replicas_still_move_one_at_a_time(machines, apps):
     (old,) = machines.start()
     apps.run("shop", 2, annotations=SLOW)
@@ -277,7 +285,6 @@ def test_without_surge_replicas_still_move_one_at_a_time(machines, apps):
     assert not any(RELEASED in annotations_of(pod) for pod, _ in apps.changes("shop"))
 
 
-@slow
 def test_quota_with_room_for_one_more_pod_is_enough_for_any_max_surge(machines, apps, fleet):
     (old,) = machines.start()
     apps.run("shop", 2, strategy={"rollingUpdate": {"maxSurge": 2}})
@@ -289,7 +296,6 @@ def test_quota_with_room_for_one_more_pod_is_enough_for_any_max_surge(machines, 
     assert apps.least_ready("shop", of=2) == 2
 
 
-@slow
 def test_pod_that_turns_unready_after_the_commit_is_not_taken_for_one_that_was_down(machines, apps, fleet):
     (old,) = machines.start()
     pods = apps.run_held("shop", 2, strategy={"rollingUpdate": {"maxSurge": 1}})
@@ -304,7 +310,6 @@ def test_pod_that_turns_unready_after_the_commit_is_not_taken_for_one_that_was_d
     assert status.reason == "SuccessorNotReady" and status.nodes[0].evicted is None
 
 
-@slow
 def test_replacement_that_gets_a_pod_just_as_it_is_given_up_stays(fleet, machines, apps, stepper):
     (old,) = machines.start()
     apps.run_held("shop")

@@ -8,9 +8,6 @@ from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.eviction.conftest import SLOW, assert_succeeded
 from tests.support.manifests import rules
 from tests.support.operators import Members, is_serving, node_of
-from tests.support.waiting import eventually
-
-pytestmark = pytest.mark.quick_on("karpenter")
 
 
 def run_members(apps):
@@ -33,7 +30,7 @@ def test_stateful_set_loses_one_member_at_a_time_across_commands(machines, apps,
 
     for node in old:
         machines.begin("replace", node, command_id=node)
-    eventually(lambda: {stepper.settle(node).phase.is_final for node in old} == {True})
+    stepper.repeat(lambda: {stepper.settle(node).phase.is_final for node in old} == {True})
 
     assert [stepper.client.get(node).phase for node in old] == [Phase.SUCCEEDED] * 3
     assert apps.least_ready("db", of=3) == 2

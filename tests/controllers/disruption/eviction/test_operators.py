@@ -10,8 +10,6 @@ from tests.controllers.disruption.eviction.conftest import SLOW, assert_succeede
 from tests.support.operators import Kafka, Postgres, Storage, VirtualMachine, is_primary, is_serving, node_of
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick_on("karpenter")
-
 
 def assert_database_was_spared(apps):
     assert apps.least_ready("db", of=3) == 2
@@ -80,7 +78,7 @@ def test_bare_drain_asks_for_as_long_as_its_drain_timeout(fleet, machines, apps,
     machines.begin("drain", old)
     machines.until(lambda _: proxy.evictions())
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     assert stepper.settle("c").phase is Phase.TERMINATING
     status = machines.outwait(minutes=50)
 

@@ -1,21 +1,17 @@
 """A node that cannot be emptied yet holds up no other, and costs no more than one try."""
 
-import pytest
-
 from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD, STATEFUL_SET
 from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.manifests import rules
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.quick_on("karpenter")
-
 
 def entry_of(status, node):
     return next(each for each in status["nodes"] if each["name"] == node)
 
 
-def test_rollout_goes_on_past_a_blocked_node_and_comes_back_for_it(fleet, machines, apps, rollout):
+def test_rollout_goes_on_past_a_blocked_node_and_comes_back_for_it(fleet, machines, apps, rollout, stepper):
     blocked, other = machines.start(2)
     fleet.pod("build-1", blocked, labels={"app": "build"}, restartPolicy="Never")
     (build,) = apps.await_ready("build", 1)
@@ -29,13 +25,13 @@ def test_rollout_goes_on_past_a_blocked_node_and_comes_back_for_it(fleet, machin
     assert machines.launched() == 3
 
     apps.complete(build)
-    rollout.age(minutes=10)
+    stepper.advance(minutes=10)
     assert rollout.finish() == "Succeeded"
     assert not {blocked, other} & set(machines.names())
 
 
 def test_node_under_a_spent_budget_goes_last_and_is_tried_again_only_when_that_changes(
-    fleet, machines, apps, rollout, proxy
+    fleet, machines, apps, rollout, proxy, stepper
 ):
     held, other = machines.start(2)
     (pod,) = apps.run("db", kind=STATEFUL_SET, pod=rules.prefers(held))
@@ -43,10 +39,10 @@ def test_node_under_a_spent_budget_goes_last_and_is_tried_again_only_when_that_c
     fleet.pdb("db", minAvailable=1)
 
     rollout.start(**machines.rollout())
-    status = rollout.until(lambda _: proxy.evictions())
+    rollout.until(lambda _: proxy.evictions())
     assert (rollout.stages, machines.launched()) == ({held: "Active", other: "Done"}, 4)
 
-    fleet.age(entry_of(status, held)["command"], minutes=11)
+    stepper.advance(minutes=11)
     status = rollout.until(lambda status: entry_of(status, held)["stage"] != "Active")
     assert (status["phase"], rollout.stages[held]) == ("Running", "Queued")
     assert "db" in entry_of(status, held)["message"]
@@ -54,14 +50,14 @@ def test_node_under_a_spent_budget_goes_last_and_is_tried_again_only_when_that_c
     assert fleet.cordoned() == []
 
     for _ in range(2):
-        rollout.age(hours=1)
+        stepper.advance(hours=1)
         assert rollout.advance()[held] == "Queued"
     assert (entry_of(rollout.status, held)["attempts"], machines.launched()) == (1, 4)
     apps.assert_untouched(pod)
 
     fleet.patch(PDB, "db", {"spec": {"minAvailable": 0}}, "default")
     fleet.await_pdb("db", lambda status: status["disruptionsAllowed"] == 1)
-    rollout.age(minutes=10)
+    stepper.advance(minutes=10)
     assert rollout.finish() == "Succeeded"
     assert fleet.api.get(POD, "db-0", "default")["spec"]["nodeName"] != held
     assert (len(machines.names()), machines.launched()) == (2, 5)

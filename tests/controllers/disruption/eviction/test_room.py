@@ -35,6 +35,7 @@ def test_nothing_is_evicted_where_the_other_nodes_are_full(machines, apps, proxy
 
 
 @pytest.mark.providers("karpenter", "autoscaler")
+@pytest.mark.quick_on("karpenter", "autoscaler")
 def test_drain_has_an_autoscaler_add_room_first(fleet, machines, apps, source):
     (old,) = machines.start()
     apps.run("db", kind=STATEFUL_SET, cpu="3", wait=False)
@@ -63,7 +64,6 @@ def test_pods_that_must_share_a_node_with_each_other_keep_it(machines, apps, pro
     assert machines.launched() == 1
 
 
-@pytest.mark.quick_on("karpenter")
 def test_pod_on_a_local_volume_waits_for_its_node_to_reboot(machines, apps):
     (old,) = machines.start()
     apps.run("db", kind=STATEFUL_SET, pod=apps.local_disk("ledger", old))
@@ -93,7 +93,6 @@ def test_node_whose_disk_holds_our_own_redis_is_refused_whatever_the_flags(machi
     apps.assert_untouched(redis)
 
 
-@pytest.mark.quick_on("karpenter")
 def test_our_own_redis_moves_only_with_proof_that_it_has_a_place(fleet, machines, apps):
     (old,) = machines.start()
     run_our_redis(apps, apps.network_disk("queue", namespace="kube-system"))

@@ -76,7 +76,7 @@ def test_only_the_node_that_is_named_is_held_and_only_until_the_command_ends(fle
     assert fleet.cordoned() == ["new"]
     stepper.start("back", candidates=["new"], action="release")
     stepper.finish("back")
-    eventually(lambda: stepper.settle("c") and fleet.taints("new") == {})
+    stepper.repeat(lambda: stepper.settle("c") and fleet.taints("new") == {})
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_command_changes_nothing_in_a_cluster_that_would_not_hold_its_new_node(f
     ids = (f"c{number}" for number in range(1000))
     command_id = eventually(lambda: is_held_up(next(ids)))
 
-    fleet.age(command_id, minutes=1)
+    stepper.advance(minutes=1)
     assert (stepper.settle(command_id).remedy, fleet.marked()) == ("orchestrator install", [])
-    fleet.age(command_id, minutes=11)
+    stepper.advance(minutes=11)
     assert "policy orchestrator-new-nodes is not in effect" in stepper.finish(command_id).message

@@ -64,9 +64,9 @@ def test_first_gate_holds_the_command_with_its_node_untouched_and_fails_closed_i
     headers = receiver.requests[0].headers
     assert (headers["Authorization"], headers["X-Gate-Nodes"]) == ("Bearer long-and-secret", "a")
 
-    fleet.age("c", minutes=59)
+    stepper.advance(minutes=59)
     assert stepper.settle("c").phase is Phase.WAITING
-    fleet.age("c", minutes=2)
+    stepper.advance(minutes=2)
     status = stepper.finish()
     assert (status.phase, status.reason) == (Phase.FAILED, "GateFailed")
     assert "not passed within 1h" in status.message and fleet.is_alive("a")
@@ -174,7 +174,7 @@ def test_approval_applies_by_selector_outlasts_the_commands_timeout_and_is_recor
     assert stepper.start("other", candidates=["b"]).gates is None
 
     assert stepper.start(candidates=["a"]).remedy == "orchestrator approve c dba"
-    fleet.age("c", hours=7)
+    stepper.advance(hours=7)
     assert stepper.settle("c").phase is Phase.WAITING
     name = decide(fleet, "dba", comment="backed up").decided_by
 
@@ -218,7 +218,7 @@ def test_failed_burn_in_leaves_the_old_node_serving_and_no_workload_ever_on_the_
     fleet.workload("agent", kind=DAEMON_SET)
     # It would take any open node the moment that one came.
     fleet.workload("eager", pod=apart_from("web"), wait=False)
-    apply(fleet.api, example("burn_in", script=("echo testing; sleep 1; exit 0", "echo GPU 3 is bad; sleep 2; exit 1")))
+    apply(fleet.api, example("burn_in", script=("echo testing; sleep 1; exit 0", "echo GPU 3 is bad; sleep 1; exit 1")))
     seen = record_changes(POD)
 
     stepper.start(candidates=["a"], launch=True)
@@ -309,7 +309,7 @@ def test_job_that_nothing_waits_for_any_more_is_stopped_and_its_log_kept(fleet, 
     stepper.start(candidates=["a"], gates=["slow"])
     eventually(lambda: any(is_true(pod, "Ready") for pod in job_pods(fleet)))
 
-    fleet.age("c", minutes=11) if ending == "Failed" else stepper.client.cancel("c", 0)
+    stepper.advance(minutes=11) if ending == "Failed" else stepper.client.cancel("c", 0)
 
     status = stepper.finish()
     assert (status.phase, status.gates[0].log, fleet.api.items(JOB)) == (ending, "halfway\n", [])
@@ -332,14 +332,14 @@ def test_job_whose_pod_cannot_run_says_why(fleet, stepper, request, obstacle, wo
     stepper.start(candidates=["a"], action="drain", gates=["save"])
 
     stepper.until(lambda status: re.search(words, status.message))
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     assert re.search(f"not passed within 10m: Job .* {words}", stepper.finish().message)
 
 
 def test_last_gate_waits_for_the_pods_and_its_failure_rolls_nothing_back(fleet, stepper, receiver):
     fleet.plain("a")
-    fleet.workload("web", annotations={"sandbox.orchestrator.dev/start-delay": "2s"})
+    fleet.workload("web", annotations={"sandbox.orchestrator.dev/start-delay": "500ms"})
     fleet.plain("b")
     fleet.gate("smoke", "afterNode", http={"url": receiver.url})
     receiver.status = 500
@@ -347,7 +347,7 @@ def test_last_gate_waits_for_the_pods_and_its_failure_rolls_nothing_back(fleet, 
 
     stepper.until(is_at("smoke"))
     assert is_true(fleet.pods("web")[0], "Ready")
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     status = stepper.finish()
     assert (status.phase, status.reason, fleet.node("a")) == (Phase.FAILED, "GateFailed", None)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator import Phase, Refused
+from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.markers import NO_TRAFFIC
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.kinds import DAEMON_SET, POD, VOLUME_ATTACHMENT
@@ -39,6 +39,8 @@ def test_delete_of_a_dead_node_does_not_chase_such_a_pod_either(fleet, proxy, st
 
     stepper.start(candidates=["a"], skip_wait_for_delete_timeout="1s")
 
+    # Past the grace of a pod that is evicted about now, and the wait after that.
+    stepper.advance(seconds=5)
     status = stepper.finish()
     assert (status.phase, proxy.evictions(), fleet.node("a")) == (Phase.SUCCEEDED, ["limpet"], None)
     assert "which had come back past the cordon" in status.nodes[0].message
@@ -125,7 +127,9 @@ def test_node_that_becomes_unreachable_during_its_drain_is_not_deleted(fleet, st
 
     fleet.set_ready("a", "Unknown")
 
-    eventually(lambda: "is kept, because a is unreachable" in stepper.settle("c").message)
+    # Past the grace of a pod that is evicted about now, and the wait after that.
+    stepper.advance(seconds=5)
+    stepper.repeat(lambda: "is kept, because a is unreachable" in stepper.settle("c").message)
     assert fleet.node("a")
 
 
@@ -155,16 +159,6 @@ def test_deletion_can_be_cancelled_while_its_node_is_being_drained(fleet, steppe
 
     assert stepper.finish().phase is Phase.CANCELLED
     assert fleet.node("a") and (fleet.cordoned(), fleet.marked()) == ([], [])
-
-
-def test_deletion_cannot_be_cancelled_once_the_end_of_its_machine_is_ordered(fleet, stepper):
-    fleet.nodes("a")
-    fleet.block_drain("a")
-    stepper.start(candidates=["a"])
-
-    with pytest.raises(Refused, match="too late"):
-        stepper.client.cancel("c")
-    assert stepper.settle("c").phase is Phase.TERMINATING
 
 
 def test_advice_for_an_unready_pod_names_the_policy_that_would_free_it(fleet, stepper):

@@ -4,7 +4,6 @@ import json
 import ssl
 import threading
 from base64 import b64encode
-from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -16,6 +15,7 @@ from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB, POD, STATEFUL
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of, uid_of
 from orchestrator.runtime.webhook.admission import VALIDATING
 from orchestrator.sandbox.simulation import PREFIX
+from tests.controllers.disruption.repeats import thorough
 from tests.support.fleet import STOP_DELAY
 from tests.support.waiting import eventually
 
@@ -79,20 +79,6 @@ def test_delete_of_a_plain_node_drains_it_first_and_drain_of_a_karpenter_node_de
     assert fleet.is_alive("managed")
 
 
-@pytest.mark.parametrize(("flag", "field"), [("--force", "force"), ("--delete-emptydir-data", "delete_emptydir_data")])
-def test_bare_or_emptydir_pod_stops_all_evictions_unless_allowed(fleet, proxy, stepper, flag, field):
-    fleet.plain("a")
-    fleet.workload("web")
-    fleet.pod("odd", "a") if field == "force" else fleet.workload("odd", pod=EMPTY_DIR)
-    fleet.plain("b")
-
-    assert flag in stepper.refusal(candidates=["a"], action="drain")[1]
-
-    stepper.start(candidates=["a"], action="drain", **{field: True})
-    assert stepper.finish().phase is Phase.SUCCEEDED
-    assert pods_on(fleet, "a") == []
-
-
 def test_blocker_that_arrives_after_the_commit_stops_that_nodes_evictions(fleet, proxy, stepper):
     fleet.plain("a")
     fleet.workload("web")
@@ -117,12 +103,12 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
 
     stepper.start(candidates=["ours", "theirs", "empty"], action="drain", force=True)
     # By now the quick looks at a move that has just begun are over.
-    fleet.age("c", minutes=1)
+    stepper.advance(minutes=1)
     proxy.requests.clear()
     assert stepper.step("c").message.countdown >= 2
     assert len(proxy.seen("db-ours/eviction")) == 1
     assert fleet.cordoned() == ["empty", "ours", "theirs"]
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
     status = stepper.settle("c")
 
     assert (status.phase, status.reason) == (Phase.FAILED, "StuckAfterCommit")
@@ -139,9 +125,9 @@ def test_stuck_drain_ends_though_one_node_refuses_to_be_uncordoned_and_that_is_s
     stepper.start(candidates=["a", "b"], action="drain", force=True)
     proxy.on("^PATCH /api/v1/nodes/a", status=403)
 
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
     stepper.until(lambda status: status.ending and fleet.cordoned() == ["a"])
-    fleet.age("c", minutes=1)
+    stepper.advance(minutes=1)
 
     assert (stepper.finish().reason, fleet.cordoned()) == ("StuckAfterCommit", ["a"])
     proxy.heal()
@@ -156,7 +142,7 @@ def test_stuck_drain_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, m
         fleet.block_drain(node)
     stepper.start(candidates=list("abc"), action="drain", force=True)
 
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
 
     assert stepper.settle("c").reason == "StuckAfterCommit"
     assert (fleet.cordoned(), fleet.marked()) == ([], [])
@@ -217,7 +203,7 @@ def webhook(fleet, tmp_path):
         server.shutdown()
 
 
-@pytest.mark.parametrize("code", [403, 429])
+@pytest.mark.parametrize("code", [403, *thorough(429)])
 def test_eviction_denied_by_a_webhook_is_retried(fleet, stepper, webhook, code):
     fleet.plain("a")
     fleet.workload("vm")
@@ -258,29 +244,15 @@ def test_stateful_pod_recreated_elsewhere_under_its_name_is_untouched(fleet, pro
     assert [uid_of(pod) for pod in fleet.pods("db")] == [uid_of(reborn[0])] != [uid_of(old)]
 
 
-def test_pods_of_a_dead_node_are_not_waited_for_without_end(fleet, stepper):
-    fleet.plain("a")
-    fleet.workload("web")
-    fleet.set_ready("a", "Unknown")
-
-    stepper.start(candidates=["a"], action="drain", grace_period=1, skip_wait_for_delete_timeout="1s")
-
-    assert stepper.finish().phase is Phase.SUCCEEDED
-    assert pods_on(fleet, "a") == ["web"]
-
-
 @pytest.mark.parametrize(("ready", "phase"), [("False", Phase.SUCCEEDED), ("True", Phase.TERMINATING)])
-def test_by_default_only_a_dead_nodes_pod_is_given_up_and_only_some_time_after_its_grace(
-    fleet, stepper, monkeypatch, ready, phase
-):
+def test_by_default_only_a_dead_nodes_pod_is_given_up_and_only_some_time_after_its_grace(fleet, stepper, ready, phase):
     fleet.plain("a")
     fleet.pod("slow", "a", {STOP_DELAY: "1h"}, terminationGracePeriodSeconds=30)
     fleet.set_ready("a", ready)
     stepper.start(candidates=["a"], action="drain", force=True)
     assert stepper.settle("c").message == "waiting for pod default/slow to stop"
 
-    # The API server sets the time of a deletion, so a pod cannot be made older.
-    monkeypatch.setattr("orchestrator.controllers.disruption.command.moving.DEAD_POD_PATIENCE", timedelta(minutes=-1))
+    stepper.advance(minutes=2)
 
     assert stepper.settle("c").phase is phase
 

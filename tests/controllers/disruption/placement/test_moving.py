@@ -38,7 +38,7 @@ def test_room_is_held_until_a_successor_that_comes_late_has_arrived(fleet, stepp
     fleet.plain("new")
     stepper.start(**MOVE)
 
-    eventually(lambda: stepper.settle("c").message == "waiting for pod default/db-0 to stop")
+    stepper.repeat(lambda: stepper.settle("c").message == "waiting for pod default/db-0 to stop")
     assert [each["spec"]["nodeName"] for each in fleet.placeholders()] == ["new"]
 
     fleet.annotate(POD, "db-0", {STOP_DELAY: None}, "default")
@@ -53,12 +53,12 @@ def test_pod_whose_room_is_taken_after_the_commit_is_not_evicted_and_its_node_st
     fleet.pdb("big", maxUnavailable=0)
     fleet.plain("new")
     stepper.start(**MOVE)
-    eventually(lambda: "cannot evict pod default/big-0" in stepper.settle("c").message)
+    stepper.repeat(lambda: "cannot evict pod default/big-0" in stepper.settle("c").message)
 
     fleet.workload("stranger", needs=THREE_CPUS)
     relax(fleet, "big")
-    eventually(lambda: "has no place" in stepper.settle("c").message)
-    fleet.age("c", seconds=16)
+    stepper.repeat(lambda: "has no place" in stepper.settle("c").message)
+    stepper.advance(seconds=16)
 
     status = stepper.finish()
     assert (status.phase, status.reason) == (Phase.FAILED, "NoPlace") and status.committed_at
@@ -73,8 +73,8 @@ def test_successor_that_finds_no_place_after_all_gets_its_old_node_back(fleet, p
     fleet.plain("new")
     proxy.on(first_request, times=1, before=lambda _: fleet.workload("stranger", needs=THREE_CPUS))
     stepper.start(**MOVE, surge=surge)
-    eventually(lambda: "has no place" in stepper.settle("c").message)
-    fleet.age("c", seconds=16)
+    stepper.repeat(lambda: "has no place" in stepper.settle("c").message)
+    stepper.advance(seconds=16)
 
     status = stepper.finish()
 
@@ -108,7 +108,7 @@ def test_critical_pods_move_last(fleet, proxy, stepper):
     fleet.plain("new")
     stepper.start(**MOVE, force=True)
 
-    eventually(lambda: "waiting for pod default/bare to stop" in stepper.settle("c").message)
+    stepper.repeat(lambda: "waiting for pod default/bare to stop" in stepper.settle("c").message)
     assert proxy.evictions() == ["web", "bare"]
 
     fleet.annotate(POD, "bare", {STOP_DELAY: None}, "default")
@@ -132,7 +132,7 @@ def test_owner_that_wants_no_successor_does_not_hold_the_node(fleet, proxy, step
     fleet.workload("db", kind=STATEFUL_SET, annotations={STOP_DELAY: "1h"})
     fleet.plain("new")
     stepper.start(**MOVE)
-    eventually(lambda: stepper.settle("c") and proxy.evictions())
+    stepper.repeat(lambda: stepper.settle("c") and proxy.evictions())
     fleet.patch(STATEFUL_SET, "db", {"spec": {"replicas": 0}}, "default")
     fleet.annotate(POD, "db-0", {STOP_DELAY: None}, "default")
 
@@ -151,14 +151,14 @@ def test_second_member_keeps_its_node_and_its_room_while_the_first_is_not_ready_
     stepper.start(**MOVE)
     stepper.until(lambda status: "is not Ready on new" in status.message)
 
-    fleet.age("c", minutes=9)
+    stepper.advance(minutes=9)
     assert stepper.settle("c").phase is Phase.TERMINATING
     assert (fleet.homes("db"), len(fleet.placeholders())) == (["new", "old"], 1)
 
-    fleet.age("c", minutes=2)
+    stepper.advance(minutes=2)
     stepper.until(lambda _: fleet.homes("db") == ["old", "old"])
     # It is no quicker to start there.
-    fleet.age("c", minutes=2)
+    stepper.advance(minutes=2)
     assert stepper.finish().reason == "SuccessorNotReady"
     assert len(before & set(map(uid_of, fleet.pods("db")))) == 1
 
@@ -171,7 +171,7 @@ def test_successor_of_another_commands_pod_does_not_pass_for_ours(fleet, stepper
     fleet.plain("new", "newer")
     for command_id, old, new in (("a", "old", "new"), ("b", "older", "newer")):
         stepper.start(command_id, candidates=[old], wait_for_nodes=[new])
-        eventually(lambda command_id=command_id: "to stop" in stepper.settle(command_id).message)
+        stepper.repeat(lambda command_id=command_id: "to stop" in stepper.settle(command_id).message)
 
     fleet.annotate(POD, on["old"], {STOP_DELAY: None}, "default")
 
@@ -187,7 +187,7 @@ def test_pod_that_comes_back_keeps_its_room_and_is_followed_past_the_end_of_its_
     fleet.plain("other")
     stepper.start(**MOVE, surge=False)
 
-    eventually(lambda: "retired old, but Deployment default/limpet has no new pod" in stepper.settle("c").message)
+    stepper.repeat(lambda: "retired old, but Deployment default/limpet has no new pod" in stepper.settle("c").message)
     (orphan,) = fleet.pods("limpet")
     assert (orphan["spec"]["nodeName"], fleet.homes("easy"), len(fleet.placeholders())) == ("old", ["other"], 1)
 
@@ -206,7 +206,7 @@ def test_node_is_not_deleted_with_more_pods_that_came_back_than_their_budget_can
     fleet.plain("new")
     stepper.start(**fields)
 
-    eventually(lambda: "2 pods came back past the cordon" in stepper.settle("c").message)
+    stepper.repeat(lambda: "2 pods came back past the cordon" in stepper.settle("c").message)
 
     assert fleet.node("old")
 
@@ -232,8 +232,8 @@ def test_eviction_that_keeps_being_denied_costs_no_more_placeholders_and_is_the_
     denials = proxy.on("POST .*/eviction", status=403)
     stepper.start(**MOVE, surge=surge)
 
-    eventually(lambda: stepper.settle("c") and denials.hits >= 5)
-    fleet.age("c", hours=2)
+    stepper.repeat(lambda: stepper.settle("c") and denials.hits >= 5)
+    stepper.advance(hours=2)
 
     assert len(proxy.seen("POST .*/pods$")) == placeholders
     assert "cannot evict pod default/web-" in stepper.finish().message
@@ -243,11 +243,11 @@ def test_terminate_first_does_not_succeed_while_a_pod_has_no_place(fleet, steppe
     fleet.plain("old", capacity={"cpu": "16"})
     fleet.workload("big", needs={"cpu": "12"})
     stepper.start(**MOVE, terminate_first=True)
-    eventually(lambda: stepper.settle("c") and fleet.api.get(NODE, "old") is None)
+    stepper.repeat(lambda: stepper.settle("c") and fleet.api.get(NODE, "old") is None)
     fleet.plain("new")
-    eventually(lambda: "has no place" in stepper.settle("c").message)
+    stepper.repeat(lambda: "has no place" in stepper.settle("c").message)
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     status = stepper.finish()
     assert (status.phase, status.reason) == (Phase.FAILED, "NoPlace")

@@ -28,7 +28,7 @@ def test_it_asks_for_all_of_a_guaranteed_pods_room_and_is_not_guaranteed_itself(
 
     stepper.start(**HELD)
 
-    (placeholder,) = eventually(lambda: stepper.settle("c") and fleet.placeholders())
+    (placeholder,) = stepper.repeat(lambda: stepper.settle("c") and fleet.placeholders())
     assert placeholder["spec"]["containers"][0]["resources"]["requests"] == needs
     assert [each["status"]["qosClass"] for each in (*fleet.pods("pinned"), placeholder)] == ["Guaranteed", "Burstable"]
 

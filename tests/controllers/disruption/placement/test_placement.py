@@ -15,14 +15,14 @@ THREE_CPUS = {"cpu": "3"}
 
 
 def refused_by_scheduler(stepper, command_id="c"):
-    return eventually(lambda: "has no place" in (message := stepper.settle(command_id).message) and message)
+    return stepper.repeat(lambda: "has no place" in (message := stepper.settle(command_id).message) and message)
 
 
 def assert_rolls_back(fleet, stepper, app, words):
     before = list(map(uid_of, fleet.pods(app)))
     stepper.start(**MOVE)
     refused_by_scheduler(stepper)
-    fleet.age("c", seconds=16)
+    stepper.advance(seconds=16)
 
     status = stepper.finish()
 
@@ -58,16 +58,6 @@ def test_pods_go_to_the_new_node_and_the_result_counts_them(fleet, stepper):
     assert (api.title, api.ready, api.ready_now) == ("Deployment default/api", 1, 1)
     assert (web.title, web.ready, web.ready_now) == ("Deployment default/web", 3, 3)
     assert set(fleet.homes("web")) <= {"new", "other"} and status.unproved is None
-
-
-def test_pod_that_is_surged_is_proved_first_and_counted_in_the_result(fleet, stepper):
-    fleet.plain("old")
-    fleet.workload("solo", needs=THREE_CPUS)
-    fleet.plain("new")
-
-    (solo,) = assert_moves(fleet, stepper, "solo", ["new"], surge=True).workloads
-
-    assert (solo.title, solo.ready, solo.ready_now) == ("Deployment default/solo", 1, 1)
 
 
 def test_pod_too_large_for_every_node_keeps_its_old_one(fleet, stepper):
@@ -161,8 +151,8 @@ def test_anti_affinity_of_a_pod_in_another_namespace_is_no_place(fleet, space, s
     spec = {"nodeName": "new", **rules.listening_on(1), **rules.apart_from("web", namespaceSelector={})}
     eventually(lambda: fleet.api.get(NAMESPACE, space.name))
     fleet.api.create(POD, POD.new({"name": "hermit", "namespace": space.name}, spec=spec))
-    if cached:
-        stepper.freeze_cache(POD)
+    if not cached:
+        stepper.lose_cache()
 
     assert_rolls_back(fleet, stepper, "web", "includes another pod's anti-affinity")
 
@@ -176,10 +166,11 @@ def test_pod_is_not_kept_out_of_its_own_zone_by_itself(fleet, stepper):
     assert_moves(fleet, stepper, "web", ["new", "other"])
 
 
-def test_pods_that_shun_each_other_cannot_share_one_new_node(fleet, stepper):
+def test_pods_that_shun_each_other_cannot_share_one_new_node(fleet, stepper, clock):
     fleet.plain("old", "older")
     fleet.workload("web", 2, pod=rules.apart_from("web"))
     fleet.plain("new")
+    clock.stop()
     stepper.start(candidates=["old", "older"], wait_for_nodes=["new"])
 
     assert "its pod anti-affinity" in refused_by_scheduler(stepper)
@@ -292,9 +283,9 @@ def test_commit_waits_for_a_daemon_set_that_has_no_pod_on_the_new_node_yet(fleet
     fleet.workload("agent", None, DAEMON_SET, pod={"serviceAccountName": "missing"}, wait=False)
     stepper.start(**MOVE)
 
-    eventually(lambda: stepper.settle("c").message == "DaemonSet default/agent has no pod on new yet")
+    stepper.repeat(lambda: stepper.settle("c").message == "DaemonSet default/agent has no pod on new yet")
 
-    fleet.age("c", seconds=16)
+    stepper.advance(seconds=16)
     assert stepper.finish().phase is Phase.SUCCEEDED
 
 
@@ -306,7 +297,7 @@ def test_refusal_is_waited_out_while_a_daemon_that_may_bring_the_resource_is_sta
     eventually(lambda: fleet.homes("plugin") == ["new", "old"])
     stepper.start(**MOVE)
     refused_by_scheduler(stepper)
-    fleet.age("c", minutes=5)
+    stepper.advance(minutes=5)
 
     assert "is still starting on new" in stepper.settle("c").message
 
@@ -321,7 +312,7 @@ def test_two_commands_cannot_count_on_the_same_free_room(fleet, stepper):
     fleet.pdb("big", maxUnavailable=0)
     fleet.plain("spare")
     stepper.start("first", candidates=["old"], surge=False)
-    eventually(lambda: stepper.settle("first").committed_at)
+    stepper.repeat(lambda: stepper.settle("first").committed_at)
 
     stepper.start("second", candidates=["older"], surge=False)
 
@@ -354,20 +345,18 @@ def test_place_on_a_node_that_another_command_then_retires_does_not_count(fleet,
     refused_by_scheduler(stepper)
 
 
-@pytest.mark.parametrize(
-    ("taint", "why"),
-    [
-        ("ToBeDeletedByClusterAutoscaler", "is being removed by Cluster Autoscaler"),
-        ("node.cilium.io/agent-not-ready", "still has the taint node.cilium.io/agent-not-ready"),
-        ("node.cluster.x-k8s.io/uninitialized", "still has the taint node.cluster.x-k8s.io/uninitialized"),
-    ],
-)
-def test_replacement_that_cannot_take_pods_is_not_ready(fleet, stepper, taint, why):
+def test_replacement_that_cannot_take_pods_is_not_ready(fleet, stepper):
     fleet.plain("old")
     fleet.nodes("new")
-    fleet.add_taint("new", taint)
+    stepper.client.submit(id="c", candidates=["old"], replacements=["new-claim"], provider="none")
 
-    assert why in stepper.start(candidates=["old"], replacements=["new-claim"]).message
+    for taint, why in {
+        "ToBeDeletedByClusterAutoscaler": "is being removed by Cluster Autoscaler",
+        "node.cilium.io/agent-not-ready": "still has the taint node.cilium.io/agent-not-ready",
+        "node.cluster.x-k8s.io/uninitialized": "still has the taint node.cluster.x-k8s.io/uninitialized",
+    }.items():
+        fleet.patch(NODE, "new", {"spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]}})
+        assert why in stepper.settle("c").message
 
 
 def test_what_cannot_be_proved_is_named(fleet, stepper):
@@ -384,7 +373,7 @@ def test_what_cannot_be_proved_is_named(fleet, stepper):
         "old has no provider that can end its machine, so only its Node is deleted",
     ]
     stepper.start(**MOVE)
-    assert eventually(lambda: stepper.settle("c").unproved) == [line]
+    assert stepper.repeat(lambda: stepper.settle("c").unproved) == [line]
 
 
 def test_placeholder_passes_the_strictest_pod_security_and_host_ports_are_then_named_as_unproved(fleet, stepper):

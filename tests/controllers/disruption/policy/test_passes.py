@@ -55,7 +55,7 @@ class Policy:
                     self.stepper.settle(command.id)
             return not running
 
-        eventually(turn)
+        self.stepper.repeat(turn)
         return self.look()
 
     def age(self, **by):
@@ -186,7 +186,7 @@ def test_failed_node_rests_and_a_gate_that_faults_what_was_done_halts_until_a_pe
     assert policy.look() == "Rolling"
 
 
-def test_blocked_node_makes_way_after_the_last_gates_and_does_not_use_up_the_cap(fleet, policy, receiver):
+def test_blocked_node_makes_way_after_the_last_gates_and_does_not_use_up_the_cap(fleet, policy, receiver, stepper):
     fleet.nodes("a", "b", "c")
     fleet.annotate(NODE, "b", {DO_NOT_DISRUPT: "true"})
     fleet.gate("check", "afterRollout", http={"url": receiver.url})
@@ -197,7 +197,7 @@ def test_blocked_node_makes_way_after_the_last_gates_and_does_not_use_up_the_cap
     (first,) = policy.rollouts
     first.until(lambda status: status["progress"] == "1/2" and "do-not-disrupt" in status["message"])
 
-    first.age(minutes=6)
+    stepper.advance(minutes=6)
 
     assert (policy.settle(), fleet.node("c"), len(receiver.requests)) == ("DailyCap", None, 2)
     assert first.stages == {"a": "Done", "b": "Skipped"}

@@ -31,7 +31,7 @@ def test_nightly_run_survives_a_killed_worker_and_an_emptied_redis(fleet, stack,
         selector=("nodepool=default", "nodepool=default,generation=old"),
         schedule=('"0 2 * * *"', '"* * * * *"'),
         checkpoint=("saving; sleep 1", "saving; sleep 4"),
-        validation=("checking; sleep 1", f"checking; sleep 4; exit {int(ending == 'Failed')}"),
+        validation=("checking; sleep 1", f"checking; sleep 2; exit {int(ending == 'Failed')}"),
     )
     apply(fleet.api, text)
     # As if it had been applied a minute ago, so that its time has come.

@@ -3,9 +3,11 @@
 import os
 from contextlib import nullcontext
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import pytest
+from botocore.loaders import create_loader
 
 from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
 from orchestrator.sandbox import sandbox
@@ -15,6 +17,9 @@ from tests.controllers.disruption.providers.groups import Group, KarpenterSite
 
 # The variables that give each real program's path, and its CRDs'.
 REAL = {"cluster-api": ("CLUSTER_API", "CLUSTER_API_CRDS"), "autoscaler": ("CLUSTER_AUTOSCALER",)}
+
+# Each of botocore's sessions would read the models of AWS's services again, which takes longer than most tests.
+shared_loader = cache(create_loader)
 
 
 def pytest_generate_tests(metafunc):
@@ -55,6 +60,7 @@ def plane(source, request):
 @pytest.fixture
 def site(source, plane, fleet, monkeypatch):
     name, paths = source
+    monkeypatch.setattr("botocore.session.create_loader", shared_loader)
     # Unlike AWS, moto shows each change at once.
     monkeypatch.setattr(AwsAutoScaling, "read_lag", timedelta())
     with nullcontext(KarpenterSite(fleet)) if name == "karpenter" else sites.running(plane, name, *paths) as running:

@@ -1,5 +1,6 @@
 """Faults at each different write that a pass sends, to the cluster or to a provider."""
 
+import math
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
@@ -7,7 +8,6 @@ from dataclasses import dataclass, field
 
 from urllib3.connectionpool import HTTPConnectionPool
 
-from orchestrator.engine.work_queue import LEASE_SECONDS
 from tests.faults.writes import write_of
 from tests.support.stepper import lapse_lease
 from tests.support.waiting import eventually
@@ -118,9 +118,9 @@ class Stalls:
                 return present.result.result()
             self._frozen.append(present)
             self.held.append(present.write)
-            # A worker that thaws finds that much time gone.
+            # A worker that thaws finds that its lease has run out.
             for context in list(self._stepper.runner._running.values()):
-                context.renewed -= LEASE_SECONDS
+                context.renewed = -math.inf
             _hand_over(self._stepper, key)
             self.then()
 

@@ -37,7 +37,7 @@ class Group:
         self.stepper.client.submit(id=command_id, **{"candidates": [self.old], "launch": True, **self.naming, **fields})
 
     def until(self, reached, command_id="c"):
-        return eventually(lambda: reached(status := self.stepper.settle(command_id)) and status)
+        return self.stepper.until(reached, command_id)
 
     def until_grown(self):
         """Until the provider has been asked for a machine."""

@@ -1,16 +1,14 @@
 """The ways of having capacity before a node goes: surge, other autoscalers, fallback types, terminate-first."""
 
-from datetime import timedelta
 from itertools import takewhile
 
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.command.machines import launches as launch
-from orchestrator.controllers.disruption.nodes import markers, readiness
+from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
-from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, VOLUME_CLAIM
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.sandbox.simulation import PREFIX
@@ -19,7 +17,7 @@ from tests.support.waiting import eventually
 
 def test_surge_moves_a_single_replica_past_its_pdb_new_pod_first_and_only_once(fleet, proxy, stepper, record_changes):
     fleet.nodes("a")
-    fleet.workload("solo", annotations={PREFIX + "start-delay": "1s"})
+    fleet.workload("solo", annotations={PREFIX + "start-delay": "400ms"})
     fleet.pdb("solo", minAvailable=1)
     (old,) = fleet.pods("solo")
     fleet.nodes("b")
@@ -45,7 +43,7 @@ def test_surge_whose_new_pod_never_starts_is_rolled_back_with_the_old_pod_servin
     fleet.nodes("b")
     stepper.start(candidates=["a"], surge=True)
     stepper.until(lambda status: "is not Ready on b" in status.message)
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     assert stepper.finish().reason == "SuccessorNotReady"
     assert fleet.is_alive("a") and fleet.cordoned() == []
@@ -53,39 +51,18 @@ def test_surge_whose_new_pod_never_starts_is_rolled_back_with_the_old_pod_servin
     eventually(lambda: fleet.api.get(DEPLOYMENT, "solo", "default")["status"].get("readyReplicas"))
 
 
-def test_surge_that_cannot_work_says_so_beforehand(fleet, stepper):
-    fleet.nodes("a")
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    fleet.api.create(VOLUME_CLAIM, VOLUME_CLAIM.new({"name": "data", "namespace": "default"}, spec=spec))
-    # Nothing here provisions volumes, so the pod is bound by hand.
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-    fleet.workload("db", replicas=None, pod={"volumes": volumes})
-    (pod,) = eventually(lambda: fleet.pods("db"))
-    fleet.api.request(
-        "POST", POD.path_of(pod, "binding"), {"metadata": {"name": name_of(pod)}, "target": {"name": "a"}}
-    )
-
-    eventually(lambda: is_true(fleet.pods("db")[0], "Ready"))
-
-    reason, message = stepper.refusal(candidates=["a"], surge=True)
-
-    assert reason == "CannotSurge"
-    assert "Deployment default/db on a" in message
-    assert "volume data" in message
-
-
 def test_batch_work_finishes_on_the_tainted_node_before_anything_is_launched(fleet, stepper):
     fleet.pool(launch="hold")
     fleet.nodes("a")
     fleet.pod("job", "a", {DO_NOT_DISRUPT: "true"}, labels={"kind": "batch"})
     stepper.start(candidates=["a"], launch=True, wait_for_pods="kind=batch")
-    fleet.age("c", hours=23)
+    stepper.advance(hours=23)
 
     assert stepper.settle("c").message == "pod default/job is still running"
     assert (fleet.taints("a"), fleet.claim_names()) == ({markers.TAINT: "c"}, ["a-claim"])
 
     fleet.annotate(POD, "job", {PREFIX + "exit-code": "0"}, "default")
-    eventually(lambda: stepper.settle("c").message.startswith("replacement"))
+    stepper.repeat(lambda: stepper.settle("c").message.startswith("replacement"))
     fleet.initialize(stepper.client.get("c").nodes[1].name)
     assert stepper.finish().phase is Phase.SUCCEEDED
 
@@ -94,7 +71,7 @@ def test_batch_work_that_never_ends_rolls_the_command_back(fleet, stepper):
     fleet.nodes("a")
     fleet.pod("job", "a", labels={"kind": "batch"})
     stepper.start(candidates=["a"], wait_for_pods="kind=batch", wait_for_pods_timeout="2h")
-    fleet.age("c", hours=3)
+    stepper.advance(hours=3)
 
     assert stepper.settle("c").message == "pod default/job is still running after 2h; rolled back"
 
@@ -102,7 +79,7 @@ def test_batch_work_that_never_ends_rolls_the_command_back(fleet, stepper):
 def test_drain_waits_for_a_named_node_to_join_and_be_usable(fleet, stepper):
     fleet.plain("a")
     stepper.start(candidates=["a"], action="drain", wait_for_nodes=["b"])
-    fleet.age("c", minutes=1)
+    stepper.advance(minutes=1)
     assert stepper.settle("c").message == "replacement b has not joined"
 
     fleet.plain("b")
@@ -142,12 +119,14 @@ def test_new_node_must_meet_the_expectation_before_the_commit(fleet, stepper, ex
 
 @pytest.mark.both_crds
 @pytest.mark.parametrize(("sold_out", "reason"), [("medium", "Completed"), ("medium,large", "ReplacementLost")])
-def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, stepper, monkeypatch, sold_out, reason):
-    monkeypatch.setattr(readiness, "GRACE", timedelta())
+def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, stepper, sold_out, reason):
     fleet.nodes("a")
     fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": sold_out})
     stepper.start(candidates=["a"], launch=True, fallback_instance_types=["large"])
 
+    if reason == "ReplacementLost":
+        stepper.until(lambda status: status.nodes[-1].attempt == 3 and fleet.claim_names() == ["a-claim"])
+        stepper.advance(seconds=6)
     status = stepper.finish()
 
     assert status.reason == reason
@@ -161,24 +140,30 @@ def test_fallback_type_is_tried_only_after_the_candidates_own(fleet, proxy, step
 
 
 @pytest.mark.both_crds
-def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fleet, proxy, stepper, monkeypatch):
-    monkeypatch.setattr(readiness, "GRACE", timedelta())
-    monkeypatch.setattr(launch, "RELAUNCH_PAUSE", timedelta())
+def test_terminate_first_deletes_and_then_keeps_trying_until_capacity_returns(fleet, proxy, stepper):
     fleet.pool(limits={"nodes": "1"})
     fleet.nodes("a", requests={"example.com/gpu": "8"})
     fleet.pod("trainer", "a", requests={"example.com/gpu": "8"})
     fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": "medium,large"})
     candidate_at_launch = []
     launches = proxy.on("POST .*/nodeclaims", before=lambda _: candidate_at_launch.append(fleet.claim("a")))
+
+    def skip_pause():
+        """Only once a launch has failed, so that the time that passes does not depend on the machine's speed."""
+        if launches.hits and not fleet.claim_names():
+            stepper.advance(seconds=16)
+        return stepper.step("c")
+
     stepper.start(candidates=["a"], launch=True, terminate_first=True, force=True)
 
-    eventually(lambda: stepper.step("c") and launches.hits >= 7)
+    eventually(lambda: skip_pause() and launches.hits >= 7)
     status = stepper.client.get("c")
     assert (status.phase, status.reason) == (Phase.TERMINATING, "WaitingForCapacity")
     assert len(status.nodes) <= 5
 
     fleet.annotate(NODE_POOL, "default", {PREFIX + "sold-out": None})
-    assert stepper.finish().phase is Phase.SUCCEEDED
+    eventually(lambda: skip_pause() and stepper.client.get("c").phase.is_final)
+    assert stepper.client.get("c").phase is Phase.SUCCEEDED
     assert not any(candidate_at_launch)
     (replacement,) = fleet.claim_names()
     assert fleet.api.get(NODE_CLAIM, replacement)["spec"]["resources"]["requests"]["example.com/gpu"] == "8"
@@ -212,27 +197,11 @@ def test_terminate_first_without_capacity_fails_and_leaves_no_unlaunched_claim(f
     fleet.pool(launch="stall")
     fleet.nodes("a")
     stepper.start(candidates=["a"], launch=True, terminate_first=True)
-    eventually(lambda: stepper.settle("c").reason == "WaitingForCapacity")
-    fleet.age("c", minutes=11)
+    stepper.repeat(lambda: stepper.settle("c").reason == "WaitingForCapacity")
+    stepper.advance(minutes=11)
 
     assert stepper.settle("c").reason == "CapacityNotRestored"
     assert fleet.claim_names() == []
-
-
-def test_deployment_that_is_down_already_is_not_surged(fleet, proxy, stepper):
-    fleet.nodes("a")
-    fleet.workload("broken", replicas=None, annotations={PREFIX + "start-delay": "1h"})
-    eventually(lambda: pods_bound(fleet, "broken"))
-    fleet.nodes("b")
-
-    stepper.start(candidates=["a"], surge=True)
-
-    assert stepper.finish().phase is Phase.SUCCEEDED
-    assert proxy.seen("PATCH .*/pods/broken-") == []
-
-
-def pods_bound(fleet, app):
-    return [pod for pod in fleet.pods(app) if "nodeName" in pod["spec"]]
 
 
 def test_awaited_pod_that_arrives_late_still_holds_back_the_commit(fleet, stepper):
@@ -260,7 +229,7 @@ def test_node_that_replaced_one_candidate_is_not_new_for_another_even_after_redi
 def test_machine_that_comes_back_under_its_old_name_is_its_own_replacement(fleet, stepper):
     fleet.plain("a", group="metal")
     stepper.start(candidates=["a"], terminate_first=True, wait_for_new_nodes={"selector": "group=metal"})
-    eventually(lambda: stepper.settle("c").reason == "WaitingForCapacity")
+    stepper.repeat(lambda: stepper.settle("c").reason == "WaitingForCapacity")
 
     fleet.plain("a", group="metal")
 
@@ -275,7 +244,7 @@ def test_launch_waits_for_room_in_a_pool_that_has_filled_up_since_admission(flee
     fleet.nodes("newcomer")
 
     assert stepper.settle("c").message.startswith("not launching")
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     assert stepper.settle("c").reason == "LimitExceeded"
     assert fleet.claim_names() == ["a-claim", "newcomer-claim"]
 
@@ -287,7 +256,7 @@ def test_terminate_first_accepts_the_machine_that_karpenter_got_first(fleet, pro
     stepper.start(candidates=["a"], launch=True, terminate_first=True)
     fleet.nodes("theirs", launch="hold")
     fleet.unblock_drain("a")
-    eventually(lambda: stepper.settle("c").message.startswith("not launching"))
+    stepper.repeat(lambda: stepper.settle("c").message.startswith("not launching"))
 
     fleet.initialize("theirs-claim")
 

@@ -64,7 +64,7 @@ def test_command_that_gives_up_on_a_hook_has_lowered_the_replicas_once_whatever_
     fleet.annotate(MACHINE, machine, {hook: "theirs"}, "default")
     group.submit(launch=False, placement=False)
     group.until(lambda status: hook in status.message)
-    fleet.age("c", hours=2)
+    stepper.advance(hours=2)
     Crashes(stepper, monkeypatch, "after")
 
     assert stepper.finish().reason == "StuckAfterCommit"
@@ -158,7 +158,7 @@ def test_without_its_management_cluster_only_the_node_can_be_deleted_and_that_mu
     )
 
     assert "only its Node is deleted" in stepper.start(candidates=["a"], provider="none").warnings[0]
-    eventually(lambda: stepper.settle("c").phase is Phase.SUCCEEDED)
+    stepper.repeat(lambda: stepper.settle("c").phase is Phase.SUCCEEDED)
 
 
 def owner(count, note=None):

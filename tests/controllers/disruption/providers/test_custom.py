@@ -1,7 +1,6 @@
 """Providers that users bring, and commands that name a provider."""
 
 import threading
-from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -9,10 +8,8 @@ import pytest
 from orchestrator import Command, InvalidInput, Phase
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.custom.webhook import WebhookSource
-from orchestrator.kube.objects.meta import created_at
 from orchestrator.providers import Unavailable
 from orchestrator.settings import Settings
-from tests.support.waiting import eventually
 
 PACKAGE = """
 from orchestrator.providers import Machine
@@ -146,8 +143,8 @@ def test_launch_that_always_fails_does_not_keep_the_rollback_from_cancelling_its
 
     cancelled = []
     group.start()
-    born = max(created_at(group.fleet.node(each)) for each in group.nodes)
-    eventually(lambda: datetime.now(UTC) > born + timedelta(seconds=1))
+    # Nodes are stamped in whole seconds, and none may seem newer than the command.
+    stepper.advance(seconds=2)
     monkeypatch.setattr(WebhookSource, "launch", fail)
     monkeypatch.setattr(WebhookSource, "cancel", lambda _, key: cancelled.append(key))
     group.submit()

@@ -47,13 +47,16 @@ def test_replacement_of_a_drifted_node_follows_the_pool_and_is_not_drifted(fleet
 def test_command_ends_the_same_way_when_every_write_first_loses_its_answer(fleet, proxy, stepper, launch):
     fleet.pool(launch=launch)
     fleet.nodes("a")
-    stepper.client.submit(id="c", candidates=["a"], launch=True, timeout="2s" if launch else "10m")
+    stepper.client.submit(id="c", candidates=["a"], launch=True)
     lost = []
 
     def advance():
         proxy.heal()
         proxy.on(f"^({WRITE}) (?!.*(events|leases))", times=1, lose_answer=True, after=lost.append)
-        return stepper.settle("c").phase.is_final
+        status = stepper.settle("c")
+        if launch and status.phase is Phase.WAITING and status.message.startswith("replacement"):
+            stepper.advance(minutes=11)
+        return status.phase.is_final
 
     eventually(advance)
 

@@ -75,6 +75,7 @@ def test_replacement_that_was_kept_is_taken_over_by_the_next_try_of_any_rollout(
         approve(fleet, rollout)
         rollout.until(lambda _: rollout.stages[group.old] == "Queued")
         rollout.change(window=ALWAYS)
+        stepper.advance(seconds=6)
         approve(fleet, rollout)
     else:
         rollout.change(cancelled=True)

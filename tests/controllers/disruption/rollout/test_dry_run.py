@@ -1,7 +1,5 @@
 """The exit code of a rollout's dry run."""
 
-from datetime import timedelta
-
 import pytest
 import typer
 
@@ -29,7 +27,8 @@ def test_it_exits_with_3_for_a_blocker_and_for_a_node_that_could_not_be_planned(
     preview()
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("orchestrator.controllers.disruption.command.stages.admit.LONGEST_PENDING", timedelta(0))
+        step = stepper.step
+        patch.setattr(stepper, "step", lambda key: stepper.advance(hours=2) or step(key))
         assert "a could not be planned: no worker could admit it" in refusal()
 
     fleet.pod("bare", "a")

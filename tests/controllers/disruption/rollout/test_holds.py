@@ -9,6 +9,7 @@ from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.api.disruption.status import Requester
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.simulation import PREFIX
+from tests.controllers.disruption.repeats import thorough
 from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.rollouts import Rollout
@@ -24,25 +25,26 @@ def is_soaking(status):
     return status.get("hold") == "Soak"
 
 
-def test_alert_that_begins_during_the_canarys_soak_stops_30_nodes_with_29_untouched(fleet, stepper, prometheus):
-    names = [f"n{number:02}" for number in range(30)]
+@pytest.mark.parametrize("count", [3, *thorough(30)])
+def test_alert_that_begins_during_the_canarys_soak_leaves_the_other_nodes_untouched(fleet, stepper, prometheus, count):
+    names = [f"n{number:02}" for number in range(count)]
     fleet.nodes(*names)
-    fleet.workload("web", 30)
+    fleet.workload("web", count)
     pods = {pod["metadata"]["uid"] for pod in fleet.pods("web") if pod["spec"]["nodeName"] != names[0]}
     apply(fleet.api, example("canary", url=("http://prometheus.monitoring.svc:9090", prometheus.url)))
     rollout = Rollout(fleet, stepper, "new-image")
-    assert rollout.until(is_soaking)["progress"] == "1/30"
+    assert rollout.until(is_soaking)["progress"] == f"1/{count}"
 
     prometheus.fire("any")
 
     assert (rollout.finish(), rollout.status["reason"]) == ("Failed", "GateFailed")
     assert "ShopIsDown" in rollout.status["message"]
-    assert list(rollout.stages.values()) == ["Done", *["Skipped"] * 29]
+    assert list(rollout.stages.values()) == ["Done", *["Skipped"] * (count - 1)]
     assert all(map(fleet.is_alive, names[1:])) and pods <= {pod["metadata"]["uid"] for pod in fleet.pods("web")}
     assert (len(stepper.client.list()), fleet.marked(), fleet.cordoned()) == (1, [], [])
 
 
-def test_quiet_soak_lets_the_rest_go_and_time_that_went_unwatched_does_not_count(fleet, rollout, receiver):
+def test_quiet_soak_lets_the_rest_go_and_time_that_went_unwatched_does_not_count(fleet, rollout, receiver, stepper):
     fleet.plain("a", "b", "c", role="metal")
     fleet.secret("hook", token="t")
     check = {"url": receiver.url, "secretHeaders": {"Authorization": {"name": "hook", "key": "token"}}}
@@ -53,7 +55,7 @@ def test_quiet_soak_lets_the_rest_go_and_time_that_went_unwatched_does_not_count
 
     fleet.secret("hook", other="t")
     rollout.advance()
-    rollout.age(minutes=31)
+    stepper.advance(minutes=31)
     assert rollout.advance()["c"] == "Queued" and "has no key token" in rollout.status["message"]
 
     fleet.secret("hook", token="t")
@@ -92,7 +94,7 @@ def test_nothing_begins_or_is_tainted_outside_the_window_and_a_late_command_does
     assert rollout.advance() == {"a": "Queued"} and fleet.is_alive("a") and fleet.taints("a") == {}
 
 
-def test_own_gates_come_first_and_last_and_its_name_approves_for_its_commands(fleet, rollout, receiver):
+def test_own_gates_come_first_and_last_and_its_name_approves_for_its_commands(fleet, rollout, receiver, stepper):
     def approve(gate):
         decision = ApprovalSpec(subject="r", gate=gate, approved=True)
         with pytest.raises(Refused, match="needs a second person"):
@@ -110,7 +112,7 @@ def test_own_gates_come_first_and_last_and_its_name_approves_for_its_commands(fl
     command = rollout.until(lambda status: "each" in status.get("remedy", ""))["nodes"][0]["command"]
     assert approve("each") == [command] and receiver.requests == []
     rollout.until(lambda status: status["message"].startswith("gate end"))
-    rollout.age(minutes=11)
+    stepper.advance(minutes=11)
 
     assert (rollout.finish(), rollout.status["reason"], rollout.stages) == ("Failed", "GateFailed", {"a": "Done"})
     assert [each["name"] for each in rollout.status["nodes"][0]["approvals"]] == ["each"]
@@ -120,8 +122,8 @@ def test_machine_that_hangs_in_a_reboot_rollout_stops_it(fleet, stepper, rollout
     fleet.plain("a", "b", role="metal")
     fleet.annotate(NODE, "a", {PREFIX + "reboot": "hang"})
     rollout.start(selector="role=metal", action="reboot")
-    node = rollout.until(lambda status: status["message"] == "a: a is down")["nodes"][0]
+    rollout.until(lambda status: status["message"] == "a: a is down")
 
-    fleet.age(node["command"], minutes=11)
+    stepper.advance(minutes=11)
 
     assert (rollout.finish(), rollout.stages) == ("Failed", {"a": "Failed", "b": "Skipped"})

@@ -78,11 +78,12 @@ def test_return_to_a_blocked_node_uses_the_replacement_that_it_already_has(fleet
     fleet.pod("precious", "a", {DO_NOT_DISRUPT: "true"})
     fleet.initialize(replacement)
     fleet.pod("squatter", fleet.api.get(NODE_CLAIM, replacement)["status"]["nodeName"])
-    fleet.age(command.id, minutes=11)
+    stepper.advance(minutes=11)
     assert rollout.advance() == {"a": "Queued"}
 
     fleet.annotate(POD, "precious", {DO_NOT_DISRUPT: None}, "default")
 
+    stepper.advance(seconds=6)
     assert rollout.finish() == "Succeeded"
     assert len(proxy.seen("POST .*/nodeclaims")) == 1
 

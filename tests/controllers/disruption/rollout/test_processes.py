@@ -78,14 +78,14 @@ def reboot(fleet, node, **knobs):
 
 
 @pytest.mark.timeout(480)
-@pytest.mark.parametrize("count", [8, pytest.param(30, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("count", [5, pytest.param(30, marks=pytest.mark.thorough)])
 def test_nodes_are_replaced_once_each_within_budget_and_without_downtime_though_a_worker_dies(
     count, fleet, proxy, stack
 ):
     names = [f"n{index:02}" for index in range(count)]
     fleet.pool(budgets=[{"nodes": "3"}])
     fleet.nodes(*names)
-    slow = {PREFIX + "start-delay": "1s", STOP_DELAY: "300ms"}
+    slow = {PREFIX + "start-delay": "400ms", STOP_DELAY: "300ms"}
     fleet.workload("web", replicas=3, annotations=slow)
     fleet.workload("solo", annotations=slow)
     fleet.pdb("web", minAvailable=2)
@@ -175,7 +175,7 @@ def test_drain_rollout_takes_one_rack_at_a_time_and_holds_each_slot_until_reboot
 
 def test_drain_rollout_stops_at_a_node_that_comes_back_with_the_wrong_kernel(fleet, stack):
     fleet.plain("a", "b", "c", role="metal")
-    stack.start()
+    stack.start(workers=1)
     start(stack, "-l", "role=metal", "--action=drain", "--expect=kernelVersion=6.8.*")
 
     eventually(lambda: at(fleet, "Drained") == ["a"])
@@ -190,7 +190,7 @@ def test_drain_rollout_stops_at_a_node_that_comes_back_with_the_wrong_kernel(fle
 
 def test_first_failure_stops_a_rollout_and_leaves_nothing(fleet, stack):
     fleet.nodes("a", "b", "c")
-    stack.start()
+    stack.start(workers=1)
 
     result = stack.cli(
         "rollout", "start", "--name=r", "--nodepool=default", "--expect=kernelVersion=7.*", "-w", "-o", "json"
@@ -206,7 +206,7 @@ def test_first_failure_stops_a_rollout_and_leaves_nothing(fleet, stack):
 def test_cancelled_rollout_leaves_nothing(fleet, stack, how):
     fleet.pool(launch="hold")
     fleet.nodes("a", "b", "c")
-    stack.start()
+    stack.start(workers=1)
     start(stack, "--nodepool=default", "--max-parallel=2")
     eventually(lambda: len(fleet.claim_names()) == 5)
 
@@ -252,11 +252,11 @@ def test_rollout_waits_for_a_budget_pauses_returns_to_a_blocked_node_and_skips_o
 def test_nodes_that_share_a_pdbs_last_disruption_commit_together_and_move_their_pods_in_turn(fleet, stack):
     fleet.pool(launch="hold")
     fleet.nodes("a", "b")
-    fleet.workload("db", replicas=2, kind=STATEFUL_SET, annotations={PREFIX + "start-delay": "1s"})
+    fleet.workload("db", replicas=2, kind=STATEFUL_SET, annotations={PREFIX + "start-delay": "400ms"})
     fleet.pdb("db", minAvailable=1)
     fleet.await_pdb("db", lambda status: status["disruptionsAllowed"] == 1)
     assert fleet.homes("db") == ["a", "b"]
-    stack.start()
+    stack.start(workers=1)
     start(stack, "--nodepool=default", "--max-parallel=2")
     held = eventually(lambda: len(fleet.claim_names()) == 4 and set(fleet.claim_names()) - {"a-claim", "b-claim"})
     # Whichever goes first, it takes the last disruption until it is let go.

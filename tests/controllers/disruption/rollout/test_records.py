@@ -33,7 +33,7 @@ def test_record_that_a_user_applied_is_never_deleted_and_never_runs_again(fleet,
     stepper.start("ours", candidates=["b"], action="drain")
     for name in ("theirs", "ours"):
         stepper.finish(name)
-        fleet.age(name, days=8)
+        stepper.advance(days=8)
         stepper.rest(name)
 
     assert fleet.record("ours") is None
@@ -41,10 +41,10 @@ def test_record_that_a_user_applied_is_never_deleted_and_never_runs_again(fleet,
 
 
 @pytest.mark.parametrize("fate", ["hangs", "vanishes", "dies in a pool"])
-def test_machine_that_never_comes_back_from_a_drain_rollout_is_a_failure(fleet, rollout, fate):
+def test_machine_that_never_comes_back_from_a_drain_rollout_is_a_failure(fleet, rollout, fate, stepper):
     fleet.nodes("a", "b") if "pool" in fate else fleet.plain("a", "b")
     rollout.start(nodes=["a", "b"], action="drain")
-    rollout.age(hours=5)
+    stepper.advance(hours=5)
     assert rollout.advance()["a"] == "Drained"
 
     if fate != "vanishes":
@@ -53,7 +53,7 @@ def test_machine_that_never_comes_back_from_a_drain_rollout_is_a_failure(fleet, 
     if fate != "hangs":
         fleet.remove("a") if "pool" in fate else fleet.api.delete(NODE, fleet.node("a"))
         rollout.advance()
-    rollout.age(minutes=11)
+    stepper.advance(minutes=11)
 
     assert (rollout.finish(), rollout.stages) == ("Failed", {"a": "Failed", "b": "Skipped"})
 

@@ -28,14 +28,12 @@ def test_machine_named_in_three_ways_is_one_candidate(fleet, stepper):
     assert [(node.role, node.replaces) for node in status.nodes] == [("candidate", None), ("replacement", "a")]
 
 
-@pytest.mark.parametrize("name", ["nope", "aws:///zone/i-123", "../namespaces/default", "A?b#c"])
-def test_one_unknown_node_refuses_the_whole_command(fleet, refusal, name):
+def test_one_unknown_node_refuses_the_whole_command(fleet, refusal):
     fleet.nodes("a")
 
-    reason, message = refusal(candidates=["a", name])
-
-    assert reason == "UnknownNode"
-    assert name in message
+    for number, name in enumerate(["nope", "aws:///zone/i-123", "../namespaces/default", "A?b#c"]):
+        reason, message = refusal(f"c{number}", candidates=["a", name])
+        assert reason == "UnknownNode" and name in message
 
 
 def test_name_shared_by_two_machines_is_refused(fleet, refusal):
@@ -79,23 +77,19 @@ def test_node_that_is_being_deleted_is_refused(fleet, refusal):
     assert refusal(candidates=["a"]) == ("CandidateBusy", "a is already being deleted")
 
 
-@pytest.mark.parametrize(
-    ("fields", "why"),
-    [
+def test_replace_is_refused_when_it_asks_for_what_no_pool_makes(fleet, refusal):
+    fleet.nodes("a")
+    cases = [
         ({"require": ["node.kubernetes.io/instance-type=huge"]}, "makes no node with node.kubernetes.io/instance-type"),
         ({"require": ["team=red"]}, "makes no node with team=red"),
         ({"fallback_instance_types": ["huge"]}, "does not allow node.kubernetes.io/instance-type=huge"),
         ({"require": ["zone!=zone-a"]}, "know no label zone"),
         ({"to_node_pool": "nope"}, "there is no NodePool nope"),
-    ],
-)
-def test_replace_is_refused_when_it_asks_for_what_no_pool_makes(fleet, refusal, fields, why):
-    fleet.nodes("a")
+    ]
 
-    reason, message = refusal(candidates=["a"], launch=True, **fields)
-
-    assert reason == "CannotLaunch"
-    assert why in message
+    for number, (fields, why) in enumerate(cases):
+        reason, message = refusal(f"c{number}", candidates=["a"], launch=True, **fields)
+        assert reason == "CannotLaunch" and why in message
 
 
 def test_node_that_shares_anothers_provider_id_does_not_get_that_one_deleted(fleet, refusal):
@@ -162,9 +156,8 @@ def test_command_cancelled_before_admission_never_touches_the_cluster(fleet, pro
 
 def test_command_that_no_worker_saw_for_an_hour_is_not_run(fleet, stepper):
     fleet.nodes("a")
-    status = stepper.client.submit(id="c", candidates=["a"])
-    stale = status.model_copy(update={"submitted_at": status.submitted_at.replace(year=2020, day=1)})
-    stepper.redis.hset(store.key("disruption", "command", "c"), "status", stale.model_dump_json())
+    stepper.client.submit(id="c", candidates=["a"])
+    stepper.advance(minutes=61)
 
     assert stepper.settle("c").reason == "Expired"
 

@@ -44,7 +44,7 @@ def test_machine_that_does_not_come_back_fails_and_stays_cordoned_while_the_othe
         lambda status: [each.message for each in status.nodes] == ["is down", "is rebooted and back in service"]
     )
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     status = stepper.finish()
     assert (status.phase, status.reason) == (Phase.FAILED, "RebootFailed")

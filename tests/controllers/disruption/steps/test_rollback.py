@@ -23,7 +23,7 @@ def test_rollback_is_retried_with_claims_held_and_leaves_what_is_not_ours(fleet,
     stepper.start(candidates=["a"], replacements=["b-claim"])
     fleet.add_taint("a", "example.com/theirs", "yes")
     fleet.patch(NODE, "a", {"spec": {"unschedulable": True}})
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     proxy.on("PATCH /api/v1/nodes/a", status=fault)
 
     for _ in range(3):
@@ -47,7 +47,7 @@ def test_failure_deletes_our_empty_replacements_and_only_unguards_the_others(fle
     empty, occupied = (node.name for node in status.nodes if node.replaces)
     fleet.await_stage(occupied, "Registered")
     fleet.pod("squatter", fleet.api.get(NODE_CLAIM, occupied)["status"]["nodeName"])
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     status = stepper.finish()
 
@@ -66,8 +66,8 @@ def test_launch_that_finds_no_capacity_is_rolled_back_once_each_choice_was_tried
     fleet.pool(launch="fail")
     fleet.nodes("a")
     stepper.start(candidates=["a"], launch=True)
-    eventually(lambda: stepper.settle("c").nodes[-1].attempt == 3 and fleet.claim_names() == ["a-claim"])
-    fleet.age("c", seconds=6)
+    stepper.repeat(lambda: stepper.settle("c").nodes[-1].attempt == 3 and fleet.claim_names() == ["a-claim"])
+    stepper.advance(seconds=6)
 
     status = stepper.settle("c")
     assert status.reason == "ReplacementLost"
@@ -212,11 +212,11 @@ def test_finished_command_is_kept_for_seven_days_and_then_leaves_nothing(fleet, 
     stepper.start(candidates=["a"])
     stepper.finish()
 
-    fleet.age("c", days=6, hours=23)
+    stepper.advance(days=6, hours=23)
     assert stepper.settle("c").phase is Phase.SUCCEEDED
     assert not is_deleting(fleet.record("c"))
 
-    fleet.age("c", hours=2)
+    stepper.advance(hours=2)
     with pytest.raises(UnknownCommand):
         stepper.settle("c")
     assert fleet.record("c") is None

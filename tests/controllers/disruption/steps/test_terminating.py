@@ -31,7 +31,7 @@ def test_delete_that_fails_past_the_timeout_is_retried_and_nothing_is_rolled_bac
     fleet.nodes("a", "b")
     failing = proxy.on("DELETE .*/b-claim", status=500)
     stepper.start(candidates=["b", "a"], method="drift")
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     for _ in range(6):
         assert stepper.settle("c").phase is Phase.TERMINATING
@@ -95,7 +95,7 @@ def test_drain_that_outlasts_its_deadline_fails_as_stuck_and_replacements_stay(f
     replacement = stepper.start(candidates=["a"], launch=True).nodes[1].name
     fleet.await_stage(replacement)
     assert stepper.settle("c").phase is Phase.TERMINATING
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
 
     status = stepper.settle("c")
 

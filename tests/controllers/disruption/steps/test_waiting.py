@@ -20,10 +20,11 @@ STARTUP = "disruption_replacement_nodeclaim_initialized_seconds"
 
 
 @pytest.fixture
-def waiting(fleet, stepper):
+def waiting(fleet, stepper, clock):
     """Command `c` retires `a` once `b`, which is registered but not initialized, is ready."""
     fleet.nodes("a")
     fleet.nodes("b", launch="hold")
+    clock.stop()
     return stepper.start(candidates=["a"], replacements=["b-claim"])
 
 
@@ -51,16 +52,16 @@ def test_waiting_backs_off_from_one_to_ten_seconds_and_keeps_its_claims(fleet, s
 def test_no_countdown_runs_past_the_deadline(fleet, stepper, waiting):
     for _ in range(5):
         stepper.step("c")
-    fleet.age("c", seconds=591)
+    stepper.advance(seconds=591)
 
-    assert stepper.step("c").message.countdown <= 9
+    assert 0 < stepper.step("c").message.countdown < 10
 
 
-def test_replacement_that_is_not_visible_yet_is_waited_for(fleet, stepper):
+def test_replacement_that_is_not_visible_yet_is_waited_for(fleet, stepper, clock):
     fleet.nodes("a")
+    clock.stop()
     stepper.client.submit(id="c", candidates=["a"], replacements=["b-claim"])
     stepper.step("c")
-    fleet.age("c", minutes=-1)  # however slow this machine is, the grace is not over
 
     assert stepper.settle("c").message == "replacement b-claim is not visible yet"
 
@@ -69,7 +70,7 @@ def test_replacement_that_is_not_visible_yet_is_waited_for(fleet, stepper):
 
 
 def test_command_fails_and_lets_go_when_nothing_is_ready_after_eleven_minutes(fleet, stepper, waiting):
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     status = stepper.settle("c")
 
@@ -128,7 +129,7 @@ def test_replacement_still_missing_after_the_grace_rolls_back_at_once(fleet, ste
     fleet.nodes("a")
     stepper.client.submit(id="c", candidates=["a"], replacements=["never-claim"])
     stepper.step("c")
-    fleet.age("c", seconds=6)
+    stepper.advance(seconds=6)
 
     status = stepper.settle("c")
 
@@ -146,7 +147,8 @@ def test_replacement_that_is_being_deleted_rolls_back_at_once(fleet, stepper, wa
 
 
 def test_server_error_on_reading_a_replacement_is_only_retried(fleet, proxy, stepper, waiting):
-    fleet.age("c", seconds=6)
+    stepper.lose_cache()
+    stepper.advance(seconds=6)
     proxy.on("GET .*/nodeclaims/b-claim", status=500)
 
     assert isinstance(stepper.step("c").outcome, Retry)
@@ -159,7 +161,8 @@ def test_server_error_on_reading_a_replacement_is_only_retried(fleet, proxy, ste
 
 
 def test_errors_that_outlast_the_timeout_end_in_a_rollback(fleet, proxy, stepper, waiting):
-    fleet.age("c", minutes=11)
+    stepper.lose_cache()
+    stepper.advance(minutes=11)
     proxy.on("GET .*/nodeclaims/b-claim", status=403)
 
     phases = [stepper.settle("c").phase for _ in range(5)]
@@ -169,6 +172,7 @@ def test_errors_that_outlast_the_timeout_end_in_a_rollback(fleet, proxy, stepper
 
 
 def test_throttling_becomes_a_countdown(proxy, stepper, waiting):
+    stepper.lose_cache()
     throttle = proxy.on("GET .*/nodeclaims/b-claim", status=429, retry_after=7)
 
     assert stepper.step("c").message.countdown == 7
@@ -177,7 +181,7 @@ def test_throttling_becomes_a_countdown(proxy, stepper, waiting):
 
 def test_late_worker_does_not_discard_a_ready_command(fleet, stepper, waiting):
     fleet.initialize("b-claim")
-    fleet.age("c", seconds=601)
+    stepper.advance(seconds=601)
 
     assert stepper.finish().phase is Phase.SUCCEEDED
 
@@ -187,7 +191,7 @@ def test_replacement_that_dies_after_being_ready_does_not_count(fleet, stepper, 
     fleet.nodes("a", "early")
     fleet.nodes("slow", launch="hold")
     assert stepper.start(candidates=["a"], replacements=["early-claim", "slow-claim"]).nodes[1].state == "Ready"
-    fleet.age("c", seconds=6)
+    stepper.advance(seconds=6)
 
     if death == "not ready":
         fleet.set_ready("early", "False")
@@ -235,7 +239,7 @@ def test_cache_that_still_shows_a_dead_replacement_as_ready_does_not_lead_to_a_c
 
 
 def test_cache_that_has_not_seen_a_replacement_initialize_does_not_time_it_out(fleet, stepper, waiting):
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     stepper.freeze_cache()
     fleet.initialize("b-claim")
 
@@ -258,8 +262,9 @@ def test_worker_that_stalls_past_its_lease_does_not_commit_on_what_it_saw_before
 
 @pytest.mark.parametrize("hiccup", [429, 500])
 def test_first_hiccup_after_an_outage_does_not_discard_a_ready_command(fleet, proxy, stepper, waiting, hiccup):
+    stepper.lose_cache()
     fleet.initialize("b-claim")
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     proxy.on("GET", status=503, times=5)
     proxy.on("GET .*/b-claim", status=hiccup, times=1)
 
@@ -268,7 +273,8 @@ def test_first_hiccup_after_an_outage_does_not_discard_a_ready_command(fleet, pr
 
 @pytest.mark.parametrize("path", ["disruptions", "nodeclaims"])
 def test_404_from_a_gateway_is_not_taken_for_a_deletion(fleet, proxy, stepper, waiting, path):
-    fleet.age("c", seconds=6)
+    stepper.lose_cache()
+    stepper.advance(seconds=6)
     proxy.on(f"GET .*/{path}/", status=404)
 
     assert isinstance(stepper.step("c").outcome, Retry)

@@ -66,7 +66,7 @@ def test_rollback_that_aws_holds_up_for_an_hour_ends_and_names_the_machine(group
     stepper.client.cancel("c", timeout=0)
     assert stepper.until(lambda status: status.last_error).phase is Phase.ROLLING_BACK
 
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
     status = stepper.finish()
 
     assert (status.phase, shield(site), stepper.claims()) == (Phase.CANCELLED, set(), {})

@@ -72,7 +72,7 @@ def test_launch_without_capacity_says_why_and_is_tried_again_with_the_size_uncha
     assert site.size(NAME) == 2
 
     site.set_launch_mode(NAME, "join")
-    fleet.age("c", seconds=5)
+    stepper.advance(seconds=5)
 
     assert stepper.finish().phase is Phase.SUCCEEDED
     group.assert_replaced()

@@ -170,7 +170,7 @@ def test_reboot_is_asked_of_ec2_once_and_health_checks_resume_if_the_node_never_
     stepper.start(candidates=[node], action="reboot", reboot_with="provider")
     stepper.until(lambda status: status.message.endswith("has no new boot ID yet"))
 
-    fleet.age("c", hours=2)
+    stepper.advance(hours=2)
 
     assert (stepper.finish().reason, asked, shield(site)) == ("RebootFailed", [[node]], set())
     events.unregister("before-parameter-build.ec2.RebootInstances", note)

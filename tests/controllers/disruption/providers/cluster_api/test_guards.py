@@ -53,7 +53,7 @@ def test_node_that_never_comes_back_is_left_to_its_health_check(site, fleet, own
     stepper.start(candidates=["workers-1"], action="reboot")
     stepper.until(lambda status: status.nodes[0].message == "is down")
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     assert stepper.finish().reason == "RebootFailed"
     owner.await_end(name)

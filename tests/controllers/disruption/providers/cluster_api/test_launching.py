@@ -87,7 +87,7 @@ def test_machine_that_never_started_leaves_what_its_provider_was_waiting_for(gro
     (new,) = eventually(lambda: owner.names() - before)
     owner.await_condition(new, "InfrastructureReady", reason="NoCapacity")
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     assert f"Machine default/{new} never started: the cloud has no capacity" in stepper.finish().warnings
 

@@ -132,7 +132,7 @@ class CountedGroup(Group):
             if status.message != last:
                 last, since = status.message, time.monotonic()
             elif time.monotonic() > since + 4 and not status.phase.is_final:
-                self.fleet.age("c", minutes=61)
+                self.stepper.advance(minutes=61)
                 last = None
             return status.phase.is_final
 

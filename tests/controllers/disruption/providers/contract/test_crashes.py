@@ -42,7 +42,7 @@ def test_fault_at_every_write_still_ends_the_replacement_after_the_commit(group,
     group.start().hold("committed")
     crashes = Crashes(stepper, monkeypatch, when)
 
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
 
     assert stepper.finish().phase is Phase.FAILED
     assert len(crashes.struck) > 5

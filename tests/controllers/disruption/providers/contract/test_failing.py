@@ -14,7 +14,7 @@ def test_with_no_capacity_it_rolls_back_and_none_comes_later(group, fleet, stepp
     group.start().hold_launch("no-capacity")
     stepper.settle("c")
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
     status = stepper.finish()
 
     assert (status.phase, status.committed_at) == (Phase.FAILED, None)
@@ -30,7 +30,7 @@ def test_machine_that_never_joins_is_ended_at_the_timeout(group, fleet, stepper)
     group.start().hold_launch()
     stepper.settle("c")
 
-    fleet.age("c", minutes=11)
+    stepper.advance(minutes=11)
 
     assert stepper.finish().reason == ("NoPlace" if group.provider == "autoscaler" else "Timeout")
     if group.provider == "autoscaler":
@@ -64,7 +64,7 @@ def test_replacement_that_is_not_as_expected_is_ended_with_its_node(group, stepp
 def test_failure_after_the_commit_ends_the_empty_replacement(group, fleet, stepper, ending):
     group.start().hold("committed")
 
-    group.cancel() if ending is Phase.CANCELLED else fleet.age("c", minutes=61)
+    group.cancel() if ending is Phase.CANCELLED else stepper.advance(minutes=61)
 
     assert stepper.finish().phase is ending
     group.assert_unchanged(launched=1)
@@ -76,7 +76,7 @@ def test_replacement_that_a_workload_needs_stays_and_the_status_names_both(group
     new = group.start().hold(moment)
     fleet.workload("tenant", pod={"nodeName": new})
 
-    fleet.age("c", minutes=61) if moment == "committed" else group.cancel()
+    stepper.advance(minutes=61) if moment == "committed" else group.cancel()
     status = stepper.finish()
 
     (kept,) = (each for each in status.nodes if each.state == "Kept")

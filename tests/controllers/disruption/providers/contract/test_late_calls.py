@@ -61,7 +61,7 @@ def test_every_write_of_a_failure_after_the_commit_arrives_late(group, fleet, st
     stalls.holds = lambda write: True
     group.hold("committed")
 
-    fleet.age("c", minutes=61)
+    stepper.advance(minutes=61)
 
     assert stepper.finish().phase is Phase.FAILED
     group.let_go()

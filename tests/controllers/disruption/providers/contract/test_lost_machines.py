@@ -11,11 +11,8 @@ from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import pick
 from tests.controllers.disruption.providers.groups import NAME
+from tests.controllers.disruption.repeats import thorough
 from tests.support.waiting import eventually
-
-
-def thorough(*values):
-    return [pytest.param(each, marks=pytest.mark.thorough) for each in values]
 
 
 def assert_has_two_machines_in_use(group):

@@ -13,8 +13,14 @@ from tests.support.clients import kube_transport
 from tests.support.waiting import eventually
 
 
-def test_replaces_exactly_the_chosen_machine(group, stepper):
-    group.start().submit()
+def test_dry_run_changes_nothing_and_the_command_then_replaces_exactly_the_chosen_machine(group, stepper):
+    group.start()
+    planned = stepper.plan(candidates=[group.old], launch=True, **group.naming)
+    assert planned.reason == "DryRun"
+    assert [(each.node, each.provider) for each in planned.plan.machines] == [(group.old, group.provider)]
+    assert (group.site.size(NAME), group.site.launched(NAME)) == (2, 2)
+
+    group.submit()
 
     status = stepper.finish()
 
@@ -68,7 +74,7 @@ def test_two_commands_in_one_group_get_one_machine_each(group, stepper):
         group.submit(command_id, candidates=[node])
     kept = group.machine_of(group.nodes[0])
 
-    eventually(lambda: sum(stepper.settle(each).phase.is_final for each in "cd") == 2)
+    stepper.repeat(lambda: sum(stepper.settle(each).phase.is_final for each in "cd") == 2)
 
     assert [stepper.client.get(each).phase for each in "cd"] == [Phase.SUCCEEDED] * 2
     group.assert_ends_with({kept}, new=2, launched=2)
@@ -113,15 +119,3 @@ def test_delete_without_a_replacement_ends_the_machine_and_shrinks_the_group(gro
     else:
         eventually(lambda: (group.site.machines(NAME), group.site.size(NAME)) == ([kept], 1))
         assert group.site.launched(NAME) == 2
-
-
-def test_dry_run_names_the_provider_and_changes_nothing(group, stepper):
-    group.start()
-
-    status = stepper.plan(candidates=[group.old], launch=True, **group.naming)
-
-    assert (status.reason, [(each.node, each.provider) for each in status.plan.machines]) == (
-        "DryRun",
-        [(group.old, group.provider)],
-    )
-    assert (group.site.size(NAME), group.site.launched(NAME)) == (2, 2)
