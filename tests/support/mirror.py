@@ -32,6 +32,11 @@ class Watches:
             self._trails[kind] = _Trail(self._plane, kind, self.changed)
         return self._trails[kind]
 
+    def forget(self, kind, reader):
+        if trail := self._trails.get(kind):
+            with self.changed:
+                trail.unread.pop(reader, None)
+
     def stored(self, kinds):
         """etcd's revision, and the versions of each kind's objects at that moment. It takes one request for all."""
         body = b'{"success": [%s]}' % b",".join(map(_range_of, kinds))
@@ -141,5 +146,4 @@ class Mirror:
         """Leaves that kind's cache, or every one, as it is from now on."""
         for kind in [each for each in self._writers if only in (None, each)]:
             del self._writers[kind]
-            with self._watches.changed:
-                self._watches.trail(kind).unread.pop(self, None)
+            self._watches.forget(kind, self)

@@ -19,9 +19,8 @@ def test_waiting_costs_no_request_and_each_command_is_woken_by_its_own_replaceme
 
     def looks_ask_nothing():
         proxy.requests.clear()
-        return [stepper.settle(each).phase for each in ("first", "second")] == [
-            Phase.WAITING
-        ] * 2 and not proxy.requests
+        assert [stepper.settle(each).phase for each in ("first", "second")] == [Phase.WAITING] * 2
+        return not proxy.requests
 
     stepper.repeat(looks_ask_nothing)
     stepper.forget_due()

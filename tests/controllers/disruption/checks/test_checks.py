@@ -126,13 +126,12 @@ def test_when_a_budget_shrinks_under_two_waiting_commands_one_commits_and_the_ot
 
 @pytest.mark.parametrize("launch", ["stall", "hold"])
 def test_replacement_counts_against_the_limits_once_whether_or_not_it_has_launched(fleet, stepper, launch):
-    fleet.pool(launch=launch)
+    enough = {"cpu": "16", "nodes": "4", "memory": "64Gi"}
+    fleet.pool(launch=launch, limits=enough)
     fleet.nodes("a", "b")
     replacement = stepper.start(candidates=["a"], launch=True).nodes[1].name
     if launch == "hold":
         fleet.await_stage(replacement, "Registered")
-
-    enough = {"cpu": "16", "nodes": "4", "memory": "64Gi"}
 
     for resource, limit in {"cpu": "15", "nodes": "3", "memory": "48Gi"}.items():
         fleet.patch(NODE_POOL, "default", {"spec": {"limits": enough | {resource: limit}}})

@@ -43,9 +43,11 @@ def test_rollout_does_not_start_without_its_gates_and_says_why(fleet, proxy, rol
     assert rollout.status["remedy"] == "orchestrator approve r person"
 
 
-def test_pools_node_does_not_get_past_its_budget_while_nodeclaims_cannot_be_listed(fleet, proxy, stepper):
+@pytest.mark.parametrize("cache", ["emptied", "absent"])
+def test_pools_node_does_not_get_past_its_budget_while_nodeclaims_cannot_be_listed(fleet, proxy, stepper, cache):
     fleet.pool(budgets=[{"nodes": "0"}])
     fleet.nodes("a")
     proxy.on(r"GET .*/nodeclaims\?", status=404)
+    stepper.freeze_cache() if cache == "emptied" else stepper.lose_cache()
 
     assert stepper.start(candidates=["a"], action="drain").phase is Phase.PENDING

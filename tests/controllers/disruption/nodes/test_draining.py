@@ -101,6 +101,8 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
     fleet.pod("free", "ours")
     fleet.pdb("db", minAvailable=2)
 
+    # Or a change of a pod could wake it, which begins its backoff anew.
+    stepper.lose_cache()
     stepper.start(candidates=["ours", "theirs", "empty"], action="drain", force=True)
     # By now the quick looks at a move that has just begun are over.
     stepper.advance(minutes=1)
