@@ -33,7 +33,8 @@ def test_record_that_a_user_applied_is_never_deleted_and_never_runs_again(fleet,
     stepper.start("ours", candidates=["b"], action="drain")
     for name in ("theirs", "ours"):
         stepper.finish(name)
-        stepper.advance(days=8)
+    stepper.advance(days=8)
+    for name in ("theirs", "ours"):
         stepper.rest(name)
 
     assert fleet.record("ours") is None
