@@ -27,6 +27,7 @@ def test_command_whose_passes_fail_shows_the_error_in_place_of_its_last_message(
     fleet.nodes("a")
     fleet.nodes("b", launch="hold")
     stepper.start(candidates=["a"], replacements=["b-claim"])
+    stepper.lose_cache()
     proxy.on("GET .*/nodeclaims", status=500)
     stepper.settle("c")
     presence.announce(stepper.redis, "disruption", "stepper")

@@ -106,7 +106,8 @@ class _Trail:
             self._changed.notify_all()
 
     def fall_behind(self):
-        if not self._plane.folder.exists():
+        """The watch ends with its sandbox."""
+        if self._plane.process("etcd").poll() is not None:
             self._watch.stop()
 
 
