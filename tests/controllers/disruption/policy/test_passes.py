@@ -165,15 +165,15 @@ def test_rollout_that_was_made_and_not_noted_is_not_made_twice(fleet, proxy, pol
     assert (len(policy.rollouts), [run["nodes"] for run in policy.obj["status"]["runs"]]) == (1, [1])
 
 
-def test_failed_node_rests_and_a_gate_that_faults_what_was_done_halts_until_a_person_acts(fleet, policy):
-    fleet.pool(launch="fail")
+def test_failed_node_rests_and_a_gate_that_faults_what_was_done_halts_until_a_person_acts(fleet, proxy, policy):
+    proxy.on("POST .*/nodeclaims", status=422)
     fleet.nodes("a", "b", "c")
     fleet.job_gate("check", "afterRollout", "exit 1")
     policy.create(when=DEADLOCK, maxMatching="100%", rollout={"gates": ["check"]})
     fleet.set_condition("a", "KernelDeadlock")
     assert policy.settle() == "Idle" and policy.rollouts[0].status["phase"] == "Failed"
 
-    fleet.patch(NODE_POOL, "default", {"spec": {"template": {"metadata": {"annotations": None}}}})
+    proxy.heal()
     fleet.set_condition("b", "KernelDeadlock")
     assert policy.settle() == "BackingOff"
     policy.age(minutes=61)
