@@ -1,13 +1,12 @@
 """Providers that users bring, and commands that name a provider."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from orchestrator import Command, InvalidInput, Phase
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.custom.webhook import WebhookSource
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.providers import Unavailable
 from orchestrator.settings import Settings
 
@@ -105,33 +104,31 @@ def test_wrong_token_refuses_the_command_and_is_not_shown(group, stepper, monkey
     assert (reason, "may not look at" in message, "mistaken" in message) == ("CannotLaunch", True, False)
 
 
-@pytest.mark.providers("webhook")
 @pytest.mark.parametrize(
-    ("code", "body"),
-    [(200, b"{}"), (404, b""), (200, b" " * 70_000 + b'{"machine": null}')],
+    ("code", "body", "words"),
+    [(200, "{}", "breaks the contract"), (404, "", "404"), (200, " " * 70_000 + '{"machine": null}', "64 KiB")],
     ids=["empty", "404", "huge"],
 )
-def test_answer_outside_the_contract_does_not_pass_for_a_machine_that_has_ended(
-    group, fleet, stepper, monkeypatch, code, body
-):
-    class Stranger(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(code)
-            self.end_headers()
-            self.wfile.write(body)
+def test_answer_outside_the_contract_is_an_error(receiver, monkeypatch, code, body, words):
+    monkeypatch.setenv("ORCHESTRATOR_PROVIDER_WEBHOOK_URL", receiver.url)
+    monkeypatch.setenv("ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN", "a-token")
+    receiver.status, receiver.answer = code, body
 
+    with pytest.raises(KubeError, match=words):
+        WebhookSource().terminate("machine")
+
+
+@pytest.mark.providers("webhook")
+def test_404_does_not_pass_for_a_machine_that_has_ended(group, fleet, stepper, receiver, monkeypatch):
     group.start()
     fleet.block_drain(group.old)
     group.submit(launch=False, force=True, placement=False)
     group.until(lambda status: status.committed_at)
-    with HTTPServer(("127.0.0.1", 0), Stranger) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("ORCHESTRATOR_PROVIDER_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}")
-        fleet.unblock_drain(group.old)
+    receiver.status = 404
+    monkeypatch.setenv("ORCHESTRATOR_PROVIDER_WEBHOOK_URL", receiver.url)
+    fleet.unblock_drain(group.old)
 
-        status = group.until(lambda status: "provider webhook" in (status.last_error or ""))
-        server.shutdown()
+    status = group.until(lambda status: "provider webhook" in (status.last_error or ""))
 
     assert status.phase is Phase.TERMINATING and fleet.node(group.old)
 
