@@ -181,7 +181,9 @@ def _label(args):
 def patch_out(safeguard):
     """To show that the checker notices."""
     from orchestrator.controllers.disruption.checks import preflight
-    from orchestrator.controllers.disruption.command import run as scope
+    from orchestrator.controllers.disruption.command.machines.ending import end_candidate
+    from orchestrator.controllers.disruption.command.run import Run
+    from orchestrator.controllers.disruption.providers.machine_lookup import read_live
     from orchestrator.controllers.disruption.storage import store as commands
     from orchestrator.engine.work_queue import WorkQueue
 
@@ -190,16 +192,15 @@ def patch_out(safeguard):
     elif safeguard == "sweeper":
         WorkQueue.sweep = lambda _: []
     elif safeguard == "commit":
-        enter = scope.Scope.enter
+        enter = Run.enter
 
-        def act_first(self, phase, *rest):
-            from orchestrator.controllers.disruption.command.stages import move as terminate
+        def act_first(run, phase, *rest, **options):
+            if phase == "Terminating":
+                for candidate in run.status.with_role("candidate"):
+                    end_candidate(run, candidate, read_live(run.cluster, candidate))
+            enter(run, phase, *rest, **options)
 
-            for candidate in self.status.with_role("candidate") if phase == "Terminating" else []:
-                terminate._advance(self, candidate, confirm=True)
-            return enter(self, phase, *rest)
-
-        scope.Scope.enter = act_first
+        Run.enter = act_first
 
 
 if __name__ == "__main__":
