@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from orchestrator.controllers.disruption.controller import CONTROLLER
+from orchestrator.kube.objects.meta import name_of
 from tests.support import forks
 from tests.support.stack import cli
 
@@ -132,12 +134,9 @@ def test_on_a_terminal_it_says_first_what_becomes_of_the_machines(fleet, stack):
 
 def test_install_prints_crds_and_policies_without_a_cluster():
     printed = list(yaml.safe_load_all(cli("install", "--dry-run").stdout))
-    crds, policies = printed[:8], printed[8:]
+    crds, policies = printed[: len(CONTROLLER.crds())], printed[len(CONTROLLER.crds()) :]
 
-    assert {crd["spec"]["names"]["kind"] for crd in crds} == {
-        *("Disruption", "NodeRollout", "NodeBudget", "NodePolicy"),
-        *("Gate", "Approval", "Freeze", "Notifier"),
-    }
+    assert list(map(name_of, crds)) == list(map(name_of, CONTROLLER.crds()))
     assert {each["kind"] for each in policies} == {
         "ValidatingAdmissionPolicy",
         "ValidatingAdmissionPolicyBinding",

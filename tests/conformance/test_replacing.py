@@ -9,6 +9,7 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, taints_of
+from orchestrator.sandbox.simulation import PREFIX
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_A, ZONE_B, taint
 from tests.support.manifests import rules
 from tests.support.waiting import eventually
@@ -63,12 +64,14 @@ def test_new_node_is_closed_from_its_birth_until_its_burn_in_has_passed(
 ):
     (old,) = peer.nodes()
     fleet.workload("web")
-    fleet.job_gate("burn-in", "onNewNode", f"sleep 2; exit {exit_code}")
+    fleet.job_gate("burn-in", "onNewNode", "sleep 3600")
     seen = record_changes(NODE)
 
     stepper.start(candidates=[old], launch=True, gates=["burn-in"])
     new = stepper.until(lambda status: status.gates[0].state == "Running").gates[0].node
     assert all(taints_of(each) or is_cordoned(each) for each in list(seen) if name_of(each) == new)
+    (pod,) = eventually(lambda: fleet.api.items(POD, "kube-system", labelSelector="job-name"))
+    fleet.annotate(POD, name_of(pod), {PREFIX + "exit-code": str(exit_code)}, "kube-system")
 
     assert stepper.finish().phase is phase
     assert peer.await_nodes(1) == fleet.homes("web") == [old if exit_code else new]
