@@ -4,9 +4,10 @@ import threading
 from base64 import b64encode
 from contextlib import suppress
 from functools import cache
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import orjson
-import urllib3
 
 from orchestrator.engine.work_queue import Fenced
 from orchestrator.kube.client.watch import ListWatch
@@ -23,8 +24,9 @@ def watches_of(plane):
 
 class Watches:
     def __init__(self, plane):
-        self._plane, self._etcd = plane, urllib3.connection_from_url(plane.etcd_url, maxsize=4, retries=False)
-        self._trails = {}
+        self._plane, self._trails = plane, {}
+        # Not by urllib3, whose requests some tests take for those of a pass, and hold back.
+        self._etcd, self._asking = HTTPConnection(urlsplit(plane.etcd_url).netloc), threading.Lock()
         self.changed = threading.Condition()
 
     def trail(self, kind):
@@ -40,7 +42,9 @@ class Watches:
     def stored(self, kinds):
         """etcd's revision, and the versions of each kind's objects at that moment. It takes one request for all."""
         body = b'{"success": [%s]}' % b",".join(map(_range_of, kinds))
-        answer = orjson.loads(self._etcd.urlopen("POST", "/v3/kv/txn", body).data)
+        with self._asking:
+            self._etcd.request("POST", "/v3/kv/txn", body)
+            answer = orjson.loads(self._etcd.getresponse().read())
         found = (each["response_range"].get("kvs", []) for each in answer["responses"])
         versions = {kind: {each["mod_revision"] for each in keys} for kind, keys in zip(kinds, found, strict=True)}
         return int(answer["header"]["revision"]), versions
