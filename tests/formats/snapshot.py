@@ -130,7 +130,7 @@ def restored(written, stored, redis):
         """Before any controller runs, which would take an object that is yet to come for one that is gone."""
         start(plane)
         install(plane.api, written)
-        _fill_etcd(f"http://127.0.0.1:{plane._etcd_port}", stored["objects"])
+        _fill_etcd(plane.etcd_url, stored["objects"])
 
     with patch.object(ControlPlane, "start_api_server", start_and_fill), sandbox.running() as plane:
         write_keys(redis, json.loads(json.dumps(stored["redis"]).replace(stored["cluster"], _cluster_id(plane.api))))
