@@ -64,10 +64,10 @@ _SPECS: dict[Kind, type[Model]] = {
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    task, slash, _ = context.name.partition("/")
+    task, slash, name = context.name.partition("/")
     if not slash or task not in _OTHERS:
         return reconcile_command(context, cluster)
-    return _OTHERS[task](context, cluster) if context.position.step == task else Next(task)
+    return _OTHERS[task](context, cluster, name) if context.position.step == task else Next(task)
 
 
 def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | None) -> list[Message]:

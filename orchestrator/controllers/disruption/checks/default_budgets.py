@@ -4,13 +4,16 @@ Each provider's group has one, and the rest share one. Only our own commands use
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
+from orchestrator.controllers.disruption.checks import node_budgets
 from orchestrator.controllers.disruption.checks.machines import Group, Groups
 from orchestrator.controllers.disruption.nodes import budgets, markers
-from orchestrator.controllers.disruption.nodes.lookups import Candidate
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota
@@ -27,18 +30,15 @@ def allowance(size: int | None) -> int:
 
 
 def quotas(
-    candidates: Sequence[Candidate],
-    groups: Groups,
-    unpooled: Sequence[CachedNode],
-    is_budgeted: Callable[[CachedNode], bool],
-    commands: CommandStore,
+    lookups: Lookups, candidates: Sequence[Candidate], groups: Groups, commands: CommandStore
 ) -> Iterator[Quota]:
-    """`is_budgeted` says whether a NodeBudget selects a node."""
+    is_budgeted = node_budgets.selector(lookups)
     wanted: dict[Group | None, dict[str, float]] = defaultdict(dict)
     for candidate in candidates:
         # One that is down is out of service already, and its repair must neither wait nor keep others waiting.
-        if candidate.machine.node and candidate.machine.is_ready:
-            wanted[groups.of(candidate.machine.node)][candidate.result.name] = 1.0
+        if (node := candidate.machine.node) and candidate.machine.is_ready and not is_budgeted(node):
+            wanted[groups.of(node)][candidate.result.name] = 1.0
+    unpooled = lookups.cluster.find_cached(NODES, BY_POOL, NO_POOL) if wanted else []
     awaited = _awaited_by_rollouts(unpooled, commands)
     for group, names in wanted.items():
         if group is None:

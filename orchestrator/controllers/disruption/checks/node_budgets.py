@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.nodes.budgets import Budget
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.storage.kinds import guard_kind
+from orchestrator.controllers.disruption.storage.record import guard_kind
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, labels_of, name_of

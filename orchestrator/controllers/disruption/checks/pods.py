@@ -47,10 +47,7 @@ def blockers(survey: Survey) -> list[Blocker]:
             tied={each.uid for each in survey.departures if each.way is Way.PARK},
         )
         found += verdict(facts, command, survey.lookups.cluster.now())
-    found += _of_workloads(survey, command)
-    for blocker in found:
-        blocker.overridden = command.overrides(blocker.check)
-    return found
+    return [*found, *_of_workloads(survey, command)]
 
 
 def _of_workloads(survey: Survey, command: Status) -> Iterator[Blocker]:

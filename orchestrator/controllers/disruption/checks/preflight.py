@@ -24,7 +24,7 @@ from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes import budgets, markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL, with_provider_id
+from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
@@ -56,8 +56,9 @@ class Preflight:
         self.quotas: list[Quota] = []
         self.blockers: list[Blocker] = []
         self.gates: list[GateResult] = []
+        # Those that its nodes take along when it leaves them drained.
         self.release_gates: list[str] = []
-        self._work_queue = context.work_queue
+        self._redis, self._commands = context.work_queue.redis, CommandStore(context.work_queue)
         self._cluster = cluster
         self.status = status
         self._awaited: list[Machine] = []
@@ -150,7 +151,7 @@ class Preflight:
                 select(self._cluster, NODE, status.wait_for_new_nodes.selector, fieldSelector="metadata.name=-")
         for node in (*(candidate.result for candidate in self.candidates), *self.replacements):
             with self._noting_errors():
-                for holder in lookup_locks(self._work_queue.redis, identities(node)):
+                for holder in lookup_locks(self._redis, identities(node)):
                     if holder.command != status.id:
                         raise lock_conflict(status.id, node, holder)
 
@@ -202,7 +203,8 @@ class Preflight:
         is_all_known = not status.wait_for_new_nodes and all(each.parts for each in self._awaited)
         applying = gates.applying(self.lookups.items(GATE), status, labels, known if is_all_known else known + labels)
         self.gates = gates.entries(applying, gates.points_of(status))
-        self.release_gates = release.left_by(status, applying)
+        if status.drains_in_place:
+            self.release_gates = [name for name, spec in applying.items() if spec.at is Point.ON_NEW_NODE]
         if status.refills and at_point(self.gates, Point.ON_NEW_NODE):
             self.warnings.append(
                 "pods are pending while the new node is tested, and an autoscaler may add an untested one"
@@ -247,7 +249,7 @@ class Preflight:
                 self._check_pool(candidates, at_commit)
             if not at_commit and self.status.grows:
                 self._check_limits()
-            self.blockers += CommandStore(self._work_queue).exceeded(self.status.id, self.quotas)
+            self.blockers += self._commands.exceeded(self.status.id, self.quotas)
         for blocker in self.blockers:
             blocker.overridden = self.status.overrides(blocker.check)
         return self
@@ -259,7 +261,7 @@ class Preflight:
 
     def _note_blockers(self, result: NodeResult, description: Description) -> None:
         self.blockers += description.blockers
-        if description.protection and result.machine_id not in CommandStore(self._work_queue).holds(result):
+        if description.protection and result.machine_id not in self._commands.holds(result):
             self.blockers.append(description.protection)
 
     def _check_initialized(self, candidate: Candidate) -> None:
@@ -293,13 +295,7 @@ class Preflight:
             self.quotas += node_budgets.quotas(self.lookups, chosen, stage)
             # Only commands use this up, and each holds its share from admission, so the commit has nothing to add.
             if not at_commit:
-                self._check_default_budget(candidates)
-
-    def _check_default_budget(self, candidates: list[Candidate]) -> None:
-        is_budgeted = node_budgets.selector(self.lookups)
-        if left := [each for each in candidates if each.machine.node and not is_budgeted(each.machine.node)]:
-            unpooled, commands = self._cluster.find_cached(NODES, BY_POOL, NO_POOL), CommandStore(self._work_queue)
-            self.quotas += default_budgets.quotas(left, self._groups, unpooled, is_budgeted, commands)
+                self.quotas += default_budgets.quotas(self.lookups, candidates, self._groups, self._commands)
 
 
 def refusal(found: list[Blocker]) -> str:

@@ -123,4 +123,4 @@ def _runner(run: Run) -> GateRunner:
         save=run.save,
         is_self_named=status.via in SELF_NAMING and not status.is_cluster_user,
     )
-    return GateRunner(run.context, run.cluster, subject)
+    return GateRunner(run.cluster, subject)

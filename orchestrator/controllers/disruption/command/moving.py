@@ -58,7 +58,7 @@ class Move:
     def advance(self) -> Progress:
         """Raises TerminalError if the move has to be given up."""
         status, survey = self._status, self._survey
-        blocker = next((each for each in checks.blockers(survey) if not each.overridden), None)
+        blocker = next((each for each in checks.blockers(survey) if not status.overrides(each.check)), None)
         turn = self._decide(self._scene(blocker))
         self._note_intent(turn)
         if turn.failure:

@@ -57,10 +57,7 @@ class Fleet:
     def __init__(self, redis: Redis) -> None:
         self._redis, self._work_queue = redis, WorkQueue(redis, QUEUE)
         cache = Cache(self._work_queue, Watch(NODES, keys=lambda *_: ()))
-        self._nodes = CacheView(
-            cache,
-            lambda node: (_summary(node), provider_id_of(node), Subject.of(node)),
-        )
+        self._nodes = CacheView(cache, lambda node: (_summary(node), Subject.of(node)))
         self._verdicts = Verdicts(self._work_queue)
 
     def nodes(self) -> list[FleetNode]:
@@ -69,16 +66,16 @@ class Fleet:
         if not known and not all(epoch.sync_state(self._work_queue)):
             raise Unavailable("the nodes are not known until a watcher has synced")
         locks, drifted = node_locks(self._redis), set(self._drifted())
-        verdicts = self._verdicts.on({name: subject for name, (_, _, subject) in known.items()}, store.now(self._redis))
+        verdicts = self._verdicts.on({name: subject for name, (_, subject) in known.items()}, store.now(self._redis))
         nodes = [
             node.but(
                 command=locks.get(name, node.command),
-                drifted=provider_id in drifted,
+                drifted=provider_id_of(subject.node) in drifted,
                 blockers=[*node.blockers, *verdicts[name]],
             )
-            if name in locks or provider_id in drifted or verdicts[name]
+            if name in locks or provider_id_of(subject.node) in drifted or verdicts[name]
             else node
-            for name, (node, provider_id, _) in known.items()
+            for name, (node, subject) in known.items()
         ]
         return sorted(nodes, key=place_of)
 

@@ -25,7 +25,6 @@ from orchestrator.runtime.cache import Watch, each_to
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
-KEY_PREFIX = "pdb/"
 _BY_NAMESPACE = "namespace"
 _OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")
 
@@ -39,12 +38,12 @@ def _trim(pdb: Pdb) -> Pdb:
 
 _PDBS = Cached(PDB, _trim)
 WATCH = Watch(
-    _PDBS, each_to(lambda pdb: [KEY_PREFIX + full_name_of(pdb)]), {_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}
+    _PDBS, each_to(lambda pdb: [f"pdb/{full_name_of(pdb)}"]), {_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}
 )
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    redis, full_name = context.work_queue.redis, context.name.removeprefix(KEY_PREFIX)
+def reconcile(context: ReconcileContext, cluster: Cluster, full_name: str) -> Outcome:
+    redis = context.work_queue.redis
     namespace, _, name = full_name.partition("/")
     beside = {name_of(each): each for each in cluster.find_cached(_PDBS, _BY_NAMESPACE, namespace)}
     pdb = beside.pop(name, None)

@@ -31,15 +31,13 @@ class Subject(NamedTuple):
 
     node: CachedNode
     hosts: set[str]
-    is_left_running: bool
     # The verdict for as long as nothing on it could block.
     if_empty: list[str]
 
     @classmethod
     def of(cls, node: CachedNode) -> "Subject":
-        is_left_running = unmanaged.is_unmanaged(node)
-        if_empty = _messages(Facts(node, is_left_running=is_left_running), marks.NEVER)
-        return cls(node, local_volumes.names_of(node), is_left_running, if_empty)
+        if_empty = _messages(Facts(node, is_left_running=unmanaged.is_unmanaged(node)), marks.NEVER)
+        return cls(node, local_volumes.names_of(node), if_empty)
 
 
 class _Resident(NamedTuple):
@@ -99,7 +97,7 @@ class Verdicts:
             node,
             pods,
             is_dead=grounds.is_dead,
-            is_left_running=grounds.subject.is_left_running,
+            is_left_running=unmanaged.is_unmanaged(node),
             jobs=grounds.jobs,
             volumes=local_volumes.among(grounds.volumes, node, pods),
             pdbs=grounds.pdbs,

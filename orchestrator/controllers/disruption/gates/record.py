@@ -7,7 +7,7 @@ from orchestrator.api.disruption.gate import MAX_GATES, ApprovalSpec, GateResult
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
-from orchestrator.controllers.disruption.storage.kinds import guard_kind
+from orchestrator.controllers.disruption.storage.record import guard_kind
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.selectors import matches

@@ -4,18 +4,12 @@ from collections.abc import Sequence
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.gate import GateResult, GateSpec, Point
-from orchestrator.api.disruption.status import Status
 from orchestrator.controllers.disruption.errors import GateFailed
 from orchestrator.controllers.disruption.gates import record
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.kube.objects.meta import is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
-
-
-def left_by(status: Status, gates: dict[str, GateSpec]) -> list[str]:
-    """Of the gates that apply to a command, those that its nodes take along when it leaves them drained."""
-    return [name for name, spec in gates.items() if spec.at is Point.ON_NEW_NODE and status.drains_in_place]
 
 
 def applying(objects: Sequence[Unstructured], node: Node, left: Sequence[str]) -> dict[str, GateSpec]:

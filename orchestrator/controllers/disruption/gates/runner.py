@@ -12,7 +12,6 @@ from orchestrator.controllers.disruption.gates import approval, http, job, prome
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Subject, Verdict
 from orchestrator.controllers.disruption.gates.record import GATE, digest_of, spec_of
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.runtime.cluster import Cluster
 
 _ASKED_AGAIN = ("http", "prometheus")
@@ -25,8 +24,7 @@ def failure_of(entry: GateResult) -> GateFailed:
 class GateRunner:
     """Each method raises GateFailed, and leaves it to the caller to store the states."""
 
-    def __init__(self, context: ReconcileContext, cluster: Cluster, subject: Subject) -> None:
-        self._context = context
+    def __init__(self, cluster: Cluster, subject: Subject) -> None:
         self._cluster = cluster
         self._subject = subject
 
@@ -58,7 +56,7 @@ class GateRunner:
             raise failure_of(entry)
         waiting = None
         for entry in entries:
-            spec, now = self._spec(entry), self._context.now()
+            spec, now = self._spec(entry), self._cluster.now()
             entry.state, entry.started_at = GateState.RUNNING, entry.started_at or now
             if not spec.is_watched:
                 self._fail(entry, "it was changed, and can no longer be watched")
@@ -73,7 +71,7 @@ class GateRunner:
 
     def _advance(self, entry: GateResult, spec: GateSpec) -> NotYet | None:
         # Taken first: only a gate that has not passed when asked *after* its deadline has timed out.
-        now = self._context.now()
+        now = self._cluster.now()
         if entry.state == GateState.PENDING:
             entry.state, entry.started_at = GateState.RUNNING, now
         answer = self._ask(entry, spec)
@@ -81,7 +79,7 @@ class GateRunner:
             self._fail(entry, answer.message)
         if answer.verdict is not Verdict.PASS:
             return self._wait(entry, spec.timeout, answer, now)
-        entry.finished_at = entry.finished_at if entry.has_passed else self._context.now()
+        entry.finished_at = entry.finished_at if entry.has_passed else self._cluster.now()
         entry.state, entry.message, entry.deadline = GateState.PASSED, answer.message, None
         return None
 
@@ -107,7 +105,7 @@ class GateRunner:
 
     def _ask(self, entry: GateResult, spec: GateSpec) -> Answer:
         question = Question(self._cluster, self._subject, entry)
-        self._context.ensure_held()
+        self._cluster.ensure_held()
         try:
             if spec.http:
                 return http.ask(question, spec.http)
@@ -119,5 +117,5 @@ class GateRunner:
 
     def _fail(self, entry: GateResult, message: str) -> NoReturn:
         entry.state, entry.message = GateState.FAILED, message
-        entry.finished_at, entry.deadline = self._context.now(), None
+        entry.finished_at, entry.deadline = self._cluster.now(), None
         raise failure_of(entry)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.notifier import Notification, NotifierSpec, NotifierStatus
-from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.notify.delivery import destinations
 from orchestrator.controllers.disruption.notify.happenings import Happenings
-from orchestrator.controllers.disruption.storage.notifiers import KEY_PREFIX, NOTIFIER, NOTIFIERS
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER, NOTIFIERS
+from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
@@ -31,8 +32,8 @@ _RETRIES = Backoff(first=2, cap=300)
 _SENDING_SECONDS = 5
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    obj = cluster.get(NOTIFIERS, context.name.removeprefix(KEY_PREFIX))
+def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
+    obj = cluster.get(NOTIFIERS, name)
     wake_at = _Notifier(context, cluster, obj).advance() if obj else None
     return Next(STEP, at=wake_at) if wake_at else Done()
 
@@ -42,10 +43,7 @@ class _Notifier:
         self._context = context
         self._cluster = cluster
         self._obj = obj
-        try:
-            self._status = NotifierStatus.parse(obj.get("status") or {})
-        except InvalidInput as error:
-            raise Unreadable(f"Notifier {name_of(obj)} has a newer or damaged status: {error}") from None
+        self._status = parse_status(NotifierStatus, NOTIFIER, obj)
 
     def advance(self) -> datetime | None:
         status, generation = self._status, self._obj["metadata"]["generation"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicySpec, PolicyStatus
-from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause
-from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
+from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause, pinned
+from orchestrator.api.errors import InvalidInput
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE
@@ -18,7 +18,8 @@ from orchestrator.controllers.disruption.policy.limits import Verdict
 from orchestrator.controllers.disruption.policy.matching import Match, Survey
 from orchestrator.controllers.disruption.providers import instances
 from orchestrator.controllers.disruption.storage import freeze, rollouts
-from orchestrator.controllers.disruption.storage.policies import KEY_PREFIX, NODE_POLICY, POLICIES, rollout_name
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, POLICIES, rollout_name
+from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
 from orchestrator.engine.work_queue import ReconcileContext
@@ -38,14 +39,11 @@ _LONG_STALLED = timedelta(hours=6)
 _GATE_POLL = timedelta(minutes=1)
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    obj = cluster.get(POLICIES, context.name.removeprefix(KEY_PREFIX))
+def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
+    obj = cluster.get(POLICIES, name)
     if obj is None or is_deleting(obj):
         return Done()
-    try:
-        status = PolicyStatus.parse(obj.get("status") or {})
-    except InvalidInput as error:
-        raise Unreadable(f"NodePolicy {name_of(obj)} has a newer or damaged status: {error}") from None
+    status = parse_status(PolicyStatus, NODE_POLICY, obj)
     try:
         verdict = _Policy(cluster, obj, PolicySpec.parse(obj["spec"]), status, context.now()).advance()
     except InvalidInput as error:
@@ -194,7 +192,8 @@ class _Policy:
         status = self.status
         status.started += 1
         if runs.is_started_by(self.obj, rollout):
-            run = runs.run_of(rollout)
+            listed = rollout["spec"].get("nodes", [])
+            run = PolicyRun(rollout=name_of(rollout), at=created_at(rollout), nodes=len(listed))
             if status.runs:
                 run.gates, status.runs[-1].gates = status.runs[-1].gates, None
             status.runs.append(run)
@@ -207,7 +206,8 @@ class _Policy:
         is_stalled = stalled_at is not None and now >= stalled_at
         if not is_stalled and rollout.at(Stage.QUEUED, Stage.ACTIVE):
             status.scheduled_at = self._firing or status.scheduled_at
-        dropped = runs.queued_but(rollout, () if is_stalled else {each.uid for each in survey.due(now)})
+        kept = set() if is_stalled else {each.uid for each in survey.due(now)}
+        dropped = {pinned(node.name, node.uid) for node in rollout.at(Stage.QUEUED) if node.uid not in kept}
         listed = record["spec"].get("nodes", [])
         if not (left := [entry for entry in listed if entry not in dropped]):
             self._withdraw(record, is_halted=False)

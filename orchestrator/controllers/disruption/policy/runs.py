@@ -1,6 +1,6 @@
 """A policy's rollouts: starting one, following it, and taking it back."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -79,10 +79,6 @@ def disown(cluster: Cluster, rollout: Unstructured) -> None:
     cluster.edit(NODE_ROLLOUT, rollout, lambda current: patch if current["metadata"].get("ownerReferences") else None)
 
 
-def run_of(rollout: Unstructured) -> PolicyRun:
-    return PolicyRun(rollout=name_of(rollout), at=created_at(rollout), nodes=len(rollout["spec"].get("nodes", [])))
-
-
 def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutStatus, now: datetime) -> None:
     renewed = run.renewed or {}
     # Whatever set the annotation that asked for a reboot must ask again.
@@ -108,11 +104,6 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
         has_changed = any(node.committed_at for node in rollout.nodes)
         has_fault = rollout.stopping == StopCause.GATE_FAILED or bool(failed(rollout.gates))
         run.halts = (has_fault and has_changed) or None
-
-
-def queued_but(rollout: RolloutStatus, kept: Collection[str]) -> set[str]:
-    """The entries of its list of nodes that are still to begin, without those that have these UIDs."""
-    return {pinned(node.name, node.uid) for node in rollout.at(Stage.QUEUED) if node.uid not in kept}
 
 
 def amend(cluster: Cluster, policy: Unstructured, rollout: Unstructured, **fields: object) -> None:

@@ -20,7 +20,6 @@ from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, is_checked_to_the_end, key_of
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime.cache import ALL
@@ -48,7 +47,6 @@ def restart_clocks(status: RolloutStatus, now: datetime) -> None:
 
 @dataclass
 class Holds:
-    context: ReconcileContext
     cluster: Cluster
     record: Unstructured
     spec: RolloutSpec
@@ -65,7 +63,7 @@ class Holds:
         return gated or resting
 
     def _resting(self) -> Held | None:
-        window, now = self.spec.window, self.context.now()
+        window, now = self.spec.window, self.cluster.now()
         if self.spec.paused:
             return Held(Hold.PAUSED, "paused", remedy=f"orchestrator rollout resume {name_of(self.record)}")
         if window and not window.is_open(now):
@@ -109,14 +107,12 @@ class Holds:
         return [cached_labels(node) for node in self.cluster.find(NODES, ALL, ALL) if name_of(node) in names]
 
     def _run(self, entries: list[GateResult]) -> Held | None:
-        if all(each.has_passed for each in entries):
-            return None
         if waiting := self._runner().run(entries):
             return Held(Hold.GATES, waiting.message, waiting.look_by, approval_hint(name_of(self.record), entries))
         return None
 
     def _soak(self) -> Held | None:
-        status, now = self.status, self.context.now()
+        status, now = self.status, self.cluster.now()
         if status.soak_started_at is None:
             status.gates = [*(status.gates or []), *(self._watched() if self.spec.soak else [])] or None
         entries, began = at_point(status.gates, SOAK), status.soak_started_at or now
@@ -165,4 +161,4 @@ class Holds:
             new_nodes=[name for node in nodes for name in node.new_nodes or []],
             save=self.save,
         )
-        return GateRunner(self.context, self.cluster, subject)
+        return GateRunner(self.cluster, subject)

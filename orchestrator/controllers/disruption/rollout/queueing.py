@@ -25,14 +25,6 @@ def remove(cluster: Cluster, rollout: str, nodes: Sequence[CachedNode]) -> None:
     for_each(cluster, nodes, lambda node: cluster.edit(NODE, node, partial(_surplus, rollout, None, False)))
 
 
-def try_to_remove(cluster: Cluster, rollout: str, nodes: Sequence[CachedNode]) -> None:
-    try:
-        remove(cluster, rollout, nodes)
-    except KubeError as error:
-        if error.is_general:
-            raise
-
-
 def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool) -> str | None:
     """Returns why a node is left unguarded, if one is. Also notices the queued nodes that something else has retired.
 

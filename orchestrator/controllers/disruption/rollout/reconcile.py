@@ -46,8 +46,7 @@ from orchestrator.runtime.cluster import Cluster
 STEP = "rollout"
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    name = context.name.removeprefix(rollouts.KEY_PREFIX)
+def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
         if record:
@@ -109,7 +108,7 @@ class Rollout:
         self._skip_unlisted(spec)
         is_resting = bool(spec.window and not spec.window.is_open(self._context.now()) and not status.working)
         unguarded = queueing.keep(self._cluster, self._name, status, is_resting)
-        held = Holds(self._context, self._cluster, self.record, spec, status, self._save).find(frozen, not problem)
+        held = Holds(self._cluster, self.record, spec, status, self._save).find(frozen, not problem)
         if unguarded and not held:
             held = Held(Hold.UNGUARDED, unguarded)
         self._consider_stopping(spec)
@@ -237,7 +236,12 @@ class Rollout:
         status, phase = self.status, self.status.phase
         # This may take several passes, and the end is stored only by the last.
         status.phase = RolloutPhase.STOPPING if status.stopping else RolloutPhase.RUNNING
-        queueing.try_to_remove(self._cluster, self._name, self._cluster.find_live(NODE, BY_ROLLOUT, self._name))
+        marked = self._cluster.find_live(NODE, BY_ROLLOUT, self._name)
+        try:
+            queueing.remove(self._cluster, self._name, marked)
+        except KubeError as error:
+            if error.is_general:
+                raise
         gate_jobs.stop(self._cluster, status.gates)
         skip_unfinished(status.gates)
         pacing.close(status, self._context.now())

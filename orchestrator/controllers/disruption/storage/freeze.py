@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrator.api.disruption.freeze import Freeze, FreezeSpec
-from orchestrator.controllers.disruption.storage.kinds import guard_kind
-from orchestrator.controllers.disruption.storage.record import requester_of
+from orchestrator.controllers.disruption.storage.record import guard_kind, requester_of
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cache import ALL

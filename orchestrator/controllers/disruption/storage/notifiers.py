@@ -18,7 +18,6 @@ from orchestrator.runtime.install import crds
 from orchestrator.runtime.trimming import Cached, whole
 
 NOTIFIER: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Notifier", "notifiers", optional=True)
-KEY_PREFIX = "notify/"
 NOTIFIERS = Cached(NOTIFIER, whole)
 _LONGEST_AWAITED = timedelta(seconds=30)
 
@@ -30,7 +29,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return KEY_PREFIX + name
+    return f"notify/{name}"
 
 
 def every_key(redis: Redis) -> Iterable[str]:

@@ -10,7 +10,6 @@ from orchestrator.runtime.trimming import Cached, whole
 
 NODE_POLICY: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodePolicy", "nodepolicies", optional=True)
 POLICIES = Cached(NODE_POLICY, whole)
-KEY_PREFIX = "policy/"
 
 
 def definition() -> JsonObject:
@@ -23,7 +22,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return KEY_PREFIX + name
+    return f"policy/{name}"
 
 
 def rollout_name(policy: Named, number: int) -> str:

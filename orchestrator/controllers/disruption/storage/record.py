@@ -1,6 +1,7 @@
 """The Disruption object: a command's durable record in the cluster, and another way to submit one."""
 
 from datetime import UTC, datetime
+from typing import TypeVar
 
 from pydantic import ValidationError
 from typing_extensions import ReadOnly, TypedDict
@@ -11,6 +12,7 @@ from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requester, Status
 from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.storage.store import EARLIER_VERSIONS, FORMAT_VERSION, FORMAT_VERSIONS
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, cached_annotations, created_at, name_of
@@ -27,6 +29,8 @@ REQUESTED_BY = "orchestrator.dev/requested-by"
 VIA = "orchestrator.dev/via"
 # On a rollout, a label with the name of the NodePolicy that started it.
 POLICY = "orchestrator.dev/policy"
+
+Parsed = TypeVar("Parsed", bound=Model)
 
 
 class FinalizedMeta(OwnedMeta, LabelledMeta, total=False):
@@ -76,6 +80,11 @@ RECORDS = Cached(DISRUPTION, trim)
 
 class _RecordStatus(Observed, Progress):
     """What has happened to the command."""
+
+
+def guard_kind(name: str, plural: str) -> Kind[Unstructured]:
+    """Never optional: a gateway's 404 looks like a missing CRD, and must not pass for there being no guard."""
+    return Kind("orchestrator.dev/v1alpha1", name, plural, installed_by="orchestrator install")
 
 
 def definition() -> JsonObject:
@@ -162,6 +171,14 @@ def status_of(record: Unstructured) -> Status:
         return status.with_progress(progress) if progress else status
     except ValidationError as error:
         raise Unreadable(f"the status of Disruption {name} is damaged: {error.errors()[0]['msg']}") from None
+
+
+def parse_status(model: type[Parsed], kind: Kind, obj: Unstructured, **initial: object) -> Parsed:
+    """Of any other of our kinds. Raises Unreadable."""
+    try:
+        return model.parse(obj.get("status") or initial)
+    except InvalidInput as error:
+        raise Unreadable(f"{kind.name} {name_of(obj)} has a newer or damaged status: {error}") from None
 
 
 def nodes_held_by(record: Unstructured) -> list[Status]:

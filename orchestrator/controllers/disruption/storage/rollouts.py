@@ -6,22 +6,17 @@ from redis import Redis
 
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
 from orchestrator.api.disruption.schedule import Window
-from orchestrator.api.errors import InvalidInput, Unreadable
-from orchestrator.controllers.disruption.storage.record import (
-    POLICY,
-    CachedRecord,
-    trim,
-)
+from orchestrator.api.errors import InvalidInput
+from orchestrator.controllers.disruption.storage.record import POLICY, CachedRecord, parse_status, trim
 from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
+from orchestrator.kube.objects.meta import is_deleting, labels_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cache import stored_in
 from orchestrator.runtime.install import crds
 from orchestrator.runtime.trimming import Cached
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
-KEY_PREFIX = "rollout/"
 # Who made the last change to its spec, as GENERATION:NAME.
 CHANGED_BY = "orchestrator.dev/changed-by"
 
@@ -42,7 +37,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return KEY_PREFIX + name
+    return f"rollout/{name}"
 
 
 def unfinished(redis: Redis) -> list[CachedRecord]:
@@ -75,7 +70,4 @@ def is_in_window(record: Unstructured, now: datetime) -> bool:
 
 def status_of(record: Unstructured, now: datetime) -> RolloutStatus:
     """Raises Unreadable."""
-    try:
-        return RolloutStatus.parse(record.get("status") or {"startedAt": now})
-    except InvalidInput as error:
-        raise Unreadable(f"NodeRollout {name_of(record)} has a newer or damaged status: {error}") from None
+    return parse_status(RolloutStatus, NODE_ROLLOUT, record, startedAt=now)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from redis import Redis
 
 from orchestrator.api.disruption.filters import CommandFilter
-from orchestrator.api.disruption.status import Status
+from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, listed_ids
 from orchestrator.engine import feed
 from orchestrator.engine.work_queue import WorkQueue
@@ -22,8 +22,7 @@ _BATCH = 500
 
 class _Entry(NamedTuple):
     place: Place
-    phase: str
-    is_open: bool
+    phase: Phase
     rollout: str | None
     nodes: frozenset[str]
     text: str
@@ -89,14 +88,12 @@ def _entry(status: Status) -> _Entry:
     nodes = frozenset(filter(None, [*status.candidates, *status.replacements, *names]))
     words = (status.id, status.phase, status.reason, status.message, status.requested_by, status.rollout, *nodes)
     place = (status.submitted_at.timestamp(), status.id)
-    return _Entry(
-        place, status.phase, not status.phase.is_final, status.rollout, nodes, " ".join(filter(None, words)).lower()
-    )
+    return _Entry(place, status.phase, status.rollout, nodes, " ".join(filter(None, words)).lower())
 
 
 def _matches(entry: _Entry, wanted: CommandFilter, words: Iterable[str]) -> bool:
     return (
-        (entry.is_open or not wanted.open)
+        not (wanted.open and entry.phase.is_final)
         and wanted.phase in (None, entry.phase)
         and wanted.rollout in (None, entry.rollout)
         and (wanted.node is None or wanted.node in entry.nodes)
