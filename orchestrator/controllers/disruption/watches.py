@@ -15,11 +15,11 @@ from orchestrator.controllers.disruption.nodes.indexes import (
     BY_DRIFT,
     BY_POOL,
     BY_PROVIDER_ID,
+    BY_ROLLOUT,
     NO_POOL,
     commands_concerned,
 )
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
-from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT, queued_by
 from orchestrator.controllers.disruption.notify import happenings
 from orchestrator.controllers.disruption.placement.placer import BY_CLOSED, is_closed
 from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_volumes
@@ -39,7 +39,7 @@ _ALL = {ALL: everything}
 
 
 def _node_keys(nodes: Sequence[CachedNode], redis: Redis) -> set[str]:
-    queued = {rollouts.key_of(name) for node in nodes for name in queued_by(node)}
+    queued = {rollouts.key_of(name) for node in nodes for name in markers.queued_by(node)}
     return queued | commands_concerned(map(Machine, nodes), redis) | waking.keys_for_nodes(nodes, redis)
 
 
@@ -80,7 +80,7 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     BY_POOL: lambda node: [registry.pool_in(cached_labels(node)) or NO_POOL],
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
     BY_CLOSED: lambda node: ["true"] if is_closed(node) else [],
-    BY_ROLLOUT: queued_by,
+    BY_ROLLOUT: markers.queued_by,
 }
 
 WATCHES: tuple[Watch[Any, Any], ...] = (

@@ -15,7 +15,6 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import is_cordoned
@@ -76,13 +75,13 @@ def _awaited_by_rollouts(nodes: Iterable[CachedNode], commands: CommandStore) ->
         marker.command: node
         for node in nodes
         # The cache may not show yet that the drain has ended.
-        if is_cordoned(node) and queued_by(node)
+        if is_cordoned(node) and markers.queued_by(node)
         if (marker := markers.marker_of(node) or markers.marker_of(node, markers.DRAINED))
     }
     shares: dict[str, dict[str, float]] = defaultdict(dict)
     for command in commands.read_many(list(drained_by)):
         node = drained_by[command.id]
-        if command.rollout in queued_by(node):
+        if command.rollout in markers.queued_by(node):
             for scope in command.reservations or {}:
                 shares[scope][name_of(node)] = 1.0
     return shares

@@ -161,7 +161,7 @@ class Move:
         nodes = [each.node or "" for each in status.with_role("candidate")]
         drain = status.drain or Drain(began_at=status.committed_at or self._now, moved_at=self._now)
         while True:
-            turn = loop.advance(scene, status, nodes, status.workloads or [], drain, self._now)
+            turn = loop.advance(Turn(scene, status, nodes, status.workloads or [], drain, self._now))
             shares = {each.title: _share_of(each) for each in turn.workloads if each.limit}
             if turn.workloads:
                 run.keep_shares(MOVES, {each.scope: each for each in shares.values()})

@@ -8,7 +8,7 @@ from orchestrator.api.disruption.moves import Move, Workload
 from orchestrator.controllers.disruption.eviction import limits, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
-from orchestrator.controllers.disruption.eviction.turn import Cause, Pass
+from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
 from orchestrator.controllers.disruption.placement.topology import hard_spread
 from orchestrator.controllers.disruption.pods.pdbs import disruptions_allowed
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of
@@ -20,24 +20,24 @@ from orchestrator.runtime.limits import PARALLEL_WRITES
 _IN_BATCHES = (Way.SURGE, Way.EVICT, Way.PARK, Way.ABANDON)
 
 
-def begin_batches(this: Pass) -> None:
-    known = {each.title: each for each in this.turn.workloads}
+def begin_batches(this: Turn) -> None:
+    known = {each.title: each for each in this.workloads}
     ranks = {uid: position for position, uid in enumerate(this.scene.places)}
     waiting = [each for each in this.present if each.way in _IN_BATCHES and pods.is_active(each.pod)]
     waiting.sort(key=lambda each: (each.turn, ranks.get(each.uid, len(ranks))))
     for title, alike in limits.by_workload(waiting).items():
         assert alike[0].workload
         workload, group = known.get(title, alike[0].workload.model_copy()), this.scene.groups[title]
-        if workload.is_moving or len(this.turn.releases) + len(this.turn.evictions) >= PARALLEL_WRITES:
+        if workload.is_moving or len(this.releases) + len(this.evictions) >= PARALLEL_WRITES:
             continue
         if batch := _choose(this, workload, group, alike):
             if title not in known:
                 workload.ready = group.ready
-                this.turn.workloads.append(workload)
+                this.workloads.append(workload)
             _begin(this, workload, group, batch)
 
 
-def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]) -> list[Departure]:
+def _choose(this: Turn, workload: Workload, group: Group, alike: list[Departure]) -> list[Departure]:
     """The workload's next batch, or nothing if it has to wait."""
     title = workload.title
     # An operator may hand over only once its other pods have left.
@@ -58,7 +58,7 @@ def _choose(this: Pass, workload: Workload, group: Group, alike: list[Departure]
     return [each for each in fellows if this.scene.places.get(each.uid) == place][:most]
 
 
-def _most_surged(this: Pass, workload: Workload, group: Group, first: Departure) -> int:
+def _most_surged(this: Turn, workload: Workload, group: Group, first: Departure) -> int:
     if (room := first.allowance - len(group.released)) < 1:
         this.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
         return 0
@@ -70,18 +70,18 @@ def _most_surged(this: Pass, workload: Workload, group: Group, first: Departure)
     return 1 if hard_spread(first.pod) else room
 
 
-def _most_evicted(this: Pass, workload: Workload, group: Group, first: Departure) -> int:
+def _most_evicted(this: Turn, workload: Workload, group: Group, first: Departure) -> int:
     if first.pdbs:
         # A budget that allows nothing is asked all the same. One that allows all still leaves a pod up.
         return max(1, min(disruptions_allowed(first.pdbs[0]), group.ready - 1))
     return int(this.can_spare(workload, group, first))
 
 
-def _follows(this: Pass, departure: Departure) -> bool:
+def _follows(this: Turn, departure: Departure) -> bool:
     """Whether it must be near a pod of another workload that has no settled place yet."""
     if not departure.leaders:
         return False
-    ahead = {each.title for each in this.turn.workloads if each.is_moving}
+    ahead = {each.title for each in this.workloads if each.is_moving}
     for each in this.present:
         if each.turn <= departure.turn and departure.title not in each.leaders and each.title:
             ahead.add(each.title)
@@ -90,7 +90,7 @@ def _follows(this: Pass, departure: Departure) -> bool:
     return bool(departure.leaders & ahead)
 
 
-def _begin(this: Pass, workload: Workload, group: Group, batch: list[Departure]) -> None:
+def _begin(this: Turn, workload: Workload, group: Group, batch: list[Departure]) -> None:
     first = batch[0]
     workload.moving = [
         Move(pod=name_of(each.pod), uid=each.uid, node=each.node, place=this.scene.places.get(each.uid))
@@ -102,7 +102,7 @@ def _begin(this: Pass, workload: Workload, group: Group, batch: list[Departure])
     else:
         workload.expected, workload.wanted = len(group.active), group.wanted
         workload.excused = [uid_of(pod) for pod in group.active if not pods.is_ready(pod)] or None
-    this.turn.drain.moved_at = this.now
+    this.drain.moved_at = this.now
     if workload.way == Way.SURGE:
         workload.limit = first.allowance
         this.release(workload, batch)
@@ -111,14 +111,14 @@ def _begin(this: Pass, workload: Workload, group: Group, batch: list[Departure])
         this.ask(workload, group, batch)
 
 
-def evict_the_rest(this: Pass) -> None:
+def evict_the_rest(this: Turn) -> None:
     """The pods that have no successor to wait for."""
     for each in this.scene.departures:
         if each.way not in (Way.DOWN, Way.DROP) or is_deleting(each.pod):
             continue
-        if len(this.turn.evictions) >= PARALLEL_WRITES or this.scene.obstacle:
+        if len(this.evictions) >= PARALLEL_WRITES or this.scene.obstacle:
             return
         if not each.holds_node:
-            this.turn.evictions.append(each)
+            this.evictions.append(each)
         elif not this.scene.no_room and (each.way == Way.DOWN or this.is_turn_of(each)):
             this.evict([each])

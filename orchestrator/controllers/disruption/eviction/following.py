@@ -9,7 +9,7 @@ from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import Shortfall
-from orchestrator.controllers.disruption.eviction.turn import Cause, Pass
+from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
 from orchestrator.controllers.disruption.placement.topology import hard_spread
 from orchestrator.controllers.disruption.pods.needs import PATIENCE, required_terms
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
@@ -18,24 +18,24 @@ from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
 from orchestrator.kube.objects.meta import created_at, uid_of
 
 
-def notice_relapses(this: Pass) -> None:
+def notice_relapses(this: Turn) -> None:
     """Until the old machine goes, a successor that fails after all is waited for again, and can still go back."""
-    workloads, groups = this.turn.workloads, this.scene.groups
+    workloads, groups = this.workloads, this.scene.groups
     # Others may need a pod that cannot run before the candidates have gone, or are back.
     if any(each.is_owed or each.abandoned or each.way in (Way.PARK, Way.ABANDON) for each in workloads):
         return
     for workload in (each for each in workloads if each.has_moved and not each.is_moving):
         if kind_of(workload) is JOB or (group := groups.get(workload.title)) is None:
             continue
-        if failing := successors.relapsed(workload, group, this.turn.drain.began_at):
+        if failing := successors.relapsed(workload, group, this.drain.began_at):
             workload.way, workload.expected, workload.wanted = Way.EVICT, len(group.active), group.wanted
             workload.awaited = sorted(map(uid_of, failing))
 
 
-def follow(this: Pass, workload: Workload, group: Group) -> None:
+def follow(this: Turn, workload: Workload, group: Group) -> None:
     if workload.way is None:
         # An earlier release began to follow it, at the commit.
-        earlier = (pod for pod in group.active if created_at(pod) < this.turn.drain.began_at)
+        earlier = (pod for pod in group.active if created_at(pod) < this.drain.began_at)
         workload.way, workload.excused = Way.EVICT, [uid_of(pod) for pod in earlier if not pods.is_ready(pod)] or None
     batch = [each for move in workload.moving or [] if (each := this.by_uid.get(move.uid)) and each.holds_node]
     running = [each for each in batch if pods.is_active(each.pod)]
@@ -56,11 +56,11 @@ def follow(this: Pass, workload: Workload, group: Group) -> None:
     if running and workload.members:
         workload.members = [each.pod for each in workload.moving]
     if not group.ready and workload.due and kind_of(workload) is not JOB:
-        this.turn.outages.append(workload.title)
+        this.outages.append(workload.title)
     stopping = [each for each in batch if each not in running]
     if stopping and (kind_of(workload) is not REPLICA_SET or required_terms(stopping[0].pod, "podAffinity")):
         this.note_unsettled(workload)
-        this.awaits_successor, workload.short_at = True, None
+        workload.short_at = None
     elif workload.way == Way.PARK:
         this.end(workload, is_owed=True)
     elif workload.way == Way.ABANDON:
@@ -70,7 +70,7 @@ def follow(this: Pass, workload: Workload, group: Group) -> None:
         this.end(workload)
 
 
-def _has_successors(this: Pass, workload: Workload, group: Group) -> bool:
+def _has_successors(this: Turn, workload: Workload, group: Group) -> bool:
     now, command = this.now, this.command
     short = successors.shortfall(workload, group)
     workload.short_at = workload.short_at or now
@@ -105,22 +105,22 @@ def _has_successors(this: Pass, workload: Workload, group: Group) -> bool:
     return False
 
 
-def _accepts_pending(this: Pass, workload: Workload) -> bool:
+def _accepts_pending(this: Turn, workload: Workload) -> bool:
     """The caller has turned placement off, and has not insisted on the new pod first."""
     return not this.command.proves_placement and not (workload.way == Way.SURGE and this.command.surge)
 
 
-def _bear_refusal(this: Pass, workload: Workload, short: Shortfall, message: str) -> None:
+def _bear_refusal(this: Turn, workload: Workload, short: Shortfall, message: str) -> None:
     tied = [pod for pod in short.refused if required_terms(pod, "podAffinity")]
     if tied and not workload.renewed:
         # That its forerunner has gone does not make the scheduler look again for minutes, but a new pod does.
-        this.turn.evictions += [Departure(pod, Way.DOWN) for pod in tied]
+        this.evictions += [Departure(pod, Way.DOWN) for pod in tied]
         workload.renewed, workload.short_at = True, this.now
     elif this.command.proves_placement and this.now >= (workload.short_at or this.now) + PATIENCE:
         this.fail(NoPlace(message))
 
 
-def let_kept_out_wait(this: Pass) -> None:
+def let_kept_out_wait(this: Turn) -> None:
     """A spread counts the old pod, and then the emptied node. Each may go first when all else has moved."""
     waiting = {*(workload.title for workload, _ in this.kept_out), *this.scene.busy}
     others = [each for each in this.present if each.title not in waiting and each.turn <= (each.order, 0)]
@@ -137,7 +137,7 @@ def let_kept_out_wait(this: Pass) -> None:
             _bear_refusal(this, workload, short, successors.describe(workload, group, short))
 
 
-def _stop_surging(this: Pass, workload: Workload, group: Group, short: Shortfall, running: list[Departure]) -> None:
+def _stop_surging(this: Turn, workload: Workload, group: Group, short: Shortfall, running: list[Departure]) -> None:
     if running[0].pdbs:
         can_spare = not running[0].is_held
     else:
@@ -145,6 +145,6 @@ def _stop_surging(this: Pass, workload: Workload, group: Group, short: Shortfall
     if can_spare and group.ready > len(running) and not this.command.surge:
         if workload.title not in this.scene.busy:
             workload.way, workload.limit, workload.short_at = Way.EVICT, None if running[0].pdbs else 1, None
-            this.turn.evictions += running
+            this.evictions += running
     elif not this.scene.busy:
         _bear_refusal(this, workload, short, successors.describe(workload, group, short))

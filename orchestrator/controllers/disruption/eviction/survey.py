@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.eviction.departures import Departure, W
 from orchestrator.controllers.disruption.eviction.successors import debt
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.placement import ties, topology
+from orchestrator.controllers.disruption.placement import neighbours, topology
 from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
 from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.pods.needs import Needs, needs_of, required_terms
@@ -70,7 +70,7 @@ class Survey:
         found = [self._departure(pod, each) for each in self.candidates for pod in each.affected]
         if not self.command.does.comes_back:
             return found
-        tied = ties.tied(self.lookups, self.candidates, self._needs_among(found))
+        tied = neighbours.tied(self.lookups, self.candidates, self._needs_among(found))
         return [_parked(each) if each.uid in tied and each.way in (Way.SURGE, Way.EVICT) else each for each in found]
 
     @cached_property

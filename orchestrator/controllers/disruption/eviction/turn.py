@@ -1,4 +1,4 @@
-"""What the loop is given, what it answers, and what its parts share meanwhile."""
+"""What the loop is given, and what it decides in one pass."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -48,36 +48,40 @@ class Cause(IntEnum):
     QUEUED = auto()
 
 
-@dataclass
 class Turn:
-    """The state to store, and then the requests to make."""
+    """One pass of the loop. It works on copies of the workloads and the drain. `nodes` names the candidates."""
 
-    workloads: list[Workload]
-    drain: Drain
-    releases: list[Departure] = field(default_factory=list)
-    evictions: list[Departure] = field(default_factory=list)
-    waits: list[tuple[Cause, str]] = field(default_factory=list)
-    # The candidates that are not empty, or that a workload may yet have to go back to.
-    occupied: set[str] = field(default_factory=set)
-    # The titles of the workloads that are seen to have no Ready pod.
-    outages: list[str] = field(default_factory=list)
-    failure: TerminalError | None = None
-    look_by: datetime | None = None
-
-
-class Pass:
-    """What the parts of one pass of the loop share."""
-
-    def __init__(self, scene: Scene, command: CommandFields, nodes: Collection[str], turn: Turn, now: datetime) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        command: CommandFields,
+        nodes: Collection[str],
+        workloads: Sequence[Workload],
+        drain: Drain,
+        now: datetime,
+    ) -> None:
         self.scene = scene
         self.command = command
         self.nodes = nodes
-        self.turn = turn
         self.now = now
+
+        # Its outcome: the state to store, and then the requests to make.
+        self.workloads = [each.model_copy(deep=True) for each in workloads]
+        self.drain = drain.model_copy()
+        self.releases: list[Departure] = []
+        self.evictions: list[Departure] = []
+        self.waits: list[tuple[Cause, str]] = []
+        # The candidates that are not empty, or that a workload may yet have to go back to.
+        self.occupied: set[str] = set()
+        # The titles of the workloads that are seen to have no Ready pod.
+        self.outages: list[str] = []
+        self.failure: TerminalError | None = None
+        self.look_by: datetime | None = None
+
         self.by_uid = {each.uid: each for each in scene.departures}
         self.present = [each for each in scene.departures if each.holds_node]
-        self.denied = set(turn.drain.denied or ()) & {each.uid for each in self.present if pods.is_active(each.pod)}
-        turn.drain.denied = sorted(self.denied) or None
+        self.denied = set(self.drain.denied or ()) & {each.uid for each in self.present if pods.is_active(each.pod)}
+        self.drain.denied = sorted(self.denied) or None
         # Workloads whose pods that are down go first, so that their successors do not pass for those of the others.
         self.unready = {each.title for each in self.present if each.way is Way.DOWN and pods.is_active(each.pod)}
         # A pod that was denied may itself be waiting for all the others to leave, so it keeps none from leaving.
@@ -98,9 +102,8 @@ class Pass:
             if not workload.moving:
                 self.end(workload)
             return
-        self.turn.releases += batch
+        self.releases += batch
         self.note_unsettled(workload)
-        self.awaits_successor = True
         self.wait(Cause.MOVING, f"starting a new pod of {workload.title}")
 
     def ask(self, workload: Workload, group: Group, batch: list[Departure]) -> None:
@@ -113,13 +116,12 @@ class Pass:
         self.evict(batch)
         if not was_denied:
             self.note_unsettled(workload)
-            self.awaits_successor = True
 
     def evict(self, batch: list[Departure]) -> None:
-        self.turn.evictions += batch
+        self.evictions += batch
         for each in batch:
             if each.uid in self.denied:
-                self.wait(Cause.HELD, self.turn.drain.denial or f"cannot evict pod {full_name_of(each.pod)}")
+                self.wait(Cause.HELD, self.drain.denial or f"cannot evict pod {full_name_of(each.pod)}")
             else:
                 self.wait(Cause.MOVING, f"evicting pod {full_name_of(each.pod)}")
 
@@ -146,6 +148,7 @@ class Pass:
         return departure.order <= self._first_order and departure.turn <= (self._first_turn or departure.turn)
 
     def note_unsettled(self, workload: Workload) -> None:
+        self.awaits_successor = True
         places = {each.place for each in workload.moving or [] if each.place}
         self.unsettled |= places
         if kind_of(workload) is REPLICA_SET:
@@ -155,11 +158,11 @@ class Pass:
         workload.end_batch()
         workload.has_moved = True
         workload.is_owed = workload.is_owed or is_owed or None
-        self.turn.drain.moved_at = self.now
+        self.drain.moved_at = self.now
 
     def wait(self, cause: Cause, message: str, until: datetime | None = None) -> None:
-        self.turn.waits.append((cause, message))
-        self.turn.look_by = earliest(self.turn.look_by, until)
+        self.waits.append((cause, message))
+        self.look_by = earliest(self.look_by, until)
 
     def fail(self, error: TerminalError) -> None:
-        self.turn.failure = self.turn.failure or error
+        self.failure = self.failure or error

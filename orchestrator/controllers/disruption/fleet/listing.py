@@ -16,7 +16,6 @@ from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout.audit import versions_of
 from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
@@ -130,7 +129,7 @@ def _summary(node: CachedNode) -> FleetNode:
         ],
         cordoned=is_cordoned(node),
         command=drained.command if drained and is_cordoned(node) else None,
-        rollout=next(iter(queued_by(node)), None),
+        rollout=next(iter(markers.queued_by(node)), None),
         blockers=list(_ineligible(node)),
         labels=labels,
     )

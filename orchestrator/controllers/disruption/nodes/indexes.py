@@ -18,6 +18,7 @@ BY_COMMAND = "command"
 BY_DRIFT = "drifted"
 BY_POOL = "pool"
 BY_PROVIDER_ID = "providerID"
+BY_ROLLOUT = "rollout"
 # What BY_POOL has the Nodes under that are in none. No pool can have this name.
 NO_POOL = "-"
 

@@ -124,12 +124,13 @@ def select(cluster: Cluster, kind: Kind[Whole], selector: str | None, **selector
 
 
 def pods_on(cluster: Cluster, machine: Machine[CachedNode], selector: str | None = None) -> list[Pod]:
-    """Without placeholders and the Jobs that test or reboot it, which are nobody's workload and need no eviction."""
+    """Without our own, which are nobody's workload and need no eviction."""
     if machine.node is None:
         return []
     found = select(cluster, POD, selector, fieldSelector=f"spec.nodeName={name_of(machine.node)}")
-    return [pod for pod in found if not command_of_placeholder(pod) and not _is_pinned(pod)]
+    return [pod for pod in found if not is_our_own(pod)]
 
 
-def _is_pinned(pod: Pod) -> bool:
-    return PINNED in labels_of(pod) and JOB.is_kind_of(controller_of(pod))
+def is_our_own(pod: Pod) -> bool:
+    """A placeholder, or the pod of a Job that tests or reboots its node."""
+    return bool(command_of_placeholder(pod)) or (PINNED in labels_of(pod) and JOB.is_kind_of(controller_of(pod)))

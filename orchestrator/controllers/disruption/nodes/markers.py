@@ -30,6 +30,8 @@ AVOID_TAINT = "orchestrator.dev/avoid"
 MARKER = "orchestrator.dev/marker"
 # On a node whose turn in a rollout is still to come.
 QUEUED = "orchestrator.dev/queued"
+# Steers moved pods away from such nodes, so that each pod moves once.
+QUEUED_TAINT = "orchestrator.dev/queued"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
 # Only for the order in which a policy takes nodes.
@@ -190,9 +192,14 @@ def _take_guards(holder: _Holder, present: Mapping[str, str], is_plain: bool) ->
     return {DO_NOT_DISRUPT: "true", **autoscalers}
 
 
-def rollouts_guarding(node: Labelled) -> list[str]:
+def queued_by(node: MarkedNode) -> list[str]:
+    tainting = [taint["value"] for taint in taints_of(node) if taint["key"] == QUEUED_TAINT and taint.get("value")]
     queued = _queued_of(node)
-    return queued.rollouts if queued else []
+    return list(dict.fromkeys([*tainting, *(queued.rollouts if queued else [])]))
+
+
+def dequeue(node: MarkedNode, rollout: str) -> Patch | None:
+    return _untainted(node, {}, lambda taint: (taint["key"], taint.get("value")) == (QUEUED_TAINT, rollout))
 
 
 def guard_queued(node: Labelled, rollout: str, is_plain: bool) -> Patch | None:

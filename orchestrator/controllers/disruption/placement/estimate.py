@@ -10,9 +10,9 @@ from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
-from orchestrator.controllers.disruption.placement.topology import Profile
-from orchestrator.controllers.disruption.pods.needs import Needs, Terms, hardest_first, meets, narrowed
-from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan
+from orchestrator.controllers.disruption.placement.topology import Profile, Rule, obeys
+from orchestrator.controllers.disruption.pods.needs import Needs, Terms, hardest_first, meets
+from orchestrator.controllers.disruption.providers.base import CanMeet, LaunchPlan
 from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import NODE, POD
@@ -34,7 +34,7 @@ class Destination:
     room: pods.Resources | None
     # For one that we will launch: its candidate, and what its labels may turn out to be.
     replaces: str | None = None
-    constraints: LabelChoices | None = None
+    can_meet: CanMeet | None = None
     # Someone else will add it, so it may have any labels.
     is_unknown: bool = False
     ports: list[JsonObject] = field(default_factory=list)
@@ -42,8 +42,8 @@ class Destination:
     def could_meet(self, terms: Terms) -> bool:
         if self.is_unknown:
             return not all(map(_names_nodes, terms))
-        if self.constraints:
-            return _could_make(self.constraints, terms)
+        if self.can_meet:
+            return _could_make(self.can_meet, terms)
         return meets(terms, self.node)
 
     def take(self, pod: Pod) -> None:
@@ -106,7 +106,7 @@ class Estimate:
 
         found = {}
         for each in hardest_first(needs):
-            rules = narrowed([{}], [rule.requirement for rule in topology.rules_for(each.pod)])
+            rules = topology.rules_for(each.pod)
             home, (others, again) = each.pod["spec"]["nodeName"], tee(others)
             places = chain(sorted(coming, key=lambda place: place.replaces != home), again)
             place = next((place for place in places if _takes(place, each, rules)), None)
@@ -135,10 +135,10 @@ def _launched(lookups: Lookups, candidate: Candidate, launch: LaunchPlan) -> Des
     machine, name = candidate.machine, candidate.result.name
     sample, instance_type = machine.node, next(iter(launch.choices[0].get(INSTANCE_TYPE, [])), None)
     if instance_type != machine.labels.get(INSTANCE_TYPE):
-        types = [instance_type] if instance_type else launch.constraints.values(INSTANCE_TYPE) or []
+        types = [instance_type] if instance_type else launch.allowed_types
         sample = _node_of_type(lookups, types[0]) if len(types) == 1 else None
     node, room = _future_node(f"for-{name}", launch.labels, launch.taints), _allocatable(sample) if sample else None
-    place = Destination(f"the replacement of {name}", node, room, candidate.result.node, launch.constraints)
+    place = Destination(f"the replacement of {name}", node, room, candidate.result.node, launch.can_meet)
     for pod in candidate.pods:
         if pods.belongs_to_node(pod) and pods.is_active(pod):
             place.take(pod)
@@ -179,12 +179,12 @@ def _allocatable(node: Node) -> pods.Resources | None:
     return pods.parse_resources(node["status"].get("allocatable")) or None
 
 
-def _takes(place: Destination, needs: Needs, rules: Terms) -> bool:
+def _takes(place: Destination, needs: Needs, rules: Sequence[Rule]) -> bool:
     return (
         (place.room is None or pods.fits(needs.requests, place.room))
         and place.could_meet(needs.terms)
         and pods.tolerates_node(needs.pod, place.node)
-        and (place.is_unknown or meets(rules, place.node))
+        and (place.is_unknown or obeys(place.node, rules))
         and not any(port in place.ports for port in pods.host_ports_of(needs.pod))
     )
 
@@ -197,8 +197,8 @@ def _names_nodes(term: NodeSelectorTerm) -> bool:
     return any(each["operator"] == "In" for each in named)
 
 
-def _could_make(constraints: LabelChoices, terms: Terms) -> bool:
-    return any(not _names_nodes(term) and constraints.can_meet(term.get("matchExpressions", [])) for term in terms)
+def _could_make(can_meet: CanMeet, terms: Terms) -> bool:
+    return any(not _names_nodes(term) and can_meet(term.get("matchExpressions", [])) for term in terms)
 
 
 def _in_words(terms: Terms) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from orchestrator.controllers.disruption.nodes.lookups import Lookups
-from orchestrator.controllers.disruption.placement.topology import Profile, Topology, selects, terms_of
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.placement.topology import Profile, Topology, obeys, selects, terms_of
 from orchestrator.controllers.disruption.pods.cached_pods import (
     ANY_NAMESPACE,
     BY_AVOIDED_NAMESPACE,
@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.pods.cached_pods import (
     anti_affinity_of,
     namespaces_in,
 )
-from orchestrator.controllers.disruption.pods.needs import Needs
+from orchestrator.controllers.disruption.pods.needs import Needs, when_open
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active
@@ -61,3 +61,18 @@ class Neighbours:
             if ANY_NAMESPACE not in namespaces and namespace_of(other) not in namespaces:
                 add(other, {})
         return topology
+
+
+def tied(lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Needs]) -> set[str]:
+    """The UIDs of the pods that no other node would take, whatever room it had. In a reboot they wait for their own."""
+    if not needs:
+        return set()
+    homes = {each.result.node or "" for each in candidates}
+    others = [when_open(node) for node in lookups.items(NODE) if name_of(node) not in homes]
+    topology = Neighbours(lookups, needs).topology(homes, ())
+    found = set()
+    for each in needs:
+        rules = list(topology.anti_affinity(Profile.of(each.pod)))
+        if not any(each.accepts(node) and obeys(node, rules) for node in others):
+            found.add(each.uid)
+    return found

@@ -16,16 +16,8 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
-from orchestrator.controllers.disruption.placement.topology import Rule, Topology
-from orchestrator.controllers.disruption.pods.needs import (
-    PATIENCE,
-    Needs,
-    Terms,
-    hardest_first,
-    meets,
-    narrowed,
-    node_name_is,
-)
+from orchestrator.controllers.disruption.placement.topology import Rule, Topology, obeys
+from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, Terms, hardest_first, narrowed, node_name_is
 from orchestrator.controllers.disruption.providers.launch_tries import required
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.waiting import NotYet
@@ -157,8 +149,8 @@ class Placer:
                 continue
             if self.held.get(each.original.uid) is each:
                 needs, node = self._needs[each.original.uid], self._lookups.get(NODE, each.node)
-                rules = [rule.requirement for rule in topology.rules_for(needs.pod)] if topology else []
-                if not node or is_closed(node) or not needs.accepts(node) or not meets(narrowed([{}], rules), node):
+                rules = topology.rules_for(needs.pod) if topology else []
+                if not node or is_closed(node) or not needs.accepts(node) or not obeys(node, rules):
                     continue
                 placed.add(needs.uid)
             if topology:

@@ -35,6 +35,10 @@ class Rule(NamedTuple):
     requirement: Requirement
 
 
+def obeys(node: Node, rules: Iterable[Rule]) -> bool:
+    return matches({"matchExpressions": [rule.requirement for rule in rules]}, labels_of(node))
+
+
 def hard_spread(pod: Pod) -> list[SpreadConstraint]:
     constraints = pod["spec"].get("topologySpreadConstraints", [])
     return [each for each in constraints if each["whenUnsatisfiable"] == "DoNotSchedule"]

@@ -5,7 +5,7 @@ from typing import cast
 
 from orchestrator.api.disruption.options import Options
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SAFE_VOLUMES
-from orchestrator.controllers.disruption.nodes.markers import PINNED, command_of_placeholder
+from orchestrator.controllers.disruption.nodes.machines import is_our_own
 from orchestrator.controllers.disruption.pods import losses, marks
 from orchestrator.controllers.disruption.pods.workloads import RELEASED
 from orchestrator.kube.objects.meta import annotations_of, controller_of, created_at, labels_of, pick
@@ -21,9 +21,7 @@ _DEFAULTS = Options()
 
 def is_evidence(pod: Pod) -> bool:
     """False of an ordinary pod. The watcher asks this of every change to every pod."""
-    if not pod["spec"].get("nodeName") or command_of_placeholder(pod):
-        return False
-    if PINNED in labels_of(pod) and losses.job_name_of(pod):
+    if not pod["spec"].get("nodeName") or is_our_own(pod):
         return False
     # A local volume that is deleted with its pod does not block, and only the pod says which those are.
     if ephemeral_claims_of(pod):

@@ -13,7 +13,6 @@ from orchestrator.api.scheduling import parse_selector
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_taint
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.nodes.queued import queued_by
 from orchestrator.kube.objects.meta import (
     cached_annotations,
     cached_labels,
@@ -80,7 +79,10 @@ def match(rule: Rule | None, node: CachedNode, is_drifted: bool) -> Match | None
             return None
         due_at = max(due_at, min(held))
     is_taken = (
-        markers.commands_marking(node) or queued_by(node) or markers.is_drained(node) or has_disrupted_taint(node)
+        markers.commands_marking(node)
+        or markers.queued_by(node)
+        or markers.is_drained(node)
+        or has_disrupted_taint(node)
     )
     rebooted_at = cached_annotations(node).get(markers.REBOOTED_AT, "")
     return Match(name_of(node), uid_of(node), due_at, affected_at, bool(is_taken), rebooted_at)

@@ -5,9 +5,8 @@ each names the one machine that it is about, or fails once the thing that it cha
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.plan import Blocker, PlannedClaim
@@ -33,13 +32,8 @@ class ProviderError(KubeError):
     """A failed call to a provider's own API. A pass treats it like one to the API server, and is repeated."""
 
 
-class LabelChoices(Protocol):
-    """What the labels of a machine that is yet to be launched may turn out to be."""
-
-    def can_meet(self, requirements: Sequence[Requirement]) -> bool: ...
-
-    def values(self, key: str) -> list[str] | None:
-        """All that the label may be, or None if these are not listed."""
+# Whether the labels of a machine that is yet to be launched could turn out to meet these.
+CanMeet = Callable[[Sequence[Requirement]], bool]
 
 
 @dataclass(frozen=True)
@@ -71,10 +65,12 @@ class LaunchPlan:
     shape: Shape
     # The tries, best first.
     choices: list[Choice]
-    constraints: LabelChoices
+    can_meet: CanMeet
     # What the first try is likely to give.
     labels: dict[str, str]
     taints: list[Taint]
+    # All the instance types that it may have, if these are listed.
+    allowed_types: Sequence[str] = ()
     # The NodeClaim that a dry run shows.
     preview: PlannedClaim | None = None
     blockers: tuple[Blocker, ...] = ()

@@ -1,26 +1,11 @@
 """What the providers share that launch a machine like the candidate, somewhere that we have to poll."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-
 from orchestrator.api.disruption.status import Reason, Shape
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.providers.base import LaunchPlan, Provider
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, taints_of
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.kube.objects.shapes import Requirement
-
-
-@dataclass(frozen=True)
-class _SameLabels:
-    labels: Mapping[str, str]
-
-    def can_meet(self, requirements: Sequence[Requirement]) -> bool:
-        return matches({"matchExpressions": list(requirements)}, self.labels)
-
-    def values(self, key: str) -> list[str] | None:
-        return [self.labels[key]] if key in self.labels else None
 
 
 class ExternalProvider(Provider):
@@ -39,7 +24,7 @@ class ExternalProvider(Provider):
             pool=candidate.result.group or "",
             shape=shape,
             choices=[choice],
-            constraints=_SameLabels(shape.labels),
+            can_meet=lambda asked: matches({"matchExpressions": list(asked)}, shape.labels),
             labels=shape.labels,
             taints=[
                 each for each in taints if not each["key"].startswith(("node.kubernetes.io/", "orchestrator.dev/"))

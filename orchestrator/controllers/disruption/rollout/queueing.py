@@ -10,8 +10,8 @@ from functools import partial
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutStatus, Stage
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_ROLLOUT
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT, dequeue, enqueue
 from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
@@ -67,14 +67,14 @@ def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool
 
 
 def _missing(rollout: str, queued: RolloutNode, is_resting: bool, node: CachedNode) -> Patch | None:
-    taint = None if is_resting or queued.is_untainted else enqueue(node, rollout)
+    taint = None if is_resting or queued.is_untainted else markers.avoid(node, rollout, markers.QUEUED_TAINT)
     return _joined(taint, markers.guard_queued(node, rollout, is_plain=not queued.node_pool))
 
 
 def _surplus(rollout: str, entry: RolloutNode | None, is_resting: bool, node: CachedNode) -> Patch | None:
     """The guard lasts through a node's command, which may yet hand the node back."""
     stage = entry.stage if entry else Stage.SKIPPED
-    taint = dequeue(node, rollout) if is_resting or stage.is_final else None
+    taint = markers.dequeue(node, rollout) if is_resting or stage.is_final else None
     guard = None if stage in (Stage.QUEUED, Stage.ACTIVE) else markers.unguard_queued(node, rollout)
     return _joined(taint, guard)
 

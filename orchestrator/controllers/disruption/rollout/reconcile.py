@@ -22,8 +22,8 @@ from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates import job as gate_jobs
 from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_ROLLOUT
 from orchestrator.controllers.disruption.nodes.machines import select
-from orchestrator.controllers.disruption.nodes.queued import BY_ROLLOUT
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.rollout import audit, choice, kept, pacing, queueing
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks

@@ -11,7 +11,7 @@ from orchestrator.cli.commands.rollout import parse_until
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.budgets import budget_quota, share
 from orchestrator.controllers.disruption.pods import marks, pdbs
-from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
+from orchestrator.controllers.disruption.providers.karpenter.provider import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
 from orchestrator.kube.objects.selectors import matches
 

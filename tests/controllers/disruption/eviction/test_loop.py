@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.eviction import retreat
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.loop import advance
 from orchestrator.controllers.disruption.eviction.surge import allowance
-from orchestrator.controllers.disruption.eviction.turn import Cause, Scene
+from orchestrator.controllers.disruption.eviction.turn import Cause, Scene, Turn
 from orchestrator.controllers.disruption.pods.workloads import (
     RELEASED,
     TEMPLATE_HASH,
@@ -119,7 +119,8 @@ class Run:
     def step(self, minutes=0, **scene):
         """Returns the requests of one pass, which comes so much later than the last."""
         self.now += timedelta(minutes=minutes)
-        self.turn = turn = advance(self.scene(**scene), self.command, ["old"], self.workloads, self.drain, self.now)
+        turn = Turn(self.scene(**scene), self.command, ["old"], self.workloads, self.drain, self.now)
+        self.turn = advance(turn)
         self.workloads, self.drain = turn.workloads, turn.drain
         for each in turn.releases:
             self.apps[each.title].release(each.pod)

@@ -1,6 +1,5 @@
 """Providers that users bring, and commands that name a provider."""
 
-
 import pytest
 
 from orchestrator import Command, InvalidInput, Phase

@@ -10,7 +10,7 @@ import pytest
 from orchestrator import Client, Phase
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.nodes.queued import QUEUED_TAINT
+from orchestrator.controllers.disruption.nodes.markers import QUEUED_TAINT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError

@@ -8,7 +8,7 @@ import pytest
 
 from orchestrator import Phase, Refused
 from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutRequest, RolloutStatus
-from orchestrator.controllers.disruption.nodes.queued import QUEUED_TAINT
+from orchestrator.controllers.disruption.nodes.markers import QUEUED_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi

@@ -88,7 +88,7 @@ def try_larger(run: Run, preflight: Preflight) -> bool:
             continue
         too_small = [*(old.too_small or []), instance_type]
         untried = old.choices[choice_position(old) :]
-        usable = [each for each in untried if plan.constraints.can_meet(as_requirements(each, too_small))]
+        usable = [each for each in untried if plan.can_meet(as_requirements(each, too_small))]
         if usable and remove_if_empty(run, machine):
             old.too_small, old.choices = too_small, usable
             _supersede(run, old, f"was too small as {instance_type}, and is deleted", 0)

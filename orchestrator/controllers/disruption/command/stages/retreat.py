@@ -17,7 +17,6 @@ from orchestrator.controllers.disruption.eviction import requests, retreat
 from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
-from orchestrator.controllers.disruption.nodes.queued import dequeue
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Guard
@@ -101,7 +100,7 @@ def _reopen(run: Run, candidate: NodeResult) -> None:
     status.destroyed = [each for each in status.destroyed or [] if each not in spared] or None
     if (node := machine.node) and status.rollout:
         # That taint would send the pods that come back to any node but this.
-        node = cluster.edit(NODE, node, partial(dequeue, rollout=status.rollout))
+        node = cluster.edit(NODE, node, partial(markers.dequeue, rollout=status.rollout))
     if node and candidate.state == NodeState.DRAINED:
         cluster.edit(NODE, node, markers.release)
     undo.restore(run, candidate)

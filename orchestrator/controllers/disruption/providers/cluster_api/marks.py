@@ -5,6 +5,7 @@ Each has the command in its value, so that one which somebody else has set is ne
 
 from collections.abc import Iterable
 
+from orchestrator.controllers.disruption.nodes.markers import annotate
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Patch, Resource
@@ -22,12 +23,12 @@ _UNNAMED = "orchestrator"
 def add(obj: Resource, command: str, keys: Iterable[str]) -> Patch | None:
     """It takes over those that another command has left behind."""
     free = (key for key in keys if key not in annotations_of(obj) or is_ours(obj, key))
-    return _patch({key: _value(key, command) for key in free if not has(obj, command, key)})
+    return annotate(obj, {key: _value(key, command) for key in free})
 
 
 def remove(obj: Resource, command: str, keys: Iterable[str] = ON_MACHINE) -> Patch | None:
     unnamed = [capi.DELETE_FIRST] if annotations_of(obj).get(capi.DELETE_FIRST) == _UNNAMED else []
-    return _patch({key: None for key in keys if has(obj, command, key) or key in unnamed})
+    return annotate(obj, {key: None for key in keys if has(obj, command, key) or key in unnamed})
 
 
 def has(obj: Resource, command: str, key: str) -> bool:
@@ -47,7 +48,3 @@ def foreign_hooks(machine: Resource, *prefixes: str) -> list[str]:
 
 def _value(key: str, command: str) -> str:
     return command if key in HOOKS else _PREFIX + command
-
-
-def _patch(annotations: dict[str, str | None]) -> Patch | None:
-    return {"metadata": {"annotations": annotations}} if annotations else None

@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from orchestrator.api.disruption.gate import Point, at_point
+from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Reason
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.budgets import Budget, binding, covers
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.markers import UNTESTED_TAINT
 from orchestrator.controllers.disruption.pods.needs import needs_of
-from orchestrator.controllers.disruption.providers.base import LabelChoices, LaunchPlan, Pool, Provider
+from orchestrator.controllers.disruption.providers.base import CanMeet, LaunchPlan, Pool, Provider
 from orchestrator.controllers.disruption.providers.karpenter import claims, static_pools
 from orchestrator.controllers.disruption.providers.karpenter.api import (
     NAME,
@@ -22,7 +25,6 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     POOL_LABEL,
     NodePool,
 )
-from orchestrator.controllers.disruption.providers.karpenter.budgets import binding_budgets
 from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance, claim_of
 from orchestrator.controllers.disruption.providers.karpenter.constraints import Constraints
 from orchestrator.controllers.disruption.providers.karpenter.replacement import build_replacement, plan_launch, shape_of
@@ -37,6 +39,7 @@ from orchestrator.runtime.contract import Permission
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)
+_DEFAULT_BUDGET = Budget(nodes="10%")
 
 
 class Karpenter(Provider):
@@ -63,9 +66,9 @@ class Karpenter(Provider):
             used,
         )
 
-    def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[LabelChoices]:
+    def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[CanMeet]:
         """For each of its pools, what it could make in place of a node with these labels."""
-        return (Constraints(pool, labels) for pool in lookups.items(NODE_POOL))
+        return (Constraints(pool, labels).can_meet for pool in lookups.items(NODE_POOL))
 
     def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
         command, own = lookups.command, candidate.result.node_pool
@@ -146,6 +149,14 @@ class Karpenter(Provider):
         """Lowers the pools that a finished or unknown command has left raised."""
         for pool in cluster.find(static_pools.POOLS, BY_COMMAND, command_id):
             static_pools.restore(cluster, name_of(pool), command_id)
+
+
+def binding_budgets(pool: NodePool, options: Options, now: datetime) -> list[Budget]:
+    """Karpenter knows no reason such as `manual`, so an owner who lists only its reasons has not thought of ours."""
+    budgets = pool["spec"].get("disruption", {}).get("budgets") or []
+    if not any(covers(each, options) for each in budgets):
+        budgets = [*budgets, _DEFAULT_BUDGET]
+    return binding(budgets, options, now)
 
 
 def _claim_for(order: Order, pool: NodePool) -> JsonObject:

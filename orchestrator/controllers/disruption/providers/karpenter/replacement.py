@@ -113,9 +113,10 @@ def plan_launch(pool: NodePool, shape: Shape, command: CommandFields) -> LaunchP
         pool=name_of(pool),
         shape=shape,
         choices=choices,
-        constraints=constraints,
+        can_meet=constraints.can_meet,
         labels=_likely_labels(constraints, shape, choices[0]),
         taints=pool["spec"]["template"]["spec"].get("taints", []),
+        allowed_types=constraints.values(INSTANCE_TYPE) or (),
         preview=_preview(constraints, choices, specs[0]["resources"]["requests"]),
     )
 
