@@ -240,6 +240,8 @@ class NodeResult(Model):
     # The end of its machine may have been ordered, so it cannot go back into service.
     is_ending: bool | None = None
     deleted_at: datetime | None = None
+    # Since when the command has been trying to remove this machine of its own.
+    removing_since: datetime | None = None
     # The DaemonSets that were Ready on it, each with a digest of when its pod's containers had started.
     daemons: dict[str, str] | None = None
     evicted: list[str] | None = None

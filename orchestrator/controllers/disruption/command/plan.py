@@ -70,8 +70,10 @@ def due(command: Status) -> list[Stage]:
         return []
     if command.phase is Phase.PENDING:
         return [admit.STAGE]
-    stages = [*stages_for(command), rollback.STAGE, retreat.STAGE]
-    return [each for each in stages if each.step.activity == command.activity]
+    if command.ending:
+        undoing = [each for each in (rollback.STAGE, retreat.STAGE) if each.step.activity == command.activity]
+        return undoing or [settle.STAGE]
+    return [each for each in stages_for(command) if each.step.activity == command.activity]
 
 
 def deadline(command: Status) -> datetime | None:

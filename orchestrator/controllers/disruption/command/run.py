@@ -1,7 +1,6 @@
 """One command during one pass: what a stage is given to work with."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import cached_property, partial
@@ -12,7 +11,7 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import HistoryEntry, NodeResult, Reason, Status
 from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.command.store import StoredCommand
-from orchestrator.controllers.disruption.errors import TerminalError, lock_conflict
+from orchestrator.controllers.disruption.errors import lock_conflict
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
@@ -20,7 +19,6 @@ from orchestrator.controllers.disruption.providers.machine_lookup import identif
 from orchestrator.controllers.disruption.slices import Item, for_each
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import Quota
-from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.shapes import Node, Patch
@@ -68,13 +66,6 @@ class Run(StoredCommand):
             self.note_freeze(freeze.live(self.cluster))
             self._has_confirmed_freeze = True
         return self.freeze is not None
-
-    def confirmed(self, look: Callable[[bool], NotYet | None]) -> NotYet | None:
-        """`look` is told whether to read live. The cache is enough to go on waiting, and for nothing else."""
-        with suppress(TerminalError):
-            if not self.is_overdue and (waiting := look(False)):
-                return waiting
-        return look(True)
 
     def lock(self, nodes: list[NodeResult]) -> None:
         """Raises TerminalError, having locked none of them, if any is taken."""
@@ -124,10 +115,10 @@ class Run(StoredCommand):
         """Whether at least so many passes in a row have failed before this one, the last with this very error."""
         return self.context.position.failures >= times and str(error) == self.last_error
 
-    def is_out_of_patience(self) -> bool:
-        """Whether its present step has lasted for UNDO_PATIENCE, and not just because no worker ran."""
+    def is_out_of_patience(self, since: datetime | None = None) -> bool:
+        """Whether UNDO_PATIENCE is over, and not just because no worker ran. By default it runs with the step."""
         position = self.context.position
-        is_late = self.now() > self.status.history[-1].at + UNDO_PATIENCE
+        is_late = self.now() > (since or self.status.history[-1].at) + UNDO_PATIENCE
         return is_late and position.waits + position.failures >= _FEWEST_TRIES
 
     def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:

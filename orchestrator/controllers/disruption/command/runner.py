@@ -162,6 +162,8 @@ def _fail(run: Run, stage: Stage, error: TerminalError) -> Outcome:
     )
     step = stage.undo(run, ending)
     if step is None:
+        # Whatever is saved from here on carries it, or the next pass could take what is left for a success.
+        status.ending = ending
         return _end(run, ending)
     if step is stage.step:
         return _enter(run, step, "")

@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import has_disrupted_
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVIDER_ID
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.providers import registry
+from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.rollout.audit import versions_of
 from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
 from orchestrator.engine import epoch, store
@@ -96,7 +96,7 @@ class Fleet:
 
     def _drifted(self) -> Iterator[str]:
         """As provider IDs."""
-        cache = Cache(self._work_queue, registry.POOLED.instance_watch)
+        cache = Cache(self._work_queue, instances.WATCH)
         for instance in cache.stored(cache.names(BY_DRIFT, "true")):
             yield from cache.watch.index_values(BY_PROVIDER_ID, instance)
 

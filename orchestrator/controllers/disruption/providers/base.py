@@ -5,7 +5,7 @@ each names the one machine that it is about, or fails once the thing that it cha
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.api.disruption.command import CommandFields
@@ -108,6 +108,13 @@ class Provider(ABC):
         """What its own drain would heed on a node that it `recognizes`, in order of precedence."""
         return []
 
+    def pool(self, lookups: Lookups, name: str) -> Pool | None:
+        return None
+
+    def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[CanMeet]:
+        """For each of its pools, what it could make in place of a node with these labels."""
+        return []
+
     def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
         """None if the replacement is not this provider's to make. Raises TerminalError if it is, and cannot be made."""
         return None
@@ -140,3 +147,7 @@ class Provider(ABC):
     def reboot(self, machine: NodeResult) -> None:
         """Asks for it, and does not wait. Raises TerminalError if it will never be done."""
         raise NotImplementedError
+
+    def sweep(self, cluster: Cluster, command_id: str) -> None:
+        """Takes back what its cached objects still show of a finished or unknown command."""
+        return

@@ -10,8 +10,8 @@ from orchestrator.kube.objects.meta import labels_of
 from orchestrator.kube.objects.shapes import Node
 from orchestrator.runtime.cluster import Cluster
 
-_CACHED, _wrap = POOLED.instance_watch.cached, POOLED.as_instance
-_KIND = _CACHED.kind
+WATCH, _wrap = POOLED.instances
+_CACHED, _KIND = WATCH.cached, WATCH.kind
 
 
 def read(cluster: Cluster, name: str | None, live: bool) -> Instance | None:

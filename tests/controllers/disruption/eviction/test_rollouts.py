@@ -39,8 +39,9 @@ def test_node_under_a_spent_budget_goes_last_and_is_tried_again_only_when_that_c
     fleet.pdb("db", minAvailable=1)
 
     rollout.start(**machines.rollout())
-    rollout.until(lambda _: proxy.evictions())
+    status = rollout.until(lambda _: proxy.evictions())
     assert (rollout.stages, machines.launched()) == ({held: "Active", other: "Done"}, 4)
+    stepper.until(lambda command: command.drain.held_at, entry_of(status, held)["command"])
 
     stepper.advance(minutes=11)
     status = rollout.until(lambda status: entry_of(status, held)["stage"] != "Active")

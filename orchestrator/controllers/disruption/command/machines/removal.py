@@ -33,14 +33,15 @@ _REMOVED: Removal = NodeState.REMOVED, "was empty, and is deleted"
 
 def remove(run: Run, result: NodeResult) -> Removal:
     """One that cannot be ended is left cordoned, and named in a warning."""
+    result.removing_since = result.removing_since or run.now()
     try:
         is_external = registry.provider_of(result).is_external
         state, message = _remove_external(run, result) if is_external else _remove_instance(run, result)
-        if state is not NodeState.DELETING or not run.is_out_of_patience():
+        if state is not NodeState.DELETING or not run.is_out_of_patience(result.removing_since):
             return state, message
         message = f"could not be ended: it {message}"
     except (TerminalError, KubeError) as error:
-        if isinstance(error, KubeError) and not run.is_out_of_patience():
+        if isinstance(error, KubeError) and not run.is_out_of_patience(result.removing_since):
             raise
         message = f"could not be ended: {error}"
     run.mark(read_live(run.cluster, result).node, markers.leave_drained)

@@ -1,5 +1,6 @@
 """Follows the replacements until they are ready, and have passed their gates."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -29,7 +30,7 @@ def _arrive(run: Run) -> Passed | NotYet | Again:
     """A failure is judged before the timeout, and so is readiness: a late worker must not discard a ready command."""
     is_committed = run.status.committed_at is not None
     try:
-        return run.confirmed(partial(_look, run)) or Passed()
+        return _glance(run) or _look(run, live=True) or Passed()
     except TerminalError as error:
         if isinstance(error, ReplacementLost) and not run.is_overdue and launches.try_again(run):
             # After the commit the tries go round for as long as it takes, and would fill the history.
@@ -37,6 +38,16 @@ def _arrive(run: Run) -> Passed | NotYet | Again:
         if not is_committed or isinstance(error, ExpectationNotMet | GateFailed):
             raise
         return NotYet(f"waiting for capacity to return: {error}")
+
+
+def _glance(run: Run) -> NotYet | None:
+    """The cache is enough to go on waiting, and for nothing else."""
+    with suppress(TerminalError):
+        waiting = None if run.is_overdue else _look(run, live=False)
+        # A live look would give providers orders, and could find cause to end a machine.
+        is_frozen = run.freeze and not run.status.committed_at
+        return NotYet(str(run.freeze)) if is_frozen else waiting
+    return None
 
 
 def _look(run: Run, live: bool) -> NotYet | None:

@@ -1,5 +1,6 @@
 """Lets the pods that the caller has named finish, before anything is launched."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from orchestrator.api.disruption.status import Activity, Phase, Reason, Status
@@ -49,5 +50,5 @@ def _await_restarts(run: Run) -> Passed | NotYet:
 
 
 _STEP = Step(Activity.AWAITING_PODS, Reason.WAITING_FOR_PODS, "their pods may finish", "wait", Phase.WAITING)
-STAGES = [Stage(_STEP, advance, limit=_limit) for advance in (taint.KEEP.advance, _await_pods)]
+STAGES = [replace(taint.KEEP, step=_STEP, limit=_limit), Stage(_STEP, _await_pods, limit=_limit)]
 RESTARTED = Stage(AWAITING_REPLACEMENTS, _await_restarts)

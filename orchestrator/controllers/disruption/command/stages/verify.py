@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from orchestrator.api.disruption.gate import GateState, Point, at_point
-from orchestrator.api.disruption.status import Activity, Ending, Reason, Status
+from orchestrator.api.disruption.status import Activity, Ending, Reason
 from orchestrator.controllers.disruption.command import gating
 from orchestrator.controllers.disruption.command.machines import surplus
 from orchestrator.controllers.disruption.command.run import Run
@@ -15,21 +15,18 @@ from orchestrator.controllers.disruption.waiting import NotYet
 
 
 def _let_go(run: Run) -> Passed | NotYet:
-    """A gate can take hours, and the room and the machines that the command holds are of no use meanwhile."""
-    if run.status.proof and not _has_begun(run.status):
-        placeholders.remove_all(run.cluster, run.id)
+    """A gate can take hours, and what the command holds at a provider is of no use meanwhile."""
     if waiting := surplus.settle(run):
         return replace(waiting, message=f"{achievement(run.status)}; {waiting.message}")
     return Passed()
 
 
-def _has_begun(status: Status) -> bool:
-    return any(each.state != GateState.PENDING for each in at_point(status.gates, Point.AFTER_NODE))
-
-
 def _verify(run: Run) -> Passed | NotYet:
-    # If they never are, that is for the gates to judge.
-    if not _has_begun(run.status) and not run.is_overdue:
+    has_begun = any(each.state != GateState.PENDING for each in at_point(run.status.gates, Point.AFTER_NODE))
+    if run.status.proof and not has_begun:
+        placeholders.remove_all(run.cluster, run.id)
+    # If they never are Ready, that is for the gates to judge.
+    if not has_begun and not run.is_overdue:
         for workload in Survey(run.lookups()).short_of_pods():
             return NotYet(f"{achievement(run.status)}; {workload.title} is not Ready yet")
     return gating.ask_at(run, Point.AFTER_NODE) or Passed()

@@ -9,6 +9,7 @@ import urllib3
 
 from orchestrator import providers as public
 from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption import endpoints
 from orchestrator.controllers.disruption.endpoints import CallFailed
@@ -73,19 +74,22 @@ class WebhookSource:
         if len(reply.body) > _MAX_ANSWER_BYTES:
             raise ProviderError(f"the provider webhook answered {operation} with more than 64 KiB", 502)
         if reply.status == 422:
-            raise Refused(reply.quote(_message_in(reply.body)))
+            raise Refused(self._quote(_message_in(reply.body)))
         if reply.status != 200:
-            raise error_for(reply.status, title, reply.quote(_message_in(reply.body)), reply.retry_after)
+            raise error_for(reply.status, title, self._quote(_message_in(reply.body)), reply.retry_after)
         try:
             answer = _Answer.parse_json(reply.body.decode(errors="replace"))
         except InvalidInput as error:
             raise ProviderError(
-                f"the provider webhook's answer to {operation} breaks the contract: {reply.quote(str(error))}", 502
+                f"the provider webhook's answer to {operation} breaks the contract: {self._quote(str(error))}", 502
             ) from None
         if answer.machine and answer.machine.message:
-            answer.machine.message = reply.quote(answer.machine.message)
-        answer.message = answer.message and reply.quote(answer.message)
+            answer.machine.message = self._quote(answer.machine.message)
+        answer.message = answer.message and self._quote(answer.message)
         return answer
+
+    def _quote(self, text: str) -> str:
+        return clean(text, [self._token])
 
 
 def _message_in(body: bytes) -> str:

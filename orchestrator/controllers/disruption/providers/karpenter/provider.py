@@ -45,9 +45,8 @@ _DEFAULT_BUDGET = Budget(nodes="10%")
 class Karpenter(Provider):
     name = NAME
     pool_label = POOL_LABEL
-    # Its indexes are BY_COMMAND, BY_DRIFT, BY_POOL and BY_PROVIDER_ID.
-    instance_watch = claims.WATCH
-    as_instance = staticmethod(as_instance)
+    # How its objects are cached, and read. The indexes are BY_COMMAND, BY_DRIFT, BY_POOL and BY_PROVIDER_ID.
+    instances = claims.WATCH, as_instance
     watches: tuple[Watch[Any, Any], ...] = (static_pools.WATCH, claims.WATCH)
     permissions: tuple[Permission, ...] = (
         Permission(NODE_CLAIM, "get list watch create patch delete"),
@@ -67,7 +66,6 @@ class Karpenter(Provider):
         )
 
     def label_choices(self, lookups: Lookups, labels: Mapping[str, str]) -> Iterable[CanMeet]:
-        """For each of its pools, what it could make in place of a node with these labels."""
         return (Constraints(pool, labels).can_meet for pool in lookups.items(NODE_POOL))
 
     def plan(self, lookups: Lookups, candidate: Candidate) -> LaunchPlan | None:
@@ -146,7 +144,6 @@ class Karpenter(Provider):
         return order.done()
 
     def sweep(self, cluster: Cluster, command_id: str) -> None:
-        """Lowers the pools that a finished or unknown command has left raised."""
         for pool in cluster.find(static_pools.POOLS, BY_COMMAND, command_id):
             static_pools.restore(cluster, name_of(pool), command_id)
 
