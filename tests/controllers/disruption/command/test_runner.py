@@ -59,7 +59,7 @@ def test_replacement_is_removed_however_long_the_rollback_was_kept_from_it(fleet
     stepper.start(candidates=["a"], launch=True, gates=["approve"])
     stepper.until(lambda status: status.gates[0].state == "Running")
     fleet.api.delete(DISRUPTION, fleet.record("c"))
-    proxy.on("GET /api/v1/nodes/a", status=503)
+    proxy.on("GET /api/v1/nodes/", status=503)
     for _ in range(7):
         assert stepper.settle("c").phase is Phase.ROLLING_BACK
 
