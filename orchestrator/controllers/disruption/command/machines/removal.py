@@ -37,7 +37,8 @@ def remove(run: Run, result: NodeResult) -> Removal:
     try:
         is_external = registry.provider_of(result).is_external
         state, message = _remove_external(run, result) if is_external else _remove_instance(run, result)
-        if state is not NodeState.DELETING or not run.is_out_of_patience(result.removing_since):
+        is_stuck = state is NodeState.DELETING and message == result.message
+        if not is_stuck or not run.is_out_of_patience(result.removing_since):
             return state, message
         message = f"could not be ended: it {message}"
     except (TerminalError, KubeError) as error:
