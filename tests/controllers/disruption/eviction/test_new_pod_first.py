@@ -171,7 +171,7 @@ def test_deployment_that_rolls_in_mid_move_ends_with_only_its_new_version(fleet,
     machines.assert_in_service(node_of(pod))
 
 
-@pytest.mark.parametrize("replicas", [1, 0])
+@pytest.mark.parametrize("replicas", [0, *thorough(1)])
 def test_deployment_that_is_scaled_in_in_mid_move_ends_at_its_new_size(fleet, machines, apps, replicas):
     begin_move(fleet, machines, apps, 2)
 

@@ -14,6 +14,7 @@ def run_members(apps):
     apps.run("db", 3, STATEFUL_SET, SLOW, pod=rules.apart_from("db"), podManagementPolicy="Parallel")
 
 
+@pytest.mark.thorough
 def test_stateful_set_loses_one_member_at_a_time_to_a_command_for_all_its_nodes(fleet, machines, apps):
     old = machines.start(3)
     run_members(apps)
