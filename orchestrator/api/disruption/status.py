@@ -127,6 +127,8 @@ class Activity(StrEnum):
     ROLLING_BACK = "RollingBack"
 
 
+# Release 6eb06fa had these two steps.
+_RENAMED: dict[str | None, Activity] = {"Surging": Activity.AWAITING_REPLACEMENTS, "Cancelling": Activity.ROLLING_BACK}
 # The first release stored only a reason.
 _ACTIVITY_OF: dict[tuple[Phase, str], Activity] = {
     (Phase.PENDING, Reason.MALFORMED): Activity.REFUSING,
@@ -335,13 +337,13 @@ class Progress(Model):
     @model_validator(mode="after")
     def _migrate(self) -> Self:
         """Of what earlier releases stored. The first had no activity, and neither had an `ending`."""
-        if self.activity in (None, "Surging") and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
+        if self.activity is None and (activity := _ACTIVITY_OF.get((self.phase, self.reason))):
             self.activity = activity
             self.over_limit = self.message.startswith("not launching: ") or None
         if self.phase is Phase.ROLLING_BACK and self.ending is None:
             phase = Phase.CANCELLED if self.reason == Reason.CANCELLED else Phase.FAILED
             self.ending = Ending(phase=phase, reason=self.reason, message=self.message, at=self.waiting_since)
-            self.activity = Activity.ROLLING_BACK
+            self.activity = self.activity or Activity.ROLLING_BACK
         return self
 
     def with_role(self, role: Role) -> list[NodeResult]:
@@ -380,6 +382,11 @@ class Progress(Model):
             self.ending, self.remedy = None, ending.remedy if ending else None
         if phase.is_final or phase is Phase.ROLLING_BACK:
             skip_unfinished(self.gates)
+
+    @property
+    def step(self) -> str | None:
+        """Its activity, as this release calls it."""
+        return _RENAMED.get(self.activity, self.activity)
 
     @property
     def waiting_since(self) -> datetime:

@@ -56,7 +56,7 @@ def _up_to_the_commit(command: Status) -> list[Stage]:
     if is_growing:
         return [taint.STAGE, launch.STAGE, *waiting]
     # An earlier release may have had it wait there for a restart.
-    return waiting if command.activity == Activity.AWAITING_REPLACEMENTS else decision
+    return waiting if command.step == Activity.AWAITING_REPLACEMENTS else decision
 
 
 def _of_action(command: Status) -> list[Stage]:
@@ -71,9 +71,9 @@ def due(command: Status) -> list[Stage]:
     if command.phase is Phase.PENDING:
         return [admit.STAGE]
     if command.ending:
-        undoing = [each for each in (rollback.STAGE, retreat.STAGE) if each.step.activity == command.activity]
+        undoing = [each for each in (rollback.STAGE, retreat.STAGE) if each.step.activity == command.step]
         return undoing or [settle.STAGE]
-    return [each for each in stages_for(command) if each.step.activity == command.activity]
+    return [each for each in stages_for(command) if each.step.activity == command.step]
 
 
 def deadline(command: Status) -> datetime | None:

@@ -138,7 +138,7 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
 
 
 def _enter(run: Run, step: Step, message: str, ending: Ending | None = None) -> Outcome:
-    if step.activity == run.status.activity and not message:
+    if step.activity == run.status.step and not message:
         run.save()
     else:
         run.enter(
@@ -177,6 +177,6 @@ def _end(run: Run, ending: Ending) -> Outcome:
     if not isinstance(answer, NotYet):
         run.enter(ending.phase, ending.reason, ending.message + answer.message, ending=ending)
         return Next("cleanup")
-    if status.activity in (Activity.SETTLING, Activity.ROLLING_BACK):
+    if status.step in (Activity.SETTLING, Activity.ROLLING_BACK):
         return _wait(run, settle.STAGE, answer)
     return _enter(run, settle.STAGE.step, f"{ending.message}; {answer.message}", ending)
