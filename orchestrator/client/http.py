@@ -210,6 +210,8 @@ class HttpTransport(Transport):
         from orchestrator.kube.client.credentials import Credentials
 
         advice = f"set {PREFIX}API_TOKEN, for example to what `kubectl create token` prints"
+        if self._settings.api_token_file.is_file():
+            advice += f", or to the token that `orchestrator up` keeps in {self._settings.api_token_file}"
         if not self._is_private():
             raise Unauthenticated(f"your kubeconfig's token is not sent over plain HTTP; use https, or {advice}")
         try:

@@ -114,6 +114,13 @@ def test_running_process_keeps_its_context_when_the_current_one_is_switched(plan
     assert identity(api)["username"] == ours.user
 
 
+def test_context_that_the_kubeconfig_lacks_is_named(tmp_path):
+    kubeconfig = write_kubeconfig(tmp_path / "config", {"server": "https://cluster.example.com"}, {"token": "any"})
+
+    with pytest.raises(KubeError, match="has no context staging"):
+        Credentials.discover("staging", kubeconfig)
+
+
 def test_requests_are_made_as_whoever_the_kubeconfig_impersonates(plane, connect):
     admin = yaml.safe_load(plane.kubeconfig.read_text())["users"][0]["user"]
     extra = {"example.com/scopes": ["read", "write"]}

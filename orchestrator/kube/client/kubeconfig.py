@@ -29,6 +29,9 @@ class Kubeconfig:
         config = KubeConfigMerger(self._paths).config
         if config is None:
             raise ConfigException("the kubeconfig is empty")
+        if self._context and not config["contexts"].get_with_name(self._context, safe=True):
+            advice = "`kubectl config get-contexts` lists those that it has"
+            raise ConfigException(f"the kubeconfig has no context {self._context}; {advice}")
         loader = _Loader(config, self._context, config_base_path=None)
         # `kubectl config use-context` must not move a running process to another cluster.
         self._context = loader.current_context["name"]

@@ -28,7 +28,7 @@ def quotas(lookups: Lookups, pool_name: str, sizes: Mapping[str, Mapping[str, st
         message = (
             f"{sum(wanted.values()):g} more {resource} would take NodePool {pool_name} past its limit of "
             f"{pool.limits[resource]}, with {sum(observed.values()) + unseen:g} in use; "
-            "raise the limit, or use terminateFirst"
+            "raise the limit, or use --terminate-first"
         )
         blocker = Blocker(check="limits", reason=Reason.LIMIT_EXCEEDED, message=message)
         found.append(Quota(f"limit/{pool_name}/{resource}", wanted, blocker, float(limit) - unseen, observed))

@@ -75,7 +75,7 @@ def _growth_blockers(group: Group, zone: str) -> Iterator[Blocker]:
         )
         yield Blocker(reason=Reason.CANNOT_LAUNCH, message=message)
     if group["DesiredCapacity"] >= group["MaxSize"]:
-        message = f"{title} is at its maximum of {group['MaxSize']}; raise that, or use terminateFirst"
+        message = f"{title} is at its maximum of {group['MaxSize']}; raise that, or use --terminate-first"
         yield Blocker(reason=Reason.LIMIT_EXCEEDED, message=message)
 
 
@@ -134,7 +134,9 @@ def warm_pool_blocker(
 
 def node_group_blockers(title: str, status: str, command: CommandFields) -> Iterator[Blocker]:
     """Replacing its nodes is how a DEGRADED group often recovers, but it may be unable to refill."""
-    advice = "leave out terminateFirst, since it may not refill" if status == "DEGRADED" else "wait until it is ACTIVE"
+    advice = (
+        "leave out --terminate-first, since it may not refill" if status == "DEGRADED" else "wait until it is ACTIVE"
+    )
     if status != "ACTIVE" and (status != "DEGRADED" or command.refills):
         yield Blocker(reason=Reason.BLOCKED, message=f"{title} is {status}; {advice}")
 
