@@ -67,7 +67,7 @@ def _note_what_is_there(run: Run, preflight: Preflight) -> None:
     if status.proof:
         status.proof.pods = len(preflight.needs)
     elif status.checks_placement and preflight.needs:
-        status.note_unproved("the candidates go first, so pods are seen to have a place only after that")
+        status.note_unproved("pods are seen to have a place only after the candidates are gone")
     for candidate in preflight.candidates:
         candidate.result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, run.id)]
         candidate.result.unready = [uid_of(pod) for pod in candidate.pods if is_active(pod) and not is_ready(pod)]
