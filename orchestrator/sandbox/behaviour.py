@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from functools import lru_cache
 from typing import NamedTuple
 
 from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of
@@ -17,7 +18,7 @@ class Behaviour(NamedTuple):
 
 
 def behaviour_of(pod: Pod) -> Behaviour:
-    annotations, scripted = annotations_of(pod), _scripted(pod)
+    annotations, scripted = annotations_of(pod), _scripted(_command_of(pod))
     output = annotations.get(PREFIX + "output", scripted.output)
     if any(PREFIX + name in annotations for name in ("duration", "exit-code")):
         return Behaviour(seconds(pod, "duration"), int(annotations.get(PREFIX + "exit-code", 0)), output)
@@ -36,16 +37,23 @@ def _listed(text: str) -> list[str]:
     return text.replace(",", " ").split()
 
 
-def _scripted(pod: Pod) -> Behaviour:
-    """Nothing is ever run. A command with any other program in it counts as a server."""
+def _command_of(pod: Pod) -> tuple[str, ...]:
+    """A pod that is always restarted never ends, whatever it runs."""
     container = pod["spec"]["containers"][0]
-    words = [*container.get("command", []), *container.get("args", [])]
-    if not words or pod["spec"].get("restartPolicy") == "Always":
+    if pod["spec"].get("restartPolicy") == "Always":
+        return ()
+    return (*container.get("command", []), *container.get("args", []))
+
+
+@lru_cache
+def _scripted(words: tuple[str, ...]) -> Behaviour:
+    """Nothing is ever run. A command with any other program in it counts as a server."""
+    if not words:
         return Behaviour()
     duration, lines = 0.0, []
     try:
         is_shell = len(words) == 3 and words[1] == "-c"
-        statements = [shlex.split(each) for each in re.split(r"&&|;|\n", words[2])] if is_shell else [words]
+        statements = [shlex.split(each) for each in re.split(r"&&|;|\n", words[2])] if is_shell else [list(words)]
         for statement in statements:
             match statement:
                 case ["sleep", time] if re.fullmatch(r"[\d.]+s?", time):
