@@ -146,6 +146,12 @@ def test_no_crash_point_and_no_bad_watch_changes_an_outcome(scenario, tmp_path_f
         certain = bench.writes_of_every_run()
     for at_once in FEWER_AT_ONCE if issubclass(scenario, scenarios.Return) else AT_ONCE:
         left = [point for batch in batches(left, PER_CLUSTER) for point in missed(batch, at_once)]
+    # How often a pass looks varies, so even such a write can be lacking from a run. Each fault there must still strike.
+    if due := [point for point in left if point.write in certain]:
+        with judged_bench() as bench:
+            for point in due:
+                if len(bench.missed(bench.play([point] * 5))) < 5:
+                    left.remove(point)
 
     unreached, struck = dict(Counter(point.write[0] for point in left)), len(points) - len(left)
     report(f"{scenario.__name__}: {len(points) // 4} writes, {struck} faults struck; unreached {unreached}")
