@@ -9,7 +9,7 @@ WITH_PIP = $$(test -x $(BIN)/pip && echo $(BIN)/python || echo $(PYTHON))
 INSTALL = index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-url 2>/dev/null)}; \
   test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
   $(UV) pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable
-WORKERS ?= 5
+WORKERS ?= 4
 BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages originals
 
 # Tests start hundreds of processes, each of which would compile the package anew.
