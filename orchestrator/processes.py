@@ -100,9 +100,14 @@ def exclusive(folder: Path, what: str) -> Iterator[None]:
 
 
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        listeners = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
+    return [_reserve_port() for _ in range(count)]
+
+
+def _reserve_port() -> int:
+    """Leaves it in TIME_WAIT. For a minute the kernel then gives it only to a server that asks for it by number."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
+        return int(listener.getsockname()[1])
 
 
 def write_private(path: Path, text: str) -> Path:
