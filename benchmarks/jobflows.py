@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.support.rig import ROUNDS, cpu_seconds, rig
 from orchestrator.controllers.jobflow.controller import definitions
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox import sandbox
 from tests.support.history import History
 from tests.support.manifests.flows import flow, template

@@ -1,8 +1,6 @@
 """Writes the files that are derived from the code: `make generate`. A test checks that they are current."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ import yaml
 from orchestrator import controllers
 from orchestrator.cli import installing
 from orchestrator.controllers.disruption.access.rights import GRANTS
-from orchestrator.runtime.contract import Permission
+from orchestrator.kube.objects.permissions import rules
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web import access
 
@@ -28,19 +26,6 @@ CHART_SETTINGS = [
     "SPREAD_RECOVERY_SECONDS",
 ]
 NOTICE = "Written by `make generate`."
-
-
-def rules(permissions: Iterable[Permission]) -> dict[str, list[dict[str, list[str]]]]:
-    """By namespace."""
-    resources: dict[tuple[str, str, str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for each in dict.fromkeys(permissions):
-        resource = "/".join(filter(None, [each.kind.plural, each.subresource]))
-        resources[each.namespace or "cluster", each.kind.group, str(each.verbs), each.names].append(resource)
-    scopes = defaultdict(list)
-    for (scope, group, verbs, names), listed in resources.items():
-        named = {"resourceNames": list(names)} if names else {}
-        scopes[scope].append({"apiGroups": [group], "resources": listed, **named, "verbs": verbs.split()})
-    return dict(scopes)
 
 
 def rbac() -> str:

@@ -11,7 +11,7 @@ from hypothesis import settings
 from orchestrator import controllers
 from orchestrator.controllers.workflow.kinds import MADE
 from orchestrator.kube.client.watch import ListWatch
-from orchestrator.runtime.install import crds, policies, priority_classes
+from orchestrator.kube.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.simulation import Cache
 from tests.support.accounts import RULES, Account, grant

@@ -21,9 +21,10 @@ from orchestrator.engine import store
 from orchestrator.engine.backoff import Backoff
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.cluster_id import cluster_id
+from orchestrator.kube.install import crds, policies, priority_classes
 from orchestrator.runtime.contract import Controller, connect
-from orchestrator.runtime.install import crds, policies, priority_classes
-from orchestrator.runtime.installation import Installation, cluster_id, default_name
+from orchestrator.runtime.installation import Installation, default_name
 from orchestrator.runtime.webhook import admission
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems

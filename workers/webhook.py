@@ -22,11 +22,12 @@ from orchestrator.engine import presence, store, wakeups
 from orchestrator.engine.work_queue import Message, WorkQueue
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.watch import Change, ListWatch
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING, Webhook
 from orchestrator.kube.objects.shapes import Page, Resource
 from orchestrator.runtime.contract import connect
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.webhook import admission, certificates
-from orchestrator.runtime.webhook.admission import Endpoint, Webhook
+from orchestrator.runtime.webhook.admission import Endpoint
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.admission import create_app
 from workers.listening import listen, load_certificate
@@ -99,7 +100,7 @@ class Registrar:
         self._serving, self._renewed = serving, time.monotonic() if is_due else renewed
 
     def run(self, server: uvicorn.Server) -> None:
-        for kind in (admission.MUTATING, admission.VALIDATING):
+        for kind in (MUTATING, VALIDATING):
             watch = ListWatch(self._installation.api, kind, self._changed, selector=admission.LABEL)
             threading.Thread(target=watch.run, daemon=True).start()
         identity, warned = uuid.uuid4().hex, time.monotonic()

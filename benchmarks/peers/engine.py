@@ -11,9 +11,9 @@ from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, pick
 from orchestrator.kube.objects.shapes import OwnedMeta
+from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.contract import Controller
-from orchestrator.runtime.trimming import Cached, trimmed_metadata
 from workers.__main__ import main
 
 WIDGET = Kind("bench.orchestrator.dev/v1", "Widget", "widgets")

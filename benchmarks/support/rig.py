@@ -11,9 +11,9 @@ from pathlib import Path
 
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.kube.client.watch import ListWatch
+from orchestrator.kube.install import crds, priority_classes
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import name_of
-from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox.control_plane import ControlPlane
 from tests.support.fleet import Fleet
 from tests.support.servers.proxy import Proxy

@@ -7,7 +7,7 @@ from benchmarks.peers.engine import GADGET, WIDGET
 from benchmarks.support.rig import Observer, bare_cluster, cpu_seconds, frozen, start_module
 from orchestrator.engine import presence
 from orchestrator.kube.client.fanout import in_parallel
-from orchestrator.runtime.install import crds
+from orchestrator.kube.install import crds
 from tests.support.waiting import eventually
 
 WARM_UP = 20

@@ -10,15 +10,18 @@ from orchestrator import controllers
 from orchestrator.api.errors import Unavailable
 from orchestrator.cli.redis_checks import Finding, check_redis
 from orchestrator.engine import store
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError, NotServed
+from orchestrator.kube.cluster_id import cluster_id
+from orchestrator.kube.install import policies
+from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.permissions import OUR_NAMESPACE
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime import installation, own_namespace
-from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, connect
-from orchestrator.runtime.install import policies
-from orchestrator.runtime.install.manifests import manifest_name
+from orchestrator.runtime import installation
+from orchestrator.runtime.contract import Controller, connect
 from orchestrator.settings import Settings
 
 _ACCESS_REVIEW: Kind[Unstructured] = Kind(
@@ -137,7 +140,7 @@ def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iter
 def _check_ownership(
     api: KubeApi, enabled: Sequence[Controller], ours: str, binding: dict[str, str]
 ) -> Iterator[Finding]:
-    if binding and binding["cluster"] != installation.cluster_id(api):
+    if binding and binding["cluster"] != cluster_id(api):
         yield Finding("fail", "rivals", f"this Redis serves another cluster, at {binding['address']}")
     for controller in enabled:
         lease = api.get(LEASE, installation.lease_name(controller.name), installation.LEASE_NAMESPACE)

@@ -9,12 +9,14 @@ import yaml
 from orchestrator.api.errors import Refused
 from orchestrator.api.wording import and_more
 from orchestrator.kube.client.errors import Conflict, NotFound, NotServed
+from orchestrator.kube.install import crds, policies, priority_classes
+from orchestrator.kube.install.manifests import manifest_name
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.contract import Controller, Permission, connect
-from orchestrator.runtime.install import crds, policies, priority_classes
-from orchestrator.runtime.install.manifests import manifest_name
+from orchestrator.runtime.contract import Controller, connect
 from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
 from orchestrator.runtime.webhook import admission
 from orchestrator.settings import Settings
@@ -39,7 +41,7 @@ def uninstall_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]
     yield _on_leases(enabled, "get delete")
     for each in enabled:
         yield from (Permission(kind, "list") for kind in each.must_finish)
-        for kind in (admission.MUTATING, admission.VALIDATING) if each.webhook else ():
+        for kind in (MUTATING, VALIDATING) if each.webhook else ():
             yield Permission(kind, "get delete", names=(admission.configuration_name(each.name),))
 
 

@@ -20,9 +20,10 @@ from orchestrator.api.errors import Taken, TooLate, Unavailable, UnknownCommand
 from orchestrator.client import waiting
 from orchestrator.client.identity import user_of
 from orchestrator.client.transport import Transport
+from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.search import CommandIndex
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, lookup_locks
-from orchestrator.engine import epoch, feed, presence, store, wakeups
+from orchestrator.engine import epoch, presence, store, wakeups
 from orchestrator.engine.work_queue import WorkQueue
 
 if TYPE_CHECKING:

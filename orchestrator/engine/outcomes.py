@@ -37,23 +37,7 @@ class Retry:
 Outcome = Done | Next | Wait | Retry
 
 
-@dataclass(kw_only=True)
-class Timed:
-    """A plan that keeps the earliest future time that it was asked about, so that its key can be requeued for then."""
-
-    wake_at: datetime | None = None
-
-    def is_due(self, moment: datetime, now: datetime) -> bool:
-        if now < moment:
-            self.wake_at = earliest(self.wake_at, moment)
-        return now >= moment
-
-
 class Throttled(Exception):
     """A server asked for a pause, which no backoff or deadline shortens."""
 
     retry_after: float = 1
-
-
-def earliest(*moments: datetime | None) -> datetime | None:
-    return min(filter(None, moments), default=None)

@@ -16,14 +16,11 @@ from orchestrator.engine.work_queue import Fenced, Message, ReconcileContext, Wo
 from orchestrator.kube.client.api import PAGE_SIZE
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.watch import Change
+from orchestrator.kube.objects.indexes import OWNER, index_member
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import Named, Page, Resource, Unstructured
-from orchestrator.runtime.trimming import Cached, Whole, whole
-
-OWNER = "owner"
-# The index, and its one value, by which a watch that has it offers all its objects.
-ALL = "all"
+from orchestrator.kube.objects.trimming import Cached, Whole, whole
 
 # Trimmed objects by full name, or None for one that has gone. An object's second change is in the second round.
 Round = dict[str, Named | None]
@@ -66,19 +63,9 @@ class Watch(Generic[Whole, Trimmed]):
         return self.indexes[index](obj)
 
 
-def each_to(keys: Callable[[Trimmed], Iterable[str]]) -> Callable[[Sequence[Trimmed], Redis], Iterable[str]]:
-    """A `keys` for objects that name their keys themselves."""
-    return lambda changed, _: (key for obj in changed for key in keys(obj))
-
-
 def change_id(kind: Kind, obj: Named) -> str:
     """Names the write that left the object as it is."""
     return f"{kind.plural}:{version_of(obj)}"
-
-
-def everything(_: object) -> list[str]:
-    """The function of the index ALL."""
-    return [ALL]
 
 
 def stored_in(
@@ -279,11 +266,6 @@ class CacheWriter:
             for index in (OWNER, *self._watch.indexes)
             for value in self._watch.index_values(index, obj)
         }
-
-
-def index_member(index: str, value: str, name: str) -> str:
-    # JSON escapes a NUL in the value, so that no value can pose as a prefix of another.
-    return f"{index}\0{orjson.dumps(value).decode()}\0{name}"
 
 
 def _without_version(obj: Named | None) -> Named | None:

@@ -12,6 +12,7 @@ from orchestrator.engine import metrics
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
+from orchestrator.kube.objects.deletion import unchanged_since
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import (
     full_name,
@@ -22,24 +23,16 @@ from orchestrator.kube.objects.meta import (
     uid_of,
     version_of,
 )
-from orchestrator.kube.objects.shapes import JsonObject, Named, Patch, Unstructured
+from orchestrator.kube.objects.shapes import Named, Patch, Unstructured
+from orchestrator.kube.objects.trimming import Cached, Whole
 from orchestrator.runtime import events
 from orchestrator.runtime.cache import Cache, change_id
-from orchestrator.runtime.trimming import Cached, Whole
 
-FOREGROUND = {"propagationPolicy": "Foreground"}
-# Even for an object with the finalizer foregroundDeletion, which would stay until the garbage collector got to it.
-BACKGROUND = {"propagationPolicy": "Background"}
 _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
 
 Seen = TypeVar("Seen", bound=Named)
 Written = TypeVar("Written", bound=Mapping[str, Any])
-
-
-def unchanged_since(obj: Named) -> JsonObject:
-    """Preconditions for a delete."""
-    return {"uid": uid_of(obj), "resourceVersion": version_of(obj)}
 
 
 class Cluster:

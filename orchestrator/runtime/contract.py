@@ -11,29 +11,17 @@ from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import Message, QueueSpec, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Address, Credentials
-from orchestrator.kube.objects.kinds import LEASE, NAMESPACE, Kind
+from orchestrator.kube.cluster_id import READS_CLUSTER_ID
+from orchestrator.kube.objects.admission import Webhook
+from orchestrator.kube.objects.kinds import LEASE, Kind
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.installation import LEASE_NAMESPACE, Installation, lease_name
 from orchestrator.runtime.outline import Outline
-from orchestrator.runtime.webhook.admission import Webhook
 from orchestrator.settings import Settings
 
-
-@dataclass(frozen=True)
-class Permission:
-    kind: Kind
-    verbs: str
-    subresource: str | None = None
-    namespace: str | None = None
-    # Only objects of these names.
-    names: tuple[str, ...] = ()
-
-
-# Stands for the namespace in the settings.
-OUR_NAMESPACE = "$namespace"
-READS_CLUSTER_ID = Permission(NAMESPACE, "get", namespace=LEASE_NAMESPACE, names=(LEASE_NAMESPACE,))
 # Gets the work queue, its task id, its one argument, and the name that its sender gave itself.
 EntryTask = Callable[[WorkQueue, str, object, str | None], list[Message]]
 

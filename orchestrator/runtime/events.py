@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
 import structlog
 from redis import Redis
@@ -18,14 +17,6 @@ from orchestrator.kube.objects.shapes import Named
 QUIET_SECONDS = 120
 
 log = structlog.get_logger()
-
-
-class Notice(NamedTuple):
-    """What a pure decision wants said about its object."""
-
-    reason: str
-    message: str
-    warning: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from orchestrator.engine import store
 from orchestrator.engine.address import Address
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
-from orchestrator.kube.objects.kinds import LEASE, NAMESPACE
+from orchestrator.kube.cluster_id import cluster_id
+from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.shapes import Unstructured
@@ -27,10 +28,6 @@ from orchestrator.settings import Settings
 # Fixed, because other installations must look in the same place to find each other.
 LEASE_NAMESPACE = "kube-system"
 OWNER = "orchestrator.dev/installation"
-
-
-def cluster_id(api: KubeApi) -> str:
-    return str(api.request("GET", NAMESPACE.path(LEASE_NAMESPACE))["metadata"]["uid"])
 
 
 def check_is_served(redis: Redis, api: KubeApi, whose: str) -> None:

@@ -3,11 +3,11 @@
 import re
 from copy import deepcopy
 
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE
 from orchestrator.kube.objects.meta import annotations_of, name_of, pick
 from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE
 from orchestrator.kube.objects.shapes import JsonObject, Requirement
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL, POOL_HASH, POOL_HASH_VERSION, POOL_LABEL, NodePool
 from orchestrator.sandbox.karpenter.instance_types import allowed_values
 from orchestrator.sandbox.kubelet import MACHINE_LABEL

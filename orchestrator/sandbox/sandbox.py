@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from orchestrator.api.durations import parse_duration
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.shapes import JsonObject, Quantities
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter import stand_in

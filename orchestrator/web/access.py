@@ -20,10 +20,12 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.cluster_id import READS_CLUSTER_ID
 from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import pick
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.contract import READS_CLUSTER_ID, Controller, Permission
+from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.installation import check_is_served
 from orchestrator.settings import Settings
 

@@ -11,8 +11,8 @@ from fastapi.responses import PlainTextResponse, Response
 
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.kube.client import decoding
+from orchestrator.kube.objects.admission import AdmissionRequest, Denied, Hook
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.webhook.admission import AdmissionRequest, Denied, Hook
 
 # An update carries two objects, and the API server takes none over 3 MiB.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024

@@ -14,7 +14,7 @@ from redis import RedisError
 
 from orchestrator.api.errors import OrchestratorError, Unavailable
 from orchestrator.controllers.disruption.access.rights import Right
-from orchestrator.engine import feed
+from orchestrator.controllers.disruption.storage import feed
 from orchestrator.web.dependencies import Parameters, RequestContext
 
 MAX_STREAMS = 200

@@ -11,11 +11,11 @@ import yaml
 from orchestrator import controllers
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
+from orchestrator.kube.objects.admission import MUTATING
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import DEPLOYMENT, LEASE, NAMESPACE, POD
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.webhook.admission import MUTATING
 from orchestrator.sandbox import manifests
 from orchestrator.web.access import ACCESS_REVIEW
 from scripts import generate

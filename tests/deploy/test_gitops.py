@@ -15,8 +15,8 @@ from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.install import policies
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.runtime.install import policies
 from orchestrator.web.access import ACCESS_REVIEW
 from tests.support.accounts import RULES
 from tests.support.examples import apply, example

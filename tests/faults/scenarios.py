@@ -12,9 +12,9 @@ from orchestrator.controllers.disruption.checks.node_budgets import NODE_BUDGET
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.providers.karpenter.api import POOL_LABEL
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
+from orchestrator.kube.install import crds, priority_classes
 from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import created_at
-from orchestrator.runtime.install import crds, priority_classes
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX

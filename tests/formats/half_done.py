@@ -9,8 +9,8 @@ from celery import Celery
 
 from orchestrator import processes
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.meta import condition, is_true, name_of
-from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
 from tests.formats.checkout import CONTROLLERS
 from tests.formats.finishing import GATE, LAUNCH, SIMULATED, UNDECIDED

@@ -9,13 +9,14 @@ from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from orchestrator.kube.client.watch import Change, ListWatch
+from orchestrator.kube.install import crds
+from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.kinds import CONFIG_MAP, CRD, NODE, Kind
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import OwnedMeta
-from orchestrator.runtime.cache import OWNER, Cache, CacheWriter, Watch
+from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
+from orchestrator.runtime.cache import Cache, CacheWriter, Watch
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, trimmed_metadata
 from tests.support.waiting import eventually
 from tests.support.watching import start_watches
 

@@ -17,6 +17,7 @@ from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
     DEPLOYMENT,
@@ -44,7 +45,6 @@ from orchestrator.kube.objects.meta import (
     uid_of,
 )
 from orchestrator.kube.objects.nodes import has_taint, taints_of
-from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX

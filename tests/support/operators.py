@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 
 from orchestrator.kube.client.errors import Conflict, NotFound
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import NODE, PDB, POD, Kind
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import is_cordoned
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.manifests import rules
 from tests.support.operators_webhook import Denial, EvictionWebhook

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from orchestrator import pki
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of
-from orchestrator.runtime.webhook.admission import VALIDATING
 from tests.support.waiting import eventually
 
 

@@ -10,8 +10,8 @@ from celery import Celery
 
 from orchestrator import pki
 from orchestrator.api.documents import MAX_BYTES
+from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.engine import feed
 from tests.support.http import TOKEN, Http, cause
 from tests.support.kubectl import program
 from tests.support.stack import BIN, cli

@@ -17,10 +17,10 @@ from orchestrator.controllers import NAMES
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import binaries
 from tests.support.manifests.spreads import spread
 from tests.support.stack import BIN, cli

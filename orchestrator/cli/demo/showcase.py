@@ -11,12 +11,12 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import DEPLOYMENT, Kind
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.install.manifests import manifest_name
 from orchestrator.sandbox import sandbox, showcase
 from orchestrator.sandbox.control_plane import ControlPlane
 

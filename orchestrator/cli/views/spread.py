@@ -3,6 +3,7 @@
 from math import ceil
 
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.sketch import Bar
 from orchestrator.api.spread import Subset
 from orchestrator.cli.views.output import table_lines
 from orchestrator.cli.views.screen import Description
@@ -12,7 +13,6 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.meta import full_name_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.kube.objects.spreads import Spread
-from orchestrator.runtime.outline import Bar
 
 _BAR = 20
 

@@ -23,9 +23,9 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import kinds
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import labels_of, name_of
+from orchestrator.kube.objects.permissions import OUR_NAMESPACE, Permission
 from orchestrator.kube.objects.shapes import Node
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.contract import OUR_NAMESPACE, Permission
 
 PERMISSIONS = (
     Permission(DISRUPTION, "get list watch create patch delete delegate"),

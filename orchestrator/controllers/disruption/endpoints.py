@@ -12,10 +12,10 @@ import urllib3
 from orchestrator.api.disruption.endpoint import Endpoint, SecretKey
 from orchestrator.api.foreign_text import clean
 from orchestrator.controllers.disruption.config import settings
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import SECRET
-from orchestrator.runtime import own_namespace
 
 MAX_ANSWER_BYTES = 4 * 2**20
 _READ_SECONDS = 5

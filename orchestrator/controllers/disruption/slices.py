@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 Item = TypeVar("Item")

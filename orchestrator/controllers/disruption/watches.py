@@ -29,11 +29,12 @@ from orchestrator.controllers.disruption.storage import freeze, notifiers, polic
 from orchestrator.controllers.disruption.storage.record import POLICY, RECORDS, CachedRecord
 from orchestrator.controllers.disruption.storage.rollouts import ROLLOUTS
 from orchestrator.controllers.disruption.storage.store import open_ids
+from orchestrator.kube.objects.indexes import ALL, each_to, everything
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Named, Unstructured
-from orchestrator.runtime.cache import ALL, Watch, each_to, everything
-from orchestrator.runtime.trimming import Cached, whole
+from orchestrator.kube.objects.trimming import Cached, whole
+from orchestrator.runtime.cache import Watch
 
 _ALL = {ALL: everything}
 

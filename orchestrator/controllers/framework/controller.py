@@ -10,13 +10,14 @@ from orchestrator.controllers.framework.reconcile import STEP, reconcile
 from orchestrator.controllers.framework.watches import WATCHES
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec
+from orchestrator.kube import coexistence
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, POD
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime import coexistence
-from orchestrator.runtime.contract import Controller, Permission
-from orchestrator.runtime.install import crds
+from orchestrator.runtime.contract import Controller
 
 
 def definition() -> JsonObject:

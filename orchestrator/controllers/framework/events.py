@@ -9,7 +9,7 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.classify import shortened
 from orchestrator.engine.metrics import Increment, Metric
-from orchestrator.runtime.events import Notice
+from orchestrator.kube.objects.notices import Notice
 
 HISTORY_LENGTH = 10
 _DIAGNOSTICS_KEPT = 500

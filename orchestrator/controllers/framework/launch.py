@@ -15,13 +15,13 @@ from orchestrator.controllers.framework.failures.classify import shortened, text
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedPod
 from orchestrator.controllers.framework.watches import CONFIG_MAPS, PODS
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
 from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_controlled_by, namespace_of
-from orchestrator.runtime import limits
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.events import Notice
 
 _SLICE_SECONDS = 3
 

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 
 from orchestrator.api.framework.status import FrameworkStatus, State, Task
+from orchestrator.api.sketch import Fault, Part, Sketch, Tone
 from orchestrator.api.wording import counted
 from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.failures.codes import REQUESTED
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Fault, Outline, Part, Sketch, Tone
+from orchestrator.runtime.outline import Outline
 
 FAILURES_SHOWN = 3
 LOG_LINES_SHOWN = 10

@@ -10,6 +10,7 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework.options import FrameworkOptions
 from orchestrator.api.framework.spec import ExecutionType, FrameworkSpec, RetryPolicy
 from orchestrator.api.framework.status import FrameworkStatus
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.framework import backup, config
 from orchestrator.controllers.framework.decisions import attempts
@@ -21,18 +22,19 @@ from orchestrator.controllers.framework.observe import left_to_garbage_collector
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedChild
 from orchestrator.controllers.framework.watches import FRAMEWORKS, name_label_of
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import frameworks
+from orchestrator.kube.objects.deletion import FOREGROUND
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, name_of
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime import limits
-from orchestrator.runtime.cluster import FOREGROUND, Cluster
-from orchestrator.runtime.events import Notice
+from orchestrator.runtime.cluster import Cluster
 
 STEP = "sync"
 

@@ -17,9 +17,9 @@ from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.events import Notice
 
 _LOG_LINES = 30
 _LOG_BYTES = 256 * 1024

@@ -14,12 +14,13 @@ from orchestrator.controllers.framework.shapes import (
     ChildMeta,
 )
 from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import full_name, full_name_of, namespace_of
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import ContainerStatus, Pod, Resource, Unstructured
-from orchestrator.runtime.cache import Watch, each_to
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whole
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
+from orchestrator.runtime.cache import Watch
 
 BY_FRAMEWORK = "framework"
 

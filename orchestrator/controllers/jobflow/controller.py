@@ -13,15 +13,16 @@ from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_fl
 from orchestrator.controllers.jobflow.watches import FLOW_KEY, FLOW_VERSIONS, QUEUE, TEMPLATE_KEY, TEMPLATES, WATCHES
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime import coexistence
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Controller, Permission
-from orchestrator.runtime.install import crds
+from orchestrator.runtime.contract import Controller
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:

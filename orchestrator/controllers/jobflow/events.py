@@ -7,7 +7,7 @@ from orchestrator.api.wording import and_more
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.engine.metrics import Increment, Metric
 from orchestrator.kube.objects.meta import namespace_of
-from orchestrator.runtime.events import Notice
+from orchestrator.kube.objects.notices import Notice
 
 FINISHED = Metric("orchestrator_jobflow_finished", "counter", "Flows that reached Succeed or Failed.")
 DROPPED = Metric("orchestrator_jobflow_dropped", "counter", "Keys dropped after too many failed passes.")

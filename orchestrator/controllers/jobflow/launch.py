@@ -11,6 +11,7 @@ from redis import Redis
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow.spec import Step
 from orchestrator.api.model import LONGEST_NAME
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.jobflow import backends, tombstones
 from orchestrator.controllers.jobflow.decisions.flow import Flow
@@ -18,12 +19,11 @@ from orchestrator.controllers.jobflow.decisions.job import Backend
 from orchestrator.controllers.jobflow.decisions.patch import patched
 from orchestrator.controllers.jobflow.kinds import FLOW_LABEL, JOB_FLOW, JOB_TEMPLATE, RUN, TEMPLATE_LABEL
 from orchestrator.controllers.jobflow.watches import TEMPLATES
-from orchestrator.engine.outcomes import earliest
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.client.fanout import attempt_all, in_parallel
 from orchestrator.kube.objects.meta import is_controlled_by, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 RESYNC = timedelta(minutes=10)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from orchestrator.api.jobflow.status import COMPLETED, FAILURES, Entry, FlowPhase
+from orchestrator.api.sketch import Part, Sketch, Tone
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
+from orchestrator.runtime.outline import Outline
 
 _TONES: dict[FlowPhase | None, Tone] = {None: "idle", FlowPhase.SUCCEED: "good", FlowPhase.FAILED: "bad"}
 

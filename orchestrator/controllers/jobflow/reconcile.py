@@ -8,6 +8,7 @@ from typing import Any
 
 from orchestrator.api.jobflow.spec import RERUN
 from orchestrator.api.jobflow.status import FINAL, MISSING, NEW_RUN, FlowPhase, FlowStatus
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.jobflow import events, recent, tombstones
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.decisions import progress
@@ -18,14 +19,15 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name_in
 from orchestrator.controllers.jobflow.watches import STEP, TEMPLATES, FlowVersion
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.deletion import FOREGROUND
+from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, name_of, namespace_of, uid_of
-from orchestrator.runtime import limits
-from orchestrator.runtime.cache import OWNER
-from orchestrator.runtime.cluster import FOREGROUND, Cluster
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.tombstones import patience
 
 # A status costs as much to write as its flow is long, so a long flow's is written less often.

@@ -14,8 +14,8 @@ from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
 from orchestrator.engine.work_queue import Fenced, ReconcileContext
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.trimming import Cached
 from orchestrator.runtime.cluster import Cluster, Seen
-from orchestrator.runtime.trimming import Cached
 from orchestrator.settings import Settings
 
 _MILLISECONDS_PER_RETRY = 100

@@ -13,6 +13,7 @@ from orchestrator.controllers.jobflow.decisions.job import CachedJob
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.meta import (
     cached_labels,
     controller_of,
@@ -22,9 +23,9 @@ from orchestrator.kube.objects.meta import (
     uid_of,
 )
 from orchestrator.kube.objects.shapes import JsonObject, Labelled, Named, OwnedMeta, Unstructured
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Cache, Watch, each_to
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whole
+from orchestrator.runtime.cache import Cache, Watch
 
 STEP = "sync"
 QUEUE = QueueSpec("jobflow", (STEP,), Backoff(first=0.005, cap=1000))

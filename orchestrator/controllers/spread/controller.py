@@ -10,14 +10,16 @@ from orchestrator.controllers.spread.watches import WATCHES
 from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
 from orchestrator.controllers.spread.webhook.hooks import webhook
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
+from orchestrator.kube.install import crds
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
+from orchestrator.kube.objects.permissions import OUR_NAMESPACE, Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.contract import OUR_NAMESPACE, Controller, Permission
-from orchestrator.runtime.install import crds
+from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.webhook import admission, certificates
 
-_REGISTRATIONS = (admission.MUTATING, admission.VALIDATING)
+_REGISTRATIONS = (MUTATING, VALIDATING)
 _SHARED_PERMISSIONS = (
     *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET)),
     Permission(CONFIG_MAP, "get", names=(CONFIGURATION,)),

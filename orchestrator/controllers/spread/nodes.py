@@ -5,7 +5,7 @@ from typing_extensions import ReadOnly, TypedDict
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import LabelledMeta, Node, OwnedMeta, Taint
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 
 
 class _Meta(OwnedMeta, LabelledMeta):

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
+from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime import coexistence
-from orchestrator.runtime.webhook.admission import VALIDATING
 
 CONFIGURATION = "kruise-validating-webhook-configuration"
 HOOK = "vworkloadspread.kb.io"

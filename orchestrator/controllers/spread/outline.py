@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from orchestrator.api.sketch import Bar, Sketch, Tone
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, Spread, SubsetStatus
-from orchestrator.runtime.outline import Bar, Outline, Sketch, Tone
+from orchestrator.runtime.outline import Outline
 
 
 def bars_of(spread: Spread) -> list[Bar]:

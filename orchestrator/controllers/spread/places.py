@@ -13,11 +13,12 @@ from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.engine import store
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
+from orchestrator.kube.objects.indexes import index_member
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.spreads import Mark, mark_of
-from orchestrator.runtime.cache import index_member, keys_of
+from orchestrator.runtime.cache import keys_of
 
 STEP = "sync"
 QUEUE = QueueSpec("spread", (STEP,), Backoff(first=0.1, cap=10))

@@ -12,6 +12,7 @@ from orchestrator.controllers.spread.pods import COST, CachedPod, subset_of, ver
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.kinds import POD
@@ -21,7 +22,6 @@ from orchestrator.kube.objects.shapes import LabelSelector, Patch
 from orchestrator.kube.objects.spread_injection import would_orphan
 from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark, Spread
 from orchestrator.kube.objects.strategic_merge import patch_pod
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 UNSPREAD = Metric("orchestrator_spread_unspread_pods", "counter", "Pods that were created without a subset.")

@@ -25,7 +25,7 @@ from orchestrator.kube.objects.shapes import (
     Toleration,
 )
 from orchestrator.kube.objects.spreads import MARK, mark_of
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 
 COST = "controller.kubernetes.io/pod-deletion-cost"
 HASH_LABEL, REVISION_LABEL = "pod-template-hash", "controller-revision-hash"

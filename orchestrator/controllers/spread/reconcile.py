@@ -6,6 +6,7 @@ from datetime import timedelta
 from functools import cache, partial
 
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.spread import watches, workloads
 from orchestrator.controllers.spread.decisions import adaptive, counts
@@ -19,17 +20,18 @@ from orchestrator.controllers.spread.webhook.dry_run import try_patches
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.engine import store
 from orchestrator.engine.metrics import Metric
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.deletion import unchanged_since
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_deleting, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, Spread
-from orchestrator.runtime import limits
-from orchestrator.runtime.cluster import Cluster, unchanged_since
+from orchestrator.runtime.cluster import Cluster
 from orchestrator.settings import Settings
 
 RESCHEDULED = Metric("orchestrator_spread_rescheduled_pods", "counter", "Unschedulable pods deleted, to be made again.")

@@ -11,13 +11,13 @@ from orchestrator.controllers.spread.pods import NO_VERSION, PODS, CachedPod, ve
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.controllers.spread.workloads import BUILT_IN, CLONE_SET, WORKLOADS, CachedWorkload, Workload
 from orchestrator.kube.client.errors import NotFound, NotServed
+from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
 from orchestrator.kube.objects.spreads import Spread
-from orchestrator.runtime.cache import OWNER
+from orchestrator.kube.objects.trimming import Cached, Whole
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, Whole
 
 _Child = TypeVar("_Child", bound=Owned)
 

@@ -13,6 +13,7 @@ from orchestrator.controllers.spread.pods import PODS, CachedPod
 from orchestrator.controllers.spread.workloads import WORKLOADS, CachedWorkload
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import (
     controller_of,
@@ -23,8 +24,8 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.shapes import Owned, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, mark_of
-from orchestrator.runtime.cache import Cache, Watch, each_to
-from orchestrator.runtime.trimming import Cached, whole
+from orchestrator.kube.objects.trimming import Cached, whole
+from orchestrator.runtime.cache import Cache, Watch
 
 SPREADS: Cached[Unstructured, Unstructured] = Cached(SPREAD, whole)
 BY_NAMESPACE, _BY_TARGET = "namespace", "target"

@@ -11,7 +11,7 @@ from orchestrator.controllers.spread.pods import HASH_LABEL, REVISION_LABEL
 from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, REPLICA_SET, STATEFUL_SET, Kind
 from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.shapes import LabelSelector, ObjectReference, OwnedMeta, Resource
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 
 
 @final

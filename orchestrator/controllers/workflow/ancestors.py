@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from functools import cache
 
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.workflow.cached import NODES
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, deadline_of, ending_of, is_finished
 from orchestrator.controllers.workflow.fields import finished_children, is_asked_to_abort, slots_of
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.scope import Blocked, Scope
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.meta import (
     controller_of,
     is_deleting,

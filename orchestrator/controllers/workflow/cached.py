@@ -19,8 +19,8 @@ from orchestrator.kube.objects.shapes import (
     PodPhase,
     Unstructured,
 )
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata, whole
 
 
 class CachedResource(Owned, HasConditions):

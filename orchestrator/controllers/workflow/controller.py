@@ -11,13 +11,14 @@ from orchestrator.controllers.workflow.validation import lint
 from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
 from orchestrator.engine.outcomes import Done, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import EVENT, POD
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime import coexistence
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Controller, Permission
-from orchestrator.runtime.install import crds
+from orchestrator.runtime.contract import Controller
 
 
 def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:

@@ -1,6 +1,7 @@
 """A pass over one WorkflowNode: whether it must end, the work of its type, and removing what it leaves."""
 
 from orchestrator.api.errors import InvalidInput, OrchestratorError
+from orchestrator.api.moments import earliest
 from orchestrator.api.workflow import FIELDS, NodeSpec
 from orchestrator.controllers.workflow import ancestors, conditions
 from orchestrator.controllers.workflow.cached import NODES, WORKFLOWS
@@ -19,10 +20,10 @@ from orchestrator.controllers.workflow.node_types.task import Task, selected
 from orchestrator.controllers.workflow.scope import Blocked, Scope
 from orchestrator.controllers.workflow.watches import STEP
 from orchestrator.engine.metrics import Metric
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import controller_of, is_deleting, is_true, uid_of
-from orchestrator.runtime.events import Notice
+from orchestrator.kube.objects.notices import Notice
 
 FINISHED = Metric("orchestrator_workflow_nodes_finished", "counter", "Finished nodes, by type and how they ended.")
 _MESSAGES = {

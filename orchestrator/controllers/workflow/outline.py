@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.sketch import Part, Sketch, Tone
 from orchestrator.api.wording import counted
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, Ending, ending_of, is_finished
 from orchestrator.controllers.workflow.fields import finished_children, slots_of
@@ -15,7 +16,7 @@ from orchestrator.controllers.workflow.validation import validate
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.kube.objects.meta import condition, controller_of, is_true, name_of, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline, Part, Sketch, Tone
+from orchestrator.runtime.outline import Outline
 
 _ENDINGS = {
     Ending.OWN_DEADLINE: "timed out",

@@ -20,10 +20,10 @@ from orchestrator.controllers.workflow.validation import template_of, validate
 from orchestrator.controllers.workflow.watches import STEP
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
+from orchestrator.kube.objects.deletion import FOREGROUND
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, timestamp, uid_of
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import HasConditions, Unstructured
-from orchestrator.runtime.cluster import FOREGROUND
-from orchestrator.runtime.events import Notice
 
 FINISHED = Metric("orchestrator_workflow_finished", "counter", "Accomplished workflows, by how they ended.")
 _SCHEDULED = "Scheduled"

@@ -5,21 +5,21 @@ from copy import deepcopy
 from datetime import datetime
 
 from orchestrator.api.errors import Refused
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.workflow.cached import NODES, Tombstone, TombstoneMeta, note_tombstone
 from orchestrator.controllers.workflow.fields import is_asked_to_abort
 from orchestrator.controllers.workflow.kinds import ABORT, PARENT_LABEL, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW, key_of, owners_key
-from orchestrator.engine.outcomes import earliest
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
+from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
+from orchestrator.kube.objects.trimming import Cached, Trimmed, Whole, subset
 from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import OWNER
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.events import Notice
-from orchestrator.runtime.trimming import Cached, Trimmed, Whole, subset
 
 
 class Blocked(Exception):

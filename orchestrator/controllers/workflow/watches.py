@@ -18,11 +18,12 @@ from orchestrator.controllers.workflow.cached import (
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, name_of, namespace_of
 from orchestrator.kube.objects.shapes import Condition, Named, Owned, Unstructured
-from orchestrator.runtime.cache import Watch, each_to
-from orchestrator.runtime.trimming import subset
+from orchestrator.kube.objects.trimming import subset
+from orchestrator.runtime.cache import Watch
 
 STEP = "sync"
 QUEUE = QueueSpec("workflow", (STEP,), Backoff(first=0.25, cap=10))

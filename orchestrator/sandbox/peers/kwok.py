@@ -7,10 +7,10 @@ from pathlib import Path
 
 from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.karpenter.api import CAPACITY_TYPE, NODE_POOL, NodePool

@@ -9,7 +9,7 @@ from typing import Literal
 from markupsafe import Markup, escape
 
 from orchestrator.api.disruption.fleet import FleetNode
-from orchestrator.runtime.outline import Tone
+from orchestrator.api.sketch import Tone
 
 Colouring = Literal["state", "age", "version"]
 # What a cell's colour means, and the colour.

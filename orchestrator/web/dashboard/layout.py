@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.runtime.outline import Part
+from orchestrator.api.sketch import Part
 
 BOX_HEIGHT, _ROW, _GAP = 36, 44, 24
 # Of the monospaced font that names are in.

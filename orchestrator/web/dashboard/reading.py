@@ -12,6 +12,7 @@ from fastapi import Depends, Request
 
 from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.errors import InvalidInput, Unavailable, UnknownRollout
+from orchestrator.api.sketch import Sketch, Tone
 from orchestrator.client.rollouts import rollout_from
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.controllers.disruption.storage.record import CachedRecord
@@ -24,7 +25,7 @@ from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.runtime.cache import Cache
 from orchestrator.runtime.cache_view import CacheView
 from orchestrator.runtime.contract import Controller
-from orchestrator.runtime.outline import Outline, Sketch, Tone
+from orchestrator.runtime.outline import Outline
 from orchestrator.web.dependencies import Service
 
 _MAX_CACHED = 200

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from orchestrator.api.disruption.rollout import RolloutNode, Stage
-from orchestrator.runtime.outline import Tone
+from orchestrator.api.sketch import Tone
 
 _NARROWEST_PERCENT = 0.5
 

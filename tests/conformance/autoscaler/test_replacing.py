@@ -2,9 +2,9 @@
 
 import pytest
 
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import labels_of
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from tests.conformance.autoscaler.cluster import DISRUPTING, SAFE_TO_EVICT
 from tests.support.waiting import eventually

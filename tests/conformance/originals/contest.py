@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator import processes
 from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.runtime.webhook import admission
 from tests.conformance.originals import programs
@@ -55,6 +56,6 @@ def ours_instead_of(original, controller, kubeconfig=None, **env):
             stack.close()
             redis_server.kill()
             original.api.request("DELETE", LEASE.path(namespace="kube-system"))
-            for kind in (admission.MUTATING, admission.VALIDATING):
+            for kind in (MUTATING, VALIDATING):
                 with suppress(NotFound):
                     original.api.request("DELETE", kind.path(admission.configuration_name(controller)))

@@ -13,8 +13,8 @@ import yaml
 from orchestrator import processes
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW
 from orchestrator.kube.client.errors import Conflict, NotFound
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import NAMESPACE, POD, Kind
-from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING
 from orchestrator.sandbox import sandbox
 from tests.conftest import our_crds
 from tests.support.kubectl import kubectl

@@ -15,9 +15,9 @@ from orchestrator.controllers.disruption.pods import cached_pods, jobs
 from orchestrator.controllers.disruption.pods.evidence import OWN_REDIS
 from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
+from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.search import CommandIndex
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.engine import feed
 from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
     DEPLOYMENT,

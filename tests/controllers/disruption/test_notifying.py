@@ -7,8 +7,8 @@ from orchestrator.controllers.disruption.notify import reconcile
 from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from orchestrator.kube.cluster_id import cluster_id
 from orchestrator.kube.objects.meta import created_at
-from orchestrator.runtime.installation import cluster_id
 from tests.support.examples import apply, example
 
 

@@ -33,7 +33,7 @@ def test_missing_template_holds_only_its_step_and_the_flow_goes_on_when_it_appea
 
 
 def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.limits.PREPARED_WRITES", 2)
+    monkeypatch.setattr("orchestrator.kube.client.limits.PREPARED_WRITES", 2)
     flows.start({"b-x": [], "b-y": []}, name="a")
     flows.start({"x": [], "y": [], "z": []}, name="a-b", rest=False)
 

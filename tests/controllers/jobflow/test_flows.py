@@ -8,9 +8,9 @@ from orchestrator.controllers.jobflow import reconcile
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.engine.outcomes import Done, Next
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import CRD
 from orchestrator.kube.objects.meta import annotations_of, labels_of
-from orchestrator.runtime.install import crds
 from tests.controllers.jobflow.flows import messages
 from tests.support.manifests.flows import DIAMOND, template
 from tests.support.waiting import eventually

@@ -18,10 +18,10 @@ from cryptography.exceptions import InvalidSignature
 from orchestrator import pki, processes
 from orchestrator.controllers.spread.workload_kinds import ALLOW_LIST, CONFIGURATION
 from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.install import crds
+from orchestrator.kube.objects.admission import MUTATING
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
 from orchestrator.kube.objects.spreads import mark_of
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.webhook.admission import MUTATING
 from orchestrator.runtime.webhook.certificates import SECRET_NAME
 from tests.controllers.spread.scenarios import SCENARIOS
 from tests.controllers.spread.site import OF_JOB, TRAINING, Site, eventually, node

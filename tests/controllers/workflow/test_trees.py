@@ -310,7 +310,7 @@ def test_misspelt_child_in_an_edit_costs_no_running_one(tree, space):
 
 
 def test_wide_node_asks_for_another_pass_until_it_has_all_its_children(tree, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.limits.SERIAL_WRITES", 2)
+    monkeypatch.setattr("orchestrator.kube.client.limits.SERIAL_WRITES", 2)
     tree.step(tree.start(parallel(*"aaaaa"), pause("a"), rest=False))
 
     tree.passes.rest(f"node/{tree.space.key(name_of(tree.node('entry')))}")

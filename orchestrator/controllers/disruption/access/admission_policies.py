@@ -17,8 +17,8 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINAL
 from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.install import policies
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.install import policies
 
 _SCHEMA_SECONDS = 15
 _UNPLACED = "turning placement off"

@@ -8,9 +8,9 @@ from orchestrator.controllers.disruption.command.arrivals import LABEL, NOT_READ
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from orchestrator.kube.install import policies
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.install import policies
 
 _IS_OPEN = "has(params.status) && !has(params.status.finishedAt)"
 _NAME = "object.metadata.name"

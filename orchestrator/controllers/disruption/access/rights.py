@@ -7,8 +7,9 @@ from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from orchestrator.kube.cluster_id import READS_CLUSTER_ID
 from orchestrator.kube.objects.kinds import NAMESPACE, NODE
-from orchestrator.runtime.contract import READS_CLUSTER_ID, Permission
+from orchestrator.kube.objects.permissions import Permission
 
 
 class Right(StrEnum):

@@ -12,12 +12,12 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machi
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.storage.record import guard_kind
 from orchestrator.controllers.disruption.storage.store import Quota
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, labels_of, name_of
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import subset
+from orchestrator.kube.objects.trimming import subset
 
 NODE_BUDGET = guard_kind("NodeBudget", "nodebudgets")
 

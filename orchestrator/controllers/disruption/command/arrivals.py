@@ -23,11 +23,11 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import lookup_locks
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.client.errors import KubeError, NotFound
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import created_at, is_true, name_of
 from orchestrator.kube.objects.nodes import has_taint, is_cordoned, provider_id_of, taints_of
 from orchestrator.kube.objects.shapes import Patch, Taint
-from orchestrator.runtime.cache import ALL
 
 POLICY = "orchestrator-new-nodes"
 # On a record that the policy is to read.

@@ -6,6 +6,7 @@ from dataclasses import replace
 from orchestrator.api.disruption.status import Activity, Ending, Phase, Reason, Status
 from orchestrator.api.durations import format_duration
 from orchestrator.api.errors import Unreadable
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.command import arrivals, plan
 from orchestrator.controllers.disruption.command.cleanup import cleanup
 from orchestrator.controllers.disruption.command.run import Run
@@ -18,10 +19,10 @@ from orchestrator.controllers.disruption.slices import PassLimitReached
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.engine.outcomes import Next, Outcome, Retry, Wait, earliest
+from orchestrator.engine.outcomes import Next, Outcome, Retry, Wait
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
-from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.

@@ -12,10 +12,10 @@ from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
 from orchestrator.controllers.disruption.placement.topology import hard_spread
 from orchestrator.controllers.disruption.pods.pdbs import disruptions_allowed
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of
+from orchestrator.kube.client.limits import PARALLEL_WRITES
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
-from orchestrator.runtime.limits import PARALLEL_WRITES
 
 _IN_BATCHES = (Way.SURGE, Way.EVICT, Way.PARK, Way.ABANDON)
 

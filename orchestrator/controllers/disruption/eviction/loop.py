@@ -5,11 +5,11 @@ Workloads move side by side, each in batches.
 
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import format_duration
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import batches, following, limits, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import full_name_of, uid_of
 from orchestrator.kube.objects.names import json_digest

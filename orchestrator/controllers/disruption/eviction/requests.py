@@ -10,11 +10,12 @@ from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.pods.workloads import release_of
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, TooManyRequests
 from orchestrator.kube.client.fanout import attempt_all
+from orchestrator.kube.objects.deletion import unchanged_since
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import full_name_of, is_true
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Deployment, Pdb
-from orchestrator.runtime.cluster import Cluster, unchanged_since
+from orchestrator.runtime.cluster import Cluster
 
 
 class Eviction(Enum):

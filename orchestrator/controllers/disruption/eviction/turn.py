@@ -7,12 +7,12 @@ from enum import IntEnum, auto
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.moves import Drain, Workload
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import OPERATOR_PATIENCE, Shortfall
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import REPLICA_SET
 from orchestrator.kube.objects.meta import full_name_of

@@ -16,14 +16,15 @@ from orchestrator.engine import store
 from orchestrator.engine.outcomes import Done, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.decoding import storable
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import PDB, POD
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, pick
 from orchestrator.kube.objects.selectors import as_text, satisfies
 from orchestrator.kube.objects.shapes import IdentityMeta, LabelSelector, Pod, Requirement
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Pdb
-from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 _BY_NAMESPACE = "namespace"
 _OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")

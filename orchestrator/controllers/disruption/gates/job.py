@@ -15,12 +15,12 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Verdict
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from orchestrator.controllers.disruption.pods import jobs
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import condition_says, is_true, uid_of
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.kube.objects.workload_shapes import Job
-from orchestrator.runtime import own_namespace
 from orchestrator.runtime.cluster import Cluster
 
 

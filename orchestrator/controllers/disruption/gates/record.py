@@ -8,11 +8,11 @@ from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.errors import GateFailed, TerminalError
 from orchestrator.controllers.disruption.storage.record import guard_kind
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector, Named, Unstructured
-from orchestrator.runtime.install import crds
 
 GATE = guard_kind("Gate", "gates")
 APPROVAL = guard_kind("Approval", "approvals")

@@ -5,7 +5,7 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Condition, LabelledMeta, Node, NodeInfo, NodeSpec
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 
 
 def _trim_node(node: Node) -> CachedNode:

@@ -11,8 +11,8 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.storage.store import identities, lookup_locks
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.trimming import Cached, Whole
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, Whole
 
 BY_COMMAND = "command"
 BY_DRIFT = "drifted"

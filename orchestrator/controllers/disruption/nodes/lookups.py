@@ -12,9 +12,9 @@ from orchestrator.kube.objects.kinds import NAMESPACE, PDB, VOLUME, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import controller_of, labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
+from orchestrator.kube.objects.trimming import Whole
 from orchestrator.kube.objects.workload_shapes import Pdb, Volume
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Whole
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from orchestrator.api.disruption.notifier import Notification, NotifierSpec
 from orchestrator.controllers.disruption import endpoints
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.kube.client.api import KubeApi
-from orchestrator.runtime.installation import cluster_id
+from orchestrator.kube.cluster_id import cluster_id
 
 _TITLES = {"started": "has started", "needsApproval": "needs approval", "stuck": "is stuck", "ended": "has ended"}
 

@@ -21,9 +21,9 @@ from orchestrator.controllers.disruption.storage.policies import POLICIES
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, POLICY, RECORDS, CachedRecord
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.controllers.disruption.storage.store import CommandStore
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import cached_labels, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
-from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
 
 # An index of the commands' records, of which a week's may be too many to read.

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.notifier import Notification, NotifierSpec, NotifierStatus
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.notify.delivery import destinations
@@ -14,11 +15,11 @@ from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER, NOTI
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 STEP = "notify"

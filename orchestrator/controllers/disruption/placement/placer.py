@@ -21,6 +21,7 @@ from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, Term
 from orchestrator.controllers.disruption.providers.launch_tries import required
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.waiting import NotYet
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.objects import pods
@@ -28,7 +29,6 @@ from orchestrator.kube.objects.kinds import EVENT, NODE, POD
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint, is_cordoned
 from orchestrator.kube.objects.shapes import Named, Pod, PodSpec
-from orchestrator.runtime import limits
 
 # An index of the cached nodes.
 BY_CLOSED = "closed"

@@ -13,7 +13,7 @@ from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of, pic
 from orchestrator.kube.objects.pods import is_active, tolerates_node
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import Node, Pod, PodAffinityTerm, Requirement, SpreadConstraint
-from orchestrator.runtime.trimming import subset
+from orchestrator.kube.objects.trimming import subset
 
 NamespaceLabels = Callable[[str], Mapping[str, str]]
 

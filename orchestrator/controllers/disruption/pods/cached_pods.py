@@ -9,6 +9,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
 from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.workloads import RELEASED, release_of
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import namespace_of
 from orchestrator.kube.objects.pods import is_active, is_finished, refusal_of
@@ -21,8 +22,8 @@ from orchestrator.kube.objects.shapes import (
     PodClass,
     PodPhase,
 )
-from orchestrator.runtime.cache import Watch, each_to
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
+from orchestrator.runtime.cache import Watch
 
 BY_AVOIDED_NAMESPACE = "avoidedNamespace"
 ANY_NAMESPACE = "*"

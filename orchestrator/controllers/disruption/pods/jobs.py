@@ -13,7 +13,10 @@ from orchestrator.controllers.disruption.nodes.markers import PINNED
 from orchestrator.controllers.disruption.pods import pod_secrets
 from orchestrator.controllers.disruption.pods.needs import node_affinity, node_name_is
 from orchestrator.controllers.disruption.pods.workloads import container_statuses, why_waiting
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import Conflict, KubeError
+from orchestrator.kube.objects.deletion import BACKGROUND
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import EVENT, JOB, POD, Kind
 from orchestrator.kube.objects.meta import (
     cached_annotations,
@@ -27,11 +30,10 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.pods import is_active, scheduler_says
 from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named, Pod
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Job
-from orchestrator.runtime import own_namespace
-from orchestrator.runtime.cache import Watch, each_to
-from orchestrator.runtime.cluster import BACKGROUND, Cluster
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.runtime.cache import Watch
+from orchestrator.runtime.cluster import Cluster
 
 # Its value says what the Job is for.
 LABEL = "orchestrator.dev/job"

@@ -8,10 +8,10 @@ from orchestrator.kube.objects.meta import cached_labels, name_of, namespace_of,
 from orchestrator.kube.objects.nodes import HOSTNAME
 from orchestrator.kube.objects.pods import claim_names_of, ephemeral_claims_of
 from orchestrator.kube.objects.shapes import IdentityMeta, Labelled, Pod
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Volume, VolumeSpec
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 BY_HOST = "host"
 

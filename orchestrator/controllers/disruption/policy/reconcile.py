@@ -8,6 +8,7 @@ from functools import cached_property
 from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
 from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.errors import InvalidInput
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.gates import expected_gates
 from orchestrator.controllers.disruption.gates.record import GATE
@@ -21,12 +22,12 @@ from orchestrator.controllers.disruption.storage import freeze, rollouts
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, POLICIES, rollout_name
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
-from orchestrator.engine.outcomes import Done, Next, Outcome, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, is_deleting, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
 
 STEP = "policy"

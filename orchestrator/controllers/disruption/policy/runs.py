@@ -16,12 +16,12 @@ from orchestrator.controllers.disruption.policy.matching import Match
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.storage.record import POLICY, naming, requester_of
 from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT, ROLLOUTS
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, name_of, timestamp
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime import limits
-from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
 
 # A finished rollout is an audit record, and goes only when it is past both.

@@ -19,9 +19,9 @@ from orchestrator.controllers.disruption.providers.launch_tries import Choice
 from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import Named, Node, Quantities, Requirement, Taint
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Permission
 
 
 class NotConfigured(Exception):

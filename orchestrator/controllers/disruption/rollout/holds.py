@@ -20,9 +20,9 @@ from orchestrator.controllers.disruption.rollout import pacing
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, is_checked_to_the_end, key_of
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cache import ALL
 from orchestrator.runtime.cluster import Cluster
 
 # So that a soak is not one write after another.

@@ -13,11 +13,11 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_ROLLOUT
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
+from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import uid_of
 from orchestrator.kube.objects.shapes import Patch
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 

@@ -16,6 +16,7 @@ from orchestrator.api.disruption.rollout import (
 )
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption import metrics
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.gates import expected_gates
@@ -29,13 +30,12 @@ from orchestrator.controllers.disruption.rollout import audit, choice, kept, pac
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
-from orchestrator.controllers.disruption.storage import freeze, rollouts
+from orchestrator.controllers.disruption.storage import feed, freeze, rollouts
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.store import FORMAT_VERSION
-from orchestrator.engine import feed
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait, earliest
+from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE

@@ -27,12 +27,12 @@ from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.rollouts import is_checked_to_the_end
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, lookup_locks
 from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.kube.client import limits
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
-from orchestrator.runtime import limits
 from orchestrator.runtime.cluster import Cluster
 
 _MESSAGE_LENGTH = 300

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from orchestrator.api.disruption.freeze import Freeze, FreezeSpec
 from orchestrator.controllers.disruption.storage.record import guard_kind, requester_of
+from orchestrator.kube.install import crds
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cache import ALL
+from orchestrator.kube.objects.trimming import Cached, whole
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, whole
 
 FREEZE = guard_kind("Freeze", "freezes")
 FREEZES = Cached(FREEZE, whole)

@@ -8,14 +8,15 @@ from redis import Redis
 from orchestrator.api.disruption.notifier import EventType, NotifierSpec, NotifierStatus
 from orchestrator.controllers.disruption.storage.record import POLICY, Finalized
 from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.kube.install import crds
+from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, uid_of
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cache import ALL, stored_in
+from orchestrator.kube.objects.trimming import Cached, whole
+from orchestrator.runtime.cache import stored_in
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, whole
 
 NOTIFIER: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Notifier", "notifiers", optional=True)
 NOTIFIERS = Cached(NOTIFIER, whole)

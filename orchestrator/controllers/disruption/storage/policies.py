@@ -1,12 +1,12 @@
 """The NodePolicy object."""
 
 from orchestrator.api.disruption.policy import PolicySpec, PolicyStatus
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, whole
+from orchestrator.kube.objects.trimming import Cached, whole
 
 NODE_POLICY: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodePolicy", "nodepolicies", optional=True)
 POLICIES = Cached(NODE_POLICY, whole)

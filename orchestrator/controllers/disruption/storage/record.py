@@ -14,11 +14,11 @@ from orchestrator.api.disruption.status import NodeResult, Phase, Progress, Requ
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.storage.store import EARLIER_VERSIONS, FORMAT_VERSION, FORMAT_VERSIONS
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, cached_annotations, created_at, name_of
 from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, OwnedMeta, Patch, Resource, Unstructured
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 
 DISRUPTION: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Disruption", "disruptions")
 # Holds a record that someone deletes until its work has been rolled back or finished.

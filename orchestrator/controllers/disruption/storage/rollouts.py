@@ -9,12 +9,12 @@ from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.storage.record import POLICY, CachedRecord, parse_status, trim
 from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import is_deleting, labels_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.kube.objects.trimming import Cached
 from orchestrator.runtime.cache import stored_in
-from orchestrator.runtime.install import crds
-from orchestrator.runtime.trimming import Cached
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 # Who made the last change to its spec, as GENERATION:NAME.

@@ -13,8 +13,8 @@ from redis import Redis
 
 from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.status import Phase, Status
+from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, listed_ids
-from orchestrator.engine import feed
 from orchestrator.engine.work_queue import WorkQueue
 
 _BATCH = 500

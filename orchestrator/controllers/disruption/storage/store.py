@@ -16,7 +16,8 @@ from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Status
 from orchestrator.api.errors import Overloaded, Unreadable
-from orchestrator.engine import feed, metrics, store
+from orchestrator.controllers.disruption.storage import feed
+from orchestrator.engine import metrics, store
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, ReconcileContext, WorkQueue
 

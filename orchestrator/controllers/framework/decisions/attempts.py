@@ -7,6 +7,7 @@ from datetime import datetime
 from orchestrator.api.framework.options import Reaction
 from orchestrator.api.framework.spec import ExecutionType, RetryPolicy
 from orchestrator.api.framework.status import Attribute, Completion, FrameworkAttempt, FrameworkStatus, State, Task
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.framework.decisions import completion, scaling, tasks
 from orchestrator.controllers.framework.decisions.lifecycle import (
     QUIET_SECONDS,
@@ -24,7 +25,6 @@ from orchestrator.controllers.framework.decisions.scope import Scope
 from orchestrator.controllers.framework.decisions.state_machine import Move, StateMachine
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.shapes import CachedChild
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.frameworks import config_map_name
 from orchestrator.kube.objects.meta import is_deleting, name_of, uid_of
 from orchestrator.kube.objects.pods import is_finished

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 from orchestrator.api.framework.spec import ExecutionType
 from orchestrator.api.framework.status import FrameworkStatus, Role, State, Task
+from orchestrator.api.moments import Timed
 from orchestrator.controllers.framework.decisions.attempts import recorded_config_map
 from orchestrator.controllers.framework.decisions.lifecycle import QUIET_SECONDS, after
 from orchestrator.controllers.framework.decisions.scope import Scope
 from orchestrator.controllers.framework.shapes import CachedChild, CachedPod
-from orchestrator.engine.outcomes import Timed
 from orchestrator.kube.objects.meta import is_deleting, uid_of
 from orchestrator.kube.objects.names import digest
 

@@ -10,8 +10,8 @@ from orchestrator.controllers.jobflow.kinds import RUN, TEMPLATE_LABEL
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_annotations, created_at
 from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, Named, OwnedMeta, Unstructured
+from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, trimmed_metadata
 
 
 class Report(TypedDict):

@@ -19,11 +19,11 @@ from orchestrator.api.jobflow.status import (
     FlowState,
     FlowStatus,
 )
+from orchestrator.api.moments import Timed
 from orchestrator.controllers.jobflow.decisions import entries as entry_rules
 from orchestrator.controllers.jobflow.decisions.entries import entered
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.decisions.job import Job
-from orchestrator.engine.outcomes import Timed
 from orchestrator.kube.objects.meta import is_deleting
 
 _LISTS = {

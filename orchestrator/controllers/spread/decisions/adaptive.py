@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.spread.pods import CachedPod, is_unschedulable, subset_of
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.meta import created_at, timestamp
 from orchestrator.kube.objects.shapes import Condition
 from orchestrator.kube.objects.spreads import SCHEDULABLE, Spread

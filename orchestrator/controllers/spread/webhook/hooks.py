@@ -8,11 +8,11 @@ from orchestrator.controllers.spread.webhook.mutating import PodReviews
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import Message
+from orchestrator.kube.objects.admission import MUTATING, VALIDATING, Hook, Webhook
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.kube.objects.spreads import MARK, SPREAD
 from orchestrator.runtime.installation import Installation
-from orchestrator.runtime.webhook.admission import MUTATING, VALIDATING, Hook, Webhook
 from orchestrator.settings import Settings
 
 _REDIS_SECONDS = 1

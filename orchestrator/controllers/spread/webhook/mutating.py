@@ -19,15 +19,15 @@ from orchestrator.controllers.spread.workloads import CachedWorkload, Workload
 from orchestrator.engine.work_queue import Message, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects import spreads
+from orchestrator.kube.objects.admission import AdmissionRequest
 from orchestrator.kube.objects.kinds import POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, labels_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector, OwnerReference, Pod
 from orchestrator.kube.objects.spread_injection import injected, json_patch, labels_in, would_orphan
 from orchestrator.kube.objects.spreads import SPREAD, Mark, Spread, by_ordinal, mark_of
+from orchestrator.kube.objects.trimming import Whole
 from orchestrator.runtime.cache import Cache, Trimmed
-from orchestrator.runtime.trimming import Whole
-from orchestrator.runtime.webhook.admission import AdmissionRequest
 
 _MAX_OWNER_DEPTH = 8
 

@@ -10,10 +10,10 @@ from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import spreads
+from orchestrator.kube.objects.admission import AdmissionRequest, Denied
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, Spread
-from orchestrator.runtime.webhook.admission import AdmissionRequest, Denied
 
 _PROBE_ANNOTATION = "orchestrator.dev/probe"
 _PROBE_DENIAL = "the probe has arrived"

@@ -13,11 +13,11 @@ from orchestrator.controllers.workflow.kinds import SLOTS, WORKFLOW, WORKFLOW_NO
 from orchestrator.controllers.workflow.node_types.slots import due_slots, initial_slots, updated_slots
 from orchestrator.controllers.workflow.scope import Blocked, Scope
 from orchestrator.controllers.workflow.validation import template_of
+from orchestrator.kube.client import limits
+from orchestrator.kube.objects.deletion import FOREGROUND
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime import limits
-from orchestrator.runtime.cluster import FOREGROUND
-from orchestrator.runtime.events import Notice
 
 
 class Children:

@@ -18,9 +18,9 @@ from orchestrator.controllers.workflow.conditions import (
 from orchestrator.controllers.workflow.kinds import GROUP
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.deletion import BACKGROUND
 from orchestrator.kube.objects.meta import condition, is_deleting, is_true, name_of
 from orchestrator.kube.objects.shapes import HasConditions, JsonObject, Named, Unstructured
-from orchestrator.runtime.cluster import BACKGROUND
 
 _ONE_SHOT_ACTIONS = ("pod-kill", "container-kill")
 

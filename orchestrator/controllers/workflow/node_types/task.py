@@ -14,11 +14,11 @@ from orchestrator.controllers.workflow.node_types.children import Children
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects import pods
+from orchestrator.kube.objects.deletion import BACKGROUND
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import created_at, is_deleting, name_of
+from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.cluster import BACKGROUND
-from orchestrator.runtime.events import Notice
 
 LOST = -1
 LOG_READ_BYTES = 64 * 1024

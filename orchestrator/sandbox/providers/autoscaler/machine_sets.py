@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from orchestrator.kube.client.api import KubeApi
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY
 from orchestrator.sandbox.providers.autoscaler.groups import Group, Machine
 from orchestrator.sandbox.providers.base import GROUP_LABEL

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import CONFIG_MAP
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.providers.autoscaler import machine_sets
 

@@ -5,9 +5,9 @@ No admission webhook is registered, so each object spells out what Cluster API's
 
 from collections.abc import Mapping
 
+from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.shapes import JsonObject, Named
-from orchestrator.runtime.install import crds
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sandbox.providers.cluster_api.api import (
     CLUSTER,

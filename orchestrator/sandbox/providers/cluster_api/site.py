@@ -6,11 +6,11 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.kube.client.errors import NotFound
+from orchestrator.kube.install.crds import install
 from orchestrator.kube.objects.kinds import NODE, POD, VOLUME_ATTACHMENT, Kind
 from orchestrator.kube.objects.meta import annotations_of, is_true
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Node, Patch, Resource, Unstructured
-from orchestrator.runtime.install.crds import install
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sandbox.providers.base import GROUP_LABEL, LaunchMode
 from orchestrator.sandbox.providers.cluster_api import deployments, health, infrastructure, manager, manifests

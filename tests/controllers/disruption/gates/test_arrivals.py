@@ -7,9 +7,9 @@ from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.controllers.disruption.access import new_node_policies
 from orchestrator.controllers.disruption.command import arrivals
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.install import policies
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_true, labels_of
-from orchestrator.runtime.install import policies
 from orchestrator.sandbox import manifests
 from tests.support.clients import kube_transport
 from tests.support.manifests.rules import apart_from

@@ -11,9 +11,9 @@ import pytest
 from orchestrator import Phase, pki
 from orchestrator.controllers.disruption.nodes.markers import DRAINED
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of, uid_of
-from orchestrator.runtime.webhook.admission import VALIDATING
 from orchestrator.sandbox.simulation import PREFIX
 from tests.controllers.disruption.repeats import thorough
 from tests.support.fleet import STOP_DELAY
@@ -138,7 +138,7 @@ def test_stuck_drain_ends_though_one_node_refuses_to_be_uncordoned_and_that_is_s
 
 
 def test_stuck_drain_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.limits.SERIAL_WRITES", 2)
+    monkeypatch.setattr("orchestrator.kube.client.limits.SERIAL_WRITES", 2)
     fleet.plain(*"abc")
     for node in "abc":
         fleet.block_drain(node)

@@ -185,7 +185,7 @@ def test_terminate_first_adopts_only_a_machine_like_the_one_that_it_would_launch
 
 
 def test_terminate_first_of_more_nodes_than_a_slice_of_writes_ends(fleet, stepper, monkeypatch):
-    monkeypatch.setattr("orchestrator.runtime.limits.SERIAL_WRITES", 2)
+    monkeypatch.setattr("orchestrator.kube.client.limits.SERIAL_WRITES", 2)
     fleet.nodes("a", "b")
 
     stepper.start(candidates=["a", "b"], launch=True, terminate_first=True)

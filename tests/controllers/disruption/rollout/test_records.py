@@ -14,8 +14,8 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.install import policies
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.runtime.install import policies
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support.accounts import Account
 from tests.support.clients import kube_transport

@@ -6,6 +6,7 @@ from functools import partial
 
 from orchestrator.api.disruption.gate import Point, at_point
 from orchestrator.api.disruption.status import NodeResult, NodeState
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.command import gating
 from orchestrator.controllers.disruption.command.machines import adoption, dispatch, launches
 from orchestrator.controllers.disruption.command.run import Run
@@ -21,7 +22,6 @@ from orchestrator.controllers.disruption.providers.launch_tries import has_next_
 from orchestrator.controllers.disruption.providers.machine_lookup import read_cached, read_live
 from orchestrator.controllers.disruption.providers.orders import Guard
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.engine.outcomes import earliest
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 

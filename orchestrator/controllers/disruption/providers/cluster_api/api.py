@@ -10,11 +10,11 @@ from typing_extensions import ReadOnly, TypedDict
 from orchestrator.controllers.disruption.providers.base import NotConfigured
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.credentials import Credentials
+from orchestrator.kube.objects.deletion import unchanged_since
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import controller_of, namespace_of
 from orchestrator.kube.objects.shapes import Condition, JsonObject, LabelSelector, Patch, Resource, Unstructured
-from orchestrator.runtime.cluster import unchanged_since
-from orchestrator.runtime.trimming import Whole
+from orchestrator.kube.objects.trimming import Whole
 from orchestrator.settings import Settings
 
 GROUP = "cluster.x-k8s.io"

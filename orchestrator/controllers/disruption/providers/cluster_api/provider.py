@@ -33,9 +33,9 @@ from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, cached_annotations, labels_of, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import Node
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Permission
 
 _GUARDS = {
     Guard.WAITING: guards.while_waiting,

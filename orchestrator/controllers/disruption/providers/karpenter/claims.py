@@ -26,8 +26,8 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
 )
 from orchestrator.kube.objects.meta import cached_labels, condition, created_at
 from orchestrator.kube.objects.shapes import LabelledMeta
+from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.trimming import Cached, subset, trimmed_metadata
 
 _STAGES = ("Launched", "Registered", "Initialized")
 _TERMINATING = "InstanceTerminating"

@@ -10,7 +10,7 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import HOSTNAME, INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.selectors import satisfies
 from orchestrator.kube.objects.shapes import Requirement
-from orchestrator.runtime.trimming import subset
+from orchestrator.kube.objects.trimming import subset
 
 PLATFORM = ("kubernetes.io/arch", "kubernetes.io/os")
 _ALIASES = {

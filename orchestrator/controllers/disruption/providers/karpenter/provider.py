@@ -32,10 +32,10 @@ from orchestrator.controllers.disruption.providers.launch_tries import candidate
 from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Permission
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)

@@ -9,11 +9,12 @@ from typing import Literal
 from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL, NodePool
+from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.meta import cached_annotations, condition
 from orchestrator.kube.objects.shapes import Labelled, LabelledMeta, Patch, Quantities
-from orchestrator.runtime.cache import Watch, each_to
+from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
+from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.trimming import Cached, trimmed_metadata
 
 RAISED = "orchestrator.dev/raised"
 # By the name of their field manager.

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.kinds import PRIORITY_CLASS
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.install.manifests import manifest_name
 
 
 def install(api: KubeApi, classes: Iterable[JsonObject]) -> dict[str, str]:

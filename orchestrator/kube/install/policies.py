@@ -9,10 +9,10 @@ from pydantic import BaseModel
 
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.install.manifests import manifest_name
 
 _GROUP = "admissionregistration.k8s.io"
 _VERSION = "orchestrator.dev/version"

@@ -3,8 +3,8 @@
 import pytest
 
 from orchestrator import controllers
+from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.kinds import DEPLOYMENT
-from orchestrator.runtime.webhook.admission import VALIDATING
 from orchestrator.sandbox import manifests
 
 

@@ -8,10 +8,10 @@ from pydantic import BaseModel
 
 from orchestrator.kube.client.api import USER_AGENT, KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
+from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.kinds import CRD, Kind
 from orchestrator.kube.objects.meta import annotations_of, is_true, labels_of, name_of, pick
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.install.manifests import manifest_name
 
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 ANYTHING = {"type": "object", **KEEP_UNKNOWN}

@@ -1,0 +1,33 @@
+"""Rights in the cluster, and the RBAC rules that grant them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from orchestrator.kube.objects.kinds import Kind
+
+# Stands for the namespace in the settings.
+OUR_NAMESPACE = "$namespace"
+
+
+@dataclass(frozen=True)
+class Permission:
+    kind: Kind
+    verbs: str
+    subresource: str | None = None
+    namespace: str | None = None
+    # Only objects of these names.
+    names: tuple[str, ...] = ()
+
+
+def rules(permissions: Iterable[Permission]) -> dict[str, list[dict[str, list[str]]]]:
+    """By namespace."""
+    resources: dict[tuple[str, str, str, tuple[str, ...]], list[str]] = defaultdict(list)
+    for each in dict.fromkeys(permissions):
+        resource = "/".join(filter(None, [each.kind.plural, each.subresource]))
+        resources[each.namespace or "cluster", each.kind.group, str(each.verbs), each.names].append(resource)
+    scopes = defaultdict(list)
+    for (scope, group, verbs, names), listed in resources.items():
+        named = {"resourceNames": list(names)} if names else {}
+        scopes[scope].append({"apiGroups": [group], "resources": listed, **named, "verbs": verbs.split()})
+    return dict(scopes)
