@@ -4,9 +4,9 @@ import time
 from itertools import count, islice, product
 from statistics import median
 
-from benchmarks.peers.engine import GADGET, WIDGET
 from benchmarks.support import widgets
-from benchmarks.support.rig import ROUNDS, installation, verdict
+from benchmarks.support.rig import ROUNDS, installation, spread, verdict
+from benchmarks.support.widgets import GADGET, WIDGET
 from orchestrator.kube.client.fanout import in_parallel
 from tests.support.waiting import eventually
 
@@ -54,11 +54,12 @@ def main():
             for _ in range(ROUNDS):
                 top_up()
                 rounds.append(measure(plane, is_shared, latency))
-            idle, flooded = map(median, zip(*rounds, strict=True))
+            idles, floodeds = zip(*rounds, strict=True)
+            idle, flooded = median(idles), median(floodeds)
             label = f"{'shared workers' if is_shared else 'a pool each'}, {latency * 1000:.0f} ms added to requests"
             verdict(
                 label,
-                f"{idle:.0f} ms idle, {flooded:.0f} flooded, {flooded / idle:.1f} times",
+                f"{spread(idles)} ms idle, {spread(floodeds)} flooded, {flooded / idle:.1f} times",
                 flooded <= 3 * idle,
                 "3",
             )

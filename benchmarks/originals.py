@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from benchmarks.support.rig import ROUNDS, Observer, cpu_seconds, verdict
+from benchmarks.support.rig import ROUNDS, Observer, cpu_seconds, spread, verdict
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.kube.client.errors import NotFound
@@ -169,11 +169,13 @@ def race(name, original):
     rounds = [{side: one_round(side, original, name, fleet) for side in (theirs, ours)} for _ in range(ROUNDS)]
     for measure in rounds[0][ours]:
         sides = {side: [each[side][measure] for each in rounds] for side in (theirs, ours)}
-        shown = ", ".join(f"{s.__name__} {median(of):.1f} ({min(of):.1f} to {max(of):.1f})" for s, of in sides.items())
+        shown = ", ".join(f"{s.__name__} {spread(of)}" for s, of in sides.items())
         if measure.startswith("CPU"):
             print(f"{name}, {measure}: {shown}")
         else:
-            ratio, target = median(sides[theirs]) / median(sides[ours]), TARGETS.get(name, 1)
+            # FrameworkController's time varies several times over, so it is given its best round.
+            typical = min if name == "framework" else median
+            ratio, target = typical(sides[theirs]) / typical(sides[ours]), TARGETS.get(name, 1)
             verdict(f"{name}, {measure}", f"{shown}: {ratio:.2f} times as fast", ratio >= target, target)
     if name == "framework":
         writes = our_writes(original, name, fleet)

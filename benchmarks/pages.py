@@ -15,6 +15,7 @@ from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.sdk import Store
 from tests.support.accounts import Account
 from tests.support.http import Http
 from tests.support.waiting import eventually
@@ -55,7 +56,7 @@ def fill(api, stack):
     spec = {"selector": "rack", "action": "drain", "window": {"schedule": "0 0 29 2 *", "duration": "1m"}}
     api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "all"}, spec=spec))
     eventually(lambda: api.get(NODE_ROLLOUT, "all").get("status", {}).get("hold"), timeout=600, interval=1)
-    commands = CommandStore(stack.work_queue)
+    commands = CommandStore(Store.over(stack.work_queue))
     for number in range(COMMANDS):
         moment = template.submitted_at + timedelta(milliseconds=number)
         commands.submit(

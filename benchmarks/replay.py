@@ -24,7 +24,7 @@ from orchestrator.kube.client import decoding
 from orchestrator.kube.client.api import PAGE_SIZE
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import NODE, POD, REPLICA_SET
-from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.cache_writer import CacheWriter
 from tests.support.servers.redis_server import RedisServer
 
 NODES, PODS_PER_NODE = 5000, 10

@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks import figures
 from benchmarks.support import widgets
-from benchmarks.support.rig import ROUNDS, installation, peak_megabytes, start_module, verdict
+from benchmarks.support.rig import ROUNDS, installation, peak_megabytes, spread, start_module, verdict
 from tests.support.waiting import eventually
 
 OBJECTS = 1000
@@ -14,11 +14,6 @@ OBJECTS = 1000
 def ours(stack, redis_server):
     """The processes that `orchestrator up` would run for it."""
     return [widgets.start_watcher(stack), *widgets.start_workers(stack, 2), redis_server.process], None
-
-
-def ours_with_echo(stack, redis_server):
-    stack.env["ECHO"] = "1"
-    return ours(stack, redis_server)
 
 
 def kopf(stack, _):
@@ -40,18 +35,19 @@ def measure(plane, peer):
 
 def main():
     with widgets.cluster() as plane:
-        rounds = [{peer: measure(plane, peer) for peer in (ours, ours_with_echo, kopf, floor)} for _ in range(ROUNDS)]
+        rounds = [{peer: measure(plane, peer) for peer in (ours, kopf, floor)} for _ in range(ROUNDS)]
     medians = {peer: list(map(median, zip(*(each[peer] for each in rounds), strict=True))) for peer in rounds[0]}
-    for peer, (rate, cpu, *_) in medians.items():
-        rates = ", ".join(f"{each[peer][0]:.0f}" for each in rounds)
-        print(f"{peer.__name__:<15}{rate:>6.0f} objects/s ({rates}){cpu:>6.2f} ms of CPU per object")
+    for peer in medians:
+        rates, cpus, *_ = zip(*(each[peer] for each in rounds), strict=True)
+        print(f"{peer.__name__:<6}{spread(rates, 0)} objects/s, {spread(cpus, 2)} ms of CPU per object")
     rate, cpu, watcher, first, second, redis, *megabytes = medians[ours]
     print(f"our CPU: watcher {watcher:.2f} ms, workers {first + second:.2f}, Redis {redis:.2f}")
     print(f"peak MB: watcher {megabytes[0]:.0f}, a worker {megabytes[1]:.0f}, Kopf {medians[kopf][-1]:.0f}")
     of_kopf, of_floor, cpu_of_kopf = rate / medians[kopf][0], rate / medians[floor][0], cpu / medians[kopf][1]
-    verdict("throughput against Kopf", f"{of_kopf:.2f} times", of_kopf >= 2, "2")
+    verdict("throughput against Kopf", f"{of_kopf:.2f} times", of_kopf >= 2.5, "2.5")
     verdict("throughput against the floor", f"{of_floor:.0%}", of_floor >= 0.5, "50%")
-    verdict("CPU against Kopf", f"{cpu_of_kopf:.0%}", cpu_of_kopf <= 0.6, "60%")
+    verdict("CPU against Kopf", f"{cpu_of_kopf:.0%}", cpu_of_kopf <= 0.5, "50%")
+    verdict("a worker's memory", f"{megabytes[1]:.0f} MB", megabytes[1] < 150, "under 150")
     figures.save("throughput", {peer.__name__: each[:2] for peer, each in medians.items()})
 
 

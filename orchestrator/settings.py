@@ -45,7 +45,10 @@ class Settings(BaseSettings):
         default_factory=lambda: Path.home() / ".local/state/orchestrator",
         description="For the embedded Redis's data, the logins that `up` makes and the sandbox's kubeconfig",
     )
-    controllers: str = Field("disruption", description="Which controllers to serve, separated by commas")
+    controllers: str = Field(
+        "disruption",
+        description="Which controllers to serve, by name or as `module:name`, separated by commas",
+    )
     context: str | None = Field(None, description="The kubeconfig context")
     installation: str | None = Field(
         None,

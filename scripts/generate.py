@@ -10,6 +10,7 @@ from orchestrator import controllers
 from orchestrator.cli import installing
 from orchestrator.controllers.disruption.access.rights import GRANTS
 from orchestrator.kube.objects.permissions import rules
+from orchestrator.sdk.running import webhook_permissions, worker_permissions
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web import access
 
@@ -31,12 +32,8 @@ NOTICE = "Written by `make generate`."
 def rbac() -> str:
     every = controllers.load_all()
     document = {
-        "controllers": {each.name: rules([*each.permissions, *each.installation_permissions]) for each in every},
-        "webhooks": {
-            each.name: rules([*each.webhook_permissions, *each.installation_permissions])
-            for each in every
-            if each.webhook
-        },
+        "controllers": {each.name: rules(worker_permissions(each)) for each in every},
+        "webhooks": {each.name: rules(webhook_permissions(each)) for each in every if each.webhook},
         "server": {"always": rules(access.permissions())}
         | {each.name: rules(access.permissions(each)) for each in every},
         "install": rules(installing.install_permissions(every)),

@@ -84,9 +84,9 @@ def furnished(plane):
     """As the chart leaves a cluster, with a user named after each controller."""
     for each in controllers.load_all():
         policies.install(plane.api, each.policies())
-        priority_classes.install(plane.api, each.priority_classes)
+        priority_classes.install(plane.api, each.priority_classes())
         grant(plane.api, each.name, RULES["controllers"][each.name])
-        each.await_policies(plane.api)
+        each.await_installed(plane.api)
     return plane
 
 

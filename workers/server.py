@@ -15,8 +15,8 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.client.redis import RedisConnection
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.runtime.contract import connect
 from orchestrator.runtime.webhook import certificates
+from orchestrator.sdk.running import connect
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.access import Access
 from orchestrator.web.app import create_app

@@ -9,8 +9,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import structlog
 
 from orchestrator.api.errors import Unavailable
-from orchestrator.runtime.contract import Controller, connect
 from orchestrator.runtime.installation import Installation
+from orchestrator.sdk import Controller
+from orchestrator.sdk.running import connect
 from orchestrator.settings import Settings
 from workers.listening import listen
 

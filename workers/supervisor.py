@@ -23,9 +23,10 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.cluster_id import cluster_id
 from orchestrator.kube.install import crds, policies, priority_classes
-from orchestrator.runtime.contract import Controller, connect
 from orchestrator.runtime.installation import Installation, default_name
 from orchestrator.runtime.webhook import admission
+from orchestrator.sdk import Controller
+from orchestrator.sdk.running import connect
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
 from workers import embedded_redis, monitor
@@ -101,7 +102,7 @@ def run(settings: Settings) -> None:
             log.info("installed", crd=name)
         for controller in enabled if is_guarded else ():
             policies.install(api, controller.policies())
-            controller.await_policies(api)
+            controller.await_installed(api)
 
         env = {
             f"{PREFIX}FLOWER_URL": f"http://{settings.local_host}:{settings.flower_port}",
@@ -135,7 +136,7 @@ def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
         policies.install(api, policies.before_crds(policy for each in enabled for policy in each.policies()))
         for name in crds.upgrade(api, (crd for each in enabled for crd in each.crds())):
             log.info("upgraded", crd=name)
-        priority_classes.install(api, (one for each in enabled for one in each.priority_classes))
+        priority_classes.install(api, (one for each in enabled for one in each.priority_classes()))
     except KubeError as error:
         if error.status != 403:
             raise

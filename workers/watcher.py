@@ -15,10 +15,10 @@ from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import Fenced, WorkQueue
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.watch import ListWatch
-from orchestrator.runtime.cache import CacheWriter
-from orchestrator.runtime.contract import Controller
+from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.election import LEASE_SECONDS, Election
 from orchestrator.runtime.installation import Installation
+from orchestrator.sdk import Controller, Store
 from orchestrator.settings import Settings
 from workers import startup
 
@@ -85,7 +85,7 @@ class Watcher:
 
     def _rebuild(self, epoch: Epoch, watches: list[ListWatch]) -> None:
         if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, epoch)
+            self._controller.rebuild(self._installation.api, Store.over(epoch.work_queue), epoch.token)
         if all(watch.await_sync() for watch in watches):
             epoch.resume()
             self._log.info("synced")

@@ -7,10 +7,8 @@ import threading
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import partial
 
 import structlog
 import uvicorn
@@ -18,22 +16,25 @@ from redis import RedisError
 
 from orchestrator import controllers
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
-from orchestrator.engine import presence, store, wakeups
-from orchestrator.engine.work_queue import Message, WorkQueue
+from orchestrator.engine import presence, store
+from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING, Webhook
 from orchestrator.kube.objects.shapes import Page, Resource
-from orchestrator.runtime.contract import connect
 from orchestrator.runtime.installation import Installation
 from orchestrator.runtime.webhook import admission, certificates
 from orchestrator.runtime.webhook.admission import Endpoint
+from orchestrator.sdk import Store
+from orchestrator.sdk.running import connect
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.admission import create_app
 from workers.listening import listen, load_certificate
 
 _RENEW_SECONDS = 3600
 _WARN_SECONDS = 15
+# Well within the time that the API server gives a review.
+_REDIS_SECONDS = 1
 # Longer than the API server keeps an idle connection, or it would now and then send a review into a closing one.
 _KEEP_ALIVE_SECONDS = 120
 
@@ -136,15 +137,9 @@ def run(settings: Settings) -> None:
         if isinstance(error, KubeError) or not settings.installation:
             raise
         installation = Installation(api, store.connect(settings.find_redis_url()), settings.installation)
-    sender = ThreadPoolExecutor(1, "publish")
-
-    def publish(work_queue: WorkQueue, messages: Sequence[Message]) -> None:
-        """No review waits for the broker."""
-        if messages:
-            sender.submit(wakeups.publish, work_queue, messages)
-
+    redis = store.connect(settings.find_redis_url(), _REDIS_SECONDS)
     webhooks = {
-        each.name: each.webhook(settings, installation, partial(publish, WorkQueue(installation.redis, each.queue)))
+        each.name: each.webhook(settings, api, Store.over(WorkQueue(redis, each.queue)))
         for each in enabled
         if each.webhook
     }

@@ -16,11 +16,12 @@ from redis import RedisError
 from orchestrator import controllers
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.engine import broker, dead_letters, refusals, wakeups
-from orchestrator.engine.outcomes import Next, Retry, Wait
+from orchestrator.engine.outcomes import Next, Poll, Retry
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.sweeper import Sweeper
-from orchestrator.runtime.contract import Controller, EntryTask
-from orchestrator.runtime.passes import runner_for
+from orchestrator.sdk import Controller, Store
+from orchestrator.sdk.controller import EntryTask
+from orchestrator.sdk.running import runner_for
 from orchestrator.settings import Settings
 from workers import startup
 from workers.exits import exit_on_error
@@ -82,29 +83,34 @@ class Worker:
                 return "interrupted"
             if result is None:
                 return "superseded"
-            wakeups.publish(runner.work_queue, result.others)
             outcome, message = result.outcome, result.message
-            repeats = message and wakeups.task_name(controller.queue, message.step) == task.name
-            if message and repeats and isinstance(outcome, Wait | Retry):
+            repeats = message and wakeups.task_name(runner.work_queue.spec, message.step) == task.name
+            if message and repeats and isinstance(outcome, Poll | Retry):
                 error_shown = OrchestratorError(str(outcome.error)) if isinstance(outcome, Retry) else None
                 try:
                     task.retry(args=wakeups.arguments(message), countdown=message.countdown, exc=error_shown)
                 except Reject:
                     return "interrupted"
-            wakeups.publish(runner.work_queue, [message] if message else [])
-            return f"next: {outcome.step}" if isinstance(outcome, Next) else type(outcome).__name__.lower()
+            if message:
+                wakeups.publish(runner.work_queue, [message])
+            elif result.delay is not None and self._sweeper:
+                self._sweeper.sweep_within(runner, result.delay)
+            return f"next: {outcome.step or 'again'}" if isinstance(outcome, Next) else type(outcome).__name__.lower()
 
         return run
 
     def entry(self, controller: Controller, handle: EntryTask) -> Callable[..., None]:
         def run(task: Any, document: object = None) -> None:
-            work_queue = self._runners[controller.name].work_queue
             try:
-                messages = handle(work_queue, task.request.id, document, task.request.origin)
+                handle(
+                    Store.over(self._runners[controller.name].work_queue),
+                    task.request.id,
+                    document,
+                    task.request.origin,
+                )
             except RedisError as error:
                 # Until it is in the work queue, this message is the only copy.
                 raise Reject(str(error), requeue=True) from error
-            wakeups.publish(work_queue, messages)
 
         return run
 

@@ -15,7 +15,7 @@ if __name__ == "__main__":
 
     def mark(number):
         path = f"/apis/bench.orchestrator.dev/v1/widgets/w{number}/status"
-        headers = {"Content-Type": "application/merge-patch+json"}
+        headers = {"Content-Type": "application/merge-patch+json", "Authorization": connection.authorization}
         return orjson.loads(pool.urlopen("PATCH", path, b'{"status": {"seen": true}}', headers).data)
 
     print("ready", flush=True)

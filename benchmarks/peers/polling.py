@@ -3,15 +3,12 @@
 import sys
 from dataclasses import replace
 
-from orchestrator.controllers.disruption import controller
+from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine.backoff import Backoff
 from workers.__main__ import main
 
 if __name__ == "__main__":
-    ours = controller.CONTROLLER
-    controller.CONTROLLER = replace(
-        ours,
-        queue=replace(ours.queue, backoff=Backoff(first=1, cap=1)),
-        watches=tuple(replace(watch, keys=lambda *_: []) for watch in ours.watches),
-    )
+    silent = [replace(watch, keys=lambda *_: []) for watch in CONTROLLER.watches]
+    type(CONTROLLER).watches = property(lambda _: silent)
+    CONTROLLER.backoff = Backoff(first=1, cap=1)
     main(sys.argv[1])

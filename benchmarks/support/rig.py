@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
+from statistics import median
 
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.kube.client.watch import ListWatch
@@ -60,7 +61,7 @@ def installation(plane, proxied=False):
 def rig(plane):
     """An installation behind a recording proxy, on a sandbox that is emptied afterwards."""
     crds.install(plane.api, CONTROLLER.crds())
-    priority_classes.install(plane.api, CONTROLLER.priority_classes)
+    priority_classes.install(plane.api, CONTROLLER.priority_classes())
     fleet = Fleet(plane)
     fleet.lift_default_budgets()
     try:
@@ -118,6 +119,11 @@ def cpu_seconds(processes):
 def peak_megabytes(process):
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+def spread(figures, digits=1):
+    """The median, and the lowest to the highest."""
+    return f"{median(figures):.{digits}f} ({min(figures):.{digits}f} to {max(figures):.{digits}f})"
 
 
 def verdict(measure, figure, is_met, target):

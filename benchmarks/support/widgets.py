@@ -3,27 +3,30 @@
 import time
 from contextlib import closing, contextmanager
 
-from benchmarks.peers.engine import GADGET, WIDGET
-from benchmarks.support.rig import Observer, bare_cluster, cpu_seconds, frozen, start_module
+from benchmarks.peers import on_sdk
+from benchmarks.support.rig import Observer, bare_cluster, cpu_seconds, frozen
 from orchestrator.engine import presence
 from orchestrator.kube.client.fanout import in_parallel
-from orchestrator.kube.install import crds
 from tests.support.waiting import eventually
 
 WARM_UP = 20
+WIDGET, GADGET = on_sdk.WIDGETS.kind, on_sdk.GADGETS.kind
 
 
 def cluster():
-    return bare_cluster([crds.cluster_scoped(kind, crds.ANYTHING, crds.ANYTHING, {}) for kind in (WIDGET, GADGET)])
+    return bare_cluster([*on_sdk.widgets.crds(), *on_sdk.gadgets.crds()])
+
+
+def _start(stack, role, controllers):
+    return stack.spawn(role, "--controllers", ",".join(f"{on_sdk.__name__}:{each}" for each in controllers.split(",")))
 
 
 def start_watcher(stack, controllers="widgets"):
-    return start_module(stack, "benchmarks.peers.engine", "watcher", env={"ORCHESTRATOR_CONTROLLERS": controllers})
+    return _start(stack, "watcher", controllers)
 
 
 def start_workers(stack, count, controllers="widgets"):
-    env = {"ORCHESTRATOR_CONTROLLERS": controllers}
-    started = [start_module(stack, "benchmarks.peers.engine", "worker", env=env) for _ in range(count)]
+    started = [_start(stack, "worker", controllers) for _ in range(count)]
     eventually(lambda: presence.live_workers(stack.redis, controllers.split(",")[0]) == count)
     return started
 
@@ -42,7 +45,7 @@ def observing(api, kind=WIDGET):
 
 
 def await_quiet(processes):
-    """The echo of the last write is still work, and must be counted."""
+    """Caching the last write is still work, and must be counted."""
     before = -1
     while (now := cpu_seconds(processes)) - before > 0.03:
         before = now

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -22,6 +22,8 @@ _PLAINER = {
     "string_type": "must be text; put it in quotes",
 }
 
+Parsed = TypeVar("Parsed", bound=BaseModel)
+
 
 class Model(BaseModel):
     model_config = ConfigDict(
@@ -31,12 +33,7 @@ class Model(BaseModel):
     @classmethod
     def parse(cls, document: object, strict: bool = False) -> Self:
         """Raises InvalidInput, naming the faulty field. If `strict`, any unknown field is one."""
-        if not isinstance(document, Mapping):
-            raise InvalidInput("expected a mapping of fields, each written as 'name: value'")
-        try:
-            return cls.model_validate(document, extra="forbid" if strict else None)
-        except ValidationError as error:
-            raise InvalidInput(_explain(error, cls)) from None
+        return parse_as(cls, document, strict)
 
     @classmethod
     def parse_json(cls, text: str) -> Self:
@@ -44,7 +41,7 @@ class Model(BaseModel):
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
-            raise InvalidInput(_explain(error, cls)) from None
+            raise InvalidInput(explain(error, cls)) from None
 
     @classmethod
     def parse_or_none(cls, text: str | None) -> Self | None:
@@ -97,7 +94,17 @@ def _is_shallow(part: dict[str, Any]) -> dict[str, Any]:
 Opaque = Annotated[dict[str, Any], AfterValidator(_is_shallow)]
 
 
-def _explain(error: ValidationError, model: type[BaseModel]) -> str:
+def parse_as(model: type[Parsed], document: object, strict: bool = False) -> Parsed:
+    """`Model.parse`, for any pydantic model."""
+    if not isinstance(document, Mapping):
+        raise InvalidInput("expected a mapping of fields, each written as 'name: value'")
+    try:
+        return model.model_validate(document, extra="forbid" if strict else None)
+    except ValidationError as error:
+        raise InvalidInput(explain(error, model)) from None
+
+
+def explain(error: ValidationError, model: type[BaseModel]) -> str:
     """Names each faulty field and what is wrong with it. A misspelling comes first: it explains the rest."""
     known = [field.alias or name for name, field in model.model_fields.items()]
     problems = []

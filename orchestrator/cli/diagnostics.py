@@ -21,7 +21,8 @@ from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.permissions import OUR_NAMESPACE
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import installation
-from orchestrator.runtime.contract import Controller, connect
+from orchestrator.sdk import Controller
+from orchestrator.sdk.running import connect, webhook_permissions, worker_permissions
 from orchestrator.settings import Settings
 
 _ACCESS_REVIEW: Kind[Unstructured] = Kind(
@@ -77,7 +78,9 @@ def _check_namespace(api: KubeApi, namespace: str) -> Iterator[Finding]:
 
 def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: str) -> Iterator[Finding]:
     denied = []
-    for needed in dict.fromkeys(permission for each in enabled for permission in each.all_permissions):
+    for needed in dict.fromkeys(
+        permission for each in enabled for permission in (*worker_permissions(each), *webhook_permissions(each))
+    ):
         target = {
             "group": needed.kind.group,
             "resource": needed.kind.plural,
@@ -127,7 +130,7 @@ def _check_policies(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Fin
 
 
 def _check_priority_classes(api: KubeApi, enabled: Sequence[Controller]) -> Iterator[Finding]:
-    for name in (manifest_name(one) for each in enabled for one in each.priority_classes):
+    for name in (manifest_name(one) for each in enabled for one in each.priority_classes()):
         try:
             if api.get(PRIORITY_CLASS, name) is None:
                 yield Finding("fail", "priority", f"PriorityClass {name} is missing; run `orchestrator install`")
@@ -149,5 +152,5 @@ def _check_ownership(
             yield Finding("ok", "rivals", f"no other installation owns {controller.name}")
         else:
             yield Finding("fail", "rivals", f"{controller.name} belongs to {owner!r}, not {ours!r}; see --take-over")
-        yield from (Finding("ok", controller.name, fact) for fact in controller.facts(api))
-        yield from (Finding("warn", controller.name, warning) for warning in controller.warnings(api))
+        yield from (Finding("ok", controller.name, fact) for fact in controller.findings(api, warnings=False))
+        yield from (Finding("warn", controller.name, warning) for warning in controller.findings(api))

@@ -16,9 +16,10 @@ from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.contract import Controller, connect
 from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
 from orchestrator.runtime.webhook import admission
+from orchestrator.sdk import Controller
+from orchestrator.sdk.running import connect
 from orchestrator.settings import Settings
 
 
@@ -63,7 +64,7 @@ def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) 
     results = dict.fromkeys(crds.install(api, wanted), "created") | dict.fromkeys(crds.upgrade(api, wanted), "updated")
     guards |= policies.install(api, (each for each in every_policy if each not in first))
     for controller in enabled:
-        controller.await_policies(api)
+        controller.await_installed(api)
     yield from (f"{name} {results.get(name, 'is already there')}" for name in map(manifest_name, wanted))
     yield from (f"{label} {result}" for label, result in guards.items())
     for controller in enabled if take_over else ():
@@ -104,7 +105,7 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
 
 
 def _priority_classes(enabled: Sequence[Controller]) -> list[JsonObject]:
-    return [each for controller in enabled for each in controller.priority_classes]
+    return [each for controller in enabled for each in controller.priority_classes()]
 
 
 def _on_leases(enabled: Sequence[Controller], verbs: str) -> Permission:

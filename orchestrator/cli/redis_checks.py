@@ -7,8 +7,8 @@ from redis import Redis, ResponseError
 
 from orchestrator.engine import dead_letters, epoch, presence, refusals, rights, store
 from orchestrator.engine.work_queue import WorkQueue
-from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.webhook import admission
+from orchestrator.sdk import Controller
 
 _NEARLY_FULL = 0.9
 

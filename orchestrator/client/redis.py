@@ -22,9 +22,14 @@ from orchestrator.client.identity import user_of
 from orchestrator.client.transport import Transport
 from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.search import CommandIndex
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, lookup_locks
-from orchestrator.engine import epoch, presence, store, wakeups
-from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.controllers.disruption.storage.store import (
+    CONTROLLER_NAME,
+    CommandStore,
+    Place,
+    lookup_locks,
+    store_in,
+)
+from orchestrator.engine import presence, store
 
 if TYPE_CHECKING:
     from orchestrator.controllers.disruption.fleet.listing import Fleet
@@ -42,8 +47,8 @@ class RedisConnection:
 
             url = Settings.load().find_redis_url()
         self.redis = store.connect(url)
-        self.work_queue = WorkQueue(self.redis, QUEUE)
-        self.commands = CommandStore(self.work_queue)
+        self.store = store_in(self.redis)
+        self.commands = CommandStore(self.store)
         self.index = CommandIndex(self.redis)
 
     @cached_property
@@ -74,7 +79,7 @@ class RedisTransport(Transport):
             requester, is_cluster_user = self._signature()
             status = Status.submitted(command_id, command, store.now(connection.redis), requester)
             status.is_cluster_user = is_cluster_user or None
-            stored = _enqueue(connection, status)
+            stored = connection.commands.submit(status)
         self._unconfirmed[command_id] = status.request()
         for oldest in [*self._unconfirmed][:-_MAX_UNCONFIRMED]:
             self._unconfirmed.pop(oldest, None)
@@ -84,7 +89,7 @@ class RedisTransport(Transport):
         with self._connected() as connection:
             status = Status.submitted(f"dry-run-{uuid.uuid4()}", command, store.now(connection.redis), self._requester)
             status.dry_run = True
-            _enqueue(connection, status)
+            connection.commands.submit(status)
         status = waiting.workers_verdict(self, status.id, waiting.OUTAGE_SECONDS)
         if status.phase is Phase.PENDING:
             raise Unavailable(f"no worker made the plan; {status.last_error or '`orchestrator doctor` says why'}")
@@ -104,8 +109,7 @@ class RedisTransport(Transport):
         def ask() -> Status:
             self.get(command_id)
             with self._connected() as connection:
-                messages = connection.commands.request_cancel(command_id, self._requester.name or "")
-            wakeups.publish(connection.work_queue, messages)
+                connection.commands.request_cancel(command_id, self._requester.name or "")
             return waiting.until(lambda: self.get(command_id), is_settled, min(1, timeout), self.poll_seconds)
 
         # Asked anew each second, since Redis may lose the request before a worker sees it.
@@ -138,13 +142,13 @@ class RedisTransport(Transport):
     def disrupting(self, node: str) -> Claim | None:
         with self._connected() as connection:
             claims = lookup_locks(connection.redis, [node, f"node/{node}", f"nodeclaim/{node}"])
-            if not claims and not epoch.sync_state(connection.work_queue).rebuilt:
+            if not claims and not connection.store.sync_state().rebuilt:
                 raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
         return claims[0] if claims else None
 
     def workers(self) -> int:
         with self._connected() as connection:
-            return presence.live_workers(connection.redis, QUEUE.name)
+            return presence.live_workers(connection.redis, CONTROLLER_NAME)
 
     def cluster(self) -> str | None:
         with self._connected() as connection:
@@ -237,9 +241,3 @@ class RedisTransport(Transport):
 
     def in_flight(self) -> InFlight:
         return self._kube.in_flight()
-
-
-def _enqueue(connection: RedisConnection, status: Status) -> Status:
-    stored, messages = connection.commands.submit(status)
-    wakeups.publish(connection.work_queue, messages)
-    return stored

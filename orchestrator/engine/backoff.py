@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Throttled, Wait
+from orchestrator.engine.outcomes import Done, Next, Outcome, Poll, Retry, Throttled, Wait
 
 # With up to this many keys waiting, the cap on a backoff is as given.
 MANY_KEYS = 300
@@ -29,6 +29,9 @@ class Position:
     waits: int = 0
     failures: int = 0
 
+    def at(self, step: str) -> "Position":
+        return Position(step, self.waits, self.failures)
+
 
 def next_position(
     outcome: Outcome, position: Position, backoff: Backoff, waiting_keys: int, now: datetime
@@ -37,9 +40,12 @@ def next_position(
     match outcome:
         case Done():
             return Position(position.step), None
-        case Next(step, at):
-            return Position(step), max(0, (at - now).total_seconds()) if at else 0
+        case Next(step):
+            return Position(step or position.step), 0
         case Wait(until):
+            sleep = max(0, (until - now).total_seconds()) if until else None
+            return Position(position.step, waits=position.waits + 1), sleep
+        case Poll(until):
             delay = backoff.delay(position.waits, waiting_keys)
             # A deadline that passed during this pass has not been judged yet, so look again at once.
             if until:

@@ -2,12 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
-
-from redis import Redis
 
 from orchestrator.engine import store
 
@@ -15,9 +13,6 @@ KEY = store.key("metrics")
 
 # A field of the hash at KEY, and the amount to add to it.
 Increment = tuple[str, float]
-# Labels, and a value.
-Sample = tuple[dict[str, str], float]
-Gauge = Callable[[Redis], Iterable[Sample]]
 
 
 @lru_cache(4096)

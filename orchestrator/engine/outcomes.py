@@ -11,15 +11,21 @@ class Done:
 
 @dataclass(frozen=True)
 class Next:
-    """Run a step: now, or at the given time."""
+    """Run another pass at once. A reconciler with several tasks may name the one for it."""
 
-    step: str
-    at: datetime | None = None
+    step: str | None = None
 
 
 @dataclass(frozen=True)
 class Wait:
-    """All is well but not ready. Look again after the backoff, and no later than `until`."""
+    """Sleep in the work queue until a watch wakes the key, and no later than `until`."""
+
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Poll:
+    """All is well, but no watch may tell when it is ready. Look again after the backoff, and no later than `until`."""
 
     until: datetime | None = None
 
@@ -34,7 +40,7 @@ class Retry:
     not_within: float = 0
 
 
-Outcome = Done | Next | Wait | Retry
+Outcome = Done | Next | Wait | Poll | Retry
 
 
 class Throttled(Exception):

@@ -1,7 +1,7 @@
 """Runs a pass under its key's lock, and turns its outcome into the next message."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import structlog
@@ -10,8 +10,8 @@ from redis import RedisError
 from orchestrator.api.errors import OrchestratorError, Unreadable
 from orchestrator.engine import metrics, refusals
 from orchestrator.engine.backoff import next_position
-from orchestrator.engine.outcomes import Outcome, Retry
-from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, ReconcileContext, WorkQueue
+from orchestrator.engine.outcomes import Outcome, Poll, Retry
+from orchestrator.engine.work_queue import LEASE_SECONDS, Fenced, Message, Primary, ReconcileContext, WorkQueue
 
 # A thread cannot be interrupted. Letting the lease of a pass this old lapse hands its key to another worker.
 LONGEST_PASS_SECONDS = 120
@@ -23,21 +23,25 @@ log = structlog.get_logger()
 class Result:
     outcome: Outcome
     message: Message | None
-    others: list[Message]
+    # Seconds until the next pass, if there is to be one.
+    delay: float | None
 
 
 class Runner:
     def __init__(
-        self, work_queue: WorkQueue, reconcile: Callable[[ReconcileContext], Outcome], primary_keys: Sequence[str] = ()
+        self,
+        work_queue: WorkQueue,
+        reconcile: Callable[[ReconcileContext], Outcome],
+        primary_of: Callable[[str], Primary | None] = lambda _: None,
     ) -> None:
         self.work_queue = work_queue
-        self._primary_keys = primary_keys
+        self._primary_of = primary_of
         self._reconcile = reconcile
         self._running: dict[str, ReconcileContext] = {}
 
     def run(self, name: str, generation: int) -> Result | None:
         """Returns None for a stale message."""
-        context = self.work_queue.begin(name, generation, self._primary_keys)
+        context = self.work_queue.begin(name, generation, self._primary_of(name))
         if context is None:
             return None
         self._running[context.token] = context
@@ -49,10 +53,9 @@ class Runner:
             outcome, context.position, self.work_queue.spec.backoff, context.waiting_keys, context.now()
         )
         unreadable = str(outcome.error) if isinstance(outcome, Retry) and isinstance(outcome.error, Unreadable) else ""
+        counts, is_countdown = self._counts(context, outcome), isinstance(outcome, Poll | Retry)
         return Result(
-            outcome,
-            self.work_queue.finish(context, position, delay, unreadable, self._counts(context, outcome)),
-            context.outbox,
+            outcome, self.work_queue.finish(context, position, delay, unreadable, counts, is_countdown), delay
         )
 
     def renew_leases(self) -> None:

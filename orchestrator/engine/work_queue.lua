@@ -22,7 +22,7 @@
 -- KEYS[7] own_changes   sorted set: key name NUL change -> when a pass made it, until the watcher reports it
 -- KEYS[8] notes     string: what one pass leaves for the next (begin and finish only)
 -- KEYS[9] metrics   hash of counters
--- KEYS[10] primary  hash: key name -> its cached object, which `begin` reads to save the pass a round trip (optional)
+-- KEYS[10] primary  hash: a cache, from which `begin` reads the key's object to save the pass a round trip (optional)
 -- KEYS[11] position string: how current that hash is
 
 local entries, schedule, state, queue, waiting, dead_letters, own_changes, notes, metrics, primary, position = unpack(KEYS)
@@ -31,7 +31,6 @@ local now = now_ms()
 
 local OVERDUE_MS = 5000    -- a message this late is presumed lost
 local COUNTDOWN_MS = 10000 -- longer waits stay here, because Celery redelivers what a worker holds for long
-local TIMER_MS = 3000      -- the same for a wait that is no backoff. Most end early, and then cost no message
 local EARLY_MS = 1000      -- a message this early comes from a worker whose clock is wrong
 local LATE_MS = 1000       -- a key this late is waiting for a free worker
 local NOTES_MS = 600000
@@ -61,18 +60,19 @@ local function send(name, entry)
   return {name, entry.step, entry.generation, math.max(0, entry.due - now)}
 end
 
-local function plan(name, entry, delay)
+-- A key that sleeps has no message until it is due. Most sleeps end early, and then cost none.
+local function plan(name, entry, delay, is_countdown)
   entry.generation = redis.call('HINCRBY', state, 'generation', 1)
   entry.due, entry.sent, entry.resent = now + delay, nil, nil
   redis.call('ZADD', waiting, entry.due, name)
-  local longest = (entry.waits ~= 0 or entry.failures ~= 0) and COUNTDOWN_MS or TIMER_MS
+  local longest = is_countdown and COUNTDOWN_MS or 0
   if delay <= longest then return send(name, entry) end
   store(name, entry, entry.due - longest / 2)
   return false
 end
 
-local function wake(name, change, messages)
-  local entry = load(name) or {step = first_step, failures = 0, due = math.huge}
+local function wake(name, step, change, messages)
+  local entry = load(name) or {step = step, failures = 0, due = math.huge}
   entry.waits = 0
   if entry.token then
     -- Only when the pass ends is it known which changes were its own.
@@ -99,17 +99,19 @@ end
 
 local operations = {}
 
--- `changes` is a JSON list of pairs: a key, and a change that wakes it unless it is the key's own.
-function operations.wake(changes, ...)
+-- Each of `wakes` has a key, the step that it begins with, and perhaps a change, which wakes it unless it is its own.
+function operations.wake(wakes)
   local messages = {}
-  for _, name in ipairs({...}) do wake(name, nil, messages) end
-  for _, pair in ipairs(cjson.decode(changes)) do
-    if redis.call('ZREM', own_changes, pair[1] .. '\0' .. pair[2]) == 0 then wake(pair[1], pair[2], messages) end
+  for _, each in ipairs(cjson.decode(wakes)) do
+    local name, step, change = unpack(each)
+    if not change or redis.call('ZREM', own_changes, name .. '\0' .. change) == 0 then
+      wake(name, step, change, messages)
+    end
   end
   return messages
 end
 
-function operations.begin(name, generation, token, lease)
+function operations.begin(name, generation, token, lease, object)
   local entry = load(name)
   if not entry then return false end
   if entry.token ~= token then
@@ -130,7 +132,7 @@ function operations.begin(name, generation, token, lease)
   return {
     now, entry.step, entry.waits, entry.failures, entry.unsure and 1 or 0, is_watched(state) and 1 or 0,
     redis.call('ZCOUNT', schedule, '-inf', now + WAITING_WINDOW_MS), redis.call('GET', notes) or '',
-    primary and redis.call('HGET', primary, name) or '', position and redis.call('GET', position) or '',
+    primary and redis.call('HGET', primary, object) or '', position and redis.call('GET', position) or '',
   }
 end
 
@@ -144,7 +146,7 @@ function operations.renew(name, token, lease)
 end
 
 -- `delay` is negative when the key has nothing more to do. The last arguments are pairs of a counter and an amount.
-function operations.finish(name, token, step, delay, waits, failures, new_notes, unreadable, changes, ...)
+function operations.finish(name, token, step, delay, is_countdown, waits, failures, new_notes, unreadable, changes, ...)
   local entry, counts = load(name), {...}
   if not entry or entry.token ~= token then return false end
   for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
@@ -160,7 +162,7 @@ function operations.finish(name, token, step, delay, waits, failures, new_notes,
     next_entry.waits = 0
     return plan(name, next_entry, 0)
   end
-  if tonumber(delay) >= 0 then return plan(name, next_entry, tonumber(delay)) end
+  if tonumber(delay) >= 0 then return plan(name, next_entry, tonumber(delay), is_countdown == '1') end
   redis.call('HDEL', entries, name)
   redis.call('ZREM', schedule, name)
   return false
@@ -192,6 +194,11 @@ function operations.sweep(limit)
     end
   end
   return messages
+end
+
+function operations.next_look()
+  local look_at = redis.call('ZRANGEBYSCORE', schedule, '(' .. now, '+inf', 'WITHSCORES', 'LIMIT', 0, 1)[2]
+  return look_at and look_at - now or false
 end
 
 function operations.measure()

@@ -3,11 +3,11 @@
 import math
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from redis import Redis
@@ -26,11 +26,29 @@ class Fenced(Exception):
 
 @dataclass(frozen=True)
 class QueueSpec:
-    """A controller as the engine sees it. A key that is new to the work queue starts at the first step."""
+    """A controller as the engine sees it."""
 
     name: str
     steps: tuple[str, ...]
     backoff: Backoff
+    # Where a key that is new to the work queue starts, by its prefix. Any other starts at the first step.
+    first_steps: Mapping[str, str] = field(default_factory=dict)
+
+    def first_step(self, name: str) -> str:
+        return self.first_steps.get(prefix_of(name), self.steps[0])
+
+
+class Primary(NamedTuple):
+    """A hash, one of its fields, and a string, all of which `begin` reads in the call that takes the lock."""
+
+    hash_key: str
+    field: str
+    string_key: str
+
+
+def prefix_of(name: str) -> str:
+    """Up to and including its first slash, if it has one."""
+    return name[: name.find("/") + 1]
 
 
 @dataclass(frozen=True)
@@ -76,10 +94,8 @@ class ReconcileContext:
     notes: str
     # When the lock was last renewed, by the monotonic clock.
     renewed: float
-    # What the `primary_keys` given to `begin` held when the lock was taken.
+    # What the `primary` given to `begin` held when the lock was taken.
     primary: tuple[str, str]
-    # Wake-ups of other keys, for the worker to publish when the pass ends.
-    outbox: list[Message] = field(default_factory=list)
     # Changes that this pass made and has acted on. The watcher's report of them wakes other keys only.
     own_changes: list[str] = field(default_factory=list)
     # Added to the metrics when the pass ends.
@@ -121,22 +137,29 @@ class WorkQueue:
 
         `changes` pairs more keys with the change that wakes each, unless it is among that key's `own_changes`.
         """
-        messages = self._run("wake", orjson.dumps(changes), *names, transaction=transaction)
+        first_step = self.spec.first_step
+        wakes = [
+            *((name, first_step(name)) for name in names),
+            *((name, first_step(name), change) for name, change in changes),
+        ]
+        messages = self._run("wake", orjson.dumps(wakes), transaction=transaction)
         replies: list[Any] = []
         if transaction is not None:
             *replies, messages = reconnect.execute(transaction)
         return replies, [Message.from_reply(each) for each in messages]
 
-    def begin(self, name: str, generation: int, primary_keys: Sequence[str] = ()) -> ReconcileContext | None:
-        """Takes the key's lock, unless the message is stale or the controller is paused.
-
-        `primary_keys` are a hash, whose field `name` is read in the same call, and a string to read with it.
-        """
+    def begin(self, name: str, generation: int, primary: Primary | None = None) -> ReconcileContext | None:
+        """Takes the key's lock, unless the message is stale or the controller is paused."""
         token, asked = uuid.uuid4().hex, time.monotonic()
-        reply = self._run("begin", name, generation, token, LEASE_SECONDS * 1000, notes_of=name, more_keys=primary_keys)
+        lock = (name, generation, token, LEASE_SECONDS * 1000)
+        if primary:
+            more_keys = (primary.hash_key, primary.string_key)
+            reply = self._run("begin", *lock, primary.field, notes_of=name, more_keys=more_keys)
+        else:
+            reply = self._run("begin", *lock, notes_of=name)
         if not reply:
             return None
-        now, step, waits, failures, previous_pass_failed, watched, waiting_keys, notes, *primary = reply
+        now, step, waits, failures, previous_pass_failed, watched, waiting_keys, notes, *read_along = reply
         position, began_at = Position(step, waits, failures), store.from_milliseconds(now)
         return ReconcileContext(
             self,
@@ -149,7 +172,7 @@ class WorkQueue:
             waiting_keys,
             notes,
             asked,
-            tuple(primary),
+            tuple(read_along),
         )
 
     def renew(self, context: ReconcileContext) -> bool:
@@ -165,18 +188,28 @@ class WorkQueue:
         delay: float | None,
         unreadable: str = "",
         counts: Sequence[metrics.Increment] = (),
+        is_countdown: bool = True,
     ) -> Message | None:
-        """Releases the lock and plans the next pass. Does nothing if the lock was lost."""
+        """Releases the lock and plans the next pass. Does nothing if the lock was lost.
+
+        A delay that is no countdown gives no message. A sweeper sends one when the delay is over.
+        """
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
-        plan = (position.step, milliseconds, position.waits, position.failures, context.notes, unreadable)
+        plan = (position.step, milliseconds, int(is_countdown), position.waits, position.failures)
+        left = (context.notes, unreadable)
         # A pass that failed may not have got as far as acting on its changes.
         done = (orjson.dumps([] if position.failures else context.own_changes), *chain(*metrics.summed(counts)))
-        reply = self._run("finish", context.name, context.token, *plan, *done, notes_of=context.name)
+        reply = self._run("finish", context.name, context.token, *plan, *left, *done, notes_of=context.name)
         return Message.from_reply(reply) if reply else None
 
     def sweep(self) -> list[Message]:
-        """Messages that were lost, whose worker died, or whose long wait is nearly over."""
+        """Messages that were lost, whose worker died, or whose wait is over or nearly so."""
         return [Message.from_reply(each) for each in self._run("sweep", SWEEP_BATCH)]
+
+    def seconds_to_next_sweep(self) -> float:
+        """Until a sweep may find something that one would not find now."""
+        milliseconds = self._run("next_look")
+        return milliseconds / 1000 if milliseconds else math.inf
 
     def load(self) -> Load:
         keys, running, overdue, milliseconds, messages = self._run("measure")

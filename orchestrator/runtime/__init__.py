@@ -1,1 +1,1 @@
-"""What every controller stands on. `contract.py` is where a controller begins."""
+"""What every controller stands on. Controllers see it only through `orchestrator.sdk`."""

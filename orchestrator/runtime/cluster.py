@@ -26,7 +26,8 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.shapes import Named, Patch, Unstructured
 from orchestrator.kube.objects.trimming import Cached, Whole
 from orchestrator.runtime import events
-from orchestrator.runtime.cache import Cache, change_id
+from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache_writer import change_id
 
 _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
@@ -39,8 +40,13 @@ class Cluster:
     """Notes the newest version of each kind that the key has seen, and bypasses a cache that is behind it."""
 
     def __init__(
-        self, api: KubeApi, caches: Mapping[Kind, Cache[Any]], context: ReconcileContext, primary: Kind | None = None
+        self,
+        api: KubeApi,
+        caches: Mapping[Kind, Cache[Any]],
+        context: ReconcileContext,
+        primary: tuple[Kind, str] | None = None,
     ) -> None:
+        """`primary` is the kind and full name of the object that was read along with the lock."""
         self.writes = 0
         # For reads of kinds that are not cached. Every write goes through this class.
         self.api = api
@@ -51,13 +57,18 @@ class Cluster:
         self._lock = threading.Lock()
         self._floors: dict[str, int] = orjson.loads(context.notes or "{}")
 
+    def cached(self, kind: Kind) -> Cached[Any, Any]:
+        if kind not in self._caches:
+            raise LookupError(f"the controller does not watch the kind {kind.name}; list it in `owns`")
+        return self._caches[kind].watch.cached
+
     def get(self, cached: Cached[Any, Seen], name: str, namespace: str | None = None) -> Seen | None:
         """Perhaps slightly old. Confirm with `live` before acting on it for good."""
         kind = cached.kind
         if not self._context.previous_pass_failed:
             cache: Cache[Seen] = self._caches[kind]
             floor, wanted = self._floors.get(kind.plural, 0), full_name(name, namespace)
-            is_primary = (kind, wanted) == (self._primary, self._context.name)
+            is_primary = (kind, wanted) == self._primary
             found = cache.read_along(self._context, floor) if is_primary else cache.get([wanted], floor)
             if found is not None:
                 return found[0] if found else None
@@ -154,7 +165,11 @@ class Cluster:
             if isinstance(error, NotFound | Conflict) or error.is_about_a_namesake:
                 return None
             raise
-        return cast(Whole, written)
+        return self._own(kind, cast(Whole, written), obj)
+
+    def apply(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
+        """A server-side apply, which creates the object or updates it. Only for a name that nobody else would take."""
+        return self._own(kind, self._write(kind, lambda: self.api.apply(kind, manifest)))
 
     def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
         return self._own(kind, self._write(kind, lambda: self.api.set_status(kind, obj, status)), obj)
@@ -218,6 +233,15 @@ class Cluster:
     def now(self) -> datetime:
         return self._context.now()
 
+    def wake_when_cached(self, kind: Kind) -> None:
+        """Asks for another pass once the cache shows what this one has so far written to objects of that kind.
+
+        A key is not otherwise woken by its own writes, and after `Next` it would have to read them back live.
+        """
+        with self._lock:
+            changes = self._context.own_changes
+            changes[:] = [each for each in changes if not each.startswith(f"{kind.plural}:")]
+
     def ensure_held(self) -> None:
         """Before a write that goes past this class, such as one to another cluster."""
         self._context.ensure_held()
@@ -242,7 +266,8 @@ class Cluster:
         # A write that changes nothing is answered with the version of somebody else's change.
         is_change = before is None or version_of(before) != version_of(written)
         if is_change and kind in self._caches and not self._caches[kind].watch.wakes_writer:
-            self._context.own_changes.append(change_id(kind, written))
+            with self._lock:
+                self._context.own_changes.append(change_id(kind, written))
         return written
 
     def _seen(self, kind: Kind, obj: Written) -> Written:

@@ -25,8 +25,8 @@ from orchestrator.kube.objects.kinds import NODE, Kind
 from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.installation import check_is_served
+from orchestrator.sdk import Controller
 from orchestrator.settings import Settings
 
 TOKEN_REVIEW: Kind[Unstructured] = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")

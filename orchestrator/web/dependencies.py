@@ -25,7 +25,7 @@ from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE, Kind
-from orchestrator.runtime.contract import Controller
+from orchestrator.sdk import Controller
 from orchestrator.web.access import Access, Caller
 from orchestrator.web.readiness import pool_of
 

@@ -1,7 +1,7 @@
 """Presents the metrics in Redis to Prometheus."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from prometheus_client import Metric as Family
@@ -9,7 +9,8 @@ from prometheus_client.registry import Collector
 from redis import Redis
 
 from orchestrator.engine import metrics
-from orchestrator.runtime.contract import Controller
+from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.sdk import Controller, Store
 from orchestrator.web.readiness import pool_of
 
 Labels = tuple[tuple[str, str], ...]
@@ -31,14 +32,11 @@ class Exporter(Collector):
             stored[name][tuple(labels.items())][suffix, bound] = float(value)
 
         yield from self._engine_gauges()
-        for gauge, measure in (each for controller in self._controllers for each in controller.gauges.items()):
-            family = _family(gauge)
-            for labels, value in measure(self._redis):
-                family.add_sample(gauge.name, labels, value)
-            yield family
-        own = [metric for controller in self._controllers for metric in controller.metrics]
-        for metric in (metrics.PASSES, metrics.PASS_SECONDS, *own):
-            yield _filled(metric, stored[metric.name])
+        yield from (_filled(metric, stored[metric.name]) for metric in (metrics.PASSES, metrics.PASS_SECONDS))
+        for controller in self._controllers:
+            store = Store.over(WorkQueue(self._redis, controller.queue))
+            for metric, measure in controller.metrics.items():
+                yield _measured(metric, measure(store)) if measure else _filled(metric, stored[metric.name])
 
     def _engine_gauges(self) -> list[Family]:
         gauges = (metrics.WORKERS, metrics.WATCHED, metrics.KEYS, metrics.OVERDUE, metrics.LAG, metrics.DEAD_LETTERS)
@@ -53,6 +51,13 @@ class Exporter(Collector):
 
 def _family(metric: metrics.Metric) -> Family:
     return Family(metric.name, metric.help, metric.kind)
+
+
+def _measured(metric: metrics.Metric, samples: Iterable[tuple[dict[str, str], float]]) -> Family:
+    family = _family(metric)
+    for labels, value in samples:
+        family.add_sample(metric.name, labels, value)
+    return family
 
 
 def _filled(metric: metrics.Metric, series: Series) -> Family:

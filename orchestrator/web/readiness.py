@@ -7,8 +7,8 @@ from redis import Redis, RedisError
 from orchestrator.api.disruption.service import Pool
 from orchestrator.engine import dead_letters, epoch, presence, refusals, store
 from orchestrator.engine.work_queue import WorkQueue
-from orchestrator.runtime.contract import Controller
 from orchestrator.runtime.webhook import admission
+from orchestrator.sdk import Controller
 
 
 def pool_of(redis: Redis, controller: Controller) -> Pool:

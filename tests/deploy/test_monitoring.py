@@ -9,7 +9,7 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 
 from orchestrator import controllers
-from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.web.exporter import Exporter
@@ -105,7 +105,7 @@ def test_alerts_and_panels_name_only_metrics_that_exist(redis_server):
 
 
 def test_key_is_overdue_from_a_second_past_its_time_until_a_pass_takes_it(redis_server):
-    work_queue = WorkQueue(redis_server.redis, QUEUE)
+    work_queue = WorkQueue(redis_server.redis, CONTROLLER.queue)
     Epoch(work_queue).resume()
     late, _, planned = work_queue.wake(["late", "later", "planned"])[1]
     context = work_queue.begin(planned.name, planned.generation)

@@ -1,6 +1,8 @@
 """The engine's guarantees, on a real Redis."""
 
 import json
+import math
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from orchestrator.engine import metrics, store
 from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch, sync_state
-from orchestrator.engine.outcomes import Done, Next, Wait
+from orchestrator.engine.outcomes import Done, Next, Poll, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
 from tests.support.stepper import lapse_lease, make_due
@@ -128,12 +130,36 @@ def test_long_wait_stays_in_the_work_queue_until_it_is_near(work_queue):
     assert 0 < due - work_queue.redis.zscore(SCHEDULE, "k") <= 10_000
 
 
-def test_timer_that_is_no_backoff_has_no_message_until_it_is_near(work_queue):
-    assert work_queue.finish(begin(work_queue), FIRST, 5) is None
+def test_key_that_sleeps_has_no_message_however_soon_it_is_due(work_queue):
+    assert work_queue.finish(begin(work_queue), FIRST, 0.001, is_countdown=False) is None
 
-    lapse_lease(work_queue, "k")
+    assert [each.countdown for each in eventually(work_queue.sweep)] == [0]
 
-    assert [0 < each.countdown <= 5 for each in work_queue.sweep()] == [True]
+
+def test_sweeper_is_told_when_the_first_sleep_ends(work_queue):
+    assert work_queue.seconds_to_next_sweep() == math.inf
+
+    for name, seconds in (("late", 7200), ("soon", 3600)):
+        work_queue.finish(begin(work_queue, name), FIRST, seconds, is_countdown=False)
+
+    assert 3000 < work_queue.seconds_to_next_sweep() <= 3600
+
+
+def test_wait_sleeps_in_the_work_queue_and_poll_is_a_countdown(work_queue):
+    outcomes = iter([Poll(), Wait(store.now(work_queue.redis) + timedelta(hours=1)), Wait()])
+    runner = Runner(work_queue, lambda _: next(outcomes))
+    wake(work_queue)
+
+    polled, timed, untimed = (runner.run("k", make_due(work_queue, "k")) for _ in range(3))
+
+    assert (polled.message.countdown, timed.message, untimed.message) == (1, None, None)
+    assert 3000 < timed.delay <= 3600 and untimed.delay is None
+
+
+def test_new_key_begins_with_the_step_of_its_prefix(redis_server):
+    work_queue = WorkQueue(redis_server.redis, replace(QUEUE, first_steps={"other/": "second"}))
+
+    assert [each.step for each in work_queue.wake(["k", "other/k", "another/k"])[1]] == ["first", "second", "first"]
 
 
 def test_countdown_that_a_fast_clock_fires_early_is_left_to_the_sweeper(work_queue):

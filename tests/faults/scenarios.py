@@ -35,7 +35,7 @@ def cluster():
     ours = [crd for each in controllers.load_all() for crd in each.crds()]
     chaos = crds.definition(replace(KINDS["PodChaos"], inline_status=True), crds.ANYTHING, crds.ANYTHING, {})
     with sandbox.running(other_crds=[*ours, chaos]) as plane:
-        priority_classes.install(plane.api, [one for each in controllers.load_all() for one in each.priority_classes])
+        priority_classes.install(plane.api, [one for each in controllers.load_all() for one in each.priority_classes()])
         yield plane
 
 

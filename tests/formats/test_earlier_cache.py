@@ -6,7 +6,8 @@ from orchestrator import Unavailable, controllers
 from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.engine.epoch import Epoch, SyncState, sync_state
 from orchestrator.engine.work_queue import WorkQueue
-from orchestrator.runtime.cache import Cache, CacheWriter
+from orchestrator.runtime.cache import Cache
+from orchestrator.runtime.cache_writer import CacheWriter
 from tests.formats.releases import RELEASES, load
 from tests.formats.snapshot import write_keys
 

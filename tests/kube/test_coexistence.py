@@ -26,7 +26,7 @@ from orchestrator.sandbox import manifests
 def test_original_is_named_with_what_turns_it_off_until_that_is_done(space, name, image, off, advice):
     def warnings():
         (controller,) = controllers.load(name)
-        return [each for each in controller.warnings(space.api) if space.name in each]
+        return [each for each in controller.findings(space.api) if space.name in each]
 
     deployment = manifests.deployment("theirs", 1)
     deployment["spec"]["paused"] = True
@@ -48,8 +48,8 @@ def test_kruises_webhook_is_named_because_it_refuses_spreads_once_its_gate_is_of
     hook["clientConfig"] = {"url": "https://127.0.0.1:1"}
     manifest = VALIDATING.new({"name": "kruise-validating-webhook-configuration"}, webhooks=[hook])
     configuration = space.api.create(VALIDATING, manifest)
-    with_it = controller.warnings(space.api)
+    with_it = controller.findings(space.api)
     space.api.delete(VALIDATING, configuration)
 
-    (warning,) = set(with_it) - set(controller.warnings(space.api))
+    (warning,) = set(with_it) - set(controller.findings(space.api))
     assert "vworkloadspread.kb.io refuses every WorkloadSpread" in warning

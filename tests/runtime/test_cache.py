@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.engine.backoff import Backoff, Position
 from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
+from orchestrator.engine.work_queue import Fenced, Primary, QueueSpec, WorkQueue
 from orchestrator.kube.client.watch import Change, ListWatch
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.indexes import OWNER
@@ -15,7 +15,8 @@ from orchestrator.kube.objects.kinds import CONFIG_MAP, CRD, NODE, Kind
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import OwnedMeta
 from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
-from orchestrator.runtime.cache import Cache, CacheWriter, Watch
+from orchestrator.runtime.cache import Cache, Watch
+from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.cluster import Cluster
 from tests.support.waiting import eventually
 from tests.support.watching import start_watches
@@ -211,8 +212,9 @@ def test_object_that_comes_with_the_lock_is_trusted_no_further_than_the_cache(fl
             rig.work_queue.state_key, "watched_until"
         )
         rig.woken()
-        context = rig.work_queue.begin("a", rig.work_queue.wake(["a"])[1][0].generation, rig.cache.primary_keys)
-        cluster = Cluster(rig.api, {NODE: rig.cache}, context, primary=NODE)
+        primary = Primary(rig.cache.objects_key, "a", rig.cache.position_key)
+        context = rig.work_queue.begin("a", rig.work_queue.wake(["a"])[1][0].generation, primary)
+        cluster = Cluster(rig.api, {NODE: rig.cache}, context, (NODE, context.name))
         proxy.requests.clear()
         node = cluster.get(NODES, "a")
         assert labels_of(node) == expected

@@ -12,7 +12,7 @@ import orjson
 from orchestrator.engine.work_queue import Fenced
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.meta import full_name_of, version_of
-from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.cache_writer import CacheWriter
 from tests.support.watching import start_watches
 
 

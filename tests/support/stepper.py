@@ -11,9 +11,10 @@ from orchestrator.engine import metrics, presence, store
 from orchestrator.engine.epoch import Epoch
 from orchestrator.kube.client.api import label_query
 from orchestrator.kube.client.errors import NotServed
-from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.installation import Installation
-from orchestrator.runtime.passes import runner_for
+from orchestrator.sdk import Store
+from orchestrator.sdk.running import runner_for
 from tests.support.mirror import Mirror
 from tests.support.waiting import eventually
 
@@ -49,13 +50,14 @@ class Passes:
         self._installation = Installation(proxy.shortcut(controller.name), self.redis, "stepper")
         self.runner = runner_for(controller, self._installation)
         self.work_queue = self.runner.work_queue
+        self.store = Store.over(self.work_queue)
         self.rebuild()
 
     def rebuild(self):
         """What a watcher does at the start of its epoch, but for the cache, so that every read is live."""
         self.epoch = Epoch(self.work_queue)
         if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, self.epoch)
+            self._controller.rebuild(self._installation.api, self.store, self.epoch.token)
         self.epoch.resume()
 
     def freeze_cache(self, only=None):
@@ -75,7 +77,7 @@ class Passes:
     def sees_deleted(self, kind, obj):
         """What the watcher does on learning of it."""
         (watch,) = (each for each in self._controller.watches if each.kind == kind)
-        watch.on_delete(watch.cached.trim(obj), self.redis)
+        watch.on_delete(watch.cached.trim(obj), self.store)
 
     def step(self, key):
         if not self.redis.hexists(self.work_queue.entries_key, key):
@@ -89,6 +91,20 @@ class Passes:
             if result.message is None or result.message.countdown:
                 return result.outcome
         raise AssertionError(f"{key} never came to rest")
+
+    def sync(self):
+        pass
+
+    def due(self):
+        """The keys that something has woken, or whose wait is over."""
+        self.sync()
+        entries = self.redis.hgetall(self.work_queue.entries_key)
+        return sorted(key for key, entry in entries.items() if json.loads(entry)["due"] <= time.time() * 1000)
+
+    def forget_due(self):
+        """Empties the work queue, so that only a change from now on makes a key due."""
+        self.sync()
+        self.redis.delete(self.work_queue.entries_key)
 
     def metric(self, name, suffix="_total", **labels):
         return metric(self.redis, f"orchestrator_{name}", suffix, **labels)
@@ -165,17 +181,6 @@ class Stepper(Passes):
             return turn()
 
         return eventually(take_turn, interval=0.03)
-
-    def due(self):
-        """The keys that something has woken, or whose wait is over."""
-        self.sync()
-        entries = self.redis.hgetall(self.work_queue.entries_key)
-        return sorted(key for key, entry in entries.items() if json.loads(entry)["due"] <= time.time() * 1000)
-
-    def forget_due(self):
-        """Empties the work queue, so that only a change from now on makes a key due."""
-        self.sync()
-        self.redis.delete(self.work_queue.entries_key)
 
     def writes(self):
         return self._proxy.writes()

@@ -10,6 +10,7 @@ from orchestrator import Command
 from orchestrator.api.disruption.status import Activity, Phase, Requester, Status
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.sdk import Store
 from tests.support.accounts import Account
 from tests.support.http import Http
 from tests.support.servers.proxy import Proxy
@@ -207,7 +208,7 @@ def test_a_command_that_turns_back_says_so_and_names_its_harm_on_its_page_and_th
     status.enter(Phase.TERMINATING, "Returning", "going back", now, Activity.RETURNING)
     status.note_outages(["StatefulSet default/db"])
     status.note_destroyed(["pod default/bare"])
-    CommandStore(stack.work_queue).submit(status)
+    CommandStore(Store.over(stack.work_queue)).submit(status)
 
     page = Http.serve(stack).get("/ui/commands/c").data.decode()
     printed = cli("get", "c", "--redis-url", redis_server.url).stdout

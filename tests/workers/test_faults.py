@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from orchestrator import Phase
-from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import store, wakeups
 from orchestrator.engine.work_queue import Message
 from tests.support.servers.proxy import WRITE
@@ -71,7 +71,7 @@ def test_duplicated_tasks_change_nothing(fleet, proxy, stack):
 
     def repeat_the_latest_message():
         generation = int(stack.redis.hget(stack.work_queue.state_key, "generation"))
-        wakeups.publish(stack.work_queue, [Message("c", step, generation, 0) for step in QUEUE.steps])
+        wakeups.publish(stack.work_queue, [Message("c", step, generation, 0) for step in CONTROLLER.queue.steps])
         return stack.client.get("c").phase.is_final
 
     eventually(repeat_the_latest_message)

@@ -23,7 +23,10 @@ RedisUrl = Annotated[
     str | None,
     Option(metavar="URL", help="Overrides ORCHESTRATOR_REDIS_URL, where a password belongs instead."),
 ]
-Controllers = Annotated[str | None, Option(metavar="A,B", help="The controllers to serve.  [default: disruption]")]
+Controllers = Annotated[
+    str | None,
+    Option(metavar="A,B", help="The controllers to serve, by name or as module:name.  [default: disruption]"),
+]
 Context = Annotated[str | None, Option(metavar="NAME", help="The kubeconfig context.")]
 InstallationName = Annotated[
     str | None,

@@ -28,18 +28,14 @@ from orchestrator.controllers.disruption.rollout.reconcile import reconcile as r
 from orchestrator.controllers.disruption.storage import freeze, notifiers, rollouts
 from orchestrator.controllers.disruption.storage import policies as node_policies
 from orchestrator.controllers.disruption.storage import record as records
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore
+from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, CommandStore
 from orchestrator.controllers.disruption.watches import WATCHES
-from orchestrator.engine import store
-from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.outcomes import Next, Outcome
-from orchestrator.engine.work_queue import Message, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Controller
+from orchestrator.sdk import Backoff, Cluster, Context, Next, Outcome, Store
+from orchestrator.sdk.fields import from_fields
 
 log = structlog.get_logger()
 
@@ -63,16 +59,16 @@ _SPECS: dict[Kind, type[Model]] = {
 }
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    task, slash, name = context.name.partition("/")
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
+    task, slash, name = context.key.partition("/")
     if not slash or task not in _OTHERS:
         return reconcile_command(context, cluster)
-    return _OTHERS[task](context, cluster, name) if context.position.step == task else Next(task)
+    return _OTHERS[task](context, cluster, name) if context.step == task else Next(task)
 
 
-def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | None) -> list[Message]:
+def submit(store: Store, task_id: str, document: object, sender: str | None) -> None:
     """The `orchestrator.submit` task. Its sender hears nothing back, so a refusal is stored to be read by id."""
-    now, requester = store.now(work_queue.redis), Requester(sender if isinstance(sender, str) else None, "celery")
+    now, requester = store.now(), Requester(sender if isinstance(sender, str) else None, "celery")
     given = document.get("id") if isinstance(document, Mapping) else None
     command_id = given if isinstance(given, str) and 0 < len(given) <= 253 and "/" not in given else task_id
     try:
@@ -81,15 +77,14 @@ def submit(work_queue: WorkQueue, task_id: str, document: object, sender: str | 
         status = Status.submitted(command_id, Command.parse(document), now, requester)
     except InvalidInput as error:
         status = Status.malformed(command_id, str(error), now, requester)
-    stored, messages = CommandStore(work_queue).submit(status)
+    stored = CommandStore(store).submit(status)
     if not stored.is_request(status.request()):
         taken = f"the id {command_id} already belongs to a different command"
         log.warning("refused a submission", task=task_id, message=taken)
-        messages += CommandStore(work_queue).submit(Status.malformed(task_id, taken, now, requester))[1]
-    return messages
+        CommandStore(store).submit(Status.malformed(task_id, taken, now, requester))
 
 
-def rebuild_locks(api: KubeApi, epoch: Epoch) -> None:
+def rebuild_locks(api: KubeApi, store: Store, token: str) -> None:
     """Should two records name one node, the committed or else the older keeps it, and the other rolls back."""
     statuses = []
     for record in api.items(records.DISRUPTION):
@@ -100,12 +95,12 @@ def rebuild_locks(api: KubeApi, epoch: Epoch) -> None:
             statuses += records.nodes_held_by(record)
     unfinished = [status for status in statuses if status.admitted_at and not status.phase.is_final]
     unfinished.sort(key=lambda status: (status.committed_at is None, status.admitted_at))
-    commands = CommandStore(epoch.work_queue)
+    commands = CommandStore(store)
     commands.count_replacements(statuses)
     commands.note_extras(node for status in statuses for node in status.nodes)
-    commands.replace_locks(epoch.token, unfinished)
+    commands.replace_locks(token, unfinished)
     # Release 6eb06fa kept here the nodes of each budget that allowed no disruption.
-    epoch.work_queue.redis.delete(store.key(QUEUE.name, "held-by-pdb"))
+    store.redis.delete(Store.key(CONTROLLER_NAME, "held-by-pdb"))
 
 
 def _check_spec(model: type[Model], manifest: Unstructured) -> None:
@@ -117,8 +112,10 @@ def _definitions() -> list[JsonObject]:
     return [*(each.definition() for each in modules), *gates.definitions()]
 
 
-CONTROLLER = Controller(
-    queue=QUEUE,
+CONTROLLER = from_fields(
+    name=CONTROLLER_NAME,
+    backoff=Backoff(first=1, cap=10),
+    steps=("admit", "prepare", "wait", "terminate", "reboot", "verify", "rollback", "cleanup", *_OTHERS),
     watches=WATCHES,
     reconcile=reconcile,
     primary=records.DISRUPTION,

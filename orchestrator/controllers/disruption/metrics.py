@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.api.disruption.gate import GateResult, GateState
 from orchestrator.api.disruption.status import Phase, Status
-from orchestrator.engine.metrics import Increment, Metric
+from orchestrator.sdk import Increment, Metric
 
 COMMANDS = Metric("orchestrator_disruption_commands", "counter", "Finished commands, by outcome.")
 STARTUP = Metric(

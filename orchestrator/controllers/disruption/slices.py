@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 Item = TypeVar("Item")
 

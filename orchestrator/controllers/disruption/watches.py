@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from redis import Redis
-
 from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
@@ -34,14 +32,14 @@ from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached, whole
-from orchestrator.runtime.cache import Watch
+from orchestrator.sdk import Store, Watch
 
 _ALL = {ALL: everything}
 
 
-def _node_keys(nodes: Sequence[CachedNode], redis: Redis) -> set[str]:
+def _node_keys(nodes: Sequence[CachedNode], store: Store) -> set[str]:
     queued = {rollouts.key_of(name) for node in nodes for name in markers.queued_by(node)}
-    return queued | commands_concerned(map(Machine, nodes), redis) | waking.keys_for_nodes(nodes, redis)
+    return queued | commands_concerned(map(Machine, nodes), store) | waking.keys_for_nodes(nodes, store)
 
 
 def _record_keys(record: CachedRecord) -> list[str]:
@@ -59,18 +57,22 @@ def _approval_keys(approval: Unstructured) -> list[str]:
     return [rollouts.key_of(each["name"]) if each["kind"] == "NodeRollout" else each["name"] for each in owners]
 
 
-def _freeze_keys(_: Sequence[Unstructured], redis: Redis) -> set[str]:
-    return {*open_ids(redis), *map(rollouts.key_of, map(name_of, rollouts.unfinished(redis))), *waking.every_key(redis)}
+def _freeze_keys(_: Sequence[Unstructured], store: Store) -> set[str]:
+    return {
+        *open_ids(store.redis),
+        *map(rollouts.key_of, map(name_of, rollouts.unfinished(store))),
+        *waking.every_key(store),
+    }
 
 
 def _waking_notifiers(watch: Watch[Any, Any]) -> Watch[Any, Any]:
-    return replace(watch, keys=lambda changed, redis: [*watch.keys(changed, redis), *notifiers.every_key(redis)])
+    return replace(watch, keys=lambda changed, store: [*watch.keys(changed, store), *notifiers.every_key(store)])
 
 
 def _waking_policies_on_drift(watch: Watch[Any, Any]) -> Watch[Any, Any]:
-    def keys(changed: Sequence[Named], redis: Redis) -> set[str]:
+    def keys(changed: Sequence[Named], store: Store) -> set[str]:
         is_drift = any(watch.index_values(BY_DRIFT, each) for each in changed)
-        return {*watch.keys(changed, redis), *(waking.keys_for_drift(redis) if is_drift else ())}
+        return {*watch.keys(changed, store), *(waking.keys_for_drift(store) if is_drift else ())}
 
     return replace(watch, keys=keys) if BY_DRIFT in watch.indexes else watch
 

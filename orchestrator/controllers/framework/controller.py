@@ -5,11 +5,9 @@ import re
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.framework.spec import NAME_PATTERN, FrameworkSpec
 from orchestrator.controllers.framework import config, events
-from orchestrator.controllers.framework.outline import OUTLINE
-from orchestrator.controllers.framework.reconcile import STEP, reconcile
+from orchestrator.controllers.framework.outline import draw
+from orchestrator.controllers.framework.reconcile import reconcile
 from orchestrator.controllers.framework.watches import WATCHES
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube import coexistence
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects import frameworks
@@ -17,7 +15,8 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, POD
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.contract import Controller
+from orchestrator.sdk import Backoff
+from orchestrator.sdk.fields import from_fields
 
 
 def definition() -> JsonObject:
@@ -44,8 +43,9 @@ def validate(framework: Unstructured) -> str | None:
 
 ORIGINAL = coexistence.Original("frameworkcontroller", "scale FrameworkController to 0 replicas")
 
-CONTROLLER = Controller(
-    queue=QueueSpec("framework", (STEP,), Backoff(first=0.5, cap=10)),
+CONTROLLER = from_fields(
+    name="framework",
+    backoff=Backoff(first=0.5, cap=10),
     watches=WATCHES,
     reconcile=reconcile,
     primary=FRAMEWORK,
@@ -60,7 +60,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
-    outline=OUTLINE,
+    page=("Frameworks", frameworks.FRAMEWORK, draw),
     validators={FRAMEWORK: validate},
     warnings=lambda api: coexistence.warnings(api, ORIGINAL, FRAMEWORK),
     metrics=events.METRICS,

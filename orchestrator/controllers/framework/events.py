@@ -8,8 +8,8 @@ from orchestrator.api.framework.status import Completion, Failure, FrameworkStat
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.classify import shortened
-from orchestrator.engine.metrics import Increment, Metric
 from orchestrator.kube.objects.notices import Notice
+from orchestrator.sdk import Increment, Metric
 
 HISTORY_LENGTH = 10
 _DIAGNOSTICS_KEPT = 500

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
-from redis import Redis
-
 from orchestrator.controllers.framework.shapes import CachedPod
 from orchestrator.kube.objects.meta import condition, uid_of
 from orchestrator.kube.objects.shapes import Condition, Named
-from orchestrator.runtime import tombstones
+from orchestrator.sdk import Store
 
 EVICTION = Condition(type="DisruptionTarget", status="True", reason="EvictionByEvictionAPI")
 
@@ -16,13 +14,13 @@ def is_evicted(pod: CachedPod) -> bool:
     return EVICTION.items() <= condition(pod, EVICTION["type"]).items()
 
 
-def note_deleted(pod: CachedPod, redis: Redis) -> None:
+def note_deleted(pod: CachedPod, store: Store) -> None:
     """It may be gone before any pass has seen it."""
     if is_evicted(pod):
-        tombstones.note(pod, redis)
+        store.tombstones.note(pod)
 
 
-def among(lost: Mapping[str, CachedPod | None], config_map: Named, redis: Redis) -> frozenset[str]:
+def among(lost: Mapping[str, CachedPod | None], config_map: Named, store: Store) -> frozenset[str]:
     """`lost` has each name, with its pod if that is still there. Returns UIDs."""
-    gone = tombstones.of(config_map, redis, [name for name, pod in lost.items() if pod is None])
+    gone = store.tombstones.of(config_map, [name for name, pod in lost.items() if pod is None])
     return frozenset(uid_of(pod) for pod in (*lost.values(), *gone.values()) if pod and is_evicted(pod))

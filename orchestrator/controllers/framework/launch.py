@@ -21,7 +21,7 @@ from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import is_controlled_by, namespace_of
 from orchestrator.kube.objects.notices import Notice
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 _SLICE_SECONDS = 3
 

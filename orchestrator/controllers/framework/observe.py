@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from redis import Redis
-
 from orchestrator.api.framework.status import FrameworkStatus, State
 from orchestrator.controllers.framework import evictions
 from orchestrator.controllers.framework.decisions.lifecycle import QUIET_SECONDS, after, has_reached
@@ -25,7 +23,7 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Named, Pod
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Store
 
 _SINGLE_READS = 64
 
@@ -38,7 +36,7 @@ class Observed(NamedTuple):
     evicted: frozenset[str]
 
 
-def observe(cluster: Cluster, framework: Named, status: FrameworkStatus, redis: Redis) -> Observed:
+def observe(cluster: Cluster, framework: Named, status: FrameworkStatus, store: Store) -> Observed:
     namespace, attempt = namespace_of(framework), status.attempt_status
     recorded = {
         task.attempt_status.pod_uid: task
@@ -71,7 +69,7 @@ def observe(cluster: Cluster, framework: Named, status: FrameworkStatus, redis: 
     if config_map and not is_controlled_by(config_map, uid_of(framework)):
         is_ours_but_orphaned = uid_of(config_map) == attempt.config_map_uid and not controller_of(config_map)
         config_map = config_map if is_ours_but_orphaned else None
-    evicted = evictions.among(lost, config_map, redis) if config_map else frozenset()
+    evicted = evictions.among(lost, config_map, store) if config_map else frozenset()
     return Observed(config_map, pods, bool(uncached or (config_map and not cached)), evicted)
 
 

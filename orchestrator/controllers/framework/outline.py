@@ -9,7 +9,6 @@ from orchestrator.controllers.framework.decisions.lifecycle import has_reached
 from orchestrator.controllers.framework.failures.codes import REQUESTED
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline
 
 FAILURES_SHOWN = 3
 LOG_LINES_SHOWN = 10
@@ -58,7 +57,7 @@ def latest_faults(status: FrameworkStatus) -> list[Fault]:
     ]
 
 
-def _draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
+def draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
     status = frameworks.status_of(framework)
     if status is None:
         return Sketch("not begun", "idle")
@@ -73,6 +72,3 @@ def _draw(framework: Unstructured, _: Sequence[object]) -> Sketch:
         return Sketch(status.state, "busy", detail, grid, faults=faults)
     tone: Tone = "bad" if outcome.failed or failed_tasks(status) else "good"
     return Sketch(status.state, tone, f"{detail}: {ending_of(status)}", grid, faults=faults)
-
-
-OUTLINE = Outline("Frameworks", frameworks.FRAMEWORK, _draw)

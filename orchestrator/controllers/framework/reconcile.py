@@ -22,8 +22,6 @@ from orchestrator.controllers.framework.observe import left_to_garbage_collector
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedChild
 from orchestrator.controllers.framework.watches import FRAMEWORKS, name_label_of
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
@@ -34,17 +32,15 @@ from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, name_of
 from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
-
-STEP = "sync"
+from orchestrator.sdk import Cluster, Context, Done, Next, Outcome, Poll, Retry, Wait
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    namespace, _, name = context.name.partition("/")
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
+    namespace, _, name = context.key.partition("/")
     framework = cluster.get(FRAMEWORKS, name, namespace)
     if framework is None:
         return Done()
-    if not framework.get("status") and (erased := backup.find(framework, context.work_queue.redis)):
+    if not framework.get("status") and (erased := backup.find(framework, context.store)):
         framework = cluster.set_status(FRAMEWORK, framework, erased)
     try:
         status = frameworks.status_of(framework)
@@ -58,12 +54,12 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     spec, options, fault = _spec_of(framework)
     now = context.now().replace(microsecond=0)
     scope = Scope(name, spec, config.current(), now, Random(), is_deleting(framework), None, {}, options)
-    record = Record(cluster, context.work_queue.redis, framework, status or attempts.first_status(scope))
+    record = Record(cluster, context.store, framework, status or attempts.first_status(scope))
     unwatched = False
     if status and context.watched and (until := left_to_garbage_collector(cluster, framework, status, now)):
-        return Next(STEP, until)
+        return Wait(until)
     if status:
-        config_map, pods, unwatched, evicted = observe(cluster, framework, status, context.work_queue.redis)
+        config_map, pods, unwatched, evicted = observe(cluster, framework, status, context.store)
         scope = replace(scope, config_map=config_map, pods=pods, evicted=evicted)
     if fault:
         if not _handle_invalid_spec(fault, record, status, scope):
@@ -71,21 +67,21 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
     elif status is None:
         scope = _begin(context, cluster, record, scope)
         if _was_edited(framework, record.framework):
-            return Next(STEP)
+            return Next()
 
     work = _settle(record, scope)
     if not work:
-        return Wait(work.wake_at) if unwatched else _until(work.wake_at)
+        return Poll(work.wake_at) if unwatched else _until(work.wake_at)
     if not _may_act(work, context, cluster, record, scope):
-        return Wait(work.wake_at)
+        return Poll(work.wake_at)
     return _perform(work, cluster, record, scope, is_watched=context.watched and not unwatched)
 
 
 def _until(moment: datetime | None) -> Outcome:
-    return Next(STEP, moment) if moment else Done()
+    return Wait(moment) if moment else Done()
 
 
-def _begin(context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope) -> Scope:
+def _begin(context: Context, cluster: Cluster, record: Record, scope: Scope) -> Scope:
     """A ConfigMap starts nothing, so it may precede the first status. That saves a write."""
     launch = Launch(cluster, record, scope)
     if plan_work(record.status, scope).create_config_map and not context.previous_pass_failed:
@@ -135,7 +131,7 @@ def _settle(record: Record, scope: Scope) -> Work:
     return work
 
 
-def _may_act(work: Work, context: ReconcileContext, cluster: Cluster, record: Record, scope: Scope) -> bool:
+def _may_act(work: Work, context: Context, cluster: Cluster, record: Record, scope: Scope) -> bool:
     """Only on a status that this pass has written, or has confirmed by a live read."""
     if record.written:
         return True
@@ -158,9 +154,9 @@ def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watc
     if failure := failure or launch.throttled:
         return Retry(failure, work.wake_at)
     if cluster.writes == writes:
-        return Wait(work.wake_at)
+        return Poll(work.wake_at)
     if not (is_watched and _are_labelled(launch.scope)) or launch.errors or _was_edited(given, record.framework):
-        return Next(STEP)
+        return Next()
     if launch.scope is scope:
         return _until(work.wake_at)  # the watcher reports each deletion
 
@@ -168,7 +164,7 @@ def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watc
     rest = _settle(record, launch.scope)
     if rest and work.create_config_map:
         return _perform(rest, cluster, record, launch.scope, is_watched)
-    return Next(STEP) if rest else _until(rest.wake_at)
+    return Next() if rest else _until(rest.wake_at)
 
 
 def _are_labelled(scope: Scope) -> bool:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from redis import Redis
-
 from orchestrator.api.framework.status import Failure, FrameworkStatus, Task
 from orchestrator.controllers.framework import backup, snapshots
 from orchestrator.controllers.framework.decisions import attempts
@@ -19,7 +17,7 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Store
 
 _LOG_LINES = 30
 _LOG_BYTES = 256 * 1024
@@ -29,12 +27,12 @@ _WriteStatus = Callable[[Kind[Unstructured], Unstructured, JsonObject], Unstruct
 
 
 class Record:
-    def __init__(self, cluster: Cluster, redis: Redis, framework: Unstructured, status: FrameworkStatus) -> None:
+    def __init__(self, cluster: Cluster, store: Store, framework: Unstructured, status: FrameworkStatus) -> None:
         self.framework = framework
         self.status = status
         self.written = False
         self._cluster = cluster
-        self._redis = redis
+        self._store = store
 
     def store(self, status: FrameworkStatus, scope: Scope, despite_edits: bool = False) -> None:
         """An edit of the spec voids a decision. It must not void the record of a create, which would then be undone."""
@@ -48,7 +46,7 @@ class Record:
                 raise
             status = self._failed_as_too_large(status, error, scope)
             self.framework = self._written(write, status, scope)
-        backup.save(self.framework, self._redis)
+        backup.save(self.framework, self._store)
         change, self.status, self.written = StatusChange(self.status, status), status, True
         self._cluster.count(change.increments())
         if not scope.deleting:

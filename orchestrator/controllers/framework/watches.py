@@ -20,7 +20,7 @@ from orchestrator.kube.objects.meta import full_name, full_name_of, namespace_of
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import ContainerStatus, Pod, Resource, Unstructured
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
-from orchestrator.runtime.cache import Watch
+from orchestrator.sdk import Watch
 
 BY_FRAMEWORK = "framework"
 
@@ -77,9 +77,8 @@ WATCHES = (
         each_to(lambda framework: [full_name_of(framework)]),
         on_delete=backup.forget,
         on_delete_event=snapshots.framework_deleted,
-        wakes_writer=False,
     ),
-    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL, wakes_writer=False),
+    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL),
     Watch(
         PODS,
         each_to(_framework_of),
@@ -88,6 +87,5 @@ WATCHES = (
         on_delete=evictions.note_deleted,
         on_delete_event=snapshots.pod_deleted,
         is_momentary=_is_being_removed,
-        wakes_writer=False,
     ),
 )

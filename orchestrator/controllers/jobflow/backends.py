@@ -5,7 +5,7 @@ from orchestrator.controllers.jobflow.decisions.job import Backend, Report
 from orchestrator.controllers.jobflow.kinds import VOLCANO_JOB
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class VolcanoBackend(Backend):

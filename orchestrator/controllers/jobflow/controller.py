@@ -8,11 +8,9 @@ from orchestrator.controllers.jobflow import events, requeue, templates
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
-from orchestrator.controllers.jobflow.outline import OUTLINE
+from orchestrator.controllers.jobflow.outline import draw
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
-from orchestrator.controllers.jobflow.watches import FLOW_KEY, FLOW_VERSIONS, QUEUE, TEMPLATE_KEY, TEMPLATES, WATCHES
-from orchestrator.engine.outcomes import Outcome
-from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.controllers.jobflow.watches import FLOW_KEY, FLOW_VERSIONS, TEMPLATE_KEY, TEMPLATES, WATCHES
 from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.install import crds
@@ -21,17 +19,17 @@ from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, SERVICE, VOLUME_C
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Controller
+from orchestrator.sdk import Backoff, Cluster, Context, Outcome
+from orchestrator.sdk.fields import from_fields
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    if context.name.startswith(FLOW_KEY):
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
+    if context.key.startswith(FLOW_KEY):
         return requeue.with_retry_limits(
-            context, cluster, FLOW_VERSIONS, context.name.removeprefix(FLOW_KEY), reconcile_flow
+            context, cluster, FLOW_VERSIONS, context.key.removeprefix(FLOW_KEY), reconcile_flow
         )
     return requeue.with_retry_limits(
-        context, cluster, TEMPLATES, context.name.removeprefix(TEMPLATE_KEY), templates.reconcile
+        context, cluster, TEMPLATES, context.key.removeprefix(TEMPLATE_KEY), templates.reconcile
     )
 
 
@@ -79,8 +77,9 @@ ORIGINAL = coexistence.Original(
     _has_no_flows,
 )
 
-CONTROLLER = Controller(
-    queue=QUEUE,
+CONTROLLER = from_fields(
+    name="jobflow",
+    backoff=Backoff(first=0.005, cap=1000),
     watches=WATCHES,
     reconcile=reconcile,
     crds=definitions,
@@ -96,7 +95,7 @@ CONTROLLER = Controller(
         *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
         Permission(EVENT, "create"),
     ),
-    outline=OUTLINE,
+    page=("Job flows", JOB_FLOW, draw),
     validators={JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template},
     warnings=warnings,
     metrics=(events.FINISHED, events.DROPPED),

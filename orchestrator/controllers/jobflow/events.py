@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from orchestrator.api.jobflow.status import FAILURES, RERUNNING, FlowPhase, FlowStatus
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.jobflow.decisions.flow import Flow
-from orchestrator.engine.metrics import Increment, Metric
 from orchestrator.kube.objects.meta import namespace_of
 from orchestrator.kube.objects.notices import Notice
+from orchestrator.sdk import Increment, Metric
 
 FINISHED = Metric("orchestrator_jobflow_finished", "counter", "Flows that reached Succeed or Failed.")
 DROPPED = Metric("orchestrator_jobflow_dropped", "counter", "Keys dropped after too many failed passes.")

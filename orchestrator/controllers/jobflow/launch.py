@@ -6,8 +6,6 @@ from datetime import datetime, timedelta
 from functools import partial
 from random import random
 
-from redis import Redis
-
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow.spec import Step
 from orchestrator.api.model import LONGEST_NAME
@@ -24,7 +22,7 @@ from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.client.fanout import attempt_all, in_parallel
 from orchestrator.kube.objects.meta import is_controlled_by, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Store
 
 RESYNC = timedelta(minutes=10)
 # A Job that holds a name we need may lack our label, and then no watch reports when it goes.
@@ -62,11 +60,11 @@ def _overlong_pod_name(job_name: str, spec: JsonObject) -> str | None:
 class Launch:
     """Builds every Job before it creates any, so that a pass never both starts work and fails the flow."""
 
-    def __init__(self, cluster: Cluster, redis: Redis, flow: Flow, steps: Sequence[Step], now: datetime) -> None:
+    def __init__(self, cluster: Cluster, store: Store, flow: Flow, steps: Sequence[Step], now: datetime) -> None:
         # Why a step's Job cannot be made, by step.
         self.faults: dict[str, str] = {}
         self.wake_at: datetime | None = None
-        self._cluster, self._redis, self._flow, self._now = cluster, redis, flow, now
+        self._cluster, self._store, self._flow, self._now = cluster, store, flow, now
         self._read_error: KubeError | None = None
         self._namespace = namespace_of(flow.obj)
         self._missing: list[str] = []
@@ -129,7 +127,7 @@ class Launch:
             obj["metadata"]["annotations"][RUN] = str(run)
         called = f"{kind.name} {name}" + ("" if name == job else f" for Job {job}")
         try:
-            tombstones.note_created(backend, self._cluster.create(kind, obj), self._redis)
+            tombstones.note_created(backend, self._cluster.create(kind, obj), self._store)
         except Conflict:
             found = self._cluster.live(kind, name, self._namespace)
             if found and not is_controlled_by(found, uid_of(self._flow.obj)):

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from orchestrator.api.jobflow.status import COMPLETED, FAILURES, Entry, FlowPhase
 from orchestrator.api.sketch import Part, Sketch, Tone
 from orchestrator.controllers.jobflow.decisions.flow import Flow
-from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline
 
 _TONES: dict[FlowPhase | None, Tone] = {None: "idle", FlowPhase.SUCCEED: "good", FlowPhase.FAILED: "bad"}
 
@@ -26,7 +24,7 @@ def tone_of(entry: Entry | None) -> Tone:
     return "bad" if entry.state in FAILURES else "busy"
 
 
-def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
+def draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
     flow = Flow.parse(obj)
     steps, phase, graph = flow.spec.in_order(), flow.status.state.phase, []
     positions = {step.name: position for position, step in enumerate(steps)}
@@ -36,6 +34,3 @@ def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
             Part(step.name, state_of(entry, flow), tone_of(entry), tuple(positions[each] for each in step.targets))
         )
     return Sketch(phase or "not begun", _TONES.get(phase, "busy"), flow.fault or "", graph=graph)
-
-
-OUTLINE = Outline("Job flows", JOB_FLOW, _draw)

@@ -17,18 +17,14 @@ from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.controllers.jobflow.decisions.job import Job
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.controllers.jobflow.launch import Launch, overlong_pod_name_in
-from orchestrator.controllers.jobflow.watches import STEP, TEMPLATES, FlowVersion
-from orchestrator.engine import store
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
-from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.controllers.jobflow.watches import TEMPLATES, FlowVersion
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects.deletion import FOREGROUND
 from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, name_of, namespace_of, uid_of
-from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.tombstones import patience
+from orchestrator.sdk import Cluster, Context, Done, Next, Outcome, Poll, Store, Wait
 
 # A status costs as much to write as its flow is long, so a long flow's is written less often.
 SMALL_FLOW = 20
@@ -36,7 +32,7 @@ STATUS_LAG_PER_STEP = timedelta(milliseconds=10)
 _NEEDS_NO_JOB = (*FINAL, *NEW_RUN, MISSING)
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, current: FlowVersion) -> Outcome:
+def reconcile(context: Context, cluster: Cluster, current: FlowVersion) -> Outcome:
     if is_deleting(current):
         return Done()
     parsed, live = recent.find(current), current.get("live")
@@ -53,21 +49,21 @@ def reconcile(context: ReconcileContext, cluster: Cluster, current: FlowVersion)
     return _quick_pass(context, cluster, parsed) or _FullPass(context, cluster, parsed.flow, is_fresh).run()
 
 
-def _quick_pass(context: ReconcileContext, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
+def _quick_pass(context: Context, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
     """Starts what is ready, and leaves the status to the full pass that is soon due."""
-    flow, redis = parsed.flow, context.work_queue.redis
+    flow, store = parsed.flow, context.store
     if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.previous_pass_failed:
         return None
-    left: Any = redis.pttl(_pace_key(flow))
+    left: Any = store.redis.pttl(_pace_key(flow))
     if left <= 0 or (ready := parsed.active_steps.advance(partial(_cached_jobs, cluster, flow))) is None:
         return None
-    if tombstones.of(flow.obj, redis, [flow.job_of(step.name) for step in ready]):
+    if tombstones.of(flow.obj, store, [flow.job_of(step.name) for step in ready]):
         return None
-    launch = Launch(cluster, redis, flow, ready, context.now())
+    launch = Launch(cluster, store, flow, ready, context.now())
     if launch.faults:
         return None
     launch.create({})
-    return Next(STEP, earliest(launch.wake_at, context.now() + timedelta(milliseconds=left + 1)))
+    return Wait(earliest(launch.wake_at, context.now() + timedelta(milliseconds=left + 1)))
 
 
 def _cached_jobs(cluster: Cluster, flow: Flow, names: set[str]) -> dict[str, Job]:
@@ -82,17 +78,17 @@ def _cached_jobs(cluster: Cluster, flow: Flow, names: set[str]) -> dict[str, Job
 
 def _pace_key(flow: Flow) -> str:
     """This key expires when the flow's next full pass is due."""
-    return store.key("jobflow", "paced", uid_of(flow.obj))
+    return Store.key("jobflow", "paced", uid_of(flow.obj))
 
 
 class _FullPass:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
-        self._redis = context.work_queue.redis
+    def __init__(self, context: Context, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
+        self._store = context.store
         self._cluster, self._flow = cluster, flow
         # The flow was read or written in this pass, so it may be acted on.
         self._is_fresh = is_fresh
         self._now: datetime = context.now().replace(microsecond=0)
-        self._patience = patience(context.watched)
+        self._patience = context.store.tombstones.patience(context.watched)
 
     def run(self) -> Outcome:
         cluster = self._cluster
@@ -107,16 +103,16 @@ class _FullPass:
         if not plan.status.is_final and (fault := self._flow.fault or self._flow.retries_fault):
             effect = "nothing starts until this is mended" if self._flow.fault else "no step is retried"
             cluster.announce(JOB_FLOW, self._flow.obj, "InvalidFlow", f"{effect}: {fault}", warning=True)
-        launch = Launch(cluster, self._redis, self._flow, plan.start, self._now)
+        launch = Launch(cluster, self._store, self._flow, plan.start, self._now)
         if launch.faults:
             self._fail(launch.faults, plan.status)
-            return Next(STEP)
+            return Next()
 
-        self._store(plan.status, {name: job.report["cause"] for name, job in jobs.items()})
+        self._save(plan.status, {name: job.report["cause"] for name, job in jobs.items()})
         if len(self._flow.steps) > SMALL_FLOW:
-            self._redis.set(_pace_key(self._flow), "", px=STATUS_LAG_PER_STEP * len(self._flow.steps))
+            self._store.redis.set(_pace_key(self._flow), "", px=STATUS_LAG_PER_STEP * len(self._flow.steps))
         if (plan.start or plan.delete) and not (self._is_fresh or cluster.is_current(JOB_FLOW, self._flow.obj)):
-            return Wait()
+            return Poll()
         requests: list[Callable[[], object]] = [
             *(partial(self._tend, job) for job in plan.tend),
             *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
@@ -126,7 +122,7 @@ class _FullPass:
         if error:
             raise error
         wake_at = self._now if len(requests) > limits.PARALLEL_WRITES else earliest(plan.wake_at, launch.wake_at)
-        return Next(STEP, wake_at) if wake_at else Done()
+        return Wait(wake_at) if wake_at else Done()
 
     def _tend(self, job: Job) -> None:
         try:
@@ -148,7 +144,7 @@ class _FullPass:
             if flow.fault:
                 self._cluster.announce(JOB_FLOW, flow.obj, "InvalidFlow", flow.fault, warning=True)
             else:
-                self._store(progress.rerun(flow, self._now))
+                self._save(progress.rerun(flow, self._now))
         answered = self._cluster.merge(JOB_FLOW, self._flow.obj, {"metadata": {"annotations": {RERUN: None}}})
         self._flow = recent.keep(answered).flow
 
@@ -162,7 +158,7 @@ class _FullPass:
             if (job := Job(backend, obj))
         }
         # Read second: the watcher writes a tombstone before it takes the Job out of the cache.
-        gone = tombstones.of(flow.obj, self._redis)
+        gone = tombstones.of(flow.obj, self._store)
         expected = {name for name, entry in flow.entries.items() if entry.state not in _NEEDS_NO_JOB}
         expected |= {
             name for name, job in gone.items() if job.awaits_tombstone and describes(flow.entries.get(name), job)
@@ -176,9 +172,9 @@ class _FullPass:
     def _fail(self, faults: dict[str, str], status: FlowStatus) -> None:
         for step, fault in faults.items():
             self._cluster.announce(JOB_FLOW, self._flow.obj, "StepInvalid", f"step {step}: {fault}", warning=True)
-        self._store(progress.failed(status, [self._flow.job_of(step) for step in faults], self._now))
+        self._save(progress.failed(status, [self._flow.job_of(step) for step in faults], self._now))
 
-    def _store(self, status: FlowStatus, causes: Mapping[str, str] | None = None) -> None:
+    def _save(self, status: FlowStatus, causes: Mapping[str, str] | None = None) -> None:
         flow = self._flow
         if status == flow.status:
             return

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 import structlog
 from redis import RedisError
@@ -9,17 +10,15 @@ from redis import RedisError
 from orchestrator.api.errors import OrchestratorError
 from orchestrator.controllers.jobflow import events
 from orchestrator.controllers.jobflow.launch import RESYNC
-from orchestrator.controllers.jobflow.watches import STEP
-from orchestrator.engine import store
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
-from orchestrator.engine.work_queue import Fenced, ReconcileContext
-from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached
-from orchestrator.runtime.cluster import Cluster, Seen
+from orchestrator.sdk import Cluster, Context, Done, Fenced, Outcome, Retry, Store, Wait
 from orchestrator.settings import Settings
 
 _MILLISECONDS_PER_RETRY = 100
 _BURST = 100
+
+Seen = TypeVar("Seen", bound=Named)
 
 log = structlog.get_logger()
 
@@ -30,11 +29,11 @@ def limit() -> int:
 
 
 def with_retry_limits(
-    context: ReconcileContext,
+    context: Context,
     cluster: Cluster,
     cached: Cached[Unstructured, Seen],
     name: str,
-    reconcile: Callable[[ReconcileContext, Cluster, Seen], Outcome],
+    reconcile: Callable[[Context, Cluster, Seen], Outcome],
 ) -> Outcome:
     namespace, _, name = name.partition("/")
     obj = None
@@ -44,13 +43,13 @@ def with_retry_limits(
     except (Fenced, RedisError):
         raise
     except Exception as error:
-        if not 0 <= limit() <= context.position.failures:
-            bucket = store.script(context.work_queue.redis, __package__, "requeue.lua")
-            wait = bucket([store.key("jobflow", "retry-budget")], [_MILLISECONDS_PER_RETRY, _BURST])
+        if not 0 <= limit() <= context.failures:
+            bucket = context.store.script(__package__, "requeue.lua")
+            wait = bucket([Store.key("jobflow", "retry-budget")], [_MILLISECONDS_PER_RETRY, _BURST])
             return Retry(error, not_within=wait / 1000)
-        message = f"gave up after {context.position.failures + 1} attempts, until the next change or resync: {error}"
+        message = f"gave up after {context.failures + 1} attempts, until the next change or resync: {error}"
         log.warning("dropped a key", error=str(error), exc_info=None if isinstance(error, OrchestratorError) else error)
         cluster.count(events.DROPPED.count())
         if obj := obj or cluster.last_cached(cached, name, namespace):
             cluster.announce(cached.kind, obj, f"Sync{cached.kind.name}", message, warning=True)
-        return Next(STEP, context.now() + RESYNC)
+        return Wait(context.now() + RESYNC)

@@ -3,16 +3,14 @@
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.jobflow.watches import BY_TEMPLATE
-from orchestrator.engine.outcomes import Done, Outcome
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import full_name_of, namespace_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Done, Outcome
 
 _FIELD = "jobDependsOnList"
 
 
-def reconcile(_: ReconcileContext, cluster: Cluster, template: Unstructured) -> Outcome:
+def reconcile(_: Context, cluster: Cluster, template: Unstructured) -> Outcome:
     names = sorted(
         job["report"]["name"]
         for backend in BACKENDS

@@ -4,15 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired
 
-from redis import Redis
 from typing_extensions import TypedDict
 
 from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.decisions.job import CachedJob
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.meta import (
     cached_labels,
@@ -24,11 +21,8 @@ from orchestrator.kube.objects.meta import (
 )
 from orchestrator.kube.objects.shapes import JsonObject, Labelled, Named, OwnedMeta, Unstructured
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
-from orchestrator.runtime import tombstones
-from orchestrator.runtime.cache import Cache, Watch
+from orchestrator.sdk import Store, Watch
 
-STEP = "sync"
-QUEUE = QueueSpec("jobflow", (STEP,), Backoff(first=0.005, cap=1000))
 FLOW_KEY, TEMPLATE_KEY = "flow/", "template/"
 BY_TEMPLATE = "template"
 
@@ -78,7 +72,7 @@ def _template_of_job(obj: Labelled) -> list[str]:
     return [full_name(name, namespace)] if name and namespace == namespace_of(obj) else []
 
 
-def _keys_of_jobs(changed: Sequence[CachedJob], _: Redis) -> Iterator[str]:
+def _keys_of_jobs(changed: Sequence[CachedJob], _: Store) -> Iterator[str]:
     versions = Counter(map(uid_of, changed))
     for obj in changed:
         if (owner := controller_of(obj)) and JOB_FLOW.is_kind_of(owner):
@@ -88,8 +82,8 @@ def _keys_of_jobs(changed: Sequence[CachedJob], _: Redis) -> Iterator[str]:
             yield from (TEMPLATE_KEY + name for name in _template_of_job(obj))
 
 
-def _keys_of_templates(changed: Sequence[Unstructured], redis: Redis) -> Iterator[str]:
-    flows = Cache(WorkQueue(redis, QUEUE), _FLOW_WATCH)
+def _keys_of_templates(changed: Sequence[Unstructured], store: Store) -> Iterator[str]:
+    flows = store.cache(FLOWS)
     versions = Counter((uid_of(obj), obj["metadata"].get("generation")) for obj in changed)
     for obj in changed:
         yield TEMPLATE_KEY + full_name_of(obj)
@@ -118,7 +112,7 @@ WATCHES: tuple[Watch[Any, Any], ...] = (
             _keys_of_jobs,
             {BY_TEMPLATE: _template_of_job},
             selector=TEMPLATE_LABEL,
-            on_delete=tombstones.note,
+            on_delete=lambda job, store: store.tombstones.note(job),
         )
         for backend in BACKENDS
     ),

@@ -2,8 +2,7 @@
 
 from orchestrator.api.spread import SpreadSpec
 from orchestrator.controllers.spread import original, pod_updates, workloads
-from orchestrator.controllers.spread.outline import OUTLINE
-from orchestrator.controllers.spread.places import QUEUE
+from orchestrator.controllers.spread.outline import draw
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
 from orchestrator.controllers.spread.validation import check_rules
 from orchestrator.controllers.spread.watches import WATCHES
@@ -11,15 +10,13 @@ from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
 from orchestrator.controllers.spread.webhook.hooks import webhook
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
 from orchestrator.kube.install import crds
-from orchestrator.kube.objects.admission import MUTATING, VALIDATING
-from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
+from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD
 from orchestrator.kube.objects.permissions import OUR_NAMESPACE, Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.runtime.contract import Controller
-from orchestrator.runtime.webhook import admission, certificates
+from orchestrator.sdk import Backoff
+from orchestrator.sdk.fields import from_fields
 
-_REGISTRATIONS = (MUTATING, VALIDATING)
 _SHARED_PERMISSIONS = (
     *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET)),
     Permission(CONFIG_MAP, "get", names=(CONFIGURATION,)),
@@ -48,8 +45,9 @@ def validate(spread: Unstructured) -> str | None:
     return None
 
 
-CONTROLLER = Controller(
-    queue=QUEUE,
+CONTROLLER = from_fields(
+    name="spread",
+    backoff=Backoff(first=0.1, cap=10),
     watches=WATCHES,
     reconcile=reconcile,
     primary=SPREAD,
@@ -69,15 +67,8 @@ CONTROLLER = Controller(
         Permission(POD, "get"),
         *(Permission(kind, "get") for kind in workloads.CACHED),
         *_SHARED_PERMISSIONS,
-        *(Permission(kind, "list watch create") for kind in _REGISTRATIONS),
-        *(
-            Permission(kind, "get patch delete", names=(admission.configuration_name(QUEUE.name),))
-            for kind in _REGISTRATIONS
-        ),
-        Permission(SECRET, "get patch", namespace=OUR_NAMESPACE, names=(certificates.SECRET_NAME,)),
-        Permission(SECRET, "create", namespace=OUR_NAMESPACE),
     ),
-    outline=OUTLINE,
+    page=("Spreads", SPREAD, draw),
     validators={SPREAD: validate},
     warnings=original.warnings,
     metrics=(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED),

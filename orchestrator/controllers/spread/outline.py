@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from orchestrator.api.sketch import Bar, Sketch, Tone
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.kube.objects.spreads import SPREAD, Spread, SubsetStatus
-from orchestrator.runtime.outline import Outline
+from orchestrator.kube.objects.spreads import Spread, SubsetStatus
 
 
 def bars_of(spread: Spread) -> list[Bar]:
@@ -28,11 +27,8 @@ def _bar(spread: Spread, counted: SubsetStatus) -> Bar:
     return Bar(name, ", ".join(states), tone, filled=pods, size=None if free < 0 else pods + free)
 
 
-def _draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
+def draw(obj: Unstructured, _: Sequence[object]) -> Sketch:
     spread = Spread.parse(obj)
     bars, target = bars_of(spread), spread.spec.target_ref
     state = f"{sum(bar.filled for bar in bars)} pods"
     return Sketch(state, "warn" if spread.closed else "good", f"{target.kind} {target.name}", bars=bars)
-
-
-OUTLINE = Outline("Spreads", SPREAD, _draw)

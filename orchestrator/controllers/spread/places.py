@@ -5,23 +5,16 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import orjson
-from redis import Redis
 
 from orchestrator.api.errors import Unavailable
 from orchestrator.controllers.spread import pods
 from orchestrator.controllers.spread.pods import CachedPod
-from orchestrator.engine import store
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.indexes import index_member
-from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.spreads import Mark, mark_of
-from orchestrator.runtime.cache import keys_of
+from orchestrator.sdk import Store
 
-STEP = "sync"
-QUEUE = QueueSpec("spread", (STEP,), Backoff(first=0.1, cap=10))
 CREATE_TIMEOUT, DELETE_TIMEOUT = timedelta(seconds=30), timedelta(seconds=15)
 # Indexes of the cache of pods. In Redis a reservation's id is spelt "ticket".
 _PLACE, _RESERVATION, _ACTIVE = "place", "ticket", "active"
@@ -84,17 +77,12 @@ POD_INDEXES: dict[str, Callable[[CachedPod], list[str]]] = {
 
 
 class Places:
-    def __init__(self, redis: Redis, namespace: str, spread: str) -> None:
+    def __init__(self, store: Store, namespace: str, spread: str) -> None:
         self._namespace, self._key = namespace, full_name(spread, namespace)
-        state, _, index, position = keys_of(WorkQueue(redis, QUEUE), POD)
-        self._keys = [
-            store.key(QUEUE.name, "places", self._key),
-            state,
-            index,
-            position,
-            store.key(QUEUE.name, "counted"),
-        ]
-        self._script = store.script(redis, __package__, "places.lua")
+        cache = store.cache(pods.PODS)
+        places, counted = Store.key("spread", "places", self._key), Store.key("spread", "counted")
+        self._keys = [places, store.state_key, cache.index_key, cache.position_key, counted]
+        self._store, self._script = store, store.script(__package__, "places.lua")
 
     def reserve(
         self, reservation_id: str, version: str, caps: Sequence[tuple[str, int | None]], owner_uid: str = ""
@@ -130,7 +118,7 @@ class Places:
 
     def pending(self) -> list[Pending]:
         return [
-            Pending(field, entry["name"], entry["subset"], entry["version"], store.from_milliseconds(entry["at"]))
+            Pending(field, entry["name"], entry["subset"], entry["version"], self._store.moment(entry["at"]))
             for field, entry in sorted(dict(orjson.loads(self._run("list"))).items())
         ]
 

@@ -9,9 +9,6 @@ from orchestrator.controllers.spread.decisions import adoption, costs
 from orchestrator.controllers.spread.decisions.counts import PodCounts, count_pods
 from orchestrator.controllers.spread.nodes import NODES, CachedNode
 from orchestrator.controllers.spread.pods import COST, CachedPod, subset_of, version_of
-from orchestrator.engine import store
-from orchestrator.engine.metrics import Metric
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
@@ -22,7 +19,7 @@ from orchestrator.kube.objects.shapes import LabelSelector, Patch
 from orchestrator.kube.objects.spread_injection import would_orphan
 from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark, Spread
 from orchestrator.kube.objects.strategic_merge import patch_pod
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Metric, Store
 
 UNSPREAD = Metric("orchestrator_spread_unspread_pods", "counter", "Pods that were created without a subset.")
 ADOPTED = Metric("orchestrator_spread_adopted_pods", "counter", "Pods given a subset by the node that they run on.")
@@ -33,7 +30,7 @@ _NOTED_SECONDS = 86400
 class PodUpdates:
     def __init__(
         self,
-        context: ReconcileContext,
+        context: Context,
         cluster: Cluster,
         spread: Spread,
         pods: Sequence[CachedPod],
@@ -43,7 +40,7 @@ class PodUpdates:
         self.pods = {uid_of(pod): pod for pod in pods if is_active(pod)}
         self.has_more = False
         self.error: KubeError | None = None
-        self._redis, self._cluster, self._spread, self._caps = context.work_queue.redis, cluster, spread, caps
+        self._redis, self._cluster, self._spread, self._caps = context.store.redis, cluster, spread, caps
 
     def adopt(self, selector: LabelSelector | None) -> None:
         spread = self._spread
@@ -109,7 +106,7 @@ class PodUpdates:
         missed = [pod for pod in unmarked if created_at(pod) >= created_at(spread.obj)]
         pipeline = self._redis.pipeline(transaction=False)
         for pod in missed:
-            pipeline.set(store.key("spread", "unspread", uid_of(pod)), "", get=True, ex=_NOTED_SECONDS)
+            pipeline.set(Store.key("spread", "unspread", uid_of(pod)), "", get=True, ex=_NOTED_SECONDS)
         if new := [pod for pod, before in zip(missed, pipeline.execute(), strict=True) if before is None]:
             self._cluster.count(UNSPREAD.count(len(new), namespace=spread.namespace, spread=spread.name))
             why = "every subset was full, or the webhook is down, failed, or leaves this namespace alone"

@@ -10,7 +10,7 @@ from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.spread import watches, workloads
 from orchestrator.controllers.spread.decisions import adaptive, counts
-from orchestrator.controllers.spread.places import STEP, Pending, Places, reservation_id_of
+from orchestrator.controllers.spread.places import Pending, Places, reservation_id_of
 from orchestrator.controllers.spread.pod_updates import PodUpdates
 from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.controllers.spread.target import Target, read_target
@@ -18,10 +18,6 @@ from orchestrator.controllers.spread.validation import check_kind, check_rules, 
 from orchestrator.controllers.spread.watches import SPREADS
 from orchestrator.controllers.spread.webhook.dry_run import try_patches
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
-from orchestrator.engine import store
-from orchestrator.engine.metrics import Metric
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
@@ -31,7 +27,7 @@ from orchestrator.kube.objects.meta import is_deleting, uid_of
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, Spread
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Done, Metric, Next, Outcome, Retry, Store, Wait
 from orchestrator.settings import Settings
 
 RESCHEDULED = Metric("orchestrator_spread_rescheduled_pods", "counter", "Unschedulable pods deleted, to be made again.")
@@ -43,8 +39,8 @@ settings = cache(Settings.load)
 workload_kinds = cache(lambda api: WorkloadKinds(api, settings().namespace))
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    namespace, _, name = context.name.partition("/")
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
+    namespace, _, name = context.key.partition("/")
     obj = cluster.get(SPREADS, name, namespace)
     if obj is None or is_deleting(obj):
         return Done()
@@ -52,7 +48,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         return _Pass(context, cluster, _validated(cluster, obj)).run()
     except InvalidInput as error:
         cluster.announce(SPREAD, obj, "InvalidSpread", f"it has no effect: {error}", warning=True)
-        return Next(STEP, context.now() + _RESYNC)
+        return Wait(context.now() + _RESYNC)
 
 
 def _validated(cluster: Cluster, obj: Unstructured) -> Spread:
@@ -69,9 +65,9 @@ def _validated(cluster: Cluster, obj: Unstructured) -> Spread:
 
 
 class _Pass:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, spread: Spread) -> None:
+    def __init__(self, context: Context, cluster: Cluster, spread: Spread) -> None:
         self._context, self._cluster, self._spread = context, cluster, spread
-        self._places = Places(context.work_queue.redis, spread.namespace, spread.name)
+        self._places = Places(context.store, spread.namespace, spread.name)
 
     def run(self) -> Outcome:
         context, cluster, spread = self._context, self._cluster, self._spread
@@ -94,7 +90,7 @@ class _Pass:
         if status != spread.obj.get("status"):
             cluster.set_status(SPREAD, spread.obj, status)
         elif plan.stuck and not cluster.is_current(SPREAD, spread.obj):
-            return Next(STEP, now + timedelta(seconds=1))
+            return Wait(now + timedelta(seconds=1))
 
         for name in plan.recovered:
             self._announce("RecoverSchedulable", f"subset {name} takes new pods again")
@@ -102,19 +98,19 @@ class _Pass:
         if error := self._delete(plan.stuck[: limits.PREPARED_WRITES]) or updates.error:
             return Retry(error, plan.wake_at)
         if updates.has_more or len(plan.stuck) > limits.PREPARED_WRITES:
-            return Next(STEP)
-        return Next(STEP, earliest(now + _RESYNC, plan.wake_at, *(entry.deadline for entry in awaited)))
+            return Next()
+        return Wait(earliest(now + _RESYNC, plan.wake_at, *(entry.deadline for entry in awaited)))
 
     def _warn_of_problems(self, target: Target) -> None:
         """The webhook could not try the patches on a workload that came later, or on a template that has changed."""
-        spread, redis, problem = self._spread, self._context.work_queue.redis, target.count_error
+        spread, redis, problem = self._spread, self._context.store.redis, target.count_error
         if target.workload and any(subset.patch for subset in spread.spec.subsets):
             versions = (
                 uid_of(spread.obj),
                 str(spread.obj["metadata"]["generation"]),
                 workloads.template_digest(target.workload),
             )
-            tried = store.key("spread", "tried", *versions)
+            tried = Store.key("spread", "tried", *versions)
             if not redis.expire(tried, _TRIED_SECONDS):
                 # An error that may pass says nothing of the patches, so the next pass tries again.
                 with suppress(KubeError):
@@ -150,7 +146,7 @@ class _Pass:
                 self._cluster.count(RESCHEDULED.count(namespace=self._spread.namespace, spread=self._spread.name))
 
         if stuck:
-            watches.note_change(self._context.work_queue.redis, self._spread.namespace)
+            watches.note_change(self._context.store, self._spread.namespace)
         if error := attempt_all([partial(delete, pod) for pod in stuck]):
             self._announce("DeletePodFailed", f"cannot delete a stuck pod: {error.cause}", warning=True)
         return error

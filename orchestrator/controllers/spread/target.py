@@ -17,7 +17,7 @@ from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
 from orchestrator.kube.objects.spreads import Spread
 from orchestrator.kube.objects.trimming import Cached, Whole
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 _Child = TypeVar("_Child", bound=Owned)
 

@@ -4,15 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any
 
-from redis import Redis
-
 from orchestrator.controllers.spread import workloads
 from orchestrator.controllers.spread.nodes import NODES
-from orchestrator.controllers.spread.places import POD_INDEXES, QUEUE, Places
+from orchestrator.controllers.spread.places import POD_INDEXES, Places
 from orchestrator.controllers.spread.pods import PODS, CachedPod
 from orchestrator.controllers.spread.workloads import WORKLOADS, CachedWorkload
-from orchestrator.engine import store
-from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import (
@@ -25,7 +21,7 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.shapes import Owned, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.kube.objects.trimming import Cached, whole
-from orchestrator.runtime.cache import Cache, Watch
+from orchestrator.sdk import Store, Watch
 
 SPREADS: Cached[Unstructured, Unstructured] = Cached(SPREAD, whole)
 BY_NAMESPACE, _BY_TARGET = "namespace", "target"
@@ -34,13 +30,13 @@ _CUSTOM = "*"
 _CHANGED_MILLISECONDS = 5000
 
 
-def note_change(redis: Redis, namespace: str) -> None:
+def note_change(store: Store, namespace: str) -> None:
     """For a moment the webhook reads the namespace's spreads live, so that no pod gets in ahead of the watch."""
-    redis.set(store.key(QUEUE.name, "changed", namespace), "", px=_CHANGED_MILLISECONDS)
+    store.redis.set(Store.key("spread", "changed", namespace), "", px=_CHANGED_MILLISECONDS)
 
 
-def has_just_changed(redis: Redis, namespace: str) -> bool:
-    return bool(redis.exists(store.key(QUEUE.name, "changed", namespace)))
+def has_just_changed(store: Store, namespace: str) -> bool:
+    return bool(store.redis.exists(Store.key("spread", "changed", namespace)))
 
 
 def _target_of(spread: Unstructured) -> list[str]:
@@ -53,9 +49,9 @@ def _target_of(spread: Unstructured) -> list[str]:
     ]
 
 
-def _targeting(redis: Redis, targets: Iterable[tuple[str, str]]) -> Iterator[str]:
+def _targeting(store: Store, targets: Iterable[tuple[str, str]]) -> Iterator[str]:
     """The keys of the spreads with these namespaces and targets. Most namespaces have none, and cost one lookup."""
-    spreads = Cache(WorkQueue(redis, QUEUE), SPREAD_WATCH)
+    spreads = store.cache(SPREADS)
     has_any = cache(partial(spreads.names, BY_NAMESPACE))
     for namespace, target in set(targets):
         if has_any(namespace):
@@ -69,27 +65,27 @@ def _owners(obj: Owned) -> Iterator[tuple[str, str]]:
             yield namespace_of(obj), f"Deployment/{owner['name'].rpartition('-')[0]}"
 
 
-def _keys_of_pods(changed: Sequence[CachedPod], redis: Redis) -> Iterator[str]:
+def _keys_of_pods(changed: Sequence[CachedPod], store: Store) -> Iterator[str]:
     yield from (full_name(mark.spread, namespace_of(pod)) for pod in changed if (mark := mark_of(pod)))
-    yield from _targeting(redis, (owner for pod in changed for owner in _owners(pod)))
+    yield from _targeting(store, (owner for pod in changed for owner in _owners(pod)))
 
 
-def _keys_of_workloads(kind: Kind, changed: Sequence[CachedWorkload], redis: Redis) -> Iterator[str]:
+def _keys_of_workloads(kind: Kind, changed: Sequence[CachedWorkload], store: Store) -> Iterator[str]:
     themselves = ((namespace_of(each), f"{kind.name}/{name_of(each)}") for each in changed)
-    return _targeting(redis, (*themselves, *(owner for each in changed for owner in _owners(each))))
+    return _targeting(store, (*themselves, *(owner for each in changed for owner in _owners(each))))
 
 
-def _keys_of_spreads(changed: Sequence[Unstructured], redis: Redis) -> Iterator[str]:
+def _keys_of_spreads(changed: Sequence[Unstructured], store: Store) -> Iterator[str]:
     """Also any other with the same target, which comes into force when this one goes."""
     yield from map(full_name_of, changed)
-    spreads = Cache(WorkQueue(redis, QUEUE), SPREAD_WATCH)
+    spreads = store.cache(SPREADS)
     for target in {target for each in changed for target in _target_of(each) if not target.endswith(_CUSTOM)}:
         yield from spreads.names(_BY_TARGET, target)
 
 
-def _on_pod_delete(pod: CachedPod, redis: Redis) -> None:
+def _on_pod_delete(pod: CachedPod, store: Store) -> None:
     if mark := mark_of(pod):
-        Places(redis, namespace_of(pod), mark.spread).pod_deleted(pod)
+        Places(store, namespace_of(pod), mark.spread).pod_deleted(pod)
 
 
 SPREAD_WATCH: Watch[Unstructured, Unstructured] = Watch(

@@ -9,7 +9,6 @@ from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, deadline_
 from orchestrator.controllers.workflow.fields import finished_children, is_asked_to_abort, slots_of
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.scope import Blocked, Scope
-from orchestrator.engine import store
 from orchestrator.kube.objects.meta import (
     controller_of,
     is_deleting,
@@ -18,6 +17,7 @@ from orchestrator.kube.objects.meta import (
     uid_of,
 )
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.sdk import Store
 from orchestrator.settings import Settings
 
 _COUNT_KEPT_SECONDS = 7 * 86400
@@ -86,12 +86,12 @@ def confirm_running(scope: Scope) -> Unstructured | None:
 
 def enforce_node_limit(scope: Scope, workflow: Unstructured, names: Sequence[str]) -> None:
     """Recursion is how a workflow loops, so only a count can stop one that never ends. Raises Blocked."""
-    key = store.key("workflow", "nodes", uid_of(workflow))
-    if not scope.redis.exists(key):
+    key = Store.key("workflow", "nodes", uid_of(workflow))
+    if not scope.store.redis.exists(key):
         existing = scope.nodes_of(workflow)
         created = workflow["metadata"]["creationTimestamp"]
         names = [*names, *(name_of(each) for each in existing if each["metadata"]["creationTimestamp"] >= created)]
-    transaction = scope.redis.pipeline()
+    transaction = scope.store.redis.pipeline()
     transaction.sadd(key, *names)
     transaction.expire(key, _COUNT_KEPT_SECONDS)
     transaction.scard(key)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NotRequired, cast
 
-from redis import Redis
 from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.controllers.workflow.kinds import CHAOS_RESOURCES, WORKFLOW, WORKFLOW_NODE
@@ -20,7 +19,7 @@ from orchestrator.kube.objects.shapes import (
     Unstructured,
 )
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
-from orchestrator.runtime import tombstones
+from orchestrator.sdk import Store
 
 
 class CachedResource(Owned, HasConditions):
@@ -62,9 +61,9 @@ class Tombstone(HasConditions):
     metadata: TombstoneMeta
 
 
-def note_tombstone(tombstone: Tombstone, redis: Redis, register: str = tombstones.DELETED) -> None:
+def note_tombstone(tombstone: Tombstone, store: Store, created: bool = False) -> None:
     # Of all that `Owned` promises, `note` reads only the name and the owners.
-    tombstones.note(cast(Owned, tombstone), redis, register)
+    store.tombstones.note(cast(Owned, tombstone), created)
 
 
 def trimmed_conditions(obj: HasConditions) -> list[Condition]:

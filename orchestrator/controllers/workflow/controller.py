@@ -5,25 +5,23 @@ from dataclasses import replace
 from orchestrator.controllers.workflow import node, root
 from orchestrator.controllers.workflow.cached import NODES, WORKFLOWS
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
-from orchestrator.controllers.workflow.outline import OUTLINE
+from orchestrator.controllers.workflow.outline import draw
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.controllers.workflow.validation import lint
-from orchestrator.controllers.workflow.watches import NODE_KEY, QUEUE, WATCHES
-from orchestrator.engine.outcomes import Done, Outcome
-from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.controllers.workflow.watches import BY_WORKFLOW, NODE_KEY, WATCHES
 from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import EVENT, POD
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.contract import Controller
+from orchestrator.sdk import Backoff, Cluster, Context, Done, Outcome
+from orchestrator.sdk.fields import from_fields
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
-    _, namespace, name = context.name.split("/")
-    cached, handle = (NODES, node.reconcile) if context.name.startswith(NODE_KEY) else (WORKFLOWS, root.reconcile)
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
+    _, namespace, name = context.key.split("/")
+    cached, handle = (NODES, node.reconcile) if context.key.startswith(NODE_KEY) else (WORKFLOWS, root.reconcile)
     obj = cluster.get(cached, name, namespace)
     return handle(Scope(context, cluster, cached.kind, obj)) if obj else Done()
 
@@ -63,8 +61,9 @@ ORIGINAL = coexistence.Original(
     lambda _, variables: not {"*", "workflow"} & set(variables.get("ENABLED_CONTROLLERS", "*").split(",")),
 )
 
-CONTROLLER = Controller(
-    queue=QUEUE,
+CONTROLLER = from_fields(
+    name="workflow",
+    backoff=Backoff(first=0.25, cap=10),
     watches=WATCHES,
     reconcile=reconcile,
     crds=definitions,
@@ -79,7 +78,7 @@ CONTROLLER = Controller(
         Permission(POD, "get", "log"),
         Permission(EVENT, "create"),
     ),
-    outline=OUTLINE,
+    page=("Workflows", WORKFLOW, draw, (WORKFLOW_NODE, BY_WORKFLOW)),
     validators={WORKFLOW: lint},
     warnings=warnings,
     metrics=(root.FINISHED, node.FINISHED),

@@ -18,12 +18,10 @@ from orchestrator.controllers.workflow.node_types.children import Children
 from orchestrator.controllers.workflow.node_types.faults import ChaosResource
 from orchestrator.controllers.workflow.node_types.task import Task, selected
 from orchestrator.controllers.workflow.scope import Blocked, Scope
-from orchestrator.controllers.workflow.watches import STEP
-from orchestrator.engine.metrics import Metric
-from orchestrator.engine.outcomes import Done, Next, Outcome, Retry, Wait
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import controller_of, is_deleting, is_true, uid_of
 from orchestrator.kube.objects.notices import Notice
+from orchestrator.sdk import Done, Metric, Outcome, Poll, Retry, Wait
 
 FINISHED = Metric("orchestrator_workflow_nodes_finished", "counter", "Finished nodes, by type and how they ended.")
 _MESSAGES = {
@@ -66,8 +64,8 @@ def reconcile(scope: Scope) -> Outcome:
         failure = error
 
     if failure:
-        return Wait(scope.wake_at) if isinstance(failure, Blocked) else Retry(failure, scope.wake_at)
-    return Next(STEP, scope.wake_at) if scope.wake_at else Done()
+        return Poll(scope.wake_at) if isinstance(failure, Blocked) else Retry(failure, scope.wake_at)
+    return Wait(scope.wake_at) if scope.wake_at else Done()
 
 
 def _sync(scope: Scope, manager: ResourceManager) -> None:

@@ -10,13 +10,10 @@ from orchestrator.api.sketch import Part, Sketch, Tone
 from orchestrator.api.wording import counted
 from orchestrator.controllers.workflow.conditions import ACCOMPLISHED, Ending, ending_of, is_finished
 from orchestrator.controllers.workflow.fields import finished_children, slots_of
-from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.node_types.task import LOST, exit_code_in
 from orchestrator.controllers.workflow.validation import validate
-from orchestrator.controllers.workflow.watches import BY_WORKFLOW
 from orchestrator.kube.objects.meta import condition, controller_of, is_true, name_of, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.outline import Outline
 
 _ENDINGS = {
     Ending.OWN_DEADLINE: "timed out",
@@ -82,7 +79,7 @@ def _in_order(parent: Unstructured, children: list[Unstructured]) -> list[Unstru
     return [*placed, *by_name.values()]
 
 
-def _draw(workflow: Unstructured, nodes: Sequence[Unstructured]) -> Sketch:
+def draw(workflow: Unstructured, nodes: Sequence[Unstructured]) -> Sketch:
     graph = [
         Part(
             node if isinstance(node, str) else node["spec"]["templateName"],
@@ -98,6 +95,3 @@ def _draw(workflow: Unstructured, nodes: Sequence[Unstructured]) -> Sketch:
     if not graph:
         validate(workflow)
     return Sketch("running", "busy", graph=graph) if graph else Sketch("not begun", "idle")
-
-
-OUTLINE = Outline("Workflows", WORKFLOW, _draw, children=(WORKFLOW_NODE, BY_WORKFLOW))

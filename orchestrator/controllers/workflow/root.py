@@ -17,13 +17,11 @@ from orchestrator.controllers.workflow.fields import is_asked_to_abort
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_NODE, fixed_name
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.controllers.workflow.validation import template_of, validate
-from orchestrator.controllers.workflow.watches import STEP
-from orchestrator.engine.metrics import Metric
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
 from orchestrator.kube.objects.deletion import FOREGROUND
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of, timestamp, uid_of
 from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import HasConditions, Unstructured
+from orchestrator.sdk import Done, Metric, Outcome, Poll, Wait
 
 FINISHED = Metric("orchestrator_workflow_finished", "counter", "Accomplished workflows, by how they ended.")
 _SCHEDULED = "Scheduled"
@@ -46,7 +44,7 @@ def reconcile(scope: Scope) -> Outcome:
     has_finished = last_seen is not None and is_finished(last_seen)
     if entry is None and not has_finished and (not recorded or scope.is_confirmed_gone(recorded)):
         if not scope.cluster.is_current(WORKFLOW, scope.obj):
-            return Wait()
+            return Poll()
         last_seen = entry = _start(scope)
     if entry:
         scope.status["entryNode"] = name_of(entry)
@@ -57,7 +55,7 @@ def reconcile(scope: Scope) -> Outcome:
     elif entry and (is_asked_to_abort(scope.obj) or name_of(entry) != recorded):
         scope.wake([name_of(entry)])
     _delete(scope, entries[1:])
-    return Next(STEP, scope.wake_at) if scope.wake_at else Done()
+    return Wait(scope.wake_at) if scope.wake_at else Done()
 
 
 def _wake_running_faults(scope: Scope) -> None:

@@ -10,7 +10,6 @@ from orchestrator.controllers.workflow.cached import NODES, Tombstone, Tombstone
 from orchestrator.controllers.workflow.fields import is_asked_to_abort
 from orchestrator.controllers.workflow.kinds import ABORT, PARENT_LABEL, WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
 from orchestrator.controllers.workflow.watches import BY_WORKFLOW, key_of, owners_key
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError, NotServed
 from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.kinds import Kind
@@ -18,8 +17,7 @@ from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, 
 from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached, Trimmed, Whole, subset
-from orchestrator.runtime import tombstones
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context
 
 
 class Blocked(Exception):
@@ -27,11 +25,9 @@ class Blocked(Exception):
 
 
 class Scope:
-    def __init__(
-        self, context: ReconcileContext, cluster: Cluster, kind: Kind[Unstructured], obj: Unstructured
-    ) -> None:
+    def __init__(self, context: Context, cluster: Cluster, kind: Kind[Unstructured], obj: Unstructured) -> None:
         self.context, self.cluster, self.kind, self.obj = context, cluster, kind, obj
-        self.redis = context.work_queue.redis
+        self.store = context.store
         self.namespace = namespace_of(obj)
         # The status as it should be. `write_status` writes it, and only then sends the events.
         self.status: JsonObject = deepcopy(obj.get("status") or {})
@@ -74,7 +70,7 @@ class Scope:
         """Each is read once in a pass, so that all its decisions rest on the same answer."""
         names = list(names)
         unread = [name for name in names if name not in self._tombstones]
-        self._tombstones |= dict.fromkeys(unread) | tombstones.of(self.obj, self.redis, unread)
+        self._tombstones |= dict.fromkeys(unread) | self.store.tombstones.of(self.obj, unread)
         return {name: tombstone for name in names if (tombstone := self._tombstones[name])}
 
     def tombstone_of(self, name: str) -> Tombstone | None:
@@ -84,7 +80,7 @@ class Scope:
         """Whether a missing child has its tombstone, or the wait for one is over. If not, sets the wake-up."""
         if self.tombstone_of(name):
             return True
-        until = tombstones.awaited_until(self.obj, name, self.redis, self.context.now(), self.context.watched)
+        until = self.store.tombstones.awaited_until(self.obj, name, self.context.now(), self.context.watched)
         if is_waiting := self.context.now() < until:
             self.wake_at = earliest(self.wake_at, until)
         return not is_waiting
@@ -92,15 +88,15 @@ class Scope:
     def create_once(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:
         """For what must not run twice: an unrecorded create may have run and be gone already. Raises Blocked."""
         name = manifest["metadata"]["name"]
-        if tombstones.of(self.obj, self.redis, [name], tombstones.CREATED) and not self.is_confirmed_gone(name):
+        if self.store.tombstones.of(self.obj, [name], created=True) and not self.is_confirmed_gone(name):
             raise Blocked
-        note_tombstone({"metadata": subset(manifest["metadata"], TombstoneMeta)}, self.redis, tombstones.CREATED)
+        note_tombstone({"metadata": subset(manifest["metadata"], TombstoneMeta)}, self.store, created=True)
         return self.create(kind, manifest, failure)
 
     def create(self, kind: Kind[Whole], manifest: JsonObject, failure: str) -> tuple[Whole, bool]:
         """Returns the object, and whether it is new. Sends the Warning `failure` before it raises."""
         name = manifest["metadata"]["name"]
-        tombstones.forget(self.obj, name, self.redis)
+        self.store.tombstones.forget(self.obj, name)
         try:
             return self.cluster.create(kind, manifest), True
         except Conflict:
@@ -119,10 +115,10 @@ class Scope:
     def wake(self, nodes: Iterable[str]) -> None:
         """A node writes only its own status, so it is woken to learn that it must end."""
         if keys := [key_of(WORKFLOW_NODE, self.namespace, name) for name in nodes]:
-            self.context.outbox += self.context.work_queue.wake(keys)[1]
+            self.context.store.wake(keys)
 
     def wake_owner(self) -> None:
-        self.context.outbox += self.context.work_queue.wake(owners_key(self.obj))[1]
+        self.context.store.wake(owners_key(self.obj))
 
     def abort(self, workflow: Unstructured) -> None:
         patch = {"metadata": {"annotations": {ABORT: "true"}}}

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from redis import Redis
-
 from orchestrator.controllers.workflow.cached import (
     NODES,
     RESOURCES,
@@ -16,17 +14,13 @@ from orchestrator.controllers.workflow.cached import (
     trimmed_conditions,
 )
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.work_queue import QueueSpec
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, name_of, namespace_of
 from orchestrator.kube.objects.shapes import Condition, Named, Owned, Unstructured
 from orchestrator.kube.objects.trimming import subset
-from orchestrator.runtime.cache import Watch
+from orchestrator.sdk import Store, Watch
 
-STEP = "sync"
-QUEUE = QueueSpec("workflow", (STEP,), Backoff(first=0.25, cap=10))
 WORKFLOW_KEY, NODE_KEY = "workflow/", "node/"
 BY_WORKFLOW = "workflow"
 
@@ -49,18 +43,18 @@ def _workflow_of(node: Unstructured) -> list[str]:
     return [full_name(labels_of(node).get(WORKFLOW_LABEL, ""), namespace_of(node))]
 
 
-def _note_deleted(child: Owned, conditions: list[Condition], redis: Redis) -> None:
+def _note_deleted(child: Owned, conditions: list[Condition], store: Store) -> None:
     if owners_key(child):
         metadata = subset(child["metadata"], TombstoneMeta)
-        note_tombstone({"metadata": metadata, "status": {"conditions": conditions}}, redis)
+        note_tombstone({"metadata": metadata, "status": {"conditions": conditions}}, store)
 
 
-def _on_delete(child: CachedResource, redis: Redis) -> None:
-    _note_deleted(child, trimmed_conditions(child), redis)
+def _on_delete(child: CachedResource, store: Store) -> None:
+    _note_deleted(child, trimmed_conditions(child), store)
 
 
-def _on_pod_delete(pod: TaskPod, redis: Redis) -> None:
-    _note_deleted(pod, [], redis)
+def _on_pod_delete(pod: TaskPod, store: Store) -> None:
+    _note_deleted(pod, [], store)
 
 
 def _keys_of_workflow(workflow: Unstructured) -> list[str]:

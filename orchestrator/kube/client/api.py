@@ -77,6 +77,12 @@ class KubeApi:
         path = kind.path_of(obj, subresource)
         return cast(Whole, self.request("PATCH", path, guarded, content_type="application/merge-patch+json"))
 
+    def apply(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
+        """A server-side apply, which takes over the manifest's fields from whoever has changed them."""
+        path = kind.path(manifest["metadata"]["name"], manifest["metadata"].get("namespace"))
+        query = {"fieldManager": USER_AGENT, "force": "true"}
+        return cast(Whole, self.request("PATCH", path, manifest, query, "application/apply-patch+yaml"))
+
     def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
         """Replaces the whole status. Raises Conflict if the object has changed since `obj` was read."""
         patch = [

@@ -19,37 +19,44 @@ _ESTABLISH_SECONDS = 30
 _OUR_GROUP = "orchestrator.dev"
 
 
-def schema_of(model: type[BaseModel], strict: bool = False, bounded: bool = False) -> JsonObject:
+def schema_of(
+    model: type[BaseModel], strict: bool = False, bounded: bool = False, required: bool = False
+) -> JsonObject:
     """The model's JSON schema in the structural form that Kubernetes demands: no references and no unions.
 
-    A strict one also has the API server check bounds and refuse misspelt fields. It requires no field.
+    A strict one also has the API server check bounds and refuse misspelt fields. It requires no field, unless
+    that is asked for.
     A bounded one has it check bounds, and keeps misspelt fields for an admission policy to refuse. Pruning them, as the
     API server does for a client that is not strict, could drop a safeguard.
     """
     root = model.model_json_schema()
     bounds = ("pattern", "minimum", "maximum")
-    checks = bounds if strict else ("required", *bounds * bounded)
+    checks = [*(bounds if strict or bounded else ()), *(["required"] if required or not strict else ())]
 
-    def convert(schema: JsonObject) -> JsonObject:
-        if "$ref" in schema:
-            schema = {**root["$defs"][schema["$ref"].rpartition("/")[2]], **pick(schema, "description")}
-        if "anyOf" in schema:
-            (only,) = (choice for choice in schema["anyOf"] if choice.get("type") != "null")
-            return convert({**only, **pick(schema, "description")}) | ({"nullable": True} if strict else {})
+    def convert(schema: JsonObject, within: frozenset[str] = frozenset()) -> JsonObject:
+        described = pick(schema, "description")
+        if (reference := schema.get("$ref")) and reference not in within:
+            return convert(root["$defs"][reference.rpartition("/")[2]] | described, within | {reference})
+        choices = [each for each in schema.get("anyOf", []) if each.get("type") != "null"]
+        if len(choices) == 1:
+            return convert(choices[0] | described, within) | ({"nullable": True} if strict else {})
+        # Kubernetes cannot describe a union, a model within itself, or `Any`. The model still checks them.
+        if not schema.keys() & {"type", "x-kubernetes-int-or-string"}:
+            return described | KEEP_UNKNOWN
         result = pick(
             schema, "type", "description", "enum", "format", "maxItems", "x-kubernetes-int-or-string", *checks
         )
         if "x-kubernetes-validations" in schema:
             # The API server refuses a rule whose cost it cannot bound.
             result |= pick(schema, "x-kubernetes-validations", "maxLength")
-        if "items" in schema:
-            result["items"] = convert(schema["items"])
+        if schema.get("type") == "array":
+            result["items"] = convert(schema.get("items", {}), within)
         if isinstance(schema.get("additionalProperties"), dict):
-            result["additionalProperties"] = convert(schema["additionalProperties"])
+            result["additionalProperties"] = convert(schema["additionalProperties"], within)
         if "properties" in schema:
-            result["properties"] = {name: convert(field) for name, field in schema["properties"].items()}
+            result["properties"] = {name: convert(field, within) for name, field in schema["properties"].items()}
         for values in schema.get("patternProperties", {}).values():
-            result["additionalProperties"] = convert(values)
+            result["additionalProperties"] = convert(values, within)
         if schema.get("additionalProperties") is True or ("properties" in schema and not strict):
             result |= KEEP_UNKNOWN
         return result
@@ -152,10 +159,17 @@ def _covers(whole: object, part: object) -> bool:
     """Releases only add to a schema, so one that covers ours is ours or a later one."""
     if isinstance(part, dict):
         kept = {name: value for name, value in part.items() if value and not _is_prose(name, value)}
+        if isinstance(whole, dict) and _required_by(whole) - _required_by(part):
+            return False
         return isinstance(whole, dict) and all(_covers(whole.get(name), value) for name, value in kept.items())
     if isinstance(part, list):
         return isinstance(whole, list) and all(any(_covers(each, wanted) for each in whole) for wanted in part)
     return whole == part
+
+
+def _required_by(schema: JsonObject) -> set[str]:
+    """Under `properties`, the same key would be a field's name."""
+    return set(schema["required"]) if isinstance(schema.get("required"), list) else set()
 
 
 def _is_prose(name: str, value: object) -> bool:

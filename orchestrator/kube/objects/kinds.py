@@ -75,10 +75,12 @@ class Kind(Generic[Shape]):
     def reference(self, obj: Named) -> ObjectReference:
         return {"apiVersion": self.api_version, "kind": self.name, "name": name_of(obj), "uid": uid_of(obj)}
 
+    def controller_reference(self, owner: Named) -> JsonObject:
+        return {**self.reference(owner), "controller": True, "blockOwnerDeletion": True}
+
     def child_metadata(self, owner: Named, name: str) -> JsonObject:
         """For an object that `owner`, of this kind, controls."""
-        reference = {**self.reference(owner), "controller": True, "blockOwnerDeletion": True}
-        return {"name": name, "namespace": namespace_of(owner), "ownerReferences": [reference]}
+        return {"name": name, "namespace": namespace_of(owner), "ownerReferences": [self.controller_reference(owner)]}
 
 
 NODE: Kind[Node] = Kind("v1", "Node", "nodes")

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.kube.objects.kinds import Kind
 
@@ -18,6 +18,14 @@ class Permission:
     namespace: str | None = None
     # Only objects of these names.
     names: tuple[str, ...] = ()
+
+
+def merged(permissions: Iterable[Permission]) -> list[Permission]:
+    """One for each target, with all the verbs that any of these has for it."""
+    verbs: dict[Permission, set[str]] = defaultdict(set)
+    for each in permissions:
+        verbs[replace(each, verbs="")].update(each.verbs.split())
+    return [replace(target, verbs=" ".join(sorted(given))) for target, given in verbs.items()]
 
 
 def rules(permissions: Iterable[Permission]) -> dict[str, list[dict[str, list[str]]]]:

@@ -18,6 +18,7 @@ from orchestrator.runtime.installation import OWNER
 from orchestrator.settings import PREFIX, Settings
 
 LABEL = "orchestrator.dev/webhook"
+SECRET_NAME = "orchestrator-webhook"
 _TOKEN_BYTES = 16
 
 

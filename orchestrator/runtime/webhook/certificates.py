@@ -10,8 +10,8 @@ from orchestrator.api.errors import InvalidInput
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import SECRET
 from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.runtime.webhook.admission import SECRET_NAME
 
-SECRET_NAME = "orchestrator-webhook"
 _FORMAT = {"orchestrator.dev/version": "1"}
 _RENEW_BEFORE = timedelta(days=120)
 # A new authority is trusted for this long before it is used, so that every API server has heard of it.

@@ -1,4 +1,4 @@
-"""The dashboard's shell, its overview, and the objects of the drop-in controllers."""
+"""The dashboard's shell, its overview, and the objects of the other controllers."""
 
 from typing import Any
 
@@ -31,18 +31,19 @@ def overview(context: RequestContext, reader: Reading) -> Response:
         fields = {"commands": [*unfinished, *ended[: max(0, 5 - len(unfinished))]], "more": more}
         fields["rollouts"] = reader.rollouts(0, 2)[0]
     fields["pages"] = [
-        (each, reader.page(each, each.outline, "", 0, 2))
+        (shown, reader.page(each, shown, "", 0, 2))
         for each in service.controllers
-        if each.outline and context.may("list", each.outline.kind)
+        for shown in each.pages.values()
+        if context.may("list", shown.kind)
     ]
     return view(context, "overview", "", **fields)
 
 
 @router.get("/ui/{name}")
 def objects(context: RequestContext, reader: Reading, name: str, match: str = "", page: PageNumber = 0) -> Response:
-    controller = next((each for each in context.service.controllers if each.name == name), None)
-    if not (controller and controller.outline):
-        raise HTTPException(404)
-    context.require("list", controller.outline.kind)
-    found = reader.page(controller, controller.outline, match.strip(), page, 12)
-    return view(context, "objects", name, controller=controller, found=found, match=match, page=page)
+    for controller in context.service.controllers:
+        for shown in (each for each in controller.pages.values() if each.name == name):
+            context.require("list", shown.kind)
+            found = reader.page(controller, shown, match.strip(), page, 12)
+            return view(context, "objects", name, shown=shown, found=found, match=match, page=page)
+    raise HTTPException(404)

@@ -23,9 +23,8 @@ from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of, name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.runtime.cache import Cache
-from orchestrator.runtime.cache_view import CacheView
-from orchestrator.runtime.contract import Controller
-from orchestrator.runtime.outline import Outline
+from orchestrator.sdk import Controller
+from orchestrator.sdk.page import Page
 from orchestrator.web.dependencies import Service
 
 _MAX_CACHED = 200
@@ -36,7 +35,7 @@ log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
-class Page:
+class Listing:
     sketches: dict[str, Sketch]
     # How many match, on all pages, and how many of those have failed.
     total: int
@@ -48,10 +47,15 @@ class Reader:
         self._service = service
         self._made: dict[str, tuple[object, Any]] = {}
         self._lock = threading.Lock()
+        self._caches = {
+            (each.name, watch.kind): Cache(WorkQueue(service.redis, each.queue), watch)
+            for each in (CONTROLLER, *service.controllers)
+            for watch in each.watches
+        }
         self._tones = {
-            each.name: CacheView(self._cache(each, each.outline.kind), partial(self._tone, each, each.outline))
+            shown.name: self._cache(each, shown.kind).view(partial(self._tone, each, shown))
             for each in service.controllers
-            if each.outline
+            for shown in each.pages.values()
         }
         self._rollouts: Cache[CachedRecord] = self._cache(CONTROLLER, NODE_ROLLOUT)
 
@@ -71,22 +75,22 @@ class Reader:
     def rollout(self, name: str) -> Rollout:
         for rollout in filter(None, map(self._rollout, self._rollouts.stored([name]))):
             return rollout
-        if not all(epoch.sync_state(WorkQueue(self._service.redis, CONTROLLER.queue))):
+        if not all(self._service.connection.store.sync_state()):
             raise Unavailable("rollouts are not known until a watcher has synced")
         raise UnknownRollout(f"there is no rollout named {name!r:.70}")
 
-    def page(self, controller: Controller, outline: Outline, match: str, page: int, size: int) -> Page:
+    def page(self, controller: Controller, shown: Page, match: str, page: int, size: int) -> Listing:
         """Those that have failed come first."""
-        view = self._tones[controller.name]
+        view = self._tones[shown.name]
         is_synced = all(epoch.sync_state(WorkQueue(self._service.redis, controller.queue)))
         tones = {name: tone for name, tone in view.current().items() if match in name}
         if not is_synced:
             # A tone depends on children too, which may have yet to be cached.
             view.forget()
         names = sorted(tones, key=lambda name: (_MOST_NOTABLE_FIRST.index(tones[name]), name))[page * size :][:size]
-        objects = self._cache(controller, outline.kind).stored(names)
-        sketches = {full_name_of(obj): self._sketch(controller, outline, obj) for obj in objects}
-        return Page(sketches, len(tones), Counter(tones.values())["bad"])
+        objects = self._cache(controller, shown.kind).stored(names)
+        sketches = {full_name_of(obj): self._sketch(controller, shown, obj) for obj in objects}
+        return Listing(sketches, len(tones), Counter(tones.values())["bad"])
 
     def _rollout(self, cached: CachedRecord) -> Rollout | None:
         def read() -> Rollout | None:
@@ -95,24 +99,24 @@ class Reader:
 
         return self._memoized([cached], read)
 
-    def _tone(self, controller: Controller, outline: Outline, obj: Unstructured) -> Tone:
-        return self._sketch(controller, outline, obj).tone
+    def _tone(self, controller: Controller, shown: Page, obj: Unstructured) -> Tone:
+        return self._sketch(controller, shown, obj).tone
 
-    def _sketch(self, controller: Controller, outline: Outline, obj: Unstructured) -> Sketch:
+    def _sketch(self, controller: Controller, shown: Page, obj: Unstructured) -> Sketch:
         children: list[Named] = []
-        if outline.children:
-            cache = self._cache(controller, outline.children[0])
-            children = cache.stored(cache.names(outline.children[1], full_name_of(obj)))
+        if shown.children:
+            cache = self._cache(controller, shown.children[0])
+            children = cache.stored(cache.names(shown.children[1], full_name_of(obj)))
 
         def draw() -> Sketch | None:
-            own = self._cache(controller, outline.kind)
+            own = self._cache(controller, shown.kind)
             whole = own.stored_whole(full_name_of(obj)) if own.watch.keeps_whole else obj
             try:
-                return outline.draw(whole, children) if whole else None
+                return shown.draw(whole, children) if whole else None
             except InvalidInput as error:
                 return Sketch("invalid", "bad", str(error))
             except Exception:  # one odd object must not take the page with it
-                log.exception("cannot draw an object", kind=outline.kind.name, name=full_name_of(obj))
+                log.exception("cannot draw an object", kind=shown.kind.name, name=full_name_of(obj))
                 return Sketch("unreadable", "bad")
 
         return self._memoized([obj, *children], draw) or Sketch("unknown", "idle")
@@ -132,8 +136,7 @@ class Reader:
 
     def _cache(self, controller: Controller, kind: Kind) -> Cache[Any]:
         """What it keeps of each object is up to the controller."""
-        (watch,) = (each for each in controller.watches if each.kind == kind)
-        return Cache(WorkQueue(self._service.redis, controller.queue), watch)
+        return self._caches[controller.name, kind]
 
 
 async def _reader(request: Request) -> Reader:

@@ -18,9 +18,7 @@ from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.command import plan
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.storage import freeze
-from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.engine import store
-from orchestrator.runtime.cache import stored_in
 from orchestrator.web.dashboard import layout
 from orchestrator.web.dependencies import RequestContext
 
@@ -91,7 +89,7 @@ def view(context: RequestContext, template: str, tab: str, **fields: Any) -> Res
         arguments: Any = _RIGHTS[right]
         return context.may(*arguments)
 
-    frozen = freeze.freeze_in(stored_in(service.redis, QUEUE.name, freeze.FREEZES))
+    frozen = freeze.freeze_in(service.connection.store.cache(freeze.FREEZES).stored())
     shared = {"service": service, "overview": service.overview(), "caller": context.caller.name, "may": may}
     page = fragment(template, **shared, frozen=frozen if frozen and may("list") else None, tab=tab, **fields)
     # The script counts ages from this clock, and not from the browser's.

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.nodes.readiness import assess, judge
 from orchestrator.controllers.disruption.providers.karpenter.claims import as_instance
 from orchestrator.engine.backoff import Backoff, Position, next_position
-from orchestrator.engine.outcomes import Retry, Throttled, Wait
+from orchestrator.engine.outcomes import Poll, Retry, Throttled
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 BACKOFF = Backoff(1, 10)
@@ -64,7 +64,7 @@ def test_initialized_replacement_is_ready_only_if_pods_can_go_there(spec, state)
 def test_cap_on_healthy_waits_stretches_with_the_crowd_but_not_the_cap_on_failures():
     late = Position("step", waits=20, failures=20)
 
-    assert [next_position(Wait(), late, BACKOFF, crowd, NOON)[1] for crowd in (1, 300, 3000)] == [10, 10, 100]
+    assert [next_position(Poll(), late, BACKOFF, crowd, NOON)[1] for crowd in (1, 300, 3000)] == [10, 10, 100]
     assert next_position(Retry(ValueError()), late, BACKOFF, 3000, NOON)[1] == 10
 
 

@@ -11,7 +11,7 @@ from orchestrator.controllers.framework.failures import codes
 from orchestrator.controllers.framework.failures.builtin_patterns import DEFAULTS
 from orchestrator.controllers.framework.failures.classify import classify, text_limit
 from orchestrator.kube.client.errors import KubeError
-from orchestrator.runtime.contract import connect
+from orchestrator.sdk.running import connect
 from tests.support.upstream import upstream_files
 
 

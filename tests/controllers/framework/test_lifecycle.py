@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.controllers.framework.controller import CONTROLLER
-from orchestrator.engine.outcomes import Done, Next, Retry
+from orchestrator.engine.outcomes import Done, Retry, Wait
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, Kind
 from orchestrator.kube.objects.meta import is_deleting, name_of, timestamp
@@ -32,7 +32,7 @@ def test_one_task_costs_twelve_writes_and_a_finished_framework_none(start, space
 
     passes.freeze_cache()
     before = list(proxy.requests)
-    assert job.step() == Next("sync", job.status.completion_time + timedelta(days=30))
+    assert job.step() == Wait(job.status.completion_time + timedelta(days=30))
     assert proxy.requests == before
 
 
@@ -116,10 +116,10 @@ def test_framework_that_is_being_deleted_starts_no_attempt(start, space):
 
 def test_doctor_warns_of_another_controller_that_writes_status(start, space, plane):
     start(executionType="Create")
-    assert CONTROLLER.warnings(plane.api) == []
+    assert CONTROLLER.findings(plane.api) == []
 
     path, patch = FRAMEWORK.path("job", space.name), {"status": {"runTime": "2030-01-01T00:00:00Z"}}
     plane.api.request("PATCH", path, patch, {"fieldManager": "frameworkcontroller"}, "application/merge-patch+json")
 
-    (warning,) = CONTROLLER.warnings(plane.api)
+    (warning,) = CONTROLLER.findings(plane.api)
     assert f"'frameworkcontroller' wrote the status of Framework {space.key('job')}" in warning

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrator.engine.outcomes import Retry, Wait
+from orchestrator.engine.outcomes import Poll, Retry
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import uid_of
@@ -83,7 +83,7 @@ def test_pod_that_the_cache_lacks_is_not_taken_for_deleted(start, space, passes)
     space.patch(POD, "job-a-0", {"metadata": {"labels": None}})
     passes.freeze_cache()
 
-    assert isinstance(job.step(), Wait)
+    assert isinstance(job.step(), Poll)
     assert job.tasks[0].outcome is None
     space.end_pod("job-a-0")
     assert job.step() and job.tasks[0].outcome.code == 0
@@ -145,4 +145,4 @@ def test_deleted_framework_that_the_cache_still_shows_is_not_looked_at_in_a_tigh
     passes.freeze_cache()
     space.delete(FRAMEWORK, "job")
 
-    assert isinstance(job.step(), Wait)
+    assert isinstance(job.step(), Poll)

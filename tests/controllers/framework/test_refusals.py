@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from orchestrator.engine.outcomes import Done, Wait
+from orchestrator.engine.outcomes import Done, Poll
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, Kind
@@ -33,7 +33,7 @@ def test_over_quota_a_task_waits_without_using_retries_and_starts_when_there_is_
 
     job = start(role("big", tasks=20, containers=asking("1")), role("small", containers=asking("0")))
 
-    assert job.rest() == Wait()
+    assert job.rest() == Poll()
     assert space.names(POD) == ["job-small-0"]
     assert {(task.state, task.attempt_status.id) for task in job.tasks[:20]} == {("AttemptCreationPending", 0)}
     assert "exceeded quota" in space.events(job.made, "CreationDelayed")[0]["message"]

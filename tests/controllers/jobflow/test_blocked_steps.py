@@ -8,7 +8,7 @@ from orchestrator.api.jobflow.spec import RETRIES
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.engine import store
-from orchestrator.engine.outcomes import Next
+from orchestrator.engine.outcomes import Wait
 from orchestrator.kube.objects.meta import name_of
 from tests.controllers.jobflow.flows import messages
 from tests.support.manifests.flows import flow, task, template
@@ -21,13 +21,13 @@ def test_missing_template_holds_only_its_step_and_the_flow_goes_on_when_it_appea
     space.create(JOB_TEMPLATE, template("a"))
     made = space.create(JOB_FLOW, flow({"a": [], "late": []}))
     for _ in range(20):
-        assert isinstance(flows.step(), Next)
+        assert isinstance(flows.step(), Wait)
     assert (flows.jobs(), len(messages(flows, made, "TemplateMissing"))) == (["test-a"], 1)
     flows.passes.freeze_cache()
 
     late = space.create(JOB_TEMPLATE, template("late"))
 
-    assert flows.key() in CONTROLLER.watches[1].keys([late], flows.passes.redis)
+    assert flows.key() in CONTROLLER.watches[1].keys([late], flows.passes.store)
     flows.step()
     assert flows.jobs() == ["test-a", "test-late"]
 
@@ -39,7 +39,7 @@ def test_taken_names_neither_spin_nor_starve_the_other_steps(flows, monkeypatch)
 
     eventually(lambda: flows.rest("a-b") and "a-b-z" in flows.jobs())
 
-    assert flows.step("a-b").at > store.now(flows.passes.redis) + timedelta(seconds=5)
+    assert flows.step("a-b").until > store.now(flows.passes.redis) + timedelta(seconds=5)
 
 
 def test_typo_in_an_edit_does_not_fail_a_flow_that_has_begun(flows, space):

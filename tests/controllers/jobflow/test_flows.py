@@ -7,7 +7,7 @@ import pytest
 from orchestrator.controllers.jobflow import reconcile
 from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
-from orchestrator.engine.outcomes import Done, Next
+from orchestrator.engine.outcomes import Done, Wait
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import CRD
 from orchestrator.kube.objects.meta import annotations_of, labels_of
@@ -178,7 +178,7 @@ def test_large_flow_moves_on_between_writes_of_its_status_but_never_past_a_failu
     flows.bring("test-s0", "Completed")
     flows.bring("test-s1", "Completed")
     assert flows.jobs() == ["test-s0", "test-s1", "test-s2", "test-side"]
-    assert proxy.seen("^PATCH .*/jobflows") == writes and isinstance(flows.step(), Next)
+    assert proxy.seen("^PATCH .*/jobflows") == writes and isinstance(flows.step(), Wait)
 
     flows.set("test-side", "Failed")
     flows.bring("test-s2", "Completed")
@@ -187,9 +187,9 @@ def test_large_flow_moves_on_between_writes_of_its_status_but_never_past_a_failu
 
 def test_doctor_warns_while_upstreams_controller_writes(flows, space):
     flows.start({})
-    assert CONTROLLER.warnings(space.api) == []
+    assert CONTROLLER.findings(space.api) == []
 
     path, query = JOB_FLOW.path("test", space.name, "status"), {"fieldManager": "vc-controller-manager"}
     space.api.request("PATCH", path, {"status": {"pendingJobs": ["x"]}}, query, "application/merge-patch+json")
 
-    assert "'vc-controller-manager' wrote the status of JobFlow" in CONTROLLER.warnings(space.api)[0]
+    assert "'vc-controller-manager' wrote the status of JobFlow" in CONTROLLER.findings(space.api)[0]

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import pytest
 
+from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
-from orchestrator.controllers.jobflow.watches import QUEUE
 from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.frameworks import FRAMEWORK
@@ -83,7 +83,7 @@ def test_on_volcano_each_job_is_made_once_though_a_worker_dies_and_jobs_vanish_a
     proxy.on("^POST .*/jobs$", after=kill_the_worker, times=1)
     create_example(space)
     stack.workers[0].wait(60)
-    lapse_lease(WorkQueue(stack.redis, QUEUE), f"flow/{space.key('test')}")
+    lapse_lease(WorkQueue(stack.redis, CONTROLLER.queue), f"flow/{space.key('test')}")
     stack.spawn("worker")
 
     eventually(acts_as_volcano)

@@ -5,7 +5,7 @@ import pytest
 from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow import requeue
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
-from orchestrator.engine.outcomes import Done, Next, Retry
+from orchestrator.engine.outcomes import Done, Retry, Wait
 from orchestrator.kube.objects.meta import annotations_of, uid_of
 from tests.controllers.jobflow.flows import CREATE, messages
 from tests.support.stepper import make_due
@@ -22,7 +22,7 @@ def test_persistent_error_gets_sixteen_attempts_and_a_warning_and_then_starts_fr
 
     # Longer waits stay in the work queue, and have no message yet.
     assert [each.message.countdown for each in results if each.message] == [0.005 * 2**n for n in range(11)]
-    assert [type(each.outcome) for each in results] == [*[Retry] * 15, Next]
+    assert [type(each.outcome) for each in results] == [*[Retry] * 15, Wait]
     assert len(proxy.seen(CREATE)) == 16 and flows.phase() == "Pending"
     (warning,) = messages(flows, made, "SyncJobFlow")
     assert "injected fault" in warning

@@ -11,12 +11,12 @@ from orchestrator.controllers.spread.controller import CONTROLLER
 from orchestrator.controllers.spread.places import Places
 from orchestrator.controllers.spread.pods import COST, NO_VERSION, is_unschedulable
 from orchestrator.engine.epoch import Epoch
-from orchestrator.engine.outcomes import Next, Retry
+from orchestrator.engine.outcomes import Retry, Wait
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark
-from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.webhook import certificates
 from tests.controllers.spread.site import CONTAINERS, OF_JOB, Site
 from tests.support.manifests.spreads import adaptive, spread, subset
@@ -41,7 +41,7 @@ def site(space):
 @pytest.fixture
 def places(space, passes):
     passes.freeze_cache()
-    return Places(passes.redis, space.name, "ws")
+    return Places(passes.store, space.name, "ws")
 
 
 def marked(site, name, subset="a", reservation=""):
@@ -200,7 +200,7 @@ def test_no_stuck_pod_is_deleted_until_the_status_is_stored(site, stuck, passes,
 def test_stuck_pod_that_changes_at_the_last_moment_is_spared_and_the_others_are_not(site, stuck, passes, proxy):
     proxy.on("^DELETE .*/pods/p$", before=lambda _: site.space.patch(POD, "p", {"metadata": {"labels": {"a": "b"}}}))
 
-    assert isinstance(passes.step(site.space.key("ws")).outcome, Next)
+    assert isinstance(passes.step(site.space.key("ws")).outcome, Wait)
     assert site.space.names(POD) == ["p"]
 
 

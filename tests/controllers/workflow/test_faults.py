@@ -323,7 +323,7 @@ def test_node_with_a_newer_list_of_children_is_left_alone(tree, space, proxy):
 
 def test_fault_ends_at_an_outer_deadline_by_itself_whatever_state_the_nodes_between_are_in(tree, space):
     tree.start(serial("inner", deadline="1h"), parallel("c", name="inner"), chaos("c", deadline=None))
-    assert tree.step(tree.node("c")).at.isoformat()[:19] == tree.node("entry")["spec"]["deadline"][:19]
+    assert tree.step(tree.node("c")).until.isoformat()[:19] == tree.node("entry")["spec"]["deadline"][:19]
     space.patch(WORKFLOW_NODE, name_of(tree.node("inner")), {"metadata": {"annotations": {SLOTS: "garbled"}}})
     tree.expire("entry", rest=False)
 

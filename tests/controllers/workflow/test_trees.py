@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 import pytest
 
 from orchestrator.controllers.workflow import ancestors
+from orchestrator.controllers.workflow.controller import CONTROLLER
 from orchestrator.controllers.workflow.kinds import ABORT, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.node_types import task as tasks
-from orchestrator.controllers.workflow.watches import WATCHES
-from orchestrator.engine.outcomes import Next, Retry
+from orchestrator.engine.outcomes import Retry, Wait
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import condition, labels_of, name_of, uid_of
-from orchestrator.runtime.cache import CacheWriter
+from orchestrator.runtime.cache_writer import CacheWriter
 from tests.support.manifests.workflows import chaos, parallel, pause, serial, task, template
 from tests.support.waiting import eventually
 
@@ -58,7 +58,7 @@ def test_node_is_a_labelled_and_owned_snapshot_with_an_absolute_deadline(tree, d
     assert node["metadata"]["ownerReferences"] == [
         {**WORKFLOW_NODE.reference(entry), "controller": True, "blockOwnerDeletion": True}
     ]
-    assert tree.step(node) == Next("sync", end)
+    assert tree.step(node) == Wait(end)
 
 
 @pytest.mark.both_crds
@@ -357,16 +357,16 @@ def test_entry_node_that_is_made_again_after_the_end_runs_nothing_and_is_removed
 
 def test_child_that_ran_before_the_cache_had_its_parents_ending_is_woken_again(tree, space):
     tree.start(serial("p"), pause("p"))
-    passes, (watch,) = tree.passes, (each for each in WATCHES if each.kind is WORKFLOW_NODE)
+    passes, (watch,) = tree.passes, (each for each in CONTROLLER.watches if each.kind is WORKFLOW_NODE)
     space.patch(WORKFLOW, "wf", {"metadata": {"annotations": {ABORT: "true"}}})
     passes.freeze_cache()
+    passes.forget_due()
     tree.step(tree.node("entry"))
     tree.step(tree.node("p"))
     assert tree.running() == ["p"]
 
-    messages = []
-    CacheWriter(passes.epoch, watch, messages.extend).apply([Change(tree.node("entry"))], str(2**40))
-    for message in messages:
-        messages += passes.step(message.name).others
+    CacheWriter(passes.epoch, watch, lambda _: None).apply([Change(tree.node("entry"))], str(2**40))
+    while due := passes.due():
+        passes.step(due[0])
 
     assert tree.running() == []

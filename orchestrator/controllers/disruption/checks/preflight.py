@@ -36,16 +36,15 @@ from orchestrator.controllers.disruption.providers.machine_lookup import identif
 from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context
 
 
 class Preflight:
     """Writes nothing. `blockers` holds all that was found, including what the command overrides."""
 
-    def __init__(self, context: ReconcileContext, cluster: Cluster, status: Status) -> None:
+    def __init__(self, context: Context, cluster: Cluster, status: Status) -> None:
         self.lookups = Lookups(cluster, status)
         self.candidates: list[Candidate] = []
         self.replacements: list[NodeResult] = []
@@ -58,14 +57,14 @@ class Preflight:
         self.gates: list[GateResult] = []
         # Those that its nodes take along when it leaves them drained.
         self.release_gates: list[str] = []
-        self._redis, self._commands = context.work_queue.redis, CommandStore(context.work_queue)
+        self._redis, self._commands = context.store.redis, CommandStore(context.store)
         self._cluster = cluster
         self.status = status
         self._awaited: list[Machine] = []
         self._groups = machines.Groups(cluster.api)
 
     @classmethod
-    def for_admission(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
+    def for_admission(cls, context: Context, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
         if status.does.empties and (frozen := freeze.live(cluster)):
             preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
@@ -85,7 +84,7 @@ class Preflight:
         return preflight
 
     @classmethod
-    def for_commit(cls, context: ReconcileContext, cluster: Cluster, status: Status) -> "Preflight":
+    def for_commit(cls, context: Context, cluster: Cluster, status: Status) -> "Preflight":
         preflight = cls(context, cluster, status)
         for result in status.with_role("candidate"):
             machine = read_live(cluster, result)

@@ -11,7 +11,7 @@ from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 from orchestrator.settings import Settings
 
 _SEALED_SYSTEMS = ("Talos", "Bottlerocket")

@@ -126,7 +126,7 @@ def _strangers(run: Run, young: Sequence[CachedNode]) -> list[str]:
 
 
 def _is_anothers(run: Run, name: str) -> bool:
-    return any(each.command != run.id for each in lookup_locks(run.context.work_queue.redis, [f"node/{name}"]))
+    return any(each.command != run.id for each in lookup_locks(run.context.store.redis, [f"node/{name}"]))
 
 
 def _is_enforced(run: Run, nodes: Sequence[CachedNode]) -> bool:

@@ -26,23 +26,21 @@ from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import RETENTION, CommandStore
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Named
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Done, Outcome, Poll, Wait
 
 _DRY_RUN_RETENTION = timedelta(minutes=1)
 
 
-def cleanup(context: ReconcileContext, cluster: Cluster, run: Run | None) -> Outcome:
+def cleanup(context: Context, cluster: Cluster, run: Run | None) -> Outcome:
     if run:
         arrivals.let_go(run)
-    _sweep(context.name, cluster, run)
+    _sweep(context.key, cluster, run)
     if run and (outcome := _retain(run)):
         return outcome
-    CommandStore(context.work_queue).forget(context)
+    CommandStore(context.store).forget(context)
     return Done()
 
 
@@ -53,12 +51,12 @@ def _retain(run: Run) -> Outcome | None:
         jobs.remove(cluster, job)
     if run.record:
         if is_end_awaited(cluster, run.record, status.finished_at, run.now()):
-            return Wait()
+            return Poll()
         run.record = cluster.edit(DISRUPTION, run.record, records.remove_finalizer)
         run.save()
     expires = (status.finished_at or status.submitted_at) + (_DRY_RUN_RETENTION if status.dry_run else RETENTION)
     if run.now() < expires:
-        return Next("cleanup", at=expires)
+        return Wait(expires)
     if run.record and not records.is_ours(run.record):
         # Argo CD or Flux would apply it again, and it would run again.
         return Done()

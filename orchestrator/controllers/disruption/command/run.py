@@ -113,13 +113,12 @@ class Run(StoredCommand):
 
     def has_failed_with(self, error: KubeError, times: int) -> bool:
         """Whether at least so many passes in a row have failed before this one, the last with this very error."""
-        return self.context.position.failures >= times and str(error) == self.last_error
+        return self.context.failures >= times and str(error) == self.last_error
 
     def is_out_of_patience(self, since: datetime | None = None) -> bool:
         """Whether UNDO_PATIENCE is over, and not just because no worker ran. By default it runs with the step."""
-        position = self.context.position
         is_late = self.now() > (since or self.status.history[-1].at) + UNDO_PATIENCE
-        return is_late and position.waits + position.failures >= _FEWEST_TRIES
+        return is_late and self.context.waits + self.context.failures >= _FEWEST_TRIES
 
     def each(self, items: Iterable[Item], act: Callable[[Item], object]) -> None:
         for_each(self.cluster, items, act)

@@ -19,17 +19,15 @@ from orchestrator.controllers.disruption.slices import PassLimitReached
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.engine.outcomes import Next, Outcome, Retry, Wait
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Next, Outcome, Poll, Retry
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.
 FAILURES_BEFORE_GIVING_UP = 4
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
+def reconcile(context: Context, cluster: Cluster) -> Outcome:
     run = None
     try:
         if run := Run.load(context, cluster):
@@ -38,7 +36,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         if run and not stages and not run.status.phase.is_final:
             raise Unreadable(f"command {run.id} is at {run.status.activity}, which is none of its steps")
         task = stages[0].step.task if stages else "cleanup"
-        if task != context.position.step:
+        if task != context.step:
             return Next(task)
         if not run or not stages:
             return cleanup(context, cluster, run)
@@ -52,7 +50,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster) -> Outcome:
         if run:
             with suppress(KubeError):
                 run.save()
-        CommandStore(context.work_queue).note_error(context, str(error))
+        CommandStore(context.store).note_error(context, str(error))
         return Retry(error, until=plan.deadline(run.status) if run else None)
     return outcome
 
@@ -135,7 +133,7 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
     if run.freeze and status.phase is Phase.WAITING:
         status.message = str(run.freeze)
     run.save()
-    return Wait(until=earliest(waiting.look_by, stage.deadline(status)))
+    return Poll(until=earliest(waiting.look_by, stage.deadline(status)))
 
 
 def _enter(run: Run, step: Step, message: str, ending: Ending | None = None) -> Outcome:

@@ -11,10 +11,9 @@ from orchestrator.controllers.disruption.errors import Cancelled
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Stored
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context
 
 log = structlog.get_logger()
 
@@ -24,7 +23,7 @@ class StoredCommand:
 
     def __init__(
         self,
-        context: ReconcileContext,
+        context: Context,
         cluster: Cluster,
         copy: Stored | None,
         status: Status,
@@ -34,32 +33,32 @@ class StoredCommand:
         """`recorded` is the progress that the record has."""
         self.context = context
         self.cluster = cluster
-        self.id = context.name
+        self.id = context.key
         self.status = status.model_copy(deep=True, update={"last_error": None})
         self.record = record
-        self.commands = CommandStore(context.work_queue)
+        self.commands = CommandStore(context.store)
         self.last_error = copy.status.last_error if copy else None
         self._copy = copy
         self._recorded = recorded
         self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
 
     @classmethod
-    def load(cls, context: ReconcileContext, cluster: Cluster) -> Self | None:
+    def load(cls, context: Context, cluster: Cluster) -> Self | None:
         """Returns None if neither Redis nor the cluster knows the id."""
         try:
-            copy = CommandStore(context.work_queue).read(context.name)
+            copy = CommandStore(context.store).read(context.key)
         except Damaged:
-            if not is_command_id(context.name) or cluster.live(DISRUPTION, context.name) is None:
+            if not is_command_id(context.key) or cluster.live(DISRUPTION, context.key) is None:
                 raise
             copy = None
-        if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(context.name):
-            seen = cluster.get(RECORDS, context.name)
+        if copy and (copy.record_uid or copy.status.phase.is_final) and is_command_id(context.key):
+            seen = cluster.get(RECORDS, context.key)
             if seen is None and copy.status.phase.is_final:
                 return cls(context, cluster, copy, copy.status)
             if seen and version_of(seen) == copy.record_version and copy.status.admitted_at:
                 return cls(context, cluster, copy, copy.status, seen, records.progress_of(copy.status))
 
-        record = cluster.live(DISRUPTION, context.name) if is_command_id(context.name) else None
+        record = cluster.live(DISRUPTION, context.key) if is_command_id(context.key) else None
         if copy and record and copy.record_uid not in ("", uid_of(record)) and not copy.status.phase.is_final:
             record = None  # a namesake, which must wait until this command has been wound up
         if record is None:

@@ -15,7 +15,7 @@ from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import full_name_of, is_true
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Deployment, Pdb
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class Eviction(Enum):

@@ -18,9 +18,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVI
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.rollout.audit import versions_of
-from orchestrator.controllers.disruption.storage.store import QUEUE, node_locks
-from orchestrator.engine import epoch, store
-from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.controllers.disruption.storage.store import node_locks, store_in
 from orchestrator.kube.objects.meta import (
     cached_labels,
     condition,
@@ -32,8 +30,6 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, provider_id_of
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import LabelSelector
-from orchestrator.runtime.cache import Cache, Watch
-from orchestrator.runtime.cache_view import CacheView
 
 # How managed clusters name a node's group.
 _GROUP_LABELS = (
@@ -54,18 +50,17 @@ _IS_IN: dict[NodeCategory, Callable[[FleetNode], object]] = {
 
 class Fleet:
     def __init__(self, redis: Redis) -> None:
-        self._redis, self._work_queue = redis, WorkQueue(redis, QUEUE)
-        cache = Cache(self._work_queue, Watch(NODES, keys=lambda *_: ()))
-        self._nodes = CacheView(cache, lambda node: (_summary(node), Subject.of(node)))
-        self._verdicts = Verdicts(self._work_queue)
+        self._store = store_in(redis)
+        self._nodes = self._store.cache(NODES).view(lambda node: (_summary(node), Subject.of(node)))
+        self._verdicts = Verdicts(self._store)
 
     def nodes(self) -> list[FleetNode]:
         """Oldest first. Raises Unavailable if Redis knows nothing of them yet."""
         known = self._nodes.current()
-        if not known and not all(epoch.sync_state(self._work_queue)):
+        if not known and not all(self._store.sync_state()):
             raise Unavailable("the nodes are not known until a watcher has synced")
-        locks, drifted = node_locks(self._redis), set(self._drifted())
-        verdicts = self._verdicts.on({name: subject for name, (_, subject) in known.items()}, store.now(self._redis))
+        locks, drifted = node_locks(self._store.redis), set(self._drifted())
+        verdicts = self._verdicts.on({name: subject for name, (_, subject) in known.items()}, self._store.now())
         nodes = [
             node.but(
                 command=locks.get(name, node.command),
@@ -80,7 +75,7 @@ class Fleet:
 
     def narrowed(self, nodes: list[FleetNode], wanted: NodeFilter) -> list[FleetNode]:
         selector = cast(LabelSelector, parse_selector(wanted.selector).document()) if wanted.selector else None
-        born_by = store.now(self._redis) - wanted.older_than if wanted.older_than else None
+        born_by = self._store.now() - wanted.older_than if wanted.older_than else None
         words = wanted.q.lower().split()
         return [
             node
@@ -96,9 +91,9 @@ class Fleet:
 
     def _drifted(self) -> Iterator[str]:
         """As provider IDs."""
-        cache = Cache(self._work_queue, instances.WATCH)
+        cache = self._store.cache(instances.WATCH.cached)
         for instance in cache.stored(cache.names(BY_DRIFT, "true")):
-            yield from cache.watch.index_values(BY_PROVIDER_ID, instance)
+            yield from instances.WATCH.index_values(BY_PROVIDER_ID, instance)
 
 
 def place_of(node: FleetNode) -> tuple[float, str]:

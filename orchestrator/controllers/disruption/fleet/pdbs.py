@@ -11,10 +11,7 @@ from redis import Redis
 
 from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.pdbs import covering
-from orchestrator.controllers.disruption.storage.store import QUEUE
-from orchestrator.engine import store
-from orchestrator.engine.outcomes import Done, Outcome
-from orchestrator.engine.work_queue import ReconcileContext
+from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import PDB, POD
@@ -23,11 +20,10 @@ from orchestrator.kube.objects.selectors import as_text, satisfies
 from orchestrator.kube.objects.shapes import IdentityMeta, LabelSelector, Pod, Requirement
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Pdb
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Done, Outcome, Store, Watch
 
 _BY_NAMESPACE = "namespace"
-_OVERLAPPED = store.key(QUEUE.name, "overlapped-pods")
+_OVERLAPPED = Store.key(CONTROLLER_NAME, "overlapped-pods")
 
 
 def _trim(pdb: Pdb) -> Pdb:
@@ -43,8 +39,8 @@ WATCH = Watch(
 )
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, full_name: str) -> Outcome:
-    redis = context.work_queue.redis
+def reconcile(context: Context, cluster: Cluster, full_name: str) -> Outcome:
+    redis = context.store.redis
     namespace, _, name = full_name.partition("/")
     beside = {name_of(each): each for each in cluster.find_cached(_PDBS, _BY_NAMESPACE, namespace)}
     pdb = beside.pop(name, None)

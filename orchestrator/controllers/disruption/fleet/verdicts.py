@@ -16,12 +16,10 @@ from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.nodes.readiness import is_dead
 from orchestrator.controllers.disruption.pods import cached_pods, jobs, local_volumes, losses, marks
-from orchestrator.engine.work_queue import WorkQueue
 from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, pick
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Job, Pdb, Volume
-from orchestrator.runtime.cache import Cache
-from orchestrator.runtime.cache_view import CacheView
+from orchestrator.sdk import Store
 
 REPLACE = CommandFields(launch=True)
 
@@ -71,12 +69,12 @@ class _Judgement(NamedTuple):
 class Verdicts:
     """Judges a node again only when its facts have changed."""
 
-    def __init__(self, work_queue: WorkQueue) -> None:
-        self._redis = work_queue.redis
-        self._pods = CacheView(Cache(work_queue, cached_pods.WATCH), lambda pod: _Resident.of(pod.get("evidence")))
-        self._jobs = CacheView(Cache(work_queue, jobs.WATCH), lambda job: job["retries"])
-        self._volumes = CacheView(Cache(work_queue, local_volumes.WATCH), _with_hosts)
-        self._pdbs = CacheView(Cache(work_queue, pdbs.WATCH), _selector_only)
+    def __init__(self, store: Store) -> None:
+        self._redis = store.redis
+        self._pods = store.cache(cached_pods.WATCH.cached).view(lambda pod: _Resident.of(pod.get("evidence")))
+        self._jobs = store.cache(jobs.WATCH.cached).view(lambda job: job["retries"])
+        self._volumes = store.cache(local_volumes.WATCH.cached).view(_with_hosts)
+        self._pdbs = store.cache(pdbs.WATCH.cached).view(_selector_only)
         self._judged: dict[str, _Judgement] = {}
         self._lock = threading.Lock()
 

@@ -21,7 +21,7 @@ from orchestrator.kube.objects.kinds import JOB
 from orchestrator.kube.objects.meta import condition_says, is_true, uid_of
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.kube.objects.workload_shapes import Job
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def ask(question: Question, check: JobCheck) -> Answer:

@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_labels
 from orchestrator.kube.objects.shapes import JsonObject, Named
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 @dataclass(frozen=True)

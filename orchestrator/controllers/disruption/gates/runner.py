@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.gates import approval, http, job, prome
 from orchestrator.controllers.disruption.gates.question import Answer, Question, Subject, Verdict
 from orchestrator.controllers.disruption.gates.record import GATE, digest_of, spec_of
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 _ASKED_AGAIN = ("http", "prometheus")
 

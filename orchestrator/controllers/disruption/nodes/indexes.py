@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from redis import Redis
-
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes import markers
@@ -12,7 +10,7 @@ from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machi
 from orchestrator.controllers.disruption.storage.store import identities, lookup_locks
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.trimming import Cached, Whole
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Store
 
 BY_COMMAND = "command"
 BY_DRIFT = "drifted"
@@ -23,14 +21,14 @@ BY_ROLLOUT = "rollout"
 NO_POOL = "-"
 
 
-def commands_concerned(machines: Iterable[Machine[CachedNode]], redis: Redis) -> set[str]:
+def commands_concerned(machines: Iterable[Machine[CachedNode]], store: Store) -> set[str]:
     """Those that have locked or marked any of the machines."""
     keys, commands = set(), set()
     for machine in machines:
         keys |= set(identities(machine.identify(NodeResult(role="candidate", name=""))))
         for _, obj in machine.parts:
             commands |= markers.commands_marking(obj)
-    return commands | {lock.command for lock in lookup_locks(redis, list(keys))}
+    return commands | {lock.command for lock in lookup_locks(store.redis, list(keys))}
 
 
 def with_provider_id(cluster: Cluster, cached: Cached[Whole, Any], provider_id: str) -> Whole | None:

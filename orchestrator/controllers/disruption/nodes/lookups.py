@@ -14,7 +14,7 @@ from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import Named, Owned, Pod
 from orchestrator.kube.objects.trimming import Whole
 from orchestrator.kube.objects.workload_shapes import Pdb, Volume
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from orchestrator.kube.objects.meta import (
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Conditions, HasNodeSpec, Labelled, Node, NodeInfo, Pod, Quantities
 from orchestrator.kube.objects.trimming import Whole
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class CachedNodeStatus(Conditions, total=False):

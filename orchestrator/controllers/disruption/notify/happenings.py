@@ -24,7 +24,7 @@ from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import cached_labels, name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # An index of the commands' records, of which a week's may be too many to read.
 BY_END = "ended"

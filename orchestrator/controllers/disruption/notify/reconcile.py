@@ -14,15 +14,11 @@ from orchestrator.controllers.disruption.notify.happenings import Happenings
 from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER, NOTIFIERS
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.outcomes import Done, Next, Outcome
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client import limits
 from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Backoff, Cluster, Context, Done, Outcome, Wait
 
-STEP = "notify"
 GIVEN_UP_AFTER = timedelta(hours=24)
 # While no destination works, the rest waits in the records.
 MOST_QUEUED = 200
@@ -33,14 +29,14 @@ _RETRIES = Backoff(first=2, cap=300)
 _SENDING_SECONDS = 5
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
+def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
     obj = cluster.get(NOTIFIERS, name)
     wake_at = _Notifier(context, cluster, obj).advance() if obj else None
-    return Next(STEP, at=wake_at) if wake_at else Done()
+    return Wait(wake_at) if wake_at else Done()
 
 
 class _Notifier:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, obj: Unstructured) -> None:
+    def __init__(self, context: Context, cluster: Cluster, obj: Unstructured) -> None:
         self._context = context
         self._cluster = cluster
         self._obj = obj
@@ -69,7 +65,7 @@ class _Notifier:
     def _collect(self, spec: NotifierSpec) -> datetime | None:
         """Queues what is new. Returns when there will be more, as far as that is known."""
         status, now = self._status, self._context.now()
-        happenings = Happenings(self._cluster, CommandStore(self._context.work_queue), spec, now)
+        happenings = Happenings(self._cluster, CommandStore(self._context.store), spec, now)
         read_until = max(status.read_until or created_at(self._obj), now - GIVEN_UP_AFTER)
         self._drop([each for each in status.queue if each.time <= now - GIVEN_UP_AFTER])
         unseen = [each for each in happenings.after(read_until) if each.id not in status.seen]

@@ -21,7 +21,7 @@ from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm, Toleration
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # The least at which Cluster Autoscaler sees a pod at all. Below it, it would remove the node that holds our room.
 PRIORITY = -10

@@ -23,7 +23,7 @@ from orchestrator.kube.objects.shapes import (
     PodPhase,
 )
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
-from orchestrator.runtime.cache import Watch
+from orchestrator.sdk import Watch
 
 BY_AVOIDED_NAMESPACE = "avoidedNamespace"
 ANY_NAMESPACE = "*"

@@ -12,7 +12,7 @@ from orchestrator.kube.objects.meta import controller_of, is_deleting, namespace
 from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.shapes import Node, Pod
 from orchestrator.kube.objects.workload_shapes import DaemonSet
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # No watch tells of their pods.
 POLL = timedelta(seconds=1)

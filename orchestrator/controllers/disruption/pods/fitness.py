@@ -7,7 +7,7 @@ from orchestrator.controllers.disruption.errors import ExpectationNotMet
 from orchestrator.controllers.disruption.pods import daemons
 from orchestrator.kube.objects.meta import is_true, labels_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def obstacle(

@@ -32,8 +32,7 @@ from orchestrator.kube.objects.pods import is_active, scheduler_says
 from orchestrator.kube.objects.shapes import Conditions, JsonObject, Labelled, LabelledMeta, Named, Pod
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Job
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Watch
 
 # Its value says what the Job is for.
 LABEL = "orchestrator.dev/job"

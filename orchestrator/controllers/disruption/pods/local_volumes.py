@@ -10,8 +10,7 @@ from orchestrator.kube.objects.pods import claim_names_of, ephemeral_claims_of
 from orchestrator.kube.objects.shapes import IdentityMeta, Labelled, Pod
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.kube.objects.workload_shapes import Volume, VolumeSpec
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Watch
 
 BY_HOST = "host"
 

@@ -22,15 +22,12 @@ from orchestrator.controllers.disruption.storage import freeze, rollouts
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, POLICIES, rollout_name
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
-from orchestrator.engine.outcomes import Done, Next, Outcome
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, is_deleting, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context, Done, Outcome, Wait
 
-STEP = "policy"
 _NODES_NAMED = 20
 # A rollout whose nodes have all been blocked for this long makes way for one that has the newer matches too.
 _STALLED = timedelta(minutes=5)
@@ -40,7 +37,7 @@ _LONG_STALLED = timedelta(hours=6)
 _GATE_POLL = timedelta(minutes=1)
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
+def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
     obj = cluster.get(POLICIES, name)
     if obj is None or is_deleting(obj):
         return Done()
@@ -50,7 +47,7 @@ def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome
     except InvalidInput as error:
         verdict = Verdict(PolicyPhase.HALTED, PolicyReason.MALFORMED, str(error))
     _save(cluster, obj, status, verdict, context.now())
-    return Next(STEP, at=min(verdict.until, context.now() + timedelta(weeks=1))) if verdict.until else Done()
+    return Wait(min(verdict.until, context.now() + timedelta(weeks=1))) if verdict.until else Done()
 
 
 def _save(cluster: Cluster, obj: Unstructured, status: PolicyStatus, verdict: Verdict, now: datetime) -> None:

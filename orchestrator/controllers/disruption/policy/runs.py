@@ -22,7 +22,7 @@ from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, name_of, timestamp
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # A finished rollout is an audit record, and goes only when it is past both.
 ROLLOUTS_KEPT = 30

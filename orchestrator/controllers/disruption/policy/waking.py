@@ -5,16 +5,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import orjson
-from redis import Redis
 
 from orchestrator.api.disruption.policy import PolicyPhase, PolicySpec
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.policy.matching import is_selected, match
 from orchestrator.controllers.disruption.storage.policies import POLICIES, key_of
-from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cache import stored_in
+from orchestrator.sdk import Store
 
 # Past this many changes, as in a listing, working it out would keep the watcher from its watch for too long.
 _MOST_COMPARED = 200
@@ -26,21 +24,21 @@ def _parsed(spec: bytes) -> PolicySpec | None:
     return PolicySpec.parse_or_none(spec.decode())
 
 
-def _policies(redis: Redis) -> Iterator[tuple[str, PolicySpec, Unstructured]]:
-    for policy in stored_in(redis, QUEUE.name, POLICIES):
+def _policies(store: Store) -> Iterator[tuple[str, PolicySpec, Unstructured]]:
+    for policy in store.cache(POLICIES).stored():
         if spec := _parsed(orjson.dumps(policy["spec"])):
             yield key_of(name_of(policy)), spec, policy
 
 
-def every_key(redis: Redis) -> set[str]:
-    return {key for key, _, _ in _policies(redis)}
+def every_key(store: Store) -> set[str]:
+    return {key for key, _, _ in _policies(store)}
 
 
-def keys_for_drift(redis: Redis) -> set[str]:
-    return {key for key, spec, _ in _policies(redis) if spec.when and spec.when.drifted}
+def keys_for_drift(store: Store) -> set[str]:
+    return {key for key, spec, _ in _policies(store) if spec.when and spec.when.drifted}
 
 
-def keys_for_nodes(states: Sequence[CachedNode], redis: Redis) -> set[str]:
+def keys_for_nodes(states: Sequence[CachedNode], store: Store) -> set[str]:
     """`states` has each node as it was and as it is, so a standing that has not changed comes up twice."""
 
     def is_concerned(spec: PolicySpec, policy: Unstructured) -> bool:
@@ -50,4 +48,4 @@ def keys_for_nodes(states: Sequence[CachedNode], redis: Redis) -> set[str]:
         is_counting = (policy.get("status") or {}).get("phase") not in (None, PolicyPhase.IDLE)
         return any((standing or is_counting) and count == 1 for (_, standing), count in standings.items())
 
-    return {key for key, spec, obj in _policies(redis) if len(states) > _MOST_COMPARED or is_concerned(spec, obj)}
+    return {key for key, spec, obj in _policies(store) if len(states) > _MOST_COMPARED or is_concerned(spec, obj)}

@@ -13,7 +13,7 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class Autoscaler(Provider):

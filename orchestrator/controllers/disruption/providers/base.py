@@ -21,7 +21,7 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import Named, Node, Quantities, Requirement, Taint
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class NotConfigured(Exception):

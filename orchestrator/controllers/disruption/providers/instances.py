@@ -8,7 +8,7 @@ from orchestrator.controllers.disruption.providers.registry import POOLED, pool_
 from orchestrator.kube.client.errors import NotServed
 from orchestrator.kube.objects.meta import labels_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 WATCH, _wrap = POOLED.instances
 _CACHED, _KIND = WATCH.cached, WATCH.kind

@@ -15,7 +15,7 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def resolve(cluster: Cluster, reference: str) -> Machine:

@@ -7,7 +7,7 @@ from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class NoProvider(Provider):

@@ -23,7 +23,7 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, i
 from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import cached_labels, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # So that a soak is not one write after another.
 _NOTED_EVERY = timedelta(seconds=30)

@@ -10,7 +10,7 @@ from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.storage.rollouts import status_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # Failures that say nothing against the replacement.
 _NOT_ITS_FAULT = (Reason.STUCK_AFTER_COMMIT, Reason.TIMEOUT, Reason.CANCELLED)

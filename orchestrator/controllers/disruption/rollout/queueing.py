@@ -18,7 +18,7 @@ from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import uid_of
 from orchestrator.kube.objects.shapes import Patch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def remove(cluster: Cluster, rollout: str, nodes: Sequence[CachedNode]) -> None:

@@ -35,18 +35,14 @@ from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.controllers.disruption.storage.store import FORMAT_VERSION
-from orchestrator.engine.outcomes import Done, Next, Outcome, Wait
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import labels_of, name_of, pick, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.runtime.cluster import Cluster
-
-STEP = "rollout"
+from orchestrator.sdk import Cluster, Context, Done, Next, Outcome, Poll, Wait
 
 
-def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome:
+def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
         if record:
@@ -54,16 +50,16 @@ def reconcile(context: ReconcileContext, cluster: Cluster, name: str) -> Outcome
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
             if is_end_awaited(cluster, rollout.record, rollout.status.finished_at, context.now()):
-                return Wait()
+                return Poll()
             cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
         queueing.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
     except PassLimitReached:
-        return Next(STEP)
+        return Next()
     return Done()
 
 
 class Rollout:
-    def __init__(self, context: ReconcileContext, cluster: Cluster, record: Unstructured) -> None:
+    def __init__(self, context: Context, cluster: Cluster, record: Unstructured) -> None:
         self.record = record
         self.status = rollouts.status_of(record, context.now())
         self._context = context
@@ -121,11 +117,11 @@ class Rollout:
         self._describe(spec, held, problem)
         self._save()
         if begun or slots.look_again or status.stopping != stopped_before:
-            return Next(STEP)
+            return Next()
         until = spec.until if spec.until and spec.until > self._context.began_at else None
         look_by = earliest(until, slots.look_by, held.look_by if held else None)
         is_closed = held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping
-        return Next(STEP, at=look_by) if is_closed else Wait(until=look_by)
+        return Wait(look_by) if is_closed else Poll(until=look_by)
 
     def _start(self, spec: RolloutSpec, problem: str | None) -> bool:
         """Returns False if that is already its end."""
@@ -230,7 +226,7 @@ class Rollout:
             self.record = self._cluster.set_status(NODE_ROLLOUT, self.record, stored)
             self._cluster.count(metrics.gate_increments(earlier, status.gates))
             change = {"name": self._name, **pick(stored, "phase", "reason", "message", "progress")}
-            feed.add(self._context.work_queue.redis, "rollout", json.dumps(change))
+            feed.add(self._context.store.redis, "rollout", json.dumps(change))
 
     def _close(self) -> None:
         status, phase = self.status, self.status.phase

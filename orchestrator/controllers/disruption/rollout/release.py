@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.rollout import audit
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def close_for_gates(cluster: Cluster, queued: RolloutNode, node: Node) -> bool:

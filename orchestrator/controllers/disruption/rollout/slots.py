@@ -26,14 +26,13 @@ from orchestrator.controllers.disruption.rollout import audit, kept, pacing, rel
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.rollouts import is_checked_to_the_end
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, lookup_locks
-from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client import limits
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.names import json_digest
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Context
 
 _MESSAGE_LENGTH = 300
 _SOON = timedelta(milliseconds=300)
@@ -41,7 +40,7 @@ _SOON = timedelta(milliseconds=300)
 
 @dataclass
 class Slots:
-    context: ReconcileContext
+    context: Context
     cluster: Cluster
     record: Unstructured
     spec: RolloutSpec
@@ -155,15 +154,11 @@ class Slots:
         return self.spec.command_for(name_of(self.record), node.name, *kept.still_there(self.cluster, node))
 
     def _submit(self, command_id: str, command: Command) -> Status:
-        status, messages = CommandStore(self.context.work_queue).submit(
-            self._new_status(command_id, command), self.context
-        )
-        self.context.outbox += messages
-        return status
+        return CommandStore(self.context.store).submit(self._new_status(command_id, command), self.context)
 
     def _command_named(self, command_id: str | None) -> Status | None:
         try:
-            if stored := CommandStore(self.context.work_queue).read(command_id or ""):
+            if stored := CommandStore(self.context.store).read(command_id or ""):
                 return stored.status
         except Damaged:
             pass  # the record says the same, and a finished command has no pass soon that would mend its copy
@@ -199,13 +194,11 @@ class Slots:
         is_spared = is_checked_to_the_end(self.record) and command.activity == Activity.VERIFYING
         is_stopped = (stopping == StopCause.CANCELLED and not is_spared) or (has_failed and not command.committed_at)
         if is_stopped and command.can_be_cancelled:
-            self.context.outbox += CommandStore(self.context.work_queue).request_cancel(
-                command.id, f"rollout {name_of(self.record)}"
-            )
+            CommandStore(self.context.store).request_cancel(command.id, f"rollout {name_of(self.record)}")
         if command.phase is Phase.PENDING:
             self._admitting = True
         # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.
-        if self.context.position.waits < 2:
+        if self.context.waits < 2:
             self._look_by(self.context.now() + _SOON)
 
     def _await_return(self, queued: RolloutNode) -> None:
@@ -240,7 +233,7 @@ class Slots:
             queued.stage, queued.retired_at = Stage.SETTLING, None
 
     def _holder_of(self, queued: RolloutNode) -> Status | None:
-        holders = lookup_locks(self.context.work_queue.redis, [f"node/{queued.name}"])
+        holders = lookup_locks(self.context.store.redis, [f"node/{queued.name}"])
         return self._command_named(holders[0].command) if holders else None
 
     def _begin_release(self, queued: RolloutNode, holder: Status | None) -> None:
@@ -259,7 +252,7 @@ class Slots:
 
     def _follow_release(self, queued: RolloutNode) -> None:
         release.follow(queued, self._command_named(queued.release))
-        if queued.stage is Stage.DRAINED and self.context.position.waits < 2:
+        if queued.stage is Stage.DRAINED and self.context.waits < 2:
             self._look_by(self.context.now() + _SOON)
 
     def _is_fit(self, queued: RolloutNode, node: Node) -> bool:

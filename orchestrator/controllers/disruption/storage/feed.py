@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from redis import Redis
 
 from orchestrator.api.errors import InvalidInput
-from orchestrator.engine import store
+from orchestrator.sdk import Store
 
-KEY = store.key("feed")
+KEY = Store.key("feed")
 LENGTH = 5000
 # Before the oldest entry that is kept.
 START = "0-0"

@@ -9,7 +9,7 @@ from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.trimming import Cached, whole
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 FREEZE = guard_kind("Freeze", "freezes")
 FREEZES = Cached(FREEZE, whole)

@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from redis import Redis
-
 from orchestrator.api.disruption.notifier import EventType, NotifierSpec, NotifierStatus
 from orchestrator.controllers.disruption.storage.record import POLICY, Finalized
-from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.indexes import ALL
 from orchestrator.kube.objects.kinds import Kind
@@ -15,8 +12,7 @@ from orchestrator.kube.objects.meta import cached_labels, is_deleting, name_of, 
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.trimming import Cached, whole
-from orchestrator.runtime.cache import stored_in
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Store
 
 NOTIFIER: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Notifier", "notifiers", optional=True)
 NOTIFIERS = Cached(NOTIFIER, whole)
@@ -33,8 +29,8 @@ def key_of(name: str) -> str:
     return f"notify/{name}"
 
 
-def every_key(redis: Redis) -> Iterable[str]:
-    return (key_of(name_of(each)) for each in stored_in(redis, QUEUE.name, NOTIFIERS))
+def every_key(store: Store) -> Iterable[str]:
+    return (key_of(name_of(each)) for each in store.cache(NOTIFIERS).stored())
 
 
 def notification_id(uid: str, event: EventType, at: datetime) -> str:

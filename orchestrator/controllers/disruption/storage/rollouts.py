@@ -2,19 +2,16 @@
 
 from datetime import datetime
 
-from redis import Redis
-
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, StopCause
 from orchestrator.api.disruption.schedule import Window
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.storage.record import POLICY, CachedRecord, parse_status, trim
-from orchestrator.controllers.disruption.storage.store import QUEUE
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import is_deleting, labels_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.trimming import Cached
-from orchestrator.runtime.cache import stored_in
+from orchestrator.sdk import Store
 
 NODE_ROLLOUT: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodeRollout", "noderollouts")
 # Who made the last change to its spec, as GENERATION:NAME.
@@ -40,9 +37,9 @@ def key_of(name: str) -> str:
     return f"rollout/{name}"
 
 
-def unfinished(redis: Redis) -> list[CachedRecord]:
+def unfinished(store: Store) -> list[CachedRecord]:
     """As cached, current or not."""
-    return [each for each in stored_in(redis, QUEUE.name, ROLLOUTS) if "finishedAt" not in each["status"]]
+    return [each for each in store.cache(ROLLOUTS).stored() if "finishedAt" not in each["status"]]
 
 
 def is_cancelled(record: Unstructured) -> bool:

@@ -14,8 +14,7 @@ from redis import Redis
 from orchestrator.api.disruption.filters import CommandFilter
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.controllers.disruption.storage import feed
-from orchestrator.controllers.disruption.storage.store import QUEUE, CommandStore, Place, listed_ids
-from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.controllers.disruption.storage.store import CommandStore, Place, listed_ids, store_in
 
 _BATCH = 500
 
@@ -42,7 +41,7 @@ class Found:
 
 class CommandIndex:
     def __init__(self, redis: Redis) -> None:
-        self._redis, self._commands = redis, CommandStore(WorkQueue(redis, QUEUE))
+        self._redis, self._commands = redis, CommandStore(store_in(redis))
         self._entries: dict[str, _Entry] = {}
         self._position: str | None = None
         self._lock = threading.Lock()

@@ -1,12 +1,14 @@
 """Commands and node locks in Redis. The client imports this module, so it stays light."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from pydantic import ValidationError
 from redis import Redis
@@ -17,28 +19,12 @@ from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Status
 from orchestrator.api.errors import Overloaded, Unreadable
 from orchestrator.controllers.disruption.storage import feed
-from orchestrator.engine import metrics, store
-from orchestrator.engine.backoff import Backoff
-from orchestrator.engine.work_queue import Fenced, Message, QueueSpec, ReconcileContext, WorkQueue
+from orchestrator.sdk import Fenced, Increment, Store
 
-QUEUE = QueueSpec(
-    "disruption",
-    (
-        "admit",
-        "prepare",
-        "wait",
-        "terminate",
-        "reboot",
-        "verify",
-        "rollback",
-        "cleanup",
-        "rollout",
-        "policy",
-        "notify",
-        "pdb",
-    ),
-    Backoff(first=1, cap=10),
-)
+if TYPE_CHECKING:
+    from orchestrator.sdk import Context
+
+CONTROLLER_NAME, FIRST_TASK = "disruption", "admit"
 FORMAT_VERSION: Final = 3
 EARLIER_VERSIONS = (1, 2)
 FORMAT_VERSIONS = (*EARLIER_VERSIONS, FORMAT_VERSION)
@@ -48,9 +34,9 @@ RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
-_LOCKS, _HELD, _ALL, _OPEN = (store.key(QUEUE.name, name) for name in ("claims", "held", "commands", "unfinished"))
+_LOCKS, _HELD, _ALL, _OPEN = (Store.key(CONTROLLER_NAME, name) for name in ("claims", "held", "commands", "unfinished"))
 # In the order of `store.lua`.
-_KEYS = (_LOCKS, _HELD, _ALL, _OPEN, metrics.KEY, store.key(QUEUE.name, "reserved"), feed.KEY)
+_KEYS = (_LOCKS, _HELD, _ALL, _OPEN, Store.METRICS_KEY, Store.key(CONTROLLER_NAME, "reserved"), feed.KEY)
 
 # Where a command stands in a listing: when it was submitted, and its id.
 Place = tuple[float, str]
@@ -71,7 +57,7 @@ class Stored:
     cancel: str = ""
 
     @classmethod
-    def parse(cls, command_id: str, fields: dict[str, str]) -> "Stored":
+    def parse(cls, command_id: str, fields: dict[str, str]) -> Stored:
         if fields.get("version", "") not in map(str, FORMAT_VERSIONS):
             raise Unreadable(f"command {command_id} was stored by a newer release; upgrade to read it")
         try:
@@ -143,16 +129,21 @@ def node_locks(redis: Redis) -> dict[str, str]:
     return {key.removeprefix("node/"): lock.partition(":")[2] for key, lock in found.items() if key.startswith("node/")}
 
 
-def oldest_open_seconds(redis: Redis) -> float:
-    oldest: Any = redis.zrange(_OPEN, 0, 0, withscores=True)
-    return max(0, store.now(redis).timestamp() - float(oldest[0][1])) if oldest else 0
+def oldest_open_seconds(store: Store) -> float:
+    oldest: Any = store.redis.zrange(_OPEN, 0, 0, withscores=True)
+    return max(0, store.now().timestamp() - float(oldest[0][1])) if oldest else 0
+
+
+def store_in(redis: Redis) -> Store:
+    """For a client or a server, neither of which runs the controller."""
+    return Store(redis, CONTROLLER_NAME, FIRST_TASK)
 
 
 class CommandStore:
-    def __init__(self, work_queue: WorkQueue) -> None:
-        self._work_queue = work_queue
-        self._redis = work_queue.redis
-        self._script = store.script(work_queue.redis, __package__, "store.lua")
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._redis = store.redis
+        self._script = store.script(__package__, "store.lua")
 
     def read(self, command_id: str) -> Stored | None:
         fields: Any = self._redis.hgetall(_command_key(command_id))
@@ -180,30 +171,30 @@ class CommandStore:
                 statuses.append(Stored.parse(command_id, fields).status)
         return statuses
 
-    def submit(self, status: Status, sender: ReconcileContext | None = None) -> tuple[Status, list[Message]]:
+    def submit(self, status: Status, sender: Context | None = None) -> Status:
         """Stores the command unless its id is taken. Returns the one that has the id."""
         transaction = self._redis.pipeline()
-        fence = (sender.name, sender.token) if sender else ("", "")
+        fence = (sender.key, sender.token) if sender else ("", "")
         self._run("submit", status.id, *fence, MAX_OPEN_COMMANDS, *_columns(status), transaction=transaction)
-        (reply,), messages = self._work_queue.wake([status.id], transaction)
+        (reply,) = self._store.wake([status.id], transaction)
         if reply is None:
             raise Fenced(_FENCED)
         if not reply:
             raise Overloaded(TOO_MANY)
-        return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status, messages
+        return Stored.parse(status.id, dict(zip(reply[::2], reply[1::2], strict=True))).status
 
     def is_inherited(self, command_id: str) -> bool:
         """Whether it was submitted to a master that this Redis has since taken over from."""
         return bool(self._run("inherited", command_id))
 
-    def request_cancel(self, command_id: str, requester: str) -> list[Message]:
+    def request_cancel(self, command_id: str, requester: str) -> None:
         transaction = self._redis.pipeline()
         self._run("cancel", command_id, requester, transaction=transaction)
-        return self._work_queue.wake([command_id], transaction)[1]
+        self._store.wake([command_id], transaction)
 
-    def lock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
+    def lock(self, context: Context, nodes: Sequence[NodeResult]) -> tuple[NodeResult, Claim] | None:
         """Locks all the nodes or none. Returns one that is taken, and by whom."""
-        conflict = self._fenced(context, "lock", json.dumps(_locks(context.name, nodes)))
+        conflict = self._fenced(context, "lock", json.dumps(_locks(context.key, nodes)))
         if not conflict:
             return None
         identity, holder = conflict
@@ -212,23 +203,23 @@ class CommandStore:
     def exceeded(self, command_id: str, quotas: Sequence[Quota]) -> list[Blocker]:
         return _blockers(quotas, self._run("exceeded", command_id, _encode(quotas))) if quotas else []
 
-    def reserve(self, context: ReconcileContext, quotas: Sequence[Quota]) -> list[Blocker]:
+    def reserve(self, context: Context, quotas: Sequence[Quota]) -> list[Blocker]:
         """Reserves every share, or else none and says why."""
         return _blockers(quotas, self._fenced(context, "reserve", _encode(quotas))) if quotas else []
 
-    def keep_shares(self, context: ReconcileContext, prefix: str, scopes: Collection[str]) -> None:
+    def keep_shares(self, context: Context, prefix: str, scopes: Collection[str]) -> None:
         """Gives back its shares in the scopes that begin so, but for these."""
         self._fenced(context, "keep_shares", prefix, json.dumps(dict.fromkeys(scopes, True)))
 
-    def unlock(self, context: ReconcileContext, nodes: Sequence[NodeResult]) -> None:
+    def unlock(self, context: Context, nodes: Sequence[NodeResult]) -> None:
         self._fenced(context, "unlock", *(identity for node in nodes for identity in identities(node)))
 
-    def lock_group(self, context: ReconcileContext, node: NodeResult) -> str | None:
+    def lock_group(self, context: Context, node: NodeResult) -> str | None:
         """Returns the command that holds the lock on the machine's group, if that is another."""
-        conflict = self._fenced(context, "lock", json.dumps([_group_lock(context.name, node)]))
+        conflict = self._fenced(context, "lock", json.dumps([_group_lock(context.key, node)]))
         return _parse_lock(conflict[1]).command if conflict else None
 
-    def unlock_group(self, context: ReconcileContext, node: NodeResult) -> None:
+    def unlock_group(self, context: Context, node: NodeResult) -> None:
         self._fenced(context, "unlock", group_lock_of(node))
 
     def group_holder(self, node: NodeResult) -> str | None:
@@ -270,16 +261,16 @@ class CommandStore:
     def is_counted(self, node: NodeResult) -> bool:
         return bool(self._redis.exists(*_counted_keys(node)))
 
-    def save(self, context: ReconcileContext, copy: Stored, increments: Sequence[metrics.Increment]) -> None:
+    def save(self, context: Context, copy: Stored, increments: Sequence[Increment]) -> None:
         """Saving a finished command releases its node locks."""
         record = (copy.record_uid, copy.record_version)
         self._fenced(context, "save", *record, json.dumps(increments), *_columns(copy.status))
 
-    def note_error(self, context: ReconcileContext, error: str) -> None:
+    def note_error(self, context: Context, error: str) -> None:
         """Kept out of the record, since the usual error is that the cluster cannot be reached."""
         self._fenced(context, "error", error)
 
-    def forget(self, context: ReconcileContext) -> None:
+    def forget(self, context: Context) -> None:
         self._fenced(context, "forget")
 
     def replace_locks(self, epoch_token: str, commands: Sequence[Status]) -> None:
@@ -291,20 +282,20 @@ class CommandStore:
         if self._run("rebuild", "", epoch_token, json.dumps(locks), json.dumps(shares)) is None:
             raise Fenced(_FENCED)
 
-    def _fenced(self, context: ReconcileContext, operation: str, *arguments: str | float) -> Any:
-        if (reply := self._run(operation, context.name, context.token, *arguments)) is None:
+    def _fenced(self, context: Context, operation: str, *arguments: str | float) -> Any:
+        if (reply := self._run(operation, context.key, context.token, *arguments)) is None:
             raise Fenced(_FENCED)
         return reply
 
     def _run(
         self, operation: str, command_id: str, *arguments: str | float, transaction: Pipeline | None = None
     ) -> Any:
-        keys = [self._work_queue.entries_key, self._work_queue.state_key, *_KEYS, _command_key(command_id)]
+        keys = [self._store.entries_key, self._store.state_key, *_KEYS, _command_key(command_id)]
         return self._script(keys, [operation, command_id, *arguments], transaction)
 
 
 def _command_key(command_id: str) -> str:
-    return store.key(QUEUE.name, "command", command_id)
+    return Store.key(CONTROLLER_NAME, "command", command_id)
 
 
 def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
@@ -337,11 +328,11 @@ def _group_lock(command_id: str, node: NodeResult) -> tuple[str, str]:
 
 
 def _extras_key(node: NodeResult) -> str:
-    return store.key(QUEUE.name, "extras", f"{node.provider}/{node.group}")
+    return Store.key(CONTROLLER_NAME, "extras", f"{node.provider}/{node.group}")
 
 
 def _counted_keys(node: NodeResult) -> list[str]:
-    return [store.key(QUEUE.name, "counted", each) for each in (node.node_uid, _machine_key(node)) if each]
+    return [Store.key(CONTROLLER_NAME, "counted", each) for each in (node.node_uid, _machine_key(node)) if each]
 
 
 def _parse_lock(text: str) -> Claim:

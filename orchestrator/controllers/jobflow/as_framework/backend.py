@@ -15,7 +15,7 @@ from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import VOLUME_CLAIM
 from orchestrator.kube.objects.meta import annotations_of, created_at, is_deleting, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Patch, Unstructured
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # Says why a Framework was never started.
 _FAULT = "orchestrator.dev/fault"

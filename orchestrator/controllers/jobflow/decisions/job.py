@@ -11,7 +11,7 @@ from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_annotations, created_at
 from orchestrator.kube.objects.shapes import JsonObject, LabelledMeta, Named, OwnedMeta, Unstructured
 from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 class Report(TypedDict):

@@ -1,21 +1,18 @@
 """The spread controller's hooks, and which requests each is for."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 
 from orchestrator.controllers.spread.webhook import validating
 from orchestrator.controllers.spread.webhook.mutating import PodReviews
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
-from orchestrator.engine import store
-from orchestrator.engine.work_queue import Message
+from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING, Hook, Webhook
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.kube.objects.spreads import MARK, SPREAD
-from orchestrator.runtime.installation import Installation
+from orchestrator.sdk import Store
 from orchestrator.settings import Settings
 
-_REDIS_SECONDS = 1
 _IS_OWNED = "has(object.metadata.ownerReferences)"
 _IS_MARKED = (
     f"has(oldObject.metadata.annotations) && '{MARK}' in oldObject.metadata.annotations"
@@ -29,9 +26,9 @@ _IS_CONTROLLED = "{}.metadata.?ownerReferences.orValue([]).exists(owner, owner.?
 _IS_RELEASED = f"{_IS_MARKED} && {_IS_CONTROLLED.format('oldObject')} && !{_IS_CONTROLLED.format('object')}"
 
 
-def webhook(settings: Settings, installation: Installation, publish: Callable[[Sequence[Message]], None]) -> Webhook:
-    api, kinds = installation.api, WorkloadKinds(installation.api, settings.namespace)
-    pods = PodReviews(api, store.connect(settings.find_redis_url(), _REDIS_SECONDS), kinds, publish)
+def webhook(settings: Settings, api: KubeApi, store: Store) -> Webhook:
+    kinds = WorkloadKinds(api, settings.namespace)
+    pods = PodReviews(api, store, kinds)
     spreads = validating.SpreadReviews(api, kinds, settings.spread_recovery_seconds, pods.note_change)
     # The webhook's own pods, and the cluster's, must never depend on the webhook.
     excluded = [

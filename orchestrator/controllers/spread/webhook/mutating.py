@@ -3,20 +3,19 @@
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from redis import Redis, RedisError
+from redis import RedisError
 from typing_extensions import TypedDict
 
 from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.api.spread import Subset
 from orchestrator.controllers.spread import pods, watches, workloads
-from orchestrator.controllers.spread.places import QUEUE, Places
+from orchestrator.controllers.spread.places import Places
 from orchestrator.controllers.spread.pods import CachedPod
 from orchestrator.controllers.spread.workload_kinds import WorkloadKinds
 from orchestrator.controllers.spread.workloads import CachedWorkload, Workload
-from orchestrator.engine.work_queue import Message, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects import spreads
 from orchestrator.kube.objects.admission import AdmissionRequest
@@ -26,8 +25,8 @@ from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import JsonObject, LabelSelector, OwnerReference, Pod
 from orchestrator.kube.objects.spread_injection import injected, json_patch, labels_in, would_orphan
 from orchestrator.kube.objects.spreads import SPREAD, Mark, Spread, by_ordinal, mark_of
-from orchestrator.kube.objects.trimming import Whole
-from orchestrator.runtime.cache import Cache, Trimmed
+from orchestrator.kube.objects.trimming import Trimmed, Whole
+from orchestrator.sdk import Cache, Store
 
 _MAX_OWNER_DEPTH = 8
 
@@ -37,14 +36,10 @@ class Eviction(TypedDict, total=False):
 
 
 class PodReviews:
-    def __init__(
-        self, api: KubeApi, redis: Redis, kinds: WorkloadKinds, publish: Callable[[Sequence[Message]], None]
-    ) -> None:
-        self._api, self._redis, self._kinds, self._publish = api, redis, kinds, publish
-        self._work_queue = WorkQueue(redis, QUEUE)
-        self._spread_cache = Cache(self._work_queue, watches.SPREAD_WATCH)
-        self._pod_cache = Cache(self._work_queue, watches.POD_WATCH)
-        self._workload_caches = {watch.kind: Cache(self._work_queue, watch) for watch in watches.WORKLOAD_WATCHES}
+    def __init__(self, api: KubeApi, store: Store, kinds: WorkloadKinds) -> None:
+        self._api, self._store, self._kinds = api, store, kinds
+        self._spread_cache, self._pod_cache = store.cache(watches.SPREADS), store.cache(pods.PODS)
+        self._workload_caches = {kind: store.cache(cached) for kind, cached in workloads.WORKLOADS.items()}
         # Held while Redis is failing, so that only the reviews under way at first wait for it to time out.
         self._redis_is_down = threading.Lock()
 
@@ -78,7 +73,7 @@ class PodReviews:
 
     def note_change(self, namespace: str) -> None:
         with self._using_redis():
-            watches.note_change(self._redis, namespace)
+            watches.note_change(self._store, namespace)
 
     def _choose(self, spread: Spread, pod: Pod, owner: OwnerReference) -> tuple[Subset | None, str]:
         """Also the id of its reservation, if the mark must carry one because the pod has no name yet."""
@@ -90,7 +85,7 @@ class PodReviews:
             return subsets[0], ""
         total, reservation_id = self._total(spread) if spec.has_percentages else 0, name or str(uuid.uuid4())
         with self._using_redis():
-            places = Places(self._redis, spread.namespace, spread.name)
+            places = Places(self._store, spread.namespace, spread.name)
             caps = [(each.name, each.cap(total)) for each in subsets]
             # A built-in workload's pods of one version have one owner. Others with this mark were an earlier target's.
             owner_uid = owner["uid"] if spec.target_ref.group_kind in workloads.BUILT_IN else ""
@@ -108,7 +103,7 @@ class PodReviews:
             for spread in self._spreads(namespace):
                 is_capped = any(s.name == mark.subset and s.max_replicas is not None for s in spread.spec.subsets)
                 if spread.name == mark.spread and is_capped and not workloads.has_ordinals(spread.spec.target_ref):
-                    Places(self._redis, namespace, spread.name).vacate(pod, mark.subset)
+                    Places(self._store, namespace, spread.name).vacate(pod, mark.subset)
                     self._wake(spread)
 
     def _spread_for(self, pod: Pod, namespace: str) -> Spread | None:
@@ -145,7 +140,7 @@ class PodReviews:
     def _spreads(self, namespace: str) -> list[Spread]:
         found = None
         with suppress(Unavailable), self._using_redis():
-            if not watches.has_just_changed(self._redis, namespace):
+            if not watches.has_just_changed(self._store, namespace):
                 found = self._spread_cache.find(watches.BY_NAMESPACE, namespace, 0)
         return spreads.in_force(self._api.items(SPREAD, namespace) if found is None else found)
 
@@ -163,7 +158,7 @@ class PodReviews:
 
     def _wake(self, spread: Spread) -> None:
         """If the admitted create or delete never happens, no watch event would wake the spread to expire it."""
-        self._publish(self._work_queue.wake([full_name_of(spread.obj)])[1])
+        self._store.wake([full_name_of(spread.obj)])
 
     @contextmanager
     def _using_redis(self) -> Iterator[None]:
@@ -179,7 +174,7 @@ class PodReviews:
     def _await_redis(self) -> None:
         while True:
             with suppress(RedisError):
-                self._redis.ping()
+                self._store.redis.ping()
                 self._redis_is_down.release()
                 return
             time.sleep(0.5)

@@ -100,7 +100,7 @@ class Task:
         try:
             log = scope.cluster.api.log(pod, container, LOG_READ_BYTES)
         except KubeError as error:
-            if is_needed and scope.context.position.failures < _LOG_ATTEMPTS:
+            if is_needed and scope.context.failures < _LOG_ATTEMPTS:
                 raise
             return ExpressionError(f"the log of Pod {name_of(pod)} cannot be read: {error.cause}")
         if is_needed and len(log.encode()) >= LOG_READ_BYTES:

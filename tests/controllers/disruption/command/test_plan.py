@@ -12,7 +12,7 @@ from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.status import NodeResult, Requester
 from orchestrator.controllers.disruption.command import plan
 from orchestrator.controllers.disruption.command.stages import arrive, commit, launch, prove, settle, taint
-from orchestrator.controllers.disruption.storage.store import QUEUE
+from orchestrator.controllers.disruption.controller import CONTROLLER
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
 REPLACE, FIRST = {"launch": True}, {"launch": True, "terminateFirst": True}
@@ -56,7 +56,9 @@ def test_steps_follow_one_another_once_each_and_none_goes_back_before_the_commit
     phases = [list(Phase).index(each.phase) for each in steps]
 
     assert [each.step for each in stages] == sorted((each.step for each in stages), key=steps.index)
-    assert len({each.activity for each in steps}) == len(steps) and {each.task for each in steps} <= set(QUEUE.steps)
+    assert len({each.activity for each in steps}) == len(steps) and {each.task for each in steps} <= set(
+        CONTROLLER.queue.steps
+    )
     assert phases == sorted(phases) and Phase.WAITING in {each.phase for each in steps}
     assert stages[-1] is settle.STAGE and stages[-2].step.phase is Phase.TERMINATING
 

@@ -8,7 +8,7 @@ from orchestrator import Claim, Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
-from orchestrator.engine.outcomes import Retry, Wait
+from orchestrator.engine.outcomes import Poll, Retry
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.sandbox.karpenter.removal import QUEUED
@@ -42,7 +42,7 @@ def test_waiting_backs_off_from_one_to_ten_seconds_and_keeps_its_claims(fleet, s
 
     results = [stepper.step("c") for _ in range(6)]
 
-    assert all(isinstance(result.outcome, Wait) for result in results)
+    assert all(isinstance(result.outcome, Poll) for result in results)
     assert [result.message.countdown for result in results] == [1, 2, 4, 8, 10, 10]
     for name in ("a", "a-claim", fleet.node("a")["spec"]["providerID"]):
         assert stepper.client.disrupting(name) == Claim(command="c", role="candidate")

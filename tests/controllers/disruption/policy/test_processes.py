@@ -8,10 +8,10 @@ import pytest
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from orchestrator.controllers.disruption.storage.store import store_in
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import JOB, NODE, POD
 from orchestrator.kube.objects.meta import cached_labels, is_true, labels_of, name_of, uid_of
-from orchestrator.runtime.cache import stored_in
 from tests.support.examples import apply, example
 from tests.support.stepper import metric
 from tests.support.waiting import eventually
@@ -90,7 +90,7 @@ def test_idle_policies_send_the_api_server_no_request(fleet, proxy, stack, repor
 
     # What changes no node's standing wakes nothing, and a policy that is woken all the same asks nobody.
     fleet.patch(NODE, "n0", {"metadata": {"labels": {"colour": "blue"}}})
-    eventually(lambda: any("colour" in cached_labels(each) for each in stored_in(stack.redis, "disruption", NODES)))
+    eventually(lambda: any("colour" in cached_labels(each) for each in store_in(stack.redis).cache(NODES).stored()))
     stack.wake(f"policy/p{number}" for number in range(policies))
     eventually(lambda: passes() >= before + policies and are_at_rest(), 300)
 

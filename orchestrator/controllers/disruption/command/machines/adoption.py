@@ -20,7 +20,7 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import cached_labels, created_at, is_deleting, name_of, pick
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.kube.objects.pods import fits, parse_resources
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def adopt_new_nodes(run: Run) -> None:

@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.orders import Answer, Guard, Order
 from orchestrator.controllers.disruption.storage.store import Quota, holds_scope_of
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 # Such a share has no limit. It only leads other commands to this one's status.
 _NEVER = Blocker(reason=Reason.BLOCKED, message="")

@@ -43,7 +43,7 @@ def _admit(run: Run) -> Passed:
             Reason.INTERRUPTED, "Redis failed over before it was admitted; submit it again under a new id"
         )
     # One that was created in the cluster has passed no limit on its way in.
-    if run.record and open_count(run.context.work_queue.redis) > MAX_OPEN_COMMANDS:
+    if run.record and open_count(run.context.store.redis) > MAX_OPEN_COMMANDS:
         raise TerminalError(Reason.OVERLOADED, TOO_MANY)
 
     preflight = Preflight.for_admission(run.context, run.cluster, status)

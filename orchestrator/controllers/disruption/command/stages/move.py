@@ -130,7 +130,7 @@ def _going(run: Run) -> NotYet | None:
     if not (going := remaining(run.status)):
         return None
     # Most machines are gone before anyone would ask.
-    is_slow = run.is_overdue or run.context.position.waits >= _WAITS_BEFORE_EXPLAINING
+    is_slow = run.is_overdue or run.context.waits >= _WAITS_BEFORE_EXPLAINING
     present = pods_on(run.cluster, read_live(run.cluster, going[0])) if is_slow else []
     if left := list(filter(pods.is_workload, present)):
         return NotYet(f"{describe(going)}, and still has pod {full_name_of(left[0])}{and_more(len(left))}")

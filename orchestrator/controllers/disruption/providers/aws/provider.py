@@ -25,7 +25,7 @@ from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.names import digest
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 _PROVIDER_ID = re.compile(r"aws:///(?P<region>[a-z]{2,4}(?:-[a-z]+)+-\d+)[-a-z0-9]*/(?P<instance>i-[0-9a-f]+)")
 # AWS forgets a token after eight hours, and would then launch again for it.

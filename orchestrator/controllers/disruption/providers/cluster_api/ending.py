@@ -17,7 +17,7 @@ from orchestrator.controllers.disruption.providers.orders import Answer, Order
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.meta import full_name_of, is_deleting
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 
 def end(cluster: Cluster, management: Management, order: Order) -> Answer:

@@ -35,7 +35,7 @@ from orchestrator.kube.objects.meta import annotations_of, cached_annotations, l
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 _GUARDS = {
     Guard.WAITING: guards.while_waiting,

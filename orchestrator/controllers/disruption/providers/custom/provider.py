@@ -23,7 +23,7 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.kube.objects.shapes import Node
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster
 
 Result = TypeVar("Result")
 

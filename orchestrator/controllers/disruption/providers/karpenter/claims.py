@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import cast
 
-from redis import Redis
-
 from orchestrator.api.foreign_text import clean
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.indexes import (
@@ -27,7 +25,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
 from orchestrator.kube.objects.meta import cached_labels, condition, created_at
 from orchestrator.kube.objects.shapes import LabelledMeta
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
-from orchestrator.runtime.cache import Watch
+from orchestrator.sdk import Store, Watch
 
 _STAGES = ("Launched", "Registered", "Initialized")
 _TERMINATING = "InstanceTerminating"
@@ -72,8 +70,8 @@ def _trim(claim: NodeClaim) -> CachedClaim:
     return {"metadata": metadata, "status": status}
 
 
-def _keys(claims: Sequence[CachedClaim], redis: Redis) -> set[str]:
-    return commands_concerned((Machine(instance=as_instance(each)) for each in claims), redis)
+def _keys(claims: Sequence[CachedClaim], store: Store) -> set[str]:
+    return commands_concerned((Machine(instance=as_instance(each)) for each in claims), store)
 
 
 CLAIMS = Cached(NODE_CLAIM, _trim)

@@ -34,8 +34,7 @@ from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Watch
 
 # The server will say the same however often it is asked.
 _REJECTED = (400, 422)

@@ -13,8 +13,7 @@ from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.meta import cached_annotations, condition
 from orchestrator.kube.objects.shapes import Labelled, LabelledMeta, Patch, Quantities
 from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cluster import Cluster
+from orchestrator.sdk import Cluster, Watch
 
 RAISED = "orchestrator.dev/raised"
 # By the name of their field manager.

@@ -1,0 +1,68 @@
+"""A controller's part of Redis. A client imports this module, so it stays light."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Self
+
+from redis import Redis
+from redis.client import Pipeline
+from redis.commands.core import Script
+
+from orchestrator.engine import epoch, metrics, store, wakeups
+from orchestrator.engine.backoff import Backoff
+from orchestrator.engine.work_queue import QueueSpec, WorkQueue
+from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.trimming import Cached
+from orchestrator.runtime.cache import Cache, Trimmed, Watch
+from orchestrator.runtime.tombstones import Tombstones
+
+
+class Store:
+    """Redis can be lost, so whatever a controller keeps here must be something that it can rebuild or do without."""
+
+    METRICS_KEY = metrics.KEY
+    key = staticmethod(store.key)
+
+    def __init__(self, redis: Redis, controller: str, first_task: str = "sync") -> None:
+        """For use outside the controller's own processes. A new key that is woken begins with `first_task`."""
+        self.redis = redis
+        self.tombstones = Tombstones(redis)
+        self._work_queue = WorkQueue(redis, QueueSpec(controller, (first_task,), Backoff(0, 0)))
+        # For the functions of `prelude.lua` that fence a script's writes.
+        self.entries_key, self.state_key = self._work_queue.entries_key, self._work_queue.state_key
+        self._scripts: dict[tuple[str, str], Script] = {}
+        self._caches: dict[Kind, Cache[Any]] = {}
+
+    @classmethod
+    def over(cls, work_queue: WorkQueue) -> Self:
+        made = cls(work_queue.redis, work_queue.spec.name)
+        made._work_queue = work_queue
+        return made
+
+    def now(self) -> datetime:
+        return store.now(self.redis)
+
+    def moment(self, milliseconds: int) -> datetime:
+        """Of a time that a script took from `now_ms`."""
+        return store.from_milliseconds(milliseconds)
+
+    def script(self, package: str, name: str) -> Script:
+        """A package's Lua file. It must be safe to replay, since a broken connection repeats a call."""
+        if (package, name) not in self._scripts:
+            self._scripts[package, name] = store.script(self.redis, package, name)
+        return self._scripts[package, name]
+
+    def cache(self, cached: Cached[Any, Trimmed]) -> Cache[Trimmed]:
+        """For deciding whom to wake, and for showing. A pass reads through its `Cluster`."""
+        if cached.kind not in self._caches:
+            self._caches[cached.kind] = Cache(self._work_queue, Watch(cached))
+        return self._caches[cached.kind]
+
+    def sync_state(self) -> epoch.SyncState:
+        return epoch.sync_state(self._work_queue)
+
+    def wake(self, keys: Iterable[str], transaction: Pipeline | None = None) -> list[Any]:
+        """Atomically with the commands in `transaction`, whose replies it returns."""
+        replies, messages = self._work_queue.wake(keys, transaction)
+        wakeups.publish(self._work_queue, messages)
+        return replies
