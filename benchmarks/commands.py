@@ -11,8 +11,8 @@ from benchmarks.support.rig import cpu_seconds, installation, peak_megabytes, ve
 from orchestrator.controllers.disruption.storage.store import open_count
 from orchestrator.engine import store
 from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import Fleet
-from tests.support.waiting import eventually
 
 MOST = int(os.environ.get("BENCH_COMMANDS", 10_000))
 

@@ -8,7 +8,7 @@ from benchmarks.support import widgets
 from benchmarks.support.rig import ROUNDS, installation, spread, verdict
 from benchmarks.support.widgets import GADGET, WIDGET
 from orchestrator.kube.client.fanout import in_parallel
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 KEYS = 5000
 SAMPLES = 20

@@ -9,9 +9,9 @@ from orchestrator.controllers.framework.controller import definition
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.sandbox import sandbox
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.frameworks import framework, role
 from tests.support.space import Space
-from tests.support.waiting import eventually
 
 ROUNDS = 9
 LARGE = 500

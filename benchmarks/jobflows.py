@@ -11,10 +11,10 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCA
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.sandbox import sandbox
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.history import History
 from tests.support.manifests.flows import flow, template
 from tests.support.space import Space
-from tests.support.waiting import eventually
 
 IDLE_SECONDS = 20
 SHAPES = {

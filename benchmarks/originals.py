@@ -21,6 +21,7 @@ from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.kube.objects.spreads import mark_of
 from orchestrator.processes import free_ports
 from orchestrator.sandbox.peers.relay import forward
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.originals import programs
 from tests.conformance.originals.contest import ours_instead_of
 from tests.controllers.spread.site import OF_JOB, Site
@@ -29,7 +30,6 @@ from tests.support.manifests import flows, workflows
 from tests.support.manifests.frameworks import framework, role
 from tests.support.servers.proxy import Proxy
 from tests.support.space import Space
-from tests.support.waiting import eventually
 
 OBJECTS, PODS = 200, 1000
 

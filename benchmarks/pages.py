@@ -16,9 +16,9 @@ from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sdk import Store
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import Account
 from tests.support.http import Http
-from tests.support.waiting import eventually
 
 NODES = int(os.environ.get("BENCH_NODES", 5000))
 COMMANDS = int(os.environ.get("BENCH_COMMANDS", 10_000))

@@ -7,7 +7,7 @@ from benchmarks.support.rig import rig
 from orchestrator import Phase
 from orchestrator.kube.objects.meta import is_true
 from orchestrator.sandbox import sandbox
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 ROUNDS = 3
 DEPLOYMENTS, REPLICAS = 10, 10

@@ -13,7 +13,7 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.karpenter.launch import LAUNCH
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 LONGEST_DELAY_SECONDS = 30
 OUTAGE_SECONDS = 5

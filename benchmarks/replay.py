@@ -25,7 +25,7 @@ from orchestrator.kube.client.api import PAGE_SIZE
 from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import NODE, POD, REPLICA_SET
 from orchestrator.runtime.cache_writer import CacheWriter
-from tests.support.servers.redis_server import RedisServer
+from orchestrator.sdk.testing.redis_server import RedisServer
 
 NODES, PODS_PER_NODE = 5000, 10
 # As many as the watcher puts into one batch at 1,000 events a second.

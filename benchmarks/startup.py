@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.support.rig import verdict
 from orchestrator import Client
-from tests.support.servers.redis_server import RedisServer
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.support.stack import BIN
 
 RUNS = 21

@@ -6,7 +6,7 @@ from statistics import median
 from benchmarks import figures
 from benchmarks.support import widgets
 from benchmarks.support.rig import ROUNDS, installation, peak_megabytes, spread, start_module, verdict
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 OBJECTS = 1000
 

@@ -12,7 +12,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 MANY, FEW = 1000, 10
 POOL_SIZE = 20

@@ -9,10 +9,10 @@ from orchestrator.controllers.spread.watches import has_just_changed
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NAMESPACE, REPLICA_SET
 from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.sandbox import sandbox
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.spread.site import Site
 from tests.support.manifests.spreads import spread
 from tests.support.space import Space
-from tests.support.waiting import eventually
 
 CREATES = 150
 # So that the figure is a create's latency, and not the length of a queue.

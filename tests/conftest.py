@@ -14,20 +14,22 @@ from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.install import crds, policies, priority_classes
 from orchestrator.sandbox import sandbox
 from orchestrator.sandbox.simulation import Cache
+from orchestrator.sdk.testing.clock import Clock
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.support.accounts import RULES, Account, grant
-from tests.support.clock import Clock
 from tests.support.fleet import Fleet
 from tests.support.http import Http
 from tests.support.rollouts import Rollout
 from tests.support.servers.prometheus import Prometheus
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.receiver import Receiver
-from tests.support.servers.redis_server import RedisServer
 from tests.support.space import Space
 from tests.support.stack import Stack
 from tests.support.stepper import Stepper
 from tests.support.upstream import upstream_documents
 from tests.support.watching import start_watches
+
+pytest_plugins = ["orchestrator.sdk.testing"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
 settings.load_profile("seeded")
@@ -123,6 +125,12 @@ def own_sandbox():
 @pytest.fixture
 def plane(request):
     return request.getfixturevalue(getattr(request, "param", "sandbox_crds"))
+
+
+@pytest.fixture
+def sandbox_for(plane, fleet):
+    """The test kit's harnesses share this run's sandbox."""
+    return lambda _: plane
 
 
 @pytest.fixture

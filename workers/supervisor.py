@@ -17,7 +17,7 @@ from redis import Redis, RedisError
 
 from orchestrator import controllers, processes
 from orchestrator.api.errors import InvalidInput, Refused, Unavailable
-from orchestrator.engine import store
+from orchestrator.engine import embedded_redis, store
 from orchestrator.engine.backoff import Backoff
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -29,7 +29,7 @@ from orchestrator.sdk import Controller
 from orchestrator.sdk.running import connect
 from orchestrator.settings import PREFIX, Settings
 from orchestrator.web.readiness import problems
-from workers import embedded_redis, monitor
+from workers import monitor
 from workers.listening import listen
 
 _RESTART = Backoff(first=0.5, cap=10)

@@ -16,9 +16,9 @@ from orchestrator.kube.install import crds, priority_classes
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.support.fleet import Fleet
 from tests.support.servers.proxy import Proxy
-from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import MeasuredStack
 from tests.support.watching import start_watches
 

@@ -7,7 +7,7 @@ from benchmarks.peers import on_sdk
 from benchmarks.support.rig import Observer, bare_cluster, cpu_seconds, frozen
 from orchestrator.engine import presence
 from orchestrator.kube.client.fanout import in_parallel
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 WARM_UP = 20
 WIDGET, GADGET = on_sdk.WIDGETS.kind, on_sdk.GADGETS.kind

@@ -18,7 +18,6 @@ from orchestrator.kube.install import policies
 from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.kinds import LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.permissions import OUR_NAMESPACE
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.runtime import installation
 from orchestrator.sdk import Controller
@@ -81,17 +80,12 @@ def _check_permissions(api: KubeApi, enabled: Sequence[Controller], namespace: s
     for needed in dict.fromkeys(
         permission for each in enabled for permission in (*worker_permissions(each), *webhook_permissions(each))
     ):
-        target = {
-            "group": needed.kind.group,
-            "resource": needed.kind.plural,
-            "subresource": needed.subresource,
-            "namespace": namespace if needed.namespace == OUR_NAMESPACE else needed.namespace,
-            "name": next(iter(needed.names), None),
-        }
-        for verb in needed.verbs.split():
-            review = _ACCESS_REVIEW.new({}, spec={"resourceAttributes": {**target, "verb": verb}})
+        for attributes in needed.attributes(namespace):
+            review = _ACCESS_REVIEW.new({}, spec={"resourceAttributes": attributes})
             if not api.create(_ACCESS_REVIEW, review)["status"]["allowed"]:
-                denied.append(f"{verb} {'/'.join(filter(None, [needed.kind.plural, needed.subresource]))}")
+                denied.append(
+                    f"{attributes['verb']} {'/'.join(filter(None, [needed.kind.plural, needed.subresource]))}"
+                )
     if denied:
         yield Finding("fail", "rbac", f"these credentials may not: {', '.join(denied)}")
     else:

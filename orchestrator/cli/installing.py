@@ -1,15 +1,17 @@
 """What `orchestrator install` and `uninstall` do to the cluster."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import yaml
 
-from orchestrator.api.errors import Refused
+from orchestrator.api.errors import InvalidInput, Refused
+from orchestrator.api.model import SUBDOMAIN
 from orchestrator.api.wording import and_more
 from orchestrator.kube.client.errors import Conflict, NotFound, NotServed
-from orchestrator.kube.install import crds, policies, priority_classes
+from orchestrator.kube.install import crds, policies, priority_classes, rbac
 from orchestrator.kube.install.manifests import manifest_name
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
@@ -19,7 +21,7 @@ from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
 from orchestrator.runtime.webhook import admission
 from orchestrator.sdk import Controller
-from orchestrator.sdk.running import connect
+from orchestrator.sdk.running import connect, worker_permissions
 from orchestrator.settings import Settings
 
 
@@ -50,8 +52,25 @@ def printed(enabled: Sequence[Controller]) -> str:
     wanted = [crd for each in enabled for crd in each.crds()]
     wanted += [policy for each in enabled for policy in each.policies() if policies.is_essential(policy)]
     wanted += _priority_classes(enabled)
+    return _as_yaml(wanted)
+
+
+def printed_roles(settings: Settings, enabled: Sequence[Controller], service_account: str) -> str:
+    if not re.fullmatch(f"{SUBDOMAIN}/{SUBDOMAIN}", service_account):
+        raise InvalidInput(f"give the ServiceAccount as NAMESPACE/NAME, not as {service_account!r:.70}")
+    namespace, name = service_account.split("/")
+    return _as_yaml(
+        [
+            manifest
+            for each in enabled
+            for manifest in rbac.manifests(each.name, worker_permissions(each), namespace, name, settings.namespace)
+        ]
+    )
+
+
+def _as_yaml(manifests: list[JsonObject]) -> str:
     # The round trip keeps shared parts from coming out as YAML aliases.
-    return str(yaml.safe_dump_all(json.loads(json.dumps(wanted)), sort_keys=False))
+    return str(yaml.safe_dump_all(json.loads(json.dumps(manifests)), sort_keys=False))
 
 
 def install(settings: Settings, enabled: Sequence[Controller], take_over: bool) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple, cast
 
 import yaml
@@ -11,7 +12,9 @@ from orchestrator.api.disruption.command import Command
 from orchestrator.api.documents import Document, read_manifests
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.model import SUBDOMAIN
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.shapes import Unstructured
+from orchestrator.sdk.controller import Validator
 
 _OUR_GROUP = "orchestrator.dev"
 _PATH = re.compile(r"(?:unknown field ')?([A-Za-z][\w.\[\]]*)[:']")
@@ -35,9 +38,15 @@ def findings(path: str) -> Iterator[Finding]:
     yield from map(_check, documents)
 
 
+@cache
+def _validators() -> dict[Kind, Validator]:
+    every = controllers.load(",".join([*controllers.NAMES, *controllers.installed()]))
+    return {kind: check for each in every for kind, check in each.validators.items()}
+
+
 def _check(document: Document) -> Finding:
     obj, start = document.value, document.node.start_mark.line + 1
-    validators = {kind: check for each in controllers.load_all() for kind, check in each.validators.items()}
+    validators = _validators()
     called = "command"
     try:
         if not isinstance(obj, dict) or not {"apiVersion", "kind"} & obj.keys():

@@ -63,6 +63,7 @@ for _other in (
     run_and_install.up,
     run_and_install.install,
     run_and_install.uninstall,
+    run_and_install.rbac,
     run_and_install.worker,
     run_and_install.watcher,
     run_and_install.serve,

@@ -21,7 +21,7 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.cluster_id import READS_CLUSTER_ID
-from orchestrator.kube.objects.kinds import NODE, Kind
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW, NODE, Kind
 from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
@@ -30,7 +30,6 @@ from orchestrator.sdk import Controller
 from orchestrator.settings import Settings
 
 TOKEN_REVIEW: Kind[Unstructured] = Kind("authentication.k8s.io/v1", "TokenReview", "tokenreviews")
-ACCESS_REVIEW: Kind[Unstructured] = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")
 # This is also how long a revoked token or right goes on working.
 REVIEW_TTL_SECONDS = 5
 _MAX_CACHED_REVIEWS = 2000

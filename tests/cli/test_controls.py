@@ -13,9 +13,9 @@ from orchestrator.controllers.disruption.storage.record import REQUESTED_BY
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import RULES, Account, grant
 from tests.support.http import Http
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("way", ["server", pytest.param("kubeconfig", marks=pytest.mark.thorough)])

@@ -9,11 +9,11 @@ from redis import Redis
 from orchestrator import Client, Unavailable, controllers, processes
 from orchestrator.cli.redis_checks import check_redis
 from orchestrator.engine import broker, rights, store
+from orchestrator.sdk.testing.redis_server import RedisServer
+from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.web.readiness import problems
 from tests.support.http import Http
-from tests.support.servers.redis_server import RedisServer
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 ENABLED = controllers.load("disruption")
 MANUAL = (ROOT / "docs/reference/processes.md").read_text()

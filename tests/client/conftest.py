@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.support.accounts import RULES, Account, grant
 from tests.support.fleet import Fleet
 from tests.support.http import Http
-from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
 
 

@@ -6,7 +6,7 @@ from orchestrator import Client, InvalidInput, Refused, UnknownCommand, UnknownR
 from orchestrator.client.identity import local_user
 from orchestrator.client.public import connect
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 GATED = {"action": "drain", "gates": ["sign-off"]}
 

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrator import Client, OrchestratorError, Refused
 from orchestrator.engine import store
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 KEY = store.key("disruption", "command", "c")
 

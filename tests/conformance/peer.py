@@ -17,8 +17,8 @@ from orchestrator.sandbox.karpenter.pools import PROVISION
 from orchestrator.sandbox.manifests import one_of
 from orchestrator.sandbox.peers import kwok
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import Fleet
-from tests.support.waiting import eventually
 from tests.support.watching import start_watches
 
 SMALL, MEDIUM, LARGE = "c-2x-amd64-linux", "c-4x-amd64-linux", "c-16x-amd64-linux"

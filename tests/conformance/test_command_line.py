@@ -11,8 +11,8 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.stack import BIN
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.conformance
 

@@ -4,7 +4,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 def test_empty_node_goes_unless_it_or_a_pod_is_guarded_or_its_budget_is_zero(peer, fleet):

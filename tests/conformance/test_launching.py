@@ -4,8 +4,8 @@ from orchestrator.controllers.disruption.providers.karpenter.api import CAPACITY
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import condition, labels_of, name_of, pick
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.peer import LARGE, MEDIUM, ZONE_A, ZONE_B, ZONE_C, ZONE_D, taint
-from tests.support.waiting import eventually
 
 GPU = "example.com/gpu"
 

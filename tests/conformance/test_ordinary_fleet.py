@@ -7,10 +7,10 @@ from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, JOB, STATEFU
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
 from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.peer import ZONE_A, ZONE_B, ZONE_C
 from tests.controllers.disruption.eviction.conftest import SLOW, apps, operators  # noqa: F401
 from tests.support.operators import Postgres, is_primary
-from tests.support.waiting import eventually
 
 CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
 HPA = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")

@@ -7,8 +7,8 @@ from orchestrator.kube.objects.meta import condition, labels_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, taints_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.manifests import one_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_C, taint
-from tests.support.waiting import eventually
 
 
 def pending(fleet, name, cpu, **spec):

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.objects.meta import is_true
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 @pytest.mark.parametrize("cause", ["emptiness", pytest.param("drift", marks=pytest.mark.conformance)])

@@ -10,9 +10,9 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE, is_cordoned, taints_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.peer import LARGE, MEDIUM, SMALL, ZONE_A, ZONE_B, taint
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 TWELVE_CPUS = {"cpu": "12"}
 

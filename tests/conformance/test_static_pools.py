@@ -5,8 +5,8 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.sandbox.manifests import one_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 
 
 def test_pool_is_filled_from_its_template_and_refilled_only_within_its_limit(peer, fleet):

@@ -9,8 +9,8 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import condition, is_deleting, labels_of, name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 
 CRITICAL = {"priorityClassName": "system-cluster-critical"}
 

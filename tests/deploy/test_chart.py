@@ -13,11 +13,11 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.objects.admission import MUTATING
 from orchestrator.kube.objects.frameworks import FRAMEWORK
-from orchestrator.kube.objects.kinds import DEPLOYMENT, LEASE, NAMESPACE, POD
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW, DEPLOYMENT, LEASE, NAMESPACE, POD
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import manifests
-from orchestrator.web.access import ACCESS_REVIEW
+from orchestrator.sdk.testing.waiting import eventually
 from scripts import generate
 from tests.support import tools
 from tests.support.accounts import Account
@@ -25,7 +25,6 @@ from tests.support.host import PodRunner
 from tests.support.http import Http
 from tests.support.kubectl import kubectl
 from tests.support.manifests import flows, frameworks, spreads, workflows
-from tests.support.waiting import eventually
 
 CHART = str(tools.ROOT / "chart")
 EVERY = {"controllers": {name: {"enabled": True} for name in controllers.NAMES}}

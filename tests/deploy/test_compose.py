@@ -9,9 +9,9 @@ import subprocess
 import pytest
 import urllib3
 
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support import tools
 from tests.support.http import Http
-from tests.support.waiting import eventually
 
 
 @pytest.mark.thorough

@@ -16,12 +16,12 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.install import policies
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW
 from orchestrator.kube.objects.selectors import matches
-from orchestrator.web.access import ACCESS_REVIEW
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import RULES
 from tests.support.examples import apply, example
 from tests.support.kubectl import kubectl
-from tests.support.waiting import eventually
 
 LUA = yaml.safe_load(example("gitops/argocd_health"))["data"]
 CEL = {each["kind"]: each for each in yaml.safe_load(example("gitops/flux_health"))["spec"]["healthCheckExprs"]}

@@ -12,9 +12,9 @@ from orchestrator import controllers
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine.epoch import Epoch
 from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.web.exporter import Exporter
 from tests.support import tools
-from tests.support.waiting import eventually
 
 ALERTS = tools.ROOT / "chart/files/alerts.yaml"
 RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}

@@ -15,8 +15,8 @@ import pytest
 
 from orchestrator import processes
 from orchestrator.sandbox import binaries
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 INSTALL = "make setup"
 # Each of these keeps its terminal, so the reader goes on in a new one.

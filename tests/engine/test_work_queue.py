@@ -13,8 +13,8 @@ from orchestrator.engine.epoch import Epoch, sync_state
 from orchestrator.engine.outcomes import Done, Next, Poll, Wait
 from orchestrator.engine.runner import Runner
 from orchestrator.engine.work_queue import Fenced, QueueSpec, WorkQueue
-from tests.support.stepper import lapse_lease, make_due
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.passes import lapse_lease, make_due
+from orchestrator.sdk.testing.waiting import eventually
 
 QUEUE = QueueSpec("sample", ("first", "second"), Backoff(1, 10))
 SCHEDULE = store.key("sample", "schedule")

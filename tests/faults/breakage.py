@@ -7,11 +7,11 @@ from copy import copy
 
 from orchestrator import controllers, processes
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults.crashes import start_saboteur
 from tests.support.servers.proxy import Proxy
 from tests.support.servers.sentinels import PASSWORD, Sentinels
 from tests.support.stack import Stack
-from tests.support.waiting import eventually
 
 SKEWS = (-300, 0, 300)
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.sandbox.providers.base import GROUP_LABEL
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults.reading import PLACEHOLDER, controller, has_ended, holds, home, is_daemon, is_going, label, name, uid
 from tests.faults.witness import KINDS, Witness
-from tests.support.waiting import eventually
 
 _KINDS = {each: KINDS[each] for each in ("Node", "Pod", "NodeClaim", "Disruption")}
 _KINDS["Machine"] = Kind("cluster.x-k8s.io/v1beta2", "Machine", "machines")

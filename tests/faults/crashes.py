@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from orchestrator import controllers, processes
 from orchestrator.engine import presence, store
+from orchestrator.sdk.testing.redis_server import RedisServer
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults import checker, scenarios, workloads
 from tests.support.servers.proxy import Proxy
-from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import Stack
-from tests.support.waiting import eventually
 
 WAYS = ("dies", "is unanswered", "stalls")
 PATIENCE_SECONDS = 150

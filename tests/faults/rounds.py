@@ -8,9 +8,9 @@ from itertools import count
 from orchestrator import Refused
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, PDB
 from orchestrator.sandbox.providers.base import GROUP_LABEL
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults.crashes import settled
 from tests.faults.reading import holds, home, name
-from tests.support.waiting import eventually
 
 # Two apart, so that a size from an earlier command is too small as well as too large.
 SIZES = (2, 4)

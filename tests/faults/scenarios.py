@@ -18,12 +18,12 @@ from orchestrator.kube.objects.meta import created_at
 from orchestrator.sandbox import manifests, sandbox
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults.checker import GATES, subset
 from tests.faults.reading import annotation, holds, home, is_going, label, name, phase
 from tests.faults.witness import KINDS, Witness
 from tests.faults.workloads import RELEASED
 from tests.support.manifests import flows, frameworks, spreads, workflows
-from tests.support.waiting import eventually
 
 SOAK_BUDGET = 14
 # Keeps workloads off the nodes that come and go.

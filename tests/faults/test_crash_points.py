@@ -6,9 +6,9 @@ from random import Random
 
 import pytest
 
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults import checker, crashes, scenarios
 from tests.faults.crashes import Point
-from tests.support.waiting import eventually
 
 PER_CLUSTER = 80
 # The points that were not reached get a second try in less of a crowd, where timing is more like the first run's.

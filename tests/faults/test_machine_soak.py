@@ -14,12 +14,12 @@ import pytest
 from orchestrator.engine import store
 from orchestrator.engine.work_queue import LEASE_SECONDS
 from orchestrator.sandbox.providers import sites
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import KarpenterSite
 from tests.faults import late_calls
 from tests.faults.census import Census
 from tests.faults.crashes import start_saboteur
 from tests.faults.rounds import Rounds
-from tests.support.waiting import eventually
 
 SECONDS = int(os.environ.get("SOAK_SECONDS", 300))
 WORKERS = 3

@@ -7,10 +7,10 @@ import pytest
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.kinds import DEPLOYMENT, JOB, NODE, POD, STATEFUL_SET
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults import workloads
 from tests.faults.reading import HOSTNAME, controller, holds, name
 from tests.faults.witness import Witness
-from tests.support.waiting import eventually
 
 HARM = {
     "outage: Deployment pair had no Ready pod",

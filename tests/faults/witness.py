@@ -5,7 +5,7 @@ from typing import NamedTuple
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.watching import start_watches
 
 _SERVED = {

@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from orchestrator.sandbox import sandbox
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.formats import releases, snapshot
 from tests.formats.checkout import Checkout
 from tests.formats.finishing import finished
 from tests.formats.half_done import HalfDone
 from tests.support.servers.proxy import Proxy
-from tests.support.servers.redis_server import RedisServer
 
 
 def begin_work(root, folder):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, name_of, uid_of
 from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.sdk.testing.redis_server import RedisServer
+from orchestrator.sdk.testing.waiting import eventually
 from tests.formats import snapshot
 from tests.formats.checkout import Checkout, ThisCheckout
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
 from tests.support.history import History
-from tests.support.servers.redis_server import RedisServer
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 SIMULATED = "sandbox.orchestrator.dev/"
 LAUNCH = SIMULATED + "launch"

@@ -12,13 +12,13 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.meta import condition, is_true, name_of
 from orchestrator.sandbox import manifests
+from orchestrator.sdk.testing.waiting import eventually
 from tests.formats.checkout import CONTROLLERS
 from tests.formats.finishing import GATE, LAUNCH, SIMULATED, UNDECIDED
 from tests.formats.snapshot import KINDS
 from tests.support.fleet import Fleet
 from tests.support.manifests import flows, frameworks, spreads, workflows
 from tests.support.space import SERVICE_ACCOUNT
-from tests.support.waiting import eventually
 
 # Keeps the pods of jobs off the nodes that come and go.
 _RESERVED = [{"key": "reserved", "effect": "NoSchedule"}]

@@ -9,12 +9,12 @@ from orchestrator import controllers
 from orchestrator.kube.objects.kinds import CRD, NAMESPACE
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.control_plane import ControlPlane
+from orchestrator.sdk.testing.waiting import eventually
 from tests.formats import snapshot
 from tests.formats.checkout import ThisCheckout
 from tests.formats.releases import RELEASES, load
 from tests.support.accounts import RULES, Account, grant
 from tests.support.stack import cli
-from tests.support.waiting import eventually
 
 EVERY = ",".join(controllers.NAMES)
 # Each has the name of one of ours, and came in another way: who wrote it, and what else its metadata has.

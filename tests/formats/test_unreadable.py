@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.engine import dead_letters, store
 from orchestrator.kube.objects.kinds import NODE
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 from workers.patches.kombu_guard import MAX_MESSAGE_BYTES
 
 

@@ -10,13 +10,13 @@ from celery import Celery
 
 from orchestrator import Client, Refused, Status
 from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.formats.finishing import UNDECIDED, finished
 from tests.formats.half_done import OUTDATED, REQUESTED_ROLLOUT
 from tests.formats.releases import RELEASES, commands_in, contains, load
 from tests.formats.snapshot import KINDS
 from tests.support.http import TOKEN
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.long
 

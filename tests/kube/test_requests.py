@@ -17,8 +17,8 @@ from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
 from orchestrator.kube.objects.kinds import NAMESPACE, NODE, Kind
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.runtime import events
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import write_kubeconfig
-from tests.support.waiting import eventually
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")

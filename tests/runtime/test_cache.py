@@ -18,7 +18,7 @@ from orchestrator.kube.objects.trimming import Cached, trimmed_metadata
 from orchestrator.runtime.cache import Cache, Watch
 from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.cluster import Cluster
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.watching import start_watches
 
 NODES = Cached(NODE, lambda node: {"metadata": trimmed_metadata(node, OwnedMeta) | {"labels": labels_of(node)}})

@@ -6,9 +6,9 @@ from redis import Redis
 from orchestrator import Phase, Unavailable
 from orchestrator.engine import store
 from orchestrator.runtime.installation import Installation
+from orchestrator.sdk.testing.redis_server import RedisServer
+from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.settings import Settings
-from tests.support.servers.redis_server import RedisServer
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.sandbox.providers import aws
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 WEB = {"AutoScalingGroupName": "web"}
 ZONES = ["us-east-1a", "us-east-1b"]

@@ -11,8 +11,8 @@ import pytest
 
 from orchestrator import Unavailable, processes
 from orchestrator.sandbox.peers.relay import Relay
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.stack import cli
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.karpenter.pools import PROVISION
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.simulation import PREFIX
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 def told(fleet, name, reason):

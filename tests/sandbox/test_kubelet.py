@@ -7,7 +7,7 @@ from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.sandbox.manifests import claim_from_template
 from orchestrator.sandbox.simulation import PREFIX
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 RUNS_ONLY_ON, CRASHES = PREFIX + "runs-only-on", PREFIX + "crashes"
 

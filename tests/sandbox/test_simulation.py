@@ -14,7 +14,7 @@ from orchestrator.sandbox.karpenter.pools import PROVISION, SOLD_OUT
 from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.manifests import claim_from_template, one_of
 from orchestrator.sandbox.simulation import PREFIX, Simulation
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 def test_karpenter_strips_its_own_taint_and_no_other(fleet):

@@ -15,7 +15,7 @@ from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.sandbox.manifests import plain_node
 from orchestrator.sandbox.providers import webhook
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 EXAMPLE = Path(__file__).parents[2] / "examples/provider_webhook.py"
 FOREIGN = {"name": "foreign", "providerID": "other://foreign", "labels": {}}

@@ -4,12 +4,11 @@ import uuid
 
 import yaml
 
-from orchestrator.kube.objects.kinds import Kind
-from orchestrator.web.access import ACCESS_REVIEW
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW, Kind
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import write_kubeconfig
 from tests.support.space import SERVICE_ACCOUNT
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 RULES = yaml.safe_load((ROOT / "chart/files/rbac.yaml").read_text())
 _RBAC = "rbac.authorization.k8s.io"

@@ -48,8 +48,8 @@ from orchestrator.kube.objects.nodes import has_taint, taints_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.mirror import watches_of
-from tests.support.waiting import eventually
 
 STOP_DELAY = PREFIX + "stop-delay"
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 import urllib3
 
 from orchestrator import processes
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 TOKEN = "the-api-token"
 

@@ -12,9 +12,9 @@ from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name
 from orchestrator.kube.objects.nodes import is_cordoned
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests import rules
 from tests.support.operators_webhook import Denial, EvictionWebhook
-from tests.support.waiting import eventually
 
 APPLICATION = Kind("operators.example.com/v1", "Application", "applications")
 _NAMESPACE = "default"

@@ -13,7 +13,7 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import labels_of, name_of, namespace_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 class Denial(NamedTuple):

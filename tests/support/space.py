@@ -6,7 +6,7 @@ from contextlib import suppress
 from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import DEPLOYMENT, EVENT, NAMESPACE, POD, REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import name_of, uid_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 

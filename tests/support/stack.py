@@ -8,8 +8,8 @@ from orchestrator import Client, Unavailable, UnknownCommand, controllers, proce
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import epoch, presence, wakeups
 from orchestrator.engine.work_queue import WorkQueue
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support import forks
-from tests.support.waiting import eventually
 
 BIN = Path(sys.executable).parent
 

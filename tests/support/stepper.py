@@ -1,113 +1,49 @@
 """Runs a key's passes one at a time, so that a test can change the cluster between any two."""
 
-import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 from orchestrator import Client
 from orchestrator.controllers.disruption.controller import CONTROLLER
-from orchestrator.engine import metrics, presence, store
-from orchestrator.engine.epoch import Epoch
+from orchestrator.engine import presence, store
 from orchestrator.kube.client.api import label_query
 from orchestrator.kube.client.errors import NotServed
 from orchestrator.runtime.cache_writer import CacheWriter
-from orchestrator.runtime.installation import Installation
-from orchestrator.sdk import Store
-from orchestrator.sdk.running import runner_for
+from orchestrator.sdk.testing import passes
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.mirror import Mirror
-from tests.support.waiting import eventually
 
-_FOR_EVER = 2**43
 _QUIET_SECONDS = 0.12
 
 
-def make_due(work_queue, name):
-    """Skips a key's countdown without counting as a wake-up. Returns its generation."""
-    entry = json.loads(work_queue.redis.hget(work_queue.entries_key, name))
-    work_queue.redis.hset(work_queue.entries_key, name, json.dumps(entry | {"due": 0}))
-    return entry["generation"]
-
-
-def lapse_lease(work_queue, name):
-    work_queue.redis.zadd(store.key(work_queue.spec.name, "schedule"), {name: 0})
-
-
-def metric(redis, name, suffix="_total", **labels):
-    fields = ((metrics.parse_field(field), value) for field, value in redis.hgetall(metrics.KEY).items())
-    return sum(
-        float(value) for (n, s, have), value in fields if (n, s) == (name, suffix) and labels.items() <= have.items()
-    )
-
-
-class Passes:
+class Passes(passes.Passes):
     """Any controller's passes, on real Redis, through the proxy, and with only the rights that the chart gives it."""
 
     def __init__(self, controller, proxy, redis_server):
-        self._controller = controller
         self._proxy = proxy
-        self.redis = redis_server.redis
-        self._installation = Installation(proxy.shortcut(controller.name), self.redis, "stepper")
-        self.runner = runner_for(controller, self._installation)
-        self.work_queue = self.runner.work_queue
-        self.store = Store.over(self.work_queue)
-        self.rebuild()
-
-    def rebuild(self):
-        """What a watcher does at the start of its epoch, but for the cache, so that every read is live."""
-        self.epoch = Epoch(self.work_queue)
-        if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, self.store, self.epoch.token)
-        self.epoch.resume()
+        super().__init__(controller, proxy.shortcut(controller.name), redis_server.redis)
 
     def freeze_cache(self, only=None):
         """Fills the cache with the cluster as it is now, and has it pass for current from then on."""
-        for watch in (each for each in self._controller.watches if only in (None, each.kind)):
+        for watch in (each for each in self.controller.watches if only in (None, each.kind)):
             writer = CacheWriter(self.epoch, watch, lambda _: None)
             try:
                 writer.replace(self._installation.api.pages(watch.kind, **label_query(watch.selector)))
                 writer.apply([], str(2**40))
             except NotServed:
                 writer.apply([], "0")
-        self.redis.hset(self.work_queue.state_key, "watched_until", _FOR_EVER)
+        self.trust_cache()
 
     def thaw_cache(self):
         self.redis.hdel(self.work_queue.state_key, "watched_until")
 
     def sees_deleted(self, kind, obj):
         """What the watcher does on learning of it."""
-        (watch,) = (each for each in self._controller.watches if each.kind == kind)
+        (watch,) = (each for each in self.controller.watches if each.kind == kind)
         watch.on_delete(watch.cached.trim(obj), self.store)
 
-    def step(self, key):
-        if not self.redis.hexists(self.work_queue.entries_key, key):
-            self.work_queue.wake([key])
-        return self.runner.run(key, make_due(self.work_queue, key))
-
-    def rest(self, key):
-        """Runs passes for as long as each asks for the next at once. Returns the last one's outcome."""
-        for _ in range(60):
-            result = self.step(key)
-            if result.message is None or result.message.countdown:
-                return result.outcome
-        raise AssertionError(f"{key} never came to rest")
-
-    def sync(self):
-        pass
-
-    def due(self):
-        """The keys that something has woken, or whose wait is over."""
-        self.sync()
-        entries = self.redis.hgetall(self.work_queue.entries_key)
-        return sorted(key for key, entry in entries.items() if json.loads(entry)["due"] <= time.time() * 1000)
-
-    def forget_due(self):
-        """Empties the work queue, so that only a change from now on makes a key due."""
-        self.sync()
-        self.redis.delete(self.work_queue.entries_key)
-
     def metric(self, name, suffix="_total", **labels):
-        return metric(self.redis, f"orchestrator_{name}", suffix, **labels)
+        return passes.metric(self.redis, f"orchestrator_{name}", suffix, **labels)
 
 
 class Stepper(Passes):
@@ -136,7 +72,7 @@ class Stepper(Passes):
         if self._mirror:
             self._mirror.drop()
         self._mirror = Mirror(self._fleet.plane, self.epoch, CONTROLLER.watches)
-        self.redis.hset(self.work_queue.state_key, "watched_until", _FOR_EVER)
+        self.trust_cache()
 
     def lose_cache(self):
         """As if no watcher ran, so that every read is live."""
@@ -146,10 +82,6 @@ class Stepper(Passes):
     def sync(self):
         """Each step does this. It is for a test that reads the cache by other means."""
         self._mirror.sync()
-
-    def step(self, key):
-        self.sync()
-        return super().step(key)
 
     def _with_provider(self, fields):
         """Plain nodes are deleted with `provider: none`, unless the test gives a provider, which may be None."""

@@ -13,11 +13,11 @@ from orchestrator.api.documents import MAX_BYTES
 from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.sdk import Store
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.http import TOKEN, Http, cause
 from tests.support.kubectl import program
 from tests.support.stack import BIN, cli
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 
 def test_command_is_planned_submitted_followed_and_cancelled_and_each_mistake_is_named(fleet, stack, http):

@@ -11,11 +11,11 @@ from orchestrator.api.disruption.status import Activity, Phase, Requester, Statu
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sdk import Store
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import Account
 from tests.support.http import Http
 from tests.support.servers.proxy import Proxy
 from tests.support.stack import cli
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

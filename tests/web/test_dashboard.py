@@ -16,13 +16,13 @@ from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import manifests
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.http import Http
 from tests.support.manifests import workflows
 from tests.support.manifests.flows import flow, task, template
 from tests.support.manifests.spreads import spread
 from tests.support.manifests.workflows import pause, workflow
 from tests.support.stack import BIN
-from tests.support.waiting import eventually
 
 MARKUP = "<img/src=x/onerror=alert(1)><b>bold</b>"
 

@@ -9,9 +9,9 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.controller import CONTROLLER
 from orchestrator.engine import store, wakeups
 from orchestrator.engine.work_queue import Message
+from orchestrator.sdk.testing.passes import lapse_lease, metric
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import WRITE
-from tests.support.stepper import lapse_lease, metric
-from tests.support.waiting import eventually
 
 
 def assert_replaced_once(fleet, proxy, stack, command_ids):

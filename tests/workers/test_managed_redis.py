@@ -6,11 +6,11 @@ import pytest
 
 from orchestrator import Client, processes
 from orchestrator.engine import broker, store
+from orchestrator.sdk.testing.redis_server import RedisServer
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.certificates import Bare
-from tests.support.servers.redis_server import RedisServer
 from tests.support.servers.relays import Relay
 from tests.support.stack import Stack
-from tests.support.waiting import eventually
 
 
 class Pair:

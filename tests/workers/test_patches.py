@@ -26,7 +26,7 @@ from kombu.transport.redis import Channel, Transport
 from orchestrator import processes
 from orchestrator.engine import broker
 from orchestrator.engine.wakeups import IMMEDIATE_TAG
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 from workers.patches import kombu_guard, tuning
 from workers.patches.consumer import Consumer
 

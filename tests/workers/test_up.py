@@ -22,9 +22,9 @@ from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import binaries
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.spreads import spread
 from tests.support.stack import BIN, cli
-from tests.support.waiting import eventually
 
 linux_only = pytest.mark.skipif(not Path("/proc/self").exists(), reason="finds processes through /proc")
 

@@ -4,7 +4,7 @@ import os
 from typing import Annotated, NoReturn
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from orchestrator.cli.flags.common import (
     Bind,
@@ -148,6 +148,20 @@ def uninstall(
     settings = Settings.load()
     for line in installing.uninstall(settings, load(settings.controllers), force, dry_run):
         typer.echo(line)
+
+
+def rbac(
+    service_account: Annotated[str, Argument(metavar="NAMESPACE/NAME", help="The one that its processes run as.")],
+    controllers: Controllers = None,
+) -> None:
+    """Print the roles and bindings that a controller's workers and watchers need."""
+    from orchestrator.cli import installing
+    from orchestrator.controllers import load
+    from orchestrator.settings import Settings
+
+    export(controllers=controllers)
+    settings = Settings.load()
+    typer.echo(installing.printed_roles(settings, load(settings.controllers), service_account), nl=False)
 
 
 def _exec_role(role: str) -> NoReturn:

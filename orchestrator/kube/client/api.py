@@ -61,12 +61,12 @@ class KubeApi:
         return self.discover(kind.api_version, kind.name) is not None
 
     def discover(self, api_version: str, name: str) -> Kind[Unstructured] | None:
-        try:
-            resources = self.request("GET", Kind(api_version, name, "").path().rstrip("/"))["resources"]
-        except NotServed:
-            return None
-        plurals = (each["name"] for each in resources if each["kind"] == name and "/" not in each["name"])
-        return next((Kind[Unstructured](api_version, name, plural, optional=True) for plural in plurals), None)
+        found = self._resource(api_version, name)
+        return Kind(api_version, name, found["name"], optional=True) if found else None
+
+    def is_namespaced(self, kind: Kind) -> bool:
+        """False too if it is not served."""
+        return bool((self._resource(kind.api_version, kind.name) or {}).get("namespaced"))
 
     def create(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
         return cast(Whole, self.request("POST", kind.path(namespace=manifest["metadata"].get("namespace")), manifest))
@@ -165,6 +165,13 @@ class KubeApi:
             retry_after = response.headers.get("Retry-After", "")
             raise error_for(response.status, f"{method} {path}", cause, retry_after, [connection.authorization or ""])
         return response
+
+    def _resource(self, api_version: str, name: str) -> JsonObject | None:
+        try:
+            resources = self.request("GET", Kind(api_version, name, "").path().rstrip("/"))["resources"]
+        except NotServed:
+            return None
+        return next((each for each in resources if each["kind"] == name and "/" not in each["name"]), None)
 
     def _get(self, kind: Kind, path: str, query: Mapping[str, str] | None = None) -> JsonObject:
         try:

@@ -103,3 +103,4 @@ PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"
 PDB: Kind[Pdb] = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 LEASE: Kind[Unstructured] = Kind("coordination.k8s.io/v1", "Lease", "leases")
 CRD: Kind[Unstructured] = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+ACCESS_REVIEW: Kind[Unstructured] = Kind("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews")

@@ -19,6 +19,17 @@ class Permission:
     # Only objects of these names.
     names: tuple[str, ...] = ()
 
+    def attributes(self, our_namespace: str) -> list[dict[str, str | None]]:
+        """What to ask in an access review, for each verb."""
+        target = {
+            "group": self.kind.group,
+            "resource": self.kind.plural,
+            "subresource": self.subresource,
+            "namespace": our_namespace if self.namespace == OUR_NAMESPACE else self.namespace,
+            "name": next(iter(self.names), None),
+        }
+        return [{**target, "verb": verb} for verb in self.verbs.split()]
+
 
 def merged(permissions: Iterable[Permission]) -> list[Permission]:
     """One for each target, with all the verbs that any of these has for it."""

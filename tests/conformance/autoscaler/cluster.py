@@ -8,7 +8,7 @@ from orchestrator.kube.objects.kinds import NODE, POD, PRIORITY_CLASS
 from orchestrator.kube.objects.pods import refusal_of
 from orchestrator.sandbox.providers.autoscaler.stand_in import NO_SCALE_DOWN
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DISRUPTING = "orchestrator.dev/disrupting"

@@ -6,8 +6,8 @@ from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import labels_of
 from orchestrator.sandbox.providers.base import GROUP_LABEL
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.autoscaler.cluster import DISRUPTING, SAFE_TO_EVICT
-from tests.support.waiting import eventually
 
 OWNER = Kind("example.com/v1", "PlaceholderOwner", "placeholderowners")
 

@@ -8,8 +8,8 @@ from orchestrator.kube.objects.nodes import has_taint, is_cordoned
 from orchestrator.sandbox.providers.autoscaler.stand_in import REMOVAL_TAINT
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.autoscaler.cluster import SAFE_TO_EVICT
-from tests.support.waiting import eventually
 
 
 def last_state(api, name, since):

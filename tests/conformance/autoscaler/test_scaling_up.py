@@ -4,7 +4,7 @@ from orchestrator.kube.objects.kinds import DAEMON_SET
 from orchestrator.kube.objects.nodes import HOSTNAME, provider_id_of
 from orchestrator.sandbox.providers.autoscaler.stand_in import NOT_READY_TAINT, SCALE_UP_DELAY
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 

@@ -13,7 +13,7 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     REVISION,
     status_of,
 )
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 GROUP = "workers"
 BEFORE_DRAIN = f"{PRE_DRAIN_HOOK}/test"

@@ -1,8 +1,8 @@
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB, POD, VOLUME, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import is_deleting
 from orchestrator.sandbox.providers.cluster_api.api import NAMESPACE, SKIP_DRAIN, SKIP_VOLUMES
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_DRAIN, BEFORE_END, GROUP
-from tests.support.waiting import eventually
 
 NODE_NAME = "workers-1"
 

@@ -3,8 +3,8 @@ from orchestrator.kube.objects.meta import condition
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.sandbox.providers.cluster_api.api import DRAIN_RULE, NAMESPACE
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_END
-from tests.support.waiting import eventually
 
 NODE_NAME = "workers-1"
 

@@ -9,8 +9,8 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     SET_LABEL,
     node_name_of,
 )
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import GROUP, is_observed
-from tests.support.waiting import eventually
 
 
 def test_node_leads_to_its_machine_and_group(site, fleet, owner):

@@ -8,8 +8,8 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     NAMESPACE,
     PAUSED,
 )
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import GROUP, is_observed
-from tests.support.waiting import eventually
 
 
 def test_annotation_pauses_a_deployment_whatever_its_value(site, owner):

@@ -2,8 +2,8 @@ import pytest
 
 from orchestrator.kube.objects.meta import condition
 from orchestrator.sandbox.providers.cluster_api.api import MACHINE_DEPLOYMENT, SKIP_PREFLIGHT
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import GROUP
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(

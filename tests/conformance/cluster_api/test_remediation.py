@@ -1,7 +1,7 @@
 from orchestrator.kube.objects.meta import condition
 from orchestrator.sandbox.providers.cluster_api.api import SKIP_REMEDIATION
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import GROUP
-from tests.support.waiting import eventually
 
 
 def test_unhealthy_machine_is_replaced_unless_it_is_annotated(site, fleet, owner):

@@ -3,8 +3,8 @@
 import pytest
 
 from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_DRAIN, BEFORE_END, GROUP
-from tests.support.waiting import eventually
 
 
 def remove(site, owner, name, hook=BEFORE_DRAIN):

@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.kube.objects.meta import created_at
 from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE, MACHINE_DEPLOYMENT, NAMESPACE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_DRAIN, GROUP
-from tests.support.waiting import eventually
 
 
 def test_deleted_machine_counts_until_it_is_gone_and_is_then_recreated(site, owner):

@@ -1,7 +1,7 @@
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.sandbox.providers.cluster_api.api import DELETE_MACHINE, MACHINE_DEPLOYMENT, MACHINE_SET, NAMESPACE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_END, GROUP, is_observed
-from tests.support.waiting import eventually
 
 
 def test_rolling_update_replaces_every_machine(site, owner):

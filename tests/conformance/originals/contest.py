@@ -9,6 +9,7 @@ from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.runtime.webhook import admission
+from orchestrator.sdk.testing.redis_server import RedisServer
 from tests.conformance.originals import programs
 from tests.conformance.originals.differential import Arena
 from tests.conformance.originals.frameworks import Frameworks
@@ -16,7 +17,6 @@ from tests.conformance.originals.jobflows import JobFlows
 from tests.conformance.originals.spreads import Spreads
 from tests.conformance.originals.workflows import Workflows
 from tests.support.fleet import Fleet
-from tests.support.servers.redis_server import RedisServer
 from tests.support.stack import MeasuredStack
 
 CONTESTS = {

@@ -11,6 +11,7 @@ import yaml
 from orchestrator.controllers.spread.workloads import CLONE_SET
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW
 from orchestrator.kube.objects.meta import is_true
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.originals.contest import ours_instead_of
 from tests.conformance.originals.programs import ChaosMesh, Kruise
 from tests.controllers.spread.site import Site, cost, node
@@ -19,7 +20,6 @@ from tests.support.fleet import Fleet
 from tests.support.manifests.workflows import chaos, parallel, status_check, template, workflow
 from tests.support.space import Space
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually
 
 pytestmark = [pytest.mark.conformance, pytest.mark.timeout(600)]
 

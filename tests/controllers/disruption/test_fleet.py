@@ -35,8 +35,8 @@ from orchestrator.kube.objects.pods import is_ready
 from orchestrator.runtime.cache import Cache
 from orchestrator.sandbox import manifests
 from orchestrator.sdk import Store
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.stack import cli
-from tests.support.waiting import eventually
 
 GUARD = "karpenter.sh/do-not-disrupt"
 

@@ -6,8 +6,8 @@ from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.kube.objects.kinds import JOB, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_true, name_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 
 def freeze(fleet):

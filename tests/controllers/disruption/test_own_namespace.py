@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.kube.objects.kinds import NAMESPACE, STATEFUL_SET
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import RULES, grant
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

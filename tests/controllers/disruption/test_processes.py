@@ -12,9 +12,9 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAIN
 from orchestrator.controllers.disruption.pods.marks import DRAIN_LABEL
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.sdk.testing.passes import metric
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
-from tests.support.stepper import metric
-from tests.support.waiting import eventually
 
 
 @pytest.mark.both_crds

@@ -3,7 +3,7 @@
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.meta import name_of
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 class Job:

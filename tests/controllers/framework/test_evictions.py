@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import uid_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.frameworks import role
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

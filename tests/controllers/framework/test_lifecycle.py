@@ -7,11 +7,11 @@ from orchestrator.engine.outcomes import Done, Retry, Wait
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, Kind
 from orchestrator.kube.objects.meta import is_deleting, name_of, timestamp
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.framework.job import Job
 from tests.support.manifests.frameworks import role
 from tests.support.space import SERVICE_ACCOUNT
 from tests.support.upstream import upstream_documents
-from tests.support.waiting import eventually
 
 PRIORITY_CLASS = Kind("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses")
 STRICT_DRY_RUN = {"dryRun": "All", "fieldValidation": "Strict"}

@@ -16,14 +16,14 @@ from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, uid_of
+from orchestrator.sdk.testing.passes import lapse_lease
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.framework import play
 from tests.controllers.framework.player.invariants import check_invariants
 from tests.support.history import History
 from tests.support.kubectl import kubectl
 from tests.support.manifests.frameworks import framework, role
 from tests.support.stack import cli
-from tests.support.stepper import lapse_lease
-from tests.support.waiting import eventually
 
 
 def completed(space, name="job"):

@@ -8,9 +8,9 @@ from orchestrator.engine.outcomes import Poll, Retry
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
 from orchestrator.kube.objects.meta import uid_of
+from orchestrator.sdk.testing.passes import lapse_lease
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.frameworks import framework, role
-from tests.support.stepper import lapse_lease
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("lost", ["configmaps", "pods"])

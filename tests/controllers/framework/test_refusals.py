@@ -9,8 +9,8 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, Kind
 from orchestrator.kube.objects.meta import uid_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.frameworks import framework, role
-from tests.support.waiting import eventually
 
 QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 

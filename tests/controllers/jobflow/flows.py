@@ -7,9 +7,9 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCA
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import is_deleting, name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.flows import flow, template
 from tests.support.stepper import Passes
-from tests.support.waiting import eventually
 
 CREATE = "^POST .*/(jobs|frameworks)$"
 

@@ -10,9 +10,9 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Wait
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.jobflow.flows import messages
 from tests.support.manifests.flows import flow, task, template
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

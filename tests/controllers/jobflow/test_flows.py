@@ -11,9 +11,9 @@ from orchestrator.engine.outcomes import Done, Wait
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import CRD
 from orchestrator.kube.objects.meta import annotations_of, labels_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.jobflow.flows import messages
 from tests.support.manifests.flows import DIAMOND, template
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

@@ -13,11 +13,11 @@ from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.passes import lapse_lease
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.history import History
 from tests.support.manifests.flows import flow, task, template
-from tests.support.stepper import lapse_lease
 from tests.support.upstream import upstream_documents
-from tests.support.waiting import eventually
 
 
 def phase(space, name="test"):

@@ -7,9 +7,9 @@ from orchestrator.controllers.jobflow import requeue
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW
 from orchestrator.engine.outcomes import Done, Retry, Wait
 from orchestrator.kube.objects.meta import annotations_of, uid_of
+from orchestrator.sdk.testing.passes import make_due
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.jobflow.flows import CREATE, messages
-from tests.support.stepper import make_due
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

@@ -10,9 +10,9 @@ from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD, SERVICE, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import labels_of, name_of, uid_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.flows import policy, task, template
 from tests.support.space import SERVICE_ACCOUNT
-from tests.support.waiting import eventually
 
 
 @pytest.fixture

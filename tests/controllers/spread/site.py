@@ -10,7 +10,7 @@ from orchestrator.kube.objects.meta import annotations_of, timestamp
 from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.spreads import SPREAD, mark_of
 from orchestrator.sandbox import manifests
-from tests.support import waiting
+from orchestrator.sdk.testing import waiting
 from tests.support.manifests.spreads import spread
 
 TRAINING = Kind("example.com/v1", "Training", "trainings")

@@ -18,10 +18,10 @@ from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.spreads import MARK, SPREAD, Mark
 from orchestrator.runtime.cache_writer import CacheWriter
 from orchestrator.runtime.webhook import certificates
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.spread.site import CONTAINERS, OF_JOB, Site
 from tests.support.manifests.spreads import adaptive, spread, subset
 from tests.support.stepper import Passes
-from tests.support.waiting import eventually
 
 CAPS = [("a", 1), ("b", None)]
 

@@ -23,10 +23,10 @@ from orchestrator.kube.objects.admission import MUTATING
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD, SECRET
 from orchestrator.kube.objects.spreads import mark_of
 from orchestrator.runtime.webhook.certificates import SECRET_NAME
+from orchestrator.sdk.testing.passes import metric
 from tests.controllers.spread.scenarios import SCENARIOS
 from tests.controllers.spread.site import OF_JOB, TRAINING, Site, eventually, node
 from tests.support.space import Space
-from tests.support.stepper import metric
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from orchestrator.api.workflow import CHAOS_KINDS
 from orchestrator.controllers.workflow.kinds import ABORT, MADE, SLOTS, WORKFLOW, WORKFLOW_NODE
 from orchestrator.engine.outcomes import Retry
 from orchestrator.kube.objects.meta import annotations_of, labels_of, name_of, uid_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.workflows import (
     chaos,
     chaos_field,
@@ -21,7 +22,6 @@ from tests.support.manifests.workflows import (
 )
 from tests.support.space import Space
 from tests.support.upstream import upstream_documents
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.parametrize("plane", ["upstream_crds"], indirect=True)
 POD_CHAOS = MADE["PodChaos"]

@@ -9,10 +9,10 @@ import pytest
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import condition, is_true, timestamp, uid_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.history import History
 from tests.support.kubectl import kubectl
 from tests.support.manifests.workflows import chaos, parallel, pause, serial, task, template, workflow
-from tests.support.waiting import eventually
 
 
 @pytest.mark.thorough

@@ -14,8 +14,8 @@ from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import condition, labels_of, name_of, uid_of
 from orchestrator.runtime.cache_writer import CacheWriter
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests.workflows import chaos, parallel, pause, serial, task, template
-from tests.support.waiting import eventually
 
 
 def branches(node):

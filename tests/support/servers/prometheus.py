@@ -7,9 +7,9 @@ from contextlib import suppress
 import urllib3
 
 from orchestrator import processes
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support import tools
 from tests.support.servers.receiver import Receiver
-from tests.support.waiting import eventually
 
 
 class Prometheus:

@@ -8,7 +8,7 @@ from redis import Redis, RedisError
 from orchestrator import pki, processes
 from orchestrator.engine import store
 from orchestrator.sandbox import binaries
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 PASSWORD = "p@ss/w:rd#?;%"
 

@@ -7,7 +7,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE, PDB, SERVICE
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

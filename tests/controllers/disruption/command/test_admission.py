@@ -11,7 +11,7 @@ from orchestrator.engine.outcomes import Next, Retry
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.karpenter.removal import QUEUED
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 @pytest.fixture

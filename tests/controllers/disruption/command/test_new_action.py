@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption.command import stages
 from orchestrator.controllers.disruption.storage import record
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import CRD, NODE
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 STAGE_FILE = """
 from orchestrator.controllers.disruption.command.stage import Passed, Stage, Step

@@ -12,9 +12,9 @@ from orchestrator.controllers.disruption.pods import reboot_job
 from orchestrator.kube.objects.kinds import JOB, NAMESPACE, NODE
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.settings import Settings
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 
 def test_node_is_drained_rebooted_tested_and_returned_to_service(fleet, stepper, record_changes):

@@ -10,8 +10,8 @@ from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine.outcomes import Retry
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_deleting, pick
-from tests.support.stepper import lapse_lease
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.passes import lapse_lease
+from orchestrator.sdk.testing.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

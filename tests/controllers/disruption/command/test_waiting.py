@@ -12,7 +12,7 @@ from orchestrator.engine.outcomes import Poll, Retry
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.sandbox.karpenter.removal import QUEUED
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

@@ -26,11 +26,11 @@ from orchestrator.kube.objects.pods import refusal_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.conftest import site, source  # noqa: F401
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.history import History
 from tests.support.operators import Operators, is_serving, node_of
-from tests.support.waiting import eventually
 
 RELEASED = "orchestrator.dev/released"
 HASH = "pod-template-hash"

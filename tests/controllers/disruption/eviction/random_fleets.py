@@ -10,11 +10,11 @@ from typing import NamedTuple
 from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, STATEFUL_SET, Kind
 from orchestrator.sandbox.karpenter.api import NODE_POOL
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults import checker, workloads
 from tests.faults.crashes import settled
 from tests.faults.reading import HOSTNAME, holds, home, is_going, label
 from tests.faults.witness import Witness
-from tests.support.waiting import eventually
 
 VERBS = {
     "replace": {"launch": True},

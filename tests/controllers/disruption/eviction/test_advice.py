@@ -10,12 +10,12 @@ from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE, STATEFUL_SET
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succeeded
 from tests.controllers.disruption.repeats import thorough
 from tests.support.kubectl import kubectl
 from tests.support.operators import Postgres, node_of
 from tests.support.stack import cli
-from tests.support.waiting import eventually
 
 FLAG = r"(?<![\w-])--[a-z][-a-z]*"
 REFUSED = 3

@@ -5,9 +5,9 @@ import pytest
 from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, POD, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import START_DELAY, assert_succeeded
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 
 @pytest.mark.quick_on("karpenter", "webhook")

@@ -7,9 +7,9 @@ import pytest
 from orchestrator import Phase
 from orchestrator.kube.objects.kinds import POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succeeded, names_in
 from tests.support.kubectl import kubectl
-from tests.support.waiting import eventually
 
 BRIEF = {"terminationGracePeriodSeconds": 1}
 FENCE = "node.kubernetes.io/out-of-service"

@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.kube.objects.kinds import JOB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import SCRATCH, assert_succeeded, names_in
-from tests.support.waiting import eventually
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 

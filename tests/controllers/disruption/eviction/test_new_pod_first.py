@@ -7,6 +7,7 @@ from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, REPLICA_SET, 
 from orchestrator.kube.objects.meta import annotations_of, controller_of, labels_of, name_of
 from orchestrator.kube.objects.nodes import ZONE
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import (
     HASH,
     RELEASED,
@@ -18,7 +19,6 @@ from tests.controllers.disruption.eviction.conftest import (
 from tests.controllers.disruption.repeats import thorough
 from tests.support.manifests import rules
 from tests.support.operators import node_of
-from tests.support.waiting import eventually
 
 QUOTA = Kind("v1", "ResourceQuota", "resourcequotas")
 

@@ -6,9 +6,9 @@ from orchestrator import Phase
 from orchestrator.kube.objects.kinds import STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, labels_of, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.eviction.conftest import SLOW, assert_succeeded
 from tests.support.operators import Kafka, Postgres, Storage, VirtualMachine, is_primary, is_serving, node_of
-from tests.support.waiting import eventually
 
 
 def assert_database_was_spared(apps):

@@ -2,9 +2,9 @@
 
 from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD, STATEFUL_SET
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 
 def entry_of(status, node):

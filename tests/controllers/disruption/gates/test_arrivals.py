@@ -11,9 +11,9 @@ from orchestrator.kube.install import policies
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import is_true, labels_of
 from orchestrator.sandbox import manifests
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
 from tests.support.manifests.rules import apart_from
-from tests.support.waiting import eventually
 
 
 def is_held(fleet, name):

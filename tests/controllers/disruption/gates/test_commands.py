@@ -12,10 +12,10 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, POD, RESOURCE_QUOTA
 from orchestrator.kube.objects.meta import is_true, labels_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.manifests.rules import apart_from
-from tests.support.waiting import eventually
 
 
 def states(status):

@@ -12,9 +12,9 @@ from orchestrator.kube.objects.meta import is_true
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.gates.test_arrivals import is_held
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 
 def reboot(fleet, name):

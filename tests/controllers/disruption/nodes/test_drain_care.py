@@ -9,9 +9,9 @@ from orchestrator.kube.objects.kinds import DAEMON_SET, POD, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.sandbox.manifests import node_pool
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 CLINGING = {"tolerations": [{"operator": "Exists"}], **rules.prefers("a")}
 

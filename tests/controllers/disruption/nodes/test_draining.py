@@ -15,9 +15,9 @@ from orchestrator.kube.objects.admission import VALIDATING
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.repeats import thorough
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 
 EMPTY_DIR = {"volumes": [{"name": "tmp", "emptyDir": {}}]}
 

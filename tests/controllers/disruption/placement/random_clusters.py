@@ -10,8 +10,8 @@ from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of
 from orchestrator.kube.objects.pods import is_active, refusal_of
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 GPU = "example.com/gpu"
 # A pod that the scheduler has refused for this long, while nothing changed, stays refused.

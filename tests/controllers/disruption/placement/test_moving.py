@@ -7,9 +7,9 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.kube.objects.kinds import NODE, PDB, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 MOVE = {"candidates": ["old"], "wait_for_nodes": ["new"]}
 THREE_CPUS = {"cpu": "3"}

@@ -8,7 +8,7 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.pods import tolerates
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 # Keeps a command, and its placeholders, from going on.
 HELD = {"candidates": ["old"], "wait_for_nodes": ["new"], "gates": ["person"]}

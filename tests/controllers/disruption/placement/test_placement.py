@@ -7,8 +7,8 @@ from orchestrator.controllers.disruption.nodes.autoscalers import NO_SCALE_DOWN
 from orchestrator.kube.objects.kinds import DAEMON_SET, DEPLOYMENT, NAMESPACE, NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, name_of, pick, uid_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.manifests import rules
-from tests.support.waiting import eventually
 
 MOVE = {"candidates": ["old"], "wait_for_nodes": ["new"]}
 THREE_CPUS = {"cpu": "3"}

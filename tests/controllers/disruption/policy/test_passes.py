@@ -12,11 +12,11 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import annotations_of, is_true, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
 from tests.support.examples import apply, example
 from tests.support.fleet import moved_back
 from tests.support.rollouts import Rollout
-from tests.support.waiting import eventually
 
 POOL = "karpenter.sh/nodepool=default"
 DEADLOCK = {"conditions": [{"type": "KernelDeadlock"}]}

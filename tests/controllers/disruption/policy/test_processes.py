@@ -12,9 +12,9 @@ from orchestrator.controllers.disruption.storage.store import store_in
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import JOB, NODE, POD
 from orchestrator.kube.objects.meta import cached_labels, is_true, labels_of, name_of, uid_of
+from orchestrator.sdk.testing.passes import metric
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.examples import apply, example
-from tests.support.stepper import metric
-from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("ending", ["Succeeded", pytest.param("Failed", marks=pytest.mark.thorough)])

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from urllib3.connectionpool import HTTPConnectionPool
 
+from orchestrator.sdk.testing.passes import lapse_lease
+from orchestrator.sdk.testing.waiting import eventually
 from tests.faults.writes import write_of
-from tests.support.stepper import lapse_lease
-from tests.support.waiting import eventually
 
 
 def _hand_over(stepper, key):

@@ -9,7 +9,7 @@ from orchestrator.kube.objects.nodes import provider_id_of
 from orchestrator.sandbox.karpenter.api import claim_provider_id
 from orchestrator.sandbox.karpenter.launch import LAUNCH
 from orchestrator.sandbox.providers.base import GROUP_LABEL
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 NAME = "workers"
 LARGE = {"cpu": "3"}

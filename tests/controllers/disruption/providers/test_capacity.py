@@ -12,7 +12,7 @@ from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
 from orchestrator.sandbox.simulation import PREFIX
-from tests.support.waiting import eventually
+from orchestrator.sdk.testing.waiting import eventually
 
 
 def test_surge_moves_a_single_replica_past_its_pdb_new_pod_first_and_only_once(fleet, proxy, stepper, record_changes):

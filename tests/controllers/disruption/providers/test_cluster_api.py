@@ -16,10 +16,10 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     MACHINE_DEPLOYMENT,
 )
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.servers.proxy import Proxy
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
 

@@ -3,9 +3,9 @@
 import pytest
 
 from orchestrator import Phase
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.gates.test_arrivals import is_held
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 
 @pytest.mark.providers("aws-asg", "cluster-api", "webhook", "autoscaler")

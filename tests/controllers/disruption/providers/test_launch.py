@@ -6,8 +6,8 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
 from orchestrator.kube.objects.meta import annotations_of, condition, is_true, labels_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, ZONE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import WRITE
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
 

@@ -7,10 +7,10 @@ import pytest
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.providers.base import GROUP_LABEL
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import LARGE, NAME
 from tests.controllers.disruption.rollout.test_gates import approve
 from tests.controllers.disruption.rollout.test_holds import ALWAYS, closed_window
-from tests.support.waiting import eventually
 
 
 @pytest.mark.thorough

@@ -8,8 +8,8 @@ from orchestrator.cli.views.report import as_markdown
 from orchestrator.controllers.disruption.gates.expected_gates import lapse
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 METAL = {"matchLabels": {"role": "metal"}}
 AS_IT_WAS = {"at": "beforeCommit", "selector": METAL, "approval": {}}

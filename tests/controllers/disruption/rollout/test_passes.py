@@ -8,8 +8,8 @@ from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import WRITE
-from tests.support.waiting import eventually
 
 
 def reboot(fleet, name, kernel):

@@ -19,8 +19,8 @@ from orchestrator.kube.objects.kinds import NODE, POD, STATEFUL_SET
 from orchestrator.kube.objects.meta import is_deleting, is_true, labels_of, name_of
 from orchestrator.kube.objects.nodes import taints_of
 from orchestrator.sandbox.simulation import PREFIX, Cache
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 from tests.support.watching import start_watches
 
 

@@ -17,10 +17,10 @@ from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.install import policies
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import Account
 from tests.support.clients import kube_transport
 from tests.support.rollouts import Rollout
-from tests.support.waiting import eventually
 
 
 def is_settling(status):

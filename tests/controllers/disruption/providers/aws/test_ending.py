@@ -6,6 +6,7 @@ from botocore.exceptions import ReadTimeoutError
 from orchestrator import Phase
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.aws.helpers import (
     GROUP,
     ZONES,
@@ -17,7 +18,6 @@ from tests.controllers.disruption.providers.aws.helpers import (
     shield,
 )
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("aws-asg")
 

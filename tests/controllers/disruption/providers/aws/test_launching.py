@@ -9,9 +9,9 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoScaling
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.kube.objects.nodes import ZONE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.aws.helpers import GROUP, ZONES, described, instances, repeat_launch, shield
 from tests.controllers.disruption.providers.groups import LARGE, NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("aws-asg")
 

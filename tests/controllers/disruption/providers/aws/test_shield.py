@@ -7,9 +7,9 @@ from orchestrator.controllers.disruption.providers.aws import client
 from orchestrator.engine import store
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.aws.helpers import GROUP, ZONES, instances, launched_and_stalled, shield
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("aws-asg")
 

@@ -6,8 +6,8 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.providers.cluster_api.marks import HOOKS
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.sandbox.providers.cluster_api.api import MACHINE_DEPLOYMENT, MACHINE_SET, PAUSED
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
 

@@ -16,10 +16,10 @@ from orchestrator.sandbox.providers.cluster_api.api import (
     SKIP_REMEDIATION,
 )
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.conformance.cluster_api.owner import BEFORE_END
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
 

@@ -7,8 +7,8 @@ from orchestrator.controllers.disruption.providers.cluster_api import machines, 
 from orchestrator.controllers.disruption.providers.cluster_api.api import Management
 from orchestrator.controllers.disruption.providers.cluster_api.owners import Group
 from orchestrator.sandbox.providers.cluster_api.api import MACHINE_DEPLOYMENT, MACHINE_SET, SKIP_PREFLIGHT
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
 FIRST = {"launch": True, "terminate_first": True}

@@ -5,9 +5,9 @@ import pytest
 from orchestrator import Phase
 from orchestrator.kube.objects.meta import is_deleting
 from orchestrator.sandbox.providers.cluster_api.api import MACHINE_DEPLOYMENT, NAMESPACE
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.providers("cluster-api")
 

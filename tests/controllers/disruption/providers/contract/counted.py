@@ -12,10 +12,10 @@ from orchestrator.kube.client.errors import NotFound
 from orchestrator.kube.objects.kinds import DEPLOYMENT, PDB, POD
 from orchestrator.kube.objects.meta import is_deleting, name_of
 from orchestrator.kube.objects.nodes import provider_id_of
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME, Group
 from tests.support.clients import kube_transport
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 
 _SOON_MILLISECONDS = 3_600_000
 

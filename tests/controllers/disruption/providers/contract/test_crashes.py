@@ -3,9 +3,9 @@
 import pytest
 
 from orchestrator import Phase
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.crashes import Crashes
 from tests.controllers.disruption.providers.groups import NAME
-from tests.support.waiting import eventually
 
 WAYS = ["after", *(pytest.param(each, marks=pytest.mark.thorough) for each in ("before", "twice"))]
 

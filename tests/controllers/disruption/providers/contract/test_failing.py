@@ -5,9 +5,9 @@ import pytest
 from orchestrator import Phase
 from orchestrator.kube.objects.kinds import DEPLOYMENT, POD
 from orchestrator.kube.objects.pods import is_ready
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
 from tests.support.fleet import STOP_DELAY
-from tests.support.waiting import eventually
 
 
 def test_with_no_capacity_it_rolls_back_and_none_comes_later(group, fleet, stepper):

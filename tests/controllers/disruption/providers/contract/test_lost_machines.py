@@ -10,9 +10,9 @@ from orchestrator.controllers.disruption.providers.aws.provider import AwsAutoSc
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import pick
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
 from tests.controllers.disruption.repeats import thorough
-from tests.support.waiting import eventually
 
 
 def assert_has_two_machines_in_use(group):

@@ -7,10 +7,10 @@ from orchestrator.api.disruption.gate import ApprovalSpec
 from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
+from orchestrator.sdk.testing.waiting import eventually
 from tests.controllers.disruption.providers.groups import NAME
 from tests.faults.census import REFILLING
 from tests.support.clients import kube_transport
-from tests.support.waiting import eventually
 
 
 def test_dry_run_changes_nothing_and_the_command_then_replaces_exactly_the_chosen_machine(group, stepper):

@@ -1,7 +1,13 @@
+"""Waiting on a condition, so that no test depends on the machine's speed."""
+
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+Found = TypeVar("Found")
 
 
-def eventually(check, timeout=60, interval=0.05):
+def eventually(check: Callable[[], Found | None], timeout: float = 60, interval: float = 0.05) -> Found:
     """Returns the first truthy result. The timeout only ends a test that has already failed."""
     began = time.monotonic()
     while not (result := check()):
