@@ -5,17 +5,16 @@ from orchestrator.controllers.spread import original, pod_updates, workloads
 from orchestrator.controllers.spread.outline import draw
 from orchestrator.controllers.spread.reconcile import RESCHEDULED, reconcile, settings
 from orchestrator.controllers.spread.validation import check_rules
-from orchestrator.controllers.spread.watches import WATCHES
+from orchestrator.controllers.spread.watches import OTHER_WATCHES, SPREAD_WATCH
 from orchestrator.controllers.spread.webhook.dry_run import POD_TEMPLATE
 from orchestrator.controllers.spread.webhook.hooks import webhook
 from orchestrator.controllers.spread.workload_kinds import CONFIGURATION
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, NODE, POD
-from orchestrator.kube.objects.permissions import OUR_NAMESPACE, Permission
+from orchestrator.kube.objects.permissions import OUR_NAMESPACE
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.spreads import SPREAD
-from orchestrator.sdk import Backoff
-from orchestrator.sdk.fields import from_fields
+from orchestrator.sdk import Backoff, Controller, Permission
 
 _SHARED_PERMISSIONS = (
     *(Permission(kind, "get") for kind in (workloads.CLONE_SET, workloads.ADVANCED_STATEFUL_SET)),
@@ -45,31 +44,25 @@ def validate(spread: Unstructured) -> str | None:
     return None
 
 
-CONTROLLER = from_fields(
-    name="spread",
-    backoff=Backoff(first=0.1, cap=10),
-    watches=WATCHES,
-    reconcile=reconcile,
-    primary=SPREAD,
-    crds=definitions,
-    webhook=webhook,
-    permissions=(
-        Permission(SPREAD, "get list watch"),
-        Permission(SPREAD, "patch", "status"),
-        Permission(POD, "get list watch patch delete"),
-        *(Permission(kind, "get list watch") for kind in (NODE, *workloads.CACHED)),
-        *_SHARED_PERMISSIONS,
-        Permission(EVENT, "create"),
-    ),
-    webhook_permissions=(
-        Permission(SPREAD, "list"),
-        Permission(SPREAD, "create", namespace=OUR_NAMESPACE),
-        Permission(POD, "get"),
-        *(Permission(kind, "get") for kind in workloads.CACHED),
-        *_SHARED_PERMISSIONS,
-    ),
-    page=("Spreads", SPREAD, draw),
-    validators={SPREAD: validate},
-    warnings=original.warnings,
-    metrics=(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED),
+CONTROLLER = Controller("spread", Backoff(first=0.1, cap=10))
+CONTROLLER.reconciler(SPREAD_WATCH)(reconcile)
+CONTROLLER.watch(*OTHER_WATCHES)
+CONTROLLER.install(definitions)
+CONTROLLER.allow(
+    *(Permission(kind, "get") for kind in (SPREAD, NODE, *workloads.CACHED)),
+    Permission(SPREAD, "patch", "status"),
+    Permission(POD, "get patch delete"),
+    *_SHARED_PERMISSIONS,
+    Permission(EVENT, "create"),
 )
+CONTROLLER.webhook = webhook
+CONTROLLER.webhook_permissions = (
+    Permission(SPREAD, "list"),
+    Permission(SPREAD, "create", namespace=OUR_NAMESPACE),
+    *(Permission(kind, "get") for kind in (POD, *workloads.CACHED)),
+    *_SHARED_PERMISSIONS,
+)
+CONTROLLER.page("Spreads", SPREAD, draw)
+CONTROLLER.validators[SPREAD] = validate
+CONTROLLER.check(original.warnings)
+CONTROLLER.export(pod_updates.UNSPREAD, pod_updates.ADOPTED, RESCHEDULED)

@@ -39,13 +39,12 @@ settings = cache(Settings.load)
 workload_kinds = cache(lambda api: WorkloadKinds(api, settings().namespace))
 
 
-def reconcile(context: Context, cluster: Cluster) -> Outcome:
-    namespace, _, name = context.key.partition("/")
-    obj = cluster.get(SPREADS, name, namespace)
-    if obj is None or is_deleting(obj):
+def reconcile(obj: Unstructured, context: Context) -> Outcome:
+    cluster = context.cluster
+    if is_deleting(obj):
         return Done()
     try:
-        return _Pass(context, cluster, _validated(cluster, obj)).run()
+        return _Pass(context, _validated(cluster, obj)).run()
     except InvalidInput as error:
         cluster.announce(SPREAD, obj, "InvalidSpread", f"it has no effect: {error}", warning=True)
         return Wait(context.now() + _RESYNC)
@@ -65,8 +64,8 @@ def _validated(cluster: Cluster, obj: Unstructured) -> Spread:
 
 
 class _Pass:
-    def __init__(self, context: Context, cluster: Cluster, spread: Spread) -> None:
-        self._context, self._cluster, self._spread = context, cluster, spread
+    def __init__(self, context: Context, spread: Spread) -> None:
+        self._context, self._cluster, self._spread = context, context.cluster, spread
         self._places = Places(context.store, spread.namespace, spread.name)
 
     def run(self) -> Outcome:

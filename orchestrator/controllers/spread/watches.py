@@ -9,12 +9,10 @@ from orchestrator.controllers.spread.nodes import NODES
 from orchestrator.controllers.spread.places import POD_INDEXES, Places
 from orchestrator.controllers.spread.pods import PODS, CachedPod
 from orchestrator.controllers.spread.workloads import WORKLOADS, CachedWorkload
-from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import REPLICA_SET, Kind
 from orchestrator.kube.objects.meta import (
     controller_of,
     full_name,
-    full_name_of,
     name_of,
     namespace_of,
 )
@@ -76,8 +74,7 @@ def _keys_of_workloads(kind: Kind, changed: Sequence[CachedWorkload], store: Sto
 
 
 def _keys_of_spreads(changed: Sequence[Unstructured], store: Store) -> Iterator[str]:
-    """Also any other with the same target, which comes into force when this one goes."""
-    yield from map(full_name_of, changed)
+    """Any other with the same target comes into force when this one goes."""
     spreads = store.cache(SPREADS)
     for target in {target for each in changed for target in _target_of(each) if not target.endswith(_CUSTOM)}:
         yield from spreads.names(_BY_TARGET, target)
@@ -91,7 +88,8 @@ def _on_pod_delete(pod: CachedPod, store: Store) -> None:
 SPREAD_WATCH: Watch[Unstructured, Unstructured] = Watch(
     SPREADS, _keys_of_spreads, {BY_NAMESPACE: lambda each: [namespace_of(each)], _BY_TARGET: _target_of}
 )
-POD_WATCH = Watch(PODS, _keys_of_pods, POD_INDEXES, on_delete=_on_pod_delete)
-WORKLOAD_WATCHES = [Watch(cached, partial(_keys_of_workloads, kind)) for kind, cached in WORKLOADS.items()]
-_NODE_WATCH = Watch(NODES, each_to(lambda _: []))
-WATCHES: tuple[Watch[Any, Any], ...] = (SPREAD_WATCH, POD_WATCH, _NODE_WATCH, *WORKLOAD_WATCHES)
+OTHER_WATCHES: list[Watch[Any, Any]] = [
+    Watch(PODS, _keys_of_pods, POD_INDEXES, on_delete=_on_pod_delete),
+    Watch(NODES),
+    *(Watch(cached, partial(_keys_of_workloads, kind)) for kind, cached in WORKLOADS.items()),
+]
