@@ -2,28 +2,17 @@
 
 from dataclasses import replace
 
-from orchestrator.controllers.workflow import node, root
-from orchestrator.controllers.workflow.cached import NODES, WORKFLOWS
+from orchestrator.controllers.workflow import node, root, watches
 from orchestrator.controllers.workflow.kinds import MADE, WORKFLOW, WORKFLOW_NODE
 from orchestrator.controllers.workflow.outline import draw
 from orchestrator.controllers.workflow.scope import Scope
 from orchestrator.controllers.workflow.validation import lint
-from orchestrator.controllers.workflow.watches import BY_WORKFLOW, NODE_KEY, WATCHES
 from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import EVENT, POD
-from orchestrator.kube.objects.permissions import Permission
-from orchestrator.kube.objects.shapes import JsonObject
-from orchestrator.sdk import Backoff, Cluster, Context, Done, Outcome
-from orchestrator.sdk.fields import from_fields
-
-
-def reconcile(context: Context, cluster: Cluster) -> Outcome:
-    _, namespace, name = context.key.split("/")
-    cached, handle = (NODES, node.reconcile) if context.key.startswith(NODE_KEY) else (WORKFLOWS, root.reconcile)
-    obj = cluster.get(cached, name, namespace)
-    return handle(Scope(context, cluster, cached.kind, obj)) if obj else Done()
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.sdk import Backoff, Context, Controller, Outcome, Permission
 
 
 def definitions() -> list[JsonObject]:
@@ -61,25 +50,33 @@ ORIGINAL = coexistence.Original(
     lambda _, variables: not {"*", "workflow"} & set(variables.get("ENABLED_CONTROLLERS", "*").split(",")),
 )
 
-CONTROLLER = from_fields(
-    name="workflow",
-    backoff=Backoff(first=0.25, cap=10),
-    watches=WATCHES,
-    reconcile=reconcile,
-    crds=definitions,
-    permissions=(
-        Permission(WORKFLOW, "get list watch patch"),
-        Permission(WORKFLOW_NODE, "get list watch create patch delete"),
-        *(Permission(kind, "patch", "status") for kind in (WORKFLOW, WORKFLOW_NODE)),
-        *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, WORKFLOW_NODE)),
-        *(Permission(kind, "get list watch create delete") for kind in MADE.values()),
-        # At any write, Chaos Mesh's security webhook asks for `create` on the kind's name, which is not these plurals.
-        *(Permission(replace(kind, plural=kind.name.lower()), "create") for kind in (MADE["Schedule"], WORKFLOW)),
-        Permission(POD, "get", "log"),
-        Permission(EVENT, "create"),
-    ),
-    page=("Workflows", WORKFLOW, draw, (WORKFLOW_NODE, BY_WORKFLOW)),
-    validators={WORKFLOW: lint},
-    warnings=warnings,
-    metrics=(root.FINISHED, node.FINISHED),
+
+CONTROLLER = Controller("workflow", Backoff(first=0.25, cap=10))
+
+
+@CONTROLLER.reconciler(watches.WORKFLOW_WATCH, owns=[watches.NODE_WATCH], prefix=watches.WORKFLOW_KEY)
+def reconcile_workflow(workflow: Unstructured, context: Context) -> Outcome:
+    return root.reconcile(Scope(context, WORKFLOW, workflow))
+
+
+@CONTROLLER.reconciler(watches.NODE_WATCH, owns=[watches.NODE_WATCH, *watches.MADE_WATCHES], prefix=watches.NODE_KEY)
+def reconcile_node(obj: Unstructured, context: Context) -> Outcome:
+    return node.reconcile(Scope(context, WORKFLOW_NODE, obj))
+
+
+CONTROLLER.install(definitions)
+CONTROLLER.allow(
+    Permission(WORKFLOW, "get patch"),
+    Permission(WORKFLOW_NODE, "get create patch delete"),
+    *(Permission(kind, "patch", "status") for kind in (WORKFLOW, WORKFLOW_NODE)),
+    *(Permission(kind, "update", "finalizers") for kind in (WORKFLOW, WORKFLOW_NODE)),
+    *(Permission(kind, "get create delete") for kind in MADE.values()),
+    # At any write, Chaos Mesh's security webhook asks for `create` on the kind's name, which is not these plurals.
+    *(Permission(replace(kind, plural=kind.name.lower()), "create") for kind in (MADE["Schedule"], WORKFLOW)),
+    Permission(POD, "get", "log"),
+    Permission(EVENT, "create"),
 )
+CONTROLLER.page("Workflows", WORKFLOW, draw, children=(WORKFLOW_NODE, watches.BY_WORKFLOW))
+CONTROLLER.validators[WORKFLOW] = lint
+CONTROLLER.check(warnings)
+CONTROLLER.export(root.FINISHED, node.FINISHED)

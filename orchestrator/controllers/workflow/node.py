@@ -21,7 +21,7 @@ from orchestrator.controllers.workflow.scope import Blocked, Scope
 from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.meta import controller_of, is_deleting, is_true, uid_of
 from orchestrator.kube.objects.notices import Notice
-from orchestrator.sdk import Done, Metric, Outcome, Poll, Retry, Wait
+from orchestrator.sdk import Done, Metric, Next, Outcome, Poll, Retry, Wait
 
 FINISHED = Metric("orchestrator_workflow_nodes_finished", "counter", "Finished nodes, by type and how they ended.")
 _MESSAGES = {
@@ -65,6 +65,9 @@ def reconcile(scope: Scope) -> Outcome:
 
     if failure:
         return Poll(scope.wake_at) if isinstance(failure, Blocked) else Retry(failure, scope.wake_at)
+    if manager and is_finished(scope.obj) and not was_finished:
+        # Its status was worked out for a node that was running, and its resource may be gone already.
+        return Next()
     return Wait(scope.wake_at) if scope.wake_at else Done()
 
 

@@ -52,6 +52,7 @@ def reconcile(scope: Scope) -> Outcome:
     scope.write_status()
     if last_seen and is_finished(last_seen):
         scope.cluster.count(FINISHED.count(ending=final_condition(last_seen)))
+        _wake_running_faults(scope)
     elif entry and (is_asked_to_abort(scope.obj) or name_of(entry) != recorded):
         scope.wake([name_of(entry)])
     _delete(scope, entries[1:])

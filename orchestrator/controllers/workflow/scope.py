@@ -17,7 +17,7 @@ from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, 
 from orchestrator.kube.objects.notices import Notice
 from orchestrator.kube.objects.shapes import JsonObject, Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached, Trimmed, Whole, subset
-from orchestrator.sdk import Cluster, Context
+from orchestrator.sdk import Context
 
 
 class Blocked(Exception):
@@ -25,8 +25,8 @@ class Blocked(Exception):
 
 
 class Scope:
-    def __init__(self, context: Context, cluster: Cluster, kind: Kind[Unstructured], obj: Unstructured) -> None:
-        self.context, self.cluster, self.kind, self.obj = context, cluster, kind, obj
+    def __init__(self, context: Context, kind: Kind[Unstructured], obj: Unstructured) -> None:
+        self.context, self.cluster, self.kind, self.obj = context, context.cluster, kind, obj
         self.store = context.store
         self.namespace = namespace_of(obj)
         # The status as it should be. `write_status` writes it, and only then sends the events.

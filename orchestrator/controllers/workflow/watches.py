@@ -1,5 +1,6 @@
 """What the workflow controller watches, and its two kinds of key."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from orchestrator.controllers.workflow.cached import (
@@ -13,11 +14,12 @@ from orchestrator.controllers.workflow.cached import (
     note_tombstone,
     trimmed_conditions,
 )
+from orchestrator.controllers.workflow.conditions import ending_of
 from orchestrator.controllers.workflow.kinds import WORKFLOW, WORKFLOW_LABEL, WORKFLOW_NODE
-from orchestrator.kube.objects.indexes import each_to
+from orchestrator.kube.objects.indexes import OWNER
 from orchestrator.kube.objects.kinds import Kind
-from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, name_of, namespace_of
-from orchestrator.kube.objects.shapes import Condition, Named, Owned, Unstructured
+from orchestrator.kube.objects.meta import controller_of, full_name, labels_of, namespace_of, uid_of
+from orchestrator.kube.objects.shapes import Condition, Owned, Unstructured
 from orchestrator.kube.objects.trimming import subset
 from orchestrator.sdk import Store, Watch
 
@@ -27,10 +29,6 @@ BY_WORKFLOW = "workflow"
 
 def key_of(kind: Kind, namespace: str, name: str) -> str:
     return (NODE_KEY if kind is WORKFLOW_NODE else WORKFLOW_KEY) + full_name(name, namespace)
-
-
-def _own_key(kind: Kind, obj: Named) -> list[str]:
-    return [key_of(kind, namespace_of(obj), name_of(obj))]
 
 
 def owners_key(obj: Owned) -> list[str]:
@@ -57,18 +55,15 @@ def _on_pod_delete(pod: TaskPod, store: Store) -> None:
     _note_deleted(pod, [], store)
 
 
-def _keys_of_workflow(workflow: Unstructured) -> list[str]:
-    return _own_key(WORKFLOW, workflow)
+def _children_of_ended(nodes: Sequence[Unstructured], store: Store) -> Iterator[str]:
+    """A node's own pass wakes them too, but they may then read it from a cache that is still behind."""
+    for node in filter(ending_of, nodes):
+        yield from (NODE_KEY + name for name in store.cache(NODES).names(OWNER, uid_of(node)))
 
 
-def _keys_of_node(node: Unstructured) -> list[str]:
-    return [*_own_key(WORKFLOW_NODE, node), *owners_key(node)]
-
-
-WATCHES: tuple[Watch[Any, Any], ...] = (
-    Watch(WORKFLOWS, each_to(_keys_of_workflow)),
-    # A node must be woken by its own ending: its children may have read it from a cache that was still behind.
-    Watch(NODES, each_to(_keys_of_node), {BY_WORKFLOW: _workflow_of}, on_delete=_on_delete),
-    *(Watch(each, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_delete) for each in RESOURCES.values()),
-    Watch(TASK_PODS, each_to(owners_key), selector=WORKFLOW_LABEL, on_delete=_on_pod_delete),
-)
+WORKFLOW_WATCH = Watch(WORKFLOWS)
+NODE_WATCH = Watch(NODES, _children_of_ended, {BY_WORKFLOW: _workflow_of}, on_delete=_on_delete)
+MADE_WATCHES: list[Watch[Any, Any]] = [
+    *(Watch(each, selector=WORKFLOW_LABEL, on_delete=_on_delete) for each in RESOURCES.values()),
+    Watch(TASK_PODS, selector=WORKFLOW_LABEL, on_delete=_on_pod_delete),
+]
