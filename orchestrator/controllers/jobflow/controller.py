@@ -4,33 +4,20 @@ import re
 
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow.spec import FlowSpec
-from orchestrator.controllers.jobflow import events, requeue, templates
+from orchestrator.controllers.jobflow import events, requeue, templates, watches
 from orchestrator.controllers.jobflow.as_framework.plugins import NETWORK_POLICY
 from orchestrator.controllers.jobflow.as_framework.translate import framework_for
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, VOLCANO_JOB
 from orchestrator.controllers.jobflow.outline import draw
 from orchestrator.controllers.jobflow.reconcile import reconcile as reconcile_flow
-from orchestrator.controllers.jobflow.watches import FLOW_KEY, FLOW_VERSIONS, TEMPLATE_KEY, TEMPLATES, WATCHES
 from orchestrator.kube import coexistence
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, SERVICE, VOLUME_CLAIM
 from orchestrator.kube.objects.meta import annotations_of
-from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.sdk import Backoff, Cluster, Context, Outcome
-from orchestrator.sdk.fields import from_fields
-
-
-def reconcile(context: Context, cluster: Cluster) -> Outcome:
-    if context.key.startswith(FLOW_KEY):
-        return requeue.with_retry_limits(
-            context, cluster, FLOW_VERSIONS, context.key.removeprefix(FLOW_KEY), reconcile_flow
-        )
-    return requeue.with_retry_limits(
-        context, cluster, TEMPLATES, context.key.removeprefix(TEMPLATE_KEY), templates.reconcile
-    )
+from orchestrator.sdk import Backoff, Context, Controller, Outcome, Permission
 
 
 def definitions() -> list[JsonObject]:
@@ -77,26 +64,32 @@ ORIGINAL = coexistence.Original(
     _has_no_flows,
 )
 
-CONTROLLER = from_fields(
-    name="jobflow",
-    backoff=Backoff(first=0.005, cap=1000),
-    watches=WATCHES,
-    reconcile=reconcile,
-    crds=definitions,
-    permissions=(
-        Permission(JOB_FLOW, "get list watch patch"),
-        Permission(JOB_FLOW, "patch", "status"),
-        Permission(JOB_FLOW, "update", "finalizers"),
-        Permission(JOB_TEMPLATE, "get list watch"),
-        Permission(JOB_TEMPLATE, "patch", "status"),
-        Permission(VOLCANO_JOB, "get list watch create delete"),
-        Permission(FRAMEWORK, "get list watch create patch delete"),
-        Permission(FRAMEWORK, "update", "finalizers"),
-        *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
-        Permission(EVENT, "create"),
-    ),
-    page=("Job flows", JOB_FLOW, draw),
-    validators={JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template},
-    warnings=warnings,
-    metrics=(events.FINISHED, events.DROPPED),
+
+CONTROLLER = Controller("jobflow", Backoff(first=0.005, cap=1000))
+
+
+@CONTROLLER.key_reconciler(watches.FLOW_WATCH, owns=watches.JOB_WATCHES, prefix=watches.FLOW_KEY)
+def sync_flow(name: str, context: Context) -> Outcome:
+    return requeue.with_retry_limits(context, watches.FLOW_VERSIONS, name, reconcile_flow)
+
+
+@CONTROLLER.key_reconciler(watches.TEMPLATE_WATCH, prefix=watches.TEMPLATE_KEY)
+def sync_template(name: str, context: Context) -> Outcome:
+    return requeue.with_retry_limits(context, watches.TEMPLATES, name, templates.reconcile)
+
+
+CONTROLLER.install(definitions)
+CONTROLLER.allow(
+    Permission(JOB_FLOW, "get patch"),
+    Permission(JOB_TEMPLATE, "get"),
+    *(Permission(kind, "patch", "status") for kind in (JOB_FLOW, JOB_TEMPLATE)),
+    Permission(VOLCANO_JOB, "get create delete"),
+    Permission(FRAMEWORK, "get create patch delete"),
+    *(Permission(kind, "update", "finalizers") for kind in (JOB_FLOW, FRAMEWORK)),
+    *(Permission(kind, "get create") for kind in (SERVICE, CONFIG_MAP, NETWORK_POLICY, VOLUME_CLAIM)),
+    Permission(EVENT, "create"),
 )
+CONTROLLER.page("Job flows", JOB_FLOW, draw)
+CONTROLLER.validators |= {JOB_FLOW: validate_flow, JOB_TEMPLATE: validate_template}
+CONTROLLER.check(warnings)
+CONTROLLER.export(events.FINISHED, events.DROPPED)

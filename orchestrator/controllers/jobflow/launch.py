@@ -27,6 +27,8 @@ from orchestrator.sdk import Cluster, Store
 RESYNC = timedelta(minutes=10)
 # A Job that holds a name we need may lack our label, and then no watch reports when it goes.
 _NAME_CHECK = timedelta(seconds=10)
+# A new Job is listed in the status when it gets its first phase, which saves a write, or else after this long.
+_FIRST_PHASE = timedelta(seconds=3)
 
 
 def spec_of(flow: Flow, step: Step, template: Unstructured) -> JsonObject:
@@ -127,7 +129,7 @@ class Launch:
             obj["metadata"]["annotations"][RUN] = str(run)
         called = f"{kind.name} {name}" + ("" if name == job else f" for Job {job}")
         try:
-            tombstones.note_created(backend, self._cluster.create(kind, obj), self._store)
+            self._follow(backend, self._cluster.create(kind, obj))
         except Conflict:
             found = self._cluster.live(kind, name, self._namespace)
             if found and not is_controlled_by(found, uid_of(self._flow.obj)):
@@ -144,6 +146,13 @@ class Launch:
             self._cluster.announce(
                 JOB_FLOW, self._flow.obj, "Created", f"created {called}" + (f", run {run + 1}" if run else "")
             )
+
+    def _follow(self, backend: Backend, made: Unstructured) -> None:
+        tombstones.note_created(backend, made, self._store)
+        if backend.report(made)["needsTending"]:
+            self._cluster.wake_when_cached(backend.kind)
+        else:
+            self.wake_at = earliest(self.wake_at, self._now + _FIRST_PHASE)
 
     def _warn(self, reason: str, message: str) -> None:
         self._cluster.announce(JOB_FLOW, self._flow.obj, reason, message, warning=True)

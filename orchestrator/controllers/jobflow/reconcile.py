@@ -32,7 +32,8 @@ STATUS_LAG_PER_STEP = timedelta(milliseconds=10)
 _NEEDS_NO_JOB = (*FINAL, *NEW_RUN, MISSING)
 
 
-def reconcile(context: Context, cluster: Cluster, current: FlowVersion) -> Outcome:
+def reconcile(current: FlowVersion, context: Context) -> Outcome:
+    cluster = context.cluster
     if is_deleting(current):
         return Done()
     parsed, live = recent.find(current), current.get("live")
@@ -46,12 +47,12 @@ def reconcile(context: Context, cluster: Cluster, current: FlowVersion) -> Outco
         parsed = recent.keep(obj)
     if parsed.flow.status.state.phase is FlowPhase.TERMINATING:
         return Done()
-    return _quick_pass(context, cluster, parsed) or _FullPass(context, cluster, parsed.flow, is_fresh).run()
+    return _quick_pass(context, parsed) or _FullPass(context, parsed.flow, is_fresh).run()
 
 
-def _quick_pass(context: Context, cluster: Cluster, parsed: recent.Parsed) -> Outcome | None:
+def _quick_pass(context: Context, parsed: recent.Parsed) -> Outcome | None:
     """Starts what is ready, and leaves the status to the full pass that is soon due."""
-    flow, store = parsed.flow, context.store
+    flow, cluster, store = parsed.flow, context.cluster, context.store
     if len(flow.steps) <= SMALL_FLOW or flow.status.is_final or flow.is_asked_to_rerun or context.previous_pass_failed:
         return None
     left: Any = store.redis.pttl(_pace_key(flow))
@@ -82,9 +83,9 @@ def _pace_key(flow: Flow) -> str:
 
 
 class _FullPass:
-    def __init__(self, context: Context, cluster: Cluster, flow: Flow, is_fresh: bool) -> None:
+    def __init__(self, context: Context, flow: Flow, is_fresh: bool) -> None:
         self._store = context.store
-        self._cluster, self._flow = cluster, flow
+        self._cluster, self._flow = context.cluster, flow
         # The flow was read or written in this pass, so it may be acted on.
         self._is_fresh = is_fresh
         self._now: datetime = context.now().replace(microsecond=0)
@@ -118,6 +119,9 @@ class _FullPass:
             *(partial(cluster.delete, job.backend.kind, job.obj, **self._how_to_delete(job)) for job in plan.delete),
         ]
         error = attempt_all(requests[: limits.PARALLEL_WRITES])
+        # Tending can fail a step, and nothing else need then change.
+        for job in plan.tend:
+            cluster.wake_when_cached(job.backend.kind)
         launch.create({name: entry.run for name, entry in self._flow.entries.items()})
         if error:
             raise error

@@ -12,7 +12,7 @@ from orchestrator.controllers.jobflow import events
 from orchestrator.controllers.jobflow.launch import RESYNC
 from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached
-from orchestrator.sdk import Cluster, Context, Done, Fenced, Outcome, Retry, Store, Wait
+from orchestrator.sdk import Context, Done, Fenced, Outcome, Retry, Store, Wait
 from orchestrator.settings import Settings
 
 _MILLISECONDS_PER_RETRY = 100
@@ -30,16 +30,15 @@ def limit() -> int:
 
 def with_retry_limits(
     context: Context,
-    cluster: Cluster,
     cached: Cached[Unstructured, Seen],
     name: str,
-    reconcile: Callable[[Context, Cluster, Seen], Outcome],
+    reconcile: Callable[[Seen, Context], Outcome],
 ) -> Outcome:
     namespace, _, name = name.partition("/")
-    obj = None
+    cluster, obj = context.cluster, None
     try:
         obj = cluster.get(cached, name, namespace)
-        return reconcile(context, cluster, obj) if obj else Done()
+        return reconcile(obj, context) if obj else Done()
     except (Fenced, RedisError):
         raise
     except Exception as error:

@@ -5,12 +5,13 @@ from orchestrator.controllers.jobflow.kinds import JOB_TEMPLATE
 from orchestrator.controllers.jobflow.watches import BY_TEMPLATE
 from orchestrator.kube.objects.meta import full_name_of, namespace_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.sdk import Cluster, Context, Done, Outcome
+from orchestrator.sdk import Context, Done, Outcome
 
 _FIELD = "jobDependsOnList"
 
 
-def reconcile(_: Context, cluster: Cluster, template: Unstructured) -> Outcome:
+def reconcile(template: Unstructured, context: Context) -> Outcome:
+    cluster = context.cluster
     names = sorted(
         job["report"]["name"]
         for backend in BACKENDS

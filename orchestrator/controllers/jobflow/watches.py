@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NotRequired
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -10,10 +10,8 @@ from orchestrator.api.jobflow.spec import RERUN, RETRIES
 from orchestrator.controllers.jobflow.backends import BACKENDS
 from orchestrator.controllers.jobflow.decisions.job import CachedJob
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE, TEMPLATE_LABEL
-from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.meta import (
     cached_labels,
-    controller_of,
     full_name,
     full_name_of,
     namespace_of,
@@ -72,21 +70,18 @@ def _template_of_job(obj: Labelled) -> list[str]:
     return [full_name(name, namespace)] if name and namespace == namespace_of(obj) else []
 
 
-def _keys_of_jobs(changed: Sequence[CachedJob], _: Store) -> Iterator[str]:
+def _templates_of_jobs(changed: Sequence[CachedJob], _: Store) -> Iterator[str]:
     versions = Counter(map(uid_of, changed))
     for obj in changed:
-        if (owner := controller_of(obj)) and JOB_FLOW.is_kind_of(owner):
-            yield FLOW_KEY + full_name(owner["name"], namespace_of(obj))
         has_come_or_gone = versions[uid_of(obj)] == 1
         if has_come_or_gone:
             yield from (TEMPLATE_KEY + name for name in _template_of_job(obj))
 
 
-def _keys_of_templates(changed: Sequence[Unstructured], store: Store) -> Iterator[str]:
+def _flows_of_templates(changed: Sequence[Unstructured], store: Store) -> Iterator[str]:
     flows = store.cache(FLOWS)
     versions = Counter((uid_of(obj), obj["metadata"].get("generation")) for obj in changed)
     for obj in changed:
-        yield TEMPLATE_KEY + full_name_of(obj)
         has_new_spec = versions[uid_of(obj), obj["metadata"].get("generation")] == 1
         if has_new_spec:
             yield from (FLOW_KEY + name for name in flows.names(BY_TEMPLATE, full_name_of(obj)))
@@ -97,23 +92,15 @@ FLOWS = Cached(JOB_FLOW, _trim_flow)
 FLOW_VERSIONS = Cached(JOB_FLOW, _keep_live)
 TEMPLATES: Cached[Unstructured, Unstructured] = Cached(JOB_TEMPLATE, whole)
 
-_FLOW_WATCH = Watch(
-    FLOWS,
-    each_to(lambda flow: [FLOW_KEY + full_name_of(flow)]),
-    {BY_TEMPLATE: lambda flow: flow["templates"]},
-    keeps_whole=True,
-)
-WATCHES: tuple[Watch[Any, Any], ...] = (
-    _FLOW_WATCH,
-    Watch(TEMPLATES, _keys_of_templates),
-    *(
-        Watch(
-            backend.cached,
-            _keys_of_jobs,
-            {BY_TEMPLATE: _template_of_job},
-            selector=TEMPLATE_LABEL,
-            on_delete=lambda job, store: store.tombstones.note(job),
-        )
-        for backend in BACKENDS
-    ),
-)
+FLOW_WATCH = Watch(FLOWS, indexes={BY_TEMPLATE: lambda flow: flow["templates"]}, keeps_whole=True)
+TEMPLATE_WATCH = Watch(TEMPLATES, _flows_of_templates)
+JOB_WATCHES = [
+    Watch(
+        backend.cached,
+        _templates_of_jobs,
+        {BY_TEMPLATE: _template_of_job},
+        selector=TEMPLATE_LABEL,
+        on_delete=lambda job, store: store.tombstones.note(job),
+    )
+    for backend in BACKENDS
+]

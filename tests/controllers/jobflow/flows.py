@@ -40,7 +40,7 @@ class Flows:
         return self.passes.step(self.key(name)).outcome
 
     def rest(self, name="test"):
-        """Twice, since a new Job wakes its flow."""
+        """Twice, since a flow looks at a new Job in a later pass."""
         self.passes.rest(self.key(name))
         return self.passes.rest(self.key(name))
 

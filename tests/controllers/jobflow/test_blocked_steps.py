@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from orchestrator.api.jobflow.spec import RETRIES
-from orchestrator.controllers.jobflow.controller import CONTROLLER
 from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
+from orchestrator.controllers.jobflow.watches import TEMPLATE_WATCH
 from orchestrator.engine import store
 from orchestrator.engine.outcomes import Wait
 from orchestrator.kube.objects.meta import name_of
@@ -27,7 +27,7 @@ def test_missing_template_holds_only_its_step_and_the_flow_goes_on_when_it_appea
 
     late = space.create(JOB_TEMPLATE, template("late"))
 
-    assert flows.key() in CONTROLLER.watches[1].keys([late], flows.passes.store)
+    assert flows.key() in TEMPLATE_WATCH.keys([late], flows.passes.store)
     flows.step()
     assert flows.jobs() == ["test-a", "test-late"]
 
