@@ -7,16 +7,14 @@ from orchestrator.api.framework.spec import NAME_PATTERN, FrameworkSpec
 from orchestrator.controllers.framework import config, events
 from orchestrator.controllers.framework.outline import draw
 from orchestrator.controllers.framework.reconcile import reconcile
-from orchestrator.controllers.framework.watches import WATCHES
+from orchestrator.controllers.framework.watches import CONFIG_MAP_WATCH, FRAMEWORK_WATCH, POD_WATCH
 from orchestrator.kube import coexistence
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects import frameworks
 from orchestrator.kube.objects.frameworks import FRAMEWORK
 from orchestrator.kube.objects.kinds import CONFIG_MAP, EVENT, POD
-from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.sdk import Backoff
-from orchestrator.sdk.fields import from_fields
+from orchestrator.sdk import Backoff, Controller, Permission
 
 
 def definition() -> JsonObject:
@@ -43,25 +41,20 @@ def validate(framework: Unstructured) -> str | None:
 
 ORIGINAL = coexistence.Original("frameworkcontroller", "scale FrameworkController to 0 replicas")
 
-CONTROLLER = from_fields(
-    name="framework",
-    backoff=Backoff(first=0.5, cap=10),
-    watches=WATCHES,
-    reconcile=reconcile,
-    primary=FRAMEWORK,
-    crds=lambda: [definition()],
-    configure=lambda: config.current().address,
-    permissions=(
-        Permission(FRAMEWORK, "get list watch patch delete"),
-        Permission(FRAMEWORK, "update", "finalizers"),
-        Permission(CONFIG_MAP, "get list watch create delete"),
-        Permission(CONFIG_MAP, "update", "finalizers"),
-        Permission(POD, "get list watch create delete"),
-        Permission(POD, "get", "log"),
-        Permission(EVENT, "create"),
-    ),
-    page=("Frameworks", frameworks.FRAMEWORK, draw),
-    validators={FRAMEWORK: validate},
-    warnings=lambda api: coexistence.warnings(api, ORIGINAL, FRAMEWORK),
-    metrics=events.METRICS,
+
+CONTROLLER = Controller("framework", Backoff(first=0.5, cap=10))
+CONTROLLER.reconciler(FRAMEWORK_WATCH)(reconcile)
+CONTROLLER.watch(CONFIG_MAP_WATCH, POD_WATCH)
+CONTROLLER.configure = lambda: config.current().address
+CONTROLLER.install(lambda: [definition()])
+CONTROLLER.allow(
+    Permission(FRAMEWORK, "get patch delete"),
+    *(Permission(kind, "get create delete") for kind in (CONFIG_MAP, POD)),
+    *(Permission(kind, "update", "finalizers") for kind in (FRAMEWORK, CONFIG_MAP)),
+    Permission(POD, "get", "log"),
+    Permission(EVENT, "create"),
 )
+CONTROLLER.page("Frameworks", FRAMEWORK, draw)
+CONTROLLER.validators[FRAMEWORK] = validate
+CONTROLLER.check(lambda api: coexistence.warnings(api, ORIGINAL, FRAMEWORK))
+CONTROLLER.export(*events.METRICS)

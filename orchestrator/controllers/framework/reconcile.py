@@ -21,7 +21,7 @@ from orchestrator.controllers.framework.launch import Launch
 from orchestrator.controllers.framework.observe import left_to_garbage_collector, observe
 from orchestrator.controllers.framework.record import Record
 from orchestrator.controllers.framework.shapes import CachedChild
-from orchestrator.controllers.framework.watches import FRAMEWORKS, name_label_of
+from orchestrator.controllers.framework.watches import name_label_of
 from orchestrator.kube.client import limits
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import attempt_all
@@ -35,11 +35,8 @@ from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.sdk import Cluster, Context, Done, Next, Outcome, Poll, Retry, Wait
 
 
-def reconcile(context: Context, cluster: Cluster) -> Outcome:
-    namespace, _, name = context.key.partition("/")
-    framework = cluster.get(FRAMEWORKS, name, namespace)
-    if framework is None:
-        return Done()
+def reconcile(framework: Unstructured, context: Context) -> Outcome:
+    cluster, name = context.cluster, name_of(framework)
     if not framework.get("status") and (erased := backup.find(framework, context.store)):
         framework = cluster.set_status(FRAMEWORK, framework, erased)
     try:
@@ -65,14 +62,14 @@ def reconcile(context: Context, cluster: Cluster) -> Outcome:
         if not _handle_invalid_spec(fault, record, status, scope):
             return Done()
     elif status is None:
-        scope = _begin(context, cluster, record, scope)
+        scope = _begin(context, record, scope)
         if _was_edited(framework, record.framework):
             return Next()
 
     work = _settle(record, scope)
     if not work:
         return Poll(work.wake_at) if unwatched else _until(work.wake_at)
-    if not _may_act(work, context, cluster, record, scope):
+    if not _may_act(work, context, record, scope):
         return Poll(work.wake_at)
     return _perform(work, cluster, record, scope, is_watched=context.watched and not unwatched)
 
@@ -81,9 +78,9 @@ def _until(moment: datetime | None) -> Outcome:
     return Wait(moment) if moment else Done()
 
 
-def _begin(context: Context, cluster: Cluster, record: Record, scope: Scope) -> Scope:
+def _begin(context: Context, record: Record, scope: Scope) -> Scope:
     """A ConfigMap starts nothing, so it may precede the first status. That saves a write."""
-    launch = Launch(cluster, record, scope)
+    launch = Launch(context.cluster, record, scope)
     if plan_work(record.status, scope).create_config_map and not context.previous_pass_failed:
         launch.config_map()
     if launch.throttled:
@@ -131,7 +128,7 @@ def _settle(record: Record, scope: Scope) -> Work:
     return work
 
 
-def _may_act(work: Work, context: Context, cluster: Cluster, record: Record, scope: Scope) -> bool:
+def _may_act(work: Work, context: Context, record: Record, scope: Scope) -> bool:
     """Only on a status that this pass has written, or has confirmed by a live read."""
     if record.written:
         return True
@@ -140,7 +137,7 @@ def _may_act(work: Work, context: Context, cluster: Cluster, record: Record, sco
     if context.previous_pass_failed or status != record.status:
         record.store(status, scope)
         return True
-    return cluster.is_current(FRAMEWORK, record.framework)
+    return context.cluster.is_current(FRAMEWORK, record.framework)
 
 
 def _perform(work: Work, cluster: Cluster, record: Record, scope: Scope, is_watched: bool) -> Outcome:

@@ -16,7 +16,7 @@ from orchestrator.controllers.framework.shapes import (
 from orchestrator.kube.objects.frameworks import FRAMEWORK, NAME_LABEL
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import CONFIG_MAP, POD
-from orchestrator.kube.objects.meta import full_name, full_name_of, namespace_of
+from orchestrator.kube.objects.meta import full_name, namespace_of
 from orchestrator.kube.objects.pods import is_finished
 from orchestrator.kube.objects.shapes import ContainerStatus, Pod, Resource, Unstructured
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata, whole
@@ -71,21 +71,15 @@ FRAMEWORKS: Cached[Unstructured, Unstructured] = Cached(FRAMEWORK, whole)
 CONFIG_MAPS = Cached(CONFIG_MAP, _trim_child)
 PODS = Cached(POD, _trim_pod)
 
-WATCHES = (
-    Watch(
-        FRAMEWORKS,
-        each_to(lambda framework: [full_name_of(framework)]),
-        on_delete=backup.forget,
-        on_delete_event=snapshots.framework_deleted,
-    ),
-    Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL),
-    Watch(
-        PODS,
-        each_to(_framework_of),
-        {BY_FRAMEWORK: _framework_of},
-        selector=NAME_LABEL,
-        on_delete=evictions.note_deleted,
-        on_delete_event=snapshots.pod_deleted,
-        is_momentary=_is_being_removed,
-    ),
+FRAMEWORK_WATCH = Watch(FRAMEWORKS, on_delete=backup.forget, on_delete_event=snapshots.framework_deleted)
+# By their label, since a pod's owner is the ConfigMap, and one that has lost its owner still holds its name.
+CONFIG_MAP_WATCH = Watch(CONFIG_MAPS, each_to(_framework_of), selector=NAME_LABEL)
+POD_WATCH = Watch(
+    PODS,
+    each_to(_framework_of),
+    {BY_FRAMEWORK: _framework_of},
+    selector=NAME_LABEL,
+    on_delete=evictions.note_deleted,
+    on_delete_event=snapshots.pod_deleted,
+    is_momentary=_is_being_removed,
 )
