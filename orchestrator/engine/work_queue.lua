@@ -94,6 +94,7 @@ local function settle_own_changes(name, woken, changes)
     unreported[change] = nil
   end
   for change in pairs(unreported) do redis.call('ZADD', own_changes, now, name .. '\0' .. change) end
+  if next(unreported) then redis.call('PEXPIRE', own_changes, OWN_CHANGES_MS) end
   return is_woken
 end
 

@@ -9,7 +9,7 @@ import pytest
 
 from orchestrator import Refused
 from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
-from orchestrator.controllers.disruption import controller
+from orchestrator.controllers.disruption import intake
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
 from tests.support.stack import BIN
@@ -68,7 +68,7 @@ def test_command_past_the_limit_on_open_ones_is_refused_by_every_way_in(fleet, s
     with pytest.raises(Refused, match="20000 commands are open"):
         stepper.client.submit(candidates=["a"])
     with pytest.raises(Refused, match="20000 commands are open"):
-        controller.submit(stepper.work_queue, "task", {"candidates": ["a"]}, "sender")
+        intake.submit(stepper.store, "task", {"candidates": ["a"]}, "sender")
     fleet.api.create(DISRUPTION, DISRUPTION.new({"name": "direct"}, spec={"candidates": ["a"]}))
 
     assert stepper.settle("direct").reason == "Overloaded"

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from orchestrator.controllers.disruption.fleet import pdbs
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
@@ -42,14 +41,12 @@ def _node_keys(nodes: Sequence[CachedNode], store: Store) -> set[str]:
     return queued | commands_concerned(map(Machine, nodes), store) | waking.keys_for_nodes(nodes, store)
 
 
-def _record_keys(record: CachedRecord) -> list[str]:
-    rollout = record["spec"].get("rollout")
-    return [name_of(record), rollouts.key_of(rollout)] if rollout else [name_of(record)]
+def _rollout_of(record: CachedRecord) -> list[str]:
+    return [rollouts.key_of(name)] if (name := record["spec"].get("rollout")) else []
 
 
-def _rollout_keys(rollout: CachedRecord) -> list[str]:
-    policy = cached_labels(rollout).get(POLICY)
-    return [rollouts.key_of(name_of(rollout)), *([policies.key_of(policy)] if policy else [])]
+def _policy_of(rollout: CachedRecord) -> list[str]:
+    return [policies.key_of(name)] if (name := cached_labels(rollout).get(POLICY)) else []
 
 
 def _approval_keys(approval: Unstructured) -> list[str]:
@@ -86,17 +83,16 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     BY_ROLLOUT: markers.queued_by,
 }
 
-WATCHES: tuple[Watch[Any, Any], ...] = (
+RECORD_WATCH = _waking_notifiers(Watch(RECORDS, each_to(_rollout_of), {happenings.BY_END: happenings.hour_of_end}))
+ROLLOUT_WATCH = _waking_notifiers(Watch(ROLLOUTS, each_to(_policy_of), _ALL, keeps_whole=True))
+POLICY_WATCH = _waking_notifiers(Watch(policies.POLICIES, indexes=_ALL))
+NOTIFIER_WATCH = Watch(notifiers.NOTIFIERS, indexes=_ALL)
+OTHER_WATCHES: list[Watch[Any, Any]] = [
     Watch(NODES, _node_keys, _NODE_INDEXES),
-    pdbs.WATCH,
     cached_pods.WATCH,
     local_volumes.WATCH,
     jobs.WATCH,
     *(_waking_policies_on_drift(watch) for watch in registry.POOLED.watches),
-    _waking_notifiers(Watch(RECORDS, each_to(_record_keys), {happenings.BY_END: happenings.hour_of_end})),
-    _waking_notifiers(Watch(ROLLOUTS, each_to(_rollout_keys), _ALL, keeps_whole=True)),
-    _waking_notifiers(Watch(policies.POLICIES, each_to(lambda policy: [policies.key_of(name_of(policy))]), _ALL)),
     _waking_notifiers(Watch(freeze.FREEZES, _freeze_keys, _ALL)),
-    Watch(notifiers.NOTIFIERS, each_to(lambda notifier: [notifiers.key_of(name_of(notifier))]), _ALL),
     Watch(Cached(APPROVAL, whole), each_to(_approval_keys)),
-)
+]

@@ -29,15 +29,15 @@ from orchestrator.controllers.disruption.storage.store import RETENTION, Command
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import name_of, namespace_of, uid_of
 from orchestrator.kube.objects.shapes import Named
-from orchestrator.sdk import Cluster, Context, Done, Outcome, Poll, Wait
+from orchestrator.sdk import Cluster, Context, Done, Outcome, Wait
 
 _DRY_RUN_RETENTION = timedelta(minutes=1)
 
 
-def cleanup(context: Context, cluster: Cluster, run: Run | None) -> Outcome:
+def cleanup(context: Context, run: Run | None) -> Outcome:
     if run:
         arrivals.let_go(run)
-    _sweep(context.key, cluster, run)
+    _sweep(context.key, context.cluster, run)
     if run and (outcome := _retain(run)):
         return outcome
     CommandStore(context.store).forget(context)
@@ -51,7 +51,7 @@ def _retain(run: Run) -> Outcome | None:
         jobs.remove(cluster, job)
     if run.record:
         if is_end_awaited(cluster, run.record, status.finished_at, run.now()):
-            return Poll()
+            return Wait(run.context.after_backoff())
         run.record = cluster.edit(DISRUPTION, run.record, records.remove_finalizer)
         run.save()
     expires = (status.finished_at or status.submitted_at) + (_DRY_RUN_RETENTION if status.dry_run else RETENTION)

@@ -21,25 +21,26 @@ from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import Conflict, KubeError, TooManyRequests
-from orchestrator.sdk import Cluster, Context, Next, Outcome, Poll, Retry
+from orchestrator.sdk import Context, Next, Outcome, Poll, Retry, Wait
 
 # An error proves nothing about a replacement, so only a run of them can end a command that is overdue.
 FAILURES_BEFORE_GIVING_UP = 4
 
 
-def reconcile(context: Context, cluster: Cluster) -> Outcome:
+def reconcile(_: str, context: Context) -> Outcome:
     run = None
     try:
-        if run := Run.load(context, cluster):
+        if run := Run.load(context, context.cluster):
             run.save()
         stages = plan.due(run.status) if run else []
         if run and not stages and not run.status.phase.is_final:
             raise Unreadable(f"command {run.id} is at {run.status.activity}, which is none of its steps")
-        task = stages[0].step.task if stages else "cleanup"
-        if task != context.step:
-            return Next(task)
         if not run or not stages:
-            return cleanup(context, cluster, run)
+            # A key that was idle begins with admission. It is not worth a task just to say otherwise.
+            context.step = "cleanup"
+            return cleanup(context, run)
+        if (task := stages[0].step.task) != context.step:
+            return Next(task)
         try:
             outcome = _advance(run, stages)
         except PassLimitReached:
@@ -133,7 +134,9 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
     if run.freeze and status.phase is Phase.WAITING:
         status.message = str(run.freeze)
     run.save()
-    return Poll(until=earliest(waiting.look_by, stage.deadline(status)))
+    until = earliest(waiting.look_by, stage.deadline(status))
+    # The wait for a replacement is what people look for in Flower, where only a countdown shows.
+    return Poll(until) if run.context.step == "wait" else Wait(earliest(until, run.context.after_backoff()))
 
 
 def _enter(run: Run, step: Step, message: str, ending: Ending | None = None) -> Outcome:

@@ -13,9 +13,8 @@ from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME
 from orchestrator.kube.client.decoding import storable
-from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import PDB, POD
-from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, pick
+from orchestrator.kube.objects.meta import name_of, namespace_of, pick
 from orchestrator.kube.objects.selectors import as_text, satisfies
 from orchestrator.kube.objects.shapes import IdentityMeta, LabelSelector, Pod, Requirement
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
@@ -34,13 +33,11 @@ def _trim(pdb: Pdb) -> Pdb:
 
 
 _PDBS = Cached(PDB, _trim)
-WATCH = Watch(
-    _PDBS, each_to(lambda pdb: [f"pdb/{full_name_of(pdb)}"]), {_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}
-)
+WATCH = Watch(_PDBS, indexes={_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]})
 
 
-def reconcile(context: Context, cluster: Cluster, full_name: str) -> Outcome:
-    redis = context.store.redis
+def reconcile(full_name: str, context: Context) -> Outcome:
+    cluster, redis = context.cluster, context.store.redis
     namespace, _, name = full_name.partition("/")
     beside = {name_of(each): each for each in cluster.find_cached(_PDBS, _BY_NAMESPACE, namespace)}
     pdb = beside.pop(name, None)

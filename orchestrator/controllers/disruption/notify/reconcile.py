@@ -1,4 +1,4 @@
-"""The notify step. A notification is stored in the Notifier's status before it is sent, and removed after."""
+"""Reconciles a Notifier. A notification is stored in its status before it is sent, and removed after."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -11,13 +11,13 @@ from orchestrator.api.wording import counted
 from orchestrator.controllers.disruption.endpoints import CallFailed
 from orchestrator.controllers.disruption.notify.delivery import destinations
 from orchestrator.controllers.disruption.notify.happenings import Happenings
-from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER, NOTIFIERS
+from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.client import limits
 from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.sdk import Backoff, Cluster, Context, Done, Outcome, Wait
+from orchestrator.sdk import Backoff, Context, Done, Outcome, Wait
 
 GIVEN_UP_AFTER = timedelta(hours=24)
 # While no destination works, the rest waits in the records.
@@ -29,16 +29,15 @@ _RETRIES = Backoff(first=2, cap=300)
 _SENDING_SECONDS = 5
 
 
-def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
-    obj = cluster.get(NOTIFIERS, name)
-    wake_at = _Notifier(context, cluster, obj).advance() if obj else None
+def reconcile(obj: Unstructured, context: Context) -> Outcome:
+    wake_at = _Notifier(context, obj).advance()
     return Wait(wake_at) if wake_at else Done()
 
 
 class _Notifier:
-    def __init__(self, context: Context, cluster: Cluster, obj: Unstructured) -> None:
+    def __init__(self, context: Context, obj: Unstructured) -> None:
         self._context = context
-        self._cluster = cluster
+        self._cluster = context.cluster
         self._obj = obj
         self._status = parse_status(NotifierStatus, NOTIFIER, obj)
 

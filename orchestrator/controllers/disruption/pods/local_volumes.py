@@ -44,8 +44,7 @@ def _is_unpinned(volume: Volume) -> bool:
 VOLUMES = Cached(VOLUME, _trim)
 WATCH = Watch(
     VOLUMES,
-    lambda _changed, _redis: (),
-    {BY_HOST: _hosts_of},
+    indexes={BY_HOST: _hosts_of},
     keep=lambda each: bool(_hosts_of(each)) or _is_unpinned(each),
 )
 

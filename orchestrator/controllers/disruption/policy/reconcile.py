@@ -1,4 +1,4 @@
-"""The policy step. It reads from the cache alone until there is something to do, so an idle policy costs no request."""
+"""Reconciles a NodePolicy. It reads from the cache until there is something to do, so an idle one costs no request."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from orchestrator.controllers.disruption.policy.limits import Verdict
 from orchestrator.controllers.disruption.policy.matching import Match, Survey
 from orchestrator.controllers.disruption.providers import instances
 from orchestrator.controllers.disruption.storage import freeze, rollouts
-from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, POLICIES, rollout_name
+from orchestrator.controllers.disruption.storage.policies import NODE_POLICY, rollout_name
 from orchestrator.controllers.disruption.storage.record import parse_status
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT, ROLLOUTS
 from orchestrator.kube.objects.indexes import ALL
@@ -37,9 +37,9 @@ _LONG_STALLED = timedelta(hours=6)
 _GATE_POLL = timedelta(minutes=1)
 
 
-def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
-    obj = cluster.get(POLICIES, name)
-    if obj is None or is_deleting(obj):
+def reconcile(obj: Unstructured, context: Context) -> Outcome:
+    cluster = context.cluster
+    if is_deleting(obj):
         return Done()
     status = parse_status(PolicyStatus, NODE_POLICY, obj)
     try:
@@ -52,10 +52,14 @@ def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
 
 def _save(cluster: Cluster, obj: Unstructured, status: PolicyStatus, verdict: Verdict, now: datetime) -> None:
     is_news = not status.since or (status.phase, status.reason) != (verdict.phase, verdict.reason)
+    was_idle = not status.since or status.phase is PolicyPhase.IDLE
     status.phase, status.reason, status.message = verdict.phase, verdict.reason, verdict.message
     status.since, status.observed_generation = now if is_news else status.since, obj["metadata"]["generation"]
     if status.document() != obj.get("status"):
         cluster.set_status(NODE_POLICY, obj, status.document())
+    if was_idle and verdict.phase is not PolicyPhase.IDLE:
+        # Until the cache shows that, the watcher passes over changes of nodes that matter only to a busy policy.
+        cluster.wake_when_cached(NODE_POLICY)
     if is_news and verdict.phase is PolicyPhase.HALTED:
         cluster.announce(NODE_POLICY, obj, str(verdict.reason), verdict.message, warning=True)
 

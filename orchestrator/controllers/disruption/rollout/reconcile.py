@@ -1,4 +1,4 @@
-"""The rollout step. Its status is the whole of its state, and names each command before that is submitted."""
+"""Reconciles a NodeRollout. Its status is the whole of its state, and names each command before that is submitted."""
 
 import json
 from contextlib import suppress
@@ -39,18 +39,19 @@ from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import labels_of, name_of, pick, uid_of
 from orchestrator.kube.objects.shapes import Unstructured
-from orchestrator.sdk import Cluster, Context, Done, Next, Outcome, Poll, Wait
+from orchestrator.sdk import Context, Done, Next, Outcome, Wait
 
 
-def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
+def reconcile(name: str, context: Context) -> Outcome:
+    cluster = context.cluster
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
         if record:
-            rollout = Rollout(context, cluster, record)
+            rollout = Rollout(context, record)
             if not rollout.status.phase.is_final and (outcome := rollout.advance()):
                 return outcome
             if is_end_awaited(cluster, rollout.record, rollout.status.finished_at, context.now()):
-                return Poll()
+                return Wait(context.after_backoff())
             cluster.edit(NODE_ROLLOUT, rollout.record, records.remove_finalizer)
         queueing.remove(cluster, name, cluster.find(NODES, BY_ROLLOUT, name))
     except PassLimitReached:
@@ -59,11 +60,11 @@ def reconcile(context: Context, cluster: Cluster, name: str) -> Outcome:
 
 
 class Rollout:
-    def __init__(self, context: Context, cluster: Cluster, record: Unstructured) -> None:
+    def __init__(self, context: Context, record: Unstructured) -> None:
         self.record = record
         self.status = rollouts.status_of(record, context.now())
         self._context = context
-        self._cluster = cluster
+        self._cluster = context.cluster
         self._name = name_of(record)
         self._saved_progress = self._progress()
 
@@ -121,7 +122,7 @@ class Rollout:
         until = spec.until if spec.until and spec.until > self._context.began_at else None
         look_by = earliest(until, slots.look_by, held.look_by if held else None)
         is_closed = held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping
-        return Wait(look_by) if is_closed else Poll(until=look_by)
+        return Wait(look_by if is_closed else earliest(look_by, self._context.after_backoff()))
 
     def _start(self, spec: RolloutSpec, problem: str | None) -> bool:
         """Returns False if that is already its end."""

@@ -17,6 +17,8 @@ from orchestrator.sdk import Cluster, Store
 NOTIFIER: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "Notifier", "notifiers", optional=True)
 NOTIFIERS = Cached(NOTIFIER, whole)
 _LONGEST_AWAITED = timedelta(seconds=30)
+# Of its keys in the work queue.
+PREFIX = "notify/"
 
 
 def definition() -> JsonObject:
@@ -26,7 +28,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return f"notify/{name}"
+    return PREFIX + name
 
 
 def every_key(store: Store) -> Iterable[str]:

@@ -10,6 +10,8 @@ from orchestrator.kube.objects.trimming import Cached, whole
 
 NODE_POLICY: Kind[Unstructured] = Kind("orchestrator.dev/v1alpha1", "NodePolicy", "nodepolicies", optional=True)
 POLICIES = Cached(NODE_POLICY, whole)
+# Of its keys in the work queue.
+PREFIX = "policy/"
 
 
 def definition() -> JsonObject:
@@ -22,7 +24,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return f"policy/{name}"
+    return PREFIX + name
 
 
 def rollout_name(policy: Named, number: int) -> str:

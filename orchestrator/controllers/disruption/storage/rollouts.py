@@ -19,6 +19,8 @@ CHANGED_BY = "orchestrator.dev/changed-by"
 
 
 ROLLOUTS = Cached(NODE_ROLLOUT, trim)
+# Of its keys in the work queue.
+PREFIX = "rollout/"
 
 
 def definition() -> JsonObject:
@@ -34,7 +36,7 @@ def definition() -> JsonObject:
 
 
 def key_of(name: str) -> str:
-    return f"rollout/{name}"
+    return PREFIX + name
 
 
 def unfinished(store: Store) -> list[CachedRecord]:

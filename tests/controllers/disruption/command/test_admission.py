@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator import Phase, Refused, Unavailable
-from orchestrator.controllers.disruption import controller
+from orchestrator.controllers.disruption import intake
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.engine import store
@@ -223,10 +223,10 @@ def test_record_from_a_newer_release_is_left_untouched(fleet, proxy, stepper):
 
 
 def test_submit_task_stores_a_refusal_that_can_be_read_by_id(stepper):
-    controller.submit(stepper.work_queue, "task-1", {"candidates": "a"}, "sender")
-    controller.submit(stepper.work_queue, "task-2", ["a"], "sender")
-    controller.submit(stepper.work_queue, "task-3", {"id": "c", "candidates": ["a"]}, "sender")
-    controller.submit(stepper.work_queue, "task-4", {"id": "c", "candidates": ["b"]}, "sender")
+    intake.submit(stepper.store, "task-1", {"candidates": "a"}, "sender")
+    intake.submit(stepper.store, "task-2", ["a"], "sender")
+    intake.submit(stepper.store, "task-3", {"id": "c", "candidates": ["a"]}, "sender")
+    intake.submit(stepper.store, "task-4", {"id": "c", "candidates": ["b"]}, "sender")
 
     assert stepper.settle("task-1").message == "candidates: must be a list, as in [a, b]"
     assert stepper.settle("task-2").phase is Phase.REFUSED
