@@ -39,8 +39,6 @@ class Watch(Generic[Whole, Trimmed]):
     on_delete_event: Callable[[Whole], None] | None = None
     # A whole copy of each object is kept too, for showing. It wakes nothing.
     keeps_whole: bool = False
-    # If not, a pass must act on what it creates or changes, since no further pass follows from that.
-    wakes_writer: bool = False
     # True of a state that another change follows at once. It is stored, and wakes nothing.
     is_momentary: Callable[[Trimmed], bool] = lambda _: False
 

@@ -121,7 +121,7 @@ class CacheWriter:
                 is_momentary = new is not None and not is_listing and self._watch.is_momentary(new)
                 if is_momentary or (not wake_all and _without_version(old) == _without_version(new)):
                     continue
-                if new and not self._watch.wakes_writer and change_id(self._watch.kind, new) in maybe_ours:
+                if new and change_id(self._watch.kind, new) in maybe_ours:
                     woken = set(self._watch.keys([old, new] if old else [new], self._store))
                     caused += [(key, change_id(self._watch.kind, new)) for key in woken]
                 else:

@@ -265,7 +265,7 @@ class Cluster:
     def _own(self, kind: Kind, written: Whole, before: Named | None = None) -> Whole:
         # A write that changes nothing is answered with the version of somebody else's change.
         is_change = before is None or version_of(before) != version_of(written)
-        if is_change and kind in self._caches and not self._caches[kind].watch.wakes_writer:
+        if is_change and kind in self._caches:
             with self._lock:
                 self._context.own_changes.append(change_id(kind, written))
         return written

@@ -146,9 +146,6 @@ class Controller:
     def export(self, *metrics: Metric) -> None:
         self.metrics |= dict.fromkeys(metrics)
 
-    def gauge(self, metric: Metric, measure: Gauge) -> None:
-        self.metrics[metric] = measure
-
     def page(self, title: str, kind: Kind[Unstructured], draw: Draw, children: tuple[Kind, str] | None = None) -> None:
         """Shows a watched kind on the dashboard, or shows a resource otherwise than in the plain way."""
         name = self.pages[kind].name if kind in self.pages else self.name
