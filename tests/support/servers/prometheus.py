@@ -24,8 +24,6 @@ class Prometheus:
         config = {"global": intervals, "rule_files": ["rules.json"], "scrape_configs": [target]}
         (folder / "prometheus.json").write_text(json.dumps(config))
         flags = [f"--config.file={folder}/prometheus.json", f"--storage.tsdb.path={folder}/series"]
-        # Or it would find its target only after five seconds.
-        flags.append("--scrape.discovery-reload-interval=100ms")
         command = [tools.locate("prometheus"), *flags, f"--web.listen-address=127.0.0.1:{port}"]
         self._process = processes.spawn(command, os.environ, folder / "prometheus.log")
         eventually(lambda: self.query("shop_errors"))
