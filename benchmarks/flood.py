@@ -8,6 +8,7 @@ from benchmarks.support import widgets
 from benchmarks.support.rig import ROUNDS, installation, spread, verdict
 from benchmarks.support.widgets import GADGET, WIDGET
 from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.sdk.testing.passes import metric
 from orchestrator.sdk.testing.waiting import eventually
 
 KEYS = 5000
@@ -24,8 +25,9 @@ def measure(plane, is_shared, latency):
             widgets.start_workers(stack, 2 if is_shared else 1, pool)
         widgets.start_watcher(stack, "gadgets")
 
-        def sample():
+        def sample(is_flooded=False):
             time.sleep(0.1)
+            assert not is_flooded or stack.redis.llen(WIDGET.plural), "the flood has paused, or is over"
             name, began = f"g{next(numbers)}", time.monotonic()
             widgets.create(api, GADGET, [name])
             return (eventually(lambda: observer.times.get(name), interval=0.02) - began) * 1000
@@ -34,9 +36,9 @@ def measure(plane, is_shared, latency):
         idle = median(sample() for _ in range(SAMPLES))
         # Its first listing wakes every Widget that has no status yet.
         widgets.start_watcher(stack, "widgets")
-        eventually(lambda: stack.redis.llen(WIDGET.plural) > KEYS * 0.9)
-        flooded = median(sample() for _ in range(SAMPLES))
-        assert stack.redis.llen(WIDGET.plural), "the flood was over before the last sample"
+        eventually(lambda: metric(stack.redis, "orchestrator_passes", controller="widgets") > 100)
+        eventually(lambda: stack.redis.llen(WIDGET.plural) > KEYS / 10)
+        flooded = median(sample(is_flooded=True) for _ in range(SAMPLES))
         return idle, flooded
 
 

@@ -56,7 +56,7 @@ def fill(api, stack):
     spec = {"selector": "rack", "action": "drain", "window": {"schedule": "0 0 29 2 *", "duration": "1m"}}
     api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": "all"}, spec=spec))
     eventually(lambda: api.get(NODE_ROLLOUT, "all").get("status", {}).get("hold"), timeout=600, interval=1)
-    commands = CommandStore(Store.over(stack.work_queue))
+    commands = CommandStore(Store(stack.work_queue))
     for number in range(COMMANDS):
         moment = template.submitted_at + timedelta(milliseconds=number)
         commands.submit(

@@ -85,7 +85,7 @@ class Watcher:
 
     def _rebuild(self, epoch: Epoch, watches: list[ListWatch]) -> None:
         if self._controller.rebuild:
-            self._controller.rebuild(self._installation.api, Store.over(epoch.work_queue), epoch.token)
+            self._controller.rebuild(self._installation.api, Store(epoch.work_queue), epoch.token)
         if all(watch.await_sync() for watch in watches):
             epoch.resume()
             self._log.info("synced")

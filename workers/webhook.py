@@ -139,9 +139,7 @@ def run(settings: Settings) -> None:
         installation = Installation(api, store.connect(settings.find_redis_url()), settings.installation)
     redis = store.connect(settings.find_redis_url(), _REDIS_SECONDS)
     webhooks = {
-        each.name: each.webhook(settings, api, Store.over(WorkQueue(redis, each.queue)))
-        for each in enabled
-        if each.webhook
+        each.name: each.webhook(settings, api, Store(WorkQueue(redis, each.queue))) for each in enabled if each.webhook
     }
     registrar = Registrar(settings, installation, webhooks)
     hooks = [hook for webhook in webhooks.values() for hook in webhook.hooks]

@@ -27,6 +27,14 @@ from workers import startup
 from workers.exits import exit_on_error
 from workers.patches import kombu_guard, tuning
 
+IN_BATCHES = {
+    "worker_consumer": "workers.patches.consumer:Consumer",
+    "worker_pool": "workers.pool:Pool",
+    # The consumer keeps a limit of its own, and Celery's must stay out of its way.
+    "worker_prefetch_multiplier": 3,
+    "worker_enable_prefetch_count_reduction": False,
+}
+
 log = structlog.get_logger()
 
 
@@ -103,7 +111,7 @@ class Worker:
         def run(task: Any, document: object = None) -> None:
             try:
                 handle(
-                    Store.over(self._runners[controller.name].work_queue),
+                    Store(self._runners[controller.name].work_queue),
                     task.request.id,
                     document,
                     task.request.origin,
@@ -122,7 +130,7 @@ def build_app(settings: Settings) -> Celery:
         task_queues=[Queue(each.name, routing_key=each.name) for each in enabled],
         task_default_queue=enabled[0].name,
         worker_concurrency=settings.concurrency,
-        worker_consumer="workers.patches.consumer:Consumer",
+        **IN_BATCHES,
     )
     worker = Worker(settings, enabled)
     app.dead_letter = worker.dead_letter

@@ -1,5 +1,6 @@
 """The connection to Redis, and the Lua that runs in it."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -46,6 +47,19 @@ def connect(url: str, timeout: float = 5) -> Redis:
         redis = Redis(*address.hosts[0], **options)
     _LOCATIONS[redis] = address.location
     return redis
+
+
+class PerThread(Redis):
+    """For threads that last. Each keeps a connection, since taking one from the pool makes a call a third dearer."""
+
+    def __init__(self, shared: Redis) -> None:
+        super().__init__(connection_pool=shared.connection_pool)
+        self._threads = threading.local()
+
+    def execute_command(self, *args: Any, **options: Any) -> Any:
+        if not hasattr(self._threads, "client"):
+            self._threads.client = Redis(connection_pool=self.connection_pool, single_connection_client=True)
+        return self._threads.client.execute_command(*args, **options)
 
 
 def location(redis: Redis) -> str:

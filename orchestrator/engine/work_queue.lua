@@ -20,13 +20,15 @@
 -- KEYS[5] waiting   sorted set: key name -> when it should run, for keys that no pass holds
 -- KEYS[6] dead_letters  hash: key name -> why its last pass could not read its record
 -- KEYS[7] own_changes   sorted set: key name NUL change -> when a pass made it, until the watcher reports it
--- KEYS[8] notes     string: what one pass leaves for the next (begin and finish only)
--- KEYS[9] metrics   hash of counters
+-- KEYS[8] metrics   hash of counters
+-- KEYS[9] notes     string: what one pass leaves for the next (begin and finish only)
 -- KEYS[10] primary  hash: a cache, from which `begin` reads the key's object to save the pass a round trip (optional)
 -- KEYS[11] position string: how current that hash is
 
-local entries, schedule, state, queue, waiting, dead_letters, own_changes, notes, metrics, primary, position = unpack(KEYS)
-local operation, first_step = ARGV[1], ARGV[2]
+local entries, schedule, state, queue, waiting, dead_letters, own_changes, metrics, notes, primary, position = unpack(KEYS)
+-- The arguments come as one JSON list, since each one that is sent by itself costs the client as much as the list.
+local operation, arguments = ARGV[1], cjson.decode(ARGV[2])
+local first_step = arguments[1]
 local now = now_ms()
 
 local OVERDUE_MS = 5000    -- a message this late is presumed lost
@@ -103,7 +105,7 @@ local operations = {}
 -- Each of `wakes` has a key, the step that it begins with, and perhaps a change, which wakes it unless it is its own.
 function operations.wake(wakes)
   local messages = {}
-  for _, each in ipairs(cjson.decode(wakes)) do
+  for _, each in ipairs(wakes) do
     local name, step, change = unpack(each)
     if not change or redis.call('ZREM', own_changes, name .. '\0' .. change) == 0 then
       wake(name, step, change, messages)
@@ -116,7 +118,7 @@ function operations.begin(name, generation, token, lease, object)
   local entry = load(name)
   if not entry then return false end
   if entry.token ~= token then
-    if entry.token or entry.generation ~= tonumber(generation) then return false end
+    if entry.token or entry.generation ~= generation then return false end
     if entry.due > now + EARLY_MS or not is_rebuilt(state) then
       entry.sent = nil
       store(name, entry, entry.due)
@@ -146,24 +148,24 @@ function operations.renew(name, token, lease)
   return 1
 end
 
--- `delay` is negative when the key has nothing more to do. The last arguments are pairs of a counter and an amount.
-function operations.finish(name, token, step, delay, is_countdown, waits, failures, new_notes, unreadable, changes, ...)
-  local entry, counts = load(name), {...}
+-- `delay` is negative when the key has nothing more to do. `counts` has pairs of a counter and an amount.
+function operations.finish(name, token, step, delay, is_countdown, waits, failures, new_notes, unreadable, changes, counts)
+  local entry = load(name)
   if not entry or entry.token ~= token then return false end
-  for i = 1, #counts, 2 do redis.call('HINCRBYFLOAT', metrics, counts[i], counts[i + 1]) end
+  for _, count in ipairs(counts) do redis.call('HINCRBYFLOAT', metrics, unpack(count)) end
   if new_notes ~= '' then redis.call('SET', notes, new_notes, 'PX', NOTES_MS) end
   if unreadable ~= '' then
     redis.call('HSET', dead_letters, name, unreadable)
   else
     redis.call('HDEL', dead_letters, name)
   end
-  local next_entry = {step = step, waits = tonumber(waits), failures = tonumber(failures)}
+  local next_entry = {step = step, waits = waits, failures = failures}
   next_entry.unsure = next_entry.failures > 0 or nil
-  if settle_own_changes(name, entry.woken, cjson.decode(changes)) then
+  if settle_own_changes(name, entry.woken, changes) then
     next_entry.waits = 0
     return plan(name, next_entry, 0)
   end
-  if tonumber(delay) >= 0 then return plan(name, next_entry, tonumber(delay), is_countdown == '1') end
+  if delay >= 0 then return plan(name, next_entry, delay, is_countdown) end
   redis.call('HDEL', entries, name)
   redis.call('ZREM', schedule, name)
   return false
@@ -211,4 +213,4 @@ function operations.measure()
   }
 end
 
-return operations[operation](unpack(ARGV, 3))
+return operations[operation](unpack(arguments, 2))

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from itertools import chain
 from typing import Any, NamedTuple
 
 import orjson
@@ -44,6 +43,10 @@ class Primary(NamedTuple):
     hash_key: str
     field: str
     string_key: str
+
+
+def state_key_of(controller: str) -> str:
+    return store.key(controller, "state")
 
 
 def prefix_of(name: str) -> str:
@@ -117,7 +120,7 @@ class WorkQueue:
         self.redis = redis
         self.spec = spec
         self.entries_key = store.key(spec.name, "ledger")
-        self.state_key = store.key(spec.name, "state")
+        self.state_key = state_key_of(spec.name)
         schedule, waiting = store.key(spec.name, "schedule"), store.key(spec.name, "waiting")
         self._keys = [
             self.entries_key,
@@ -127,6 +130,7 @@ class WorkQueue:
             waiting,
             dead_letters.records_key(spec.name),
             store.key(spec.name, "own-changes"),
+            metrics.KEY,
         ]
         self._script = store.script(redis, __package__, "work_queue.lua")
 
@@ -142,7 +146,7 @@ class WorkQueue:
             *((name, first_step(name)) for name in names),
             *((name, first_step(name), change) for name, change in changes),
         ]
-        messages = self._run("wake", orjson.dumps(wakes), transaction=transaction)
+        messages = self._run("wake", wakes, transaction=transaction)
         replies: list[Any] = []
         if transaction is not None:
             *replies, messages = reconnect.execute(transaction)
@@ -151,12 +155,9 @@ class WorkQueue:
     def begin(self, name: str, generation: int, primary: Primary | None = None) -> ReconcileContext | None:
         """Takes the key's lock, unless the message is stale or the controller is paused."""
         token, asked = uuid.uuid4().hex, time.monotonic()
+        more_keys = [self._notes_key(name), *((primary.hash_key, primary.string_key) if primary else ())]
         lock = (name, generation, token, LEASE_SECONDS * 1000)
-        if primary:
-            more_keys = (primary.hash_key, primary.string_key)
-            reply = self._run("begin", *lock, primary.field, notes_of=name, more_keys=more_keys)
-        else:
-            reply = self._run("begin", *lock, notes_of=name)
+        reply = self._run("begin", *lock, primary.field if primary else "", more_keys=more_keys)
         if not reply:
             return None
         now, step, waits, failures, previous_pass_failed, watched, waiting_keys, notes, *read_along = reply
@@ -195,11 +196,13 @@ class WorkQueue:
         A delay that is no countdown gives no message. A sweeper sends one when the delay is over.
         """
         milliseconds = -1 if delay is None else math.ceil(delay * 1000)
-        plan = (position.step, milliseconds, int(is_countdown), position.waits, position.failures)
+        plan = (position.step, milliseconds, is_countdown, position.waits, position.failures)
         left = (context.notes, unreadable)
         # A pass that failed may not have got as far as acting on its changes.
-        done = (orjson.dumps([] if position.failures else context.own_changes), *chain(*metrics.summed(counts)))
-        reply = self._run("finish", context.name, context.token, *plan, *left, *done, notes_of=context.name)
+        done = ([] if position.failures else context.own_changes, list(metrics.summed(counts)))
+        reply = self._run(
+            "finish", context.name, context.token, *plan, *left, *done, more_keys=[self._notes_key(context.name)]
+        )
         return Message.from_reply(reply) if reply else None
 
     def sweep(self) -> list[Message]:
@@ -216,12 +219,10 @@ class WorkQueue:
         return Load(keys, running, overdue, milliseconds / 1000, messages)
 
     def _run(
-        self,
-        operation: str,
-        *arguments: Any,
-        notes_of: str = "",
-        more_keys: Sequence[str] = (),
-        transaction: Pipeline | None = None,
+        self, operation: str, *arguments: Any, more_keys: Sequence[str] = (), transaction: Pipeline | None = None
     ) -> Any:
-        keys = [*self._keys, store.key(self.spec.name, "notes", notes_of), metrics.KEY, *more_keys]
-        return self._script(keys, [operation, self.spec.steps[0], *arguments], transaction)
+        packed = orjson.dumps([self.spec.steps[0], *arguments])
+        return self._script([*self._keys, *more_keys], [operation, packed], transaction)
+
+    def _notes_key(self, name: str) -> str:
+        return store.key(self.spec.name, "notes", name)

@@ -47,7 +47,7 @@ class CacheWriter:
         self._watch = watch
         self._publish = publish
         self._redis = epoch.work_queue.redis
-        self._store = Store.over(epoch.work_queue)
+        self._store = Store(epoch.work_queue)
         self._cache = Cache(epoch.work_queue, watch)
         self._listed = False
 

@@ -23,21 +23,19 @@ class Store:
     METRICS_KEY = metrics.KEY
     key = staticmethod(store.key)
 
-    def __init__(self, redis: Redis, controller: str, first_task: str = "sync") -> None:
-        """For use outside the controller's own processes. A new key that is woken begins with `first_task`."""
-        self.redis = redis
-        self.tombstones = Tombstones(redis)
-        self._work_queue = WorkQueue(redis, QueueSpec(controller, (first_task,), Backoff(0, 0)))
+    def __init__(self, work_queue: WorkQueue) -> None:
+        self.redis = work_queue.redis
+        self.tombstones = Tombstones(work_queue.redis)
         # For the functions of `prelude.lua` that fence a script's writes.
-        self.entries_key, self.state_key = self._work_queue.entries_key, self._work_queue.state_key
+        self.entries_key, self.state_key = work_queue.entries_key, work_queue.state_key
+        self._work_queue = work_queue
         self._scripts: dict[tuple[str, str], Script] = {}
         self._caches: dict[Kind, Cache[Any]] = {}
 
     @classmethod
-    def over(cls, work_queue: WorkQueue) -> Self:
-        made = cls(work_queue.redis, work_queue.spec.name)
-        made._work_queue = work_queue
-        return made
+    def of(cls, redis: Redis, controller: str, first_task: str) -> Self:
+        """For a process that does not run the controller. A new key that it wakes begins with `first_task`."""
+        return cls(WorkQueue(redis, QueueSpec(controller, (first_task,), Backoff(0, 0))))
 
     def now(self) -> datetime:
         return store.now(self.redis)

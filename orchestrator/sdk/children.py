@@ -47,7 +47,8 @@ def ensure(
     if metadata.get("namespace") not in (None, namespace):
         raise ValueError(f"the {kind.name} {name!r} must be in the namespace of its owner, {namespace}")
     applied = json_digest(given, 16)
-    manifest = {**given, "apiVersion": kind.api_version, "kind": kind.name}
+    # The objects of a listing have neither of these.
+    manifest = {field: value for field, value in given.items() if field not in ("apiVersion", "kind")}
     manifest["metadata"] = {
         **metadata,
         **({"namespace": namespace} if namespace else {}),
@@ -59,7 +60,7 @@ def ensure(
     child = cluster.get(cluster.cached(kind), name_for(owner, name), namespace)
     if child and (is_deleting(child) or _has_all_of(child, manifest)):
         return cast(JsonObject, child)
-    return cast(JsonObject, cluster.apply(kind, manifest))
+    return cast(JsonObject, cluster.apply(kind, kind.new(**manifest)))
 
 
 def _has_all_of(found: object, wanted: object) -> bool:

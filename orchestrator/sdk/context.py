@@ -11,6 +11,7 @@ from orchestrator.kube.objects.shapes import JsonObject, Named
 from orchestrator.runtime.cluster import Cluster
 from orchestrator.runtime.store import Store
 from orchestrator.sdk import children
+from orchestrator.sdk.resource import AnyKind, kind_of
 
 
 class Context:
@@ -53,17 +54,17 @@ class Context:
         """Raises Fenced if this worker has stalled and lost the key. Call it before acting outside the cluster."""
         self._lock.ensure_held()
 
-    def ensure_child(self, kind: Kind, name: str, manifest: Mapping[str, Any]) -> JsonObject:
+    def ensure_child(self, kind: AnyKind, name: str, manifest: Mapping[str, Any]) -> JsonObject:
         """Creates the child, or brings it up to the manifest, and returns it. `name` tells it from its siblings."""
         controller = self._lock.work_queue.spec.name
-        return children.ensure(self.cluster, controller, *self._subject(), kind, name, manifest)
+        return children.ensure(self.cluster, controller, *self._subject(), kind_of(kind), name, manifest)
 
-    def children(self, kind: Kind) -> list[JsonObject]:
-        return children.owned_by(self.cluster, self._subject()[1], kind)
+    def children(self, kind: AnyKind) -> list[JsonObject]:
+        return children.owned_by(self.cluster, self._subject()[1], kind_of(kind))
 
-    def delete_child(self, kind: Kind, child: Mapping[str, Any]) -> None:
+    def delete_child(self, kind: AnyKind, child: Mapping[str, Any]) -> None:
         """With all that it owns in turn."""
-        children.delete(self.cluster, self._subject()[1], kind, cast(Named, child))
+        children.delete(self.cluster, self._subject()[1], kind_of(kind), cast(Named, child))
 
     def event(self, reason: str, message: str, warning: bool = False) -> None:
         """The same text about the same object is sent at most once in two minutes."""

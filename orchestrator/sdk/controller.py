@@ -130,11 +130,9 @@ class Controller:
     def watch(self, *watches: Watch[Any, Any]) -> None:
         """Caches more kinds, and wakes the keys that their watches name."""
         for watch in watches:
-            for kind, known in self._watches.items():
-                # A cache is named after its plural.
-                if kind.plural == watch.kind.plural and known is not watch:
-                    raise ValueError(f"{self.name} watches {kind.plural} already, and cannot do so in a second way")
-            self._watches[watch.kind] = watch
+            self._check_is_distinct(watch.kind)
+            if self._watches.setdefault(watch.kind, watch) is not watch:
+                raise ValueError(f"{self.name} watches {watch.kind.plural} already, and cannot do so in a second way")
 
     def allow(self, *permissions: Permission) -> None:
         self._permissions += permissions
@@ -190,6 +188,11 @@ class Controller:
     def findings(self, api: KubeApi, warnings: bool = True) -> list[str]:
         return [line for find, is_warning in self.checks if is_warning == warnings for line in find(api)]
 
+    def _check_is_distinct(self, kind: Kind) -> None:
+        """A cache is named after its kind's plural."""
+        if any(each.plural == kind.plural and each != kind for each in (*self._watches, *self._keys)):
+            raise ValueError(f"{self.name} watches {kind.plural} already, and cannot watch another kind of that name")
+
     def _installed(self) -> list[JsonObject]:
         return [manifest for make in self._manifests for manifest in make()]
 
@@ -208,6 +211,7 @@ class Controller:
         self.watch(watch, *(each for each in owns if isinstance(each, Watch)))
         self._keys[watch.kind].append(lambda changed, _: (prefix + full_name_of(obj) for obj in changed))
         for kind in map(_kind_of, owns):
+            self._check_is_distinct(kind)
             self._keys[kind].append(partial(_owners, watch.kind, prefix, is_namespaced))
         return run
 

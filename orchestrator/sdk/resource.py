@@ -76,6 +76,13 @@ class Resource(Generic[Spec, Status]):
         )
 
 
+AnyKind = Kind | Resource[Any, Any]
+
+
+def kind_of(given: AnyKind) -> Kind:
+    return given if isinstance(given, Kind) else given.kind
+
+
 @dataclass
 class Object(Generic[Spec, Status]):
     """What a pass changes in its status and conditions is saved when the pass returns."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.runner import Runner
+from orchestrator.engine.store import PerThread
 from orchestrator.engine.work_queue import Primary, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
@@ -38,8 +39,8 @@ def connect(enabled: Sequence[Controller], context: str | None) -> KubeApi:
 
 
 def runner_for(controller: Controller, installation: Installation) -> Runner:
-    work_queue = WorkQueue(installation.redis, controller.queue)
-    store = Store.over(work_queue)
+    work_queue = WorkQueue(PerThread(installation.redis), controller.queue)
+    store = Store(work_queue)
     caches = {watch.kind: Cache(work_queue, watch) for watch in controller.watches}
     checked = -math.inf
 

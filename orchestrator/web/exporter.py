@@ -34,7 +34,7 @@ class Exporter(Collector):
         yield from self._engine_gauges()
         yield from (_filled(metric, stored[metric.name]) for metric in (metrics.PASSES, metrics.PASS_SECONDS))
         for controller in self._controllers:
-            store = Store.over(WorkQueue(self._redis, controller.queue))
+            store = Store(WorkQueue(self._redis, controller.queue))
             for metric, measure in controller.metrics.items():
                 yield _measured(metric, measure(store)) if measure else _filled(metric, stored[metric.name])
 

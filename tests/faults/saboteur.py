@@ -136,10 +136,10 @@ def wrap_transports(role):
 
     def command(self, *args, **options):
         label = _label(args)
-        if label == "renew" and stalled_tokens.intersection(args):
+        if label == "renew" and stalled_tokens.intersection(json.loads(args[-1])):
             return 0
         if label == "begin" and (mine := current.get()):
-            mine.token = next(each for each in args if re.fullmatch("[0-9a-f]{32}", str(each)))
+            mine.token = next(each for each in json.loads(args[-1]) if re.fullmatch("[0-9a-f]{32}", str(each)))
         return guarded(label, lambda: execute_command(self, *args, **options), RedisConnectionError("injected"))
 
     def transaction(self, *args, **options):

@@ -20,7 +20,7 @@ from tests.support.tools import ROOT
 
 CLI = "orchestrator.cli.__main__"
 # Importing `workers.celery` builds an app from the settings.
-_NOT_PRELOADED = ("__main__", "workers.celery", "orchestrator.sandbox.providers")
+_NOT_PRELOADED = ("__main__", "workers.celery", "orchestrator.sandbox.providers", "orchestrator.sdk.testing")
 # What the package or its libraries import only once they run.
 _LATE_IMPORTS = [
     *("celery.app.amqp", "celery.app.control", "celery.app.events", "celery.app.log", "celery.apps.worker"),

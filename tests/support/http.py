@@ -17,9 +17,9 @@ class Http:
         self._pool = urllib3.PoolManager(retries=False, timeout=60, **tls)
 
     @classmethod
-    def serve(cls, stack, scheme="http", tls=None, **env):
+    def serve(cls, stack, scheme="http", tls=None, program=None, **env):
         (port,) = processes.free_ports(1)
-        stack.spawn("serve", f"--http-port={port}", env={"ORCHESTRATOR_API_TOKEN": TOKEN, **env})
+        stack.spawn("serve", f"--http-port={port}", env={"ORCHESTRATOR_API_TOKEN": TOKEN, **env}, program=program)
         return cls(f"{scheme}://127.0.0.1:{port}", **(tls or {})).awaited()
 
     def awaited(self, path="/healthz"):

@@ -101,5 +101,5 @@ class Stack:
 class MeasuredStack(Stack):
     """Its processes are no forks, so that they take the time and the memory that a user's would."""
 
-    def spawn(self, *arguments, env=None, program="orchestrator"):
-        return super().spawn(*arguments, env=env, program=program)
+    def spawn(self, *arguments, env=None, program=None):
+        return super().spawn(*arguments, env=env, program=program or "orchestrator")

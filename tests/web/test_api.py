@@ -12,7 +12,6 @@ from orchestrator import pki
 from orchestrator.api.documents import MAX_BYTES
 from orchestrator.controllers.disruption.storage import feed
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.sdk import Store
 from orchestrator.sdk.testing.waiting import eventually
 from tests.support.http import TOKEN, Http, cause
 from tests.support.kubectl import program
@@ -85,7 +84,7 @@ def test_command_is_planned_submitted_followed_and_cancelled_and_each_mistake_is
 def test_pages_cover_every_command_once_even_within_one_millisecond(stepper):
     template, commands = (
         stepper.client.submit(id="c-00", candidates=["a"]),
-        CommandStore(Store.over(stepper.work_queue)),
+        CommandStore(stepper.store),
     )
     for number in range(1, 25):
         commands.submit(template.model_copy(update={"id": f"c-{number:02}"}))

@@ -208,7 +208,7 @@ def test_a_command_that_turns_back_says_so_and_names_its_harm_on_its_page_and_th
     status.enter(Phase.TERMINATING, "Returning", "going back", now, Activity.RETURNING)
     status.note_outages(["StatefulSet default/db"])
     status.note_destroyed(["pod default/bare"])
-    CommandStore(Store.over(stack.work_queue)).submit(status)
+    CommandStore(Store(stack.work_queue)).submit(status)
 
     page = Http.serve(stack).get("/ui/commands/c").data.decode()
     printed = cli("get", "c", "--redis-url", redis_server.url).stdout

@@ -1,16 +1,38 @@
-"""Celery's consumer, made to dead-letter the messages that it would drop with only a log line, and to batch events."""
+"""Celery's consumer, made to work in batches, and to dead-letter what it would drop with only a log line."""
 
+from functools import cached_property
 from typing import Any
 
 from celery.worker.consumer import Consumer as CeleryConsumer
 
+from orchestrator.engine.wakeups import IMMEDIATE_TAG
+from workers.patches.fetching import Fetcher
+from workers.pool import Pool
+
 _EVENT_SECONDS = 0.25
+_MOST_EVENTS = 300
 
 
 class Consumer(CeleryConsumer):  # type: ignore[misc]
+    @cached_property
+    def _fetcher(self) -> Fetcher:
+        return Fetcher(self.pool)
+
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
+        # `celery worker --pool` can name another.
+        if isinstance(self.pool, Pool):
+            self._fetcher.attach(self.task_consumer.channel, hub)
+        if self.event_dispatcher:
+            self.event_dispatcher.buffer_limit = _MOST_EVENTS
         hub.call_repeatedly(_EVENT_SECONDS, self._flush_events)
+
+    def call_soon_ack(self, acknowledge: Any, *args: Any, **options: Any) -> Any:
+        """A wake-up's acknowledgement sends nothing, and so need not wake the event loop."""
+        is_wake_up = str(acknowledge.__self__.delivery_tag).startswith(IMMEDIATE_TAG)
+        if is_wake_up and isinstance(self.pool, Pool) and acknowledge.__name__ == "ack_log_error":
+            return acknowledge(*args, **options)
+        return super().call_soon_ack(acknowledge, *args, **options)
 
     def on_send_event_buffered(self) -> None:
         """Celery would publish each of a task's three events by itself."""

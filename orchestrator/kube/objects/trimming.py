@@ -16,13 +16,22 @@ Trimmed = TypeVar("Trimmed", bound=Named, covariant=True)
 Shape = TypeVar("Shape")
 
 
+def whole(obj: Whole) -> Whole:
+    """A `trim` that keeps all but the managed fields."""
+    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
+    return cast(Whole, {**obj, "metadata": metadata})
+
+
+_WHOLE: Any = whole
+
+
 @dataclass(frozen=True)
 class Cached(Generic[Whole, Trimmed]):
     """A kind as one controller caches it. `Watch` fills the cache from this, and `Cluster` reads it by this."""
 
     kind: Kind[Whole]
     # Keeps the parts that decisions read. A change to the rest wakes nothing.
-    trim: Callable[[Whole], Trimmed]
+    trim: Callable[[Whole], Trimmed] = _WHOLE
 
 
 def subset(fields: Mapping[str, object], shape: type[Shape]) -> Shape:
@@ -39,9 +48,3 @@ def trimmed_metadata(
         if keys is not None:
             metadata[field] = pick(metadata.get(field) or {}, *keys)
     return cast(Shape, metadata)
-
-
-def whole(obj: Whole) -> Whole:
-    """A `trim` that keeps all but the managed fields."""
-    metadata = {name: value for name, value in obj["metadata"].items() if name != "managedFields"}
-    return cast(Whole, {**obj, "metadata": metadata})

@@ -15,24 +15,21 @@ from orchestrator.engine import epoch
 from orchestrator.engine.outcomes import Outcome, Retry
 from orchestrator.engine.runner import Result
 from orchestrator.engine.work_queue import Fenced
-from orchestrator.kube.client.api import label_query
 from orchestrator.kube.client.credentials import Credentials
-from orchestrator.kube.client.errors import Conflict, NotFound, NotServed
-from orchestrator.kube.client.watch import Change
+from orchestrator.kube.client.errors import Conflict, NotFound
 from orchestrator.kube.install import crds, rbac
 from orchestrator.kube.objects.deletion import BACKGROUND
 from orchestrator.kube.objects.kinds import ACCESS_REVIEW, EVENT, NAMESPACE, NODE, Kind
 from orchestrator.kube.objects.meta import uid_of, version_of
-from orchestrator.kube.objects.shapes import JsonObject, Page, Unstructured
-from orchestrator.runtime.cache import Watch
-from orchestrator.runtime.cache_writer import CacheWriter
+from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.sandbox import manifests
 from orchestrator.sandbox.control_plane import ControlPlane
 from orchestrator.sdk.controller import Controller
-from orchestrator.sdk.resource import Resource
+from orchestrator.sdk.resource import AnyKind, Resource, kind_of
 from orchestrator.sdk.running import worker_permissions
 from orchestrator.sdk.testing import passes
 from orchestrator.sdk.testing.clock import Clock
+from orchestrator.sdk.testing.follower import Follower
 from orchestrator.sdk.testing.link import Died, Link
 from orchestrator.sdk.testing.redis_server import RedisServer
 from orchestrator.sdk.testing.waiting import Found, eventually
@@ -41,8 +38,6 @@ _MOST_PASSES = 500
 _MOST_FAILURES = 5
 _MERGE = "application/merge-patch+json"
 _OUR_NAMESPACE = "kube-system"
-
-AnyKind = Kind | Resource[Any, Any]
 
 
 class Harness(passes.Passes):
@@ -73,9 +68,9 @@ class Harness(passes.Passes):
         self._cleanup.close()
 
     def create(self, kind: AnyKind, manifest: Mapping[str, Any]) -> JsonObject:
-        metadata = {**manifest["metadata"], "namespace": self._namespace_of(_kind(kind))}
-        made = self.api.create(_kind(kind), {**manifest, **_kind(kind).new(metadata)})
-        self._made.append((_kind(kind), cast(Unstructured, made)))
+        metadata = {**manifest["metadata"], "namespace": self._namespace_of(kind_of(kind))}
+        made = self.api.create(kind_of(kind), {**manifest, **kind_of(kind).new(metadata)})
+        self._made.append((kind_of(kind), cast(Unstructured, made)))
         return cast(JsonObject, made)
 
     def add_node(self) -> None:
@@ -84,18 +79,18 @@ class Harness(passes.Passes):
         self._plane.wait_for_condition(NODE, cast(Unstructured, node), "Ready")
 
     def get(self, kind: AnyKind, name: str) -> JsonObject | None:
-        return cast(JsonObject | None, self.api.get(_kind(kind), name, self._namespace_of(_kind(kind))))
+        return cast(JsonObject | None, self.api.get(kind_of(kind), name, self._namespace_of(kind_of(kind))))
 
     def items(self, kind: AnyKind) -> list[JsonObject]:
-        return cast(list[JsonObject], self.api.items(_kind(kind), self._namespace_of(_kind(kind))))
+        return cast(list[JsonObject], self.api.items(kind_of(kind), self._namespace_of(kind_of(kind))))
 
     def patch(self, kind: AnyKind, name: str, patch: Mapping[str, Any], subresource: str | None = None) -> JsonObject:
         """A merge patch."""
-        path = _kind(kind).path(name, self._namespace_of(_kind(kind)), subresource)
+        path = kind_of(kind).path(name, self._namespace_of(kind_of(kind)), subresource)
         return self.api.request("PATCH", path, patch, content_type=_MERGE)
 
     def delete(self, kind: AnyKind, name: str) -> None:
-        self.api.request("DELETE", _kind(kind).path(name, self._namespace_of(_kind(kind))), BACKGROUND)
+        self.api.request("DELETE", kind_of(kind).path(name, self._namespace_of(kind_of(kind))), BACKGROUND)
 
     def events(self) -> list[JsonObject]:
         """Those that the controller has sent about this test's objects, oldest first."""
@@ -147,25 +142,13 @@ class Harness(passes.Passes):
     def rebuild(self) -> None:
         super().rebuild()
         self.trust_cache()
-        self._writers = {each.kind: CacheWriter(self.epoch, each, lambda _: None) for each in self._watches}
-        # By UID.
-        self._cached: dict[Kind, dict[str, Unstructured]] = {}
+        self._followers = [Follower(self.link.api, self.epoch, watch) for watch in self._watches]
 
     def sync(self) -> None:
-        """Tells the watcher's own code what has changed since the last time, which wakes the same keys."""
         if not epoch.sync_state(self.work_queue).rebuilt:
             self.rebuild()
-        for watch in self._watches:
-            pages = self._listing(watch)
-            found = {uid_of(obj): obj for page in pages for obj in page["items"]}
-            before, writer = self._cached.get(watch.kind), self._writers[watch.kind]
-            if before is None:
-                writer.replace(pages)
-                before = found
-            gone = [Change(obj, deleted=True) for uid, obj in before.items() if uid not in found]
-            changed = [Change(obj) for uid, obj in found.items() if before.get(uid) != obj]
-            writer.apply([*gone, *changed], pages[0]["metadata"]["resourceVersion"] if pages else "0")
-            self._cached[watch.kind] = found
+        for follower in self._followers:
+            follower.catch_up()
 
     def step(self, key: str) -> Result | None:
         """None if the pass died."""
@@ -177,13 +160,6 @@ class Harness(passes.Passes):
             passes.lapse_lease(self.work_queue, key)
             self.work_queue.sweep()
             return None
-
-    def _listing(self, watch: Watch[Any, Any]) -> list[Page[Unstructured]]:
-        """With the controller's rights, like its watcher."""
-        try:
-            return list(self.link.api.pages(watch.kind, **label_query(watch.selector)))
-        except NotServed:
-            return []
 
     def _namespace_of(self, kind: Kind) -> str | None:
         return self.namespace if self.api.is_namespaced(kind) else None
@@ -214,10 +190,6 @@ class Harness(passes.Passes):
                 if kind is not NAMESPACE:
                     unheld = {"metadata": {"finalizers": None}}
                     self.api.request("PATCH", kind.path_of(obj), unheld, content_type=_MERGE)
-
-
-def _kind(given: AnyKind) -> Kind:
-    return given if isinstance(given, Kind) else given.kind
 
 
 def _about(event: Mapping[str, Any]) -> str | None:

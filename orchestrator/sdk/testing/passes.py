@@ -55,7 +55,7 @@ class Passes:
         self._installation = Installation(api, redis, "test")
         self.runner = runner_for(controller, self._installation)
         self.work_queue = self.runner.work_queue
-        self.store = Store.over(self.work_queue)
+        self.store = Store(self.work_queue)
         self.rebuild()
 
     def rebuild(self) -> None:

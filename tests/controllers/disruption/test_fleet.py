@@ -34,7 +34,6 @@ from orchestrator.kube.objects.nodes import HOSTNAME
 from orchestrator.kube.objects.pods import is_ready
 from orchestrator.runtime.cache import Cache
 from orchestrator.sandbox import manifests
-from orchestrator.sdk import Store
 from orchestrator.sdk.testing.waiting import eventually
 from tests.support.stack import cli
 
@@ -267,7 +266,7 @@ def test_search_follows_changes_and_its_pages_lead_both_ways(stepper):
         page = index.find(CommandFilter.parse(filters), limit, after, before)
         return [each.id for each in page.items], page
 
-    redis, commands = stepper.work_queue.redis, CommandStore(Store.over(stepper.work_queue))
+    redis, commands = stepper.work_queue.redis, CommandStore(stepper.store)
     index, template = CommandIndex(redis), stepper.client.submit(id="c-0", candidates=["gone"])
     for number in range(1, 7):
         submitted_at = datetime.now(UTC) + timedelta(seconds=number // 2)

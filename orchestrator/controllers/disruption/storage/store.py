@@ -136,7 +136,7 @@ def oldest_open_seconds(store: Store) -> float:
 
 def store_in(redis: Redis) -> Store:
     """For a client or a server, neither of which runs the controller."""
-    return Store(redis, CONTROLLER_NAME, FIRST_TASK)
+    return Store.of(redis, CONTROLLER_NAME, FIRST_TASK)
 
 
 class CommandStore:
@@ -298,10 +298,13 @@ def _command_key(command_id: str) -> str:
     return Store.key(CONTROLLER_NAME, "command", command_id)
 
 
+def as_text(status: Status) -> str:
+    return status.model_dump_json(exclude_none=True, exclude={"last_error"})
+
+
 def _columns(status: Status) -> tuple[int, str, float, str, str, int]:
-    text = status.model_dump_json(exclude_none=True, exclude={"last_error"})
     listing = "hidden" if status.dry_run else "finished" if status.phase.is_final else "open"
-    return FORMAT_VERSION, text, status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
+    return FORMAT_VERSION, as_text(status), status.submitted_at.timestamp(), listing, status.news(), feed.LENGTH
 
 
 def _encode(quotas: Sequence[Quota]) -> str:
