@@ -28,7 +28,7 @@ RESYNC = timedelta(minutes=10)
 # A Job that holds a name we need may lack our label, and then no watch reports when it goes.
 _NAME_CHECK = timedelta(seconds=10)
 # A new Job is listed in the status when it gets its first phase, which saves a write, or else after this long.
-_FIRST_PHASE = timedelta(seconds=3)
+_FIRST_PHASE = timedelta(seconds=10)
 
 
 def spec_of(flow: Flow, step: Step, template: Unstructured) -> JsonObject:
@@ -114,8 +114,11 @@ class Launch:
                 self.faults[step.name] = str(error)
 
     def _template(self, step: Step) -> Unstructured | None:
+        """A flow or its rerun may come right after an edit, so only a step that has waited uses the cache."""
+        has_waited = step.targets and self._flow.job_of(step.name) not in self._flow.entries
         try:
-            template = self._cluster.live(JOB_TEMPLATE, step.name, self._namespace)
+            template = self._cluster.get(TEMPLATES, step.name, self._namespace) if has_waited else None
+            template = template or self._cluster.live(JOB_TEMPLATE, step.name, self._namespace)
         except KubeError as error:
             self._read_error = error
             return None

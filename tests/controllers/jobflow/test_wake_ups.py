@@ -45,7 +45,7 @@ def test_job_that_gets_no_phase_is_listed_all_the_same(harness_for):
     harness = harness_for(CONTROLLER)
     start(harness)
 
-    harness.advance(seconds=3)
+    harness.advance(seconds=10)
     harness.settle()
 
     assert status(harness)["unKnowJobs"] == ["test-a"]
