@@ -361,6 +361,11 @@ class Progress(Model):
     def note_unproved(self, line: str) -> None:
         self.unproved = list(dict.fromkeys([*(self.unproved or []), line]))[-_UNPROVED_LISTED:]
 
+    def copy_to_enter(self) -> Self:
+        """One on which `enter` changes nothing of this one. They share the rest."""
+        gates = self.gates and [each.model_copy() for each in self.gates]
+        return self.model_copy(update={"history": list(self.history), "gates": gates})
+
     def enter(
         self,
         phase: Phase,

@@ -10,7 +10,7 @@ from orchestrator.controllers.disruption import metrics
 from orchestrator.controllers.disruption.errors import Cancelled
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
-from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Stored
+from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Stored, as_text
 from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sdk import Cluster, Context
@@ -34,12 +34,15 @@ class StoredCommand:
         self.context = context
         self.cluster = cluster
         self.id = context.key
-        self.status = status.model_copy(deep=True, update={"last_error": None})
+        self.status = status
         self.record = record
         self.commands = CommandStore(context.store)
         self.last_error = copy.status.last_error if copy else None
-        self._copy = copy
+        self._cancel = copy.cancel if copy else ""
+        # As text, since comparing that costs a fortieth of keeping a copy of the model.
+        self._saved = (as_text(copy.status), copy.record_uid, copy.record_version) if copy else None
         self._recorded = recorded
+        status.last_error = None
         self._record_uid = uid_of(record) if record else copy.record_uid if copy else ""
 
     @classmethod
@@ -73,9 +76,9 @@ class StoredCommand:
             raise Cancelled(why)
 
     def cancellation(self, fresh: bool = False) -> str | None:
-        copy = self.commands.read(self.id) if fresh else self._copy
-        if copy and copy.cancel:
-            return f"cancelled on request of {copy.cancel}"
+        copy = self.commands.read(self.id) if fresh else None
+        if requester := copy.cancel if copy else self._cancel:
+            return f"cancelled on request of {requester}"
         if is_deleting(self.record) if self.record else self._record_uid:
             return "cancelled because its Disruption object was deleted"
         return None
@@ -87,7 +90,7 @@ class StoredCommand:
         self, phase: Phase, reason: str, message: str, activity: str | None = None, ending: Ending | None = None
     ) -> None:
         """Takes effect only if the record accepts it, so a commit and a rollback cannot both happen."""
-        status = self.status.model_copy(deep=True)
+        status = self.status.copy_to_enter()
         status.enter(phase, reason, message, self.context.now(), activity, ending)
         self._save(status)
         log.info(phase, reason=str(reason), message=message)
@@ -108,12 +111,10 @@ class StoredCommand:
         self.status = status
         if self.record:
             self._record_uid = uid_of(self.record)
-        before = self._copy
-        stored = status.model_copy(deep=True, update={"last_error": before and before.status.last_error})
         version = version_of(self.record) if self.record else ""
-        after = Stored(stored, self._record_uid, version, cancel=before.cancel if before else "")
-        if after != before:
-            same_command = before and before.status.submitted_at == status.submitted_at
-            counts = metrics.increments(before.status, status) if before and same_command else []
-            self.commands.save(self.context, after, counts)
-            self._copy = after
+        after = (as_text(status), self._record_uid, version)
+        if after != self._saved:
+            before = Status.model_validate_json(self._saved[0]) if self._saved else None
+            counts = metrics.increments(before, status) if before and before.submitted_at == status.submitted_at else []
+            self.commands.save(self.context, Stored(status, self._record_uid, version), counts)
+            self._saved = after
