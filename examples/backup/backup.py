@@ -1,4 +1,4 @@
-"""Runs a Job once for each Backup, and stops it if it takes too long."""
+"""Runs a Job for each Backup, and stops it if it takes too long."""
 
 from datetime import timedelta
 from typing import Any

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
@@ -22,8 +22,6 @@ _PLAINER = {
     "string_type": "must be text; put it in quotes",
 }
 
-Parsed = TypeVar("Parsed", bound=BaseModel)
-
 
 class Model(BaseModel):
     model_config = ConfigDict(
@@ -33,7 +31,12 @@ class Model(BaseModel):
     @classmethod
     def parse(cls, document: object, strict: bool = False) -> Self:
         """Raises InvalidInput, naming the faulty field. If `strict`, any unknown field is one."""
-        return parse_as(cls, document, strict)
+        if not isinstance(document, Mapping):
+            raise InvalidInput("expected a mapping of fields, each written as 'name: value'")
+        try:
+            return cls.model_validate(document, extra="forbid" if strict else None)
+        except ValidationError as error:
+            raise InvalidInput(explain(error, cls)) from None
 
     @classmethod
     def parse_json(cls, text: str) -> Self:
@@ -92,16 +95,6 @@ def _is_shallow(part: dict[str, Any]) -> dict[str, Any]:
 
 # A part that is somebody else's to judge, such as a pod template. It is passed on as it is.
 Opaque = Annotated[dict[str, Any], AfterValidator(_is_shallow)]
-
-
-def parse_as(model: type[Parsed], document: object, strict: bool = False) -> Parsed:
-    """`Model.parse`, for any pydantic model."""
-    if not isinstance(document, Mapping):
-        raise InvalidInput("expected a mapping of fields, each written as 'name: value'")
-    try:
-        return model.model_validate(document, extra="forbid" if strict else None)
-    except ValidationError as error:
-        raise InvalidInput(explain(error, model)) from None
 
 
 def explain(error: ValidationError, model: type[BaseModel]) -> str:

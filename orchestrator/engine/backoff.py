@@ -29,9 +29,6 @@ class Position:
     waits: int = 0
     failures: int = 0
 
-    def at(self, step: str) -> "Position":
-        return Position(step, self.waits, self.failures)
-
 
 def next_position(
     outcome: Outcome, position: Position, backoff: Backoff, waiting_keys: int, now: datetime

@@ -17,7 +17,7 @@ Increment = tuple[str, float]
 
 @lru_cache(4096)
 def _field(name: str, suffix: str, /, **labels: str) -> str:
-    return json.dumps([name, suffix, labels], sort_keys=True)
+    return json.dumps([name, suffix, {label: str(value) for label, value in labels.items()}], sort_keys=True)
 
 
 def parse_field(field: str) -> tuple[str, str, dict[str, str]]:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 
 from redis import AuthenticationError, Redis, RedisError, Sentinel
 from redis.commands.core import Script
+from redis.sentinel import SentinelConnectionPool
 
 from orchestrator.api.errors import Unavailable
 from orchestrator.engine import refusals
@@ -49,9 +50,13 @@ def connect(url: str, timeout: float = 5) -> Redis:
     return redis
 
 
-class PerThread(Redis):
+def per_thread(shared: Redis) -> Redis:
     """For threads that last. Each keeps a connection, since taking one from the pool makes a call a third dearer."""
+    # Only taking one from the pool asks the Sentinels which server is the master now.
+    return shared if isinstance(shared.connection_pool, SentinelConnectionPool) else _PerThread(shared)
 
+
+class _PerThread(Redis):
     def __init__(self, shared: Redis) -> None:
         super().__init__(connection_pool=shared.connection_pool)
         self._threads = threading.local()

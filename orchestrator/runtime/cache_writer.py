@@ -122,11 +122,11 @@ class CacheWriter:
                 if is_momentary or (not wake_all and _without_version(old) == _without_version(new)):
                     continue
                 if new and change_id(self._watch.kind, new) in maybe_ours:
-                    woken = set(self._watch.keys([old, new] if old else [new], self._store))
+                    woken = self._keys_of([old, new] if old else [new])
                     caused += [(key, change_id(self._watch.kind, new)) for key in woken]
                 else:
                     changed += filter(None, (old, new))
-            keys.update(self._watch.keys(changed, self._store) if changed else ())
+            keys.update(self._keys_of(changed) if changed else ())
         commands: list[list[str]] = []
         for name, new in latest.items():
             commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
@@ -140,6 +140,18 @@ class CacheWriter:
         self._publish(messages)
         if not written:
             raise Fenced("this watcher's epoch is over")
+
+    def _keys_of(self, changed: Sequence[Named]) -> set[str]:
+        """One odd object must not stop the watcher, nor keep the others from waking their keys."""
+        try:
+            return set(self._watch.keys(changed, self._store))
+        except RedisError:
+            raise
+        except Exception:
+            if len(changed) > 1:
+                return {key for obj in changed for key in self._keys_of([obj])}
+            log.exception("cannot tell what a change wakes", kind=self._watch.kind.name, name=full_name_of(changed[0]))
+            return set()
 
     def _wholes(self, changes: Sequence[Change], latest: Round) -> dict[str, str]:
         """As JSON, which is empty for an object that leaves the cache."""

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar, cast
+from typing import Any, TypeGuard, TypeVar, cast
 
 import orjson
 
@@ -31,6 +31,9 @@ from orchestrator.runtime.cache_writer import change_id
 
 _EDIT_ATTEMPTS = 3
 _SINGLE_READS = 8
+# Beside the version of each kind, a key's notes have the UIDs of its latest deletes that were answered without one.
+# The cache is in order, so one that lacks the last of them lacks those before it too.
+_DELETED, _MOST_DELETED = "/deleted", 32
 
 Seen = TypeVar("Seen", bound=Named)
 Written = TypeVar("Written", bound=Mapping[str, Any])
@@ -55,7 +58,7 @@ class Cluster:
         self._primary = primary
         self._listings: dict[Kind, dict[tuple[str | None, str], list[Any]]] = {}
         self._lock = threading.Lock()
-        self._floors: dict[str, int] = orjson.loads(context.notes or "{}")
+        self._floors: dict[str, Any] = orjson.loads(context.notes or "{}")
 
     def cached(self, kind: Kind) -> Cached[Any, Any]:
         if kind not in self._caches:
@@ -70,7 +73,7 @@ class Cluster:
             floor, wanted = self._floors.get(kind.plural, 0), full_name(name, namespace)
             is_primary = (kind, wanted) == self._primary
             found = cache.read_along(self._context, floor) if is_primary else cache.get([wanted], floor)
-            if found is not None:
+            if self._is_usable(found):
                 return found[0] if found else None
         obj = self.live(kind, name, namespace)
         return cached.trim(obj) if obj else None
@@ -83,7 +86,7 @@ class Cluster:
             return []
         if not self._context.previous_pass_failed:
             found = cache.get([full_name(name, namespace) for name in names], self._floors.get(kind.plural, 0))
-            if found is not None:
+            if self._is_usable(found):
                 return found
         if len(names) <= _SINGLE_READS:
             return [cached.trim(obj) for name in names if (obj := self._live_if_served(kind, name, namespace))]
@@ -103,7 +106,7 @@ class Cluster:
         if not self._context.previous_pass_failed:
             # After a 404 the cache is empty and at position 0, which says nothing of a kind that must be there.
             found = self._caches[kind].find(index, value, self._floors.get(kind.plural, 0 if kind.optional else 1))
-            if found is not None:
+            if self._is_usable(found):
                 return found
         return list(map(cached.trim, self.find_live(kind, index, value, namespace, selector)))
 
@@ -189,9 +192,13 @@ class Cluster:
     def delete(self, kind: Kind, obj: Named, **options: Any) -> bool:
         """Returns False if this very object was already gone. A namesake is left alone."""
         try:
-            self._write(kind, lambda: self.api.delete(kind, obj, **options))
+            answer = self._write(kind, lambda: self.api.delete(kind, obj, **options))
         except (NotFound, Conflict):
             return False
+        if kind in self._caches and not answer["metadata"].get("resourceVersion"):
+            with self._lock:
+                self._floors[_DELETED] = [*self._floors.get(_DELETED, []), uid_of(obj)][-_MOST_DELETED:]
+                self._context.notes = orjson.dumps(self._floors).decode()
         return True
 
     def delete_unchanged(self, kind: Kind, obj: Named) -> None:
@@ -245,6 +252,10 @@ class Cluster:
     def ensure_held(self) -> None:
         """Before a write that goes past this class, such as one to another cluster."""
         self._context.ensure_held()
+
+    def _is_usable(self, found: list[Seen] | None) -> TypeGuard[list[Seen]]:
+        deleted = self._floors.get(_DELETED, ())
+        return found is not None and not (deleted and any(uid_of(obj) in deleted for obj in found))
 
     def _live_if_served(self, kind: Kind[Whole], name: str, namespace: str) -> Whole | None:
         try:

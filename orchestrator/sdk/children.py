@@ -5,11 +5,11 @@ from typing import Any, cast
 
 from orchestrator.kube.objects.deletion import BACKGROUND
 from orchestrator.kube.objects.indexes import OWNER
-from orchestrator.kube.objects.kinds import SECRET, Kind
+from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import is_controlled_by, is_deleting, name_of, uid_of
 from orchestrator.kube.objects.names import digest, json_digest
-from orchestrator.kube.objects.shapes import JsonObject, Named, Owned, Resource
-from orchestrator.kube.objects.trimming import Cached, whole
+from orchestrator.kube.objects.shapes import JsonObject, Named, Owned
+from orchestrator.kube.objects.trimming import Cached
 from orchestrator.runtime.cache import Watch
 from orchestrator.runtime.cluster import Cluster
 
@@ -22,13 +22,7 @@ _LONGEST_NAME = 52
 
 
 def watch(controller: str, kind: Kind) -> Watch[Any, Any]:
-    return Watch(Cached(kind, _without_data if kind == SECRET else whole), selector=f"{LABEL}={controller}")
-
-
-def _without_data(secret: Resource) -> Resource:
-    """Redis is no place for it. The annotations go too, since kubectl keeps a copy of the data in one."""
-    metadata = {name: value for name, value in whole(secret)["metadata"].items() if name != "annotations"}
-    return cast(Resource, {"metadata": metadata})
+    return Watch(Cached(kind), selector=f"{LABEL}={controller}")
 
 
 def name_for(owner: Named, name: str) -> str:

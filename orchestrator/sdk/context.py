@@ -1,6 +1,7 @@
 """What a reconciler is given for one pass."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, cast
 
@@ -39,7 +40,7 @@ class Context:
 
     @step.setter
     def step(self, step: str) -> None:
-        self._lock.position = self._lock.position.at(step)
+        self._lock.position = replace(self._lock.position, step=step)
 
     def now(self) -> datetime:
         """The one clock that all workers share."""
@@ -49,6 +50,10 @@ class Context:
         """When `Poll` would look again. For a `Wait` that a watch will most likely end, but may not."""
         backoff = self._lock.work_queue.spec.backoff
         return self.now() + timedelta(seconds=backoff.delay(self.waits, self._lock.waiting_keys))
+
+    def reset_backoff(self) -> None:
+        """After progress that no watch reports. A wake-up does this by itself."""
+        self.waits, self._lock.position = 0, replace(self._lock.position, waits=0)
 
     def ensure_held(self) -> None:
         """Raises Fenced if this worker has stalled and lost the key. Call it before acting outside the cluster."""

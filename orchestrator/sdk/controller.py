@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from orchestrator.api.model import parse_as
+from pydantic import ValidationError
+
+from orchestrator.api.errors import InvalidInput
+from orchestrator.api.model import explain
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.metrics import Metric
 from orchestrator.engine.outcomes import Done, Outcome
@@ -25,7 +28,7 @@ from orchestrator.runtime.store import Store
 from orchestrator.sdk import children
 from orchestrator.sdk.context import Context
 from orchestrator.sdk.page import Draw, Page, plain_sketch
-from orchestrator.sdk.resource import Object, Resource, Spec, Status
+from orchestrator.sdk.resource import Object, Resource, Spec, Status, kind_of
 from orchestrator.sdk.resource_pass import ResourcePass
 from orchestrator.settings import Settings
 
@@ -82,6 +85,7 @@ class Controller:
         self.webhook_permissions: Sequence[Permission] = ()
         self._watches: dict[Kind, Watch[Any, Any]] = {}
         self._keys: dict[Kind, list[Keys]] = defaultdict(list)
+        self._child_kinds: set[Kind] = set()
         self._permissions: list[Permission] = []
         self._manifests: list[Callable[[], list[JsonObject]]] = []
         self._passes: dict[Resource[Any, Any], ResourcePass] = {}
@@ -133,6 +137,7 @@ class Controller:
             self._check_is_distinct(watch.kind)
             if self._watches.setdefault(watch.kind, watch) is not watch:
                 raise ValueError(f"{self.name} watches {watch.kind.plural} already, and cannot do so in a second way")
+            self._check_sees_children(watch.kind)
 
     def allow(self, *permissions: Permission) -> None:
         self._permissions += permissions
@@ -142,7 +147,10 @@ class Controller:
         self._manifests.append(manifests)
 
     def export(self, *metrics: Metric) -> None:
-        self.metrics |= dict.fromkeys(metrics)
+        for each in metrics:
+            if each.kind == "gauge" or not re.fullmatch(r"[a-z_][a-z0-9_]*(?<!_total)", each.name):
+                raise ValueError(f"{each.name} must be a counter or histogram, named in snake case without _total")
+            self.metrics[each] = None
 
     def page(self, title: str, kind: Kind[Unstructured], draw: Draw, children: tuple[Kind, str] | None = None) -> None:
         """Shows a watched kind on the dashboard, or shows a resource otherwise than in the plain way."""
@@ -193,6 +201,10 @@ class Controller:
         if any(each.plural == kind.plural and each != kind for each in (*self._watches, *self._keys)):
             raise ValueError(f"{self.name} watches {kind.plural} already, and cannot watch another kind of that name")
 
+    def _check_sees_children(self, kind: Kind) -> None:
+        if kind in self._child_kinds and kind in self._watches and self._watches[kind].selector:
+            raise ValueError(f"{self.name} owns {kind.plural}, which a watch of them with a selector would hide")
+
     def _installed(self) -> list[JsonObject]:
         return [manifest for make in self._manifests for manifest in make()]
 
@@ -213,6 +225,9 @@ class Controller:
         for kind in map(_kind_of, owns):
             self._check_is_distinct(kind)
             self._keys[kind].append(partial(_owners, watch.kind, prefix, is_namespaced))
+        for kind in (kind_of(each) for each in owns if not isinstance(each, Watch)):
+            self._child_kinds.add(kind)
+            self._check_sees_children(kind)
         return run
 
     def _add_resource(self, resource: Resource[Any, Any], owns: Sequence[Owned], reconcile: Reconcile[Any]) -> None:
@@ -260,4 +275,8 @@ def _owners(kind: Kind, prefix: str, is_namespaced: bool, changed: Sequence[Any]
 
 
 def _validate(resource: Resource[Any, Any], manifest: Unstructured) -> None:
-    parse_as(resource.spec, manifest["spec"], strict=True)
+    """As the cluster spells its fields, and no other way."""
+    try:
+        resource.spec.model_validate(manifest["spec"], extra="forbid", by_alias=True, by_name=False)
+    except ValidationError as error:
+        raise InvalidInput(explain(error, resource.spec)) from None

@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
+import orjson
 from pydantic import BaseModel
 
 from orchestrator.api.model import SUBDOMAIN
@@ -43,6 +44,7 @@ class Resource(Generic[Spec, Status]):
                 raise ValueError(f"{self.status.__name__}.{name} needs a default, since a new object has no status")
         if taken := self.status_fields & {CONDITIONS, OBSERVED_GENERATION}:
             raise ValueError(f"{self.status.__name__} must not have the field {min(taken)}, which every status gets")
+        _check_is_read_back(self.status)
 
     @cached_property
     def kind(self) -> Kind[Unstructured]:
@@ -66,7 +68,7 @@ class Resource(Generic[Spec, Status]):
         spec = crds.schema_of(self.spec, strict=True, required=True)
         columns = self.columns or {"Ready": '.status.conditions[?(@.type=="Ready")].status'}
         # The status has no schema, so that an older CRD cannot drop what a newer controller has noted.
-        return crds.definition(
+        definition = crds.definition(
             self.kind,
             spec,
             crds.ANYTHING,
@@ -74,6 +76,18 @@ class Resource(Generic[Spec, Status]):
             scope="Namespaced" if self.namespaced else "Cluster",
             required=["spec"] if spec.get("required") else [],
         )
+        definition["metadata"]["annotations"] = {crds.FROM_MODEL: "true"}
+        return definition
+
+
+def _check_is_read_back(model: type[BaseModel]) -> None:
+    read, written = (model.model_json_schema(mode=mode) for mode in ("validation", "serialization"))
+    for name, schema in {model.__name__: read, **read.get("$defs", {})}.items():
+        as_written = written.get("$defs", {}).get(name, written).get("properties", {})
+        for field_name, field_schema in schema.get("properties", {}).items():
+            if field_name not in as_written or b'"writeOnly":true' in orjson.dumps(field_schema):
+                cause = "it is a secret, is excluded, or has one alias for reading and another for writing"
+                raise ValueError(f"{name}.{field_name} would not survive being saved: {cause}")
 
 
 AnyKind = Kind | Resource[Any, Any]

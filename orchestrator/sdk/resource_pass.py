@@ -54,12 +54,14 @@ class ResourcePass:
             obj = context.cluster.merge(self.resource.kind, obj, {"metadata": {"finalizers": finalizers}})
 
         stored = obj.get("status") or {}
-        conditions = [each for each in stored.get(CONDITIONS) or [] if each.get("reason") != INVALID_SPEC]
+        conditions = [each for each in stored.get(CONDITIONS) or [] if not _is_our_stall(each)]
         given = Object(obj["metadata"], spec, self._parse_status(obj, stored), conditions, context.now())
         handle = cast(Handler, self.finalize if is_deleting(obj) else self.reconcile)
         outcome = handle(given, context)
         if not isinstance(outcome, Outcome):
             raise TypeError(f"{handle.__name__} must return Done(), Wait(), Poll(), Next() or Retry()")
+        if (until := getattr(outcome, "until", None)) is not None and not getattr(until, "tzinfo", None):
+            raise TypeError("`until` must be a datetime with a time zone, such as context.now() plus a timedelta")
         if is_deleting(obj) and isinstance(outcome, Done):
             return self._release(obj, context)
         self._save(obj, context, self._status_of(given, stored))
@@ -114,8 +116,12 @@ class ResourcePass:
         return Done()
 
 
+def _is_our_stall(condition: JsonObject) -> bool:
+    return (condition.get("type"), condition.get("reason")) == (STALLED, INVALID_SPEC)
+
+
 def _shown(error: Exception) -> str:
     """Whoever reads Events may not know the controller's secrets, and any other error's text may hold one."""
     if isinstance(error, KubeError):
-        return error.cause
+        return error.quoted
     return str(error) if isinstance(error, Unreadable) else f"{type(error).__name__}; the worker's log says more"

@@ -3,11 +3,12 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from orchestrator.api.errors import InvalidInput, Unreadable
 from orchestrator.engine.outcomes import Outcome
 from orchestrator.engine.runner import Runner
-from orchestrator.engine.store import PerThread
+from orchestrator.engine.store import per_thread
 from orchestrator.engine.work_queue import Primary, ReconcileContext, WorkQueue
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
@@ -39,7 +40,7 @@ def connect(enabled: Sequence[Controller], context: str | None) -> KubeApi:
 
 
 def runner_for(controller: Controller, installation: Installation) -> Runner:
-    work_queue = WorkQueue(PerThread(installation.redis), controller.queue)
+    work_queue = WorkQueue(per_thread(installation.redis), controller.queue)
     store = Store(work_queue)
     caches = {watch.kind: Cache(work_queue, watch) for watch in controller.watches}
     checked = -math.inf
@@ -59,7 +60,7 @@ def runner_for(controller: Controller, installation: Installation) -> Runner:
         if (reconciler := controller.reconciler_of(lock.name)) is None:
             raise Unreadable(f"{controller.name} has no reconciler for the key {lock.name}; another version of it may")
         if lock.position.step not in reconciler.tasks:
-            lock.position = lock.position.at(reconciler.tasks[0])
+            lock.position = replace(lock.position, step=reconciler.tasks[0])
         name = lock.name.removeprefix(reconciler.prefix)
         cluster = Cluster(installation.api, caches, lock, (reconciler.kind, name))
         return reconciler.run(name, Context(lock, store, cluster))

@@ -71,7 +71,7 @@ def add(fleet, name, **metadata):
 
 @pytest.mark.parametrize(("rack", "woken"), [("b", []), ("theirs", ["key"])])
 def test_writer_is_spared_its_own_change_but_not_one_that_its_write_only_repeats(space, redis_server, rack, woken):
-    rig = Rig(redis_server.redis, space.api, replace(WATCH, cached=Cached(CONFIG_MAP, NODES.trim), wakes_writer=False))
+    rig = Rig(redis_server.redis, space.api, replace(WATCH, cached=Cached(CONFIG_MAP, NODES.trim)))
     theirs = space.create(CONFIG_MAP, CONFIG_MAP.new({"name": "key", "labels": {"rack": "theirs"}}))
     context, cluster = rig.new_pass()
     written = cluster.merge(CONFIG_MAP, theirs, {"metadata": {"labels": {"rack": rack}}})

@@ -6,7 +6,7 @@ from orchestrator.kube.objects.kinds import CONFIG_MAP, DEPLOYMENT, SECRET
 from orchestrator.kube.objects.meta import controller_of as owner_of
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.sandbox import manifests
-from orchestrator.sdk import Done
+from orchestrator.sdk import Cached, Done, Watch
 from orchestrator.sdk.children import LABEL, name_for
 from tests.sdk.samples import DEPOT, WIDGET, add, controller_of, edit, note_size, status
 
@@ -62,6 +62,27 @@ def test_child_that_is_lost_comes_back(harness, loss):
     assert list(map(name_of, children(harness))) == [name]
 
 
+def test_child_that_a_pass_has_deleted_is_made_anew_though_the_cache_still_has_it(harness_for, monkeypatch):
+    def reconcile(widget, context):
+        child = context.ensure_child(CONFIG_MAP, "try", {})
+        widget.status.notes.append(uid_of(child))
+        if widget.spec.size > 1:
+            context.delete_child(CONFIG_MAP, child)
+        return Done()
+
+    harness = harness_for(controller_of(reconcile, owns=[CONFIG_MAP]))
+    add(harness)
+    harness.patch(WIDGET, "w", {"spec": {"size": 2}})
+    harness.sync()
+    monkeypatch.setattr(harness, "sync", lambda: None)
+
+    for _ in range(2):
+        harness.reconcile(WIDGET, "w")
+
+    first, deleted, next_try = status(harness)["notes"]
+    assert first == deleted != next_try
+
+
 def test_defaults_that_the_api_server_adds_cause_no_write(harness_for):
     def reconcile(_, context):
         context.ensure_child(DEPLOYMENT, "web", manifests.deployment("web", 0, {}) | {"metadata": {}})
@@ -84,17 +105,20 @@ def test_names_differ_by_owner_and_by_child_and_fit_any_kind():
     assert len(names) == 4 and all(len(name) <= 52 and "." not in name for name in names)
 
 
-def test_secrets_data_stays_out_of_redis(harness_for):
+@pytest.mark.parametrize("watches", [[], [Watch(Cached(SECRET))]], ids=["owned", "watched too"])
+def test_secrets_data_stays_out_of_redis(harness_for, watches):
     def reconcile(_, context):
         context.ensure_child(SECRET, "login", {"data": {"password": "aHVudGVyMg=="}})
         return Done()
 
-    harness = harness_for(controller_of(reconcile, owns=[SECRET]))
+    controller = controller_of(reconcile, owns=[SECRET])
+    controller.watch(*watches)
+    harness = harness_for(controller)
     add(harness)
 
     (secret,) = children(harness, SECRET)
     (key,) = harness.redis.keys("*:secrets")
-    (cached,) = harness.redis.hvals(key)
+    cached = "".join(harness.redis.hvals(key))
     assert secret["data"] == {"password": "aHVudGVyMg=="}
     assert name_of(secret) in cached and "aHVudGVyMg" not in cached
 

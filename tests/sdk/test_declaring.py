@@ -4,12 +4,13 @@ import re
 import sys
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr
 
 from orchestrator import controllers, sdk
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.jobflow.kinds import VOLCANO_JOB
 from orchestrator.kube.objects.kinds import JOB
-from orchestrator.sdk import Controller, Model, Resource
+from orchestrator.sdk import Cached, Controller, Metric, Model, Resource, Watch
 from tests.sdk.samples import WIDGET, Spec, Status, controller_of, note_size
 from tests.support.tools import ROOT
 
@@ -36,6 +37,18 @@ class Clashing(Model):
     observed_generation: int = 0
 
 
+class Lopsided(BaseModel):
+    pod_ip: str | None = Field(None, serialization_alias="podIP")
+
+
+class Holding(Model):
+    last: Lopsided | None = None
+
+
+class Secretive(Model):
+    token: SecretStr | None = None
+
+
 @pytest.mark.parametrize(
     ("declare", "cause"),
     [
@@ -44,6 +57,11 @@ class Clashing(Model):
         (lambda: Resource("v1", "Widget", spec=Spec, status=Status), "such as example.com/v1"),
         (lambda: Resource("example.com/v1", "Widget", spec=Spec, status=Required), "Required.phase needs a default"),
         (lambda: Resource("example.com/v1", "Widget", spec=Spec, status=Clashing), "observedGeneration"),
+        (lambda: Resource("example.com/v1", "Widget", spec=Spec, status=Holding), "Lopsided.pod_ip would not survive"),
+        (lambda: Resource("example.com/v1", "Widget", spec=Spec, status=Secretive), "token would not survive"),
+        (lambda: controller_of(note_size, owns=[JOB]).watch(Watch(Cached(JOB), selector="a=b")), "would hide"),
+        (lambda: Controller("a").export(Metric("backups_total", "counter", "")), "without _total"),
+        (lambda: Controller("a").export(Metric("backups", "gauge", "")), "a counter or histogram"),
         (lambda: controller_of(note_size).reconciler(WIDGET)(note_size), "two reconcilers"),
         (lambda: controller_of(note_size, owns=[JOB, VOLCANO_JOB]), "watches jobs already"),
     ],
@@ -51,6 +69,15 @@ class Clashing(Model):
 def test_mistaken_declaration_is_refused(declare, cause):
     with pytest.raises(ValueError, match=cause):
         declare()
+
+
+def test_lint_takes_a_field_only_as_the_cluster_spells_it():
+    resource = Resource("example.com/v1", "Widget", spec=Status, status=Status)
+    validate = controller_of(note_size, resource).validators[resource.kind]
+
+    assert validate({"spec": {"seenSize": 1}}) is None
+    with pytest.raises(InvalidInput, match="did you mean 'seenSize'"):
+        validate({"spec": {"seen_size": 1}})
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """What a reconciler of a `Resource` gets without asking."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 import pytest
@@ -128,10 +128,18 @@ def test_retry_that_is_returned_saves_the_status(harness_for):
     assert status(harness)["notes"] == ["the database is down"]
 
 
-def test_reconciler_that_returns_nothing_is_told_what_to_return(harness_for):
-    harness = harness_for(controller_of(lambda *_: None))
+@pytest.mark.parametrize(
+    ("outcome", "advice"),
+    [
+        (None, "must return Done"),
+        (Wait(30), "must be a datetime"),
+        (Poll(datetime.fromisoformat("2030-01-01")), "time zone"),
+    ],
+)
+def test_reconciler_that_returns_something_else_is_told_what_to_return(harness_for, outcome, advice):
+    harness = harness_for(controller_of(lambda *_: outcome))
 
-    with pytest.raises(TypeError, match=r"must return Done\(\)"):
+    with pytest.raises(TypeError, match=advice):
         add(harness)
 
 
@@ -206,7 +214,7 @@ def test_spec_that_only_the_model_refuses_stalls_its_object_until_it_is_mended(h
     assert "conditions" not in status(harness, VARIED)
 
 
-def test_crd_follows_a_model_that_gains_a_field_or_stops_requiring_one(plane):
+def test_crd_follows_its_model_whoever_has_touched_it_and_never_loses_a_field(plane):
     class Before(Model):
         name: str
 
@@ -216,13 +224,15 @@ def test_crd_follows_a_model_that_gains_a_field_or_stops_requiring_one(plane):
     class Wider(Laxer):
         size: int = 0
 
-    first, *later = (
+    first, laxer, wider = (
         Resource("test.example.com/v1", "Drift", spec=each, status=Status).definition()
         for each in (Before, Laxer, Wider)
     )
-    crds.install(plane.api, [first])
+    crds.install(plane.api, [first | {"metadata": first["metadata"] | {"labels": {"team": "a"}}}])
 
-    assert [len(crds.upgrade(plane.api, [each])) for each in (first, *later, later[0])] == [0, 1, 1, 0]
+    assert [len(crds.upgrade(plane.api, [each])) for each in (first, laxer, wider, laxer, first)] == [0, 1, 1, 0, 1]
+    (version,) = plane.api.get(CRD, "drifts.test.example.com")["spec"]["versions"]
+    assert list(version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]) == ["name", "size"]
     plane.api.request("DELETE", CRD.path("drifts.test.example.com"))
 
 
@@ -268,7 +278,7 @@ def test_another_kind_can_be_read_only_once_it_is_allowed_and_can_wake_an_object
         add(harness_for(controller_of(reconcile)))
 
     def keys(changed, _):
-        return [WIDGET.key("v", each["metadata"]["namespace"]) for each in changed]
+        return [WIDGET.key(each["data"]["a"], each["metadata"]["namespace"]) for each in changed]
 
     controller = controller_of(reconcile)
     controller.allow(Permission(CONFIG_MAP, "get"))
@@ -277,16 +287,32 @@ def test_another_kind_can_be_read_only_once_it_is_allowed_and_can_wake_an_object
     harness.create(WIDGET, {"metadata": {"name": "v"}})
     harness.reconcile(WIDGET, "v")
 
-    harness.create(CONFIG_MAP, {"metadata": {"name": "settings", "labels": {"for": "widgets"}}, "data": {"a": "b"}})
+    # `keys` raises on the first.
+    for name, data in (("odd", {}), ("settings", {"a": "v"})):
+        harness.create(CONFIG_MAP, {"metadata": {"name": name, "labels": {"for": "widgets"}}, "data": data})
 
     assert harness.until(lambda: status(harness, name="v")["notes"]) == ["a"]
+
+
+def test_reconcilers_own_condition_may_have_the_reason_invalid_spec(harness_for):
+    def reconcile(widget, _):
+        if widget.generation == 1:
+            widget.set_condition("Ready", False, "InvalidSpec")
+        return Done()
+
+    harness = harness_for(controller_of(reconcile))
+    add(harness)
+
+    edit(harness, size=2)
+
+    assert condition(harness.get(WIDGET, "w"), "Ready")["reason"] == "InvalidSpec"
 
 
 def test_pass_can_count_and_send_an_event(harness_for):
     sized = Metric("widgets_sized", "counter", "Widgets, by size.")
 
     def reconcile(widget, context):
-        context.count(sized.count(size=str(widget.spec.size)))
+        context.count(sized.count(size=widget.spec.size))
         context.event("Sized", "it has a size")
         return Done()
 

@@ -1,11 +1,15 @@
 """Redis with a password, TLS and Sentinel."""
 
+from contextlib import suppress
+
 import pytest
 from kombu.exceptions import OperationalError
+from redis import RedisError
 
 from orchestrator import Client, InvalidInput, Unavailable
-from orchestrator.engine import broker
+from orchestrator.engine import broker, store
 from orchestrator.engine.address import Address
+from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.settings import Settings
 from tests.support.servers.sentinels import PASSWORD, Sentinels
 from tests.support.stack import Stack
@@ -69,3 +73,16 @@ def test_command_outlives_a_failover_over_tls_and_an_unknown_authority_is_refuse
         assert "ss/w" not in stack.log() and "ss%2F" not in stack.log()
     finally:
         stack.close()
+
+
+def test_thread_of_a_worker_follows_the_master(sentinels):
+    redis = store.per_thread(sentinels.redis)
+    redis.set("before", "")
+
+    sentinels.kill(sentinels.master())
+
+    def writes():
+        with suppress(RedisError):
+            return redis.set("after", "")
+
+    eventually(writes)

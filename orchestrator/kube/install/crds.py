@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -15,6 +16,8 @@ from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 KEEP_UNKNOWN = {"x-kubernetes-preserve-unknown-fields": True}
 ANYTHING = {"type": "object", **KEEP_UNKNOWN}
+# An annotation on a CRD that follows a model, whoever applies it.
+FROM_MODEL = "orchestrator.dev/from-model"
 _ESTABLISH_SECONDS = 30
 _OUR_GROUP = "orchestrator.dev"
 
@@ -138,9 +141,23 @@ def upgrade(api: KubeApi, crds: Iterable[JsonObject]) -> list[str]:
     for crd in crds:
         current = api.get(CRD, manifest_name(crd))
         if current and is_outdated(current, crd):
-            api.merge(CRD, current, {"spec": pick(crd["spec"], "versions", "names")})
+            spec = pick(crd["spec"], "versions", "names")
+            if FROM_MODEL in crd["metadata"].get("annotations", {}):
+                installed = {each["name"]: each for each in current["spec"]["versions"]}
+                spec["versions"] = [_keeping_fields(installed.get(each["name"]), each) for each in spec["versions"]]
+            api.merge(CRD, current, {"spec": spec})
             upgraded.append(manifest_name(crd))
     return upgraded
+
+
+def _keeping_fields(installed: object, wanted: Any) -> Any:
+    """The API server would erase from every object a field that its schema had lost, as in a rename or a rollback."""
+    if not isinstance(installed, dict) or not isinstance(wanted, dict):
+        return wanted
+    kept = {name: _keeping_fields(installed.get(name), value) for name, value in wanted.items()}
+    if installed.get("type") == wanted.get("type") == "object" and "properties" in installed and "properties" in wanted:
+        kept["properties"] = installed["properties"] | kept["properties"]
+    return kept
 
 
 def is_outdated(current: Unstructured, wanted: JsonObject) -> bool:
@@ -149,7 +166,7 @@ def is_outdated(current: Unstructured, wanted: JsonObject) -> bool:
 
 def _is_ours(crd: Unstructured) -> bool:
     """Another project's CRD stays as it is, and so does one that we made and that anybody else has changed since."""
-    if crd["spec"]["group"] == _OUR_GROUP:
+    if crd["spec"]["group"] == _OUR_GROUP or FROM_MODEL in annotations_of(crd):
         return True
     writers = {each["manager"] for each in crd["metadata"].get("managedFields", []) if not each.get("subresource")}
     return writers == {USER_AGENT} and not annotations_of(crd) and not labels_of(crd)

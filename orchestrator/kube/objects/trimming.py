@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, cast
 
-from orchestrator.kube.objects.kinds import Kind
+from orchestrator.kube.objects.kinds import SECRET, Kind
 from orchestrator.kube.objects.meta import pick
 from orchestrator.kube.objects.shapes import Named, Resource
 
@@ -22,6 +22,12 @@ def whole(obj: Whole) -> Whole:
     return cast(Whole, {**obj, "metadata": metadata})
 
 
+def _without_data(secret: Resource) -> Resource:
+    """Redis is no place for a Secret's data. The annotations go too, since kubectl keeps a copy in one."""
+    metadata = {name: value for name, value in whole(secret)["metadata"].items() if name != "annotations"}
+    return cast(Resource, {"metadata": metadata})
+
+
 _WHOLE: Any = whole
 
 
@@ -32,6 +38,10 @@ class Cached(Generic[Whole, Trimmed]):
     kind: Kind[Whole]
     # Keeps the parts that decisions read. A change to the rest wakes nothing.
     trim: Callable[[Whole], Trimmed] = _WHOLE
+
+    def __post_init__(self) -> None:
+        if self.kind == SECRET and self.trim is _WHOLE:
+            object.__setattr__(self, "trim", _without_data)
 
 
 def subset(fields: Mapping[str, object], shape: type[Shape]) -> Shape:

@@ -89,6 +89,8 @@ def follow(cluster: Cluster, spec: PolicySpec, run: PolicyRun, rollout: RolloutS
             if name not in renewed and is_back and (found := cluster.live(NODE, name)):
                 wanted = {REBOOTED_AT: timestamp(node.finished_at or now), **answered}
                 cluster.edit(NODE, found, partial(annotate, wanted=wanted))
+                # This pass goes on to count the nodes in a cache that still shows the annotation.
+                cluster.wake_when_cached(NODE)
             renewed.setdefault(name, now)
     run.renewed, run.gates = renewed or None, expected_gates.joined(run.gates, rollout.expected_gates)
     if rollout.phase.is_final:

@@ -121,7 +121,7 @@ class Rollout:
             return Next()
         until = spec.until if spec.until and spec.until > self._context.began_at else None
         look_by = earliest(until, slots.look_by, held.look_by if held else None)
-        is_closed = held and held.hold is Hold.WINDOW_CLOSED and not status.working and not status.stopping
+        is_closed = is_resting and held and held.hold is Hold.WINDOW_CLOSED and not (status.working or status.stopping)
         return Wait(look_by if is_closed else earliest(look_by, self._context.after_backoff()))
 
     def _start(self, spec: RolloutSpec, problem: str | None) -> bool:
@@ -220,6 +220,7 @@ class Rollout:
         status.progress = f"{len(status.at(Stage.DONE))}/{len(status.nodes)}"
         if not status.since or self._progress() != self._saved_progress:
             status.since, self._saved_progress = self._context.now(), self._progress()
+            self._context.reset_backoff()
         status.version = FORMAT_VERSION
         if (stored := status.stored()) != self.record.get("status"):
             recorded = self.record.get("status") or {}

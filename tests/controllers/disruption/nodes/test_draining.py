@@ -107,7 +107,7 @@ def test_eviction_denied_by_a_pdb_is_retried_until_the_deadline_and_then_only_ou
     # By now the quick looks at a move that has just begun are over.
     stepper.advance(minutes=1)
     proxy.requests.clear()
-    assert stepper.step("c").message.countdown >= 2
+    assert round(stepper.step("c").delay) >= 2
     assert len(proxy.seen("db-ours/eviction")) == 1
     assert fleet.cordoned() == ["empty", "ours", "theirs"]
     stepper.advance(minutes=61)
