@@ -57,7 +57,9 @@ def printed(enabled: Sequence[Controller]) -> str:
 
 def printed_roles(settings: Settings, enabled: Sequence[Controller], service_account: str) -> str:
     if not re.fullmatch(f"{SUBDOMAIN}/{SUBDOMAIN}", service_account):
-        raise InvalidInput(f"give the ServiceAccount as NAMESPACE/NAME, not as {service_account!r:.70}")
+        raise InvalidInput(
+            f"{service_account!r:.70} is no ServiceAccount; give a namespace and a name, as in default/backup"
+        )
     namespace, name = service_account.split("/")
     return _as_yaml(
         [

@@ -42,15 +42,12 @@ def _load(name: str) -> "Controller":
     if name in NAMES:
         ours: Controller = import_module(f"{__name__}.{name}.controller").CONTROLLER
         return ours
-    if ":" in name and str(Path.cwd()) not in sys.path:
-        # Last, so that no file in the working directory can stand in for an installed package.
-        sys.path.append(str(Path.cwd()))
     place = name if ":" in name else installed().get(name)
     if place is None:
         choices = ", ".join([*NAMES, *installed()])
         raise InvalidInput(f"unknown controller {name!r}; choose from: {choices}; or give module:name")
     try:
-        found = resolve_name(place)
+        found = _resolve_nearby(place) if ":" in name else resolve_name(place)
     except Exception as error:
         raise InvalidInput(f"cannot load the controller {place}: {type(error).__name__}: {error}") from error
     if not isinstance(found, Controller):
@@ -60,3 +57,13 @@ def _load(name: str) -> "Controller":
     if not found.reconcilers:
         raise InvalidInput(f"{place} has no reconciler")
     return found
+
+
+def _resolve_nearby(place: str) -> object:
+    """A module in the working directory wins over an installed copy, which may be older."""
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        return resolve_name(place)
+    finally:
+        sys.path.remove(str(Path.cwd()))
+        sys.path.append(str(Path.cwd()))

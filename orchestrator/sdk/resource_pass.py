@@ -13,13 +13,14 @@ from orchestrator.api.model import explain
 from orchestrator.engine.outcomes import Done, Outcome, Retry
 from orchestrator.engine.work_queue import Fenced
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
-from orchestrator.kube.objects.meta import full_name_of, is_deleting
+from orchestrator.kube.objects.meta import condition, full_name_of, is_deleting
 from orchestrator.kube.objects.shapes import JsonObject, Patch, Unstructured
 from orchestrator.sdk.context import Context
 from orchestrator.sdk.resource import CONDITIONS, OBSERVED_GENERATION, Object, Resource, with_condition
 
 # Flux and other tools that follow the kstatus convention take this condition for a failure.
-STALLED, INVALID_SPEC = "Stalled", "InvalidSpec"
+STALLED, INVALID_SPEC, FAILED = "Stalled", "InvalidSpec", "ReconcileFailed"
+_FAILURES_BEFORE_STALLING = 3
 
 Handler = Callable[[Object[Any, Any], Context], Outcome]
 
@@ -36,9 +37,17 @@ class ResourcePass:
             outcome = self._run(obj, context)
         except Exception as error:
             outcome = Retry(error)
+            self._note_raising(obj, context, error)
         if isinstance(outcome, Retry) and not isinstance(outcome.error, Conflict | Fenced):
-            context.event("ReconcileFailed", _shown(outcome.error), warning=True)
+            context.event(FAILED, _shown(outcome.error), warning=True)
         return outcome
+
+    def _note_raising(self, obj: Unstructured, context: Context, error: Exception) -> None:
+        """Only once, since the writes of a pass that fails wake its key."""
+        is_lasting = context.failures >= _FAILURES_BEFORE_STALLING and not isinstance(error, Unreadable | Fenced)
+        if is_lasting and condition(obj, STALLED).get("reason") != FAILED:
+            with suppress(KubeError):
+                self._stall(obj, context, FAILED, _shown(error))
 
     def _run(self, obj: Unstructured, context: Context) -> Outcome:
         is_held = self.finalizer in obj["metadata"].get("finalizers", [])
@@ -48,7 +57,9 @@ class ResourcePass:
         try:
             spec = self.resource.spec.model_validate_json(orjson.dumps(obj.get("spec") or {}))
         except ValidationError as error:
-            return self._stall(obj, context, explain(error, self.resource.spec))
+            self._stall(obj, context, INVALID_SPEC, cause := explain(error, self.resource.spec))
+            context.event(INVALID_SPEC, cause, warning=True)
+            return Done()
         if self.finalize and not is_held:
             finalizers = [*obj["metadata"].get("finalizers", []), self.finalizer]
             obj = context.cluster.merge(self.resource.kind, obj, {"metadata": {"finalizers": finalizers}})
@@ -92,13 +103,11 @@ class ResourcePass:
         conditions = {CONDITIONS: given.conditions} if given.conditions else {}
         return {**others, **own, **conditions, OBSERVED_GENERATION: given.generation}
 
-    def _stall(self, obj: Unstructured, context: Context, cause: str) -> Outcome:
+    def _stall(self, obj: Unstructured, context: Context, reason: str, cause: str) -> None:
         stored, generation = obj.get("status") or {}, obj["metadata"]["generation"]
         before = stored.get(CONDITIONS) or []
-        conditions = with_condition(before, STALLED, True, INVALID_SPEC, cause, generation, context.now())
+        conditions = with_condition(before, STALLED, True, reason, cause, generation, context.now())
         self._save(obj, context, {**stored, CONDITIONS: conditions, OBSERVED_GENERATION: generation})
-        context.event(INVALID_SPEC, cause, warning=True)
-        return Done()
 
     def _save(self, obj: Unstructured, context: Context, status: JsonObject) -> None:
         if status != obj.get("status"):
@@ -116,8 +125,8 @@ class ResourcePass:
         return Done()
 
 
-def _is_our_stall(condition: JsonObject) -> bool:
-    return (condition.get("type"), condition.get("reason")) == (STALLED, INVALID_SPEC)
+def _is_our_stall(found: JsonObject) -> bool:
+    return found.get("type") == STALLED and found.get("reason") in (INVALID_SPEC, FAILED)
 
 
 def _shown(error: Exception) -> str:

@@ -95,7 +95,11 @@ def module(tmp_path, monkeypatch):
     sys.modules.pop("mine", None)
 
 
-def test_controller_in_the_working_directory_is_found_by_module_and_name(module):
+def test_controller_in_the_working_directory_is_found_by_module_and_name_before_an_installed_copy(module, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/mine.py").write_text("first = 'the installed copy'")
+    sys.path.insert(0, str(tmp_path / "site"))
+
     assert [each.name for each in controllers.load("spread, mine:first,mine:first")] == ["spread", "sample"]
 
 

@@ -83,5 +83,7 @@ def test_real_processes_serve_it_with_the_rights_that_are_printed(installed, pla
 
     eventually(lambda: is_true(space.get(BACKUP, "nightly"), "Ready") and not space.items(JOB))
     eventually(lambda: "result: Succeeded" in http.get("/ui/backup-backups").data.decode())
-    assert "Backups" in http.get("/ui/").data.decode()
+    link = re.search(r'href="(#/[^"]*)" *>Backups<', http.get("/ui/").data.decode())[1]
+    followed = re.search(r"/(\^#.*\$)/", (ROOT / "orchestrator/web/dashboard/scripts/page.js").read_text())[1]
+    assert re.match(followed, link)[1] == "backup-backups"
     assert 'controller="backup",outcome="wait",step="backup"' in http.get("/metrics").data.decode()

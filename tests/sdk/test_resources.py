@@ -110,10 +110,25 @@ def test_pass_that_raises_saves_nothing_and_its_event_keeps_the_errors_text_to_i
     with pytest.raises(ConnectionError):
         add(harness)
 
-    assert status(harness) is None
+    assert "seenSize" not in status(harness)
     assert [(each["type"], each["message"]) for each in harness.events()] == [
         ("Warning", "ConnectionError; the worker's log says more")
     ]
+
+
+def test_object_whose_passes_keep_raising_says_so_once_until_one_succeeds(harness_for):
+    harness = harness_for(controller_of(lambda widget, _: 1 / widget.spec.size and Done()))
+    harness.create(WIDGET, {"metadata": {"name": "w"}, "spec": {"size": 0}})
+    harness.reconcile(WIDGET, "w")
+    assert status(harness) is None
+
+    with pytest.raises(ZeroDivisionError):
+        harness.settle()
+    sketch = plain_sketch(harness.get(WIDGET, "w"), [])
+    assert (sketch.state, sketch.tone, harness.link.writes["PATCH widgets/status"]) == ("ReconcileFailed", "bad", 1)
+
+    edit(harness, size=1)
+    assert "conditions" not in status(harness)
 
 
 def test_retry_that_is_returned_saves_the_status(harness_for):
@@ -152,7 +167,7 @@ def test_status_that_no_pass_could_read_is_not_saved(harness_for):
 
     with pytest.raises(TypeError, match="seenSize"):
         add(harness)
-    assert status(harness) is None
+    assert "seenSize" not in status(harness)
 
 
 def test_status_of_a_newer_version_is_kept_where_it_is_unknown_and_left_alone_where_it_is_unreadable(harness_for):

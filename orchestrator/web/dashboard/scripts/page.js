@@ -105,7 +105,7 @@ async function refresh() {
     sessionStorage.setItem("token", given[1]);
     history.replaceState(null, "", "#/");
   }
-  const place = location.hash.match(/^#\/([a-z]*(?:\/[^/\\?]+)?(?:\?.*)?)$/)?.[1] ?? "";
+  const place = location.hash.match(/^#\/([a-z0-9-]*(?:\/[^/\\?]+)?(?:\?.*)?)$/)?.[1] ?? "";
   let cause = "";
   try {
     const response = await ask(`ui/${place}`);
