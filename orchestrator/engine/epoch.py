@@ -4,6 +4,7 @@ Redis can come back empty, or without its last writes, and cannot tell which. So
 the controller's passes, and resumes them once the watcher has rebuilt what they rely on.
 """
 
+import threading
 import uuid
 from typing import NamedTuple
 
@@ -30,6 +31,9 @@ class Epoch:
         """Pauses the controller, and fences off the previous watcher."""
         self.work_queue = work_queue
         self.token = uuid.uuid4().hex
+        # Held from working out what a change wakes until it is stored. Otherwise an object of another kind could be
+        # stored in between, too late to be woken and early enough for its pass to miss the change.
+        self.storing = threading.Lock()
         self._script = store.script(work_queue.redis, __package__, "epoch.lua")
         self._run("begin")
 

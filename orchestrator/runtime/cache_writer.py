@@ -105,6 +105,15 @@ class CacheWriter:
         wake_all: bool = False,
         is_listing: bool = False,
     ) -> None:
+        with self._epoch.storing:
+            is_written, messages = self._store_and_wake(rounds, version, changes, wake_all, is_listing)
+        self._publish(messages)
+        if not is_written:
+            raise Fenced("this watcher's epoch is over")
+
+    def _store_and_wake(
+        self, rounds: Sequence[Round], version: str, changes: Sequence[Change], wake_all: bool, is_listing: bool
+    ) -> tuple[bool, list[Message]]:
         """Stores each object's last state, and wakes what each of its changes would have woken by itself."""
         names = list(rounds[0]) if rounds else []
         texts: Any = self._redis.hmget(self._cache.objects_key, names) if names else []
@@ -137,9 +146,7 @@ class CacheWriter:
         arguments = ["write", self._epoch.token, version, *(orjson.dumps(each).decode() for each in (commands, wholes))]
         self._cache.script(self._cache.keys, arguments, transaction)
         (written,), messages = self._epoch.work_queue.wake(keys, transaction, caused)
-        self._publish(messages)
-        if not written:
-            raise Fenced("this watcher's epoch is over")
+        return bool(written), messages
 
     def _keys_of(self, changed: Sequence[Named]) -> set[str]:
         """One odd object must not stop the watcher, nor keep the others from waking their keys."""

@@ -254,3 +254,28 @@ def test_deposed_watcher_cannot_write(fleet, rig):
     with pytest.raises(Fenced):
         rig.writer.apply([Change(add(fleet, "a"))], "1")
     assert rig.names() == []
+
+
+def test_object_is_not_stored_between_another_changes_choice_of_keys_and_its_storing(redis_server):
+    """A new policy would be too late for a node's change to wake it, and its pass too early to see that change."""
+
+    def change(name):
+        return [Change({"metadata": {"name": name, "uid": name, "resourceVersion": "1"}})]
+
+    def keys_of_nodes(*_):
+        newcomer.start()
+        newcomer.join(0.2)
+        return []
+
+    def keys_of_newcomer(*_):
+        nodes_seen.extend(rig.names())
+        return []
+
+    rig, nodes_seen = Rig(redis_server.redis, None, replace(WATCH, keys=keys_of_nodes)), []
+    writer = CacheWriter(rig.epoch, Watch(Cached(CONFIG_MAP), keys_of_newcomer), lambda _: None)
+    newcomer = threading.Thread(target=writer.apply, args=[change("policy"), "1"])
+
+    rig.writer.apply(change("node"), "1")
+    newcomer.join()
+
+    assert nodes_seen == ["node"]
