@@ -23,15 +23,23 @@ class Context:
         # A script that writes to Redis checks this, so that a worker that has lost the key cannot write.
         self.token = lock.token
         self.began_at = lock.began_at
-        # The passes in a row that have failed, and those that have waited since anything changed.
-        self.failures, self.waits = lock.position.failures, lock.position.waits
-        # Or died. Either way it may have made writes that the cache has yet to show, so this one reads live.
+        # One that failed or died may have made writes that the cache has yet to show, so this one reads live.
         self.previous_pass_failed = lock.previous_pass_failed
         # Whether a watcher is running.
         self.watched = lock.watched
         # The object that the pass is for, once it has been read.
         self.subject: tuple[Kind, Named] | None = None
         self._lock = lock
+
+    @property
+    def failures(self) -> int:
+        """The passes in a row that have failed."""
+        return self._lock.position.failures
+
+    @property
+    def waits(self) -> int:
+        """The passes that have waited since anything changed."""
+        return self._lock.position.waits
 
     @property
     def step(self) -> str:
@@ -53,7 +61,7 @@ class Context:
 
     def reset_backoff(self) -> None:
         """After progress that no watch reports. A wake-up does this by itself."""
-        self.waits, self._lock.position = 0, replace(self._lock.position, waits=0)
+        self._lock.position = replace(self._lock.position, waits=0)
 
     def ensure_held(self) -> None:
         """Raises Fenced if this worker has stalled and lost the key. Call it before acting outside the cluster."""

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar, overload
 
 from pydantic import ValidationError
@@ -22,13 +22,13 @@ from orchestrator.kube.objects.kinds import CRD, EVENT, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import controller_of, full_name, full_name_of
 from orchestrator.kube.objects.permissions import Permission, merged
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.kube.objects.trimming import Cached, whole
+from orchestrator.kube.objects.trimming import Cached
 from orchestrator.runtime.cache import Trimmed, Watch
 from orchestrator.runtime.store import Store
 from orchestrator.sdk import children
 from orchestrator.sdk.context import Context
 from orchestrator.sdk.page import Draw, Page, plain_sketch
-from orchestrator.sdk.resource import Object, Resource, Spec, Status, kind_of
+from orchestrator.sdk.resource import AnyKind, Object, Resource, Spec, Status, kind_of
 from orchestrator.sdk.resource_pass import ResourcePass
 from orchestrator.settings import Settings
 
@@ -40,7 +40,7 @@ Given = TypeVar("Given")
 Reconcile = Callable[[Given, Context], Outcome]
 Decorator = Callable[[Given], Given]
 Keys = Callable[[Sequence[Any], Store], Iterable[str]]
-Owned = Kind | Resource[Any, Any] | Watch[Any, Any]
+Owned = AnyKind | Watch[Any, Any]
 # Gets the task's id, its one argument, and the name that its sender gave itself.
 EntryTask = Callable[[Store, str, object, str | None], None]
 # Gives labels, and a value.
@@ -144,7 +144,8 @@ class Controller:
 
     def install(self, manifests: Callable[[], list[JsonObject]]) -> None:
         """Adds CRDs, PriorityClasses or admission policies to what `orchestrator install` applies."""
-        self._manifests.append(manifests)
+        # Made once, since each kind is asked for by itself and a schema is slow to generate.
+        self._manifests.append(cache(manifests))
 
     def export(self, *metrics: Metric) -> None:
         for each in metrics:
@@ -222,18 +223,19 @@ class Controller:
         self.reconcilers[prefix] = Reconciler(prefix, watch.kind, tasks, run)
         self.watch(watch, *(each for each in owns if isinstance(each, Watch)))
         self._keys[watch.kind].append(lambda changed, _: (prefix + full_name_of(obj) for obj in changed))
-        for kind in map(_kind_of, owns):
+        for owned in owns:
+            kind = kind_of(owned)
             self._check_is_distinct(kind)
             self._keys[kind].append(partial(_owners, watch.kind, prefix, is_namespaced))
-        for kind in (kind_of(each) for each in owns if not isinstance(each, Watch)):
-            self._child_kinds.add(kind)
-            self._check_sees_children(kind)
+            if not isinstance(owned, Watch):
+                self._child_kinds.add(kind)
+                self._check_sees_children(kind)
         return run
 
     def _add_resource(self, resource: Resource[Any, Any], owns: Sequence[Owned], reconcile: Reconcile[Any]) -> None:
         kind, run = resource.kind, self._pass_of(resource)
         run.reconcile = reconcile
-        watch = Watch(Cached(kind, whole))
+        watch: Watch[Any, Any] = Watch(Cached(kind))
         tasks = (resource.name.lower(),)
         self._add_reconciler(
             watch, owns, resource.prefix, tasks, resource.namespaced, partial(_with_object, watch.cached, run)
@@ -241,7 +243,7 @@ class Controller:
         self.install(lambda: [resource.definition()])
         self.allow(Permission(kind, "get patch"), Permission(kind, "patch", "status"))
         self.allow(Permission(EVENT, "create", namespace=None if resource.namespaced else "default"))
-        for child in map(_kind_of, owns):
+        for child in map(kind_of, owns):
             self.allow(Permission(child, "get create patch delete"), Permission(kind, "update", "finalizers"))
         self.validators[kind] = partial(_validate, resource)
         title = resource.plural.title() or f"{resource.name}s"
@@ -249,10 +251,6 @@ class Controller:
 
     def _pass_of(self, resource: Resource[Any, Any]) -> ResourcePass:
         return self._passes.setdefault(resource, ResourcePass(resource, f"{resource.kind.group}/{self.name}"))
-
-
-def _kind_of(owned: Owned) -> Kind:
-    return owned if isinstance(owned, Kind) else owned.kind
 
 
 def _with_object(cached: Cached[Any, Any], reconcile: Reconcile[Any], full_name: str, context: Context) -> Outcome:

@@ -15,6 +15,7 @@ from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import full_name, timestamp
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
+from orchestrator.runtime.cache import Watch
 
 # The fields of every status that are not its model's.
 CONDITIONS, OBSERVED_GENERATION = "conditions", "observedGeneration"
@@ -57,6 +58,11 @@ class Resource(Generic[Spec, Status]):
         return frozenset(each.serialization_alias or name for name, each in self.status.model_fields.items())
 
     @cached_property
+    def null_by_default(self) -> frozenset[str]:
+        fields = self.status.model_fields
+        return frozenset(each.serialization_alias or name for name, each in fields.items() if each.default is None)
+
+    @cached_property
     def prefix(self) -> str:
         return f"{self.name.lower()}/"
 
@@ -93,7 +99,7 @@ def _check_is_read_back(model: type[BaseModel]) -> None:
 AnyKind = Kind | Resource[Any, Any]
 
 
-def kind_of(given: AnyKind) -> Kind:
+def kind_of(given: AnyKind | Watch[Any, Any]) -> Kind:
     return given if isinstance(given, Kind) else given.kind
 
 

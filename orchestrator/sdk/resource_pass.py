@@ -93,13 +93,10 @@ class ResourcePass:
             self.resource.status.model_validate_json(text)
         except ValidationError as error:
             raise TypeError(f"no pass could read this status: {explain(error, self.resource.status)}") from None
-        fields = self.resource.status.model_fields
         # A null is stored only where it differs from the default, since leaving it out would bring that back.
-        optional = {each.serialization_alias or name for name, each in fields.items() if each.default is None}
+        optional, known = self.resource.null_by_default, self.resource.status_fields
         own = {name: value for name, value in orjson.loads(text).items() if value is not None or name not in optional}
-        others = {
-            name: value for name, value in stored.items() if name not in {*self.resource.status_fields, CONDITIONS}
-        }
+        others = {name: value for name, value in stored.items() if name not in known and name != CONDITIONS}
         conditions = {CONDITIONS: given.conditions} if given.conditions else {}
         return {**others, **own, **conditions, OBSERVED_GENERATION: given.generation}
 

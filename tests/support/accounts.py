@@ -4,14 +4,14 @@ import uuid
 
 import yaml
 
-from orchestrator.kube.objects.kinds import ACCESS_REVIEW, Kind
+from orchestrator.kube.install.rbac import kind_named
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW
 from orchestrator.sdk.testing.waiting import eventually
 from tests.support.servers.proxy import write_kubeconfig
 from tests.support.space import SERVICE_ACCOUNT
 from tests.support.tools import ROOT
 
 RULES = yaml.safe_load((ROOT / "chart/files/rbac.yaml").read_text())
-_RBAC = "rbac.authorization.k8s.io"
 
 
 def grant(api, user, *parts):
@@ -22,9 +22,9 @@ def grant(api, user, *parts):
             "name": uuid.uuid4().hex,
             "namespace": {"cluster": None, "$namespace": "kube-system"}.get(scope, scope),
         }
-        roles, bindings = (Kind(f"{_RBAC}/v1", name, f"{name.lower()}s") for name in (role, f"{role}Binding"))
+        roles, bindings = kind_named(role), kind_named(f"{role}Binding")
         api.create(roles, roles.new(metadata, rules=rules))
-        reference = {"apiGroup": _RBAC, "kind": role, "name": metadata["name"]}
+        reference = {"apiGroup": roles.group, "kind": role, "name": metadata["name"]}
         api.create(bindings, bindings.new(metadata, roleRef=reference, subjects=[{"kind": "User", "name": user}]))
         resource, _, subresource = rules[0]["resources"][0].partition("/")
         target = {"group": rules[0]["apiGroups"][0], "resource": resource, "subresource": subresource}
