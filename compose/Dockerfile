@@ -5,6 +5,8 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY orchestrator orchestrator
 COPY workers workers
 RUN python -m venv /opt/orchestrator && /opt/orchestrator/bin/pip install --no-cache-dir --constraint constraints.txt '.[aws]'
+COPY compose/trim.py ./
+RUN /opt/orchestrator/bin/python -I trim.py
 
 FROM python:3.11-slim
 COPY --from=build /opt/orchestrator /opt/orchestrator

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -26,7 +27,7 @@ def wheel(tmp_path):
     source.mkdir()
     for names in re.findall(r"^COPY ([^-].*) \S+$", (ROOT / "compose/Dockerfile").read_text(), re.MULTILINE):
         for name in names.split():
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / Path(name).name)
     run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--no-build-isolation", source, cwd=tmp_path)
     shutil.rmtree(source)
     return next(tmp_path.glob("*.whl"))
