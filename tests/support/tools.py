@@ -7,7 +7,13 @@ from pathlib import Path
 from orchestrator.sandbox import binaries
 
 ROOT = Path(__file__).parents[2]
-_PACKAGES = {"helm": "kubernetes-helm 4.*", "docker-compose": "docker-compose 5.*", "prometheus": "prometheus 2.*"}
+_PACKAGES = {
+    "actionlint": "actionlint 1.7.*",
+    "docker-compose": "docker-compose 5.*",
+    "helm": "kubernetes-helm 4.*",
+    "prometheus": "prometheus 2.*",
+    "shellcheck": "shellcheck 0.11.*",
+}
 
 
 def locate(name):
