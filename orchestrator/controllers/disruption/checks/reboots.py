@@ -6,31 +6,30 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import TerminalError
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
-from orchestrator.controllers.disruption.pods import jobs, reboot_job
-from orchestrator.kube.objects.kinds import POD
-from orchestrator.kube.objects.meta import is_true
+from orchestrator.controllers.disruption.pods import reboot_job
+from orchestrator.kube.objects.meta import is_true, labels_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.kube.objects.shapes import Node
 from orchestrator.sdk import Cluster
-from orchestrator.settings import Settings
 
 _SEALED_SYSTEMS = ("Talos", "Bottlerocket")
 
 
 def check(cluster: Cluster, command: Status, result: NodeResult, node: Node) -> None:
     """Stores the provider and machine in `result`, whose health checks must spare it. Raises TerminalError."""
-    if not (boot_id := boot_id_of(node)):
-        raise _cannot(result, "it reports no boot ID, by which we would know that it has")
     is_by_job = command.action == "reboot" and command.reboot_with != "provider"
+    if is_by_job and (why := host_refusal(node)):
+        raise _cannot(result, why)
+    if not boot_id_of(node):
+        raise _cannot(result, "it reports no boot ID, by which we would know that it has")
     if is_by_job and not is_true(node, "Ready"):
         raise _cannot(result, "it is not Ready, so it would start no Job; use --reboot-with provider")
     if not result.node_claim:
         _check_provider(cluster, command, result, node)
     elif command.reboot_with == "provider":
         raise _cannot(result, "Karpenter reboots nothing; use --reboot-with job")
-    if is_by_job:
-        _check_host(result, node)
-        _check_pod_is_allowed(cluster, result, boot_id)
+    if is_by_job and (why := reboot_job.rejection(cluster, result.node or "", is_critical=False)):
+        raise _cannot(result, f"its privileged pod is rejected: {why}")
 
 
 def _check_provider(cluster: Cluster, command: Status, result: NodeResult, node: Node) -> None:
@@ -47,22 +46,22 @@ def _check_provider(cluster: Cluster, command: Status, result: NodeResult, node:
     result.provider, result.machine_id, result.group = provider.name, description.machine_id, description.group
 
 
-def _check_host(result: NodeResult, node: Node) -> None:
-    system = node["status"].get("nodeInfo", {}).get("osImage", "")
-    if "windows" in system.lower():
-        raise _cannot(result, "the Job cannot run on Windows; use --reboot-with provider, or your own tool")
-    has_own_image = settings().reboot_image != Settings.model_fields["reboot_image"].default
+def host_refusal(node: Node) -> str | None:
+    """Why no Job could reboot it, whatever state it is in."""
+    system = node["status"].get("nodeInfo", {}).get("osImage", "").lower()
+    ways_out = "use --reboot-with provider, `orchestrator replace`, or `orchestrator drain` and your own tool"
+    if "windows" in system or labels_of(node).get("kubernetes.io/os") == "windows":
+        return f"the Job cannot run on Windows; {ways_out}"
     for name in _SEALED_SYSTEMS:
-        if name.lower() in system.lower() and not has_own_image:
-            way_out = "use --reboot-with provider or your own tool, or set ORCHESTRATOR_REBOOT_IMAGE to one made for it"
-            raise _cannot(result, f"the Job cannot run the host's programs on {name}; {way_out}")
+        if name.lower() in system and _is_busybox(settings().reboot_image):
+            own_image = "or set ORCHESTRATOR_REBOOT_IMAGE to an image made for it"
+            return f"the Job cannot run the host's programs on {name}; {ways_out}, {own_image}"
+    return None
 
 
-def _check_pod_is_allowed(cluster: Cluster, result: NodeResult, boot_id: str) -> None:
-    template = reboot_job.pod_template(result.node or "", boot_id)
-    trial = POD.new({**template["metadata"], "generateName": "reboot-"}, spec=template["spec"])
-    if why := jobs.rejection(cluster, trial):
-        raise _cannot(result, f"its privileged pod is rejected: {why}")
+def _is_busybox(image: str) -> bool:
+    """The default image, from whichever registry and in whichever version."""
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0] == "busybox"
 
 
 def _cannot(result: NodeResult, why: str) -> TerminalError:

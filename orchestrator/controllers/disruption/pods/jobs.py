@@ -158,9 +158,13 @@ def _refusal(cluster: Cluster, job: Job) -> str | None:
     return newest.get("message", "").removeprefix("Error creating: ") if newest else None
 
 
-def _newest_pod(cluster: Cluster, job: Job) -> Pod | None:
+def pods_of(cluster: Cluster, job: Job) -> list[Pod]:
     selector = f"batch.kubernetes.io/controller-uid={uid_of(job)}"
-    return max(cluster.api.items(POD, namespace_of(job), labelSelector=selector), key=created_at, default=None)
+    return cluster.api.items(POD, namespace_of(job), labelSelector=selector)
+
+
+def _newest_pod(cluster: Cluster, job: Job) -> Pod | None:
+    return max(pods_of(cluster, job), key=created_at, default=None)
 
 
 def last_lines(cluster: Cluster, job: Job) -> str | None:

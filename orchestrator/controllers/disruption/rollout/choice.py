@@ -6,7 +6,7 @@ from datetime import datetime
 from orchestrator.api.disruption.rollout import MAX_ROLLOUT_NODES, RolloutSpec, pinned
 from orchestrator.api.durations import format_duration
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.checks import unmanaged
+from orchestrator.controllers.disruption.checks import reboots, unmanaged
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects.meta import created_at, is_deleting, labels_of, name_of, uid_of
 from orchestrator.kube.objects.shapes import Node
@@ -29,6 +29,15 @@ def choose(spec: RolloutSpec, labelled: list[Node], now: datetime) -> list[Node]
         (node for node in old_enough if not is_deleting(node) and is_listed(name_of(node), uid_of(node), listed)),
         key=lambda node: (labels_of(node).get(spec.group_by or "", ""), created_at(node), name_of(node)),
     )
+
+
+def unrebootable(spec: RolloutSpec, chosen: list[Node]) -> dict[str, str]:
+    """By name, why a node is certain to be refused when its turn comes."""
+    if spec.action != "reboot" or spec.command.reboot_with == "provider":
+        return {}
+    return {
+        name_of(node): f"cannot reboot {name_of(node)}: {why}" for node in chosen if (why := reboots.host_refusal(node))
+    }
 
 
 def unfit(spec: RolloutSpec, labelled: list[Node], chosen: list[Node]) -> str | None:

@@ -168,6 +168,10 @@ class Rollout:
             chosen = choice.choose(spec, labelled, self._context.now())
             if problem := choice.unfit(spec, labelled, chosen):
                 return problem
+            refusals = choice.unrebootable(spec, chosen)
+            # A policy leaves out a node that has failed, but would ask again and again for a rollout that is refused.
+            if refusals and records.POLICY not in labels_of(self.record):
+                return next(iter(refusals.values()))
             command, labels = spec.command_for(self._name, "any"), list(map(labels_of, chosen))
             applying = gates.applying(self._cluster.live_items(gates.GATE), command, labels)
         except TerminalError as error:
@@ -182,6 +186,9 @@ class Rollout:
             )
             for node in chosen
         ]
+        for node in (each for each in self.status.nodes if each.name in refusals):
+            node.stage, node.reason, node.message = Stage.FAILED, Reason.REBOOT_FAILED, refusals[node.name]
+            node.finished_at = self._context.now()
         self.status.expected_gates = expected_gates.adding(None, applying, spec.gate_names)
         if spec.action == "replace":
             kept.inherit(self.status.nodes, spec, self._cluster.live_items(NODE_ROLLOUT), self._context.now())

@@ -152,6 +152,22 @@ def test_annotated_node_is_rebooted_once_and_not_while_frozen(fleet, policy):
     assert annotation not in annotations_of(fleet.node("a"))
 
 
+def test_node_that_no_job_can_reboot_is_never_touched_and_does_not_keep_the_others_waiting(fleet, proxy, policy):
+    fleet.plain("a", "rocket", role="metal")
+    fleet.patch(NODE, "rocket", {"status": {"nodeInfo": {"osImage": "Bottlerocket OS 1.30.0"}}}, None, "status")
+    for name in ("a", "rocket"):
+        fleet.annotate(NODE, name, {"example.com/reboot": "true"})
+    policy.create("role=metal", when={"annotation": "example.com/reboot"}, maxPerDay=2, rollout={"action": "reboot"})
+
+    policy.settle()
+    assert "on Bottlerocket; use --reboot-with provider" in policy.rollouts[0].status["message"]
+    policy.age(hours=2)
+    policy.settle()
+
+    assert [each.stages for each in policy.rollouts] == [{"a": "Skipped", "rocket": "Failed"}, {"a": "Done"}]
+    assert proxy.seen("PATCH /api/v1/nodes/rocket") == []
+
+
 def test_rollout_that_was_made_and_not_noted_is_not_made_twice(fleet, proxy, policy):
     fleet.nodes("a")
     fleet.set_condition("a", "KernelDeadlock")

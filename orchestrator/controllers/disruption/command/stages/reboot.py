@@ -11,6 +11,7 @@ from orchestrator.controllers.disruption.command.machines import dispatch, surpl
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import Passed, Stage, Step
 from orchestrator.controllers.disruption.command.stages import drain
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.pods import fitness, jobs, reboot_job
@@ -18,14 +19,17 @@ from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Guard
 from orchestrator.controllers.disruption.waiting import NotYet, describe
+from orchestrator.kube import own_namespace
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.kinds import JOB, NODE
 from orchestrator.kube.objects.meta import is_deleting, is_true
 from orchestrator.kube.objects.nodes import boot_id_of, is_cordoned
-from orchestrator.kube.objects.shapes import Node
+from orchestrator.kube.objects.shapes import Named, Node
 
 # A request that may have arrived is repeated only when the machine shows no sign of it for this long.
 _REPEAT_AFTER = timedelta(minutes=2)
+# For a pod that cannot start. A kubelet tries three times in this long to pull an image.
+_START_PATIENCE = timedelta(minutes=1)
 
 
 def _reboot(run: Run) -> Passed | NotYet:
@@ -46,7 +50,7 @@ def _reboot(run: Run) -> Passed | NotYet:
         raise failure
     if waiting and run.is_overdue and not failure:
         message = f"not back within {format_duration(status.timeout)}: {describe(waiting)}"
-        failure = TerminalError(Reason.REBOOT_FAILED, message + _last_words(run, waiting[0]))
+        failure = TerminalError(Reason.REBOOT_FAILED, message)
     # One node's failure does not leave the others cordoned.
     remedy = approval_hint(run.id, status.gates)
     return NotYet(describe(waiting), remedy=remedy, failure=failure) if waiting else Passed()
@@ -54,6 +58,8 @@ def _reboot(run: Run) -> Passed | NotYet:
 
 def _advance(run: Run, candidate: NodeResult) -> bool:
     """Returns whether it is back in service."""
+    if candidate.state == NodeState.RESTORED:
+        raise _failed(candidate)
     node = read_live(run.cluster, candidate).node
     if node is None or is_deleting(node):
         candidate.state, candidate.message = NodeState.GONE, "was deleted"
@@ -64,7 +70,7 @@ def _advance(run: Run, candidate: NodeResult) -> bool:
         else:
             candidate.message = "has no new boot ID yet" if is_true(node, "Ready") else "is down"
         if candidate.state == NodeState.REBOOTING and candidate.reboot_job:
-            _let_job_run(run, candidate.reboot_job, may_run=is_cordoned(node) and not run.is_frozen())
+            _follow_job(run, candidate, node, candidate.reboot_job)
         return False
     candidate.state = NodeState.REBOOTING
     if obstacle := _obstacle(run, candidate, node):
@@ -72,10 +78,14 @@ def _advance(run: Run, candidate: NodeResult) -> bool:
         return False
     # That its gates have passed is stored before the node is opened.
     run.save()
-    if unmarked := run.mark(node, markers.unmark):
-        run.cluster.edit(NODE, unmarked, markers.release)
+    _reopen(run, node)
     candidate.state, candidate.message = NodeState.REBOOTED, "is rebooted and back in service"
     return True
+
+
+def _reopen(run: Run, node: Node) -> None:
+    if unmarked := run.mark(node, markers.unmark):
+        run.cluster.edit(NODE, unmarked, markers.release)
 
 
 def _ask(run: Run, candidate: NodeResult, node: Node) -> None:
@@ -101,7 +111,7 @@ def _ask(run: Run, candidate: NodeResult, node: Node) -> None:
         candidate.reboot_asked_at, candidate.reboot_job = now, reboot_job.name_for(run.record, candidate)
         run.save()
         if not jobs.read(run.cluster, candidate.reboot_job):
-            run.cluster.create(JOB, reboot_job.manifest(run.record, candidate))
+            _create_job(run, run.record, candidate)
     elif asked_at and now < asked_at + _REPEAT_AFTER:
         candidate.message = "may have been told to reboot"
         return
@@ -110,10 +120,59 @@ def _ask(run: Run, candidate: NodeResult, node: Node) -> None:
     candidate.state, candidate.message = NodeState.REBOOTING, "has been told to reboot"
 
 
-def _let_job_run(run: Run, name: str, may_run: bool) -> None:
+def _create_job(run: Run, record: Named, candidate: NodeResult) -> None:
     """It is created suspended, so that one which a stalled worker creates after the command has ended never starts."""
-    if job := jobs.read(run.cluster, name):
-        jobs.set_suspended(run.cluster, job, not may_run)
+    if why := reboot_job.rejection(run.cluster, candidate.node or "", is_critical=True):
+        run.status.note_warning(f"the reboot Job has no priority, so a node under pressure may refuse it: {why}")
+    try:
+        run.cluster.create(JOB, reboot_job.manifest(record, candidate, is_critical=not why))
+    except KubeError as error:
+        if error.status in (400, 403, 422) and not own_namespace.absence(run.cluster.api, settings().namespace):
+            _take_back(run, candidate, f"cannot be made: {error.quoted}")
+        raise
+
+
+def _follow_job(run: Run, candidate: NodeResult, node: Node, name: str) -> None:
+    """While the node is in its old boot. Raises TerminalError once it is certain that the Job will not reboot it."""
+    cluster, status = run.cluster, run.status
+    if (job := jobs.read(cluster, name)) is None:
+        candidate.message = f"{candidate.message}, and its Job was deleted"
+        return
+    may_run = is_cordoned(node) and not run.is_frozen()
+    reboot_job.let_run(cluster, job, may_run)
+    if not is_true(node, "Ready"):
+        return
+    if cause := reboot_job.failure(cluster, job):
+        _take_back(run, candidate, cause)
+    elif why := reboot_job.given_up(job):
+        candidate.message = f"is waiting for its Job to stop, which {why}"
+    elif is_true(job, "Failed"):
+        candidate.message = f"has no new boot ID yet; its Job {reboot_job.doubt(cluster, job)}"
+    elif may_run and not jobs.has_ended(job) and (obstacle := jobs.obstacle(cluster, job)):
+        candidate.message = f"is not rebooting yet, since its Job {obstacle}"
+        since = max(filter(None, [candidate.reboot_asked_at, status.unfrozen_at]))
+        if run.now() > since + min(_START_PATIENCE, status.timeout / 2):
+            reboot_job.give_up(cluster, job, obstacle)
+
+
+def _take_back(run: Run, candidate: NodeResult, cause: str) -> None:
+    """Returns to service a node that its Job has left alone, and raises TerminalError. Unless it has gone down."""
+    # Read after the Job's pod, of which a kubelet that has just booted can say much the same.
+    node = read_live(run.cluster, candidate).node
+    if node is None or boot_id_of(node) != candidate.boot_id or not is_true(node, "Ready"):
+        return
+    failed = f"was not rebooted, since its Job {cause.rstrip('. ')}"
+    drained = markers.marker_of(node, markers.DRAINED)
+    if drained and drained.boot_id != candidate.boot_id:
+        candidate.message = f"{failed}. Its present boot has not passed an earlier command's checks"
+    else:
+        _reopen(run, node)
+        candidate.state, candidate.message = NodeState.RESTORED, f"{failed}. It is back in service"
+    raise _failed(candidate)
+
+
+def _failed(candidate: NodeResult) -> TerminalError:
+    return TerminalError(Reason.REBOOT_FAILED, describe([candidate]))
 
 
 def _ask_provider(run: Run, candidate: NodeResult) -> None:
@@ -140,16 +199,10 @@ def _obstacle(run: Run, candidate: NodeResult, node: Node) -> str | None:
     return f"has rebooted; {waiting.message}" if waiting else None
 
 
-def _last_words(run: Run, candidate: NodeResult) -> str:
-    """A Job that reboots its node fails as often as not, so only now is its log of interest."""
-    job = jobs.read(run.cluster, candidate.reboot_job) if candidate.reboot_job else None
-    lines = jobs.last_lines(run.cluster, job) if job and is_true(job, "Failed") else None
-    return f"; its Job said: {' '.join(lines.split())[-200:]}" if lines else ""
-
-
 def _leave_cordoned(run: Run, ending: Ending) -> None:
-    advice = "A node that is not back stays cordoned, until `orchestrator release`"
-    ending.message = f"after the commit, {ending.message}. {advice}"
+    ending.message = f"after the commit, {ending.message}"
+    if any(each.state not in (NodeState.REBOOTED, NodeState.RESTORED) for each in run.status.with_role("candidate")):
+        ending.message += ". A node that is not back stays cordoned, until `orchestrator release`"
 
 
 def stages(command: Status) -> list[Stage]:
