@@ -15,6 +15,7 @@ x-confined: &confined
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  stop_grace_period: 30s
 
 x-role: &role
   <<: *confined
@@ -26,7 +27,6 @@ x-role: &role
   environment: *settings
   volumes:
     - {type: bind, source: "${KUBECONFIG_FILE:?run ./make-env first}", target: /run/kubeconfig, read_only: true}
-  stop_grace_period: 30s
   depends_on:
     install: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
@@ -63,7 +63,6 @@ services:
   install:
     <<: *role
     build: {context: .., dockerfile: compose/Dockerfile}
-    pull_policy: build
     command: [install]
     restart: "no"
     depends_on: {}
@@ -95,7 +94,7 @@ services:
       FLOWER_BASIC_AUTH: ${FLOWER_LOGIN:?run ./make-env first}
     ports: ["127.0.0.1:5555:5555"]
 
-  # For the spread controller: docker compose --profile spread up
+  # Runs if CONTROLLERS in .env has `spread`.
   webhook:
     <<: *role
     profiles: [spread]

@@ -14,8 +14,26 @@ from tests.support import tools
 from tests.support.http import Http
 
 
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(tools.ROOT / "compose", tmp_path / "compose", ignore=shutil.ignore_patterns(".env"))
+
+
 @pytest.mark.thorough
-def test_services_replace_a_node_with_three_workers(plane, fleet, host, tmp_path):
+@pytest.mark.parametrize(("controllers", "has_webhook"), [("disruption", False), ("disruption,spread", True)])
+def test_webhook_is_a_service_only_with_the_spread_controller(folder, tmp_path, controllers, has_webhook):
+    (tmp_path / "kubeconfig").touch()
+    subprocess.run([folder / "make-env"], env=os.environ | {"KUBECONFIG": str(tmp_path / "kubeconfig")}, check=True)
+    env = folder / ".env"
+    env.write_text(env.read_text().replace("CONTROLLERS=disruption", f"CONTROLLERS={controllers}"))
+
+    services = tools.run("docker-compose", "--file", folder / "compose.yaml", "config", "--services").stdout.split()
+
+    assert ("webhook" in services) == has_webhook
+
+
+@pytest.mark.thorough
+def test_services_replace_a_node_with_three_workers(plane, fleet, host, folder):
     def start(name):
         # `config` prints a file that can be read again, so its dollar signs are still doubled.
         service = json.loads(json.dumps(services[name]).replace("$$", "$"))
@@ -23,7 +41,6 @@ def test_services_replace_a_node_with_three_workers(plane, fleet, host, tmp_path
         env = {variable: mounted.get(value, value) for variable, value in service["environment"].items()}
         return host.run(name, [*(service.get("entrypoint") or entrypoint), *(service.get("command") or [])], env)
 
-    folder = shutil.copytree(tools.ROOT / "compose", tmp_path / "compose", ignore=shutil.ignore_patterns(".env"))
     arguments = ("--file", folder / "compose.yaml", "config", "--format=json")
     assert "make-env" in tools.run("docker-compose", *arguments, check=False).stderr
     subprocess.run([folder / "make-env"], env=os.environ | {"KUBECONFIG": str(plane.kubeconfig)}, check=True)
