@@ -307,6 +307,15 @@ def quarantine(node: MarkedNode, command: str) -> Patch | None:
     return _untainted(node, cordon(node, command) or {}, lambda taint: taint["key"] in (UNTESTED_TAINT, JOINING_TAINT))
 
 
+def admit_daemons(node: MarkedNode, command: str) -> Patch | None:
+    """A DaemonSet makes a pod for a cordoned node, but not for one with our taint. The node is never open."""
+
+    def is_ours(taint: Taint) -> bool:
+        return taint["key"] in TAINTS and taint.get("value") == command
+
+    return _untainted(node, cordon(node, command) or {}, is_ours) if any(map(is_ours, taints_of(node))) else None
+
+
 def uncordon(node: MarkedNode, command: str) -> Patch | None:
     """For a node that has passed its gates. The cordon is this command's, or was left by one that ended first."""
     marker = marker_of(node)

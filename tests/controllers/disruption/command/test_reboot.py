@@ -9,7 +9,7 @@ from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.controllers.disruption.checks import reboots
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.pods import reboot_job
-from orchestrator.kube.objects.kinds import JOB, NAMESPACE, NODE, POD, RESOURCE_QUOTA
+from orchestrator.kube.objects.kinds import DAEMON_SET, JOB, NAMESPACE, NODE, POD, RESOURCE_QUOTA
 from orchestrator.kube.objects.meta import is_deleting, is_true, name_of
 from orchestrator.kube.objects.nodes import boot_id_of
 from orchestrator.sandbox.simulation import PREFIX
@@ -27,8 +27,8 @@ def stuck_pod(fleet, stepper, monkeypatch):
     def bound():
         return [each for each in fleet.api.items(POD, "kube-system") if each["spec"].get("nodeName") == "a"]
 
-    def start(command_id="c", candidates=("a",)):
-        stepper.start(command_id, candidates=candidates, action="reboot")
+    def start(command_id="c", candidates=("a",), **fields):
+        stepper.start(command_id, candidates=candidates, action="reboot", **fields)
         stepper.until(lambda _: bound(), command_id)
         return bound()[0]
 
@@ -281,6 +281,24 @@ def test_pod_that_dies_of_the_reboot_is_no_failure_and_is_not_run_again(
     boot(fleet, "a")
     assert (stepper.finish().phase, fleet.cordoned()) == (Phase.SUCCEEDED, [])
     assert len({name_of(each) for each in seen}) == 1
+
+
+@pytest.mark.parametrize("is_cordoned", [True, False])
+def test_daemon_that_the_shutdown_ended_is_made_again_while_the_node_is_closed(fleet, stepper, stuck_pod, is_cordoned):
+    fleet.plain("a")
+    fleet.workload("agent", kind=DAEMON_SET)
+    fleet.job_gate("look", "onNewNode", "sleep 1")
+    (daemon,) = fleet.pods("agent")
+    stuck_pod(gates=["look"])
+
+    # A kubelet with a `shutdownGracePeriod` ends its pods for good.
+    fleet.patch(POD, name_of(daemon), {"status": {"phase": "Failed", "reason": "Terminated"}}, "default", "status")
+    fleet.patch(NODE, "a", {"spec": {"unschedulable": is_cordoned}})
+    boot(fleet, "a")
+
+    stepper.until(lambda status: status.gates[0].state == "Running")
+    assert fleet.homes("agent") == fleet.cordoned() == ["a"] and name_of(fleet.pods("agent")[0]) != name_of(daemon)
+    assert (stepper.finish().phase, fleet.cordoned(), fleet.marked()) == (Phase.SUCCEEDED, [], [])
 
 
 def test_failed_job_does_not_open_a_node_that_has_gone_down(fleet, stepper, stuck_pod):

@@ -73,6 +73,8 @@ def _advance(run: Run, candidate: NodeResult) -> bool:
             _follow_job(run, candidate, node, candidate.reboot_job)
         return False
     candidate.state = NodeState.REBOOTING
+    # A kubelet that shuts down gracefully ends its daemons' pods for good.
+    node = run.mark(node, markers.admit_daemons) or node
     if obstacle := _obstacle(run, candidate, node):
         candidate.message = obstacle
         return False
