@@ -15,7 +15,7 @@ BENCH ?= throughput scaling figures flood waiting commands replay startup recove
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test soak conformance bench lint format generate setup programs
+.PHONY: demo test soak conformance e2e bench lint format generate setup programs
 
 demo: programs
 	@$(BIN)/orchestrator demo
@@ -31,6 +31,9 @@ conformance: setup
 	@test -n "$(KARPENTER)$(CLUSTER_API)$(CLUSTER_AUTOSCALER)$(FRAMEWORKCONTROLLER)$(VOLCANO)$(CHAOS_MESH)$(KRUISE)" || { \
 	  echo "Name a program to test beside; see docs/reference/sandbox.md and docs/reference/originals.md"; exit 1; }
 	$(BIN)/pytest -m conformance tests/conformance tests/controllers/disruption/providers
+
+e2e: setup
+	@$(BIN)/python -u -m tests.e2e
 
 bench: setup
 	@$(INSTALL) '.[bench]'

@@ -86,7 +86,7 @@ flower:
     limits: {memory: 512Mi}
 
 redis:
-  # Your own Redis, without its password. Empty, one is bundled.
+  # Your own Redis, without its password. Empty, one is bundled, which needs no volume.
   url: ""
   # A Secret with the key `password`. Without it, the bundled Redis gets a random one.
   existingSecret: ""
@@ -95,10 +95,6 @@ redis:
   # For your own Redis: a Secret that is mounted at /etc/orchestrator/redis, for the URL's ssl_ca_certs and the like.
   tlsSecret: ""
   image: redis:8.8
-  persistence:
-    enabled: true
-    size: 2Gi
-    storageClass: ""
   networkPolicy:
     enabled: true
     # More NetworkPolicy peers that may reach it. Each can then delete nodes.

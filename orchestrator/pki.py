@@ -1,5 +1,6 @@
 """Certificates, for the webhook and for the sandbox."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -42,7 +43,7 @@ def _alternative_name(host: str) -> x509.GeneralName:
 
 
 def issue(
-    subject: str, authority: Identity | None = None, host: str = "127.0.0.1", now: datetime | None = None
+    subject: str, authority: Identity | None = None, hosts: Sequence[str] = ("127.0.0.1",), now: datetime | None = None
 ) -> Identity:
     """A certificate for a year, with an RFC 4514 subject; without an authority, a new authority."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(subject)
@@ -61,6 +62,6 @@ def issue(
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), critical=False)
-        .add_extension(x509.SubjectAlternativeName([_alternative_name(host)]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(map(_alternative_name, hosts)), critical=False)
     )
     return Identity(key, builder.sign(signer, hashes.SHA256()))

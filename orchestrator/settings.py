@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from orchestrator.api.errors import InvalidInput, Unavailable
 
 PREFIX = "ORCHESTRATOR_"
+NO_REDIS = f"no Redis to talk to: start `orchestrator up`, or set {PREFIX}REDIS_URL"
 
 
 def _fits_a_header(token: SecretStr) -> SecretStr:
@@ -63,7 +64,11 @@ class Settings(BaseSettings):
     )
     placeholder_image: str | None = Field(
         None,
-        description="For [placeholder pods](how-to/placement.md#placeholders), where a policy demands a real image",
+        description="For [placeholder pods](how-to/placement.md#placeholders): one that only waits, as `pause` does",
+    )
+    sleep_image: str = Field("busybox:1.37", description="Otherwise they run `sleep` in this. The chart gives its own")
+    pull_secrets: str | None = Field(
+        None, description="Secrets in our namespace for pulling those, separated by commas"
     )
     reboot_image: str = Field(
         "busybox:1.37", description="For the Job that [reboots a node](how-to/reboot.md). It needs `sh` and `nsenter`"
@@ -102,6 +107,11 @@ class Settings(BaseSettings):
     )
     flower_port: Port = Field(5555, description="For Flower")
     flower_url: WebAddress | None = Field(None, description="Where the dashboard's link to Flower leads")
+    dashboard_service: str | None = Field(
+        None,
+        pattern=r"^https?:[-a-z0-9]+:[0-9]+$",
+        description="Tells `orchestrator dashboard` the server's Service in our namespace, as `http:NAME:PORT`",
+    )
     probe_port: Port | None = Field(None, description="Where a worker or watcher answers `/healthz`")
     server: WebAddress | None = Field(None, description="Makes the command line use this HTTP API in place of Redis")
     server_ca: Path | None = Field(None, description="The authority that signed that server's certificate")
@@ -154,6 +164,14 @@ class Settings(BaseSettings):
         return self.home / "redis-url"
 
     @property
+    def has_redis(self) -> bool:
+        return bool(self.redis_url) or self.embedded_redis_url_file.exists()
+
+    @property
+    def server_url_file(self) -> Path:
+        return self.home / "server-url"
+
+    @property
     def api_token_file(self) -> Path:
         return self.home / "api-token"
 
@@ -177,7 +195,7 @@ class Settings(BaseSettings):
         try:
             return self.embedded_redis_url_file.read_text().strip()
         except FileNotFoundError:
-            raise Unavailable(f"no Redis to talk to: start `orchestrator up`, or set {PREFIX}REDIS_URL") from None
+            raise Unavailable(NO_REDIS) from None
 
 
 def _with_password(url: str, password: str) -> str:

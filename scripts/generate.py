@@ -57,6 +57,8 @@ def values_schema() -> str:
     root = schema(values | {"global": {}})
     pool, controller = root["properties"]["workers"], {"$ref": "#/definitions/controller"}
     root["properties"]["settings"]["propertyNames"] = {"enum": CHART_SETTINGS}
+    # `helm upgrade --reuse-values` brings this from a release that an earlier chart stored.
+    root["properties"]["redis"]["properties"]["persistence"] = {"type": "object"}
     root["definitions"] = {"controller": schema({"enabled": True, "extraRules": []})}
     root["definitions"]["controller"]["properties"]["workers"] = pool
     root["properties"]["controllers"]["properties"] = dict.fromkeys(controllers.NAMES, controller)

@@ -1,9 +1,7 @@
 """`orchestrator up`: every process in the foreground, each restarted if it dies."""
 
 import os
-import shutil
 import socket
-import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -81,7 +79,6 @@ def run(settings: Settings) -> None:
     enabled = controllers.load(settings.controllers)
     with ExitStack() as stack:
         stack.enter_context(processes.exclusive(settings.home, "`orchestrator up`"))
-        _use_scratch(settings.home / "tmp")
         api = connect(enabled, settings.context)
         listen(settings, "http_port").close()
         listen(settings, "flower_port").close()
@@ -118,6 +115,8 @@ def run(settings: Settings) -> None:
         # Once the webhook has stopped, so that it cannot register itself again.
         stack.callback(_unregister, installation, with_webhook)
         stack.callback(_stop, children)
+        stack.callback(settings.server_url_file.unlink, missing_ok=True)
+        processes.write_private(settings.server_url_file, _server_url(settings) + "\n")
         ready = False
         while not stopping.is_set():
             for child in (*storage, *children):
@@ -143,13 +142,6 @@ def _install_policies(api: KubeApi, enabled: Sequence[Controller]) -> bool:
         log.warning("cannot bring policies, CRDs and priority classes up to date; have an administrator run `install`")
         return False
     return True
-
-
-def _use_scratch(folder: Path) -> None:
-    """The Kubernetes client copies a kubeconfig's keys to temporary files, which a killed process leaves behind."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(mode=0o700)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(folder.absolute())
 
 
 def _start_redis(settings: Settings, api: KubeApi, stack: ExitStack, stopping: threading.Event) -> tuple[Child, str]:
@@ -186,13 +178,16 @@ def _is_serving(settings: Settings) -> bool:
     return True
 
 
+def _server_url(settings: Settings) -> str:
+    return f"{'https' if settings.tls_cert_dir else 'http'}://{settings.local_host}:{settings.http_port}"
+
+
 def _announce(settings: Settings, installation: Installation) -> None:
     token = f"{PREFIX}API_TOKEN" if settings.api_token else settings.api_token_file
     login = monitor.LOGIN_VARIABLE if os.environ.get(monitor.LOGIN_VARIABLE) else monitor.login_file(settings)
-    scheme, host = "https" if settings.tls_cert_dir else "http", settings.local_host
     print(
         f"Ready. Serving {settings.controllers} on {installation.api.host} as {installation.name}.\n"
-        f"  Dashboard and API  {scheme}://{host}:{settings.http_port} (token in {token})\n"
-        f"  Flower             http://{host}:{settings.flower_port} (login in {login})",
+        f"  Dashboard and API  {_server_url(settings)} (token in {token})\n"
+        f"  Flower             http://{settings.local_host}:{settings.flower_port} (login in {login})",
         flush=True,
     )

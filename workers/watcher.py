@@ -51,9 +51,11 @@ class Watcher:
             while not self._stopping.is_set():
                 self._heartbeat()
                 try:
-                    self._installation.bind_redis()
-                    if self._election.hold():
-                        self._serve_epoch()
+                    # Before Redis is needed, so that the Lease of a holder that died with Redis lapses meanwhile.
+                    if self._election.is_open():
+                        self._installation.bind_redis()
+                        if self._election.hold():
+                            self._serve_epoch()
                 except (RedisError, KubeError, Fenced) as error:
                     self._log.warning("starting over", error=refusals.describe(error))
                 self._stopping.wait(_TICK_SECONDS)

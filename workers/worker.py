@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 from celery import Celery, signals
-from celery.exceptions import Reject, SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, Reject, SecurityWarning
 from kombu import Queue
 from redis import RedisError
 
@@ -152,6 +152,8 @@ def build_app(settings: Settings) -> Celery:
 def run(settings: Settings) -> None:
     # Celery warns about running as root because of pickle, which this app does not accept.
     warnings.simplefilter("ignore", SecurityWarning)
+    # Its advice on a lost connection is for tasks that are not safe to repeat.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     name = f"worker-{os.getpid()}@{socket.gethostname()}"
     # Any receiver stops Celery from replacing our logging with its own.
     signals.setup_logging.connect(lambda **_: None, weak=False)

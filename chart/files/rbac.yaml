@@ -14,6 +14,9 @@ controllers:
     - apiGroups: [policy]
       resources: [poddisruptionbudgets]
       verbs: [list, watch]
+    - apiGroups: [orchestrator.dev]
+      resources: [queries, approvals]
+      verbs: [delete, get, list, watch]
     - apiGroups: ['']
       resources: [nodes, pods]
       verbs: [delete, get, list, patch, watch]
@@ -30,10 +33,7 @@ controllers:
       resources: [nodeclaims]
       verbs: [create, delete, get, list, patch, watch]
     - apiGroups: [orchestrator.dev]
-      resources: [approvals]
-      verbs: [delete, get, list, watch]
-    - apiGroups: [orchestrator.dev]
-      resources: [disruptions/status, noderollouts/status, nodepolicies/status, notifiers/status]
+      resources: [disruptions/status, noderollouts/status, queries/status, nodepolicies/status, notifiers/status]
       verbs: [patch]
     - apiGroups: [karpenter.sh]
       resources: [nodepools/finalizers]
@@ -83,6 +83,14 @@ controllers:
     - apiGroups: [storage.k8s.io]
       resources: [volumeattachments]
       verbs: [list]
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      resourceNames: [orchestrator-disruption]
+      verbs: [get, create, patch]
+    - apiGroups: ['']
+      resources: [namespaces]
+      resourceNames: [kube-system]
+      verbs: [get]
     $namespace:
     - apiGroups: [batch]
       resources: [jobs]
@@ -100,18 +108,6 @@ controllers:
     - apiGroups: ['']
       resources: [events]
       verbs: [create]
-    kube-system:
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      resourceNames: [orchestrator-disruption]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
-    - apiGroups: ['']
-      resources: [namespaces]
-      resourceNames: [kube-system]
-      verbs: [get]
   framework:
     cluster:
     - apiGroups: [frameworkcontroller.microsoft.com]
@@ -132,14 +128,10 @@ controllers:
     - apiGroups: ['']
       resources: [events]
       verbs: [create]
-    kube-system:
     - apiGroups: [coordination.k8s.io]
       resources: [leases]
       resourceNames: [orchestrator-framework]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
+      verbs: [get, create, patch]
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -176,14 +168,10 @@ controllers:
     - apiGroups: ['']
       resources: [events]
       verbs: [create]
-    kube-system:
     - apiGroups: [coordination.k8s.io]
       resources: [leases]
       resourceNames: [orchestrator-jobflow]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
+      verbs: [get, create, patch]
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -218,14 +206,10 @@ controllers:
     - apiGroups: ['']
       resources: [events]
       verbs: [create]
-    kube-system:
     - apiGroups: [coordination.k8s.io]
       resources: [leases]
       resourceNames: [orchestrator-workflow]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
+      verbs: [get, create, patch]
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -260,14 +244,10 @@ controllers:
     - apiGroups: ['']
       resources: [podtemplates, events]
       verbs: [create]
-    kube-system:
     - apiGroups: [coordination.k8s.io]
       resources: [leases]
       resourceNames: [orchestrator-spread]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
+      verbs: [get, create, patch]
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -304,6 +284,14 @@ webhooks:
       resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
       resourceNames: [orchestrator-spread]
       verbs: [get, patch, delete]
+    - apiGroups: [coordination.k8s.io]
+      resources: [leases]
+      resourceNames: [orchestrator-spread]
+      verbs: [get, create, patch]
+    - apiGroups: ['']
+      resources: [namespaces]
+      resourceNames: [kube-system]
+      verbs: [get]
     $namespace:
     - apiGroups: [apps.kruise.io]
       resources: [workloadspreads]
@@ -315,18 +303,6 @@ webhooks:
     - apiGroups: ['']
       resources: [secrets]
       verbs: [create]
-    kube-system:
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      resourceNames: [orchestrator-spread]
-      verbs: [get, patch]
-    - apiGroups: [coordination.k8s.io]
-      resources: [leases]
-      verbs: [create]
-    - apiGroups: ['']
-      resources: [namespaces]
-      resourceNames: [kube-system]
-      verbs: [get]
 server:
   always:
     cluster:
@@ -336,7 +312,6 @@ server:
     - apiGroups: [authorization.k8s.io]
       resources: [subjectaccessreviews]
       verbs: [create]
-    kube-system:
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -361,6 +336,9 @@ server:
     - apiGroups: ['']
       resources: [nodes]
       verbs: [list]
+    - apiGroups: [orchestrator.dev]
+      resources: [queries]
+      verbs: [get, create]
   framework: {}
   jobflow: {}
   workflow: {}
@@ -373,8 +351,9 @@ install:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [disruptions.orchestrator.dev, noderollouts.orchestrator.dev, nodebudgets.orchestrator.dev, nodepolicies.orchestrator.dev,
-      notifiers.orchestrator.dev, freezes.orchestrator.dev, gates.orchestrator.dev, approvals.orchestrator.dev, frameworks.frameworkcontroller.microsoft.com,
-      jobflows.flow.volcano.sh, jobtemplates.flow.volcano.sh, workflows.chaos-mesh.org, workflownodes.chaos-mesh.org, workloadspreads.apps.kruise.io]
+      notifiers.orchestrator.dev, freezes.orchestrator.dev, queries.orchestrator.dev, gates.orchestrator.dev, approvals.orchestrator.dev,
+      frameworks.frameworkcontroller.microsoft.com, jobflows.flow.volcano.sh, jobtemplates.flow.volcano.sh, workflows.chaos-mesh.org,
+      workflownodes.chaos-mesh.org, workloadspreads.apps.kruise.io]
     verbs: [get, patch]
   - apiGroups: [scheduling.k8s.io]
     resources: [priorityclasses]
@@ -389,27 +368,22 @@ install:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings, mutatingadmissionpolicies, mutatingadmissionpolicybindings]
     resourceNames: [orchestrator-disruptions, orchestrator-rollouts, orchestrator-rollout-deletes, orchestrator-nodepolicies,
-      orchestrator-approvals, orchestrator-freezes, orchestrator-gates, orchestrator-notifiers, orchestrator-new-nodes, orchestrator-rejoined-nodes,
-      orchestrator-editor, orchestrator-requester]
+      orchestrator-approvals, orchestrator-freezes, orchestrator-queries, orchestrator-gates, orchestrator-notifiers, orchestrator-new-nodes,
+      orchestrator-rejoined-nodes, orchestrator-editor, orchestrator-requester]
     verbs: [get, patch]
   - apiGroups: [orchestrator.dev]
     resources: [disruptions, noderollouts]
     verbs: [get, list]
-  kube-system:
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [orchestrator-disruption, orchestrator-framework, orchestrator-jobflow, orchestrator-workflow, orchestrator-spread]
-    verbs: [get, patch]
+    verbs: [get, create, patch]
 uninstall:
-  kube-system:
+  cluster:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [orchestrator-disruption, orchestrator-framework, orchestrator-jobflow, orchestrator-workflow, orchestrator-spread]
     verbs: [get, delete]
-  cluster:
   - apiGroups: [orchestrator.dev]
     resources: [disruptions, noderollouts]
     verbs: [list]
@@ -426,6 +400,9 @@ rights:
     - apiGroups: ['']
       resources: [nodes]
       verbs: [list]
+    - apiGroups: [orchestrator.dev]
+      resources: [queries]
+      verbs: [create, get]
     - apiGroups: ['']
       resources: [namespaces]
       resourceNames: [kube-system]
@@ -438,13 +415,13 @@ rights:
     - apiGroups: [orchestrator.dev]
       resources: [noderollouts]
       verbs: [create, patch]
+    - apiGroups: [orchestrator.dev]
+      resources: [queries]
+      verbs: [create, get]
   cancel:
     cluster:
     - apiGroups: [orchestrator.dev]
-      resources: [disruptions]
-      verbs: [delete]
-    - apiGroups: [orchestrator.dev]
-      resources: [noderollouts]
+      resources: [disruptions, noderollouts]
       verbs: [patch, delete]
   override:
     cluster:

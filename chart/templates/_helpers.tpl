@@ -1,4 +1,4 @@
-{{/* Short enough that the longest suffix, and a StatefulSet's revision after it, fit in 63 characters. */}}
+{{/* Short enough that the longest suffix fits in 63 characters. */}}
 {{- define "name" -}}
 {{- (contains "orchestrator" .Release.Name) | ternary .Release.Name (printf "%s-orchestrator" .Release.Name) | trunc 40 | trimSuffix "-" -}}
 {{- end -}}
@@ -14,6 +14,16 @@
 {{- if $controller.enabled }}{{ $names = append $names $name }}{{ end -}}
 {{- end -}}
 {{- required "enable at least one of controllers" (join "," $names) -}}
+{{- end -}}
+
+{{- define "image" -}}
+{{- $repository := required "set image.repository to an image built from compose/Dockerfile" .Values.image.repository -}}
+{{- printf "%s:%s" $repository (toString (.Values.image.tag | default .Chart.AppVersion)) -}}
+{{- end -}}
+
+{{/* The server's Service, as the API server's proxy names it. */}}
+{{- define "serverProxy" -}}
+{{- .Values.server.tlsSecret | empty | ternary "http" "https" }}:{{ include "name" . }}-server:8080
 {{- end -}}
 
 {{- define "bundlesRedis" -}}
@@ -57,17 +67,6 @@ spec:
   selector: {{- include "selector" . | nindent 4 }}
   ports:
     - {name: {{ .portName }}, port: {{ .port }}, targetPort: {{ .target }}}
-{{- end -}}
-
-{{/* With `key` and `prefix`. An upgrade keeps the value that is there. */}}
-{{- define "randomSecret" }}
-{{- $stored := lookup "v1" "Secret" .root.Release.Namespace (printf "%s-%s" (include "name" .root) .component) }}
----
-apiVersion: v1
-kind: Secret
-metadata: {{- include "metadata" . | nindent 2 }}
-data:
-  {{ .key }}: {{ dig "data" .key (printf "%s%s" .prefix (randAlphaNum 40) | b64enc) $stored }}
 {{- end -}}
 
 {{/* A ServiceAccount and its roles. With `rules`: lists by namespace, where "cluster" stands for all of them. */}}

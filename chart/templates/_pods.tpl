@@ -23,7 +23,15 @@ securityContext:
   fsGroup: {{ .user }}
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
-{{- range $field, $value := dict "imagePullSecrets" $values.image.pullSecrets | merge (pick $values "priorityClassName" "nodeSelector" "tolerations" "affinity" | deepCopy) }}
+# A pod would otherwise stay on a dead node for five minutes. The first toleration that matches counts.
+tolerations:
+  {{- range list "not-ready" "unreachable" }}
+  - {key: node.kubernetes.io/{{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 0}
+  {{- end }}
+  {{- range $values.tolerations }}
+  - {{ toJson . }}
+  {{- end }}
+{{- range $field, $value := dict "imagePullSecrets" $values.image.pullSecrets | merge (pick $values "priorityClassName" "nodeSelector" "affinity" | deepCopy) }}
 {{- if $value }}
 {{ $field }}: {{ toJson $value }}
 {{- end }}
@@ -81,7 +89,7 @@ spec:
   {{- end }}
   containers:
     - name: main
-      image: {{ printf "%s:%s" (required "set image.repository to an image built from compose/Dockerfile" $values.image.repository) (toString ($values.image.tag | default .root.Chart.AppVersion)) | quote }}
+      image: {{ include "image" .root | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [orchestrator]
       args: {{ toJson .args }}

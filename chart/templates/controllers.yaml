@@ -29,6 +29,11 @@ data:
 {{- if eq $name "disruption" }}
 {{- $providers := $.Values.providers }}
 {{- $_ := set $worker "mounts" dict }}
+{{- $_ := set $worker.settings "DASHBOARD_SERVICE" (include "serverProxy" $) }}
+{{- $_ := set $worker.settings "SLEEP_IMAGE" (include "image" $) }}
+{{- $pullSecrets := list }}
+{{- range $.Values.image.pullSecrets }}{{ $pullSecrets = append $pullSecrets .name }}{{ end }}
+{{- $_ := set $worker.settings "PULL_SECRETS" (join "," $pullSecrets) }}
 {{- $_ := set $worker.settings "PROVIDER_WEBHOOK_URL" $providers.webhook.url }}
 {{- with $providers.webhook.tokenSecret }}
 {{- $_ := set $worker "secrets" (dict "ORCHESTRATOR_PROVIDER_WEBHOOK_TOKEN" (list . "token")) }}

@@ -1,8 +1,5 @@
 {{- if .Values.flower.enabled }}
 {{- $flower := dict "root" . "component" "flower" "args" (list "flower") "replicas" 1 "resources" .Values.flower.resources }}
-{{- if not .Values.flower.existingSecret }}
-{{- include "randomSecret" (merge (dict "key" "login" "prefix" "orchestrator:") $flower) }}
-{{- end }}
 {{- $login := list (.Values.flower.existingSecret | default (printf "%s-flower" (include "name" .))) "login" }}
 {{- $probe := dict "path" "/healthcheck" "port" 5555 }}
 {{- $flower = merge $flower (dict "secrets" (dict "FLOWER_BASIC_AUTH" $login) "probe" $probe "port" 5555 "target" 5555 "portName" "http") }}

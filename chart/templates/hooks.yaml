@@ -9,6 +9,24 @@
 {{- /* A webhook that stayed registered would be called for every pod. */}}
 {{- $_ := set $hooks "unhook" (list "post-upgrade,post-rollback" $rules.uninstall (list "uninstall" "--controllers" "spread")) }}
 {{- end }}
+{{- $redis := printf "%s-redis" (include "name" .) }}
+{{- $flower := printf "%s-flower" (include "name" .) }}
+{{- $prepare := list "prepare-chart" }}
+{{- if include "bundlesRedis" . }}
+{{- $prepare = concat $prepare (list "--redis" $redis) (.Values.redis.existingSecret | empty | ternary (list "--redis-secret" $redis) list) }}
+{{- end }}
+{{- if and .Values.flower.enabled (not .Values.flower.existingSecret) }}
+{{- $prepare = concat $prepare (list "--flower-secret" $flower) }}
+{{- end }}
+{{- $needs := list
+  (dict "apiGroups" (list "") "resources" (list "secrets") "verbs" (list "create"))
+  (dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list $redis $flower) "verbs" (list "get" "patch"))
+  (dict "apiGroups" (list "") "resources" (list "pods") "resourceNames" (list (printf "%s-0" $redis)) "verbs" (list "get"))
+  (dict "apiGroups" (list "apps") "resources" (list "statefulsets") "resourceNames" (list $redis) "verbs" (list "get" "delete"))
+  (dict "apiGroups" (list "apps") "resources" (list "replicasets") "verbs" (list "create")) }}
+{{- if gt (len $prepare) 1 }}
+{{- $_ := set $hooks "prepare" (list "pre-install,pre-upgrade,pre-rollback" (dict "$namespace" $needs) $prepare) }}
+{{- end }}
 {{- range $name, $hook := $hooks }}
 {{- $when := dict "helm.sh/hook" (index $hook 0) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
 {{- $job := dict "root" $ "component" $name "account" $name "args" (index $hook 2) "offline" true "resources" $.Values.server.resources }}

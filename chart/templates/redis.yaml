@@ -1,68 +1,48 @@
 {{- if include "bundlesRedis" . }}
 {{- $redis := dict "root" . "component" "redis" "user" 999 "port" 6379 "target" 6379 "portName" "redis" }}
-{{- $persistence := .Values.redis.persistence }}
-{{- if not .Values.redis.existingSecret }}
-{{- include "randomSecret" (merge (dict "key" "password" "prefix" "") $redis) }}
-{{- end }}
+{{- $cli := `redis-cli -h "$REDIS_SELF" -p "$REDIS_PORT"` }}
 {{- include "service" $redis }}
 ---
-# It has no PodDisruptionBudget, which would keep us from replacing its node. Work pauses while it moves.
+# A volume or a StatefulSet would tie it to a node that has died. What it holds is rebuilt from the cluster.
 apiVersion: apps/v1
-kind: StatefulSet
+kind: Deployment
 metadata: {{- include "metadata" $redis | nindent 2 }}
 spec:
-  serviceName: {{ include "name" . }}-redis
   replicas: 1
   selector:
     matchLabels: {{- include "selector" $redis | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "labels" $redis | nindent 8 }}
+      labels:
+        {{- include "labels" $redis | nindent 8 }}
+        orchestrator.dev/uses-redis: "true"
     spec:
       {{- include "podSettings" $redis | trim | nindent 6 }}
       containers:
         - name: redis
           image: {{ .Values.redis.image | quote }}
-          command:
-            - sh
-            - -c
-            # As a digest on standard input, the password is in no process's arguments and needs no quoting.
-            - |
-              exec redis-server - <<EOF
-              bind $REDIS_BIND
-              port $REDIS_PORT
-              user default on #$(printf %s "$REDISCLI_AUTH" | sha256sum | cut -c1-64) ~* &* +@all
-              appendonly {{ $persistence.enabled | ternary "yes" "no" }}
-              save ""
-              maxmemory-policy noeviction
-              EOF
-          workingDir: /data
+          {{- /* A kubelet reads $$ as $. */}}
+          command: [sh, -c, {{ .Files.Get "files/redis.sh" | replace "$$" "$$$$" | quote }}]
           env:
+            - {name: TMPDIR, value: /dev/shm}
             - {name: REDIS_BIND, value: "* -::*"}
             - {name: REDIS_PORT, value: "6379"}
+            - {name: REDIS_SELF, value: 127.0.0.1}
+            - {name: REDIS_SERVICE, value: {{ include "name" . }}-redis}
             - {name: REDISCLI_AUTH, valueFrom: {secretKeyRef: {name: {{ include "redisSecret" . | quote }}, key: password}}}
           ports:
             - containerPort: 6379
+          # Once it has finished taking over.
           readinessProbe:
-            exec: {command: [sh, -c, 'redis-cli -p "$REDIS_PORT" ping | grep -q PONG']}
-            periodSeconds: 2
+            exec: {command: [sh, -c, '{{ $cli }} info replication | grep -cE "^(role:master|master_replid2:0{40})" | grep -q 2']}
+            periodSeconds: 1
             timeoutSeconds: 5
           livenessProbe: {tcpSocket: {port: 6379}, periodSeconds: 20, timeoutSeconds: 10}
+          # Until its successor has the data.
+          lifecycle:
+            preStop: {exec: {command: [sh, -c, 'for _ in $(seq 20); do {{ $cli }} ping || break; sleep 1; done']}}
           resources: {{ toJson .Values.redis.resources }}
           {{- include "containerSecurity" . | nindent 10 }}
-  {{- if $persistence.enabled }}
-          volumeMounts:
-            - {name: data, mountPath: /data}
-  volumeClaimTemplates:
-    - metadata: {name: data}
-      spec:
-        accessModes: [ReadWriteOnce]
-        {{- with $persistence.storageClass }}
-        storageClassName: {{ . | quote }}
-        {{- end }}
-        resources:
-          requests: {storage: {{ $persistence.size | quote }}}
-  {{- end }}
 {{- if .Values.redis.networkPolicy.enabled }}
 ---
 # Write access to Redis is the power to delete nodes.

@@ -10,5 +10,13 @@ kind: ClusterRole
 metadata:
   name: {{ include "name" $ }}-{{ $right }}
   labels: {{- include "labels" (dict "root" $ "component" "rights") | nindent 4 }}
-rules: {{- toYaml $rules.cluster | nindent 2 }}
+rules:
+  {{- toYaml $rules.cluster | nindent 2 }}
+  {{- if eq $right "read" }}
+  # For `orchestrator dashboard`. The server checks each request's right itself.
+  - apiGroups: [""]
+    resources: [services/proxy]
+    resourceNames: [{{ include "serverProxy" $ | quote }}]
+    verbs: [get, create, update, patch, delete]
+  {{- end }}
 {{- end }}

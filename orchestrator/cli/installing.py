@@ -18,7 +18,7 @@ from orchestrator.kube.objects.kinds import CRD, LEASE, PRIORITY_CLASS, Kind
 from orchestrator.kube.objects.meta import annotations_of, name_of
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
-from orchestrator.runtime.installation import LEASE_NAMESPACE, OWNER, default_name, lease_name, own_lease
+from orchestrator.runtime.installation import OWNER, default_name, find_lease, on_leases, own_lease
 from orchestrator.runtime.webhook import admission
 from orchestrator.sdk import Controller
 from orchestrator.sdk.running import connect, worker_permissions
@@ -36,12 +36,11 @@ def install_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
         yield Permission(kind, "create")
         yield Permission(kind, "get patch", names=tuple(dict.fromkeys(map(manifest_name, wanted))))
     yield from (Permission(kind, "get list") for kind in filter(None, map(policies.parameter_kind, wanted)))
-    yield Permission(LEASE, "create", namespace=LEASE_NAMESPACE)
-    yield _on_leases(enabled, "get patch")
+    yield on_leases((each.name for each in enabled), "get create patch")
 
 
 def uninstall_permissions(enabled: Sequence[Controller]) -> Iterator[Permission]:
-    yield _on_leases(enabled, "get delete")
+    yield on_leases((each.name for each in enabled), "get delete")
     for each in enabled:
         yield from (Permission(kind, "list") for kind in each.must_finish)
         for kind in (MUTATING, VALIDATING) if each.webhook else ():
@@ -104,7 +103,7 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
             return [f"{kind.name} {name_of(each)}" for each in found if "finishedAt" not in (each.get("status") or {})]
         return []
 
-    leases = {each.name: api.get(LEASE, lease_name(each.name), LEASE_NAMESPACE) for each in enabled}
+    leases = {each.name: find_lease(api, each.name) for each in enabled}
     owners = {name: annotations_of(lease).get(OWNER) for name, lease in leases.items() if lease}
     owned = [each for each in enabled if owners.get(each.name, ours) == ours]
     if not force and (left := [name for each in owned for kind in each.must_finish for name in unfinished(kind)]):
@@ -127,7 +126,3 @@ def uninstall(settings: Settings, enabled: Sequence[Controller], force: bool, dr
 
 def _priority_classes(enabled: Sequence[Controller]) -> list[JsonObject]:
     return [each for controller in enabled for each in controller.priority_classes()]
-
-
-def _on_leases(enabled: Sequence[Controller], verbs: str) -> Permission:
-    return Permission(LEASE, verbs, namespace=LEASE_NAMESPACE, names=tuple(lease_name(each.name) for each in enabled))

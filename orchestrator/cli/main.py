@@ -7,6 +7,7 @@ import typer
 from orchestrator.cli.commands import (
     barrier,
     controls,
+    dashboard,
     describe,
     doctor,
     lint,
@@ -48,6 +49,7 @@ for _command in (
     controls.freeze,
     controls.unfreeze,
     report.report,
+    dashboard.dashboard,
 ):
     app.command()(_command)
 app.command("list")(status.list_commands)
@@ -74,6 +76,7 @@ for _other in (
     local.demo,
 ):
     app.command()(_other)
+app.command(hidden=True)(run_and_install.prepare_chart)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,9 +2,13 @@
 
 import os
 from functools import cache
+from typing import TYPE_CHECKING
 
-from orchestrator.api.errors import InvalidInput
+from orchestrator.api.errors import InvalidInput, Unavailable
 from orchestrator.client.transport import Transport
+
+if TYPE_CHECKING:
+    from orchestrator.kube.client.api import KubeApi
 
 
 def for_url(url: str | None, token: str | None, ca_file: str | os.PathLike[str] | None) -> Transport:
@@ -24,15 +28,38 @@ def for_flags(server: str | None, redis_url: str | None, context: str | None) ->
     """For the command line, where a flag wins over a variable."""
     if server and redis_url:
         raise InvalidInput("give --server or --redis-url, and not both")
+    if context and redis_url:
+        raise InvalidInput("give --context or --redis-url, and not both")
     if not (server or redis_url or context):
         server = os.environ.get("ORCHESTRATOR_SERVER")
     if server:
         return _http(server, context=context)
     from orchestrator.client.identity import local_user, own_api
+
+    if context or not (redis_url or _has_redis()):
+        from orchestrator.client.kubeconfig import KubeconfigTransport
+
+        return KubeconfigTransport(local_user("cli"), cache(lambda: _cluster(context)))
     from orchestrator.client.redis import RedisConnection, RedisTransport
 
     # Neither is reached until it is needed: a freeze must work without Redis, and a submission without a kubeconfig.
-    return RedisTransport(local_user("cli"), cache(lambda: RedisConnection(redis_url)), cache(lambda: own_api(context)))
+    return RedisTransport(local_user("cli"), cache(lambda: RedisConnection(redis_url)), cache(own_api))
+
+
+def _has_redis() -> bool:
+    from orchestrator.settings import Settings
+
+    return Settings.load().has_redis
+
+
+def _cluster(context: str | None) -> "KubeApi":
+    from orchestrator.client.identity import own_api
+    from orchestrator.settings import NO_REDIS
+
+    try:
+        return own_api(context)
+    except Unavailable as error:
+        raise Unavailable(str(error) if context else f"{error}; and {NO_REDIS}") from None
 
 
 def _http(url: str, **given: object) -> Transport:

@@ -212,7 +212,7 @@ class HttpTransport(Transport):
         advice = f"set {PREFIX}API_TOKEN, for example to what `kubectl create token` prints"
         if self._settings.api_token_file.is_file():
             advice += f", or to the token that `orchestrator up` keeps in {self._settings.api_token_file}"
-        if not self._is_private():
+        if not is_private(self._url):
             raise Unauthenticated(f"your kubeconfig's token is not sent over plain HTTP; use https, or {advice}")
         try:
             self._credentials = self._credentials or Credentials.discover(self._settings.context)
@@ -225,14 +225,14 @@ class HttpTransport(Transport):
             raise Unauthenticated(f"your kubeconfig has no token to send; {advice}")
         return str(authorization)
 
-    def _is_private(self) -> bool:
-        parts = urlsplit(self._url)
-        try:
-            return (
-                parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
-            )
-        except ValueError:
-            return False
+
+def is_private(url: str) -> bool:
+    """Whether nobody on the way can read what is sent to it."""
+    parts = urlsplit(url)
+    try:
+        return parts.scheme == "https" or parts.hostname == "localhost" or ip_address(parts.hostname or "").is_loopback
+    except ValueError:
+        return False
 
 
 def _command_path(command_id: str) -> str:

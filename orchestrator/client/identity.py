@@ -3,7 +3,7 @@
 import getpass
 import os
 import socket
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.api.disruption.status import Requester
 
@@ -29,7 +29,11 @@ def own_api(context: str | None = None) -> "KubeApi":
 
 
 def user_of(api: "KubeApi") -> str:
+    return str(describe_user(api)["username"])
+
+
+def describe_user(api: "KubeApi") -> dict[str, Any]:
     """Whom the cluster takes these credentials for."""
     review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     answer = api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", review)
-    return str(answer["status"]["userInfo"]["username"])
+    return dict(answer["status"]["userInfo"])

@@ -1,6 +1,6 @@
 """What is in flight, and what a freeze cannot stop, going by the objects in the cluster."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from orchestrator.api.disruption.freeze import Freeze, FreezeReport
 from orchestrator.api.disruption.policy import PolicyPhase
@@ -25,12 +25,13 @@ def despite(freeze: Freeze, records: list[Unstructured], nodes: Iterable[Node]) 
     return FreezeReport(freeze=freeze, draining=sorted(ending), rebooting=rebooting, unconfirmed=unconfirmed)
 
 
-def commands(records: list[Unstructured], in_redis: list[Status], has_workers: bool) -> Iterable[Work]:
-    copies = {each.id: each for each in in_redis if not each.dry_run}
-    work = {name: _work_of(each, each, has_workers) for name, each in copies.items() if each.phase is Phase.PENDING}
+def commands(
+    records: list[Unstructured], pending: list[Status], errors: Mapping[str, str], has_workers: bool
+) -> Iterable[Work]:
+    work = {each.id: _work_of(each, errors.get(each.id), has_workers) for each in pending}
     for each in _unfinished(records):
         if isinstance(each, Status):
-            work[each.id] = _work_of(each, copies.get(each.id), has_workers)
+            work[each.id] = _work_of(each, errors.get(each.id), has_workers)
         else:
             work[each.name] = each
     return work.values()
@@ -70,11 +71,9 @@ def _unfinished(records: list[Unstructured]) -> Iterator[Status | Work]:
             yield Work(kind="command", name=name, phase="Unknown", waits_for=str(error), since=since)
 
 
-def _work_of(command: Status, copy: Status | None, has_workers: bool) -> Work:
+def _work_of(command: Status, error: str | None, has_workers: bool) -> Work:
     """A command's own message is from the last pass that got anywhere."""
-    obstacle = copy.last_error if copy else None
-    if not has_workers:
-        obstacle = "no worker is running"
+    obstacle = error if has_workers else "no worker is running"
     return Work(
         kind="command",
         name=command.id,

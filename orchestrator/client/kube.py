@@ -1,6 +1,6 @@
 """Rollouts, approvals and the freeze, as objects in the cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
@@ -25,6 +25,7 @@ from orchestrator.api.disruption.rollout import (
     RolloutSpec,
     Stage,
 )
+from orchestrator.api.disruption.status import Phase, Requester, Status
 from orchestrator.api.disruption.work import InFlight
 from orchestrator.api.errors import (
     Forbidden,
@@ -41,6 +42,7 @@ from orchestrator.client.arguments import as_given
 from orchestrator.client.identity import user_of
 from orchestrator.client.redis import RedisTransport
 from orchestrator.client.rollouts import is_same, merged_plan, retrial_of, rollout_from
+from orchestrator.client.transport import Transport
 from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
 from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
 from orchestrator.controllers.disruption.storage import freeze
@@ -48,20 +50,26 @@ from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, REQUESTED_BY, naming, requester_of, status_of
 from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
+from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
 from orchestrator.kube.objects.kinds import NODE, Kind
-from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.meta import created_at, name_of
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 
 _PATCHES = {"pause": {"paused": True}, "resume": {"paused": False}, "cancel": {"cancelled": True}}
 
 
-class KubeTransport(RedisTransport):
-    """Commands and dry runs still go through Redis, where workers look for them."""
+class KubeObjects(Transport):
+    """A subclass brings the way in for commands and dry runs."""
+
+    _requester: Requester
+    _api: Callable[[], KubeApi]
 
     def rollouts(self) -> list[Rollout]:
-        rollouts = map(rollout_from, self._list(NODE_ROLLOUT))
-        return sorted(rollouts, key=lambda each: (each.started_at, each.name), reverse=True)
+        # One that no worker has seen began at its creation, of which the cluster tells only the second.
+        found = [(created_at(each), "status" not in each, rollout_from(each)) for each in self._list(NODE_ROLLOUT)]
+        found.sort(key=lambda each: (*each[:2], each[2].started_at, each[2].name), reverse=True)
+        return [rollout for _, _, rollout in found]
 
     def rollout(self, name: str) -> Rollout:
         return rollout_from(self._record(name))
@@ -122,7 +130,8 @@ class KubeTransport(RedisTransport):
 
     def _choose(self, request: RolloutRequest) -> list[str]:
         try:
-            labelled = self._api().items(NODE, labelSelector=label_selector(request))
+            with self._asking(NODE):
+                labelled = self._api().items(NODE, labelSelector=label_selector(request))
         except KubeError as error:
             if error.status == 400:
                 raise InvalidInput(f"--selector, or the field selector: {error.answer}") from None
@@ -213,20 +222,13 @@ class KubeTransport(RedisTransport):
             return FreezeReport()
         return in_flight.despite(found, self._list(DISRUPTION), self._api().items(NODE))
 
-    def in_flight(self) -> InFlight:
-        """Only Redis has the commands that are not admitted yet, and the error that a command keeps meeting."""
-        api = self._api()
-        try:
-            # Until a first worker starts it serves no cluster, and every command in it is waiting for that.
-            if self.cluster():
-                self._connection().check_serves(api)
-            copies = self.find(CommandFilter(open=True), MAX_OPEN_COMMANDS)
-            has_workers, incomplete = self.workers() > 0, None
-        except Unavailable as error:
-            copies, has_workers, incomplete = [], True, str(error)
-        commands = in_flight.commands(self._list(DISRUPTION), copies, has_workers)
+    def host(self) -> str:
+        return self._api().host
+
+    def _in_flight(self, pending: list[Status], errors: Mapping[str, str], has_workers: bool) -> InFlight:
+        commands = in_flight.commands(self._list(DISRUPTION), pending, errors, has_workers)
         items = [*in_flight.policies(self._list(NODE_POLICY)), *in_flight.rollouts(self._list(NODE_ROLLOUT)), *commands]
-        return InFlight(freeze=freeze.freeze_in(self._list(FREEZE)), items=items, incomplete=incomplete)
+        return InFlight(freeze=freeze.freeze_in(self._list(FREEZE)), items=items)
 
     @property
     def _is_server(self) -> bool:
@@ -238,33 +240,63 @@ class KubeTransport(RedisTransport):
         return (self._requester.name or "") if self._is_server else user_of(self._api())
 
     def _find(self, kind: Kind[Unstructured], name: str) -> Unstructured | None:
-        with self._installed(kind):
+        with self._asking(kind):
             return self._api().get(kind, name) if is_command_id(name) else None
 
     def _list(self, kind: Kind[Unstructured]) -> list[Unstructured]:
-        with self._installed(kind):
+        with self._asking(kind):
             return self._api().items(kind)
 
     def _create(self, kind: Kind[Unstructured], metadata: JsonObject, spec: JsonObject) -> Unstructured:
         annotations = naming(self._requester) if self._is_server else {REQUESTED_BY: self._caller}
+        annotations |= metadata.get("annotations", {})
         return self._write(kind, "POST", kind.path(), kind.new({**metadata, "annotations": annotations}, spec=spec))
 
     def _write(self, kind: Kind, method: str, path: str, body: JsonObject | None = None) -> Unstructured:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
-            with self._installed(kind):
+            with self._asking(kind):
                 return cast(Unstructured, self._api().request(method, path, body, content_type=content_type))
         except KubeError as error:
             if error.status in (400, 422):
                 raise InvalidInput(error.answer) from None
+            raise
+
+    @contextmanager
+    def _asking(self, kind: Kind) -> Iterator[None]:
+        try:
+            yield
+        except NotServed:
+            raise Unavailable(f"{self.host()} has no {kind.name}s; run `orchestrator up` or `install` first") from None
+        except KubeError as error:
             # On a server, the right that is lacking is its own and not the caller's.
             if error.status == 403 and not self._is_server:
                 raise Forbidden(error.answer) from None
             raise
 
-    @contextmanager
-    def _installed(self, kind: Kind) -> Iterator[None]:
+
+class KubeTransport(KubeObjects, RedisTransport):
+    """Commands and dry runs go through Redis."""
+
+    def get(self, command_id: str) -> Status:
+        """While Redis is away or being rebuilt, the record still says what became of a command."""
         try:
-            yield
-        except NotServed:
-            raise Unavailable(f"{self.host()} has no {kind.name}s; run `orchestrator up` or `install` first") from None
+            return super().get(command_id)
+        except (UnknownCommand, Unavailable):
+            with suppress(Unavailable):
+                if record := self._find(DISRUPTION, command_id):
+                    return self._as_submitted(status_of(record))
+            raise
+
+    def in_flight(self) -> InFlight:
+        """Only Redis has the commands that are not admitted yet, and the error that a command keeps meeting."""
+        api = self._api()
+        try:
+            # Until a first worker starts it serves no cluster, and every command in it is waiting for that.
+            if self.cluster():
+                self._connection().check_serves(api)
+            copies, has_workers = self.find(CommandFilter(open=True), MAX_OPEN_COMMANDS), self.workers() > 0
+        except Unavailable as error:
+            return self._in_flight([], {}, has_workers=True).model_copy(update={"incomplete": str(error)})
+        pending = [each for each in copies if each.phase is Phase.PENDING]
+        return self._in_flight(pending, {each.id: each.last_error for each in copies if each.last_error}, has_workers)

@@ -24,8 +24,6 @@ from orchestrator.client.transport import Transport
 __all__ = ["Claim", "Client", "Command", "Phase", "Rollout", "Status"]
 
 _STREAM_SECONDS = 30
-# An API server takes longer to come back than Redis.
-_ROLLOUT_OUTAGE_SECONDS = 120
 _ROLLOUT_POLL_SECONDS = 0.5
 
 
@@ -48,7 +46,7 @@ class Client:
         self.rollouts = Rollouts(self.transport)
 
     def submit(self, command: Command | Mapping[str, Any] | None = None, /, **fields: Any) -> Status:
-        """Stores a command, given as a model, a document or keywords, and returns without waiting.
+        """Stores a command, given as a model, a document or keywords, and returns once it cannot be lost.
 
         Raises InvalidInput if it is malformed, and Refused if its id belongs to a different command.
         """
@@ -187,7 +185,7 @@ class Rollouts:
 
     def follow(self, name: str, timeout: float | None = None) -> Iterator[Rollout]:
         """Like `wait`, but yields the rollout whenever it has changed."""
-        states = waiting.changes(lambda: self.get(name), timeout, _ROLLOUT_POLL_SECONDS, _ROLLOUT_OUTAGE_SECONDS)
+        states = waiting.changes(lambda: self.get(name), timeout, _ROLLOUT_POLL_SECONDS)
         return waiting.to_the_end(f"rollout {name}", states)
 
     def edit(self, name: str, **fields: Any) -> Rollout:

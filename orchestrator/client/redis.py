@@ -1,6 +1,7 @@
 """Commands through Redis, so that a caller needs no cluster credentials."""
 
 import json
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from orchestrator.api.disruption.gate import ApprovalSpec, Decision
 from orchestrator.api.disruption.rollout import Change, Rollout, RolloutEdit, RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.status import Claim, Phase, Requester, Status
 from orchestrator.api.disruption.work import InFlight
-from orchestrator.api.errors import Taken, TooLate, Unavailable, UnknownCommand
+from orchestrator.api.errors import Taken, Unavailable, UnknownCommand
 from orchestrator.client import waiting
 from orchestrator.client.identity import user_of
 from orchestrator.client.transport import Transport
@@ -26,6 +27,7 @@ from orchestrator.controllers.disruption.storage.store import (
     CONTROLLER_NAME,
     CommandStore,
     Place,
+    Stored,
     lookup_locks,
     store_in,
 )
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from orchestrator.kube.client.api import KubeApi
 
 _MAX_UNCONFIRMED = 1000
+_RECORD_SECONDS = 10
+_RECORD_POLL_SECONDS = 0.02
 
 
 class RedisConnection:
@@ -83,6 +87,8 @@ class RedisTransport(Transport):
         self._unconfirmed[command_id] = status.request()
         for oldest in [*self._unconfirmed][:-_MAX_UNCONFIRMED]:
             self._unconfirmed.pop(oldest, None)
+        if self._can_be_lost(Stored(stored)):
+            stored = self._recorded(command_id)
         return self._as_submitted(stored)
 
     def plan(self, command: Command) -> Status:
@@ -90,35 +96,23 @@ class RedisTransport(Transport):
             status = Status.submitted(f"dry-run-{uuid.uuid4()}", command, store.now(connection.redis), self._requester)
             status.dry_run = True
             connection.commands.submit(status)
-        status = waiting.workers_verdict(self, status.id, waiting.OUTAGE_SECONDS)
+        status = waiting.workers_verdict(self, status.id, waiting.PLAN_SECONDS)
         if status.phase is Phase.PENDING:
             raise Unavailable(f"no worker made the plan; {status.last_error or '`orchestrator doctor` says why'}")
         return status
 
     def get(self, command_id: str) -> Status:
-        with self._connected() as connection:
-            stored = connection.commands.read(command_id)
-        if stored is None:
-            raise UnknownCommand(f"no command has the id {command_id!r}")
+        stored = self._read(command_id)
+        if self._can_be_lost(stored):
+            raise UnknownCommand(f"no worker has recorded the command {command_id!r} yet")
         return self._as_submitted(stored.status)
 
     def cancel(self, command_id: str, timeout: float) -> Status:
-        def is_settled(status: Status) -> bool:
-            return not status.can_be_cancelled
-
-        def ask() -> Status:
-            self.get(command_id)
+        def ask() -> None:
             with self._connected() as connection:
                 connection.commands.request_cancel(command_id, self._requester.name or "")
-            return waiting.until(lambda: self.get(command_id), is_settled, min(1, timeout), self.poll_seconds)
 
-        # Asked anew each second, since Redis may lose the request before a worker sees it.
-        status = waiting.until(ask, is_settled, timeout, self.poll_seconds)
-        if status.committed_at and status.phase is not Phase.CANCELLED and is_settled(status):
-            raise TooLate(
-                f"too late to cancel {command_id}: it is past its commit point, and cannot turn back ({status.phase})"
-            )
-        return status
+        return waiting.cancelled(ask, lambda: self._read(command_id).status, timeout, self.poll_seconds)
 
     def find(self, wanted: CommandFilter, limit: int) -> list[Status]:
         return self.page(wanted, limit)[0]
@@ -173,6 +167,32 @@ class RedisTransport(Transport):
         connection = self._connection()
         with store.reachable(connection.redis):
             yield connection
+
+    def _read(self, command_id: str) -> Stored:
+        with self._connected() as connection:
+            stored = connection.commands.read(command_id)
+        if stored is None:
+            raise UnknownCommand(f"no command has the id {command_id!r}")
+        return stored
+
+    def _can_be_lost(self, stored: Stored) -> bool:
+        """Nobody is told of a command that only a Redis without a disk has."""
+        if stored.status.phase is not Phase.PENDING or stored.record_uid or stored.status.dry_run:
+            return False
+        with self._connected() as connection:
+            return not store.is_durable(connection.redis)
+
+    def _recorded(self, command_id: str) -> Status:
+        """Returns once a worker has refused the command, or written it to the cluster."""
+        deadline = time.monotonic() + _RECORD_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(_RECORD_POLL_SECONDS)
+            with suppress(UnknownCommand, Unavailable):
+                return self.get(command_id)
+        raise Unavailable(
+            f"no worker has recorded the command within {_RECORD_SECONDS} s, so it may still run or be lost; "
+            f"send it again with the id {command_id}"
+        )
 
     def _signature(self) -> tuple[Requester, bool]:
         """Who submits, and whether that is their name in the cluster that this Redis serves.

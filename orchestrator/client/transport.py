@@ -18,6 +18,8 @@ class Transport(Protocol):
     """Takes documents that have been checked. Every method raises Unavailable when what it needs cannot be reached."""
 
     poll_seconds: float
+    # Whether a request to cancel is in the cluster before any worker has seen it.
+    records_cancellations: bool = False
 
     def submit(self, command_id: str, command: Command) -> Status: ...
     def plan(self, command: Command) -> Status: ...

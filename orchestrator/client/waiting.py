@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.disruption.status import Phase, Status
-from orchestrator.api.errors import Unavailable, UnknownCommand
+from orchestrator.api.errors import TooLate, Unavailable, UnknownCommand
 from orchestrator.client.transport import Transport
 
-# Long enough for Redis to restart, or to be emptied and rebuilt, in the middle of a wait.
-OUTAGE_SECONDS = 45
+# Long enough for the node of Redis or of an API server to be lost, and for another to take its place.
+OUTAGE_SECONDS = 120
+PLAN_SECONDS = 45
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
 NO_WORKER_SECONDS = 3
 
@@ -19,9 +20,7 @@ State = TypeVar("State")
 Work = TypeVar("Work", Status, Rollout)
 
 
-def changes(
-    read: Callable[[], State], timeout: float | None, interval: float, outage: float = OUTAGE_SECONDS
-) -> Iterator[State]:
+def changes(read: Callable[[], State], timeout: float | None, interval: float) -> Iterator[State]:
     """Yields what is read at first, and whenever it has changed, until the timeout. Only the first read must work."""
     seen = time.monotonic()
     deadline = seen + (math.inf if timeout is None else timeout)
@@ -31,7 +30,7 @@ def changes(
         try:
             current, seen = read(), time.monotonic()
         except (Unavailable, UnknownCommand):
-            if time.monotonic() - seen > outage:
+            if time.monotonic() - seen > OUTAGE_SECONDS:
                 raise
             continue
         if current != state:
@@ -53,6 +52,25 @@ def to_the_end(title: str, states: Iterator[Work]) -> Iterator[Work]:
         if state.phase.is_final:
             return
     raise TimeoutError(f"{title} is still {state.phase}: {state.message}")
+
+
+def cancelled(ask: Callable[[], None], read: Callable[[], Status], timeout: float, interval: float) -> Status:
+    """Asks until a worker has acted, since Redis may lose the request before one sees it. Raises TooLate."""
+
+    def is_settled(status: Status) -> bool:
+        return not status.can_be_cancelled
+
+    def ask_and_look() -> Status:
+        read()
+        ask()
+        return until(read, is_settled, min(1, timeout), interval)
+
+    status = until(ask_and_look, is_settled, timeout, interval)
+    if status.committed_at and status.phase is not Phase.CANCELLED and is_settled(status):
+        raise TooLate(
+            f"too late to cancel {status.id}: it is past its commit point, and cannot turn back ({status.phase})"
+        )
+    return status
 
 
 def verdict(transport: Transport, command_id: str, timeout: float) -> Status:

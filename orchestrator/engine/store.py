@@ -59,6 +59,7 @@ def per_thread(shared: Redis) -> Redis:
 class _PerThread(Redis):
     def __init__(self, shared: Redis) -> None:
         super().__init__(connection_pool=shared.connection_pool)
+        _LOCATIONS[self] = location(shared)
         self._threads = threading.local()
 
     def execute_command(self, *args: Any, **options: Any) -> Any:
@@ -109,6 +110,12 @@ def version_fault(redis: Redis) -> str | None:
     if int(version.partition(".")[0]) < _OLDEST_REDIS:
         return f"it is version {version}; upgrade it to Redis {_OLDEST_REDIS} or newer"
     return None
+
+
+def is_durable(redis: Redis) -> bool:
+    """Whether what it is given outlasts it."""
+    info: Any = redis.info("persistence")
+    return bool(info.get("aof_enabled"))
 
 
 def probe(redis: Redis) -> None:

@@ -24,11 +24,15 @@ class Election:
         self._held: Unstructured | None = None
         self._observed = ("", 0.0)
 
+    def is_open(self) -> bool:
+        """Whether no other watcher holds the Lease. Raises Refused once another installation owns it."""
+        return self._is_free(self._installation.own(self._controller))
+
     def hold(self) -> bool:
         """Acquires or renews the Lease. Raises Refused once another installation owns it."""
         held, self._held = self._held, None
         lease = held or self._installation.own(self._controller)
-        if lease["spec"].get("holderIdentity") not in (None, "", self._identity) and not self._has_lapsed(lease):
+        if not self._is_free(lease):
             return False
         spec = {
             "holderIdentity": self._identity,
@@ -45,6 +49,9 @@ class Election:
         if self._held:
             self._installation.api.merge(LEASE, self._held, {"spec": {"holderIdentity": None}})
             self._held = None
+
+    def _is_free(self, lease: Unstructured) -> bool:
+        return lease["spec"].get("holderIdentity") in (None, "", self._identity) or self._has_lapsed(lease)
 
     def _has_lapsed(self, lease: Unstructured) -> bool:
         """Judged by how long we have seen it unchanged, since the holder's clock is not ours."""

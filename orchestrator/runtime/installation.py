@@ -17,16 +17,18 @@ from orchestrator.api.errors import Refused, Unavailable
 from orchestrator.engine import store
 from orchestrator.engine.address import Address
 from orchestrator.kube.client.api import KubeApi
-from orchestrator.kube.client.errors import Conflict
+from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.cluster_id import cluster_id
 from orchestrator.kube.objects.kinds import LEASE
 from orchestrator.kube.objects.meta import annotations_of
 from orchestrator.kube.objects.names import digest
+from orchestrator.kube.objects.permissions import SYSTEM_NAMESPACE, Permission
 from orchestrator.kube.objects.shapes import Unstructured
 from orchestrator.settings import Settings
 
-# Fixed, because other installations must look in the same place to find each other.
-LEASE_NAMESPACE = "kube-system"
+# Installations must look in the same places to find each other. A Lease is here if the cluster forbids writes to
+# kube-system, as GKE Autopilot does.
+_OTHER_NAMESPACE = "default"
 OWNER = "orchestrator.dev/installation"
 
 
@@ -52,11 +54,25 @@ def lease_name(controller: str) -> str:
     return f"orchestrator-{controller}"
 
 
+def on_leases(controllers: Iterable[str], verbs: str) -> Permission:
+    return Permission(LEASE, verbs, namespace=SYSTEM_NAMESPACE, names=tuple(map(lease_name, controllers)))
+
+
+def find_lease(api: KubeApi, controller: str) -> Unstructured | None:
+    if lease := api.get(LEASE, lease_name(controller), SYSTEM_NAMESPACE):
+        return lease
+    try:
+        return api.get(LEASE, lease_name(controller), _OTHER_NAMESPACE)
+    except KubeError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
 def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool = False) -> Unstructured:
     """Returns the controller's Lease, claiming it if nobody has. Raises Refused if another installation owns it."""
-    name = lease_name(controller)
     while True:
-        lease = api.get(LEASE, name, LEASE_NAMESPACE)
+        lease = find_lease(api, controller)
         owner = annotations_of(lease).get(OWNER) if lease else None
         if lease and owner == installation:
             return lease
@@ -65,11 +81,24 @@ def own_lease(api: KubeApi, installation: str, controller: str, take_over: bool 
                 f"{controller} on this cluster belongs to installation {owner!r}, and this is {installation!r}; "
                 "to replace it, run `orchestrator up` or `orchestrator install` with --take-over"
             )
-        metadata = {"name": name, "namespace": LEASE_NAMESPACE, "annotations": {OWNER: installation}}
         with suppress(Conflict):
             if lease:
-                return api.merge(LEASE, lease, {"metadata": metadata})
-            return api.create(LEASE, LEASE.new(metadata, spec={}))
+                return api.merge(LEASE, lease, {"metadata": {"annotations": {OWNER: installation}}})
+            return _create_lease(api, installation, controller)
+
+
+def _create_lease(api: KubeApi, installation: str, controller: str) -> Unstructured:
+    def create_in(namespace: str) -> Unstructured:
+        metadata = {"name": lease_name(controller), "namespace": namespace, "annotations": {OWNER: installation}}
+        # Unlike a create, an apply can be allowed for one name alone. It conflicts with a rival's all the same.
+        return api.apply(LEASE, LEASE.new(metadata), manager=installation)
+
+    try:
+        return create_in(SYSTEM_NAMESPACE)
+    except KubeError as error:
+        if not (error.status == 403 or error.is_denied_by_policy or error.is_denied_by_webhook):
+            raise
+        return create_in(_OTHER_NAMESPACE)
 
 
 class Installation:
@@ -99,7 +128,7 @@ class Installation:
             # Checked before and bound after, so that a refusal by either side leaves the other unclaimed.
             installation._check_redis(redis.hgetall(store.BINDING))
             for controller in controllers:
-                own_lease(installation.api, installation.name, controller, take_over)
+                installation.own(controller, take_over)
             installation.bind_redis()
         return installation
 
@@ -114,8 +143,8 @@ class Installation:
         transaction.hgetall(store.BINDING)
         self._check_redis(transaction.execute()[-1])
 
-    def own(self, controller: str) -> Unstructured:
-        return own_lease(self.api, self.name, controller)
+    def own(self, controller: str, take_over: bool = False) -> Unstructured:
+        return own_lease(self.api, self.name, controller, take_over)
 
     def _check_redis(self, bound: Any) -> None:
         where = f"the Redis at {store.location(self.redis)}"

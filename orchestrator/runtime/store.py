@@ -1,6 +1,6 @@
 """A controller's part of Redis. A client imports this module, so it stays light."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, Self
 
@@ -8,7 +8,8 @@ from redis import Redis
 from redis.client import Pipeline
 from redis.commands.core import Script
 
-from orchestrator.engine import epoch, metrics, store, wakeups
+from orchestrator.api.findings import Finding
+from orchestrator.engine import epoch, metrics, presence, store, wakeups
 from orchestrator.engine.backoff import Backoff
 from orchestrator.engine.work_queue import QueueSpec, WorkQueue
 from orchestrator.kube.objects.kinds import Kind
@@ -58,6 +59,19 @@ class Store:
 
     def sync_state(self) -> epoch.SyncState:
         return epoch.sync_state(self._work_queue)
+
+    def workers(self) -> int:
+        return presence.live_workers(self.redis, self._work_queue.spec.name)
+
+    def installation(self) -> str | None:
+        name = self.redis.hget(store.BINDING, "installation")
+        return str(name) if name else None
+
+    def findings(self, controllers: Mapping[str, bool]) -> list[Finding]:
+        """What `orchestrator doctor` finds in Redis. `controllers` says of each whether it has a webhook."""
+        from orchestrator.runtime.redis_checks import check_redis
+
+        return check_redis(self.redis, controllers)
 
     def wake(self, keys: Iterable[str], transaction: Pipeline | None = None) -> list[Any]:
         """Atomically with the commands in `transaction`, whose replies it returns."""

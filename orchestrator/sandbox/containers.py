@@ -36,14 +36,23 @@ class Containers:
         return "waiting" in self.state
 
     @property
+    def waiting_reason(self) -> str:
+        return str(self.state.get("waiting", {}).get("reason", ""))
+
+    @property
     def are_backing_off(self) -> bool:
-        return bool(self.state.get("waiting", {}).get("reason") == "CrashLoopBackOff")
+        return self.waiting_reason == "CrashLoopBackOff"
 
     @property
     def phase(self) -> str:
+        if self.are_waiting and not self.last_state:
+            return "Pending"
         if "terminated" not in self.state:
             return "Running"
         return "Failed" if self.state["terminated"]["exitCode"] else "Succeeded"
+
+    def waiting(self, reason: str) -> Self:
+        return replace(self, state={"waiting": {"reason": reason}})
 
     def started(self, boot: str) -> Self:
         restarts = self.restarts + 1 if self.last_state else 0
@@ -83,6 +92,7 @@ class Containers:
             "imageID": "",
             "containerID": f"{_RUNTIME}{self.boot}/{spec['name']}-{self.restarts}",
             "ready": self.are_running,
+            "started": self.are_running,
             "restartCount": self.restarts,
             "state": self.state,
             "lastState": self.last_state,

@@ -9,7 +9,7 @@ from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, timestamp, uid_of
 from orchestrator.kube.objects.nodes import INSTANCE_TYPE, boot_id_of
 from orchestrator.kube.objects.pods import is_finished
-from orchestrator.kube.objects.shapes import JsonObject, Node, Pod
+from orchestrator.kube.objects.shapes import Condition, JsonObject, Node, Pod
 from orchestrator.sandbox.behaviour import behaviour_of, crashes_on
 from orchestrator.sandbox.containers import Containers
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY, instance_type
@@ -48,9 +48,28 @@ def _node_info(node: Node) -> JsonObject:
     return {"bootID": str(boot), "kernelVersion": annotations.get(PREFIX + "kernel", "6.1.0")}
 
 
-def _has_images(pod: Pod) -> bool:
+def _image_failure(pod: Pod) -> str | None:
     """No registry is under `.invalid`, so a pod with such an image stays Pending, as on a real machine."""
-    return not any(each["image"].partition("/")[0].endswith(".invalid") for each in pod["spec"]["containers"])
+    for each in pod["spec"]["containers"]:
+        if each["image"].partition("/")[0].endswith(".invalid"):
+            return "ErrImageNeverPull" if each.get("imagePullPolicy") == "Never" else "ImagePullBackOff"
+    return None
+
+
+def _conditions(containers: Containers) -> list[Condition]:
+    def made(name: str, holds: bool, reason: str = "") -> Condition:
+        condition = new_condition(name, str(holds), reason)
+        if not reason:
+            del condition["reason"]
+        return condition
+
+    has_ended, completed = "terminated" in containers.state, "PodCompleted" if containers.phase == "Succeeded" else ""
+    cause = "" if containers.are_running else completed or ("PodFailed" if has_ended else "ContainersNotReady")
+    return [
+        made("PodReadyToStartContainers", not has_ended and containers.waiting_reason != "ContainerCreating"),
+        made("Initialized", True, completed),
+        *(made(name, containers.are_running, cause) for name in ("ContainersReady", "Ready")),
+    ]
 
 
 def _reboots(pod: Pod, node: Node) -> bool:
@@ -88,8 +107,11 @@ class Kubelet:
         if is_deleting(pod):
             self._stop(pod, containers)
         elif pod["status"].get("phase") == "Pending":
-            if _has_images(pod):
+            failure = _image_failure(pod)
+            if not failure and self._simulation.has_lasted(pod, "starting", seconds(pod, "start-delay")):
                 self._start(pod, node, Containers())
+            elif not containers.are_waiting:
+                self._report(pod, containers.waiting(failure or "ContainerCreating"))
         elif is_finished(pod):
             return
         elif containers.boot and containers.boot != boot:
@@ -142,8 +164,6 @@ class Kubelet:
             self._api.merge(NODE, node, {"metadata": {"annotations": changes}})
 
     def _report(self, pod: Pod, containers: Containers) -> None:
-        ready = "True" if containers.are_running else "False"
-        conditions = [new_condition(name, ready) for name in ("ContainersReady", "Ready")]
         initialized = Containers(containers.boot).ended(pod, 0)
         init_statuses = [initialized.status(each) for each in pod["spec"].get("initContainers", [])]
         status = {
@@ -151,7 +171,7 @@ class Kubelet:
             "startTime": pod["status"].get("startTime", timestamp(datetime.now(UTC))),
             "hostIP": _HOST_IP,
             "podIP": pod["status"].get("podIP") or next(self._pod_ips),
-            "conditions": with_conditions(pod, new_condition("Initialized", "True"), *conditions),
+            "conditions": with_conditions(pod, *_conditions(containers)),
             "initContainerStatuses": pod["status"].get("initContainerStatuses") or init_statuses,
             "containerStatuses": [containers.status(each) for each in pod["spec"]["containers"]],
         }

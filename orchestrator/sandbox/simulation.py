@@ -149,6 +149,6 @@ def with_conditions(obj: HasConditions, *wanted: Condition) -> list[Condition]:
     conditions = {each["type"]: each for each in obj.get("status", {}).get("conditions") or []}
     for new in wanted:
         old = conditions.get(new["type"], {})
-        if (old.get("status"), old.get("reason")) != (new["status"], new["reason"]):
+        if (old.get("status"), old.get("reason")) != (new["status"], new.get("reason")):
             conditions[new["type"]] = new
     return list(conditions.values())

@@ -14,11 +14,11 @@ from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.credentials import Credentials
 from orchestrator.kube.cluster_id import READS_CLUSTER_ID
 from orchestrator.kube.objects.admission import MUTATING, VALIDATING
-from orchestrator.kube.objects.kinds import LEASE, SECRET
+from orchestrator.kube.objects.kinds import SECRET
 from orchestrator.kube.objects.permissions import OUR_NAMESPACE, Permission
 from orchestrator.runtime.cache import Cache
 from orchestrator.runtime.cluster import Cluster
-from orchestrator.runtime.installation import LEASE_NAMESPACE, Installation, lease_name
+from orchestrator.runtime.installation import Installation, on_leases
 from orchestrator.runtime.store import Store
 from orchestrator.runtime.webhook import admission
 from orchestrator.sdk.context import Context
@@ -89,8 +89,4 @@ def webhook_permissions(controller: Controller) -> list[Permission]:
 
 def _to_join(controller: Controller) -> list[Permission]:
     """What each process needs to join the installation, and its watchers to elect one."""
-    return [
-        Permission(LEASE, "get patch", namespace=LEASE_NAMESPACE, names=(lease_name(controller.name),)),
-        Permission(LEASE, "create", namespace=LEASE_NAMESPACE),
-        READS_CLUSTER_ID,
-    ]
+    return [on_leases([controller.name], "get create patch"), READS_CLUSTER_ID]

@@ -5,24 +5,28 @@ import hmac
 import json
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Required, TypedDict
+from datetime import UTC, datetime
+from typing import Required, TypedDict, cast
 
 from redis import Redis
 
 from orchestrator.api.disruption.people import SHARED_TOKEN
+from orchestrator.api.disruption.query import LIFETIME
 from orchestrator.api.errors import Forbidden, Unauthenticated, Unavailable
 from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
+from orchestrator.controllers.disruption.storage.queries import FORGED_SIGN_IN, QUERY, SIGN_IN, name_for
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.cluster_id import READS_CLUSTER_ID
 from orchestrator.kube.objects.kinds import ACCESS_REVIEW, NODE, Kind
-from orchestrator.kube.objects.meta import pick
+from orchestrator.kube.objects.meta import created_at, pick
 from orchestrator.kube.objects.permissions import Permission
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.runtime.installation import check_is_served
@@ -47,6 +51,7 @@ def permissions(controller: Controller | None = None) -> tuple[Permission, ...]:
             Permission(FREEZE, "list create delete"),
             Permission(NODE_POLICY, "list"),
             Permission(NODE, "list"),
+            Permission(QUERY, "get create"),
         )
     return ()
 
@@ -100,6 +105,9 @@ class Access:
             return Caller(SHARED_TOKEN)
         if self._api is None:
             raise Unauthenticated("that is not the API token, and this server has no cluster to ask about other tokens")
+        if token.startswith(SIGN_IN):
+            user = self._remembered(token, lambda: {"user": self._signed_in(token)})["user"]
+            return Caller(user["username"], user)
         try:
             review = self._review(TOKEN_REVIEW, {"token": token, "audiences": self._audiences})
         except KubeError as error:
@@ -120,11 +128,30 @@ class Access:
         if not self.allows(caller, verb, kind):
             raise Forbidden(f"{caller.name} lacks the verb '{verb}' on {f'{kind.plural}.{kind.group}'.rstrip('.')}")
 
+    def _signed_in(self, token: str) -> UserInfo:
+        query = self.cluster().get(QUERY, name_for(token))
+        if query is None or "signIn" not in query["spec"] or datetime.now(UTC) > created_at(query) + LIFETIME:
+            raise Unauthenticated("that sign-in has ended")
+        # Only an admission policy keeps a sign-in from naming another user, so it must be in force.
+        forged = QUERY.new({"generateName": "probe-"}, spec={"signIn": {"username": "another"}})
+        try:
+            self.cluster().request("POST", QUERY.path(), forged, {"dryRun": "All"})
+        except KubeError as error:
+            if FORGED_SIGN_IN not in error.answer:
+                raise
+            return cast(UserInfo, query["spec"]["signIn"])
+        raise Unauthenticated("no admission policy checks sign-ins; have an administrator run `orchestrator install`")
+
     def _review(self, kind: Kind[Unstructured], spec: JsonObject) -> ReviewStatus:
-        key, now = _digest(json.dumps(spec)), time.monotonic()
+        return self._remembered(
+            json.dumps(spec), lambda: self.cluster().create(kind, kind.new({}, spec=spec))["status"]
+        )
+
+    def _remembered(self, question: str, ask: Callable[[], ReviewStatus]) -> ReviewStatus:
+        key, now = _digest(question), time.monotonic()
         until, answer = self._answers.get(key, (0, ReviewStatus()))
         if now >= until:
-            answer = self.cluster().create(kind, kind.new({}, spec=spec))["status"]
+            answer = ask()
             with self._lock:
                 if len(self._answers) >= _MAX_CACHED_REVIEWS:
                     del self._answers[next(iter(self._answers))]

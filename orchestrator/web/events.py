@@ -55,7 +55,7 @@ def follow_events(
 
     def entries_after(position: str) -> list[feed.Entry]:
         # A stream must not outlast the caller's token or right.
-        access.require(access.identify(request.headers["authorization"]), Right.LIST)
+        access.require(access.identify(request.state.authorization), Right.LIST)
         return feed.follow(redis, position)
 
     async def stream() -> AsyncIterator[str]:

@@ -8,6 +8,7 @@ from fastapi.responses import Response
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from orchestrator.api.disruption.service import PROXIED_AUTHORIZATION
 from orchestrator.api.errors import Forbidden, OrchestratorError, Unauthenticated, Unavailable
 from orchestrator.web.access import Access
 from orchestrator.web.problems import answer_to, problem
@@ -46,7 +47,8 @@ class AuthMiddleware:
         handler = self._app
         try:
             if is_write or scope["path"] not in OPEN_PATHS:
-                state["caller"] = await run_in_threadpool(self._access.identify, headers.get("authorization", ""))
+                state["authorization"] = headers.get(PROXIED_AUTHORIZATION) or headers.get("authorization", "")
+                state["caller"] = await run_in_threadpool(self._access.identify, state["authorization"])
                 if seconds := self._limit.take(name := state["caller"].name):
                     # Every release of the client waits on through this reason.
                     message = f"{name} may send {self._limit.per_second} requests a second"

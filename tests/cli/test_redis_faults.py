@@ -6,16 +6,16 @@ import re
 import pytest
 from redis import Redis
 
-from orchestrator import Client, Unavailable, controllers, processes
-from orchestrator.cli.redis_checks import check_redis
+from orchestrator import Client, Unavailable, UnknownCommand, controllers, processes
 from orchestrator.engine import broker, rights, store
+from orchestrator.runtime.redis_checks import check_redis
 from orchestrator.sdk.testing.redis_server import RedisServer
 from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.web.readiness import problems
 from tests.support.http import Http
 from tests.support.tools import ROOT
 
-ENABLED = controllers.load("disruption")
+ENABLED = {"disruption": False}
 MANUAL = (ROOT / "docs/reference/processes.md").read_text()
 
 
@@ -126,7 +126,7 @@ def test_doctor_misses_each_part_of_the_documented_rule_and_changes_nothing(redi
 
     for part in (each for each in rule if not each.startswith("-")):
         url = add_user(redis_server, [each for each in rule if each != part])
-        found = check_redis(store.connect(url), controllers.load_all())
+        found = check_redis(store.connect(url), {each.name: bool(each.webhook) for each in controllers.load_all()})
         assert any(each.result == "fail" and "lacks" in each.detail for each in found), part
 
     assert "LPUSH, PSUBSCRIBE" in findings(add_user(redis_server, [*rule, "-lpush", "-psubscribe"]))["redis"]
@@ -149,3 +149,22 @@ def test_documented_rule_is_enough_for_a_replacement_and_doctor_checks_all_that_
     used = {re.split("[_|]", name)[1].upper() for name in stack.redis.info("commandstats")}
     assert {each["object"].partition("|")[0] for each in stack.redis.acl_log(100)} <= {"client"}
     assert used - {line[0] for line in rights.samples(["disruption"])} <= {"AUTH", "CLIENT", "CONFIG", "HELLO"}
+
+
+def test_redis_without_a_disk_accepts_a_command_only_once_the_cluster_has_it(fleet, stack, monkeypatch):
+    stack.redis.config_set("appendonly", "no")
+    fleet.plain("a")
+    fleet.gate("person", "beforeCommit", approval={})
+    command = {"id": "c", "candidates": ["a"], "action": "drain", "gates": ["person"]}
+    with monkeypatch.context() as hurried:
+        hurried.setattr("orchestrator.client.redis._RECORD_SECONDS", 0.1)
+        with pytest.raises(Unavailable, match="send it again with the id c"):
+            stack.client.submit(command)
+    with pytest.raises(UnknownCommand, match="no worker has recorded"):
+        stack.client.get("c")
+    stack.redis.flushall()
+    stack.start(workers=1)
+
+    stack.client.submit(command)
+
+    assert fleet.record("c")

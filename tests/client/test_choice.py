@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator import Client, InvalidInput
 from orchestrator.client.http import HttpTransport
+from orchestrator.client.kubeconfig import KubeconfigTransport
 from orchestrator.client.public import connect
 from orchestrator.client.redis import RedisTransport
 
@@ -15,7 +16,11 @@ HEAVY = {"kubernetes", "fastapi", "flower", "rattler", "cryptography", "typer", 
 
 @pytest.mark.parametrize(
     ("flags", "chosen"),
-    [({}, HttpTransport), ({"redis_url": "redis://127.0.0.1:1"}, RedisTransport), ({"context": "c"}, RedisTransport)],
+    [
+        ({}, HttpTransport),
+        ({"redis_url": "redis://127.0.0.1:1"}, RedisTransport),
+        ({"context": "c"}, KubeconfigTransport),
+    ],
 )
 def test_flag_wins_over_the_variable_that_names_a_server(monkeypatch, flags, chosen):
     monkeypatch.setenv("ORCHESTRATOR_SERVER", "http://127.0.0.1:1")
@@ -23,7 +28,17 @@ def test_flag_wins_over_the_variable_that_names_a_server(monkeypatch, flags, cho
     assert type(connect(**flags).transport) is chosen
 
 
-def test_server_and_redis_are_not_taken_together():
+def test_kubeconfig_serves_only_where_there_is_no_redis_or_a_context_is_named(monkeypatch):
+    assert type(connect().transport) is KubeconfigTransport
+
+    monkeypatch.setenv("ORCHESTRATOR_REDIS_URL", "redis://127.0.0.1:1")
+
+    assert (type(connect().transport), type(connect(context="c").transport)) == (RedisTransport, KubeconfigTransport)
+
+
+def test_two_ways_in_are_not_taken_together():
+    with pytest.raises(InvalidInput, match="not both"):
+        connect(redis_url="redis://127.0.0.1:1", context="c")
     with pytest.raises(InvalidInput, match="not both"):
         connect("http://127.0.0.1:1", "redis://127.0.0.1:1")
 

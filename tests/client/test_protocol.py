@@ -1,4 +1,4 @@
-"""The same tests of the client over Redis, over HTTP, and with a kubeconfig as the command line has it."""
+"""The same tests of the client over Redis, over HTTP, and as the command line has it: with Redis, or without."""
 
 import pytest
 
@@ -9,9 +9,11 @@ from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.sdk.testing.waiting import eventually
 
 GATED = {"action": "drain", "gates": ["sign-off"]}
+# No verb of the command line follows events.
+WITH_EVENTS = ["redis", "http", "cli"]
 
 
-@pytest.fixture(params=["redis", "http", "kubeconfig"])
+@pytest.fixture(params=["redis", "http", "cli", "kubeconfig"])
 def way(request):
     return request.param
 
@@ -22,7 +24,8 @@ def client(way, site, monkeypatch):
         client = Client(site.http.url, token=site.account.token)
     else:
         monkeypatch.setenv("KUBECONFIG", site.kubeconfig)
-        client = Client(site.redis_server.url) if way == "redis" else connect(redis_url=site.redis_server.url)
+        url = None if way == "kubeconfig" else site.redis_server.url
+        client = Client(url) if way == "redis" else connect(redis_url=url)
     with client:
         yield client
 
@@ -43,7 +46,7 @@ def test_repeated_submission_is_one_command_under_the_callers_name(site, client,
     first, again = (client.submit(id=own, candidates=[own]) for _ in range(2))
 
     user = site.account.user
-    signature = {"redis": local_user("python"), "http": (user, "http"), "kubeconfig": (user, "cli")}[way]
+    signature = local_user("python") if way == "redis" else (user, "kubernetes" if way == "kubeconfig" else way)
     assert (again.submitted_at, (again.requested_by, again.via)) == (first.submitted_at, signature)
     assert (client.verdict(own, 60).reason, ids(client.list(q=own))) == ("UnknownNode", [own])
     with pytest.raises(Refused, match="different command"):
@@ -98,7 +101,6 @@ def test_each_mistake_raises_the_same_error(client):
         (lambda: client.list(phase="Done"), InvalidInput, "phase"),
         (lambda: client.list(0), InvalidInput, "at least 1"),
         (lambda: client.nodes(selector="a in"), InvalidInput, "selector"),
-        (lambda: next(client.events("yesterday")), InvalidInput, "not the id of an event"),
         (lambda: client.rollouts.get(""), UnknownRollout, "no rollout named ''"),
         (lambda: client.rollouts.pause("nothing"), UnknownRollout, "no rollout named 'nothing'"),
         (lambda: client.rollouts.edit("nothing", action="drain"), InvalidInput, "action"),
@@ -119,7 +121,10 @@ def test_freeze_refuses_commands_until_it_ends(site, client, nodes):
     assert (ended.requested_by, client.transport.freeze_report().freeze) == (site.account.user, None)
 
 
+@pytest.mark.parametrize("way", WITH_EVENTS)
 def test_events_tell_each_change_and_resume_where_they_left_off(client, own):
+    with pytest.raises(InvalidInput, match="not the id of an event"):
+        next(client.events("yesterday"))
     events = client.events(timeout=60)
     ready = next(events)
     client.submit(id=own, candidates=[own])
@@ -146,8 +151,8 @@ def test_rollout_is_stored_as_it_was_given_and_shown_with_its_defaults(site, cli
         client.rollouts.start(spec, name=own, command={"timeout": "1h", "surge": False})
 
 
-def test_rollout_can_be_changed_until_it_has_ended(site, client, nodes, own):
-    rollouts, events = client.rollouts, client.events(timeout=60)
+def test_rollout_can_be_changed_until_it_has_ended(site, client, way, nodes, own):
+    rollouts, events = client.rollouts, (client if way in WITH_EVENTS else site.stack.client).events(timeout=60)
     next(events)
     rollouts.start(GATED, name=own, nodes=nodes)
 

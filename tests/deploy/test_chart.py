@@ -13,8 +13,8 @@ from orchestrator.controllers.jobflow.kinds import JOB_FLOW, JOB_TEMPLATE
 from orchestrator.controllers.workflow.kinds import WORKFLOW
 from orchestrator.kube.objects.admission import MUTATING
 from orchestrator.kube.objects.frameworks import FRAMEWORK
-from orchestrator.kube.objects.kinds import ACCESS_REVIEW, DEPLOYMENT, LEASE, NAMESPACE, POD
-from orchestrator.kube.objects.meta import is_true, name_of
+from orchestrator.kube.objects.kinds import ACCESS_REVIEW, DEPLOYMENT, LEASE, NAMESPACE, POD, SECRET, STATEFUL_SET
+from orchestrator.kube.objects.meta import controller_of, is_true, name_of, uid_of
 from orchestrator.kube.objects.spreads import SPREAD
 from orchestrator.sandbox import manifests
 from orchestrator.sdk.testing.waiting import eventually
@@ -25,6 +25,7 @@ from tests.support.host import PodRunner
 from tests.support.http import Http
 from tests.support.kubectl import kubectl
 from tests.support.manifests import flows, frameworks, spreads, workflows
+from tests.support.stack import cli
 
 CHART = str(tools.ROOT / "chart")
 EVERY = {"controllers": {name: {"enabled": True} for name in controllers.NAMES}}
@@ -88,9 +89,43 @@ def test_every_option_renders_objects_that_a_restricted_namespace_accepts(plane,
         if template := each.get("spec", {}).get("template"):
             assert (allowed <= template["metadata"]["labels"].items()) == (each["kind"] == "Deployment")
     by_kind = {each["kind"]: each for each in rendered["external"]}
-    assert foreign <= by_kind.keys() and not {"StatefulSet", "NetworkPolicy"} & by_kind.keys()
+    assert foreign <= by_kind.keys() and "NetworkPolicy" not in by_kind
+    assert f"{release.name}-redis" not in map(name_of, rendered["external"])
     assert by_kind["ScaledObject"]["spec"]["minReplicaCount"] == 3
     assert "enable" in release.helm("template", {"controllers": {"spread": {"enable": True}}}, check=False).stderr
+
+
+def test_default_chart_renders_alike_each_time_and_needs_no_volume_and_nothing_in_kube_system():
+    first, again = (tools.run("helm", "template", CHART, "--set=image.repository=x").stdout for _ in range(2))
+
+    objects = list(filter(None, yaml.safe_load_all(first)))
+    assert first == again and not {"Secret", "StatefulSet"} & {each["kind"] for each in objects}
+    assert {each["metadata"].get("namespace") for each in objects} == {None, "default"}
+    assert "persistentVolumeClaim" not in first
+
+
+def test_hook_keeps_an_earlier_releases_passwords_and_its_redis_running(fleet, plane):
+    def prepare():
+        names = ("--redis=redis", "--redis-secret=redis", "--flower-secret=flower")
+        result = cli("prepare-chart", *names, env={"KUBECONFIG": str(plane.kubeconfig), "ORCHESTRATOR_NAMESPACE": ours})
+        assert result.returncode == 0, result.stderr
+        return [plane.api.get(SECRET, each, ours) for each in ("redis", "flower")]
+
+    ours = fleet.api.create(NAMESPACE, NAMESPACE.new({"generateName": "earlier-"}))["metadata"]["name"]
+    fleet.plain("home")
+    plane.api.create(SECRET, SECRET.new({"name": "redis", "namespace": ours}, data={"password": "b2xk"}))
+    spec = manifests.deployment("redis", 1)["spec"]
+    plane.api.create(STATEFUL_SET, STATEFUL_SET.new({"name": "redis", "namespace": ours}, spec=spec))
+    pod = eventually(lambda: plane.api.get(POD, "redis-0", ours))
+
+    (redis, flower), again = prepare(), prepare()
+
+    assert [redis, flower] == again and redis["data"] == {"password": "b2xk"} and flower["data"]["login"]
+    assert redis["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+    eventually(lambda: controller_of(plane.api.get(POD, "redis-0", ours)))
+    assert (list(map(uid_of, plane.api.items(POD, ours))), plane.api.items(STATEFUL_SET, ours)) == ([uid_of(pod)], [])
+    plane.api.create(DEPLOYMENT, DEPLOYMENT.new({"name": "redis", "namespace": ours}, spec=spec))
+    eventually(lambda: plane.api.get(POD, "redis-0", ours) is None)
 
 
 def test_chart_refuses_the_namespace_of_the_clusters_own_service_accounts():
@@ -124,8 +159,6 @@ def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plan
     fleet.nodes("home", labels={"zone": "a"})
     caller = Account(plane)
     single = {part: {"replicas": 1} for part in ("workers", "watchers", "server", "webhook")}
-    # With no volume, Redis comes back empty: the worse of the two ways to move.
-    single["redis"] = {"persistence": {"enabled": False}}
     release.helm("install", EVERY | single)
     for right in ("read", "submit", "cancel"):
         binding = (f"{release.name}-{right}", f"--clusterrole={release.name}-{right}", f"--user={caller.user}")

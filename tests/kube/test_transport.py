@@ -2,7 +2,9 @@
 
 import json
 import ssl
+import tempfile
 import threading
+from base64 import b64encode
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, urlsplit
 
@@ -164,3 +166,14 @@ def test_certificate_file_is_read_again_once_it_has_been_replaced_in_full(gatewa
     Bare(tmp_path, "second", gateway.root).path.replace(path)
 
     assert api.request("GET", "/") == {"caller": "second"}
+
+
+def test_embedded_key_is_in_no_file_that_a_killed_process_would_leave(gateway, tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", scratch := tmp_path / "scratch")
+    scratch.mkdir()
+    issued = Bare(tmp_path, "embedded", gateway.root)
+    fields = {"client-certificate-data": issued.pem, "client-key-data": issued.key_pem}
+
+    api = gateway.connect(gateway.root, {name: b64encode(text.encode()).decode() for name, text in fields.items()})
+
+    assert (api.request("GET", "/"), list(scratch.iterdir())) == ({"caller": "embedded"}, [])

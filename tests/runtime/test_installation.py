@@ -3,9 +3,11 @@
 import pytest
 from redis import Redis
 
-from orchestrator import Phase, Unavailable
+from orchestrator import Phase, Refused, Unavailable
 from orchestrator.engine import store
-from orchestrator.runtime.installation import Installation
+from orchestrator.kube.objects.kinds import LEASE
+from orchestrator.kube.objects.meta import namespace_of
+from orchestrator.runtime.installation import Installation, find_lease, own_lease
 from orchestrator.sdk.testing.redis_server import RedisServer
 from orchestrator.sdk.testing.waiting import eventually
 from orchestrator.settings import Settings
@@ -71,3 +73,24 @@ def test_second_watcher_stands_by_until_the_first_stops(proxy, stack):
 
     assert stack.watcher.wait(60) == 0
     eventually(lambda: "synced" in stack.log(standby))
+
+
+def test_installations_find_each_other_where_nobody_may_write_to_kube_system(fleet, proxy):
+    proxy.on("PATCH .*/kube-system/leases/", status=403)
+    try:
+        assert namespace_of(own_lease(proxy.api(), "first", "disruption")) == "default"
+        with pytest.raises(Refused, match="belongs to installation 'first'"):
+            own_lease(fleet.api, "second", "disruption")
+    finally:
+        fleet.api.delete(LEASE, find_lease(fleet.api, "disruption"))
+
+
+def test_of_two_installations_that_both_find_no_lease_one_gets_it(fleet):
+    def find_none_once(*_):
+        del fleet.api.get
+
+    own_lease(fleet.api, "first", "disruption")
+    fleet.api.get = find_none_once
+
+    with pytest.raises(Refused, match="belongs to installation 'first'"):
+        own_lease(fleet.api, "second", "disruption")

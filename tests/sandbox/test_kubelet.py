@@ -88,7 +88,7 @@ def test_reboot_restarts_the_pods_that_may_be_restarted(fleet, record_changes):
 
     fleet.annotate(NODE, "a", {PREFIX + "boot": "2"})
 
-    eventually(lambda: course(seen, "web") == ["Pending", "Ready", "ContainerCreating", "Ready"])
+    eventually(lambda: course(seen, "web") == ["Pending", *["ContainerCreating", "Ready"] * 2])
     after = container(get(fleet, "web"))
     assert (before["restartCount"], after["restartCount"]) == (0, 1)
     assert after["state"]["running"]["startedAt"] > before["state"]["running"]["startedAt"]

@@ -14,6 +14,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLA
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
+from orchestrator.controllers.disruption.storage.queries import QUERY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.errors import NotFound
@@ -266,7 +267,7 @@ class Fleet:
         self.patch(NODE, node, {"status": {"conditions": [*others, new]}}, None, "status")
 
     def wipe(self):
-        ours = (NODE_POLICY, NOTIFIER, FREEZE, NODE_ROLLOUT, DISRUPTION, NODE_BUDGET, GATE, APPROVAL, JOB)
+        ours = (NODE_POLICY, NOTIFIER, FREEZE, NODE_ROLLOUT, DISRUPTION, NODE_BUDGET, GATE, APPROVAL, QUERY, JOB)
         workloads = (VALIDATING, MUTATING, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, DAEMON_SET, PDB, POD, VOLUME_CLAIM)
 
         every = (*ours, *workloads, VOLUME, VOLUME_ATTACHMENT, NODE_CLAIM, NODE, NODE_POOL)

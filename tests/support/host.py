@@ -15,6 +15,7 @@ from orchestrator.sandbox import binaries
 from orchestrator.sandbox.simulation import PREFIX
 from tests.support import forks
 from tests.support.accounts import Account
+from tests.support.servers.relays import Service
 from tests.support.stack import BIN
 
 
@@ -34,7 +35,7 @@ class Host:
         self._path = os.pathsep.join(
             [str(BIN), str(binaries.locate(binaries.REDIS)["redis-server"].parent), os.defpath]
         )
-        self.started = []
+        self.started, self.redis_service, self._addresses = [], None, {}
 
     def run(self, name, command, env):
         """Only addresses are changed."""
@@ -44,6 +45,14 @@ class Host:
         env |= {"REDIS_BIND": "127.0.0.1", "REDIS_PORT": ports[6379], "ORCHESTRATOR_BIND": "127.0.0.1"}
         env |= {"ORCHESTRATOR_HTTP_PORT": ports[8080], "ORCHESTRATOR_FLOWER_PORT": ports[5555]}
         env |= {"ORCHESTRATOR_WEBHOOK_PORT": ports[9443], "ORCHESTRATOR_WEBHOOK_SERVICE": ""}
+        if "REDIS_SERVICE" in env:
+            self.redis_service = self.redis_service or Service(self._redis_port)
+            # A container that is restarted has its pod's name, and so its address.
+            address = self._addresses.setdefault(name, f"127.0.0.{len(self._addresses) + 2}")
+            self.redis_service.endpoints.append(address)
+            env |= {"REDIS_SERVICE": "127.0.0.1", "REDIS_BIND": address, "REDIS_SELF": address}
+            # As a kubelet does.
+            command = [each.replace("$$", "$") for each in command]
         if env.get("ORCHESTRATOR_PROBE_PORT"):
             env["ORCHESTRATOR_PROBE_PORT"] = ports[int(env["ORCHESTRATOR_PROBE_PORT"])]
         if url := env.get("ORCHESTRATOR_REDIS_URL"):
@@ -64,6 +73,8 @@ class Host:
 
     def close(self):
         processes.stop((each.process for each in self.started), grace=0)
+        if self.redis_service:
+            self.redis_service.__exit__()
         print(self.logs())
 
 
@@ -86,7 +97,7 @@ class PodRunner(threading.Thread):
 
     def run(self):
         while not self._stopping.wait(0.2):
-            pods = self._plane.api.items(POD, self._namespace)
+            pods = self._plane.api.items(POD, self._namespace, labelSelector="app.kubernetes.io/component")
             live = {uid_of(pod): pod for pod in pods if pod["status"]["phase"] == "Running" and not is_deleting(pod)}
             processes.stop([self._running.pop(uid)[1].process for uid in self._running.keys() - live.keys()])
             for uid, pod in live.items():

@@ -1,6 +1,6 @@
 """Celery's consumer, made to work in batches, and to dead-letter what it would drop with only a log line."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from celery.worker.consumer import Consumer as CeleryConsumer
@@ -26,6 +26,11 @@ class Consumer(CeleryConsumer):  # type: ignore[misc]
         if self.event_dispatcher:
             self.event_dispatcher.buffer_limit = _MOST_EVENTS
         hub.call_repeatedly(_EVENT_SECONDS, self._flush_events)
+
+    def ensure_connected(self, connection: Any) -> Any:
+        """Kombu's pauses grow to half a minute, which would be added to an outage of Redis."""
+        connection.ensure_connection = partial(connection.ensure_connection, interval_start=2, interval_step=0)
+        return super().ensure_connected(connection)
 
     def call_soon_ack(self, acknowledge: Any, *args: Any, **options: Any) -> Any:
         """A wake-up's acknowledgement sends nothing, and so need not wake the event loop."""

@@ -7,6 +7,8 @@ from orchestrator.api.disruption.status import Role, Status
 from orchestrator.api.model import Model
 
 MAX_PAGE = 500
+# The API server's proxy takes `Authorization` for itself.
+PROXIED_AUTHORIZATION = "Orchestrator-Authorization"
 
 
 class Problem(Model):

@@ -1,4 +1,4 @@
-"""Approving, freezing, and seeing everything in flight. These need a kubeconfig or a server."""
+"""Approving, freezing, and seeing everything in flight."""
 
 from typing import Annotated
 

@@ -18,7 +18,8 @@ def doctor(
     from orchestrator.settings import Settings
 
     export(controllers=controllers, context=context, redis_url=redis_url, installation=installation)
-    findings = run_checks(Settings.load())
+    settings = Settings.load()
+    findings = run_checks(settings, asks_workers=not redis_url and (bool(context) or not settings.has_redis))
     if output is Format.JSON:
         print_json([each._asdict() for each in findings])
     else:

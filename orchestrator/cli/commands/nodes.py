@@ -1,11 +1,11 @@
-"""`orchestrator nodes`. It talks only to Redis, or to a server."""
+"""`orchestrator nodes`."""
 
 from typing import Annotated
 
 from typer import Option
 
 from orchestrator.api.disruption.fleet import FleetNode
-from orchestrator.cli.flags.common import Format, Output, RedisUrl, Search, Server
+from orchestrator.cli.flags.common import Context, Format, Output, RedisUrl, Search, Server
 from orchestrator.cli.views.output import age, note, print_json, print_table
 from orchestrator.client.public import connect
 
@@ -21,12 +21,13 @@ def nodes(
     only: Annotated[str | None, Option(metavar="drifted|unhealthy|blocked|held", help="Only such nodes.")] = None,
     search: Search = None,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """List nodes, oldest first, with what holds each and what would block its replacement."""
     filters = {"selector": selector, "pool": pool, "zone": zone, "provider": provider, "only": only, "q": search}
-    found = connect(server, redis_url).nodes(older_than=older_than, **filters)
+    found = connect(server, redis_url, context).nodes(older_than=older_than, **filters)
     if output is Format.JSON:
         print_json([each.document() for each in found])
     elif found:

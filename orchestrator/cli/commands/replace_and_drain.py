@@ -1,4 +1,4 @@
-"""The commands that submit. They talk only to Redis, or to a server."""
+"""The commands that submit."""
 
 import sys
 from typing import Annotated
@@ -9,10 +9,10 @@ from typer import Option
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.options import AUTOSCALER, Options
 from orchestrator.api.disruption.status import Phase
-from orchestrator.api.errors import InvalidInput, OrchestratorError, Unavailable
+from orchestrator.api.errors import Forbidden, InvalidInput, OrchestratorError, Unavailable
 from orchestrator.cli.commands.status import VERDICT_SECONDS, conclude, follow_and_conclude, summarize, why_no_progress
 from orchestrator.cli.flags.command_fields import DryRun, FlagValues, Id, Nodes, Verb, fields_from, with_field_flags
-from orchestrator.cli.flags.common import Format, Output, RedisUrl, Server, Wait, Yes
+from orchestrator.cli.flags.common import Context, Format, Output, RedisUrl, Server, Wait, Yes
 from orchestrator.cli.views.output import TERMINATE_FIRST, note, print_plan
 from orchestrator.client.public import Client, connect
 from orchestrator.client.waiting import workers_verdict
@@ -28,12 +28,13 @@ def replace(
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """Launch a replacement for each node, move the pods, and end the old machines once the new pods are Ready."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "launch": True}))
-    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url, context), output, wait, yes, dry_run)
 
 
 @with_field_flags(Verb.DRAIN)
@@ -48,6 +49,7 @@ def drain(
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
@@ -57,7 +59,7 @@ def drain(
     timeouts = {"timeout": timeout, "drain_timeout": flags["drain_timeout"] or timeout}
     fields = fields_from({**flags, **timeouts, "candidates": candidates, "id": id}, len(set(candidates)))
     command = Command.parse({**fields, "action": "delete" if delete else "drain"})
-    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url, context), output, wait, yes, dry_run)
 
 
 @with_field_flags(Verb.REBOOT)
@@ -70,24 +72,26 @@ def reboot(
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """Drain the nodes, reboot them all at once, and return them to service."""
     command = Command.parse(fields_from({**flags, "candidates": candidates, "id": id, "action": "reboot"}))
-    _enqueue(command, connect(server, redis_url), output, wait, yes, dry_run)
+    _enqueue(command, connect(server, redis_url, context), output, wait, yes, dry_run)
 
 
 def release(
     candidates: Nodes,
     yes: Annotated[bool, Option("--yes", "-y", help="Changes nothing, since this never asks.")] = False,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """Return drained nodes to service."""
     command = Command.parse({"candidates": candidates, "action": "release"})
-    _enqueue(command, connect(server, redis_url), output, wait=True, yes=True, dry_run=False)
+    _enqueue(command, connect(server, redis_url, context), output, wait=True, yes=True, dry_run=False)
 
 
 def submit(
@@ -96,6 +100,7 @@ def submit(
     wait: Wait = False,
     yes: Yes = False,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
@@ -103,7 +108,7 @@ def submit(
     from orchestrator.api.documents import read_command
 
     command = read_command(file)
-    _enqueue(command, connect(server, redis_url), output, wait, yes or file == "-", dry_run)
+    _enqueue(command, connect(server, redis_url, context), output, wait, yes or file == "-", dry_run)
 
 
 def confirm(facts: dict[str, str], options: Options) -> None:
@@ -137,7 +142,11 @@ def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: 
     status = client.submit(command)
     if status.phase.is_final and status.phase is not Phase.SUCCEEDED:
         note(f"{status.id} has ended before, and this is how; to try again, give it a new id")
-    status = workers_verdict(client.transport, status.id, VERDICT_SECONDS)
+    try:
+        status = workers_verdict(client.transport, status.id, VERDICT_SECONDS)
+    except Forbidden as error:
+        # The exit code of a refusal would say that nothing is going to happen.
+        raise OrchestratorError(f"{status.id} is submitted, but you may not follow it: {error}") from None
     if status.phase is Phase.PENDING:
         queued = f"{why_no_progress(client, status)}; {status.id} stays queued for up to an hour, unless you cancel it"
         if status.last_error or (wait and not client.workers()):

@@ -150,6 +150,21 @@ def uninstall(
         typer.echo(line)
 
 
+def prepare_chart(redis: str = "", redis_secret: str = "", flower_secret: str = "") -> None:
+    """Run by the chart, with the names of its objects."""
+    from orchestrator.cli import helm_hook
+    from orchestrator.client.identity import own_api
+    from orchestrator.settings import Settings
+
+    api, namespace = own_api(), Settings.load().namespace
+    if redis_secret:
+        typer.echo(helm_hook.ensure_secret(api, namespace, redis_secret, "password"))
+    if flower_secret:
+        typer.echo(helm_hook.ensure_secret(api, namespace, flower_secret, "login", "orchestrator:"))
+    if redis and helm_hook.keep_earlier_redis(api, namespace, redis):
+        typer.echo(f"pod/{redis}-0 serves until the new Redis has its data")
+
+
 def rbac(
     service_account: Annotated[str, Argument(metavar="NAMESPACE/NAME", help="The one that its processes run as.")],
     controllers: Controllers = None,

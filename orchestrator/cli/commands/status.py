@@ -1,4 +1,4 @@
-"""Looking at commands, following them and cancelling them. They talk only to Redis, or to a server."""
+"""Looking at commands, following them and cancelling them."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.cli import completion
-from orchestrator.cli.flags.common import CommandId, Format, Output, RedisUrl, Search, Server
+from orchestrator.cli.flags.common import CommandId, Context, Format, Output, RedisUrl, Search, Server
 from orchestrator.cli.views.output import (
     ProgressPrinter,
     note,
@@ -28,9 +28,15 @@ VERDICT_SECONDS = 10
 _NO_WORKER = "no worker is running"
 
 
-def get(command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None) -> None:
+def get(
+    command_id: CommandId,
+    output: Output = Format.TEXT,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    server: Server = None,
+) -> None:
     """Show a command, its nodes and its history."""
-    status = connect(server, redis_url).get(command_id)
+    status = connect(server, redis_url, context).get(command_id)
     if output is Format.JSON:
         print_json(status.document())
     else:
@@ -51,12 +57,13 @@ def list_commands(
     search: Search = None,
     limit: Annotated[int, Option(metavar="N", help="At most this many.")] = 100,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
     """List commands, newest first."""
     filters = {"node": node, "phase": phase, "rollout": rollout, "q": search}
-    statuses = connect(server, redis_url).list(limit, only_open, **filters)
+    statuses = connect(server, redis_url, context).list(limit, only_open, **filters)
     if output is Format.JSON:
         print_json([status.document() for status in statuses])
     elif statuses:
@@ -71,6 +78,7 @@ def wait(
     command_id: CommandId,
     timeout: Annotated[str | None, Option(metavar="DURATION", help="Stop waiting after this long.")] = None,
     output: Output = Format.TEXT,
+    context: Context = None,
     redis_url: RedisUrl = None,
     server: Server = None,
 ) -> None:
@@ -79,17 +87,21 @@ def wait(
         seconds = None if timeout is None else parse_duration(timeout).total_seconds()
     except ValueError as error:
         raise InvalidInput(f"--timeout: {error}") from None
-    client = connect(server, redis_url)
+    client = connect(server, redis_url, context)
     if not client.get(command_id).phase.is_final and not client.workers():
         note(f"{_NO_WORKER}; waiting for one")
     follow_and_conclude(client, command_id, output, seconds)
 
 
 def cancel(
-    command_id: CommandId, output: Output = Format.TEXT, redis_url: RedisUrl = None, server: Server = None
+    command_id: CommandId,
+    output: Output = Format.TEXT,
+    context: Context = None,
+    redis_url: RedisUrl = None,
+    server: Server = None,
 ) -> None:
     """Stop a command, and return to service each node whose machine has not been told to end or reboot."""
-    client = connect(server, redis_url)
+    client = connect(server, redis_url, context)
     status = client.cancel(command_id, VERDICT_SECONDS if client.workers() else NO_WORKER_SECONDS)
     if _is_turning_back(status):
         status = until(lambda: client.get(command_id), lambda each: each.phase.is_final, VERDICT_SECONDS, 0.25)
@@ -98,10 +110,10 @@ def cancel(
     else:
         summarize(status)
     if status.phase in (Phase.WAITING, Phase.TERMINATING) and not _is_turning_back(status):
-        raise Unavailable(
-            f"the cancel is not confirmed: {why_no_progress(client, status)}; "
-            f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
-        )
+        advice = f"`kubectl delete disruption {command_id} --wait=false` records it in the cluster"
+        if client.transport.records_cancellations:
+            advice = "it is recorded in the cluster, and holds when a worker looks"
+        raise Unavailable(f"the cancel is not confirmed: {why_no_progress(client, status)}; {advice}")
     if status.phase is Phase.PENDING:
         note(f"{why_no_progress(client, status)}; the request to cancel stands until a worker sees it")
 

@@ -8,9 +8,10 @@ from orchestrator.api.disruption.freeze import FreezeSpec
 from orchestrator.api.disruption.gate import ApprovalSpec, GateSpec
 from orchestrator.api.disruption.notifier import NotifierSpec
 from orchestrator.api.disruption.policy import PolicySpec
+from orchestrator.api.disruption.query import QuerySpec
 from orchestrator.api.disruption.rollout import RolloutSpec
 from orchestrator.api.model import Model
-from orchestrator.controllers.disruption import diagnosis, gauges, intake, metrics, rebuilding, watches
+from orchestrator.controllers.disruption import answering, diagnosis, gauges, intake, metrics, rebuilding, watches
 from orchestrator.controllers.disruption.access import admission_policies
 from orchestrator.controllers.disruption.checks import node_budgets
 from orchestrator.controllers.disruption.command.runner import reconcile as reconcile_command
@@ -20,7 +21,7 @@ from orchestrator.controllers.disruption.notify.reconcile import reconcile as re
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.policy.reconcile import reconcile as reconcile_policy
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
-from orchestrator.controllers.disruption.storage import freeze, notifiers, rollouts
+from orchestrator.controllers.disruption.storage import freeze, notifiers, queries, rollouts
 from orchestrator.controllers.disruption.storage import policies as node_policies
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, FIRST_TASK
@@ -37,6 +38,7 @@ _SPECS: dict[Kind, type[Model]] = {
     node_policies.NODE_POLICY: PolicySpec,
     notifiers.NOTIFIER: NotifierSpec,
     freeze.FREEZE: FreezeSpec,
+    queries.QUERY: QuerySpec,
 }
 
 
@@ -45,7 +47,7 @@ def _check_spec(model: type[Model], manifest: Unstructured) -> None:
 
 
 def _definitions() -> list[JsonObject]:
-    modules = (records, rollouts, node_budgets, node_policies, notifiers, freeze)
+    modules = (records, rollouts, node_budgets, node_policies, notifiers, freeze, queries)
     return [*(each.definition() for each in modules), *gates.definitions()]
 
 
@@ -58,6 +60,7 @@ CONTROLLER.key_reconciler(watches.ROLLOUT_WATCH, prefix=rollouts.PREFIX, tasks=[
 CONTROLLER.reconciler(watches.POLICY_WATCH, prefix=node_policies.PREFIX, task="policy")(reconcile_policy)
 CONTROLLER.reconciler(watches.NOTIFIER_WATCH, prefix=notifiers.PREFIX, task="notify")(reconcile_notifier)
 CONTROLLER.key_reconciler(pdbs.WATCH, prefix="pdb/", tasks=["pdb"])(pdbs.reconcile)
+CONTROLLER.reconciler(answering.WATCH, prefix=queries.PREFIX, task="answer")(answering.reconcile)
 CONTROLLER.watch(*watches.OTHER_WATCHES)
 CONTROLLER.entry_tasks["orchestrator.submit"] = intake.submit
 CONTROLLER.rebuild = rebuilding.rebuild_locks

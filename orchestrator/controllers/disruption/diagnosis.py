@@ -16,6 +16,7 @@ from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
+from orchestrator.controllers.disruption.storage.queries import QUERY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
@@ -36,6 +37,8 @@ PERMISSIONS = (
     Permission(NODE_BUDGET, "list"),
     *(Permission(kind, "get list watch") for kind in (NODE_POLICY, NOTIFIER, FREEZE, GATE, APPROVAL, kinds.JOB)),
     Permission(APPROVAL, "delete"),
+    Permission(QUERY, "get list watch delete"),
+    Permission(QUERY, "patch", "status"),
     Permission(NODE_POLICY, "patch", "status"),
     Permission(NOTIFIER, "patch", "status"),
     Permission(kinds.JOB, "create patch delete", namespace=OUR_NAMESPACE),

@@ -77,10 +77,13 @@ class KubeApi:
         path = kind.path_of(obj, subresource)
         return cast(Whole, self.request("PATCH", path, guarded, content_type="application/merge-patch+json"))
 
-    def apply(self, kind: Kind[Whole], manifest: Mapping[str, Any]) -> Whole:
-        """A server-side apply, which takes over the manifest's fields from whoever has changed them."""
+    def apply(self, kind: Kind[Whole], manifest: Mapping[str, Any], manager: str | None = None) -> Whole:
+        """A server-side apply, which takes over the manifest's fields from whoever has changed them.
+
+        In the name of a `manager`, it raises Conflict instead.
+        """
         path = kind.path(manifest["metadata"]["name"], manifest["metadata"].get("namespace"))
-        query = {"fieldManager": USER_AGENT, "force": "true"}
+        query = {"fieldManager": manager} if manager else {"fieldManager": USER_AGENT, "force": "true"}
         return cast(Whole, self.request("PATCH", path, manifest, query, "application/apply-patch+yaml"))
 
     def set_status(self, kind: Kind[Whole], obj: Named, status: Mapping[str, object]) -> Whole:
@@ -133,9 +136,33 @@ class KubeApi:
         timeout: float | None = None,
     ) -> BaseHTTPResponse:
         """A successful response whose body is still unread."""
+        content, headers = None if body is None else orjson.dumps(body), {"Accept": _JSON, "Content-Type": content_type}
+        response, connection = self._exchange(method, path, query, content, headers, timeout)
+        if response.status >= 300:
+            cause, names_object = _cause(self._read(response, method, path))
+            if response.status == 404 and names_object:
+                raise NotFound(f"{method} {path} answered 404: {cause}", 404, cause)
+            retry_after = response.headers.get("Retry-After", "")
+            raise error_for(response.status, f"{method} {path}", cause, retry_after, [connection.authorization or ""])
+        return response
 
+    def send(
+        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
+    ) -> BaseHTTPResponse:
+        """Whatever is answered. For what the API server passes on to another."""
+        return self._exchange(method, path, None, body, headers, timeout)[0]
+
+    def _exchange(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: bytes | None,
+        given: Mapping[str, str],
+        timeout: float | None,
+    ) -> tuple[BaseHTTPResponse, Connection]:
         def send(connection: Connection) -> BaseHTTPResponse:
-            headers = HTTPHeaderDict({"Accept": _JSON, "Content-Type": content_type, "User-Agent": USER_AGENT})
+            headers = HTTPHeaderDict({**given, "User-Agent": USER_AGENT})
             headers.extend(connection.impersonation)
             if connection.authorization:
                 headers["Authorization"] = connection.authorization
@@ -143,7 +170,7 @@ class KubeApi:
                 return connection.pool.urlopen(
                     method,
                     connection.host + path + (f"?{urlencode(query)}" if query else ""),
-                    body=None if body is None else orjson.dumps(body),
+                    body=body,
                     headers=headers,
                     timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout or self._timeout),
                     redirect=False,
@@ -158,13 +185,7 @@ class KubeApi:
             response.drain_conn()
             connection = self._credentials.current()
             response = send(connection)
-        if response.status >= 300:
-            cause, names_object = _cause(self._read(response, method, path))
-            if response.status == 404 and names_object:
-                raise NotFound(f"{method} {path} answered 404: {cause}", 404, cause)
-            retry_after = response.headers.get("Retry-After", "")
-            raise error_for(response.status, f"{method} {path}", cause, retry_after, [connection.authorization or ""])
-        return response
+        return response, connection
 
     def _resource(self, api_version: str, name: str) -> JsonObject | None:
         try:

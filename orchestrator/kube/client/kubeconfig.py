@@ -1,11 +1,12 @@
 """Reads a kubeconfig with the official client's loader, mended where it differs from kubectl."""
 
 import logging
+import tempfile
 from base64 import b64encode
-from typing import Any
+from typing import IO, Any
 from urllib.parse import quote
 
-from kubernetes.config import ConfigException
+from kubernetes.config import ConfigException, kube_config
 from kubernetes.config.dateutil import parse_rfc3339
 from kubernetes.config.exec_provider import ExecProvider
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger, _is_expired
@@ -14,6 +15,23 @@ from orchestrator.kube.client.errors import NoCredentials, first_line
 
 # On the command line structlog prints to standard output, where JSON may be expected.
 log = logging.getLogger(__name__)
+
+
+_unnamed_files: dict[bytes, IO[bytes]] = {}
+
+
+def _unnamed_file(content: bytes, *_: object, **__: object) -> str:
+    """OpenSSL reads keys only from files. The client's own have names, so a killed process would leave them behind."""
+    if content not in _unnamed_files:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 - it is in use for as long as the process runs
+        file.write(content)
+        _unnamed_files.setdefault(content, file)
+    # On macOS, whoever opens that path shares our position in the file.
+    _unnamed_files[content].seek(0)
+    return f"/dev/fd/{_unnamed_files[content].fileno()}"
+
+
+kube_config._create_temp_file_with_content = _unnamed_file
 
 
 class Kubeconfig:

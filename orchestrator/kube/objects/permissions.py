@@ -8,6 +8,7 @@ from orchestrator.kube.objects.kinds import Kind
 
 # Stands for the namespace in the settings.
 OUR_NAMESPACE = "$namespace"
+SYSTEM_NAMESPACE = "kube-system"
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,11 @@ def rules(permissions: Iterable[Permission]) -> dict[str, list[dict[str, list[st
     resources: dict[tuple[str, str, str, tuple[str, ...]], list[str]] = defaultdict(list)
     for each in dict.fromkeys(permissions):
         resource = "/".join(filter(None, [each.kind.plural, each.subresource]))
-        resources[each.namespace or "cluster", each.kind.group, str(each.verbs), each.names].append(resource)
+        # GKE Autopilot allows no Role in kube-system. Limited to our names, a ClusterRole gives little more.
+        is_cluster_wide = not each.namespace or (each.namespace == SYSTEM_NAMESPACE and each.names)
+        resources[
+            "cluster" if is_cluster_wide else str(each.namespace), each.kind.group, str(each.verbs), each.names
+        ].append(resource)
     scopes = defaultdict(list)
     for (scope, group, verbs, names), listed in resources.items():
         named = {"resourceNames": list(names)} if names else {}

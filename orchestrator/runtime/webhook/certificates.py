@@ -52,5 +52,5 @@ def own(api: KubeApi, namespace: str, host: str, now: datetime) -> Serving:
             metadata = {"name": SECRET_NAME, "namespace": namespace, "annotations": _FORMAT}
             api.create(SECRET, SECRET.new(metadata, data={"current.pem": encoded[-1]}))
     trusted = [each for each in authorities if now - each.certificate.not_valid_before_utc > _TRUSTED_FIRST]
-    leaf = pki.issue("CN=orchestrator-webhook", trusted[-1] if trusted else authorities[0], host, now)
+    leaf = pki.issue("CN=orchestrator-webhook", trusted[-1] if trusted else authorities[0], [host], now)
     return Serving(leaf.key_pem + leaf.certificate_pem, "".join(each.certificate_pem for each in authorities))

@@ -12,8 +12,8 @@ class Relay(socketserver.ThreadingTCPServer):
 
     daemon_threads = True
 
-    def __init__(self, target, login=None):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, target, login=None, port=0):
+        super().__init__(("127.0.0.1", port), None)
         self.target, self.login, self.port = target, login, self.server_address[1]
         # The hosts that callers asked for, which are never dialled.
         self.asked = []
@@ -26,12 +26,31 @@ class Relay(socketserver.ThreadingTCPServer):
     def finish_request(self, caller, _):
         with suppress(OSError):
             if self.greet(caller):
-                with socket.create_connection(("127.0.0.1", self.target)) as server:
+                with self.dial() as server:
                     threading.Thread(target=_copy, args=[server, caller], daemon=True).start()
                     _copy(caller, server)
 
     def greet(self, caller):
         return True
+
+    def dial(self):
+        return socket.create_connection(("127.0.0.1", self.target))
+
+
+class Service(Relay):
+    """Joins each connection to the first of its `endpoints`, all on loopback, that listens on the same port."""
+
+    allow_reuse_address = True
+
+    def __init__(self, port):
+        self.endpoints = []
+        super().__init__(port, port=port)
+
+    def dial(self):
+        for address in self.endpoints:
+            with suppress(OSError):
+                return socket.create_connection((address, self.target))
+        raise ConnectionRefusedError
 
 
 class HttpProxy(Relay):

@@ -13,7 +13,14 @@ from orchestrator.controllers.disruption.gates.record import APPROVAL, GATE
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.notifiers import NOTIFIER
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
-from orchestrator.controllers.disruption.storage.record import DISRUPTION, FINALIZER, REQUESTED_BY, VIA
+from orchestrator.controllers.disruption.storage.queries import FORGED_SIGN_IN, QUERY
+from orchestrator.controllers.disruption.storage.record import (
+    CANCELLED_BY,
+    DISRUPTION,
+    FINALIZER,
+    REQUESTED_BY,
+    VIA,
+)
 from orchestrator.controllers.disruption.storage.rollouts import CHANGED_BY, NODE_ROLLOUT
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import KubeError
@@ -68,8 +75,12 @@ def _record_rules() -> list[JsonObject]:
 
 
 def _command_rules() -> list[JsonObject]:
+    canceller = _annotation("object", CANCELLED_BY)
+    cancels = f"{_CREATED} ? {canceller} != '' : {_has_changed(CANCELLED_BY)}"
     return [
         *_record_rules(),
+        _needs(Right.CANCEL, cancels, "cancelling"),
+        _needs(Right.DELEGATE, f"({cancels}) && {canceller} != request.userInfo.username", "cancelling for another"),
         _needs(Right.OVERRIDE, f"{_CREATED} && object.spec.?override.orValue([]) != []", "an override"),
         _needs(Right.OVERRIDE, f"{_CREATED} && object.spec.?placement.orValue(true) != true", _UNPLACED),
         *policies.known_fields(Command, when=_CREATED),
@@ -161,6 +172,31 @@ def _approval_rules() -> list[JsonObject]:
     return [_honest_requester(), _refuses(f"{_annotation('object', REQUESTED_BY)} == ''", advice)]
 
 
+def _query_rules() -> list[JsonObject]:
+    def asks(*fields: str) -> str:
+        return f"dyn(object.spec).exists(field, field in {list(fields)})"
+
+    lists_nodes = "authorizer.group('').resource('nodes').check('list').allowed()"
+    is_caller = " && ".join(
+        f"dyn(object.spec).signIn.?{field}.orValue({empty}) == dyn(request.userInfo).?{field}.orValue({empty})"
+        for field, empty in {"username": "''", "uid": "''", "groups": "[]", "extra": "{}"}.items()
+    )
+    plan = "dyn(object.spec).?plan"
+    return [
+        _refuses(f"!({_CREATED}) && object.spec != oldObject.spec", "a query cannot be changed"),
+        _honest_requester(),
+        # The models also take a field in snake case, which would get past the rules below.
+        _refuses(asks("sign_in"), "write signIn"),
+        {"expression": f"!{asks('signIn')} || ({is_caller})", "message": FORGED_SIGN_IN},
+        _needs(Right.SUBMIT, asks("plan"), "a dry run"),
+        _needs(Right.OVERRIDE, f"{plan}.?override.orValue([]) != []", "an override"),
+        _needs(Right.OVERRIDE, f"{plan}.?placement.orValue(true) != true", _UNPLACED),
+        _needs(Right.READ, asks("command", "checks"), "reading"),
+        _needs(Right.LIST, asks("nodes", "errors"), "listing"),
+        {"expression": f"!{asks('nodes')} || {lists_nodes}", "message": "listing nodes needs the verb 'list' on nodes"},
+    ]
+
+
 def manifests() -> list[JsonObject]:
     deletion = [_needs(Right.CANCEL, "!has(oldObject.status) || !has(oldObject.status.finishedAt)", "cancelling")]
     writes = "CREATE UPDATE"
@@ -171,6 +207,7 @@ def manifests() -> list[JsonObject]:
         ("nodepolicies", NODE_POLICY, writes, _policy_rules()),
         ("approvals", APPROVAL, writes, _approval_rules()),
         ("freezes", FREEZE, writes, [_honest_requester()]),
+        ("queries", QUERY, writes, _query_rules()),
         ("gates", GATE, writes, list(policies.known_fields(GateSpec, when=_WRITTEN))),
         ("notifiers", NOTIFIER, writes, list(policies.known_fields(NotifierSpec, when=_WRITTEN))),
     )

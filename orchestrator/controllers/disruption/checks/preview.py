@@ -137,11 +137,13 @@ def _outages(preflight: Preflight) -> list[str]:
             found.append(f"{_owner(alike[0].pod)} in {workload.namespace}")
             down += [each.pod for each in alike]
     uids, services = set(map(uid_of, down)), []
-    for namespace in sorted(set(map(namespace_of, down))):
+    # A Service can select one pod of several, such as a database's primary.
+    evicted = {uid_of(each.pod): each.pod for each in leaving if each.way is not Way.SURGE}
+    for namespace in sorted(set(map(namespace_of, [*down, *evicted.values()]))):
         ready = list(filter(is_ready, preflight.lookups.items(POD, namespace)))
         for service in preflight.lookups.items(SERVICE, namespace):
             selector = service["spec"].get("selector")
             serving = {uid_of(pod) for pod in ready if selector and selector.items() <= labels_of(pod).items()}
-            if serving and serving <= uids:
+            if serving and (serving <= uids or (len(serving) == 1 and serving <= evicted.keys())):
                 services.append(f"Service {name_of(service)} in {namespace}")
     return [*services, *found]

@@ -11,7 +11,7 @@ from orchestrator.controllers.disruption.errors import Cancelled
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, RECORDS, Finalized
 from orchestrator.controllers.disruption.storage.store import CommandStore, Damaged, Stored, as_text
-from orchestrator.kube.objects.meta import is_deleting, uid_of, version_of
+from orchestrator.kube.objects.meta import cached_annotations, is_deleting, uid_of, version_of
 from orchestrator.kube.objects.shapes import JsonObject
 from orchestrator.sdk import Cluster, Context
 
@@ -77,7 +77,8 @@ class StoredCommand:
 
     def cancellation(self, fresh: bool = False) -> str | None:
         copy = self.commands.read(self.id) if fresh else None
-        if requester := copy.cancel if copy else self._cancel:
+        recorded = cached_annotations(self.record).get(records.CANCELLED_BY) if self.record else None
+        if requester := recorded or (copy.cancel if copy else self._cancel):
             return f"cancelled on request of {requester}"
         if is_deleting(self.record) if self.record else self._record_uid:
             return "cancelled because its Disruption object was deleted"

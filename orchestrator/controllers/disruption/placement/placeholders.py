@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
-from functools import partial
+from functools import cache, partial
 from typing import Literal, cast
 
 from orchestrator.api.disruption.status import Status
@@ -14,11 +14,13 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLACEHOLDER, PLACEHOLDER_CLASS, TAINT
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.controllers.disruption.pods import jobs
+from orchestrator.controllers.disruption.pods.cached_pods import is_starting
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, node_affinity, node_name_is
+from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.fanout import attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import POD, PRIORITY_CLASS
-from orchestrator.kube.objects.meta import annotations_of, name_of
+from orchestrator.kube.objects.meta import annotations_of, condition, name_of
 from orchestrator.kube.objects.names import digest, json_digest
 from orchestrator.kube.objects.shapes import JsonObject, Named, ObjectReference, Pod, PodAffinityTerm, Toleration
 from orchestrator.sdk import Cluster
@@ -34,9 +36,10 @@ CLASS = PRIORITY_CLASS.new(
 # Cluster Autoscaler adds no node for a pod that is younger than this.
 _NO_SCALE_UP = {SCALE_UP_DELAY: "8760h"}
 _MILLICORE = Decimal("0.001")
+_NOBODY = 65532
 _STANDS_FOR = "orchestrator.dev/stands-for"
-# A pod holds its room whether or not it starts, so no image is needed, and none that anybody could publish is named.
-_NO_IMAGE = {"image": "orchestrator.invalid/placeholder", "imagePullPolicy": "Never"}
+# With less, the container runtime cannot start a process.
+_LEAST_MEMORY_LIMIT = Decimal(32 * 2**20)
 
 
 class Original(Model):
@@ -70,6 +73,12 @@ class Placeholder:
         return self.pod["spec"].get("nodeName") if pods.is_active(self.pod) else None
 
     @property
+    def starting_since(self) -> datetime | None:
+        """None once its kubelet has started it, or has failed to."""
+        bound_at = condition(self.pod, "PodScheduled").get("lastTransitionTime")
+        return datetime.fromisoformat(bound_at) if self.node and bound_at and is_starting(self.pod) else None
+
+    @property
     def is_pending(self) -> bool:
         return pods.is_active(self.pod) and not self.node
 
@@ -90,12 +99,12 @@ def tolerations(command: Status, pod: Pod) -> list[Toleration]:
 
 
 def manifest(
+    cluster: Cluster,
     command: Status,
     needs: Needs,
     terms: Terms,
     owners: Sequence[ObjectReference],
     preferred: Sequence[str],
-    now: datetime,
 ) -> JsonObject:
     """`owners` refer to the pod's Node and the command's record. `preferred` names the Nodes that were brought."""
     pod = needs.pod
@@ -104,7 +113,7 @@ def manifest(
         uid=needs.uid,
         **Profile.of(pod)._asdict(),
         owner=pods.owner_key(pod),
-        made_at=now,
+        made_at=cluster.now(),
         terms=terms_digest(terms),
     )
     metadata = {
@@ -125,9 +134,11 @@ def manifest(
     requests = {name: each for name, each in needs.requests.items() if each and name != "pods"}
     # With equal limits it would be Guaranteed, and a kubelet could pin cores to it, or reject it for half of one.
     limits = {name: each + _MILLICORE if name == "cpu" else each for name, each in requests.items()}
+    if "memory" in limits:
+        limits["memory"] = max(limits["memory"], _LEAST_MEMORY_LIMIT)
     container = {
         "name": "placeholder",
-        **({"image": image} if (image := settings().placeholder_image) else _NO_IMAGE),
+        **_program(),
         "resources": {"requests": pods.format_resources(requests), "limits": pods.format_resources(limits)},
         "ports": pods.host_ports_of(pod),
         "securityContext": {
@@ -142,14 +153,31 @@ def manifest(
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "imagePullSecrets": [{"name": name} for name in (settings().pull_secrets or "").replace(",", " ").split()],
+        "securityContext": {"runAsNonRoot": True, **_user(cluster.api), "seccompProfile": {"type": "RuntimeDefault"}},
         "tolerations": tolerations(command, pod),
         "affinity": {
             "nodeAffinity": {**node_affinity(terms), "preferredDuringSchedulingIgnoredDuringExecution": preferences}
         },
+        # It never gets past this one. A kubelet tries to resize an ordinary container whose pod has just been deleted
+        # without a grace period, and can crash in that.
+        "initContainers": [{**container, "name": "sleep", "ports": []}],
         "containers": [container],
     }
     return POD.new(metadata, spec=spec)
+
+
+def _program() -> JsonObject:
+    """A pod holds its room whether or not it starts, but a kubelet raises Warning Events for one that cannot."""
+    if image := settings().placeholder_image:
+        return {"image": image}
+    return {"image": settings().sleep_image, "imagePullPolicy": "IfNotPresent", "command": ["sleep", "2147483647"]}
+
+
+@cache
+def _user(api: KubeApi) -> JsonObject:
+    """The image's own may be root. OpenShift chooses one itself, and refuses a pod that asks for another."""
+    return {} if api.discover("security.openshift.io/v1", "SecurityContextConstraints") else {"runAsUser": _NOBODY}
 
 
 def without_ports(placeholder: JsonObject) -> JsonObject:
@@ -157,9 +185,9 @@ def without_ports(placeholder: JsonObject) -> JsonObject:
     return {**placeholder, "spec": {**placeholder["spec"], "containers": containers}}
 
 
-def rejection(cluster: Cluster, command: Status, needs: Needs, now: datetime) -> str | None:
+def rejection(cluster: Cluster, command: Status, needs: Needs) -> str | None:
     """Why the API server would not take a placeholder for this pod. Nothing is created."""
-    return jobs.rejection(cluster, without_ports(manifest(command, needs, needs.terms, (), (), now)))
+    return jobs.rejection(cluster, without_ports(manifest(cluster, command, needs, needs.terms, (), ())))
 
 
 def listed(cluster: Cluster, command_id: str | None = None) -> list[Pod]:

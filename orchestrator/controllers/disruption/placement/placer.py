@@ -34,6 +34,7 @@ from orchestrator.kube.objects.shapes import Named, Pod, PodSpec
 BY_CLOSED = "closed"
 # An autoscaler looks for pending pods every ten seconds or so, and says so on each that it adds a node for.
 _AUTOSCALER_PATIENCE = timedelta(seconds=30)
+_START_PATIENCE = timedelta(seconds=20)
 _PROMISES = ("Nominated", "TriggeredScaleUp")
 _LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
@@ -103,6 +104,13 @@ class Placer:
             return self._begin_again(list(refusals))
         self._create(wanted[: limits.PLACEHOLDERS])
         return self._judge(len(waiting), list(refusals.values()))
+
+    def starting(self) -> NotYet | None:
+        """A kubelet raises a Warning Event for a pod that is removed while it is being started."""
+        now = self._cluster.now()
+        since = (each.starting_since for each in self.held.values())
+        ends = [end for each in since if each and (end := each + _START_PATIENCE) > now]
+        return NotYet(f"waiting for {counted(len(ends), 'placeholder')} to start", max(ends)) if ends else None
 
     def release(self, uids: Iterable[str]) -> None:
         """Gives up the room that is held for these pods, if any is."""
@@ -190,7 +198,7 @@ class Placer:
         preferred = [each.node or "" for each in own or brought] if self._proof.first is None else []
         owners = [] if self._command.summons_room else [NODE.reference(home)]
         owners += [DISRUPTION.reference(self._record)] if self._record else []
-        manifest = placeholders.manifest(self._command, needs, terms, owners, preferred, self._cluster.now())
+        manifest = placeholders.manifest(self._cluster, self._command, needs, terms, owners, preferred)
         with suppress(Conflict):
             try:
                 self._cluster.create(POD, manifest)

@@ -8,7 +8,7 @@ from typing_extensions import ReadOnly, TypedDict
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
 from orchestrator.controllers.disruption.pods import evidence
-from orchestrator.controllers.disruption.pods.workloads import RELEASED, release_of
+from orchestrator.controllers.disruption.pods.workloads import RELEASED, STARTING, release_of
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import namespace_of
@@ -39,9 +39,10 @@ class CachedPodSpec(PodClass, total=False):
 
 
 class CachedPodStatus(PodPhase, total=False):
-    """Whether a placeholder runs makes no difference. That it was refused, or has ended, wakes its command."""
+    """That a placeholder was refused, has started or has ended wakes its command."""
 
     isRefused: bool
+    isStarting: bool
 
 
 class CachedPod(Labelled):
@@ -54,9 +55,19 @@ class _WithEvidence(CachedPod):
     evidence: NotRequired[Pod]
 
 
+def is_starting(placeholder: Pod) -> bool:
+    """Until its first container runs, or has failed to."""
+    status = placeholder["status"]
+    reported = status.get("initContainerStatuses") or status.get("containerStatuses", [])
+    reasons = (each.get("state", {}).get("waiting", {}).get("reason") for each in reported)
+    return status.get("phase") == "Pending" and all(each in STARTING for each in reasons)
+
+
 def _trim(pod: Pod) -> _WithEvidence:
     spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
+    if command_of_placeholder(pod):
+        status["isStarting"] = is_starting(pod)
     metadata = trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], [RELEASED])
     cached = _WithEvidence(metadata=metadata, spec=spec, status=status)
     if evidence.is_evidence(pod):

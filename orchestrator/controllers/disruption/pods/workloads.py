@@ -19,7 +19,7 @@ TEMPLATE_HASH = "pod-template-hash"
 RELEASED = "orchestrator.dev/released"
 # The status lists them, and must fit in one object.
 MOST_WORKLOADS = 2000
-_STARTING = ("ContainerCreating", "PodInitializing")
+STARTING = ("ContainerCreating", "PodInitializing")
 _LONGEST_ERROR = 300
 
 
@@ -97,7 +97,7 @@ def container_statuses(pod: Pod) -> list[ContainerStatus]:
 def why_waiting(container: ContainerStatus) -> str | None:
     """None if it is only starting."""
     reason = container.get("state", {}).get("waiting", {}).get("reason")
-    return None if reason in _STARTING else reason
+    return None if reason in STARTING else reason
 
 
 def error_of(pod: Pod) -> str | None:

@@ -26,6 +26,8 @@ FINALIZER = "orchestrator.dev/disruption"
 # Tells the record of one submission from that of another with the same id.
 SUBMITTED_AT = "orchestrator.dev/submitted-at"
 REQUESTED_BY = "orchestrator.dev/requested-by"
+# Asks for a cancellation. Deleting the record does too, but leaves nothing to read afterwards.
+CANCELLED_BY = "orchestrator.dev/cancelled-by"
 VIA = "orchestrator.dev/via"
 # On a rollout, a label with the name of the NodePolicy that started it.
 POLICY = "orchestrator.dev/policy"
@@ -68,7 +70,7 @@ def trim(record: Unstructured) -> CachedRecord:
     status = record.get("status") or {}
     gates = map(GateResult.model_validate, status.get("gates") or [])
     return {
-        "metadata": trimmed_metadata(record, FinalizedMeta, [POLICY], [SUBMITTED_AT]),
+        "metadata": trimmed_metadata(record, FinalizedMeta, [POLICY], [SUBMITTED_AT, CANCELLED_BY]),
         "spec": subset(record["spec"], CachedSpec),
         "status": subset(status, CachedStatus),
         "approvals": [each.started_at.isoformat() for each in gates if each.awaits_approval and each.started_at],

@@ -4,9 +4,11 @@ The index is in the memory of whoever searches. It reads every command once, and
 """
 
 import json
+import math
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from redis import Redis
@@ -80,6 +82,19 @@ class CommandIndex:
             changed |= {json.loads(each.data)["id"] for each in entries if each.kind == "command"}
             position = entries[-1].position
         return feed.end(self._redis), set(self._entries)
+
+
+def newest_matching(statuses: Iterable[Status], wanted: CommandFilter) -> list[Status]:
+    """For commands that are not read from Redis."""
+    words = wanted.q.lower().split()
+    found = (each for each in statuses if _matches(_entry(each), wanted, words))
+    return sorted(found, key=_order, reverse=True)
+
+
+def _order(status: Status) -> tuple[datetime, float]:
+    """The cluster tells only the second in which an object was created. Within that, the verdict decides."""
+    judged = status.admitted_at or status.finished_at
+    return status.submitted_at, judged.timestamp() if judged else math.inf
 
 
 def _entry(status: Status) -> _Entry:

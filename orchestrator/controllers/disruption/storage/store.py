@@ -16,7 +16,7 @@ from redis.client import Pipeline
 
 from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
 from orchestrator.api.disruption.plan import Blocker
-from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Status
+from orchestrator.api.disruption.status import Claim, NodeResult, NodeState, Role, Status
 from orchestrator.api.errors import Overloaded, Unreadable
 from orchestrator.controllers.disruption.storage import feed
 from orchestrator.sdk import Fenced, Increment, Store
@@ -92,6 +92,10 @@ def identities(node: NodeResult) -> list[str]:
         _machine_key(node),
     ]
     return [key for key in keys if key]
+
+
+def held_identities(nodes: Iterable[NodeResult]) -> list[tuple[str, Role]]:
+    return [(identity, node.role) for node in nodes if node.state != NodeState.GONE for identity in identities(node)]
 
 
 def _machine_key(node: NodeResult) -> str | None:
@@ -321,8 +325,7 @@ def _blockers(quotas: Sequence[Quota], exceeded: list[tuple[int, str]]) -> list[
 
 
 def _locks(command_id: str, nodes: Iterable[NodeResult]) -> list[tuple[str, str]]:
-    present = (node for node in nodes if node.state != NodeState.GONE)
-    return [(identity, f"{node.role}:{command_id}") for node in present for identity in identities(node)]
+    return [(identity, f"{role}:{command_id}") for identity, role in held_identities(nodes)]
 
 
 def _group_lock(command_id: str, node: NodeResult) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import hmac
 import json
 import secrets
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Protocol
@@ -31,10 +32,12 @@ class Operations(Protocol):
 class Server(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def __init__(self, operations: Operations) -> None:
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, operations: Operations, host: str = "127.0.0.1", tls: ssl.SSLContext | None = None) -> None:
+        super().__init__((host, 0), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
         self.operations = operations
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.server_port}"
         self.token = secrets.token_urlsafe()
         threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
 

@@ -6,7 +6,7 @@ from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.providers.karpenter.api import NODE_POOL
 from orchestrator.engine import store
-from orchestrator.kube.objects.kinds import NODE, PDB, SERVICE
+from orchestrator.kube.objects.kinds import NODE, PDB, SERVICE, STATEFUL_SET
 from orchestrator.sdk.testing.waiting import eventually
 
 pytestmark = pytest.mark.both_crds
@@ -255,3 +255,22 @@ def test_uninitialized_machine_is_retired_only_on_purpose_and_costs_no_budget(fl
 
     assert stepper.finish().phase is Phase.SUCCEEDED
     eventually(lambda: fleet.claim("a") is None)
+
+
+def test_dry_run_names_a_service_that_selects_only_the_member_that_is_evicted(fleet, stepper):
+    fleet.nodes("a")
+    fleet.workload("db", 2, STATEFUL_SET)
+    selectors = {"primary": {"statefulset.kubernetes.io/pod-name": "db-0"}, "any": {"app": "db"}}
+    services = [
+        fleet.api.create(
+            SERVICE,
+            SERVICE.new({"name": name, "namespace": "default"}, spec={"selector": selector, "clusterIP": "None"}),
+        )
+        for name, selector in selectors.items()
+    ]
+
+    status = stepper.plan(candidates=["a"], launch=True)
+
+    for each in services:
+        fleet.api.delete(SERVICE, each)
+    assert status.plan.outages == ["Service primary in default"]

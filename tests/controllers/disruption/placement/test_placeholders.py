@@ -6,6 +6,7 @@ from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.pods.needs import Needs, unproved
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.pods import tolerates
+from orchestrator.sandbox.kubelet import MACHINE_LABEL
 from orchestrator.sandbox.providers import sites
 from orchestrator.sandbox.providers.base import GROUP_LABEL
 from orchestrator.sdk.testing.waiting import eventually
@@ -31,6 +32,21 @@ def test_it_asks_for_all_of_a_guaranteed_pods_room_and_is_not_guaranteed_itself(
     (placeholder,) = stepper.repeat(lambda: stepper.settle("c") and fleet.placeholders())
     assert placeholder["spec"]["containers"][0]["resources"]["requests"] == needs
     assert [each["status"]["qosClass"] for each in (*fleet.pods("pinned"), placeholder)] == ["Guaranteed", "Burstable"]
+
+
+def test_it_can_start_and_the_commit_waits_a_while_for_that(fleet, stepper, clock):
+    fleet.plain("old")
+    fleet.workload("web")
+    fleet.plain("new")
+    fleet.patch(NODE, "new", {"metadata": {"labels": {MACHINE_LABEL: None}}})
+
+    stepper.start(candidates=["old"], action="drain")
+    stepper.repeat(lambda: "1 placeholder to start" in stepper.settle("c").message)
+
+    ((container,),) = (each["spec"]["containers"] for each in fleet.placeholders())
+    assert (container["image"], container["command"][0]) == ("busybox:1.37", "sleep")
+    clock.advance(seconds=21)
+    assert stepper.settle("c").committed_at
 
 
 def test_drain_gets_a_node_from_an_autoscaler_that_takes_our_taint_for_part_of_the_group(plane, fleet, stepper):

@@ -58,7 +58,7 @@ def _admit(run: Run) -> Passed:
 
     # Found out later, this would have cost a machine and the whole of the timeout.
     sample = preflight.needs[:1] if status.proves_placement else []
-    if sample and (why := placeholders.rejection(run.cluster, status, sample[0], run.now())):
+    if sample and (why := placeholders.rejection(run.cluster, status, sample[0])):
         raise NoPlace(f"no place can be proved, since placeholder pods are rejected: {why}")
 
     for candidate in preflight.candidates:

@@ -59,7 +59,8 @@ def _place(run: Run, preflight: Preflight) -> NotYet | None:
         # Stored first, since only a command that has it looks for placeholders to remove.
         status.proof = Proof(began_at=now)
         run.save()
-    waiting = Placer(lookups, run.record, preflight.candidates, needs).place()
+    placer = Placer(lookups, run.record, preflight.candidates, needs)
+    waiting = placer.place()
     nodes = [node for each in status.with_role("replacement") if each.node and (node := lookups.get(NODE, each.node))]
     if isinstance(waiting, Refusal):
         failure = NoPlace(waiting.message)
@@ -76,6 +77,8 @@ def _place(run: Run, preflight: Preflight) -> NotYet | None:
     patient_until = status.proof.began_at + PATIENCE
     if needs and now < patient_until and (missing := next(_missing_daemons(lookups, nodes), None)):
         return NotYet(missing, patient_until)
+    if not run.is_overdue and (unsettled := placer.starting()):
+        return unsettled
     for line in (*unproved(needs), *_new_architectures(preflight.candidates, nodes)):
         status.note_unproved(line)
     return None
