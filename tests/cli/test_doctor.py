@@ -73,3 +73,14 @@ def test_permissions_that_doctor_asks_for_are_enough_for_a_rollout_with_surge_an
     fleet.nodes("spare")
     assert stack.cli("drain", fleet.pods("solo")[0]["spec"]["nodeName"], "--wait").returncode == 0
     assert "answered 403" not in stack.log()
+
+
+def test_with_only_a_kubeconfig_doctor_judges_a_drop_in_controller_by_its_lease(plane, stack):
+    def doctor():
+        return problems(cli("doctor", "--controllers=workflow", "-ojson", env={"KUBECONFIG": str(plane.kubeconfig)}))
+
+    assert doctor() == {"watcher": "none is running for workflow"}
+
+    stack.serve("workflow", workers=0)
+
+    assert doctor() == {}
