@@ -25,7 +25,8 @@ def stuck_pod(fleet, stepper, monkeypatch):
     monkeypatch.setattr(reboot_job, "settings", lambda: Settings(reboot_image="registry.invalid/busybox"))
 
     def bound():
-        return [each for each in fleet.api.items(POD, "kube-system") if each["spec"].get("nodeName") == "a"]
+        found = fleet.api.items(POD, "kube-system", fieldSelector="spec.nodeName=a")
+        return [each for each in found if "containerStatuses" in each["status"]]
 
     def start(command_id="c", candidates=("a",), **fields):
         stepper.start(command_id, candidates=candidates, action="reboot", **fields)
@@ -36,7 +37,8 @@ def stuck_pod(fleet, stepper, monkeypatch):
 
 
 def report(fleet, pod, status):
-    fleet.patch(POD, name_of(pod), {"status": status}, "kube-system", "status")
+    """In place of what the simulated kubelet has said of its containers. A pod that is refused has no such status."""
+    fleet.patch(POD, name_of(pod), {"status": {"containerStatuses": None, **status}}, "kube-system", "status")
 
 
 def in_state(**state):
