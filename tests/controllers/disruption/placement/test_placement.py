@@ -176,6 +176,9 @@ def test_pods_that_shun_each_other_cannot_share_one_new_node(fleet, stepper, clo
     assert "its pod anti-affinity" in refused_by_scheduler(stepper)
 
     fleet.plain("newer")
+    stepper.until(lambda status: status.committed_at)
+    # The successors become Ready after the moment at which it stopped.
+    clock.resume()
     assert stepper.finish().phase is Phase.SUCCEEDED
     assert fleet.homes("web") == ["new", "newer"]
 
