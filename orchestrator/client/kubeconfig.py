@@ -16,7 +16,7 @@ from orchestrator.client.arguments import as_given
 from orchestrator.client.kube import KubeObjects
 from orchestrator.controllers.disruption.storage import search
 from orchestrator.controllers.disruption.storage.record import CANCELLED_BY, DISRUPTION, SUBMITTED_AT, status_of
-from orchestrator.controllers.disruption.storage.store import held_identities
+from orchestrator.controllers.disruption.storage.store import held_identities, identities_called
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.meta import annotations_of
@@ -38,9 +38,7 @@ class KubeconfigTransport(KubeObjects):
             return status_of(self._create(DISRUPTION, metadata, as_given(command)))
         except Conflict:
             earlier = self.get(command_id)
-        if not earlier.is_request(
-            Status.submitted(command_id, command, earlier.submitted_at, self._requester).request()
-        ):
+        if not earlier.is_request(command.request()):
             raise Taken(f"the id {command_id} already belongs to a different command; choose another")
         return earlier
 
@@ -81,8 +79,8 @@ class KubeconfigTransport(KubeObjects):
                 return found
 
     def disrupting(self, node: str) -> Claim | None:
-        names = {node, f"node/{node}", f"nodeclaim/{node}"}
-        for status in self.find(CommandFilter(open=True), 2**31):
+        names = identities_called(node)
+        for status in search.newest_matching(self._statuses(), CommandFilter(open=True)):
             for identity, role in held_identities(status.nodes):
                 if identity in names:
                     return Claim(command=status.id, role=role)

@@ -28,6 +28,7 @@ from orchestrator.controllers.disruption.storage.store import (
     CommandStore,
     Place,
     Stored,
+    identities_called,
     lookup_locks,
     store_in,
 )
@@ -135,7 +136,7 @@ class RedisTransport(Transport):
 
     def disrupting(self, node: str) -> Claim | None:
         with self._connected() as connection:
-            claims = lookup_locks(connection.redis, [node, f"node/{node}", f"nodeclaim/{node}"])
+            claims = lookup_locks(connection.redis, identities_called(node))
             if not claims and not connection.store.sync_state().rebuilt:
                 raise Unavailable("which nodes are being disrupted is not known until a watcher has synced")
         return claims[0] if claims else None
@@ -188,7 +189,11 @@ class RedisTransport(Transport):
         while time.monotonic() < deadline:
             time.sleep(_RECORD_POLL_SECONDS)
             with suppress(UnknownCommand, Unavailable):
-                return self.get(command_id)
+                if not self._can_be_lost(stored := self._read(command_id)):
+                    return stored.status
+        # A server's `get` asks the cluster too, which is too dear for every look.
+        with suppress(UnknownCommand, Unavailable):
+            return self.get(command_id)
         raise Unavailable(
             f"no worker has recorded the command within {_RECORD_SECONDS} s, so it may still run or be lost; "
             f"send it again with the id {command_id}"

@@ -2,11 +2,10 @@
 
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.objects.kinds import NAMESPACE
-from orchestrator.kube.objects.permissions import Permission
+from orchestrator.kube.objects.permissions import SYSTEM_NAMESPACE, Permission
 
-_NAMESPACE = "kube-system"
-READS_CLUSTER_ID = Permission(NAMESPACE, "get", namespace=_NAMESPACE, names=(_NAMESPACE,))
+READS_CLUSTER_ID = Permission(NAMESPACE, "get", namespace=SYSTEM_NAMESPACE, names=(SYSTEM_NAMESPACE,))
 
 
 def cluster_id(api: KubeApi) -> str:
-    return str(api.request("GET", NAMESPACE.path(_NAMESPACE))["metadata"]["uid"])
+    return str(api.request("GET", NAMESPACE.path(SYSTEM_NAMESPACE))["metadata"]["uid"])

@@ -9,7 +9,6 @@ from orchestrator.api.disruption.filters import NodeFilter
 from orchestrator.api.disruption.fleet import FleetPage
 from orchestrator.api.disruption.service import NodeAnswer
 from orchestrator.controllers.disruption.access.rights import Right
-from orchestrator.controllers.disruption.fleet import listing
 from orchestrator.web.dependencies import RequestContext, answer
 from orchestrator.web.paging import PageParameters, cursor_of, place_of
 from orchestrator.web.problems import documented
@@ -24,10 +23,8 @@ class FleetParameters(NodeFilter, PageParameters):
 @router.get("/nodes", response_model=FleetPage)
 def list_nodes(context: RequestContext, query: Annotated[FleetParameters, Query()]) -> Response:
     """List nodes, oldest first, with what holds each and what would block its replacement."""
-    fleet, after = context.fleet(), place_of(query.after)
-    left = [each for each in fleet.narrowed(fleet.nodes(), query) if after is None or listing.place_of(each) > after]
-    last = listing.place_of(left[query.limit - 1]) if len(left) > query.limit else None
-    return answer(FleetPage(items=left[: query.limit], next=cursor_of(last)))
+    items, last = context.fleet().page(query, query.limit, place_of(query.after))
+    return answer(FleetPage(items=items, next=cursor_of(last)))
 
 
 @router.get("/nodes/{node:path}", response_model=NodeAnswer, responses=documented(404))

@@ -3,13 +3,13 @@
 from datetime import timedelta
 
 from orchestrator.api.disruption.command import Command
-from orchestrator.api.disruption.query import LIFETIME, Answer, NodePage, QuerySpec
+from orchestrator.api.disruption.query import LIFETIME, Answer, QuerySpec
 from orchestrator.api.disruption.status import Phase, Status
 from orchestrator.api.errors import OrchestratorError, Unavailable
 from orchestrator.api.findings import Finding
 from orchestrator.controllers.disruption import diagnosis
 from orchestrator.controllers.disruption.config import settings
-from orchestrator.controllers.disruption.fleet.listing import Fleet, place_of
+from orchestrator.controllers.disruption.fleet.listing import Fleet
 from orchestrator.controllers.disruption.storage.queries import QUERY
 from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.controllers.disruption.storage.store import CommandStore
@@ -63,7 +63,9 @@ def _fill_in(answer: Answer, query: Unstructured, context: Context) -> bool:
     if spec.command and (stored := commands.read(spec.command)):
         answer.status = stored.status
     if spec.nodes:
-        _page_of_nodes(answer, spec.nodes, Fleet(context.store.redis))
+        answer.nodes, answer.next = Fleet(context.store.redis).page(
+            spec.nodes.filter, _NODES_IN_A_PAGE, spec.nodes.after
+        )
     if spec.errors:
         open_commands, _ = commands.newest(_COMMANDS_WITH_ERRORS, only_open=True)
         answer.errors = {each.id: each.last_error for each in open_commands if each.last_error}
@@ -81,13 +83,6 @@ def _dry_run(command: Command, query: Unstructured, context: Context) -> Status:
     if stored.status.phase is Phase.PENDING and context.now() > stored.status.submitted_at + _LONGEST_PLAN:
         raise Unavailable(f"no worker made the plan; {stored.status.last_error or '`orchestrator doctor` says why'}")
     return stored.status
-
-
-def _page_of_nodes(answer: Answer, page: NodePage, fleet: Fleet) -> None:
-    found = fleet.narrowed(fleet.nodes(), page.filter)
-    left = [each for each in found if page.after is None or place_of(each) > page.after]
-    answer.nodes = left[:_NODES_IN_A_PAGE]
-    answer.next = place_of(answer.nodes[-1]) if len(left) > _NODES_IN_A_PAGE else None
 
 
 def _own_findings(context: Context) -> list[Finding]:

@@ -47,9 +47,8 @@ def rules(permissions: Iterable[Permission]) -> dict[str, list[dict[str, list[st
         resource = "/".join(filter(None, [each.kind.plural, each.subresource]))
         # GKE Autopilot allows no Role in kube-system. Limited to our names, a ClusterRole gives little more.
         is_cluster_wide = not each.namespace or (each.namespace == SYSTEM_NAMESPACE and each.names)
-        resources[
-            "cluster" if is_cluster_wide else str(each.namespace), each.kind.group, str(each.verbs), each.names
-        ].append(resource)
+        scope = "cluster" if is_cluster_wide else str(each.namespace)
+        resources[scope, each.kind.group, str(each.verbs), each.names].append(resource)
     scopes = defaultdict(list)
     for (scope, group, verbs, names), listed in resources.items():
         named = {"resourceNames": list(names)} if names else {}

@@ -18,7 +18,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_DRIFT, BY_PROVI
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
 from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.rollout.audit import versions_of
-from orchestrator.controllers.disruption.storage.store import node_locks, store_in
+from orchestrator.controllers.disruption.storage.store import Place, node_locks, store_in
 from orchestrator.kube.objects.meta import (
     cached_labels,
     condition,
@@ -89,6 +89,11 @@ class Fleet:
             and (not words or all(word in _text_of(node) for word in words))
         ]
 
+    def page(self, wanted: NodeFilter, limit: int, after: Place | None) -> tuple[list[FleetNode], Place | None]:
+        """And where the next begins, if there is one."""
+        left = [each for each in self.narrowed(self.nodes(), wanted) if after is None or place_of(each) > after]
+        return left[:limit], place_of(left[limit - 1]) if len(left) > limit else None
+
     def _drifted(self) -> Iterator[str]:
         """As provider IDs."""
         cache = self._store.cache(instances.WATCH.cached)
@@ -96,7 +101,7 @@ class Fleet:
             yield from instances.WATCH.index_values(BY_PROVIDER_ID, instance)
 
 
-def place_of(node: FleetNode) -> tuple[float, str]:
+def place_of(node: FleetNode) -> Place:
     return node.created_at.timestamp(), node.name
 
 

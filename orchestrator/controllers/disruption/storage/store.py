@@ -94,6 +94,11 @@ def identities(node: NodeResult) -> list[str]:
     return [key for key in keys if key]
 
 
+def identities_called(name: str) -> list[str]:
+    """For a provider ID, or the name of a Node or a NodeClaim."""
+    return [name, f"node/{name}", f"nodeclaim/{name}"]
+
+
 def held_identities(nodes: Iterable[NodeResult]) -> list[tuple[str, Role]]:
     return [(identity, node.role) for node in nodes if node.state != NodeState.GONE for identity in identities(node)]
 
