@@ -1,7 +1,7 @@
 """What a kubelet reports of a pod's containers. In the sandbox they all do the same at the same time."""
 
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Self, cast
 
 from orchestrator.kube.objects.meta import name_of, namespace_of, timestamp, uid_of
@@ -54,9 +54,9 @@ class Containers:
     def waiting(self, reason: str) -> Self:
         return replace(self, state={"waiting": {"reason": reason}})
 
-    def started(self, boot: str) -> Self:
+    def started(self, boot: str, seconds_ago: float) -> Self:
         restarts = self.restarts + 1 if self.last_state else 0
-        return replace(self, boot=boot, state={"running": {"startedAt": _now()}}, restarts=restarts)
+        return replace(self, boot=boot, state={"running": {"startedAt": _now(-seconds_ago)}}, restarts=restarts)
 
     def ended(self, pod: Pod, exit_code: int, reason: str = "") -> Self:
         ending = {
@@ -99,5 +99,5 @@ class Containers:
         }
 
 
-def _now() -> str:
-    return timestamp(datetime.now(UTC))
+def _now(offset: float = 0) -> str:
+    return timestamp(datetime.now(UTC) + timedelta(seconds=offset))

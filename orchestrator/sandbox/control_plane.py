@@ -91,6 +91,9 @@ class ControlPlane:
             f"--kubeconfig={self.kubeconfig}",
             "--leader-elect=false",
             "--secure-port=0",
+            # At the defaults, these limits would set the pace of whatever moves many pods at once.
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
         )
         self._run("kube-scheduler", *shared)
         self._run(
@@ -98,8 +101,6 @@ class ControlPlane:
             *shared,
             # It annotates each Node with advice for real kubelets.
             "--controllers=*,-ttl-controller",
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
             f"--root-ca-file={self.folder / 'ca.crt'}",
             f"--service-account-private-key-file={self.folder / 'accounts.key'}",
             f"--flex-volume-plugin-dir={self.folder / 'volume-plugins'}",

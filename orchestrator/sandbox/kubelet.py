@@ -4,6 +4,7 @@ import uuid
 from datetime import UTC, datetime
 from ipaddress import ip_network
 from itertools import cycle
+from typing import Any, cast
 
 from orchestrator.kube.objects.kinds import NODE, POD
 from orchestrator.kube.objects.meta import annotations_of, condition, is_deleting, is_true, labels_of, timestamp, uid_of
@@ -13,7 +14,8 @@ from orchestrator.kube.objects.shapes import Condition, JsonObject, Node, Pod
 from orchestrator.sandbox.behaviour import behaviour_of, crashes_on
 from orchestrator.sandbox.containers import Containers
 from orchestrator.sandbox.karpenter.instance_types import CAPACITY, instance_type
-from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition, seconds, with_conditions
+from orchestrator.sandbox.pulls import Progress, Pulls, all_containers, pull_seconds
+from orchestrator.sandbox.simulation import PREFIX, Rule, Simulation, new_condition, seconds, with_conditions
 
 # Only Nodes with one of these labels have a kubelet. The second comes from Karpenter's KWOK provider.
 MACHINE_LABEL = PREFIX + "machine"
@@ -25,6 +27,7 @@ _HOST_IP = "127.0.0.1"
 _POD_NETWORK = ip_network("198.18.0.0/15")
 # A kubelet reports its Node before its pods, which so seem Ready for a moment after a reboot.
 _STALE_SECONDS = 1
+_CREATING, _INITIALIZING = "ContainerCreating", "PodInitializing"
 
 
 def _has_kubelet(node: Node) -> bool:
@@ -48,15 +51,28 @@ def _node_info(node: Node) -> JsonObject:
     return {"bootID": str(boot), "kernelVersion": annotations.get(PREFIX + "kernel", "6.1.0")}
 
 
-def _image_failure(pod: Pod) -> str | None:
-    """No registry is under `.invalid`, so a pod with such an image stays Pending, as on a real machine."""
-    for each in pod["spec"]["containers"]:
-        if each["image"].partition("/")[0].endswith(".invalid"):
-            return "ErrImageNeverPull" if each.get("imagePullPolicy") == "Never" else "ImagePullBackOff"
-    return None
+def _init_statuses(pod: Pod, boot: str, progress: Progress) -> list[JsonObject]:
+    """Each ends as soon as it has its image."""
+    reported = cast(list[JsonObject], pod["status"].get("initContainerStatuses", []))
+    ended = {each["name"]: each for each in reported if "terminated" in each.get("state", {})}
+    statuses = []
+    for number, each in enumerate(pod["spec"].get("initContainers", [])):
+        if number < progress.pulled:
+            statuses.append(ended.get(each["name"]) or Containers(boot).ended(pod, 0).status(each))
+        else:
+            failure = progress.failure if number == progress.pulled else None
+            statuses.append(Containers(boot).waiting(failure or _INITIALIZING).status(each))
+    return statuses
 
 
-def _conditions(containers: Containers) -> list[Condition]:
+def _waiting_reason(pod: Pod, progress: Progress) -> str:
+    init_containers = len(pod["spec"].get("initContainers", []))
+    if progress.failure and progress.pulled >= init_containers:
+        return progress.failure
+    return _INITIALIZING if init_containers else _CREATING
+
+
+def _conditions(containers: Containers, is_initialized: bool) -> list[Condition]:
     def made(name: str, holds: bool, reason: str = "") -> Condition:
         condition = new_condition(name, str(holds), reason)
         if not reason:
@@ -66,8 +82,10 @@ def _conditions(containers: Containers) -> list[Condition]:
     has_ended, completed = "terminated" in containers.state, "PodCompleted" if containers.phase == "Succeeded" else ""
     cause = "" if containers.are_running else completed or ("PodFailed" if has_ended else "ContainersNotReady")
     return [
-        made("PodReadyToStartContainers", not has_ended and containers.waiting_reason != "ContainerCreating"),
-        made("Initialized", True, completed),
+        made(
+            "PodReadyToStartContainers", not has_ended and containers.waiting_reason not in (_CREATING, _INITIALIZING)
+        ),
+        made("Initialized", is_initialized, completed if is_initialized else "ContainersNotInitialized"),
         *(made(name, containers.are_running, cause) for name in ("ContainersReady", "Ready")),
     ]
 
@@ -87,6 +105,14 @@ class Kubelet:
         self._pod_ips = cycle(map(str, _POD_NETWORK.hosts()))
         self._simulation = simulation
         self._api = simulation.api
+        self._pulls = Pulls(simulation)
+
+    def rules(self) -> list[Rule[Any]]:
+        return [
+            Rule(NODE, self.boot, polls=False),
+            Rule(POD, self.run_pod, polls=False),
+            Rule(NODE, self._pulls.report, polls=False),
+        ]
 
     def boot(self, node: Node) -> None:
         """Sets Ready only once, so that setting a Node NotReady by hand lasts."""
@@ -100,18 +126,14 @@ class Kubelet:
             self._api.merge(NODE, node, {"status": {"nodeInfo": _node_info(node)}}, "status")
 
     def run_pod(self, pod: Pod) -> None:
-        node = self._simulation.objects(NODE).get(pod["spec"].get("nodeName", ""))
+        node = self._simulation.get(NODE, pod["spec"].get("nodeName", ""))
         if not node or not _has_kubelet(node) or not is_true(node, "Ready"):
             return
         containers, boot = Containers.of(pod), boot_id_of(node) or ""
         if is_deleting(pod):
             self._stop(pod, containers)
         elif pod["status"].get("phase") == "Pending":
-            failure = _image_failure(pod)
-            if not failure and self._simulation.has_lasted(pod, "starting", seconds(pod, "start-delay")):
-                self._start(pod, node, Containers())
-            elif not containers.are_waiting:
-                self._report(pod, containers.waiting(failure or "ContainerCreating"))
+            self._create(pod, node, containers)
         elif is_finished(pod):
             return
         elif containers.boot and containers.boot != boot:
@@ -123,12 +145,29 @@ class Kubelet:
         else:
             self._run(pod, node, containers)
 
-    def _start(self, pod: Pod, node: Node, containers: Containers) -> None:
-        if not self._simulation.has_lasted(pod, "starting", seconds(pod, "start-delay")):
+    def _create(self, pod: Pod, node: Node, containers: Containers) -> None:
+        progress, specs = self._pulls.advance(pod, node), all_containers(pod)
+        if progress.pulled == len(specs) and self._simulation.has_lasted(pod, "starting", seconds(pod, "start-delay")):
+            self._start(pod, node, Containers(), _init_statuses(pod, boot_id_of(node) or "", progress))
             return
-        started = containers.started(boot_id_of(node) or "")
+        waiting, init = (
+            containers.waiting(_waiting_reason(pod, progress)),
+            _init_statuses(pod, containers.boot, progress),
+        )
+        reported = cast(list[JsonObject], pod["status"].get("initContainerStatuses", []))
+        has_news = waiting != containers or [each["state"] for each in init] != [each["state"] for each in reported]
+        # Only a pull has more to say than that the pod waits, so any other status that was written by hand lasts.
+        if not containers.are_waiting or (has_news and any(pull_seconds(each["image"]) for each in specs)):
+            self._report(pod, waiting, init)
+
+    def _start(self, pod: Pod, node: Node, containers: Containers, init: list[JsonObject] | None = None) -> None:
+        delay = seconds(pod, "start-delay")
+        if not self._simulation.has_lasted(pod, "starting", delay):
+            return
+        # On a real machine the containers would have been running, and failing their probes, for that long.
+        started = containers.started(boot_id_of(node) or "", delay)
         crashes_at_once = crashes_on(pod, node) and not seconds(pod, "crash-after")
-        self._report(pod, started.crashed(pod) if crashes_at_once else started)
+        self._report(pod, started.crashed(pod) if crashes_at_once else started, init)
 
     def _run(self, pod: Pod, node: Node, containers: Containers) -> None:
         lasted, behaviour = self._simulation.has_lasted, behaviour_of(pod)
@@ -163,16 +202,18 @@ class Kubelet:
             changes = {PREFIX + "boot": boot_id_of(node), PREFIX + "kernel": kernel}
             self._api.merge(NODE, node, {"metadata": {"annotations": changes}})
 
-    def _report(self, pod: Pod, containers: Containers) -> None:
-        initialized = Containers(containers.boot).ended(pod, 0)
-        init_statuses = [initialized.status(each) for each in pod["spec"].get("initContainers", [])]
+    def _report(self, pod: Pod, containers: Containers, init: list[JsonObject] | None = None) -> None:
+        """Without `init`, the init containers stay as they were reported."""
+        reported = cast(list[JsonObject], pod["status"].get("initContainerStatuses"))
+        init = init or reported or _init_statuses(pod, containers.boot, Progress(len(all_containers(pod))))
+        is_initialized = not any("waiting" in each["state"] for each in init)
         status = {
             "phase": containers.phase,
             "startTime": pod["status"].get("startTime", timestamp(datetime.now(UTC))),
             "hostIP": _HOST_IP,
             "podIP": pod["status"].get("podIP") or next(self._pod_ips),
-            "conditions": with_conditions(pod, *_conditions(containers)),
-            "initContainerStatuses": pod["status"].get("initContainerStatuses") or init_statuses,
+            "conditions": with_conditions(pod, *_conditions(containers, is_initialized)),
+            "initContainerStatuses": init,
             "containerStatuses": [containers.status(each) for each in pod["spec"]["containers"]],
         }
         self._api.merge(POD, pod, {"status": status}, "status")

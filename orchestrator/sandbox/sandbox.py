@@ -17,7 +17,7 @@ from orchestrator.sandbox.kubelet import Kubelet
 from orchestrator.sandbox.logs import LogServer
 from orchestrator.sandbox.peers import kwok
 from orchestrator.sandbox.providers.base import Site
-from orchestrator.sandbox.simulation import PREFIX, Rule, Simulation
+from orchestrator.sandbox.simulation import PREFIX, Simulation
 
 POOL = "default"
 WORKLOAD = "web"
@@ -48,7 +48,7 @@ def running(
         kubelet = Kubelet(simulation, logs.server_port)
         karpenters_rules = [] if program else stand_in.rules(simulation)
         stack.callback(simulation.stop)
-        simulation.start([*karpenters_rules, Rule(NODE, kubelet.boot), Rule(POD, kubelet.run_pod)])
+        simulation.start([*karpenters_rules, *kubelet.rules()])
         plane.start_controllers()
         if program:
             kwok.start(plane, program)

@@ -1,8 +1,10 @@
 """The loop that the simulated kubelets and Karpenter run in, and its view of the cluster."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
@@ -11,16 +13,19 @@ import structlog
 from orchestrator.api.durations import parse_duration
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
-from orchestrator.kube.client.watch import Change, ListWatch
+from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, full_name_of, timestamp, uid_of
-from orchestrator.kube.objects.shapes import Condition, HasConditions, Named, Page, Resource
+from orchestrator.kube.objects.shapes import Condition, HasConditions, Named, Resource
+from orchestrator.sandbox.cache import Cache, Key, Part
 
 PREFIX = "sandbox.orchestrator.dev/"
 _TICK_SECONDS = 0.2
 
 Whole = TypeVar("Whole", bound=Resource)
-Key = Callable[[Whole], str | None]
+_Topic = tuple[Kind, Part[Any]]
+# The number of a rule, and the full name of an object.
+_Task = tuple[int, str]
 
 log = structlog.get_logger()
 
@@ -31,34 +36,24 @@ class Rule(Generic[Whole]):
 
     kind: Kind[Whole]
     reconcile: Callable[[Whole], None]
+    # False promises that it depends only on its object, `get`, `group` and `has_lasted`, or else calls `look_again`.
+    polls: bool = True
 
 
-class Cache(Generic[Whole]):
-    """A watch's sink. Each change swaps the whole dictionary, so that readers need no lock."""
+@dataclass
+class _Visit:
+    """What a rule asked when it was last applied to an object."""
 
-    def __init__(self, changed: threading.Event) -> None:
-        self.objects: dict[str, Whole] = {}
-        self._changed = changed
-
-    def replace(self, pages: Iterable[Page[Whole]]) -> None:
-        self.objects = {full_name_of(obj): obj for page in pages for obj in page["items"]}
-
-    def apply(self, changes: Sequence[Change], version: str) -> None:
-        objects = dict(self.objects)
-        for obj, deleted in changes:
-            if deleted:
-                objects.pop(full_name_of(obj), None)
-            else:
-                objects[full_name_of(obj)] = obj
-        self.objects = objects
-        self._changed.set()
-
-    def fall_behind(self) -> None:
-        """Real controllers, too, carry on with what they have."""
+    read: set[_Topic] = field(default_factory=set)
+    stopwatches: dict[tuple[str, str], float] = field(default_factory=dict)
+    due: float = math.inf
 
 
 class Simulation:
-    """Applies its rules to every object whenever anything changes, and a few times a second besides."""
+    """Works in rounds: whenever anything changes or is due, and a few times a second besides.
+
+    A round applies a rule that polls to every object, and any other only where it could decide otherwise than before.
+    """
 
     def __init__(self, api: KubeApi, kinds: Iterable[Kind]) -> None:
         self.api = api
@@ -66,9 +61,12 @@ class Simulation:
         self._stopping = threading.Event()
         self._caches: dict[Kind, Cache[Any]] = {kind: Cache(self._changed) for kind in kinds}
         self._watches = [ListWatch(api, kind, cache) for kind, cache in self._caches.items()]
-        self._groups: dict[tuple[Kind, Key[Any]], dict[str | None, list[Any]]] = {}
-        self._since: dict[tuple[str, str], datetime] = {}
-        self._asked: set[tuple[str, str]] = set()
+        self._visits: dict[_Task, _Visit] = {}
+        self._readers: dict[_Topic, set[_Task]] = {}
+        self._timers: dict[_Task, float] = {}
+        self._touched: list[_Topic] = []
+        self._visit, self._earlier_visit = _Visit(), _Visit()
+        self._round_began = time.monotonic()
         self._logged_errors: set[str] = set()
         self._thread: threading.Thread | None = None
 
@@ -86,45 +84,94 @@ class Simulation:
             self._thread.join()
 
     def objects(self, kind: Kind[Whole]) -> Mapping[str, Whole]:
+        """For rules that poll. Other threads may look up a name, but it changes under their loops."""
         return self._caches[kind].objects
 
-    def grouped(self, kind: Kind[Whole], key: Key[Whole]) -> Mapping[str | None, Sequence[Whole]]:
-        """Worked out once a round, so that a rule can find related objects without a search."""
-        if (kind, key) not in self._groups:
-            groups = self._groups[kind, key] = {}
-            for obj in self.objects(kind).values():
-                groups.setdefault(key(obj), []).append(obj)
-        return self._groups[kind, key]
+    def get(self, kind: Kind[Whole], name: str) -> Whole | None:
+        self._visit.read.add((kind, (None, name)))
+        return self.objects(kind).get(name)
+
+    def group(self, kind: Kind[Whole], key: Key[Whole], value: str | None) -> Sequence[Whole]:
+        """Those for which `key` gives that value. An index is kept for each function."""
+        self._visit.read.add((kind, (key, value)))
+        return self._caches[kind].group(key, value)
 
     def has_lasted(self, obj: Named, state: str, seconds: float) -> bool:
-        """A stopwatch for a state of an object. It resets in any round that does not ask."""
-        key, now = (uid_of(obj), state), datetime.now(UTC)
-        self._asked.add(key)
-        return (now - self._since.setdefault(key, now)).total_seconds() >= seconds
+        """A stopwatch for a state of an object. It resets whenever the rule is applied and does not ask."""
+        key = (uid_of(obj), state)
+        since = self._visit.stopwatches[key] = self._earlier_visit.stopwatches.get(key, self._round_began)
+        left = since + seconds - time.monotonic()
+        if left > 0:
+            self.look_again(left)
+        return left <= 0
+
+    def look_again(self, seconds: float = _TICK_SECONDS) -> None:
+        """Has the rule applied to its object again by then, even if nothing changes."""
+        self._visit.due = min(self._visit.due, time.monotonic() + seconds)
+
+    def touch(self, kind: Kind, name: str) -> None:
+        """The next round treats that object as changed."""
+        self._touched.append((kind, (None, name)))
+        self._changed.set()
 
     def _run(self, rules: Sequence[Rule[Any]]) -> None:
         if not all(watch.await_sync() for watch in self._watches):
             return
         while not self._stopping.is_set():
             self._changed.clear()
-            self._groups.clear()
-            for rule in rules:
-                for obj in self.objects(rule.kind).values():
-                    self._apply(rule, obj)
-            self._since = {key: self._since[key] for key in self._asked}
-            self._asked = set()
-            self._changed.wait(_TICK_SECONDS)
+            self._round_began = time.monotonic()
+            for number, names in enumerate(self._work(rules)):
+                for name in names:
+                    self._apply(rules[number], (number, name))
+            next_timer = min(self._timers.values(), default=math.inf)
+            self._changed.wait(min(_TICK_SECONDS, next_timer - time.monotonic()))
 
-    def _apply(self, rule: Rule[Whole], obj: Whole) -> None:
+    def _work(self, rules: Sequence[Rule[Any]]) -> list[list[str]]:
+        """For each rule, the names of the objects that it is to be applied to."""
+        changed, self._touched = self._touched, []
+        changed += [(kind, part) for kind, cache in self._caches.items() for part in cache.take_in()]
+        tasks = [task for task, due in self._timers.items() if due <= self._round_began]
+        tasks += [task for topic in changed for task in self._readers.get(topic, ())]
+        work = []
+        for number, rule in enumerate(rules):
+            names = list(self.objects(rule.kind)) if rule.polls else []
+            names += [name for kind, (key, name) in changed if key is None and name and kind == rule.kind]
+            names += [name for owner, name in tasks if owner == number]
+            work.append(list(dict.fromkeys(names)))
+        return work
+
+    def _apply(self, rule: Rule[Whole], task: _Task) -> None:
+        self._earlier_visit, self._visit = self._forget(task), _Visit()
+        obj = self.objects(rule.kind).get(task[1])
+        if obj is None:
+            return
         try:
             rule.reconcile(obj)
         except (Conflict, NotFound):
-            pass  # the cache was behind, and the next round sees why
+            self.look_again()  # the cache was behind, and a later round sees why
         except Exception as error:
+            self.look_again()
             text = f"{full_name_of(obj)}: {error}"
             if text not in self._logged_errors and not self._stopping.is_set():
                 self._logged_errors.add(text)
                 log.warning("cannot simulate", error=text, exc_info=not isinstance(error, KubeError | ValueError))
+        self._remember(task, self._visit)
+
+    def _remember(self, task: _Task, visit: _Visit) -> None:
+        self._visits[task] = visit
+        for topic in visit.read:
+            self._readers.setdefault(topic, set()).add(task)
+        if visit.due < math.inf:
+            self._timers[task] = visit.due
+
+    def _forget(self, task: _Task) -> _Visit:
+        visit = self._visits.pop(task, None) or _Visit()
+        for topic in visit.read:
+            self._readers[topic].discard(task)
+            if not self._readers[topic]:
+                del self._readers[topic]
+        self._timers.pop(task, None)
+        return visit
 
 
 def seconds(obj: Resource, name: str) -> float:

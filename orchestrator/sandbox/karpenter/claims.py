@@ -19,11 +19,11 @@ from orchestrator.sandbox.simulation import Simulation, with_conditions
 
 
 def pool_of(simulation: Simulation, claim: NodeClaim) -> NodePool | None:
-    return simulation.objects(NODE_POOL).get(_pool_name(claim) or "")
+    return simulation.get(NODE_POOL, _pool_name(claim) or "")
 
 
 def node_of(simulation: Simulation, claim: NodeClaim) -> Node | None:
-    node = simulation.objects(NODE).get(node_name_of(claim) or "")
+    node = simulation.get(NODE, node_name_of(claim) or "")
     return node if node and provider_id_of(node) == claim_provider_id(claim) else None
 
 
@@ -32,17 +32,17 @@ def node_name_of(claim: NodeClaim) -> str | None:
 
 
 def claim_of(simulation: Simulation, node: Node) -> NodeClaim | None:
-    claims = simulation.grouped(NODE_CLAIM, claim_provider_id).get(provider_id_of(node) or "")
+    claims = simulation.group(NODE_CLAIM, claim_provider_id, provider_id_of(node) or "")
     return claims[0] if claims else None
 
 
 def claims_of(simulation: Simulation, pool: NodePool) -> Sequence[NodeClaim]:
-    return simulation.grouped(NODE_CLAIM, _pool_name).get(name_of(pool), ())
+    return simulation.group(NODE_CLAIM, _pool_name, name_of(pool))
 
 
 def is_launch_pending(simulation: Simulation) -> bool:
     """While any claim has no machine, Karpenter neither launches for pods nor consolidates, in any pool."""
-    return not all(map(is_deleting, simulation.grouped(NODE_CLAIM, claim_provider_id).get(None, ())))
+    return not all(map(is_deleting, simulation.group(NODE_CLAIM, claim_provider_id, None)))
 
 
 def update_status(simulation: Simulation, claim: NodeClaim, *conditions: Condition, **fields: object) -> None:

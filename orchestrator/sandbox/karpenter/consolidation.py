@@ -24,7 +24,11 @@ def consolidate(simulation: Simulation, claim: NodeClaim) -> None:
     # Only the Node's copy of the guard counts, and our taint counts for nothing.
     if node is None or annotations_of(node).get(DO_NOT_DISRUPT) == "true":
         return
-    if any(needs_a_place(pod) or is_guarded(pod) for pod in pods_on(simulation, name_of(node))):
+    pods = pods_on(simulation, name_of(node))
+    if any(map(needs_a_place, pods)):
+        return
+    if any(map(is_guarded, pods)):
+        simulation.look_again()  # a guard can expire
         return
     is_due = simulation.has_lasted(claim, "empty", parse_go_duration(after).total_seconds() + _VALIDATION_SECONDS)
     if is_due and not any(map(_forbids, policy.get("budgets", []))) and not is_launch_pending(simulation):

@@ -39,7 +39,7 @@ def drain(simulation: Simulation, node: Node, deadline: datetime | None) -> bool
 
 def has_volumes_to_detach(simulation: Simulation, node: Node) -> bool:
     """Asked after the drain. The volumes of the pods that stayed will never detach, and so do not count."""
-    attachments = simulation.grouped(VOLUME_ATTACHMENT, _node_name).get(name_of(node), ())
+    attachments = simulation.group(VOLUME_ATTACHMENT, _node_name, name_of(node))
     attached = {each["spec"]["source"].get("persistentVolumeName") for each in attachments} - {None}
     if not attached:
         return False

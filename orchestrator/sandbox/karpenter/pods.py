@@ -14,14 +14,14 @@ from orchestrator.sandbox.simulation import Simulation
 
 
 def pods_on(simulation: Simulation, node_name: str | None) -> Sequence[Pod]:
-    return simulation.grouped(POD, _node_name).get(node_name, ()) if node_name else ()
+    return simulation.group(POD, _node_name, node_name) if node_name else ()
 
 
 def pending_pods(simulation: Simulation) -> list[Pod]:
     """Those that the scheduler has found no node for, and that a new node might help."""
     return [
         pod
-        for pod in simulation.grouped(POD, _node_name).get(None, ())
+        for pod in simulation.group(POD, _node_name, None)
         if condition(pod, "PodScheduled").get("reason") == "Unschedulable"
         and not pod["status"].get("nominatedNodeName")
         and needs_a_place(pod)
@@ -58,7 +58,7 @@ def is_guarded(pod: Pod) -> bool:
 
 def is_held_indefinitely(simulation: Simulation, pod: Pod) -> bool:
     """By a guard, or by PodDisruptionBudgets that allow no eviction however healthy the other pods are."""
-    nearby = simulation.grouped(PDB, namespace_of).get(namespace_of(pod), ())
+    nearby = simulation.group(PDB, namespace_of, namespace_of(pod))
     budgets = [each["spec"] for each in nearby if matches(each["spec"].get("selector"), labels_of(pod))]
     is_closed = any(each.get("maxUnavailable") in (0, "0%") or each.get("minAvailable") == "100%" for each in budgets)
     return is_guarded(pod) or (not is_deleting(pod) and (is_closed or len(budgets) > 1))

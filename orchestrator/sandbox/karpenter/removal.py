@@ -15,7 +15,7 @@ from orchestrator.sandbox.karpenter.api import (
     NodeClaim,
     claim_provider_id,
 )
-from orchestrator.sandbox.karpenter.claims import claim_of, node_of, remove_finalizer, update_status
+from orchestrator.sandbox.karpenter.claims import claim_of, node_name_of, node_of, remove_finalizer, update_status
 from orchestrator.sandbox.simulation import PREFIX, Simulation, new_condition
 
 # On a Node: Karpenter has a command of its own for it, and so keeps its taint there.
@@ -39,7 +39,10 @@ class Remover:
         node = node_of(self._simulation, claim)
         if node is None and claim_provider_id(claim):
             # Read live: a Node that registered a moment ago would otherwise be left behind.
-            node = next((n for n in self._api.items(NODE) if provider_id_of(n) == claim_provider_id(claim)), None)
+            name = node_name_of(claim)
+            nodes = self._api.items(NODE, fieldSelector=f"metadata.name={name}") if name else self._api.items(NODE)
+            node = next((each for each in nodes if provider_id_of(each) == claim_provider_id(claim)), None)
+            self._simulation.look_again()
         if node is None:
             remove_finalizer(self._simulation, NODE_CLAIM, claim)
         elif not is_deleting(node):
@@ -58,6 +61,8 @@ class Remover:
             self._terminate(node)
 
     def _terminate(self, node: Node) -> None:
+        # Deadlines pass, and denied evictions come to be allowed.
+        self._simulation.look_again()
         claim = claim_of(self._simulation, node)
         if claim and not is_deleting(claim):
             self._api.delete(NODE_CLAIM, claim)

@@ -32,7 +32,7 @@ def reconcile(simulation: Simulation, deployment: Unstructured) -> None:
     if (fixed := _replicas_in_topology(simulation, deployment)) not in (None, spec["replicas"]):
         api.merge(MACHINE_DEPLOYMENT, deployment, {"spec": {"replicas": fixed}})
         return
-    sets = sorted(simulation.grouped(MACHINE_SET, owner_uid).get(uid_of(deployment), ()), key=_age)
+    sets = sorted(simulation.group(MACHINE_SET, owner_uid, uid_of(deployment)), key=_age)
     new = next((each for each in sets if _template_hash(each) == _template_hash(deployment)), None)
     if new is None and not spec.get("paused"):
         api.create(MACHINE_SET, _new_set(deployment, sets))
@@ -79,9 +79,9 @@ def _sizes(deployment: Unstructured, new: Unstructured, old: Sequence[Unstructur
 
 def _report(simulation: Simulation, deployment: Unstructured, new: Unstructured, old: Sequence[Unstructured]) -> None:
     """So its observedGeneration says that the MachineSets have been told, and not that they have acted."""
-    by_set, wanted = simulation.grouped(MACHINE, owner_uid), deployment["spec"]["replicas"]
-    current = by_set.get(uid_of(new), ())
-    outdated = [machine for each in old for machine in by_set.get(uid_of(each), ())]
+    wanted = deployment["spec"]["replicas"]
+    current = simulation.group(MACHINE, owner_uid, uid_of(new))
+    outdated = [machine for each in old for machine in simulation.group(MACHINE, owner_uid, uid_of(each))]
     status = counts(deployment, [*current, *outdated]) | {"upToDateReplicas": len(current)}
     size = status["replicas"]
     status["phase"] = "Running" if size == wanted else "ScalingUp" if size < wanted else "ScalingDown"

@@ -128,7 +128,7 @@ class Lifecycle:
 
     def _node_of(self, machine: Unstructured) -> Node | None:
         provider_id = machine["spec"].get("providerID")
-        nodes = self._simulation.grouped(NODE, provider_id_of).get(provider_id, ()) if provider_id else ()
+        nodes = self._simulation.group(NODE, provider_id_of, provider_id) if provider_id else ()
         return nodes[0] if nodes else None
 
     def _report(self, machine: Unstructured, node: Node | None, status: JsonObject, *conditions: Condition) -> None:

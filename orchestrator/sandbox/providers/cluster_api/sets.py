@@ -42,7 +42,7 @@ class Sets:
     def reconcile(self, machine_set: Unstructured) -> None:
         if is_deleting(machine_set) or holds_still(self._simulation, MACHINE_SET, machine_set):
             return
-        machines = self._simulation.grouped(MACHINE, owner_uid).get(uid_of(machine_set), ())
+        machines = self._simulation.group(MACHINE, owner_uid, uid_of(machine_set))
         wanted, failed_checks = machine_set["spec"]["replicas"], preflight.failures(self._simulation, machine_set)
         may_add = not failed_checks and annotations_of(machine_set).get(NO_NEW_MACHINES) != "true"
         if not failed_checks and self._is_current(machine_set):
@@ -61,7 +61,7 @@ class Sets:
 
     def _is_current(self, machine_set: Unstructured) -> bool:
         owner = owner_uid(machine_set)
-        fellows = self._simulation.grouped(MACHINE_SET, owner_uid).get(owner, ()) if owner else ()
+        fellows = self._simulation.group(MACHINE_SET, owner_uid, owner) if owner else ()
         revision = int(annotations_of(machine_set).get(REVISION, 0))
         return all(int(annotations_of(each).get(REVISION, 0)) <= revision for each in fellows)
 
