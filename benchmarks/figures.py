@@ -5,7 +5,7 @@ from pathlib import Path
 
 FOLDER = Path("build/figures")
 PLOT = FOLDER / "performance.png"
-_OURS, _OTHER = "#2563eb", "#9ca3af"
+OUR_COLOUR, OTHER_COLOUR = "#2563eb", "#9ca3af"
 
 
 def save(name, figures):
@@ -21,12 +21,14 @@ def main():
     rate, cpu, workers = figure.subplots(1, 3)
     labels = {"ours": "Orchestrator", "kopf": "Kopf", "floor": "Bare loop"}
     for axes, column, title, digits in ((rate, 0, "Objects per second", 0), (cpu, 1, "CPU per object, ms", 1)):
-        bars = axes.bar(labels.values(), [peers[each][column] for each in labels], color=[_OURS, _OTHER, _OTHER])
+        bars = axes.bar(
+            labels.values(), [peers[each][column] for each in labels], color=[OUR_COLOUR, OTHER_COLOUR, OTHER_COLOUR]
+        )
         axes.bar_label(bars, fmt=f"%.{digits}f")
         axes.set(title=title, ymargin=0.12)
     counts = list(map(int, scaling))
-    workers.plot(counts, [count * scaling["1"] for count in counts], "--", color=_OTHER, label="Linear")
-    workers.plot(counts, scaling.values(), "o-", color=_OURS, label="Measured")
+    workers.plot(counts, [count * scaling["1"] for count in counts], "--", color=OTHER_COLOUR, label="Linear")
+    workers.plot(counts, scaling.values(), "o-", color=OUR_COLOUR, label="Measured")
     workers.set(title="Objects per second, slow API server", xlabel="Worker processes", xticks=counts, ylim=0)
     workers.legend(frameon=False)
     for axes in figure.axes:

@@ -7,8 +7,8 @@ import secrets
 import subprocess
 import time
 from base64 import b64encode
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -87,18 +87,10 @@ class ControlPlane:
         self.wait_until(lambda: self.api.open("GET", "/readyz").read() == b"ok", "the API server")
 
     def start_controllers(self) -> None:
-        shared = (
-            f"--kubeconfig={self.kubeconfig}",
-            "--leader-elect=false",
-            "--secure-port=0",
-            # At the defaults, these limits would set the pace of whatever moves many pods at once.
-            "--kube-api-qps=200",
-            "--kube-api-burst=400",
-        )
-        self._run("kube-scheduler", *shared)
+        self._run("kube-scheduler", *self._client_flags())
         self._run(
             "kube-controller-manager",
-            *shared,
+            *self._client_flags(),
             # It annotates each Node with advice for real kubelets.
             "--controllers=*,-ttl-controller",
             f"--root-ca-file={self.folder / 'ca.crt'}",
@@ -111,6 +103,15 @@ class ControlPlane:
             "--pvclaimbinder-sync-period=1s",
         )
         self.wait_until(lambda: self.api.get(_SERVICE_ACCOUNT, "default", "default"), "the controller manager")
+
+    @contextmanager
+    def without_scheduler(self) -> Iterator[None]:
+        """For a caller that binds pods itself."""
+        processes.stop([self._running.pop("kube-scheduler")], grace=0)
+        try:
+            yield
+        finally:
+            self._run("kube-scheduler", *self._client_flags())
 
     def run_confined(
         self, name: str, program: Path, env: Mapping[str, str], arguments: Sequence[str] = (), port: int | None = None
@@ -126,6 +127,9 @@ class ControlPlane:
 
     def process(self, name: str) -> processes.Process:
         return self._running[name]
+
+    def processes_by_name(self) -> dict[str, processes.Process]:
+        return dict(self._running)
 
     def is_running(self, name: str) -> bool:
         return name in self._running
@@ -161,6 +165,16 @@ class ControlPlane:
             return current if current and is_true(current, condition) else None
 
         return self.wait_until(if_true, what or f"{kind.name} {name_of(obj)}")
+
+    def _client_flags(self) -> list[str]:
+        return [
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            # At the defaults, these limits would set the pace of whatever moves many pods at once.
+            "--kube-api-qps=200",
+            "--kube-api-burst=400",
+        ]
 
     def _mutating_policies(self) -> list[str]:
         """They name whoever creates a Disruption. Other versions have them on already, or not at all."""

@@ -54,6 +54,8 @@ def running(plane: ControlPlane, program: Path) -> Iterator[None]:
         "--health-addr=0",
         "--kube-api-qps=200",
         "--kube-api-burst=400",
+        "--clustercache-client-qps=200",
+        "--clustercache-client-burst=400",
     ]
 
     def is_connected() -> bool:
