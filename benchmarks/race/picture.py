@@ -22,7 +22,7 @@ def draw(heats):
         _bars(outage, names, outages)
         time.set_title(f"{heat.nodes} nodes, {heat.extra} extra machines: {heat.limit} are the limit", loc="left")
     rows[-1][0].set_xlabel("Seconds to replace every node")
-    rows[-1][1].set_xlabel("Seconds without a Ready pod, all workloads added up")
+    rows[-1][1].set_xlabel("Seconds of outage, summed over workloads")
     return figure
 
 

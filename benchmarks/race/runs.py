@@ -21,6 +21,8 @@ def add_options(parser, patience):
 
 def run(entrant_class, fleet, extra, seed, options):
     """Returns the figures. `failure` says why, if they are those of a rotation that did not end."""
+    # The control plane shares its cores with the entrant, and takes less of them with fewer collections.
+    os.environ.setdefault("GOGC", "400")
     with entrant_class.new_cluster(fleet, extra) as cluster:
         add_workloads(cluster, seed)
         entrant, observer = entrant_class(cluster), Observer(fleet.workloads(), cluster.old_nodes)

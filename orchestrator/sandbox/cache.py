@@ -16,7 +16,7 @@ Part = tuple[Key[Whole] | None, str | None]
 
 
 class Cache(Generic[Whole]):
-    """A watch's sink. Changes wait until the simulation's own thread takes them in, so that rules need no lock."""
+    """A watch's sink. Changes wait until the simulation takes them in between rounds, so that rules need no lock."""
 
     def __init__(self, changed: threading.Event) -> None:
         self.objects: dict[str, Whole] = {}
@@ -45,9 +45,10 @@ class Cache(Generic[Whole]):
 
     def group(self, key: Key[Whole], value: str | None) -> list[Whole]:
         if key not in self._groups:
-            groups = self._groups[key] = {}
+            groups: dict[str | None, dict[str, Whole]] = {}
             for name, obj in self.objects.items():
                 groups.setdefault(key(obj), {})[name] = obj
+            self._groups[key] = groups
         return list(self._groups[key].get(value, {}).values())
 
     def take_in(self) -> Iterator[Part[Whole]]:

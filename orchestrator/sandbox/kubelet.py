@@ -3,7 +3,7 @@
 import uuid
 from datetime import UTC, datetime
 from ipaddress import ip_network
-from itertools import cycle
+from itertools import count
 from typing import Any, cast
 
 from orchestrator.kube.objects.kinds import NODE, POD
@@ -102,7 +102,7 @@ class Kubelet:
             "addresses": [{"type": "InternalIP", "address": _HOST_IP}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": log_port}},
         }
-        self._pod_ips = cycle(map(str, _POD_NETWORK.hosts()))
+        self._pod_numbers = count()
         self._simulation = simulation
         self._api = simulation.api
         self._pulls = Pulls(simulation)
@@ -202,6 +202,9 @@ class Kubelet:
             changes = {PREFIX + "boot": boot_id_of(node), PREFIX + "kernel": kernel}
             self._api.merge(NODE, node, {"metadata": {"annotations": changes}})
 
+    def _new_pod_ip(self) -> str:
+        return str(_POD_NETWORK[1 + next(self._pod_numbers) % (_POD_NETWORK.num_addresses - 2)])
+
     def _report(self, pod: Pod, containers: Containers, init: list[JsonObject] | None = None) -> None:
         """Without `init`, the init containers stay as they were reported."""
         reported = cast(list[JsonObject], pod["status"].get("initContainerStatuses"))
@@ -211,7 +214,7 @@ class Kubelet:
             "phase": containers.phase,
             "startTime": pod["status"].get("startTime", timestamp(datetime.now(UTC))),
             "hostIP": _HOST_IP,
-            "podIP": pod["status"].get("podIP") or next(self._pod_ips),
+            "podIP": pod["status"].get("podIP") or self._new_pod_ip(),
             "conditions": with_conditions(pod, *_conditions(containers, is_initialized)),
             "initContainerStatuses": init,
             "containerStatuses": [containers.status(each) for each in pod["spec"]["containers"]],

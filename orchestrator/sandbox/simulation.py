@@ -13,6 +13,7 @@ import structlog
 from orchestrator.api.durations import parse_duration
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound
+from orchestrator.kube.client.fanout import AT_ONCE, in_parallel
 from orchestrator.kube.client.watch import ListWatch
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import annotations_of, full_name_of, timestamp, uid_of
@@ -37,6 +38,7 @@ class Rule(Generic[Whole]):
     kind: Kind[Whole]
     reconcile: Callable[[Whole], None]
     # False promises that it depends only on its object, `get`, `group` and `has_lasted`, or else calls `look_again`.
+    # It may then be applied to several objects at once.
     polls: bool = True
 
 
@@ -47,6 +49,11 @@ class _Visit:
     read: set[_Topic] = field(default_factory=set)
     stopwatches: dict[tuple[str, str], float] = field(default_factory=dict)
     due: float = math.inf
+
+
+class _Current(threading.local):
+    def __init__(self) -> None:
+        self.visit, self.earlier = _Visit(), _Visit()
 
 
 class Simulation:
@@ -65,7 +72,7 @@ class Simulation:
         self._readers: dict[_Topic, set[_Task]] = {}
         self._timers: dict[_Task, float] = {}
         self._touched: list[_Topic] = []
-        self._visit, self._earlier_visit = _Visit(), _Visit()
+        self._current = _Current()
         self._round_began = time.monotonic()
         self._logged_errors: set[str] = set()
         self._thread: threading.Thread | None = None
@@ -88,18 +95,18 @@ class Simulation:
         return self._caches[kind].objects
 
     def get(self, kind: Kind[Whole], name: str) -> Whole | None:
-        self._visit.read.add((kind, (None, name)))
+        self._current.visit.read.add((kind, (None, name)))
         return self.objects(kind).get(name)
 
     def group(self, kind: Kind[Whole], key: Key[Whole], value: str | None) -> Sequence[Whole]:
         """Those for which `key` gives that value. An index is kept for each function."""
-        self._visit.read.add((kind, (key, value)))
+        self._current.visit.read.add((kind, (key, value)))
         return self._caches[kind].group(key, value)
 
     def has_lasted(self, obj: Named, state: str, seconds: float) -> bool:
         """A stopwatch for a state of an object. It resets whenever the rule is applied and does not ask."""
         key = (uid_of(obj), state)
-        since = self._visit.stopwatches[key] = self._earlier_visit.stopwatches.get(key, self._round_began)
+        since = self._current.visit.stopwatches[key] = self._current.earlier.stopwatches.get(key, self._round_began)
         left = since + seconds - time.monotonic()
         if left > 0:
             self.look_again(left)
@@ -107,7 +114,7 @@ class Simulation:
 
     def look_again(self, seconds: float = _TICK_SECONDS) -> None:
         """Has the rule applied to its object again by then, even if nothing changes."""
-        self._visit.due = min(self._visit.due, time.monotonic() + seconds)
+        self._current.visit.due = min(self._current.visit.due, time.monotonic() + seconds)
 
     def touch(self, kind: Kind, name: str) -> None:
         """The next round treats that object as changed."""
@@ -121,8 +128,7 @@ class Simulation:
             self._changed.clear()
             self._round_began = time.monotonic()
             for number, names in enumerate(self._work(rules)):
-                for name in names:
-                    self._apply(rules[number], (number, name))
+                self._apply_to_all(rules[number], [(number, name) for name in names])
             next_timer = min(self._timers.values(), default=math.inf)
             self._changed.wait(min(_TICK_SECONDS, next_timer - time.monotonic()))
 
@@ -140,11 +146,22 @@ class Simulation:
             work.append(list(dict.fromkeys(names)))
         return work
 
-    def _apply(self, rule: Rule[Whole], task: _Task) -> None:
-        self._earlier_visit, self._visit = self._forget(task), _Visit()
-        obj = self.objects(rule.kind).get(task[1])
-        if obj is None:
-            return
+    def _apply_to_all(self, rule: Rule[Any], tasks: Sequence[_Task]) -> None:
+        objects, earlier = self.objects(rule.kind), {task: self._forget(task) for task in tasks}
+        present = [task for task in tasks if task[1] in objects]
+
+        def apply(task: _Task) -> _Visit:
+            return self._apply(rule, objects[task[1]], earlier[task])
+
+        # Real kubelets do not queue behind each other at a busy API server.
+        is_backlog = not rule.polls and len(present) > AT_ONCE
+        for task, visit in zip(
+            present, in_parallel(apply, present) if is_backlog else map(apply, present), strict=True
+        ):
+            self._remember(task, visit)
+
+    def _apply(self, rule: Rule[Whole], obj: Whole, earlier: _Visit) -> _Visit:
+        self._current.visit, self._current.earlier = _Visit(), earlier
         try:
             rule.reconcile(obj)
         except (Conflict, NotFound):
@@ -155,7 +172,7 @@ class Simulation:
             if text not in self._logged_errors and not self._stopping.is_set():
                 self._logged_errors.add(text)
                 log.warning("cannot simulate", error=text, exc_info=not isinstance(error, KubeError | ValueError))
-        self._remember(task, self._visit)
+        return self._current.visit
 
     def _remember(self, task: _Task, visit: _Visit) -> None:
         self._visits[task] = visit

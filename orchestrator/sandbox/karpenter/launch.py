@@ -36,13 +36,17 @@ class Launcher:
         mode = annotations_of(claim).get(LAUNCH)
         if is_deleting(claim):
             return
+        # From the first sight of the claim, so that the writes of its launch do not lengthen the boot.
+        is_stalled = mode == "stall" and not is_true(claim, "Launched")
+        is_booting = not is_stalled and not is_true(claim, "Registered")
+        has_booted = is_booting and self._simulation.has_lasted(claim, "booting", seconds(claim, "boot-delay"))
         if FINALIZER not in claim["metadata"].get("finalizers", []):
             finalizers = [*claim["metadata"].get("finalizers", []), FINALIZER]
             self._api.merge(NODE_CLAIM, claim, {"metadata": {"finalizers": finalizers}})
         elif not is_true(claim, "Launched"):
             self._launch(claim, mode)
         elif not is_true(claim, "Registered"):
-            if self._simulation.has_lasted(claim, "booting", seconds(claim, "boot-delay")):
+            if has_booted:
                 self._register(claim)
         elif not is_true(claim, "Initialized") and mode != "hold":
             self._initialize(claim)
