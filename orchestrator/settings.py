@@ -66,7 +66,11 @@ class Settings(BaseSettings):
         None,
         description="For [placeholder pods](how-to/placement.md#placeholders): one that only waits, as `pause` does",
     )
-    sleep_image: str = Field("busybox:1.37", description="Otherwise they run `sleep` in this. The chart gives its own")
+    sleep_image: str = Field(
+        "busybox:1.37-musl",
+        description="Otherwise they run `sleep` in this, and pull images ahead with its static `/bin/busybox`. "
+        "The chart gives its own",
+    )
     pull_secrets: str | None = Field(
         None, description="Secrets in our namespace for pulling those, separated by commas"
     )

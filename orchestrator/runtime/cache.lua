@@ -34,7 +34,10 @@ if operation == 'get' then
 end
 
 local prefix, found = ARGV[3], {}
-for _, member in ipairs(redis.call('ZRANGEBYLEX', index, '[' .. prefix, '(' .. prefix .. '\255')) do
+local members = redis.call('ZRANGEBYLEX', index, '[' .. prefix, '(' .. prefix .. '\255')
+if operation == 'members' then return members end
+
+for _, member in ipairs(members) do
   found[#found + 1] = redis.call('HGET', objects, string.sub(member, #prefix + 1)) or nil
 end
 return found

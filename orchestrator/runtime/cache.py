@@ -15,6 +15,7 @@ from orchestrator.kube.objects.shapes import Named, Unstructured
 from orchestrator.kube.objects.trimming import Cached, Whole
 
 if TYPE_CHECKING:
+    from orchestrator.kube.client.watch import Change
     from orchestrator.runtime.cache_view import CacheView, Made
     from orchestrator.runtime.store import Store
 
@@ -41,6 +42,8 @@ class Watch(Generic[Whole, Trimmed]):
     keeps_whole: bool = False
     # True of a state that another change follows at once. It is stored, and wakes nothing.
     is_momentary: Callable[[Trimmed], bool] = lambda _: False
+    # More keys to wake, given every change, whole and cached or not. With None, any object may have changed.
+    overhear: Callable[["Sequence[Change] | None", "Store"], Iterable[str]] = lambda *_: ()
 
     @property
     def kind(self) -> Kind[Whole]:
@@ -78,6 +81,12 @@ class Cache(Generic[Trimmed]):
 
     def find(self, index: str, value: str, floor: int) -> list[Trimmed] | None:
         return self._read("find", floor, index_member(index, value, ""))
+
+    def values(self, index: str, prefix: str) -> dict[str, str] | None:
+        """Each of an index's values that begin so, without that beginning, and a full name that is under it."""
+        start = index_member(index, prefix, "").removesuffix('"\0')
+        members = self.script(self.keys, ["members", 0, start])
+        return None if members is None else dict(each[len(start) :].split('"\0') for each in members)
 
     def is_served(self) -> bool:
         """True if the watcher has listed this kind. Its position stays 0 while the cluster lacks the CRD."""

@@ -136,6 +136,8 @@ class CacheWriter:
                 else:
                     changed += filter(None, (old, new))
             keys.update(self._keys_of(changed) if changed else ())
+        if is_listing or changes:
+            keys.update(self._overheard(None if is_listing else changes))
         commands: list[list[str]] = []
         for name, new in latest.items():
             commands.append(["HSET", name, orjson.dumps(new).decode()] if new else ["HDEL", name])
@@ -159,6 +161,15 @@ class CacheWriter:
                 return {key for obj in changed for key in self._keys_of([obj])}
             log.exception("cannot tell what a change wakes", kind=self._watch.kind.name, name=full_name_of(changed[0]))
             return set()
+
+    def _overheard(self, changes: Sequence[Change] | None) -> Iterable[str]:
+        try:
+            return self._watch.overhear(changes, self._store)
+        except RedisError:
+            raise
+        except Exception:
+            log.exception("cannot tell what a change wakes", kind=self._watch.kind.name)
+            return self._overheard(None) if changes else ()
 
     def _wholes(self, changes: Sequence[Change], latest: Round) -> dict[str, str]:
         """As JSON, which is empty for an object that leaves the cache."""

@@ -12,6 +12,7 @@ from orchestrator.engine import metrics
 from orchestrator.engine.work_queue import ReconcileContext
 from orchestrator.kube.client.api import KubeApi, label_query
 from orchestrator.kube.client.errors import Conflict, KubeError, NotFound, NotServed
+from orchestrator.kube.client.snapshot import Snapshot
 from orchestrator.kube.objects.deletion import unchanged_since
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import (
@@ -114,6 +115,22 @@ class Cluster:
         """Like `find`, even if the cache is behind what this key has seen. For when a listing would be too large."""
         found = self._caches[cached.kind].find(index, value, 0)
         return list(map(cached.trim, self.find_live(cached.kind, index, value))) if found is None else found
+
+    def index(self, cached: Cached[Any, Any], index: str, prefix: str) -> dict[str, str] | None:
+        """The full name under each of an index's values that begin so, which costs far less than the objects would.
+
+        It may be behind what this key has seen. None if there is no cache to go by.
+        """
+        return self._caches[cached.kind].values(index, prefix)
+
+    def has_caught_up(self, cached: Cached[Any, Any]) -> bool:
+        """Whether the cache has all that this key has read or written of the kind, and so all that came before."""
+        kind = cached.kind
+        return self._caches[kind].get([], self._floors.get(kind.plural, 0)) is not None
+
+    def snapshot(self) -> "Cluster":
+        """For reading much of the cluster at once. What its live reads return is up to seconds old."""
+        return _Unnoted(Snapshot(self.api), self._caches, self._context)
 
     def find_live(
         self, kind: Kind[Whole], index: str, value: str, namespace: str | None = None, selector: str = ""
@@ -287,4 +304,15 @@ class Cluster:
             if kind in self._caches and version > self._floors.get(kind.plural, 0):
                 self._floors[kind.plural] = version
                 self._context.notes = orjson.dumps(self._floors).decode()
+        return obj
+
+
+class _Unnoted(Cluster):
+    """Takes the cache as it is, and notes no version."""
+
+    def __init__(self, api: KubeApi, caches: Mapping[Kind, Cache[Any]], context: ReconcileContext) -> None:
+        super().__init__(api, caches, context)
+        self._floors = {}
+
+    def _seen(self, kind: Kind, obj: Written) -> Written:
         return obj

@@ -7,6 +7,11 @@ from pydantic import Field
 from orchestrator.api.model import Model
 
 
+def title(kind: str, namespace: str, name: str, deployment: str | None) -> str:
+    """What a workload is known by. A Deployment stands for all its ReplicaSets."""
+    return f"Deployment {namespace}/{deployment}" if deployment else f"{kind} {namespace}/{name}"
+
+
 class Move(Model):
     """One pod on its way out."""
 
@@ -30,6 +35,8 @@ class Workload(Model):
     deployment: str | None = Field(default=None, description="The Deployment that a ReplicaSet belongs to.")
     ready: int = Field(description="Pods that were Ready at the commit.")
     ready_now: int | None = Field(default=None, description="Pods that were Ready when the command ended.")
+    # Labels that all its pods have, so that a listing need not take in their whole namespace.
+    selector: dict[str, str] | None = None
     # How many pods it has when whole, and since when it has had fewer. Only an operator does not say that itself.
     size: int | None = None
     small_at: datetime | None = None
@@ -45,6 +52,7 @@ class Workload(Model):
     # The rest is about the present batch.
     moving: list[Move] | None = None
     way: str | None = None
+    began_at: datetime | None = None
     # How many of its pods all commands together may move in this way. Unset, a PodDisruptionBudget sees to that.
     limit: int | None = None
     # How many pods it must have again, or for a StatefulSet, which. `wanted` is what its owner asked for then.
@@ -64,8 +72,7 @@ class Workload(Model):
 
     @property
     def title(self) -> str:
-        kind, name = ("Deployment", self.deployment) if self.deployment else (self.kind, self.name)
-        return f"{kind} {self.namespace}/{name}"
+        return title(self.kind, self.namespace, self.name, self.deployment)
 
     @property
     def due(self) -> int:
@@ -77,7 +84,7 @@ class Workload(Model):
         return self.expected is not None or self.members is not None
 
     def end_batch(self) -> None:
-        self.moving = self.way = self.limit = self.expected = self.members = self.wanted = None
+        self.moving = self.way = self.began_at = self.limit = self.expected = self.members = self.wanted = None
         self.excused = self.awaited = self.short_at = self.ready_at = self.renewed = self.sent_back = None
 
 

@@ -45,6 +45,21 @@ class PlannedPod(Model):
     destination: str | None = None
 
 
+class ExpectedOutage(Model):
+    workload: str
+    seconds: float | None = Field(default=None, description="Unset if nothing tells how long its pods take to start.")
+
+
+class Forecast(Model):
+    """If nothing blocks or fails, and without pauses, closed windows and the rollout's own gates."""
+
+    seconds: float
+    extra_machine_hours: float
+    outages: list[ExpectedOutage] = Field(default_factory=list)
+    measured: list[str] = Field(default_factory=list, description="The times that it rests on, and their sources.")
+    unmeasured: list[str] = Field(default_factory=list, description="What it leaves out, for lack of a measurement.")
+
+
 class Plan(Model):
     machines: list[PlannedMachine] = Field(default_factory=list)
     node_claims: list[PlannedClaim]
@@ -54,3 +69,4 @@ class Plan(Model):
     blockers: list[Blocker]
     gates: list[GateResult] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
+    forecast: Forecast | None = None

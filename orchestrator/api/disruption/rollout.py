@@ -12,6 +12,7 @@ import orjson
 from pydantic import AwareDatetime, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 
+from orchestrator.api.disruption.account import Entry
 from orchestrator.api.disruption.command import LAUNCH_FIELDS, Command, NodeReference, is_command_id
 from orchestrator.api.disruption.conditions import Observed, conditions_of
 from orchestrator.api.disruption.gate import GateResult
@@ -25,8 +26,9 @@ from orchestrator.api.scheduling import LabelSelector
 
 # As many as a cluster may have.
 MAX_ROLLOUT_NODES = 5000
-# The status lists every node and must fit in one object, beside a spec that may list them too.
-_LARGEST_PLAIN_BYTES = 600_000
+# The status must fit in one object, beside a spec that may list the nodes too. Past these sizes a list is compressed.
+_LARGEST_PLAIN_BYTES = {"nodes": 600_000, "account": 50_000}
+_PACKED = {"nodes": "packedNodes", "account": "packedAccount"}
 _LARGEST_UNPACKED_BYTES = 32 * 2**20
 
 Change = Literal["pause", "resume", "cancel"]
@@ -236,6 +238,11 @@ class RolloutNode(Model):
     approvals: list[GateResult] | None = None
     overridden: list[str] | None = None
 
+    @property
+    def spares(self) -> list[str]:
+        """The names of the machines that an earlier command has left for it."""
+        return [self.replacement] if self.replacement else [each.partition("@")[0] for each in self.kept_nodes or []]
+
 
 class ExpectedGate(Model):
     """A Gate as it was when it was found to apply."""
@@ -271,28 +278,32 @@ class RolloutStatus(Observed):
     watched_at: datetime | None = Field(default=None, description="About when the soak's gates last passed.")
     soaked_at: datetime | None = None
     time_left: Duration | None = Field(default=None, description="An estimate, without closed windows and pauses.")
+    estimated_at: datetime | None = Field(default=None, description="When `timeLeft` was worked out.")
+    account: list[Entry] | None = Field(default=None, description="What its finished commands cost each workload.")
     history: list[RolloutChange] | None = Field(default=None, description="Who changed its spec.")
     remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
 
     @model_validator(mode="before")
     @classmethod
     def _unpack(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or "packedNodes" not in fields:
-            return fields
-        try:
-            text = zlib.decompressobj().decompress(base64.b64decode(fields["packedNodes"]), _LARGEST_UNPACKED_BYTES)
-        except (zlib.error, TypeError) as error:
-            raise ValueError(f"packedNodes: {error}") from None
-        return {**{name: fields[name] for name in fields.keys() - {"packedNodes"}}, "nodes": orjson.loads(text)}
+        for name, packed in _PACKED.items():
+            if isinstance(fields, dict) and packed in fields:
+                try:
+                    text = zlib.decompressobj().decompress(base64.b64decode(fields[packed]), _LARGEST_UNPACKED_BYTES)
+                except (zlib.error, TypeError) as error:
+                    raise ValueError(f"{packed}: {error}") from None
+                fields = {**{each: fields[each] for each in fields.keys() - {packed}}, name: orjson.loads(text)}
+        return fields
 
     def stored(self) -> dict[str, Any]:
-        """As the object's `status`. A long list of nodes is compressed."""
+        """As the object's `status`. A long list is compressed."""
         ending = (self.reason or self.phase, self.message, self.started_at, self.finished_at)
         self.conditions = conditions_of(self.phase, *ending, self.observed_generation)
         fields = self.document()
-        if len(text := orjson.dumps(fields["nodes"])) > _LARGEST_PLAIN_BYTES:
-            del fields["nodes"]
-            fields |= {"packedNodes": base64.b64encode(zlib.compress(text)).decode()}
+        for name, packed in _PACKED.items():
+            if len(text := orjson.dumps(fields.get(name))) > _LARGEST_PLAIN_BYTES[name]:
+                del fields[name]
+                fields[packed] = base64.b64encode(zlib.compress(text)).decode()
         return fields
 
     @model_validator(mode="after")

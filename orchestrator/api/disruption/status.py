@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from orchestrator.api.disruption import people
+from orchestrator.api.disruption.account import Entry
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.gate import Arrivals, GateResult, running, skip_unfinished
 from orchestrator.api.disruption.moves import Drain, Workload
@@ -307,6 +308,8 @@ class Progress(Model):
     clock_started_at: datetime | None = None
     # The shares of budgets and limits that the command holds: scope, then item, then amount.
     reservations: dict[str, dict[str, float]] | None = None
+    # A budget that depends on other nodes applied when it was admitted.
+    is_budgeted: bool | None = None
     # UIDs of Nodes that are as young as the command, but were there before it.
     not_new: list[str] | None = None
     # The Deployments that an earlier release restarted.
@@ -315,6 +318,7 @@ class Progress(Model):
     drain: Drain | None = None
     destroyed: list[str] | None = Field(default=None, description="What is lost for good, or is about to be.")
     outages: list[str] | None = Field(default=None, description="Workloads that it left without a Ready pod.")
+    account: list[Entry] | None = Field(default=None, description="What it has cost each workload.")
     ending: Ending | None = None
     # Nodes that it has tainted, so that pods which failed there go back to a candidate.
     avoided: list[str] | None = None
@@ -449,6 +453,11 @@ class Status(Progress, CommandFields, _Identified):
     @property
     def checks_placement(self) -> bool:
         return self.awaits_capacity if self.earlier_defaults and self.placement is None else super().checks_placement
+
+    @property
+    def keeps_off_queued(self) -> bool:
+        """Whether its pods must not go to a node whose turn in a rollout is still to come."""
+        return bool(self.rollout) and self.grows and self.proves_placement and not self.summons_capacity
 
     @property
     def is_summoning(self) -> bool:

@@ -1,6 +1,6 @@
 """The one way to say "not yet". Whatever can say it returns None once there is nothing to wait for."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -18,6 +18,8 @@ class NotYet:
     remedy: str | None = None
     # What the command fails with if its time runs out, where a plain timeout would say too little.
     failure: TerminalError | None = None
+    # If there are any, they and `look_by` tell of all that could end the wait, so nothing is polled.
+    topics: Collection[str] = ()
 
 
 def describe(nodes: Sequence[NodeResult]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from orchestrator.controllers.disruption.gates.record import APPROVAL
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.budgets import is_busy
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import (
     BY_COMMAND,
@@ -13,6 +14,7 @@ from orchestrator.controllers.disruption.nodes.indexes import (
     BY_POOL,
     BY_PROVIDER_ID,
     BY_ROLLOUT,
+    BY_SERVING,
     NO_POOL,
     commands_concerned,
 )
@@ -74,6 +76,11 @@ def _waking_policies_on_drift(watch: Watch[Any, Any]) -> Watch[Any, Any]:
     return replace(watch, keys=keys) if BY_DRIFT in watch.indexes else watch
 
 
+def _serving(node: CachedNode) -> list[str]:
+    pool = registry.pool_in(cached_labels(node))
+    return [f"{pool}/{provider_id_of(node)}"] if pool and not is_busy(Machine(node)) else []
+
+
 _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     ALL: everything,
     BY_COMMAND: markers.commands_marking,
@@ -81,6 +88,7 @@ _NODE_INDEXES: dict[str, Callable[[CachedNode], Iterable[str]]] = {
     BY_PROVIDER_ID: lambda node: filter(None, [provider_id_of(node)]),
     BY_CLOSED: lambda node: ["true"] if is_closed(node) else [],
     BY_ROLLOUT: markers.queued_by,
+    BY_SERVING: _serving,
 }
 
 RECORD_WATCH = _waking_notifiers(Watch(RECORDS, each_to(_rollout_of), {happenings.BY_END: happenings.hour_of_end}))

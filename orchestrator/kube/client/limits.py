@@ -9,4 +9,4 @@ PREPARED_WRITES = 64
 # Placeholder pods. They are small, and a full node's should all reach the scheduler in one pass.
 PLACEHOLDERS = 250
 # Nodes that a rollout checks. Each check takes several requests.
-PREFLIGHTS = 5
+PREFLIGHTS = 16

@@ -283,6 +283,7 @@ class PodSpec(PodClass, total=False):
     resources: ResourceRequirements
     overhead: Quantities
     resourceClaims: list[JsonObject]
+    imagePullSecrets: list[JsonObject]
     nodeName: str
     nodeSelector: dict[str, str]
     affinity: ReadOnly[Affinity]

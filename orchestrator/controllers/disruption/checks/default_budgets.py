@@ -37,11 +37,14 @@ def quotas(
         # One that is down is out of service already, and its repair must neither wait nor keep others waiting.
         if (node := candidate.machine.node) and candidate.machine.is_ready and not is_budgeted(node):
             wanted[groups.of(node)][candidate.result.name] = 1.0
-    unpooled = lookups.cluster.find_cached(NODES, BY_POOL, NO_POOL) if wanted else []
-    awaited = _awaited_by_rollouts(unpooled, commands)
+    if not wanted:
+        return
+    once = lookups.shared.once
+    unpooled = once("unpooled", lambda: lookups.cluster.find_cached(NODES, BY_POOL, NO_POOL))
+    awaited = once("awaited", lambda: _awaited_by_rollouts(unpooled, commands))
     for group, names in wanted.items():
         if group is None:
-            size = sum(groups.is_surely_in_none(each) and not is_budgeted(each) for each in unpooled)
+            size = once("ungrouped", lambda: sum(groups.is_surely_in_none(e) and not is_budgeted(e) for e in unpooled))
             yield _quota(_SCOPE, "nodes in no pool or group", max(size, len(names)), names, awaited)
             continue
         # A node whose group is not known could be in any, so it goes only when no other node of its provider does.

@@ -6,15 +6,17 @@ from functools import partial
 from orchestrator.api.disruption.budget import NodeBudgetSpec
 from orchestrator.api.errors import InvalidInput
 from orchestrator.controllers.disruption.nodes import budgets
-from orchestrator.controllers.disruption.nodes.budgets import Budget
-from orchestrator.controllers.disruption.nodes.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.budgets import Budget, Tally
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, NO_POOL
+from orchestrator.controllers.disruption.nodes.lookups import Lookups, Shared
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine
 from orchestrator.controllers.disruption.providers import registry
 from orchestrator.controllers.disruption.storage.record import guard_kind
 from orchestrator.controllers.disruption.storage.store import Quota
 from orchestrator.kube.install import crds
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import cached_labels, labels_of, name_of
+from orchestrator.kube.objects.meta import cached_labels, name_of, uid_of
 from orchestrator.kube.objects.selectors import matches
 from orchestrator.kube.objects.shapes import JsonObject, Unstructured
 from orchestrator.kube.objects.trimming import subset
@@ -27,20 +29,23 @@ def definition() -> JsonObject:
     return crds.cluster_scoped(NODE_BUDGET, crds.schema_of(NodeBudgetSpec, strict=True), crds.ANYTHING, columns)
 
 
-def quotas(lookups: Lookups, candidates: Sequence[Machine], stage: str) -> list[Quota]:
+def quotas(lookups: Lookups, candidates: Sequence[Machine], stage: str, live: bool, tallies: Shared) -> list[Quota]:
     """For each NodeBudget that selects any of these machines. `stage` keeps waiting and committed commands apart."""
     found = []
     for obj in lookups.items(NODE_BUDGET):
         selects, terms = _read(obj)
         if chosen := [each for each in candidates if selects(each.labels)]:
             binding = budgets.binding([terms], lookups.command, lookups.cluster.now())
-            nodes = lookups.items(NODE) if binding else []
-            members = [
-                Machine(each) for each in nodes if selects(labels_of(each)) and not registry.pool_in(labels_of(each))
-            ]
+            members = tallies.once((uid_of(obj), live), partial(_tally, lookups, selects, live)) if binding else Tally()
             scope = f"{stage}/nodebudget/{name_of(obj)}"
             found.append(budgets.budget_quota(scope, obj, binding, members, chosen, kind=NODE_BUDGET.name))
     return found
+
+
+def _tally(lookups: Lookups, selects: Callable[[Mapping[str, str]], bool], live: bool) -> Tally:
+    nodes: Sequence[CachedNode] = lookups.items(NODE) if live else lookups.cluster.find_cached(NODES, BY_POOL, NO_POOL)
+    unpooled = (each for each in nodes if not registry.pool_in(cached_labels(each)))
+    return Tally.of(Machine(each) for each in unpooled if selects(cached_labels(each)))
 
 
 def selector(lookups: Lookups) -> Callable[[CachedNode], bool]:

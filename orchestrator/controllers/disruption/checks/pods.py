@@ -22,6 +22,7 @@ class Question(NamedTuple):
     advice: str
     # None if the workload is only short of pods. Otherwise it is the same until the budget or the pod changes.
     key: str | None
+    workload: str | None = None
 
     @property
     def message(self) -> str:
@@ -69,16 +70,16 @@ def questions(survey: Survey) -> list[Question]:
             # Its successor makes up for it, and for no other pod that the budget lacks.
             for pdb in filter(is_short, each.pdbs):
                 held = f"{pod} is held by PodDisruptionBudget {name_of(pdb)}, which lacks Ready pods"
-                found.append(Question(held, "wait for them", None))
+                found.append(Question(held, "wait for them", None, each.title))
         elif len(each.pdbs) == 1 and is_held_by(each.pod, pdb := each.pdbs[0]):
             held = f"{pod} is held by PodDisruptionBudget {name_of(pdb)}, which allows no disruption"
             if most_disruptions(pdb) and each.way is not Way.DOWN:
-                found.append(Question(f"{held} until its other pods are Ready", "wait for them", None))
+                found.append(Question(f"{held} until its other pods are Ready", "wait for them", None, each.title))
             else:
                 key = f"{each.uid}/{uid_of(pdb)}/{pdb['metadata']['generation']}"
                 found.append(Question(held, f"its owner is asked to hand over once {each.node} is cordoned", key))
         elif not each.pdbs and each.workload and each.way is not Way.DOWN:
             group = survey.group(each.workload)
             if why := limits.why_not_whole(each.workload, group, not survey.command.proves_placement, survey.leaving):
-                found.append(Question(why, "wait for that", None))
+                found.append(Question(why, "wait for that", None, each.title))
     return list(dict.fromkeys(found))

@@ -1,9 +1,8 @@
 """Everything that can hold a command back. It is asked at admission, before the commit, and for a dry run."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
@@ -23,16 +22,24 @@ from orchestrator.controllers.disruption.gates import record as gates
 from orchestrator.controllers.disruption.gates import release
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.nodes import budgets, markers
+from orchestrator.controllers.disruption.nodes.budgets import Tally
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import with_provider_id
-from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups, Shared
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Machine, select
 from orchestrator.controllers.disruption.nodes.readiness import check_candidate
 from orchestrator.controllers.disruption.placement.estimate import Estimate
 from orchestrator.controllers.disruption.pods.needs import Needs
 from orchestrator.controllers.disruption.providers import limits, registry
 from orchestrator.controllers.disruption.providers.base import Description, LaunchPlan, Pool
-from orchestrator.controllers.disruption.providers.machine_lookup import identify, members, read_live, rejoined, resolve
+from orchestrator.controllers.disruption.providers.machine_lookup import (
+    cached_tally,
+    identify,
+    members,
+    read_live,
+    rejoined,
+    resolve,
+)
 from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import freeze
 from orchestrator.controllers.disruption.storage.store import CommandStore, Quota, identities, lookup_locks
@@ -44,8 +51,8 @@ from orchestrator.sdk import Cluster, Context
 class Preflight:
     """Writes nothing. `blockers` holds all that was found, including what the command overrides."""
 
-    def __init__(self, context: Context, cluster: Cluster, status: Status) -> None:
-        self.lookups = Lookups(cluster, status)
+    def __init__(self, context: Context, cluster: Cluster, status: Status, shared: Shared | None = None) -> None:
+        self.lookups = Lookups(cluster, status, shared)
         self.candidates: list[Candidate] = []
         self.replacements: list[NodeResult] = []
         # By candidate.
@@ -64,9 +71,11 @@ class Preflight:
         self._groups = machines.Groups(cluster.api)
 
     @classmethod
-    def for_admission(cls, context: Context, cluster: Cluster, status: Status) -> "Preflight":
-        preflight = cls(context, cluster, status)
-        if status.does.empties and (frozen := freeze.live(cluster)):
+    def for_admission(
+        cls, context: Context, cluster: Cluster, status: Status, shared: Shared | None = None
+    ) -> "Preflight":
+        preflight = cls(context, cluster, status, shared)
+        if status.does.empties and (frozen := preflight.lookups.shared.once("freeze", lambda: freeze.live(cluster))):
             preflight.blockers.append(Blocker(reason=Reason.FROZEN, message=str(frozen), remedy=freeze.REMEDY))
         preflight._resolve()
         preflight._check_control_plane()
@@ -77,10 +86,27 @@ class Preflight:
             preflight._find_gates()
         preflight._check_awaited_pods()
         is_eligible = all(status.overrides(each.check) for each in preflight.blockers)
-        preflight._checked(at_commit=False)
+        preflight._check_candidates()
+        if status.does.empties:
+            preflight.quotas += preflight._budget_quotas("budget", False, preflight.lookups.shared)
+            # Only commands use these up, and each holds its share from admission, so the commit has nothing to add.
+            plain = [each for each in preflight.candidates if not preflight._pool_of(each)]
+            if plain:
+                preflight.quotas += default_budgets.quotas(
+                    preflight.lookups, plain, preflight._groups, preflight._commands
+                )
+            preflight.quotas += preflight._limit_quotas()
+        preflight._note_exceeded()
         if status.checks_placement and is_eligible:
             found = preflight.estimate.impossible()
             preflight.blockers += [Blocker(reason=Reason.NO_PLACE, message=message) for message in found]
+        return preflight
+
+    @classmethod
+    def for_survey(cls, context: Context, cluster: Cluster, status: Status, shared: Shared) -> "Preflight":
+        """It finds the candidates, and checks nothing."""
+        preflight = cls(context, cluster, status, shared)
+        preflight._find_candidates()
         return preflight
 
     @classmethod
@@ -98,7 +124,19 @@ class Preflight:
                     message = f"a pod matching {status.wait_for_pods} has come to {result.name}, and is still running"
                     preflight.blockers.append(Blocker(reason=Reason.BLOCKED, message=message))
         preflight._check_control_plane()
-        return preflight._checked(at_commit=True)
+        preflight._check_candidates()
+        preflight._note_exceeded()
+        return preflight
+
+    def budgets_at_commit(self, live: bool) -> list[Quota]:
+        """Unless `live`, the other nodes are as the cache has them at this moment."""
+        # Commands that are only waiting have disrupted nothing, and must not keep one another from committing.
+        return self._budget_quotas("committed", live, Shared())
+
+    def exceeded(self, quotas: Sequence[Quota]) -> list[Blocker]:
+        """With those that the command overrides."""
+        found = self._commands.exceeded(self.status.id, quotas)
+        return [each.model_copy(update={"overridden": self.status.overrides(each.check)}) for each in found]
 
     @property
     def enforced(self) -> list[Blocker]:
@@ -128,9 +166,9 @@ class Preflight:
         except TerminalError as error:
             self.blockers.append(Blocker(reason=error.reason, message=str(error)))
 
-    def _resolve(self) -> None:
-        status, found = self.status, {}
-        for reference in status.candidates:
+    def _find_candidates(self) -> None:
+        found = {}
+        for reference in self.status.candidates:
             with self._noting_errors():
                 machine = resolve(self._cluster, reference)
                 _, best_known = machine.parts[-1]
@@ -138,6 +176,10 @@ class Preflight:
                 # A machine that is named twice, say as a Node and as a NodeClaim, is one candidate.
                 found[uid_of(best_known)] = self.lookups.candidate(result, machine)
         self.candidates = list(found.values())
+
+    def _resolve(self) -> None:
+        status = self.status
+        self._find_candidates()
         self.replacements = [
             *(NodeResult(role="replacement", name=name, node_claim=name) for name in status.replacements),
             *(NodeResult(role="replacement", name=name, node=name) for name in status.wait_for_nodes or []),
@@ -236,27 +278,24 @@ class Preflight:
             "or `drain --delete --provider none --wait-for-new-nodes`",
         )
 
-    def _checked(self, at_commit: bool) -> "Preflight":
+    def _check_candidates(self) -> None:
         if self.status.does.empties:
-            by_pool: dict[str | None, list[Candidate]] = defaultdict(list)
             for candidate in self.candidates:
                 self._check_initialized(candidate)
-                pool = self._pool_of(candidate)
-                by_pool[uid_of(pool.obj) if pool else None].append(candidate)
             self.blockers += pods.blockers(self.survey)
-            for candidates in by_pool.values():
-                self._check_pool(candidates, at_commit)
-            if not at_commit and self.status.grows:
-                self._check_limits()
-            self.blockers += self._commands.exceeded(self.status.id, self.quotas)
+            for pool, chosen in self._by_pool():
+                self._check_health(pool, chosen)
+
+    def _note_exceeded(self) -> None:
+        self.blockers += self.exceeded(self.quotas)
         for blocker in self.blockers:
             blocker.overridden = self.status.overrides(blocker.check)
-        return self
 
-    def _check_limits(self) -> None:
-        for pool in sorted({plan.pool for plan in self.launches.values() if plan.provider == POOLED.name}):
-            sizes = {candidate: plan.shape.size for candidate, plan in self.launches.items() if plan.pool == pool}
-            self.quotas += limits.quotas(self.lookups, pool, sizes, live=False)
+    def _limit_quotas(self) -> Iterator[Quota]:
+        launches = self.launches if self.status.grows else {}
+        for pool in sorted({plan.pool for plan in launches.values() if plan.provider == POOLED.name}):
+            sizes = {candidate: plan.shape.size for candidate, plan in launches.items() if plan.pool == pool}
+            yield from limits.quotas(self.lookups, pool, sizes, live=False)
 
     def _note_blockers(self, result: NodeResult, description: Description) -> None:
         self.blockers += description.blockers
@@ -272,29 +311,46 @@ class Preflight:
         name = candidate.result.node_pool
         return POOLED.pool(self.lookups, name) if name and candidate.machine.instance else None
 
-    def _check_pool(self, candidates: list[Candidate], at_commit: bool) -> None:
-        """The candidates are all of one pool, or all of none."""
-        pool, chosen = self._pool_of(candidates[0]), [candidate.machine for candidate in candidates]
-        repairs = not all(machine.is_ready and machine.is_initialized for machine in chosen)
-        fellows: Sequence[Machine[CachedNode]] = []
-        if pool and (repairs or pool.budgets):
-            fellows = members(self._cluster, name_of(pool.obj), live=at_commit or repairs)
-        elif repairs:
-            fellows = [Machine(node) for node in self._cluster.live_items(NODE)]
-        if repairs:
-            where = f"NodePool {name_of(pool.obj)}" if pool else "the cluster"
-            uninitialized = sum(not machine.is_initialized for machine in chosen)
-            self.blockers += filter(None, [budgets.too_many_unhealthy(where, fellows, uninitialized)])
-        # Commands that are only waiting have disrupted nothing, and must not keep one another from committing.
-        stage = "committed" if at_commit else "budget"
+    def _by_pool(self) -> list[tuple[Pool | None, list[Machine]]]:
+        found: dict[str | None, tuple[Pool | None, list[Machine]]] = {}
+        for candidate in self.candidates:
+            pool = self._pool_of(candidate)
+            found.setdefault(uid_of(pool.obj) if pool else None, (pool, []))[1].append(candidate.machine)
+        return list(found.values())
+
+    def _check_health(self, pool: Pool | None, chosen: list[Machine]) -> None:
+        """Only a repair asks how many others are unhealthy."""
+        if _are_healthy(chosen):
+            return
+        fellows: Sequence[Machine[CachedNode]]
         if pool:
-            scope = f"{stage}/{name_of(pool.obj)}"
-            self.quotas.append(budgets.budget_quota(scope, pool.obj, pool.budgets, fellows, chosen))
+            where, fellows = f"NodePool {name_of(pool.obj)}", self._members(name_of(pool.obj))
         else:
-            self.quotas += node_budgets.quotas(self.lookups, chosen, stage)
-            # Only commands use this up, and each holds its share from admission, so the commit has nothing to add.
-            if not at_commit:
-                self.quotas += default_budgets.quotas(self.lookups, candidates, self._groups, self._commands)
+            where, fellows = "the cluster", [Machine(node) for node in self.lookups.items(NODE)]
+        uninitialized = sum(not machine.is_initialized for machine in chosen)
+        self.blockers += filter(None, [budgets.too_many_unhealthy(where, fellows, uninitialized)])
+
+    def _members(self, pool: str) -> list[Machine[CachedNode]]:
+        return self.lookups.shared.once(("members", pool), lambda: members(self._cluster, pool))
+
+    def _budget_quotas(self, stage: str, live: bool, tallies: Shared) -> list[Quota]:
+        found = []
+        for pool, chosen in self._by_pool():
+            # The cache may not show yet that a node has failed, and its repair would be charged twice.
+            is_live = live or not _are_healthy(chosen)
+            if pool is None:
+                found += node_budgets.quotas(self.lookups, chosen, stage, is_live, tallies)
+                continue
+            name, tally = name_of(pool.obj), Tally()
+            if pool.budgets:
+                cached = None if is_live else tallies.once(("tally", name), partial(cached_tally, self._cluster, name))
+                tally = cached or Tally.of(self._members(name))
+            found.append(budgets.budget_quota(f"{stage}/{name}", pool.obj, pool.budgets, tally, chosen))
+        return found
+
+
+def _are_healthy(machines: Sequence[Machine]) -> bool:
+    return all(machine.is_ready and machine.is_initialized for machine in machines)
 
 
 def refusal(found: list[Blocker]) -> str:

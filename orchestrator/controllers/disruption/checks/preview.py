@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 
-from orchestrator.api.disruption.plan import Plan, PlannedMachine, PlannedPod
+from orchestrator.api.disruption.plan import Forecast, Plan, PlannedMachine, PlannedPod
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.survey import can_return
+from orchestrator.controllers.disruption.forecast import schedule
+from orchestrator.controllers.disruption.forecast.loads import Loads
+from orchestrator.controllers.disruption.forecast.outlook import Outlook
+from orchestrator.controllers.disruption.forecast.timings import precedents
 from orchestrator.controllers.disruption.placement import estimate, topology
 from orchestrator.controllers.disruption.pods import local_volumes
 from orchestrator.controllers.disruption.pods.needs import unproved
 from orchestrator.controllers.disruption.pods.workloads import kind_of, workload_of
+from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.kube.objects.kinds import JOB, NODE, POD, SERVICE
 from orchestrator.kube.objects.meta import full_name_of, labels_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_agent, is_finished, is_ready
@@ -61,6 +66,17 @@ def plan_of(preflight: Preflight) -> Plan:
         gates=preflight.gates,
         warnings=list(_warnings(preflight, [each.pod for each in pods if each.destination == estimate.NO_PLACE])),
     )
+
+
+def forecast_of(preflight: Preflight, commands: CommandStore) -> Forecast | None:
+    """A command's nodes are all under way at once."""
+    status, loads = preflight.status, Loads()
+    if not preflight.candidates or not status.does.empties:
+        return None
+    loads.add(preflight.survey)
+    outlook = Outlook(status, loads, precedents(commands, status))
+    jobs = list(map(outlook.job, loads.nodes))
+    return outlook.forecast(schedule.play(jobs, outlook.lanes, schedule.Terms(len(jobs))))
 
 
 def _warnings(preflight: Preflight, unplaced: list[str]) -> Iterator[str]:
@@ -139,11 +155,14 @@ def _outages(preflight: Preflight) -> list[str]:
     uids, services = set(map(uid_of, down)), []
     # A Service can select one pod of several, such as a database's primary.
     evicted = {uid_of(each.pod): each.pod for each in leaving if each.way is not Way.SURGE}
-    for namespace in sorted(set(map(namespace_of, [*down, *evicted.values()]))):
-        ready = list(filter(is_ready, preflight.lookups.items(POD, namespace)))
+    touched = [*down, *evicted.values()]
+    for namespace in sorted(set(map(namespace_of, touched))):
         for service in preflight.lookups.items(SERVICE, namespace):
-            selector = service["spec"].get("selector")
-            serving = {uid_of(pod) for pod in ready if selector and selector.items() <= labels_of(pod).items()}
+            selector = (service["spec"].get("selector") or {}).items()
+            if not selector or not any(selector <= labels_of(pod).items() for pod in touched):
+                continue
+            ready = filter(is_ready, preflight.lookups.items(POD, namespace))
+            serving = {uid_of(pod) for pod in ready if selector <= labels_of(pod).items()}
             if serving and (serving <= uids or (len(serving) == 1 and serving <= evicted.keys())):
                 services.append(f"Service {name_of(service)} in {namespace}")
     return [*services, *found]

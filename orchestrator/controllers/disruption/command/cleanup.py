@@ -23,6 +23,7 @@ from orchestrator.controllers.disruption.providers import instances
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.registry import POOLED
 from orchestrator.controllers.disruption.storage import record as records
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.notifiers import is_end_awaited
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.storage.store import RETENTION, CommandStore
@@ -35,6 +36,7 @@ _DRY_RUN_RETENTION = timedelta(minutes=1)
 
 
 def cleanup(context: Context, run: Run | None) -> Outcome:
+    topics.follow(context, ())
     if run:
         arrivals.let_go(run)
     _sweep(context.key, context.cluster, run)

@@ -1,39 +1,45 @@
 """Runs the loop that moves pods for one command: read, decide, store the intent, and then act."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.moves import Drain, Workload
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import pods as checks
+from orchestrator.controllers.disruption.command import accounting
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
-from orchestrator.controllers.disruption.eviction import loop, requests, successors
+from orchestrator.controllers.disruption.eviction import limits, loop, requests, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
+from orchestrator.controllers.disruption.eviction.guide import Guidance
 from orchestrator.controllers.disruption.eviction.requests import Denial, Eviction
 from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
-from orchestrator.controllers.disruption.eviction.turn import Scene, Turn
+from orchestrator.controllers.disruption.eviction.turn import Cause, Scene, Turn
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.pods.needs import hardest_first
-from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, kind_of
+from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.store import MOVES, Quota
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import JOB, NODE, REPLICA_SET
+from orchestrator.kube.objects.kinds import NODE, REPLICA_SET
 from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Pod
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
 _EVICTIONS_LISTED = 110
+# For what no watch tells of, such as a ReplicaSet that cannot create a pod.
+_LOOK_ANYWAY = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -51,23 +57,30 @@ class Move:
         self._run = run
         self._status = run.status
         self._now = run.now()
+        run.bookmark = topics.bookmark(run.context.store)
         self._lookups = run.lookups()
         self._survey = Survey(self._lookups, [self._close(*each) for each in machines])
         self._placer: Placer | None = None
+        self._guidance: Guidance | None = None
+        # What this pass's requests were answered, by the pod's UID.
+        self._evicted: set[str] = set()
+        self._denials: dict[str, Denial] = {}
+        # An answer has shown that the last decision no longer holds.
+        self._is_out_of_date = False
 
     def advance(self) -> Progress:
         """Raises TerminalError if the move has to be given up."""
         status, survey = self._status, self._survey
         blocker = next((each for each in checks.blockers(survey) if not status.overrides(each.check)), None)
-        turn = self._decide(self._scene(blocker))
-        self._note_intent(turn)
-        if turn.failure:
-            raise turn.failure
-        if turn.releases or turn.evictions:
-            self._run.save()
-        self._release(turn.releases)
-        denials = self._evict(turn.evictions)
+        scene = self._scene(blocker)
+        accounting.note_groups(status, scene.groups, self._now)
+        turn = self._take_turn(scene)
+        if any(each.uid in self._evicted and each.way is Way.SURGE for each in turn.evictions):
+            # That has ended their batch, and the next need not wait for another pass.
+            turn = self._take_turn(scene.after_evicting(self._evicted, self._now))
+        self._guide(turn)
 
+        denials = [self._denials[each.uid].message for each in turn.evictions if each.uid in self._denials]
         is_all_denied = len(denials) == len(turn.evictions) and not turn.releases
         messages = denials if denials and is_all_denied else [message for _, message in turn.waits]
         message = messages[0] + and_more(len(messages)) if messages else "waiting for its pods' turn"
@@ -76,8 +89,37 @@ class Move:
         if status.proof and not turn.occupied:
             status.proof.moved_at = status.proof.moved_at or self._now
         vacated = [each for each in survey.candidates if each.result.node not in turn.occupied]
-        waiting = NotYet(message, turn.look_by, blocker.remedy if blocker else None) if turn.occupied else None
+        waiting = self._waiting(turn, message, blocker) if turn.occupied else None
         return Progress(survey, vacated, waiting, blocker)
+
+    def _take_turn(self, scene: Scene) -> Turn:
+        turn = self._decide(scene)
+        self._note_intent(turn)
+        if turn.failure:
+            raise turn.failure
+        unasked = [each for each in turn.evictions if each.uid not in self._denials]
+        if turn.releases or unasked:
+            self._run.save()
+            self._guide(turn)
+        self._release(turn.releases)
+        self._evict(unasked, scene)
+        return turn
+
+    def _waiting(self, turn: Turn, message: str, blocker: Blocker | None) -> NotYet:
+        now, remedy, denials = self._now, blocker.remedy if blocker else None, self._denials.values()
+        is_new = any(cause is Cause.MOVING for cause, _ in turn.waits) and denials
+        # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
+        is_polled = turn.scene.obstacle or turn.scene.no_room or not all(each.is_by_pdb for each in denials)
+        if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
+            return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
+        is_only_held = denials and len(denials) == len(turn.waits)
+        look_by = turn.look_by if is_only_held else earliest(turn.look_by, now + _LOOK_ANYWAY)
+        return NotYet(message, look_by, remedy, topics=loop.awaited_topics(turn))
+
+    def _guide(self, turn: Turn) -> None:
+        if self._placer and self._status.keeps_off_queued:
+            self._guidance = self._guidance or Guidance(self._lookups, self._run.record, self._placer.guide)
+            self._guidance.keep(self._survey.candidates, turn.scene.departures, turn.scene.groups, turn.workloads)
 
     def _close(self, result: NodeResult, machine: Machine) -> Candidate:
         """Cordons the node, and only then lists its pods."""
@@ -111,6 +153,8 @@ class Move:
             if each.machine.node and not each.machine.is_ready and not each.is_dead:
                 obstacle = obstacle or f"{each.result.name} is not Ready; waiting to see whether it is dead"
         short = [each for each in status.workloads or [] if each.has_moved and survey.ready(each) < each.due]
+        down = {each.title for each in status.account or [] if each.down_since}
+        short += [each for each in status.workloads or [] if each.title in down]
         groups = survey.groups([*(each.workload for each in departures), *moving, *short])
         scene = Scene(departures, groups, obstacle=obstacle, is_held_up=self._is_held_up)
         return self._placed(scene, moving)
@@ -160,15 +204,26 @@ class Move:
         run, status = self._run, self._status
         nodes = [each.node or "" for each in status.with_role("candidate")]
         drain = status.drain or Drain(began_at=status.committed_at or self._now, moved_at=self._now)
+        held_before = {scope: len(share) for scope, share in (status.reservations or {}).items()}
         while True:
             turn = loop.advance(Turn(scene, status, nodes, status.workloads or [], drain, self._now))
             shares = {each.title: _share_of(each) for each in turn.workloads if each.limit}
             if turn.workloads:
                 run.keep_shares(MOVES, {each.scope: each for each in shares.values()})
             new = {title: each for title, each in shares.items() if each.scope not in (status.reservations or {})}
-            if not (busy := {title for title, each in new.items() if run.reserve([each])} - set(scene.busy)):
+            fewer = {title: _fewer(len(each.wanted)) for title, each in new.items() if run.reserve([each])}
+            if fewer.items() <= scene.shares.items():
+                self._hand_on(held_before)
                 return turn
-            scene = replace(scene, busy={*scene.busy, *busy})
+            scene = replace(scene, shares={**scene.shares, **fewer})
+
+    def _hand_on(self, held_before: Mapping[str, int]) -> None:
+        """Wakes as many of the commands that wait for a workload as could now move a pod of it."""
+        store, held = self._run.context.store, self._status.reservations or {}
+        for scope, count in held_before.items():
+            if scope.startswith(MOVES) and (freed := count - len(held.get(scope, ()))) > 0:
+                title = scope.split("/", 2)[2]
+                store.wake(set(topics.announce(store, [topics.of_shares(title)], freed)) - {self._run.id})
 
     def _note_intent(self, turn: Turn) -> None:
         status = self._status
@@ -176,7 +231,8 @@ class Move:
         forgotten = {each.title for each in idle}
         status.workloads = [each for each in turn.workloads if each.title not in forgotten] or None
         status.drain = turn.drain if self._survey.departures or status.drain else None
-        status.note_outages(turn.outages)
+        accounting.note_down(status, turn.outages, self._now)
+        accounting.note_batches(status, turn.batch_seconds)
         status.note_destroyed(loss.what for each in turn.evictions for loss in each.losses)
 
     def _release(self, batch: Sequence[Departure]) -> None:
@@ -191,42 +247,39 @@ class Move:
             if self._status.surge and not self._status.overrides("surge"):
                 raise TerminalError(Reason.CANNOT_SURGE, f"{title} cannot start its new pod first: {denial.message}")
             for workload in (each for each in self._status.workloads or [] if each.title == title):
-                workload.cannot_surge = denial.message
+                workload.cannot_surge, self._is_out_of_date = denial.message, True
 
-    def _evict(self, batch: Sequence[Departure]) -> list[str]:
-        """Returns the denials."""
+    def _evict(self, batch: Sequence[Departure], scene: Scene) -> None:
         run, status = self._run, self._status
         if not batch or status.drain is None:
-            return []
+            return
         denied, freeing = set(status.drain.denied or ()), [each for each in batch if self._frees_room_at_once(each.pod)]
         # The room of a pod that may stay after all is held until it has really left.
         self._give_up_room(each for each in freeing if each.uid not in denied and not each.is_held)
         answers = in_parallel(lambda each: requests.evict(run.cluster, each.pod, status.grace_period), batch)
-        denials: dict[str, str] = {}
+        denials: dict[str, Denial] = {}
         for each, answer in zip(batch, answers, strict=True):
             if isinstance(answer, Denial) and each.holds_node:
-                denials[each.uid] = answer.message + (f"; waiting for {each.title}" if each.title else "")
+                whom = f"; waiting for {each.title}" if each.title else ""
+                denials[each.uid] = answer._replace(message=answer.message + whom)
             elif answer is Eviction.ACCEPTED:
-                self._note_evicted(each)
+                self._evicted.add(each.uid)
+            elif answer is Eviction.OUT_OF_DATE:
+                self._is_out_of_date = True
+        self._note_evicted([each for each in batch if each.uid in self._evicted], scene)
         self._give_up_room(each for each in freeing if each.uid not in denials)
+        self._denials |= denials
         status.drain.denied = sorted(denied - {each.uid for each in batch} | denials.keys()) or None
-        status.drain.denial = next(iter(denials.values()), status.drain.denial if status.drain.denied else None)
-        return list(denials.values())
+        earlier = status.drain.denial if status.drain.denied else None
+        status.drain.denial = next((each.message for each in denials.values()), earlier)
 
-    def _note_evicted(self, departure: Departure) -> None:
-        for each in self._status.with_role("candidate"):
-            if each.node == departure.node:
-                each.evicted = list(dict.fromkeys([*(each.evicted or []), full_name_of(departure.pod)]))[
-                    -_EVICTIONS_LISTED:
-                ]
-        workload = departure.workload
-        if (
-            workload
-            and pods.is_ready(departure.pod)
-            and kind_of(workload) is not JOB
-            and self._survey.ready(workload) == 1
-        ):
-            self._status.note_outages([workload.title])
+    def _note_evicted(self, evicted: Sequence[Departure], scene: Scene) -> None:
+        for result in self._status.with_role("candidate"):
+            if names := [full_name_of(each.pod) for each in evicted if each.node == result.node]:
+                result.evicted = list(dict.fromkeys([*(result.evicted or []), *names]))[-_EVICTIONS_LISTED:]
+        for title, alike in limits.by_workload(evicted).items():
+            assert alike[0].workload
+            accounting.note_evicted(self._status, alike[0].workload, scene.groups[title], alike, self._run.now())
 
     def _frees_room_at_once(self, pod: Pod) -> bool:
         """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
@@ -242,6 +295,11 @@ class Move:
 def _has_all_placed(workload: Workload, scene: Scene) -> bool:
     """Whether the successors of its batch have come, and have nodes."""
     return successors.shortfall(workload.model_copy(), scene.groups[workload.title]).is_placed
+
+
+def _fewer(count: int) -> int:
+    """What to try for when so many were refused."""
+    return count - 1 if count <= 4 else count // 2
 
 
 def _share_of(workload: Workload) -> Quota:

@@ -50,6 +50,8 @@ def _up_to_the_commit(command: Status) -> list[Stage]:
     is_growing = bool(command.with_role("replacement")) and not command.terminate_first
     if is_growing:
         decision = [taint.KEEP, launch.STAGE, arrive.STAGE, *decision]
+    if command.proves_placement:
+        decision.insert(int(is_growing), prove.GLANCE)
     waiting = [each.during(AWAITING_REPLACEMENTS) for each in decision]
     if command.wait_for_pods:
         return [taint.STAGE, *await_pods.STAGES, *waiting]

@@ -33,6 +33,10 @@ class Run(StoredCommand):
     freeze: Freeze | None = None
     # The present stage's deadline had passed before it began to look.
     is_overdue = False
+    # This pass has stamped a candidate, for `budgeting`.
+    has_stamped = False
+    # From before this pass first read the pods that it moves.
+    bookmark = 0
     _has_confirmed_freeze = False
 
     def now(self) -> datetime:

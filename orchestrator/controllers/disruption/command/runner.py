@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.command.stages.settle import achievemen
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.slices import PassLimitReached
-from orchestrator.controllers.disruption.storage import freeze
+from orchestrator.controllers.disruption.storage import freeze, topics
 from orchestrator.controllers.disruption.storage.store import CommandStore
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube import own_namespace
@@ -135,6 +135,10 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
         status.message = str(run.freeze)
     run.save()
     until = earliest(waiting.look_by, stage.deadline(status))
+    if status.committed_at and topics.follow(run.context, waiting.topics, run.bookmark):
+        return Next()
+    if waiting.topics and run.context.watched:
+        return Wait(until)
     # The wait for a replacement is what people look for in Flower, where only a countdown shows.
     return Poll(until) if run.context.step == "wait" else Wait(earliest(until, run.context.after_backoff()))
 

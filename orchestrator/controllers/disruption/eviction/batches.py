@@ -49,18 +49,20 @@ def _choose(this: Turn, workload: Workload, group: Group, alike: list[Departure]
         return []
     most = _most_surged(this, workload, group, first) if is_surge else _most_evicted(this, workload, group, first)
     if title in this.scene.busy:
-        this.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {title}")
+        this.queue(workload)
         return []
     place = this.scene.places.get(first.uid)
     if place and not (this.exposed if is_surge else this.unsettled) <= {place}:
         return []
     fellows = (each for each in alike if (each.way, each.pdbs, each.turn) == (first.way, first.pdbs, first.turn))
-    return [each for each in fellows if this.scene.places.get(each.uid) == place][:most]
+    return [each for each in fellows if this.scene.places.get(each.uid) == place][
+        : min(most, this.scene.shares.get(title, most))
+    ]
 
 
 def _most_surged(this: Turn, workload: Workload, group: Group, first: Departure) -> int:
     if (room := first.allowance - len(group.released)) < 1:
-        this.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
+        this.queue(workload)
         return 0
     if len(group.active) < (group.wanted or 0):
         # The pods that it lacks would pass for successors.
@@ -102,7 +104,7 @@ def _begin(this: Turn, workload: Workload, group: Group, batch: list[Departure])
     else:
         workload.expected, workload.wanted = len(group.active), group.wanted
         workload.excused = [uid_of(pod) for pod in group.active if not pods.is_ready(pod)] or None
-    this.drain.moved_at = this.now
+    this.drain.moved_at = workload.began_at = this.now
     if workload.way == Way.SURGE:
         workload.limit = first.allowance
         this.release(workload, batch)

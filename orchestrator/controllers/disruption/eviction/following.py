@@ -5,6 +5,7 @@ from datetime import timedelta
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import format_duration
+from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
 from orchestrator.controllers.disruption.eviction import successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
@@ -13,9 +14,13 @@ from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
 from orchestrator.controllers.disruption.placement.topology import hard_spread
 from orchestrator.controllers.disruption.pods.needs import PATIENCE, required_terms
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
 from orchestrator.kube.objects.meta import created_at, uid_of
+
+# A guide may have to give way to a successor that has no place.
+_REFUSED_POLL = timedelta(seconds=1)
 
 
 def notice_relapses(this: Turn) -> None:
@@ -100,6 +105,9 @@ def _has_successors(this: Turn, workload: Workload, group: Group) -> bool:
             _bear_refusal(this, workload, short, message)
         if not short.is_placed:
             this.note_unsettled(workload)
+        elif workload.awaited and short.unready:
+            # They must all be Ready, and the youngest will most likely be the last.
+            this.awaiting[workload.title] = topics.of_pod(uid_of(max(short.unready, key=created_at)))
         this.awaits_successor = True
     this.wait(Cause.MOVING, message, workload.short_at + command.timeout)
     return False
@@ -116,8 +124,11 @@ def _bear_refusal(this: Turn, workload: Workload, short: Shortfall, message: str
         # That its forerunner has gone does not make the scheduler look again for minutes, but a new pod does.
         this.evictions += [Departure(pod, Way.DOWN) for pod in tied]
         workload.renewed, workload.short_at = True, this.now
-    elif this.command.proves_placement and this.now >= (workload.short_at or this.now) + PATIENCE:
-        this.fail(NoPlace(message))
+    elif this.command.proves_placement:
+        given_up_at = (workload.short_at or this.now) + PATIENCE
+        this.look_by = earliest(this.look_by, given_up_at, this.now + _REFUSED_POLL)
+        if this.now >= given_up_at:
+            this.fail(NoPlace(message))
 
 
 def let_kept_out_wait(this: Turn) -> None:

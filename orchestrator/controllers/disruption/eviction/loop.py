@@ -7,9 +7,10 @@ from orchestrator.api.disruption.status import Reason
 from orchestrator.api.durations import format_duration
 from orchestrator.api.moments import earliest
 from orchestrator.controllers.disruption.errors import TerminalError
-from orchestrator.controllers.disruption.eviction import batches, following, limits, successors
+from orchestrator.controllers.disruption.eviction import batches, following, limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.turn import Cause, Turn
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.meta import full_name_of, uid_of
 from orchestrator.kube.objects.names import json_digest
@@ -27,9 +28,24 @@ def advance(this: Turn) -> Turn:
         _limit_holding(this)
     if this.failure:
         this.releases, this.evictions = [], []
-    this.look_by = earliest(this.look_by, successors.next_look(this.drain.moved_at, this.now))
     this.waits.sort(key=lambda each: each[0])
     return this
+
+
+def awaited_topics(this: Turn) -> set[str]:
+    """What could let it go on. Each pass costs requests, so where one thing is waited for, nothing else wakes it."""
+    running = [each for each in this.present if pods.is_active(each.pod)]
+    titles = {each.title for each in this.workloads if each.is_moving} | {each.title for each in running if each.title}
+    if not this.awaiting:
+        # A successor that fails after all has to go back.
+        titles |= {each.title for each in this.workloads if each.has_moved}
+    heard_of = {each.node for each in running if each.title in this.awaiting}
+    asked = (each for each in running if each.uid in (this.drain.denied or ()))
+    return {
+        *(this.awaiting.get(title, topics.of_workload(title)) for title in titles),
+        *(topics.of_node(name) for name in this.occupied - heard_of),
+        *(topics.of_pdb(uid_of(pdb)) for each in asked for pdb in each.pdbs),
+    }
 
 
 def _note_occupied(this: Turn) -> None:

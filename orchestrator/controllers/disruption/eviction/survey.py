@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import cast
 
 from orchestrator.api.disruption.moves import Workload
-from orchestrator.api.disruption.status import NodeState
 from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import debt
@@ -14,6 +14,7 @@ from orchestrator.controllers.disruption.nodes.markers import TAINT
 from orchestrator.controllers.disruption.placement import neighbours, topology
 from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
 from orchestrator.controllers.disruption.pods.marks import DrainRule
+from orchestrator.controllers.disruption.pods.members import Members, deployment_of, owner_of
 from orchestrator.controllers.disruption.pods.needs import Needs, needs_of, required_terms
 from orchestrator.controllers.disruption.pods.pdbs import covering
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of, workload_of
@@ -21,7 +22,6 @@ from orchestrator.controllers.disruption.providers import registry
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import (
     DAEMON_SET,
-    DEPLOYMENT,
     JOB,
     POD,
     REPLICA_SET,
@@ -58,7 +58,7 @@ class Survey:
         self.dead = {each.result.node for each in candidates if each.is_dead}
         self.command = lookups.command
         self._pods = [pod for each in candidates for pod in each.affected]
-        self._members: dict[str, dict[str, list[Pod]]] = {}
+        self._members = Members(lookups, self._pods, self.dead)
 
     def short_of_pods(self) -> list[Workload]:
         """Its workloads that are not whole again. A Job's pods may finish, and what an operator wants is not known."""
@@ -109,45 +109,34 @@ class Survey:
         return self._doomed.get(candidate.result.name, []) if self.command.does.ends_machine else []
 
     def group(self, workload: Workload) -> Group:
-        present = self._pods_of(workload)
-        if deployment := self._deployment(workload):
-            return _replicated(present, deployment)
-        kind, name, namespace = kind_of(workload), workload.name, workload.namespace
-        if kind is REPLICA_SET:
-            return _replicated(present, self.lookups.get(REPLICA_SET, name, namespace))
-        if kind is STATEFUL_SET:
-            owner = self.lookups.get(STATEFUL_SET, name, namespace)
-            group = _replicated(present, owner)
-            first = owner["spec"].get("ordinals", {}).get("start", 0) if owner else 0
-            return replace(group, names={f"{name}-{first + offset}" for offset in range(group.wanted or 0)})
+        present, kind = self._members.of(workload), kind_of(workload)
+        if kind is None:
+            return Group(present)
+        owner = owner_of(self.lookups, workload)
         if kind is JOB:
-            return Group(present, _wanted_by(self.lookups.get(JOB, name, namespace)))
-        return Group(present)
+            return Group(present, _wanted_by(cast("Job | None", owner)))
+        group = _replicated(present, cast("ReplicaSet | None", owner))
+        if kind is not STATEFUL_SET:
+            return group
+        first = cast(StatefulSet, owner)["spec"].get("ordinals", {}).get("start", 0) if owner else 0
+        return replace(group, names={f"{workload.name}-{first + offset}" for offset in range(group.wanted or 0)})
 
     def groups(self, workloads: Iterable[Workload | None]) -> dict[str, Group]:
         return {title: self.group(each) for title, each in {w.title: w for w in workloads if w}.items()}
 
     def ready(self, workload: Workload) -> int:
-        return Group(self._pods_of(workload)).ready
+        return Group(self._members.of(workload)).ready
 
     def size(self, workload: Workload) -> int | None:
         """Only of an operator's."""
-        return None if kind_of(workload) else len(Group(self._pods_of(workload)).active)
+        return None if kind_of(workload) else len(Group(self._members.of(workload)).active)
 
-    def _pods_of(self, workload: Workload) -> list[Pod]:
-        """A pod can stay bound to a node that is dead or gone for minutes, and even pass for Ready."""
-        if (namespace := workload.namespace) not in self._members:
-            gone = {each.node for each in self.command.with_role("candidate") if each.state == NodeState.GONE}
-            lost = gone | self.dead
-            found = self._members[namespace] = {}
-            for pod in self.lookups.items(POD, namespace):
-                is_present = not pods.is_finished(pod) and pod["spec"].get("nodeName", "") not in lost
-                if is_present and (owner := workload_of(pod)):
-                    found.setdefault(owner.title, []).append(pod)
-        return self._members[namespace].get(workload.title, [])
-
-    def _deployment(self, workload: Workload) -> Deployment | None:
-        return self.lookups.get(DEPLOYMENT, workload.deployment, workload.namespace) if workload.deployment else None
+    def as_committed(self, workload: Workload) -> Workload:
+        """With what later passes must know of it as it is now."""
+        selector = self._members.selector(workload) or None
+        return workload.model_copy(
+            update={"ready": self.ready(workload), "size": self.size(workload), "selector": selector}
+        )
 
     @cached_property
     def _doomed(self) -> dict[str, list[Volume]]:
@@ -220,18 +209,19 @@ class Survey:
 
     def _surging(self, pod: Pod, workload: Workload) -> tuple[Deployment | None, str | None]:
         """Its Deployment, if it has one and can be doubled. Otherwise, why not."""
-        deployment, namespace = self._deployment(workload), workload.namespace
+        deployment, namespace = deployment_of(self.lookups, workload), workload.namespace
         if deployment is None or is_deleting(deployment) or is_deleting(pod):
             return None, None
         if release_of(pod):
             return deployment, None
         claims = (self.lookups.get(VOLUME_CLAIM, name, namespace) for name in pods.claim_names_of(pod))
+        quotas = self.lookups.items(RESOURCE_QUOTA, namespace)
         around = surge.Surroundings(
             claims=[each for each in claims if each],
             services=self.lookups.items(SERVICE, namespace),
             pdbs=self.lookups.pdbs_beside(pod),
-            quotas=self.lookups.items(RESOURCE_QUOTA, namespace),
-            pods=self.lookups.items(POD, namespace),
+            quotas=quotas,
+            pods=self.lookups.items(POD, namespace) if quotas else [],
         )
         obstacle = surge.obstacle(pod, deployment, around)
         return None if obstacle else deployment, obstacle
@@ -257,7 +247,7 @@ def _parked(departure: Departure) -> Departure:
     return replace(departure, way=Way.PARK, deployment=None, obstacle=obstacle)
 
 
-def _replicated(present: Sequence[Pod], owner: Deployment | ReplicaSet | StatefulSet | None) -> Group:
+def _replicated(present: Sequence[Pod], owner: ReplicaSet | None) -> Group:
     if owner is None or is_deleting(owner):
         return Group(present, wanted=0)
     complaint = condition_says(owner, "ReplicaFailure") or None

@@ -1,9 +1,10 @@
 """What the loop is given, and what it decides in one pass."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import IntEnum, auto
+from typing import cast
 
 from orchestrator.api.disruption.command import CommandFields
 from orchestrator.api.disruption.moves import Drain, Workload
@@ -13,9 +14,10 @@ from orchestrator.controllers.disruption.eviction import limits
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.successors import OPERATOR_PATIENCE, Shortfall
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of, release_of
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import REPLICA_SET
-from orchestrator.kube.objects.meta import full_name_of
+from orchestrator.kube.objects.meta import full_name_of, timestamp, uid_of
 from orchestrator.kube.objects.shapes import Pod
 
 
@@ -31,10 +33,28 @@ class Scene:
     # Why no pod may be evicted, and why no further one may begin to move.
     obstacle: str | None = None
     no_room: str | None = None
-    # The titles of the workloads that other commands are moving as fast as they may be moved.
-    busy: Collection[str] = ()
+    # By title, how many pods are left to it of a workload that other commands are moving too.
+    shares: Mapping[str, int] = field(default_factory=dict)
     # Whether the pod's topology spread counts a domain that will have gone with the candidates.
     is_held_up: Callable[[Pod], bool] = lambda _: False
+
+    @property
+    def busy(self) -> set[str]:
+        """The titles of the workloads that other commands are moving as fast as they may be moved."""
+        return {title for title, share in self.shares.items() if not share}
+
+    def after_evicting(self, uids: Collection[str], now: datetime) -> "Scene":
+        def updated(pod: Pod) -> Pod:
+            stopping = {**pod, "metadata": {**pod["metadata"], "deletionTimestamp": timestamp(now)}}
+            return cast(Pod, stopping) if uid_of(pod) in uids else pod
+
+        return replace(
+            self,
+            departures=[replace(each, pod=updated(each.pod)) for each in self.departures],
+            groups={
+                key: replace(each, all_pods=list(map(updated, each.all_pods))) for key, each in self.groups.items()
+            },
+        )
 
 
 class Cause(IntEnum):
@@ -77,6 +97,10 @@ class Turn:
         self.outages: list[str] = []
         self.failure: TerminalError | None = None
         self.look_by: datetime | None = None
+        # By title, the one thing that a workload waits for, where it is known.
+        self.awaiting: dict[str, str] = {}
+        # By title, how long each batch took that has ended.
+        self.batch_seconds: dict[str, float] = {}
 
         self.by_uid = {each.uid: each for each in scene.departures}
         self.present = [each for each in scene.departures if each.holds_node]
@@ -103,6 +127,7 @@ class Turn:
                 self.end(workload)
             return
         self.releases += batch
+        self.awaiting[workload.title] = topics.of_workload(workload.title)
         self.note_unsettled(workload)
         self.wait(Cause.MOVING, f"starting a new pod of {workload.title}")
 
@@ -155,6 +180,8 @@ class Turn:
             self.exposed |= places
 
     def end(self, workload: Workload, is_owed: bool = False) -> None:
+        if workload.began_at and workload.ready_at:
+            self.batch_seconds[workload.title] = (self.now - workload.began_at).total_seconds()
         workload.end_batch()
         workload.has_moved = True
         workload.is_owed = workload.is_owed or is_owed or None
@@ -163,6 +190,10 @@ class Turn:
     def wait(self, cause: Cause, message: str, until: datetime | None = None) -> None:
         self.waits.append((cause, message))
         self.look_by = earliest(self.look_by, until)
+
+    def queue(self, workload: Workload) -> None:
+        self.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
+        self.awaiting[workload.title] = topics.of_shares(workload.title)
 
     def fail(self, error: TerminalError) -> None:
         self.failure = self.failure or error

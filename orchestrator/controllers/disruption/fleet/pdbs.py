@@ -3,7 +3,7 @@
 Ordinary pods are not cached, so a worker lists a budget's pods whenever it has changed and another could select them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -11,10 +11,12 @@ from redis import Redis
 
 from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.pdbs import covering
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME
 from orchestrator.kube.client.decoding import storable
+from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.kinds import PDB, POD
-from orchestrator.kube.objects.meta import name_of, namespace_of, pick
+from orchestrator.kube.objects.meta import name_of, namespace_of, pick, uid_of
 from orchestrator.kube.objects.selectors import as_text, satisfies
 from orchestrator.kube.objects.shapes import IdentityMeta, LabelSelector, Pod, Requirement
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
@@ -32,8 +34,13 @@ def _trim(pdb: Pdb) -> Pdb:
     return subset({"metadata": metadata, "spec": pick(pdb["spec"], "selector"), "status": status}, Pdb)
 
 
+def _followers(changes: Sequence[Change] | None, store: Store) -> list[str]:
+    found = [topics.ANYTHING] if changes is None else [topics.of_pdb(uid_of(each.obj)) for each in changes]
+    return topics.announce(store, found)
+
+
 _PDBS = Cached(PDB, _trim)
-WATCH = Watch(_PDBS, indexes={_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]})
+WATCH = Watch(_PDBS, indexes={_BY_NAMESPACE: lambda pdb: [namespace_of(pdb)]}, overhear=_followers)
 
 
 def reconcile(full_name: str, context: Context) -> Outcome:

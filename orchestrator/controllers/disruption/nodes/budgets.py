@@ -1,7 +1,8 @@
 """How much of a pool may be disrupted at once, and how much of it may be unhealthy. Pure decisions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
@@ -30,6 +31,18 @@ class Budget(TypedDict, total=False):
     duration: str
     reasons: list[str]
     unreadable: bool
+
+
+class Tally(NamedTuple):
+    """How many machines count for a budget, and the names of those that are charged to it already."""
+
+    size: int = 0
+    busy: Collection[str] = ()
+
+    @classmethod
+    def of(cls, members: Iterable[Machine[CachedNode]]) -> "Tally":
+        counted = list(filter(is_counted, members))
+        return cls(len(counted), [name_of(machine.parts[0][1]) for machine in counted if is_busy(machine)])
 
 
 def share(amount: int | str, total: int, round_up: bool = True) -> int:
@@ -75,23 +88,22 @@ def budget_quota(
     scope: str,
     pool: Named,
     budgets: Sequence[Budget],
-    members: Sequence[Machine[CachedNode]],
+    members: Tally,
     candidates: Sequence[Machine],
     kind: str = "NodePool",
 ) -> Quota:
     """`members` are the pool's machines, and need not be read when no budget binds."""
-    counted = [m for m in members if m.is_initialized and not (m.instance and m.instance.is_terminating)]
-    busy = {name_of(machine.parts[0][1]): 1.0 for machine in counted if is_busy(machine)}
+    busy = dict.fromkeys(members.busy, 1.0)
     wanted = {name_of(machine.parts[0][1]): 1.0 for machine in candidates if machine.is_initialized}
 
     def allowance(budget: Budget) -> int:
-        return 0 if budget.get("unreadable") else share(budget["nodes"], len(counted))
+        return 0 if budget.get("unreadable") else share(budget["nodes"], members.size)
 
     tightest = min(budgets, key=allowance, default=Budget(nodes="100%"))
     limit = allowance(tightest)
     terms = ", ".join(f"{key}: {value}" for key, value in tightest.items())
     message = (
-        f"the budget ({terms}) of {kind} {name_of(pool)} allows {limit} of its {len(counted)} nodes to be disrupted "
+        f"the budget ({terms}) of {kind} {name_of(pool)} allows {limit} of its {members.size} nodes to be disrupted "
         f"at once; {len(wanted)} asked for, {len(busy)} NotReady, drained or going already; wait, or raise the budget"
     )
     remedy = f"kubectl edit {kind.lower()} {name_of(pool)}"
@@ -99,6 +111,10 @@ def budget_quota(
     # A NotReady candidate has been charged already. Only a budget of nothing keeps it from being repaired.
     costs_nothing = wanted.keys() <= busy.keys() and limit > 0
     return Quota(scope, wanted, blocker, limit if budgets and wanted and not costs_nothing else None, busy)
+
+
+def is_counted(machine: Machine[CachedNode]) -> bool:
+    return machine.is_initialized and not (machine.instance and machine.instance.is_terminating)
 
 
 def is_busy(machine: Machine[CachedNode]) -> bool:

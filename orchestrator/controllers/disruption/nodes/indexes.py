@@ -17,6 +17,9 @@ BY_DRIFT = "drifted"
 BY_POOL = "pool"
 BY_PROVIDER_ID = "providerID"
 BY_ROLLOUT = "rollout"
+# A budget is tallied from these alone. Their values are POOL/PROVIDER_ID: of the instances that count for it, of those
+# among them that are being deleted, and of the Nodes that are in service.
+BY_COUNTED, BY_GOING, BY_SERVING = "counted", "going", "serving"
 # What BY_POOL has the Nodes under that are in none. No pool can have this name.
 NO_POOL = "-"
 

@@ -1,9 +1,8 @@
 """Live reads of the candidates' pods and of what owns and protects them. Each object is read once."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, cast
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
 
 from orchestrator.api.disruption.status import NodeResult, Status
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
@@ -15,6 +14,8 @@ from orchestrator.kube.objects.shapes import Named, Owned, Pod
 from orchestrator.kube.objects.trimming import Whole
 from orchestrator.kube.objects.workload_shapes import Pdb, Volume
 from orchestrator.sdk import Cluster
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,31 @@ class Candidate:
         return [pod for pod in self.pods if uid_of(pod) not in awaited]
 
 
+@dataclass
+class Shared:
+    """What the checks of many nodes at once have in common."""
+
+    # The names of the Nodes that a rollout would queue.
+    queued: Collection[str] = ()
+    _made: dict[Hashable, Any] = field(default_factory=dict)
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        if key not in self._made:
+            self._made[key] = make()
+        return cast(Made, self._made[key])
+
+
 class Lookups:
-    def __init__(self, cluster: Cluster, command: Status) -> None:
+    def __init__(self, cluster: Cluster, command: Status, shared: Shared | None = None) -> None:
+        self.shared = shared or Shared()
         self.cluster = cluster
         self.command = command
-        self._get: Callable[..., Any] = cache(cluster.live)
-        self._items: Callable[..., Any] = cache(cluster.live_items)
 
     def get(self, kind: Kind[Whole], name: str, namespace: str | None = None) -> Whole | None:
-        return cast("Whole | None", self._get(kind, name, namespace))
+        return self.shared.once((kind, name, namespace), lambda: self.cluster.live(kind, name, namespace))
 
     def items(self, kind: Kind[Whole], namespace: str | None = None) -> list[Whole]:
-        return cast("list[Whole]", self._items(kind, namespace))
+        return self.shared.once((kind, namespace), lambda: self.cluster.live_items(kind, namespace))
 
     def candidate(self, result: NodeResult, machine: Machine) -> Candidate:
         command, now = self.command, self.cluster.now()

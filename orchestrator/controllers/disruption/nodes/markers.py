@@ -4,9 +4,10 @@ Markers only point to a record. A kubelet can write them, so they authorize noth
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Annotated, Literal, cast
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 from typing_extensions import ReadOnly
 
 from orchestrator.api.model import Model
@@ -32,6 +33,10 @@ MARKER = "orchestrator.dev/marker"
 QUEUED = "orchestrator.dev/queued"
 # Steers moved pods away from such nodes, so that each pod moves once.
 QUEUED_TAINT = "orchestrator.dev/queued"
+# Comes and goes with that taint if the rollout launches machines, so that a placeholder or a guide can name them all.
+QUEUED_LABEL = "orchestrator.dev/queued"
+# On a candidate and its replacement, with the command's id, so that a guide on the one can point to the other.
+PAIR_LABEL = "orchestrator.dev/pair"
 # Outlives its command, until the node is released.
 DRAINED = "orchestrator.dev/drained"
 # Only for the order in which a policy takes nodes.
@@ -41,6 +46,8 @@ NO_TRAFFIC = "node.kubernetes.io/exclude-from-external-load-balancers"
 _OURS = "orchestrator"
 # On a placeholder pod, with its command's id.
 PLACEHOLDER = "orchestrator.dev/placeholder"
+# A guide is a placeholder in all but its purpose, and has this label too.
+GUIDE = "orchestrator.dev/guide"
 # On the pod of a Job that tests or reboots the very node that it runs on.
 PINNED = "orchestrator.dev/pinned"
 PLACEHOLDER_CLASS = "orchestrator-capacity-request"
@@ -84,6 +91,8 @@ class Marker(_Holder):
     # On a drained node: the boot in which it needs no test, and the gates that must test it in any other.
     boot_id: str | None = None
     gates: list[str] | None = None
+    # A cache that has this has every earlier change to any Node.
+    stamped_at: AwareDatetime | None = None
 
 
 class Queued(_Holder):
@@ -155,6 +164,7 @@ def _command_of(taint: Taint) -> str | None:
 
 def commands_marking(obj: Labelled) -> set[str]:
     commands = set(filter(None, map(_command_of, _spec_of(obj).get("taints") or [])))
+    commands.update(filter(None, [cached_labels(obj).get(PAIR_LABEL)]))
     return commands | {marker.command for marker in (marker_of(obj), _undrained(obj)) if marker}
 
 
@@ -199,7 +209,10 @@ def queued_by(node: MarkedNode) -> list[str]:
 
 
 def dequeue(node: MarkedNode, rollout: str) -> Patch | None:
-    return _untainted(node, {}, lambda taint: (taint["key"], taint.get("value")) == (QUEUED_TAINT, rollout))
+    patch = _untainted(node, {}, lambda taint: (taint["key"], taint.get("value")) == (QUEUED_TAINT, rollout))
+    if QUEUED_LABEL in cached_labels(node) and (patch or not has_taint(node, QUEUED_TAINT)):
+        return {**(patch or {}), "metadata": {"labels": {QUEUED_LABEL: None}}}
+    return patch
 
 
 def guard_queued(node: Labelled, rollout: str, is_plain: bool) -> Patch | None:
@@ -235,6 +248,19 @@ def taint_and_guard(node: MarkedNode, command: str, is_plain: bool = False, key:
     if ours not in taints_of(node):
         patch["spec"] = {"taints": [*(taint for taint in taints_of(node) if taint["key"] not in TAINTS), ours]}
     return patch or None
+
+
+def stamp(node: Labelled, command: str, at: datetime) -> Patch | None:
+    marker = marker_of(node)
+    return annotate(node, {MARKER: marker.text(stamped_at=at)}) if marker and marker.command == command else None
+
+
+def pair(node: Labelled, command: str) -> Patch | None:
+    return None if cached_labels(node).get(PAIR_LABEL) == command else {"metadata": {"labels": {PAIR_LABEL: command}}}
+
+
+def label_queued(node: Labelled) -> Patch | None:
+    return None if QUEUED_LABEL in cached_labels(node) else {"metadata": {"labels": {QUEUED_LABEL: "true"}}}
 
 
 def avoid(node: HasNodeSpec, command: str, key: str = AVOID_TAINT) -> Patch | None:
@@ -276,6 +302,8 @@ def unmark(obj: Labelled, command: str) -> Patch | None:
         patch.setdefault("metadata", {"annotations": {}})["annotations"][DRAINED] = None
     if patch and (labels := _resume_traffic(obj)) and not is_drained(obj):
         patch["metadata"] |= labels
+    if cached_labels(obj).get(PAIR_LABEL) == command:
+        patch.setdefault("metadata", {}).setdefault("labels", {})[PAIR_LABEL] = None
     return _untainted(obj, patch, lambda taint: _command_of(taint) == command)
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, tee
 
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
@@ -136,7 +136,8 @@ def _launched(lookups: Lookups, candidate: Candidate, launch: LaunchPlan) -> Des
     sample, instance_type = machine.node, next(iter(launch.choices[0].get(INSTANCE_TYPE, [])), None)
     if instance_type != machine.labels.get(INSTANCE_TYPE):
         types = [instance_type] if instance_type else launch.allowed_types
-        sample = _node_of_type(lookups, types[0]) if len(types) == 1 else None
+        find = partial(_node_of_type, lookups, *types)
+        sample = lookups.shared.once(("type", types[0]), find) if len(types) == 1 else None
     node, room = _future_node(f"for-{name}", launch.labels, launch.taints), _allocatable(sample) if sample else None
     place = Destination(f"the replacement of {name}", node, room, candidate.result.node, launch.can_meet)
     for pod in candidate.pods:
@@ -153,18 +154,26 @@ def _node_of_type(lookups: Lookups, instance_type: str) -> Node | None:
 def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination]:
     """Read only as far as they are asked for, since the first few usually have room."""
 
-    def are_open(nodes: Iterable[Node]) -> list[Node]:
-        return [node for node in nodes if name_of(node) not in excepted and not is_closed(node)]
+    queued = lookups.shared.queued if lookups.command.keeps_off_queued else ()
+
+    def are_open(nodes: Iterable[Node]) -> Iterator[Node]:
+        unnamed = (node for node in nodes if name_of(node) not in excepted and name_of(node) not in queued)
+        return (node for node in unnamed if not is_closed(node))
 
     first = next(lookups.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
     for node in are_open(first["items"]):
         yield _existing(node, pods_on(lookups.cluster, Machine(node)))
     if first["metadata"].get("continue"):
         excepted = excepted | set(map(name_of, first["items"]))
-        by_node = defaultdict(list)
-        for pod in lookups.items(POD):
-            by_node[pod["spec"].get("nodeName")].append(pod)
-        yield from (_existing(node, by_node[name_of(node)]) for node in are_open(lookups.items(NODE)))
+        for node in are_open(lookups.items(NODE)):
+            yield _existing(node, lookups.shared.once("pods by node", lambda: _by_node(lookups))[name_of(node)])
+
+
+def _by_node(lookups: Lookups) -> dict[str | None, list[Pod]]:
+    found = defaultdict(list)
+    for pod in lookups.items(POD):
+        found[pod["spec"].get("nodeName")].append(pod)
+    return found
 
 
 def _existing(node: Node, present: Iterable[Pod]) -> Destination:

@@ -1,9 +1,10 @@
 """Reads the nodes and pods that the rules between pods depend on. Most pods have no such rule, and cost no read."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
+from orchestrator.controllers.disruption.nodes.markers import command_of_placeholder
 from orchestrator.controllers.disruption.placement.topology import Profile, Topology, obeys, selects, terms_of
 from orchestrator.controllers.disruption.pods.cached_pods import (
     ANY_NAMESPACE,
@@ -24,10 +25,11 @@ class Neighbours:
     def __init__(self, lookups: Lookups, needs: Sequence[Needs]) -> None:
         self._lookups = lookups
         self._pods = [each.pod for each in needs]
+        find = partial(lookups.cluster.find_cached, PODS, BY_AVOIDED_NAMESPACE)
         self._avoiding = {
             uid_of(other): other
             for namespace in {ANY_NAMESPACE, *map(namespace_of, self._pods)}
-            for other in lookups.cluster.find_cached(PODS, BY_AVOIDED_NAMESPACE, namespace)
+            for other in lookups.shared.once(("avoiding", namespace), partial(find, namespace))
         }
 
     @cached_property
@@ -50,7 +52,7 @@ class Neighbours:
         namespaces = {name for pod in self._pods for name in namespaces_in(terms_of(pod), namespace_of(pod))}
 
         def add(pod: CachedPod, labels: dict[str, str]) -> None:
-            if is_active(pod) and uid_of(pod) not in leaving:
+            if is_active(pod) and uid_of(pod) not in leaving and not command_of_placeholder(pod):
                 topology.add(Profile(namespace_of(pod), labels, anti_affinity_of(pod)), pod["spec"].get("nodeName", ""))
 
         for namespace in [None] if ANY_NAMESPACE in namespaces else namespaces:
@@ -68,11 +70,11 @@ def tied(lookups: Lookups, candidates: Sequence[Candidate], needs: Sequence[Need
     if not needs:
         return set()
     homes = {each.result.node or "" for each in candidates}
-    others = [when_open(node) for node in lookups.items(NODE) if name_of(node) not in homes]
+    nodes = lookups.shared.once("open", lambda: list(map(when_open, lookups.items(NODE))))
     topology = Neighbours(lookups, needs).topology(homes, ())
     found = set()
     for each in needs:
         rules = list(topology.anti_affinity(Profile.of(each.pod)))
-        if not any(each.accepts(node) and obeys(node, rules) for node in others):
+        if not any(name_of(node) not in homes and each.accepts(node) and obeys(node, rules) for node in nodes):
             found.add(each.uid)
     return found

@@ -12,6 +12,7 @@ from orchestrator.api.model import Model
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLACEHOLDER, PLACEHOLDER_CLASS, TAINT
+from orchestrator.controllers.disruption.placement import pulling
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.controllers.disruption.pods.cached_pods import is_starting
@@ -116,52 +117,63 @@ def manifest(
         made_at=cluster.now(),
         terms=terms_digest(terms),
     )
+    # The same on every try, so that a repeated create conflicts.
+    found = sleeper(cluster, command, "placeholder-" + digest(f"{command.id}/{needs.uid}", 20), owners, needs.requests)
+    found["metadata"]["annotations"] |= {
+        _STANDS_FOR: original.model_dump_json(),
+        # These keep an autoscaler from consolidating the room away.
+        DO_NOT_DISRUPT: "true",
+        SAFE_TO_EVICT: "false",
+        **({} if command.summons_room else _NO_SCALE_UP),
+    }
+    preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
+    affinity = {**node_affinity(terms), "preferredDuringSchedulingIgnoredDuringExecution": preferences}
+    found["spec"] |= {"tolerations": tolerations(command, pod), "affinity": {"nodeAffinity": affinity}}
+    found["spec"]["containers"][0]["ports"] = pods.host_ports_of(pod)
+    return found
+
+
+def sleeper(
+    cluster: Cluster,
+    command: Status,
+    name: str,
+    owners: Sequence[ObjectReference],
+    room: pods.Resources | None = None,
+) -> JsonObject:
+    """A pod of the command's that does nothing, and gives way to any other."""
     metadata = {
-        # The same on every try, so that a repeated create conflicts.
-        "name": "placeholder-" + digest(f"{command.id}/{needs.uid}", 20),
+        "name": name,
         "namespace": settings().namespace,
         "labels": {PLACEHOLDER: command.id, "sidecar.istio.io/inject": "false"},
-        "annotations": {
-            _STANDS_FOR: original.model_dump_json(),
-            # These keep an autoscaler from consolidating the room away.
-            DO_NOT_DISRUPT: "true",
-            SAFE_TO_EVICT: "false",
-            **({} if command.summons_room else _NO_SCALE_UP),
-        },
+        "annotations": {},
         # Karpenter buys no machine for a pod that a Node owns. The record keeps it once that Node has gone.
         "ownerReferences": [{**each, "controller": position == 0} for position, each in enumerate(owners)],
     }
-    requests = {name: each for name, each in needs.requests.items() if each and name != "pods"}
+    requests = {key: each for key, each in (room or {}).items() if each and key != "pods"}
     # With equal limits it would be Guaranteed, and a kubelet could pin cores to it, or reject it for half of one.
-    limits = {name: each + _MILLICORE if name == "cpu" else each for name, each in requests.items()}
+    limits = {key: each + _MILLICORE if key == "cpu" else each for key, each in requests.items()}
     if "memory" in limits:
         limits["memory"] = max(limits["memory"], _LEAST_MEMORY_LIMIT)
     container = {
         "name": "placeholder",
         **_program(),
         "resources": {"requests": pods.format_resources(requests), "limits": pods.format_resources(limits)},
-        "ports": pods.host_ports_of(pod),
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "capabilities": {"drop": ["ALL"]},
             "readOnlyRootFilesystem": True,
         },
     }
-    preferences = [{"weight": 100, "preference": {"matchFields": [node_name_is("In", name)]}} for name in preferred]
     spec = {
         "priorityClassName": PLACEHOLDER_CLASS,
         "terminationGracePeriodSeconds": 0,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "imagePullSecrets": [{"name": name} for name in (settings().pull_secrets or "").replace(",", " ").split()],
+        "imagePullSecrets": [{"name": each} for each in pulling.own_secrets()],
         "securityContext": {"runAsNonRoot": True, **_user(cluster.api), "seccompProfile": {"type": "RuntimeDefault"}},
-        "tolerations": tolerations(command, pod),
-        "affinity": {
-            "nodeAffinity": {**node_affinity(terms), "preferredDuringSchedulingIgnoredDuringExecution": preferences}
-        },
         # It never gets past this one. A kubelet tries to resize an ordinary container whose pod has just been deleted
         # without a grace period, and can crash in that.
-        "initContainers": [{**container, "name": "sleep", "ports": []}],
+        "initContainers": [{**container, "name": "sleep"}],
         "containers": [container],
     }
     return POD.new(metadata, spec=spec)
@@ -190,9 +202,9 @@ def rejection(cluster: Cluster, command: Status, needs: Needs) -> str | None:
     return jobs.rejection(cluster, without_ports(manifest(cluster, command, needs, needs.terms, (), ())))
 
 
-def listed(cluster: Cluster, command_id: str | None = None) -> list[Pod]:
-    """By a live read: one command's, or all."""
-    selector = f"{PLACEHOLDER}={command_id}" if command_id else PLACEHOLDER
+def listed(cluster: Cluster, command_id: str | None = None, label: str = PLACEHOLDER) -> list[Pod]:
+    """By a live read: one command's, or all that have the label."""
+    selector = f"{PLACEHOLDER}={command_id}" if command_id else label
     return cluster.live_items(POD, settings().namespace, labelSelector=selector)
 
 

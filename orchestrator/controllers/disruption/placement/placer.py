@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.nodes.autoscalers import DISRUPTED_TAIN
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import CachedNode
-from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.placement import placeholders, pulling
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology, obeys
@@ -26,15 +26,15 @@ from orchestrator.kube.client.errors import Conflict, KubeError
 from orchestrator.kube.client.fanout import AT_ONCE, attempt_all
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import EVENT, NODE, POD
-from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, name_of, uid_of
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, is_true, labels_of, name_of, uid_of
 from orchestrator.kube.objects.nodes import has_taint, is_cordoned
-from orchestrator.kube.objects.shapes import Named, Pod, PodSpec
+from orchestrator.kube.objects.shapes import JsonObject, Named, Node, Pod, PodSpec, Requirement
 
 # An index of the cached nodes.
 BY_CLOSED = "closed"
 # An autoscaler looks for pending pods every ten seconds or so, and says so on each that it adds a node for.
 _AUTOSCALER_PATIENCE = timedelta(seconds=30)
-_START_PATIENCE = timedelta(seconds=20)
+PULLING, STARTING = "pulling images ahead of the move", "waiting for its placeholders to start"
 _PROMISES = ("Nominated", "TriggeredScaleUp")
 _LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
@@ -44,6 +44,10 @@ class Refusal(NotYet):
     """The scheduler has no node for some pod."""
 
     final_at: datetime
+
+
+def start_patience(is_pulling: bool) -> timedelta:
+    return timedelta(minutes=5) if is_pulling else timedelta(seconds=20)
 
 
 def is_leaving(node: CachedNode) -> bool:
@@ -68,6 +72,7 @@ class Placer:
         assert lookups.command.proof
         # By the UID of the pod that each stands for.
         self.held: dict[str, Placeholder] = {}
+        self.guide: Pod | None = None
         self._kept: dict[str, Placeholder] = {}
         self._command = lookups.command
         self._record = record
@@ -98,7 +103,7 @@ class Placer:
                 if not present or not present.is_pending or present.original.terms != placeholders.terms_digest(terms):
                     wanted.append((needs, terms))
                 elif (words := pods.refusal_of(present.pod)) is not None:
-                    refusals[needs.uid] = _explain(needs, words, rules)
+                    refusals[needs.uid] = _explain(needs, words, rules, self._keeps_off_queued)
         may_begin_again = self._proof.first is None and not self._command.committed_at
         if refusals and placed and may_begin_again and not self._command.summons_capacity:
             return self._begin_again(list(refusals))
@@ -107,10 +112,13 @@ class Placer:
 
     def starting(self) -> NotYet | None:
         """A kubelet raises a Warning Event for a pod that is removed while it is being started."""
-        now = self._cluster.now()
-        since = (each.starting_since for each in self.held.values())
-        ends = [end for each in since if each and (end := each + _START_PATIENCE) > now]
-        return NotYet(f"waiting for {counted(len(ends), 'placeholder')} to start", max(ends)) if ends else None
+        now, ends, are_pulling = self._cluster.now(), [], False
+        for each in self.held.values():
+            is_pulling = pulling.is_pulling(each.pod)
+            if each.starting_since and (end := each.starting_since + start_patience(is_pulling)) > now:
+                ends.append(end)
+                are_pulling |= is_pulling
+        return NotYet(PULLING if are_pulling else STARTING, max(ends)) if ends else None
 
     def release(self, uids: Iterable[str]) -> None:
         """Gives up the room that is held for these pods, if any is."""
@@ -132,7 +140,9 @@ class Placer:
         others, useless = [], []
         for pod in found:
             placeholder, is_ours = placeholders.parse(pod), markers.command_of_placeholder(pod) == self._command.id
-            if placeholder and is_ours and placeholder.original.uid in self._needs:
+            if is_ours and markers.GUIDE in labels_of(pod):
+                self.guide = pod
+            elif placeholder and is_ours and placeholder.original.uid in self._needs:
                 self.held[placeholder.original.uid] = placeholder
             elif placeholder and not is_ours:
                 others.append(placeholder)
@@ -158,12 +168,22 @@ class Placer:
             if self.held.get(each.original.uid) is each:
                 needs, node = self._needs[each.original.uid], self._lookups.get(NODE, each.node)
                 rules = topology.rules_for(needs.pod) if topology else []
-                if not node or is_closed(node) or not needs.accepts(node) or not obeys(node, rules):
+                if not node or is_closed(node) or self._is_queued(node):
+                    continue
+                if not needs.accepts(node) or not obeys(node, rules):
                     continue
                 placed.add(needs.uid)
             if topology:
                 topology.add(each.original.profile, each.node)
         return placed
+
+    def _is_queued(self, node: Node) -> bool:
+        return self._keeps_off_queued and markers.QUEUED_LABEL in labels_of(node)
+
+    @property
+    def _keeps_off_queued(self) -> bool:
+        """After the commit, a pod that has lost its room is better moved twice than not at all."""
+        return self._command.keeps_off_queued and not self._command.committed_at
 
     @cached_property
     def _closed(self) -> dict[str, CachedNode]:
@@ -179,7 +199,8 @@ class Placer:
         ]
         # An autoscaler then picks a group whose nodes have them.
         asked = required(self._command).values() if self._command.summons_capacity else []
-        return narrowed(needs.terms, [*(rule.requirement for rule in rules), *asked], avoided)
+        unqueued = [Requirement(key=markers.QUEUED_LABEL, operator="DoesNotExist")] if self._keeps_off_queued else []
+        return narrowed(needs.terms, [*(rule.requirement for rule in rules), *asked, *unqueued], avoided)
 
     def _create(self, wanted: Sequence[tuple[Needs, Terms]]) -> None:
         self.release(needs.uid for needs, _ in wanted)
@@ -199,15 +220,31 @@ class Placer:
         owners = [] if self._command.summons_room else [NODE.reference(home)]
         owners += [DISRUPTION.reference(self._record)] if self._record else []
         manifest = placeholders.manifest(self._cluster, self._command, needs, terms, owners, preferred)
+        images = pulling.images_of(needs.pod) if self._command.grows and not self._command.committed_at else []
         with suppress(Conflict):
-            try:
-                self._cluster.create(POD, manifest)
-            except KubeError as error:
-                if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
-                    raise
-                why = f"namespace {settings().namespace} forbids them"
-                self._command.note_unproved(f"host ports were left out, since {why}")
-                self._cluster.create(POD, placeholders.without_ports(manifest))
+            if not (images and self._try_to_create(pulling.pulling(manifest, images), needs)):
+                self._create_from(manifest, needs)
+
+    def _try_to_create(self, manifest: JsonObject, needs: Needs) -> bool:
+        """A policy may forbid the pod's images in our namespace."""
+        try:
+            self._create_from(manifest, needs)
+        except KubeError as error:
+            if error.status not in (400, 403, 422):
+                raise
+            return False
+        return True
+
+    def _create_from(self, manifest: JsonObject, needs: Needs) -> None:
+        try:
+            self._cluster.create(POD, manifest)
+        except KubeError as error:
+            if not error.violates_pod_security or not pods.host_ports_of(needs.pod):
+                raise
+            self._command.note_unproved(
+                f"host ports were left out, since namespace {settings().namespace} forbids them"
+            )
+            self._cluster.create(POD, placeholders.without_ports(manifest))
 
     def _judge(self, waiting: int, refusals: Sequence[str]) -> NotYet | None:
         proof, now = self._proof, self._cluster.now()
@@ -235,8 +272,10 @@ class Placer:
         )
 
 
-def _explain(needs: Needs, words: str, rules: Sequence[Rule]) -> str:
+def _explain(needs: Needs, words: str, rules: Sequence[Rule], keeps_off_queued: bool) -> str:
     sources = ["its volumes"] if pods.claim_names_of(needs.pod) and needs.is_selective else []
     sources += dict.fromkeys(rule.source for rule in rules)
+    if keeps_off_queued:
+        sources.append("keeping off the nodes that are still to go")
     note = f" (node affinity here includes {' and '.join(sources)})" if sources else ""
     return f"pod {full_name_of(needs.pod)} has no place: {pods.scheduler_says(words)}{note}"

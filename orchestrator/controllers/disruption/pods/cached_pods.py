@@ -1,18 +1,20 @@
 """The few pods that are cached: placeholders, released pods, those with anti-affinity, and those that could block."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NotRequired
 
 from typing_extensions import ReadOnly, TypedDict
 
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
-from orchestrator.controllers.disruption.nodes.markers import PLACEHOLDER, command_of_placeholder
+from orchestrator.controllers.disruption.nodes.markers import GUIDE, PLACEHOLDER, command_of_placeholder
 from orchestrator.controllers.disruption.pods import evidence
-from orchestrator.controllers.disruption.pods.workloads import RELEASED, STARTING, release_of
+from orchestrator.controllers.disruption.pods.workloads import RELEASED, error_of, release_of, title_of
+from orchestrator.controllers.disruption.storage import topics
+from orchestrator.kube.client.watch import Change
 from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import POD
-from orchestrator.kube.objects.meta import namespace_of
-from orchestrator.kube.objects.pods import is_active, is_finished, refusal_of
+from orchestrator.kube.objects.meta import labels_of, namespace_of, uid_of
+from orchestrator.kube.objects.pods import has_stopped, is_active, is_finished, is_ready, refusal_of
 from orchestrator.kube.objects.shapes import (
     Labelled,
     LabelledMeta,
@@ -23,7 +25,7 @@ from orchestrator.kube.objects.shapes import (
     PodPhase,
 )
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
-from orchestrator.sdk import Watch
+from orchestrator.sdk import Store, Watch
 
 BY_AVOIDED_NAMESPACE = "avoidedNamespace"
 ANY_NAMESPACE = "*"
@@ -56,19 +58,19 @@ class _WithEvidence(CachedPod):
 
 
 def is_starting(placeholder: Pod) -> bool:
-    """Until its first container runs, or has failed to."""
+    """Until it has pulled its images and sleeps, or has failed at either."""
     status = placeholder["status"]
     reported = status.get("initContainerStatuses") or status.get("containerStatuses", [])
-    reasons = (each.get("state", {}).get("waiting", {}).get("reason") for each in reported)
-    return status.get("phase") == "Pending" and all(each in STARTING for each in reasons)
+    is_waiting = not reported or "waiting" in reported[-1].get("state", {})
+    return status.get("phase") == "Pending" and is_waiting and not error_of(placeholder)
 
 
 def _trim(pod: Pod) -> _WithEvidence:
     spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
-    if command_of_placeholder(pod):
+    if command_of_placeholder(pod) and GUIDE not in labels_of(pod):
         status["isStarting"] = is_starting(pod)
-    metadata = trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER], [RELEASED])
+    metadata = trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER, GUIDE], [RELEASED])
     cached = _WithEvidence(metadata=metadata, spec=spec, status=status)
     if evidence.is_evidence(pod):
         cached["evidence"] = evidence.of_pod(pod)
@@ -90,7 +92,7 @@ def namespaces_in(terms: Iterable[PodAffinityTerm], own: str) -> set[str]:
 
 
 def _avoided_namespaces(pod: CachedPod) -> set[str]:
-    is_placed = pod["spec"].get("nodeName") and is_active(pod)
+    is_placed = pod["spec"].get("nodeName") and is_active(pod) and not command_of_placeholder(pod)
     return namespaces_in(anti_affinity_of(pod), namespace_of(pod)) if is_placed else set()
 
 
@@ -99,10 +101,30 @@ def _commands(pod: CachedPod) -> Iterable[str]:
     return filter(None, [command_of_placeholder(pod), release.command if release else None])
 
 
+def _topics(pod: Pod, is_deleted: bool) -> Iterator[str]:
+    """A pod that has only been created, released or told to stop is no news to anybody."""
+    node, has_ended = pod["spec"].get("nodeName"), is_deleted or has_stopped(pod)
+    is_refused = refusal_of(pod) is not None
+    if command_of_placeholder(pod) or not (has_ended or is_refused or (node and is_active(pod))):
+        return
+    if node:
+        yield topics.of_node(node)
+    if (has_ended or not release_of(pod)) and (title := title_of(pod)):
+        yield topics.of_workload(title)
+    if has_ended or is_refused or is_ready(pod) or error_of(pod):
+        yield topics.of_pod(uid_of(pod))
+
+
+def _followers(changes: Sequence[Change] | None, store: Store) -> list[str]:
+    found = [topics.ANYTHING] if changes is None else (topic for each in changes for topic in _topics(*each))
+    return topics.announce(store, found)
+
+
 PODS = Cached(POD, _trim)
 WATCH = Watch(
     PODS,
     each_to(_commands),
     {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
     keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or evidence.is_evidence(pod)),
+    overhear=_followers,
 )

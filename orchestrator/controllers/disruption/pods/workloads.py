@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from pydantic import Field
 
-from orchestrator.api.disruption.moves import Workload
+from orchestrator.api.disruption.moves import Workload, title
 from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Model
 from orchestrator.kube.objects import pods
@@ -21,6 +21,16 @@ RELEASED = "orchestrator.dev/released"
 MOST_WORKLOADS = 2000
 STARTING = ("ContainerCreating", "PodInitializing")
 _LONGEST_ERROR = 300
+_VARYING_LABELS = (
+    TEMPLATE_HASH,
+    "controller-revision-hash",
+    "statefulset.kubernetes.io/pod-name",
+    "apps.kubernetes.io/pod-index",
+    "batch.kubernetes.io/job-completion-index",
+    # The API server copies these from a pod's node.
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+)
 
 
 class Release(Model):
@@ -63,6 +73,11 @@ class Group:
         return sum(map(pods.is_ready, self.all_pods))
 
 
+def is_shared_label(key: str) -> bool:
+    """Whether a pod's fellows and its successor have the same value."""
+    return key not in _VARYING_LABELS
+
+
 def release_of(pod: Labelled) -> Release | None:
     note = Release.parse_or_none(cached_annotations(pod).get(RELEASED))
     return note if note and note.uid == uid_of(pod) else None
@@ -70,6 +85,22 @@ def release_of(pod: Labelled) -> Release | None:
 
 def workload_of(pod: Pod) -> Workload | None:
     """None if nothing would recreate it."""
+    if (owner := _owner_of(pod)) is None:
+        return None
+    api_version, kind, name, deployment = owner
+    return Workload(
+        api_version=api_version, kind=kind, namespace=namespace_of(pod), name=name, deployment=deployment, ready=0
+    )
+
+
+def title_of(pod: Pod) -> str | None:
+    """That of its workload, at a fraction of the cost."""
+    owner = _owner_of(pod)
+    return title(owner[1], namespace_of(pod), owner[2], owner[3]) if owner else None
+
+
+def _owner_of(pod: Pod) -> tuple[str, str, str, str | None] | None:
+    """Its API version, kind and name, and the name of its Deployment."""
     owner, release = controller_of(pod), release_of(pod)
     if owner:
         api_version, kind, name = owner["apiVersion"], owner["kind"], owner["name"]
@@ -78,15 +109,18 @@ def workload_of(pod: Pod) -> Workload | None:
     else:
         return None
     suffix = f"-{release.hash if release else labels_of(pod).get(TEMPLATE_HASH)}"
-    found = Workload(api_version=api_version, kind=kind, namespace=namespace_of(pod), name=name, ready=0)
-    if kind_of(found) is REPLICA_SET and name.endswith(suffix):
-        found.deployment = name.removesuffix(suffix)
-    return found
+    is_deployed = name.endswith(suffix) and _kind(api_version, kind) is REPLICA_SET
+    return api_version, kind, name, name.removesuffix(suffix) if is_deployed else None
 
 
 def kind_of(workload: Workload) -> Kind | None:
     """None for an operator."""
-    reference = {"apiVersion": workload.api_version, "kind": workload.kind}
+    return _kind(workload.api_version, workload.kind)
+
+
+@lru_cache
+def _kind(api_version: str | None, kind: str) -> Kind | None:
+    reference = {"apiVersion": api_version, "kind": kind}
     return next((each for each in (REPLICA_SET, STATEFUL_SET, JOB) if each.is_kind_of(reference)), None)
 
 

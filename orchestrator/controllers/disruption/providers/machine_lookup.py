@@ -1,13 +1,20 @@
 """Finds a machine by what a person calls it, and again by UID, whichever provider it is from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from orchestrator.api.disruption.command import is_object_name
 from orchestrator.api.disruption.status import NodeResult, Reason
 from orchestrator.controllers.disruption.errors import TerminalError
+from orchestrator.controllers.disruption.nodes.budgets import Tally
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
-from orchestrator.controllers.disruption.nodes.indexes import BY_POOL, BY_PROVIDER_ID, with_provider_id
+from orchestrator.controllers.disruption.nodes.indexes import (
+    BY_COUNTED,
+    BY_GOING,
+    BY_PROVIDER_ID,
+    BY_SERVING,
+    with_provider_id,
+)
 from orchestrator.controllers.disruption.nodes.machines import CachedNode, Instance, Machine, NodeShape, select
 from orchestrator.controllers.disruption.providers import instances, registry
 from orchestrator.controllers.disruption.providers.launch_tries import CAPACITY_TYPE
@@ -72,11 +79,22 @@ def rejoined(cluster: Cluster, result: NodeResult) -> Node | None:
     return cluster.live(NODE, result.node) if result.node else None
 
 
-def members(cluster: Cluster, pool: str, live: bool) -> list[Machine[CachedNode]]:
-    selector = f"{registry.POOLED.pool_label}={pool}"
-    nodes: Sequence[CachedNode] = select(cluster, NODE, selector) if live else cluster.find(NODES, BY_POOL, pool)
+def members(cluster: Cluster, pool: str) -> list[Machine[CachedNode]]:
+    """By live reads."""
+    nodes = select(cluster, NODE, f"{registry.POOLED.pool_label}={pool}")
     by_provider_id = {provider_id_of(node): node for node in nodes if provider_id_of(node)}
-    return [Machine(by_provider_id.get(each.provider_id), each) for each in instances.of_pool(cluster, pool, live)]
+    found = instances.of_pool(cluster, pool, live=True)
+    return [Machine(by_provider_id.get(each.provider_id), each) for each in found]
+
+
+def cached_tally(cluster: Cluster, pool: str) -> Tally | None:
+    """Of the pool's members, without reading them. None if there is no cache to go by."""
+    cached, prefix = instances.WATCH.cached, f"{pool}/"
+    counted, going = cluster.index(cached, BY_COUNTED, prefix), cluster.index(cached, BY_GOING, prefix)
+    serving = cluster.index(NODES, BY_SERVING, prefix)
+    if not counted or going is None or serving is None:
+        return None
+    return Tally(len(counted), {*going.values(), *(counted[each] for each in counted.keys() - serving.keys())})
 
 
 def identify(machine: Machine[CachedNode], result: NodeResult) -> NodeResult:

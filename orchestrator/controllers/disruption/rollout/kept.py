@@ -7,6 +7,7 @@ from datetime import datetime
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, Stage, pinned
 from orchestrator.api.disruption.status import NodeResult, NodeState, Reason, Status, is_transient
 from orchestrator.api.errors import InvalidInput, Unreadable
+from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.storage.rollouts import status_of
 from orchestrator.kube.objects.shapes import Unstructured
@@ -41,6 +42,14 @@ def still_there(cluster: Cluster, node: RolloutNode) -> tuple[str | None, list[s
     nodes = [each.partition("@") for each in node.kept_nodes or []]
     is_whole = all(exists(node=name, node_uid=uid) for name, _, uid in nodes)
     return None, [name for name, _, _ in nodes] if is_whole else []
+
+
+def forget_gone(cluster: Cluster, nodes: Iterable[RolloutNode]) -> None:
+    """An autoscaler or a person may have removed one, or its node, and so made room for another."""
+    for node in nodes:
+        has_gone = node.stage is Stage.FAILED and not cluster.get(NODES, node.name)
+        if has_gone or still_there(cluster, node) == (None, []):
+            node.replacement = node.kept_nodes = None
 
 
 def inherit(nodes: Iterable[RolloutNode], spec: RolloutSpec, earlier: Iterable[Unstructured], now: datetime) -> None:

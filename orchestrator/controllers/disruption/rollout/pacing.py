@@ -1,6 +1,5 @@
-"""Which node is next, when a rollout stops, and how long it has to go. Pure decisions."""
+"""Which node is next, and when a rollout stops. Pure decisions."""
 
-import math
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.gate import GateResult, GateState, Point, at_point, failed
@@ -10,7 +9,6 @@ from orchestrator.api.wording import and_more
 from orchestrator.kube.objects.names import digest
 
 RETURN_AFTER = timedelta(seconds=5)
-_LONGEST_ESTIMATE = timedelta(days=365)
 
 
 def command_id(rollout: str, rollout_uid: str, index: int, attempt: int) -> str:
@@ -35,10 +33,29 @@ def next_in_line(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> lis
     if is_at_canaries(spec, status) and sum(bool(node.is_canary) for node in status.nodes) >= spec.canaries:
         return []
     due = [node for node in status.at(Stage.QUEUED) if not node.blocked_at or now >= node.blocked_at + RETURN_AFTER]
+    if len(working) + len(with_spares(status)) >= spec.max_parallel:
+        # These need no further machine.
+        due = [node for node in due if node.spares]
     if working:
         due = [node for node in due if node.group == working[0].group]
     # Those never tried keep their order, and the blocked take turns, so that none keeps another from being tried.
     return sorted(due, key=lambda node: node.blocked_at or status.started_at - RETURN_AFTER)
+
+
+def with_spares(status: RolloutStatus) -> list[RolloutNode]:
+    """Those that hold no slot, but whose replacement has stayed, and so counts as one of the extra machines."""
+    return [node for node in status.nodes if node.spares and node.stage in (Stage.QUEUED, Stage.FAILED)]
+
+
+def is_out_of_machines(spec: RolloutSpec, status: RolloutStatus) -> bool:
+    """Whether the replacements of failed nodes are all the extra machines that it may have."""
+    spares, queued = with_spares(status), status.at(Stage.QUEUED)
+    return len(spares) >= spec.max_parallel and bool(queued) and not any(node.spares for node in queued)
+
+
+def held_by_budget(status: RolloutStatus) -> RolloutNode | None:
+    """Only a budget holds a node back and leaves it its place in the line."""
+    return next((node for node in status.at(Stage.QUEUED) if node.message and not node.blocked_at), None)
 
 
 def is_turn_of_asked(status: RolloutStatus) -> bool:
@@ -85,7 +102,8 @@ def cause_to_stop(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> St
     if failed(status.gates):
         return StopCause.GATE_FAILED
     failures = status.at(Stage.FAILED)
-    if len(failures) > spec.max_failures or any(node.is_canary or node.is_fatal for node in failures):
+    is_fatal = any(node.is_canary or node.is_fatal for node in failures)
+    if len(failures) > spec.max_failures or is_fatal or (is_out_of_machines(spec, status) and not status.working):
         by_gate = any(node.reason == Reason.GATE_FAILED for node in failures)
         return StopCause.GATE_FAILED if by_gate else StopCause.NODE_FAILED
     if spec.until and now >= spec.until and status.at(Stage.QUEUED):
@@ -133,24 +151,8 @@ def close(status: RolloutStatus, now: datetime) -> None:
             node.message, node.remedy = "left drained and cordoned", f"orchestrator release {node.name}"
         elif node.stage is Stage.QUEUED:
             node.stage, node.message = Stage.SKIPPED, node.message or "never begun"
-        spare = [node.replacement] if node.replacement else [each.partition("@")[0] for each in node.kept_nodes or []]
-        if spare and node.stage in (Stage.SKIPPED, Stage.FAILED) and spare[0] not in (node.message or ""):
-            node.message = f"{node.message}; its replacement {', '.join(spare)} stays"
-
-
-def time_left(spec: RolloutSpec, status: RolloutStatus, now: datetime) -> timedelta | None:
-    """From the mean time of the nodes that are done."""
-    took = [
-        node.finished_at - node.started_at for node in status.at(Stage.DONE) if node.finished_at and node.started_at
-    ]
-    if not took or status.stopping:
-        return None
-    rounds = math.ceil(sum(not node.stage.is_final for node in status.nodes) / spec.max_parallel)
-    seconds = math.ceil(sum(each.total_seconds() for each in took) / len(took) * rounds)
-    if spec.soak and not status.soaked_at:
-        # In whole minutes, or each look at the gates would be a write.
-        seconds += 60 * max(0, math.ceil(((status.soak_started_at or now) + spec.soak - now).total_seconds() / 60))
-    return min(timedelta(seconds=seconds), _LONGEST_ESTIMATE) or None
+        if node.spares and node.stage in (Stage.SKIPPED, Stage.FAILED) and node.spares[0] not in (node.message or ""):
+            node.message = f"{node.message}; its replacement {', '.join(node.spares)} stays"
 
 
 def describe_end(status: RolloutStatus) -> str:
@@ -180,8 +182,9 @@ def describe_nodes(spec: RolloutSpec, status: RolloutStatus) -> tuple[str, str |
         return f"{len(status.at(Stage.QUEUED))} left", None
     first = next((node for node in shown if node.remedy), shown[0])
     message = f"{first.name}: {first.message or 'starting'}{and_more(len(shown))}"
-    # Only a budget holds a node back and leaves it its place in the line.
-    waiting = next((node for node in status.at(Stage.QUEUED) if node.message and not node.blocked_at), None)
+    waiting, spares = held_by_budget(status), with_spares(status)
+    if spares and len(status.working) < spec.max_parallel <= len(status.working) + len(spares):
+        message += f"; no other node starts while the extra machine {spares[0].spares[0]} stays, under --max-parallel"
     if waiting and 0 < len(status.working) < spec.max_parallel:
         message += f"; {waiting.name} is waiting: {waiting.message}"
     return message, first.remedy

@@ -25,7 +25,7 @@ def remove(cluster: Cluster, rollout: str, nodes: Sequence[CachedNode]) -> None:
     for_each(cluster, nodes, lambda node: cluster.edit(NODE, node, partial(_surplus, rollout, None, False)))
 
 
-def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool) -> str | None:
+def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool, is_labelled: bool) -> str | None:
     """Returns why a node is left unguarded, if one is. Also notices the queued nodes that something else has retired.
 
     Between windows the taint is taken off, since all day it would crowd new pods onto the nodes that are done.
@@ -48,7 +48,7 @@ def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool
             return
         if status.stopping or len(unguarded) >= limits.SERIAL_WRITES:
             return
-        change = partial(_missing, rollout, queued, is_resting)
+        change = partial(_missing, rollout, queued, is_resting, is_labelled)
         refusal = _refusal(cluster, node, change)
         if refusal and not is_resting and not queued.is_untainted:
             queued.is_untainted = True
@@ -66,9 +66,12 @@ def keep(cluster: Cluster, rollout: str, status: RolloutStatus, is_resting: bool
     return next(iter(unguarded), None)
 
 
-def _missing(rollout: str, queued: RolloutNode, is_resting: bool, node: CachedNode) -> Patch | None:
-    taint = None if is_resting or queued.is_untainted else markers.avoid(node, rollout, markers.QUEUED_TAINT)
-    return _joined(taint, markers.guard_queued(node, rollout, is_plain=not queued.node_pool))
+def _missing(rollout: str, queued: RolloutNode, is_resting: bool, is_labelled: bool, node: CachedNode) -> Patch | None:
+    guard = markers.guard_queued(node, rollout, is_plain=not queued.node_pool)
+    if is_resting or queued.is_untainted:
+        return guard
+    label = markers.label_queued(node) if is_labelled else None
+    return _joined(markers.avoid(node, rollout, markers.QUEUED_TAINT), label, guard)
 
 
 def _surplus(rollout: str, entry: RolloutNode | None, is_resting: bool, node: CachedNode) -> Patch | None:
@@ -79,9 +82,13 @@ def _surplus(rollout: str, entry: RolloutNode | None, is_resting: bool, node: Ca
     return _joined(taint, guard)
 
 
-def _joined(taint: Patch | None, guard: Patch | None) -> Patch | None:
-    """One is of the spec, and the other of the metadata."""
-    return {**(taint or {}), **(guard or {})} or None
+def _joined(*patches: Patch | None) -> Patch | None:
+    """No two are of the same field of the spec or the metadata."""
+    joined: Patch = {}
+    for patch in filter(None, patches):
+        for part, fields in patch.items():
+            joined[part] = {**joined.get(part, {}), **fields}
+    return joined or None
 
 
 def _refusal(cluster: Cluster, node: CachedNode, change: Callable[[CachedNode], Patch | None]) -> KubeError | None:

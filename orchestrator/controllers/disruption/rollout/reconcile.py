@@ -26,7 +26,7 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_ROLLOUT
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import audit, choice, kept, pacing, queueing
+from orchestrator.controllers.disruption.rollout import audit, choice, forecasting, kept, pacing, queueing
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
@@ -67,6 +67,7 @@ class Rollout:
         self._cluster = context.cluster
         self._name = name_of(record)
         self._saved_progress = self._progress()
+        self._is_edited = record["metadata"]["generation"] != self.status.observed_generation
 
     def advance(self) -> Outcome | None:
         """Returns None once the rollout has ended."""
@@ -100,11 +101,13 @@ class Rollout:
         slots = Slots(self._context, self._cluster, self.record, spec, status)
         self._consider_stopping(spec)
         self._follow(slots, has_spec=not problem)
+        kept.forget_gone(self._cluster, pacing.with_spares(status))
         stopped_before = status.stopping
         self._consider_stopping(spec)
         self._skip_unlisted(spec)
         is_resting = bool(spec.window and not spec.window.is_open(self._context.now()) and not status.working)
-        unguarded = queueing.keep(self._cluster, self._name, status, is_resting)
+        is_labelled = not problem and spec.command_for(self._name, "any").grows
+        unguarded = queueing.keep(self._cluster, self._name, status, is_resting, is_labelled)
         held = Holds(self._cluster, self.record, spec, status, self._save).find(frozen, not problem)
         if unguarded and not held:
             held = Held(Hold.UNGUARDED, unguarded)
@@ -190,6 +193,8 @@ class Rollout:
             node.stage, node.reason, node.message = Stage.FAILED, Reason.REBOOT_FAILED, refusals[node.name]
             node.finished_at = self._context.now()
         self.status.expected_gates = expected_gates.adding(None, applying, spec.gate_names)
+        if self.status.nodes:
+            forecasting.put_in_order(self._context, self.record, spec, self.status)
         if spec.action == "replace":
             kept.inherit(self.status.nodes, spec, self._cluster.live_items(NODE_ROLLOUT), self._context.now())
         return None
@@ -208,7 +213,10 @@ class Rollout:
 
     def _describe(self, spec: RolloutSpec, held: Held | None, problem: str | None) -> None:
         status = self.status
-        status.hold, status.time_left = held and held.hold, pacing.time_left(spec, status, self._context.now())
+        status.hold = held and held.hold
+        if not problem:
+            has_changed = self._is_edited or self._progress() != self._saved_progress
+            forecasting.revise(self._context, self.record, spec, status, has_changed)
         status.message, status.remedy = pacing.describe_nodes(spec, status)
         if problem:
             status.message = f"paused by a faulty spec: {problem}"
@@ -250,7 +258,9 @@ class Rollout:
         gate_jobs.stop(self._cluster, status.gates)
         skip_unfinished(status.gates)
         pacing.close(status, self._context.now())
-        status.phase, status.hold, status.time_left, status.remedy = phase, None, None, None
+        status.phase, status.hold, status.remedy = phase, None, None
+        status.time_left = status.estimated_at = None
+        forecasting.forget(self._context.store, self.record)
         status.reason = status.stopping or (StopCause.NODE_FAILED if status.at(Stage.FAILED) else Reason.COMPLETED)
         status.message = pacing.describe_end(status)
         self._end()

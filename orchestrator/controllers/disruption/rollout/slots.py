@@ -1,8 +1,12 @@
 """One node's way through a rollout: its command, its reboot, and its workloads coming back."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 
+from orchestrator.api.disruption import account
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.gate import failed
 from orchestrator.api.disruption.rollout import Hold, RolloutNode, RolloutSpec, RolloutStatus, Stage, StopCause
@@ -19,7 +23,7 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.budgets import is_busy
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_POOL
-from orchestrator.controllers.disruption.nodes.lookups import Lookups
+from orchestrator.controllers.disruption.nodes.lookups import Lookups, Shared
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.pods import fitness
 from orchestrator.controllers.disruption.rollout import audit, kept, pacing, release
@@ -38,6 +42,12 @@ _MESSAGE_LENGTH = 300
 _SOON = timedelta(milliseconds=300)
 
 
+def _fits_beside(preflight: Preflight, promised: Mapping[str, Mapping[str, float]]) -> bool:
+    """`promised` has the shares that commands will reserve which have not been submitted yet, by scope."""
+    quotas = [replace(each, observed={**promised.get(each.scope, {}), **each.observed}) for each in preflight.quotas]
+    return all(each.overridden for each in preflight.exceeded(quotas))
+
+
 @dataclass
 class Slots:
     context: Context
@@ -49,41 +59,38 @@ class Slots:
     look_by: datetime | None = None
     _admitting: bool = False
 
-    def choose_next(self) -> RolloutNode | None:
-        """Names a command for the first node that nothing blocks. The next pass submits it.
+    def choose_next(self) -> list[RolloutNode]:
+        """Names a command for each of the first nodes that nothing blocks. They are submitted once that is stored.
 
-        Asking first keeps a night of waiting for a budget from leaving thousands of refused commands, and one at
-        a time lets each preflight see the shares that the last command reserved.
+        Asking first keeps a night of waiting for a budget from leaving thousands of refused commands. Each check must
+        see the shares of the nodes before it, so none is made while a command of an earlier pass awaits admission.
         """
-        now = self.context.now()
+        now, begun, shared = self.context.now(), list[RolloutNode](), Shared()
+        promised: dict[str, dict[str, float]] = defaultdict(dict)
         line = [] if self._admitting else pacing.next_in_line(self.spec, self.status, now)
         for _ in range(limits.PREFLIGHTS):
             if not line:
                 break
             node = line.pop(0)
-            preflight = Preflight.for_admission(
-                self.context, self.cluster, self._new_status("unnamed", self._command_for(node))
-            )
+            status = self._new_status("unnamed", self._command_for(node))
+            preflight = Preflight.for_admission(self.context, self.cluster, status, shared)
             if preflight.candidates and preflight.candidates[0].result.node_uid != node.uid:
                 node.stage, node.message = Stage.DONE, "retired by something else"
             elif not preflight.enforced and (why := self._absent_peer(preflight) or self._why_later(node, preflight)):
                 node.message, node.remedy, node.blocked_at = why[:_MESSAGE_LENGTH], None, now
             elif not preflight.enforced:
-                node.attempts += 1
-                node.command = pacing.command_id(
-                    name_of(self.record), uid_of(self.record), self.status.nodes.index(node), node.attempts
-                )
-                node.stage, node.message, node.blocked_at, node.remedy = Stage.ACTIVE, None, None, None
-                node.started_at, node.is_canary = now, pacing.is_at_canaries(self.spec, self.status) or None
-                if present := preflight.candidates[0].machine.node:
-                    node.before = audit.versions_of(present)
-                self._expect_gates(preflight)
-                node.release_gates = (preflight.release_gates or None) if self.spec.action == "drain" else None
-                return node
+                if begun and not _fits_beside(preflight, promised):
+                    break
+                self._begin(node, preflight)
+                begun.append(node)
+                for quota in preflight.quotas:
+                    promised[quota.scope] |= quota.wanted
+                left = set(map(id, line))
+                line = [each for each in pacing.next_in_line(self.spec, self.status, now) if id(each) in left]
             elif wrong := [each for each in preflight.enforced if not is_transient(each.reason)]:
                 node.stage, node.message = Stage.FAILED, summary(wrong)[:_MESSAGE_LENGTH]
                 node.reason, node.finished_at, self.look_again = wrong[0].reason, now, True
-                return None
+                break
             else:
                 node.message, node.remedy = summary(preflight.enforced)[:_MESSAGE_LENGTH], preflight.enforced[0].remedy
                 if all(each.check == "budget" for each in preflight.enforced):
@@ -96,7 +103,18 @@ class Slots:
         else:
             newly_blocked = any(node.blocked_at == now for node in self.status.nodes)
             self.look_again = newly_blocked and any(node.blocked_at is None for node in line)
-        return None
+        return begun
+
+    def _begin(self, node: RolloutNode, preflight: Preflight) -> None:
+        position = next(position for position, each in enumerate(self.status.nodes) if each is node)
+        node.attempts += 1
+        node.command = pacing.command_id(name_of(self.record), uid_of(self.record), position, node.attempts)
+        node.stage, node.message, node.blocked_at, node.remedy = Stage.ACTIVE, None, None, None
+        node.started_at, node.is_canary = self.context.now(), pacing.is_at_canaries(self.spec, self.status) or None
+        if present := preflight.candidates[0].machine.node:
+            node.before = audit.versions_of(present)
+        self._expect_gates(preflight)
+        node.release_gates = (preflight.release_gates or None) if self.spec.action == "drain" else None
 
     def _expect_gates(self, preflight: Preflight) -> None:
         """Some were made after the start, or select only new nodes."""
@@ -117,7 +135,8 @@ class Slots:
 
     def _why_later(self, node: RolloutNode, preflight: Preflight) -> str | None:
         """A node whose PodDisruptionBudget has to be asked goes last, and only once for as long as that is the same."""
-        questions = preflight.questions
+        # A workload that is short for another node's sake will be whole by the time that this one's pods can move.
+        questions = [each for each in preflight.questions if each.key or each.workload not in self._being_moved]
         keys = sorted(each.key for each in questions if each.key)
         node.question = json_digest(keys, 12) if keys else None
         if self.spec.command.overrides("pdb"):
@@ -188,6 +207,8 @@ class Slots:
                 if not failed(command.gates) and (gate := pacing.unpassed_gate(command)):
                     node.message = f"{gate.title} never passed: {command.message}"
             kept.note(node, command)
+            if command.account:
+                self.status.account = account.joined(self.status.account or [], command.account)
             node.boot_id = command.nodes[0].boot_id if command.nodes else None
             return
         has_failed = stopping in (StopCause.NODE_FAILED, StopCause.GATE_FAILED)
@@ -288,7 +309,7 @@ class Slots:
         node.retired_at = node.retired_at or now
         self._note_versions(node)
         short = Survey(Lookups(self.cluster, command)).short_of_pods() if command else []
-        unready = [each for each in short if not self._is_being_moved(each.title)]
+        unready = [each for each in short if each.title not in self._being_moved]
         if unready:
             first = unready[0]
             node.message = f"{first.kind} {first.namespace}/{first.name} is not Ready{and_more(len(unready))}"
@@ -310,12 +331,11 @@ class Slots:
                 if neighbour.group == node.group:
                     neighbour.blocked_at = None
 
-    def _is_being_moved(self, title: str) -> bool:
-        """Then it is short for another node's sake, whose command is watching it."""
+    @cached_property
+    def _being_moved(self) -> set[str]:
+        """The titles of the workloads that may be short for the sake of a node whose command is watching them."""
         active = filter(None, (self._command_named(each.command) for each in self.status.at(Stage.ACTIVE)))
-        return any(
-            each.title == title and (each.is_moving or each.is_owed) for one in active for each in one.workloads or []
-        )
+        return {each.title for one in active for each in one.workloads or [] if each.is_moving or each.is_owed}
 
     def _note_versions(self, node: RolloutNode) -> None:
         names = (node.new_nodes or []) if self.spec.action == "replace" else [node.name]

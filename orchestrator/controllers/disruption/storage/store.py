@@ -34,9 +34,11 @@ RETENTION = timedelta(days=7)
 
 TOO_MANY = f"{MAX_OPEN_COMMANDS} commands are open already, which is the limit; wait for some, or cancel them"
 _FENCED = "another process took over, or Redis is being rebuilt"
-_LOCKS, _HELD, _ALL, _OPEN = (Store.key(CONTROLLER_NAME, name) for name in ("claims", "held", "commands", "unfinished"))
+_LOCKS, _HELD, _ALL, OPEN_KEY = (
+    Store.key(CONTROLLER_NAME, name) for name in ("claims", "held", "commands", "unfinished")
+)
 # In the order of `store.lua`.
-_KEYS = (_LOCKS, _HELD, _ALL, _OPEN, Store.METRICS_KEY, Store.key(CONTROLLER_NAME, "reserved"), feed.KEY)
+_KEYS = (_LOCKS, _HELD, _ALL, OPEN_KEY, Store.METRICS_KEY, Store.key(CONTROLLER_NAME, "reserved"), feed.KEY)
 
 # Where a command stands in a listing: when it was submitted, and its id.
 Place = tuple[float, str]
@@ -121,11 +123,11 @@ def lookup_locks(redis: Redis, keys: Sequence[str]) -> list[Claim]:
 
 
 def open_count(redis: Redis) -> int:
-    return redis.zcard(_OPEN)
+    return redis.zcard(OPEN_KEY)
 
 
 def open_ids(redis: Redis) -> list[str]:
-    return cast(list[str], redis.zrange(_OPEN, 0, -1))
+    return cast(list[str], redis.zrange(OPEN_KEY, 0, -1))
 
 
 def listed_ids(redis: Redis) -> list[str]:
@@ -139,7 +141,7 @@ def node_locks(redis: Redis) -> dict[str, str]:
 
 
 def oldest_open_seconds(store: Store) -> float:
-    oldest: Any = store.redis.zrange(_OPEN, 0, 0, withscores=True)
+    oldest: Any = store.redis.zrange(OPEN_KEY, 0, 0, withscores=True)
     return max(0, store.now().timestamp() - float(oldest[0][1])) if oldest else 0
 
 
@@ -162,7 +164,7 @@ class CommandStore:
         self, limit: int, only_open: bool = False, after: Place | None = None
     ) -> tuple[list[Status], Place | None]:
         """One page, and where the next begins, if there is one."""
-        index, (since, last_id) = _OPEN if only_open else _ALL, after or (math.inf, "")
+        index, (since, last_id) = OPEN_KEY if only_open else _ALL, after or (math.inf, "")
         # Among commands of one millisecond, Redis sorts by id.
         ties = self._redis.zcount(index, since, since)
         found: Any = self._redis.zrevrangebyscore(index, since, "-inf", 0, limit + ties + 1, withscores=True)

@@ -9,7 +9,7 @@ from orchestrator.api.disruption.options import Options
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, RolloutStatus, Stage
 from orchestrator.cli.commands.rollout import parse_until
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
-from orchestrator.controllers.disruption.nodes.budgets import budget_quota, share
+from orchestrator.controllers.disruption.nodes.budgets import Tally, budget_quota, share
 from orchestrator.controllers.disruption.pods import marks, pdbs
 from orchestrator.controllers.disruption.providers.karpenter.provider import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
@@ -53,7 +53,7 @@ def test_pool_has_ten_percent_unless_a_budget_covers_the_command():
 def test_budget_that_cannot_be_read_allows_nothing(broken):
     binding = binding_budgets(pool({"nodes": "5"}, broken), Options(), NOON)
 
-    assert "allows 0 of" in budget_quota("scope", pool(), binding, [], []).blocker.message
+    assert "allows 0 of" in budget_quota("scope", pool(), binding, Tally(), []).blocker.message
 
 
 @given(st.integers(0, 100), st.integers(0, 5000))

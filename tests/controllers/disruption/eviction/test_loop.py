@@ -269,7 +269,7 @@ def test_denied_eviction_is_not_asked_for_again_while_a_pod_has_no_place():
 def test_workload_that_another_command_is_moving_waits_and_the_others_do_not():
     run = Run(db := App("db"), web := App("web", max_surge=1), App("free"))
 
-    assert run.step(busy={db.title, web.title}) == ["evict free-0"]
+    assert run.step(shares={db.title: 0, web.title: 0}) == ["evict free-0"]
     assert run.step() == ["release web-0", "evict db-0"]
 
 

@@ -41,10 +41,10 @@ def test_it_can_start_and_the_commit_waits_a_while_for_that(fleet, stepper, cloc
     fleet.patch(NODE, "new", {"metadata": {"labels": {MACHINE_LABEL: None}}})
 
     stepper.start(candidates=["old"], action="drain")
-    stepper.repeat(lambda: "1 placeholder to start" in stepper.settle("c").message)
+    stepper.repeat(lambda: "placeholders to start" in stepper.settle("c").message)
 
     ((container,),) = (each["spec"]["containers"] for each in fleet.placeholders())
-    assert (container["image"], container["command"][0]) == ("busybox:1.37", "sleep")
+    assert (container["image"], container["command"][0]) == ("busybox:1.37-musl", "sleep")
     clock.advance(seconds=21)
     assert stepper.settle("c").committed_at
 

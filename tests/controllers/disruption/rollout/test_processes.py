@@ -33,6 +33,7 @@ def measuring(fleet, kind, measure):
         def apply(self, changes, version):
             for change in changes:
                 super().apply([change], version)
+                list(self.take_in())
                 readings.append(measure(self.objects.values()))
 
     watch = ListWatch(fleet.api, kind, Sink(threading.Event()))

@@ -7,7 +7,7 @@ from orchestrator.api.disruption.command import MAX_OPEN_COMMANDS
 from orchestrator.api.disruption.status import Activity, Ending, NodeResult, Phase, Reason
 from orchestrator.api.durations import format_duration
 from orchestrator.controllers.disruption.checks.preflight import Preflight, refusal, summary
-from orchestrator.controllers.disruption.checks.preview import plan_of
+from orchestrator.controllers.disruption.checks.preview import forecast_of, plan_of
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import Passed, Stage, Step
 from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
@@ -49,6 +49,7 @@ def _admit(run: Run) -> Passed:
     preflight = Preflight.for_admission(run.context, run.cluster, status)
     if status.dry_run:
         status.plan = plan_of(preflight)
+        status.plan.forecast = forecast_of(preflight, run.commands)
     if preflight.enforced:
         raise TerminalError(preflight.enforced[0].reason, refusal(preflight.enforced))
     if status.rollout and not status.dry_run:
@@ -78,6 +79,9 @@ def _admit(run: Run) -> Passed:
     # that out; from here on, the record's resourceVersion does.
     run.lock(nodes)
     status.nodes, status.warnings, status.gates = nodes, preflight.warnings or None, preflight.gates or None
+    status.is_budgeted = (
+        any(each.scope.startswith("budget/") and each.limit is not None for each in preflight.quotas) or None
+    )
     status.release_gates = preflight.release_gates or None
     if status.override:
         run.note_override(f"overrides: {', '.join(status.override)}")

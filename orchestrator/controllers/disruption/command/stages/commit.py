@@ -1,12 +1,12 @@
 """The last checks, and then the one write after which pods may be moved."""
 
-from orchestrator.api.disruption.gate import Point, running
+from orchestrator.api.disruption.gate import Point, at_point, running
 from orchestrator.api.disruption.status import NodeState, Reason, Status
 from orchestrator.controllers.disruption.checks.preflight import Preflight, summary
-from orchestrator.controllers.disruption.command import gating
+from orchestrator.controllers.disruption.command import accounting, budgeting, gating
 from orchestrator.controllers.disruption.command.machines import launches
 from orchestrator.controllers.disruption.command.run import Run
-from orchestrator.controllers.disruption.command.stage import PREPARING, Passed, Stage
+from orchestrator.controllers.disruption.command.stage import PREPARING, Again, Passed, Stage
 from orchestrator.controllers.disruption.errors import Cancelled, TerminalError
 from orchestrator.controllers.disruption.eviction.survey import can_return
 from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS
@@ -16,25 +16,39 @@ from orchestrator.kube.objects.meta import uid_of
 from orchestrator.kube.objects.pods import is_active, is_ready
 
 
-def _commit(run: Run) -> Passed | NotYet:
+def _commit(run: Run) -> Passed | NotYet | Again:
     """What blocks now may pass, as a pod that is marked may finish, so it is waited out until the deadline."""
     status, preflight = run.status, run.preflight
     run.note_overridden(preflight.blockers)
     # Nobody is asked to approve what could not be done anyway.
-    may_ask = not preflight.enforced or running(status.gates)
+    may_ask = running(status.gates) or not (preflight.enforced or _is_over_budget(run))
     if may_ask and (waiting := gating.ask_at(run, Point.BEFORE_COMMIT) or gating.confirm(run)):
         return waiting
     if run.is_frozen():
         return NotYet(str(run.freeze))
     if status.rollout:
         _check_rollout(run, status.rollout)
-    if blocking := preflight.enforced or run.reserve(preflight.quotas):
+    blocking = preflight.enforced or budgeting.reserve(run)
+    if not blocking and not may_ask:
+        # The budget had no room a moment ago, so the gates have not been asked.
+        return Again()
+    if isinstance(blocking, NotYet | Again):
+        return blocking
+    if blocking:
         failure = TerminalError(blocking[0].reason, f"blocked until its timeout: {summary(blocking)}")
         return NotYet(f"not committing: {summary(blocking)}", remedy=blocking[0].remedy, failure=failure)
     run.check_not_cancelled(fresh=True)
     run.lock(status.nodes)
     _note_what_is_there(run, preflight)
     return Passed(f"{_grounds(status)}; {'draining' if status.drains_in_place else 'deleting'} the candidates")
+
+
+def _is_over_budget(run: Run) -> bool:
+    """Only if a gate is still to be asked. The cache is enough for that."""
+    if all(each.has_passed for each in at_point(run.status.gates, Point.BEFORE_COMMIT)):
+        return False
+    exceeded = run.preflight.exceeded(run.preflight.budgets_at_commit(live=False))
+    return not all(each.overridden for each in exceeded)
 
 
 def _grounds(status: Status) -> str:
@@ -60,10 +74,8 @@ def _note_what_is_there(run: Run, preflight: Preflight) -> None:
     status = run.status
     survey = preflight.survey
     leaving = {each.workload.title: each.workload for each in survey.departures if each.workload}
-    status.workloads = [
-        workload.model_copy(update={"ready": survey.ready(workload), "size": survey.size(workload)})
-        for _, workload in sorted(leaving.items())[:MOST_WORKLOADS]
-    ] or None
+    status.workloads = [survey.as_committed(each) for _, each in sorted(leaving.items())[:MOST_WORKLOADS]] or None
+    accounting.open_account(status, survey)
     if status.proof:
         status.proof.pods = len(preflight.needs)
     elif status.checks_placement and preflight.needs:

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
+from typing import cast
 
-from orchestrator.api.disruption.status import Proof, Status
+from orchestrator.api.disruption.status import NodeState, Proof, Status
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.command.machines import adoption, launches
 from orchestrator.controllers.disruption.command.run import Run
-from orchestrator.controllers.disruption.command.stage import PREPARING, Again, Passed, Stage, since
+from orchestrator.controllers.disruption.command.stage import PREPARING, Again, Passed, Stage, never, since
+from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import NoPlace
+from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import placeholders, topology
-from orchestrator.controllers.disruption.placement.placer import Placer, Refusal
+from orchestrator.controllers.disruption.placement.placer import PULLING, STARTING, Placer, Refusal, start_patience
+from orchestrator.controllers.disruption.pods.cached_pods import PODS, CachedPodStatus
 from orchestrator.controllers.disruption.pods.daemons import runs_on
 from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, unproved
 from orchestrator.controllers.disruption.pods.pdbs import covering, most_disruptions
+from orchestrator.controllers.disruption.providers.machine_lookup import read_cached
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import DAEMON_SET, NODE, POD
@@ -34,6 +39,25 @@ from orchestrator.kube.objects.shapes import Node
 
 # So that replacements that are ready at the last moment are not discarded before the scheduler could answer.
 _LEAST_TIME = timedelta(minutes=1)
+# After so many polls with no change, the cache may be what is stuck.
+_GLANCES = 3
+
+
+def _glance(run: Run) -> Passed | NotYet:
+    """Each placeholder wakes its command as it is bound and as it starts. The cache is enough to wait for the last."""
+    status, cluster = run.status, run.cluster
+    if status.proof is None or run.is_overdue or run.context.waits >= _GLANCES or not run.context.watched:
+        return Passed()
+    held = [cast(CachedPodStatus, pod["status"]) for pod in cluster.find_cached(PODS, BY_COMMAND, run.id)]
+    is_pulling = status.grows and not settings().placeholder_image
+    given_up_at = status.proof.began_at + start_patience(is_pulling)
+    is_starting = any(each.get("isStarting") for each in held) and not any(each["isRefused"] for each in held)
+    machines = (
+        read_cached(cluster, each) for each in status.nodes if each.state in (NodeState.READY, NodeState.TAINTED)
+    )
+    if is_starting and run.now() < given_up_at and all(each.is_ready and not each.is_deleting for each in machines):
+        return NotYet(PULLING if is_pulling else STARTING, given_up_at)
+    return Passed()
 
 
 def _prove(run: Run) -> Passed | NotYet | Again:
@@ -132,3 +156,4 @@ def _new_architectures(candidates: Sequence[Candidate], nodes: Sequence[Node]) -
 
 
 STAGE = Stage(PREPARING, _prove, began=_began)
+GLANCE = Stage(PREPARING, _glance, began=_began, waits_out_freeze=never)

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.disruption.status import Reason, Status
+from orchestrator.controllers.disruption.command import accounting
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import RETIRING, Passed, Stage
 from orchestrator.controllers.disruption.command.stages.settle import achievement
@@ -25,6 +26,7 @@ def _recover(run: Run) -> Passed | NotYet:
     for workload in _owed(status):
         since = workload.short_at = workload.short_at or now
         group = survey.group(workload)
+        accounting.note_groups(status, {workload.title: group}, now)
         short = successors.debt(workload, group)
         if short and not successors.will_never_come(workload, group, short, now):
             message = f"{achievement(status)}, but {successors.describe(workload, group, short)}"

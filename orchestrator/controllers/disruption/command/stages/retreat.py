@@ -9,6 +9,7 @@ from functools import partial
 
 from orchestrator.api.disruption.status import Activity, Ending, NodeResult, NodeState, Phase, Reason, Status
 from orchestrator.api.wording import and_more
+from orchestrator.controllers.disruption.command import accounting
 from orchestrator.controllers.disruption.command.machines import dispatch, undo
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import RETIRING, Passed, Stage, Step, no_limit
@@ -111,6 +112,7 @@ def _send_back(run: Run, ending: Ending) -> list[str]:
     status, cluster, now = run.status, run.cluster, run.now()
     survey = Survey(Lookups(cluster, status))
     groups = survey.groups(each for each in status.workloads or [] if each.is_moving)
+    accounting.note_groups(status, groups, now)
     homes = [each.node or "" for each in status.with_role("candidate") if each.state == NodeState.RESTORED]
     brought = {each.node for each in status.with_role("replacement") if each.node}
     plan = retreat.plan(status.workloads or [], groups, homes, brought, status.timeout, now)

@@ -5,7 +5,7 @@ from functools import partial
 
 from orchestrator.api.disruption.status import Activity, NodeResult, NodeState, Reason, Status
 from orchestrator.api.wording import and_more
-from orchestrator.controllers.disruption.command import gating
+from orchestrator.controllers.disruption.command import accounting, gating
 from orchestrator.controllers.disruption.command.machines import surplus
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import Passed, Stage, Step, no_limit
@@ -74,6 +74,10 @@ def _count_ready(run: Run) -> None:
     survey = Survey(run.lookups())
     for each in run.status.workloads or []:
         each.ready_now = survey.ready(each)
+    down = {each.title for each in run.status.account or [] if each.down_since}
+    groups = survey.groups(each for each in run.status.workloads or [] if each.title in down)
+    accounting.note_groups(run.status, groups, run.now())
+    accounting.close(run.status, run.now())
 
 
 STAGE = Stage(Step(Activity.SETTLING, Reason.SETTLING), _settle, limit=no_limit)

@@ -6,9 +6,12 @@ from typing import cast
 
 from orchestrator.api.foreign_text import clean
 from orchestrator.controllers.disruption.nodes import markers
+from orchestrator.controllers.disruption.nodes.budgets import is_counted
 from orchestrator.controllers.disruption.nodes.indexes import (
     BY_COMMAND,
+    BY_COUNTED,
     BY_DRIFT,
+    BY_GOING,
     BY_POOL,
     BY_PROVIDER_ID,
     commands_concerned,
@@ -22,7 +25,7 @@ from orchestrator.controllers.disruption.providers.karpenter.api import (
     CachedClaimStatus,
     NodeClaim,
 )
-from orchestrator.kube.objects.meta import cached_labels, condition, created_at
+from orchestrator.kube.objects.meta import cached_labels, condition, created_at, is_deleting, name_of
 from orchestrator.kube.objects.shapes import LabelledMeta
 from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.sdk import Store, Watch
@@ -74,6 +77,11 @@ def _keys(claims: Sequence[CachedClaim], store: Store) -> set[str]:
     return commands_concerned((Machine(instance=as_instance(each)) for each in claims), store)
 
 
+def _counted(claim: CachedClaim) -> list[str]:
+    instance, pool = as_instance(claim), cached_labels(claim).get(POOL_LABEL)
+    return [f"{pool}/{instance.provider_id or name_of(claim)}"] if is_counted(Machine(instance=instance)) else []
+
+
 CLAIMS = Cached(NODE_CLAIM, _trim)
 WATCH = Watch(
     CLAIMS,
@@ -81,6 +89,8 @@ WATCH = Watch(
     {
         BY_COMMAND: markers.commands_marking,
         BY_POOL: lambda claim: filter(None, [cached_labels(claim).get(POOL_LABEL)]),
+        BY_COUNTED: _counted,
+        BY_GOING: lambda claim: _counted(claim) if is_deleting(claim) else [],
         BY_DRIFT: lambda claim: ["true"] if as_instance(claim).is_drifted else [],
         BY_PROVIDER_ID: lambda claim: filter(None, [as_instance(claim).provider_id]),
     },

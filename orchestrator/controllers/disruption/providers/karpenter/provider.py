@@ -44,7 +44,7 @@ _DEFAULT_BUDGET = Budget(nodes="10%")
 class Karpenter(Provider):
     name = NAME
     pool_label = POOL_LABEL
-    # How its objects are cached, and read. The indexes are BY_COMMAND, BY_DRIFT, BY_POOL and BY_PROVIDER_ID.
+    # How its objects are cached, and read. The indexes are those of `nodes/indexes.py`.
     instances = claims.WATCH, as_instance
     watches: tuple[Watch[Any, Any], ...] = (static_pools.WATCH, claims.WATCH)
     permissions: tuple[Permission, ...] = (

@@ -1,0 +1,30 @@
+"""Checks many nodes of a rollout at once, on one snapshot of the cluster."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+from orchestrator.api.disruption.rollout import RolloutTemplate
+from orchestrator.api.disruption.status import Requester, Status
+from orchestrator.controllers.disruption.checks.preflight import Preflight
+from orchestrator.controllers.disruption.nodes.lookups import Shared
+from orchestrator.sdk import Context
+
+# A cluster that is too large for a snapshot, or a provider that must be asked about each machine, can take longer.
+PATIENCE = timedelta(seconds=20)
+# A snapshot can take a third of a worker's memory.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def preflights(
+    context: Context, template: RolloutTemplate, rollout: str, nodes: Sequence[str], is_whole: bool
+) -> Iterator[Preflight]:
+    """For each node in turn, until the time is up. Unless `is_whole`, it only finds the node and its pods."""
+    with _ONE_AT_A_TIME:
+        cluster, shared, given_up_at = context.cluster.snapshot(), Shared(set(nodes)), context.now() + PATIENCE
+        model = Status.submitted("unnamed", template.command_for(rollout, "any"), context.now(), Requester(None, ""))
+        make = Preflight.for_admission if is_whole else Preflight.for_survey
+        for node in nodes:
+            if context.now() > given_up_at:
+                return
+            yield make(context, cluster, model.model_copy(update={"candidates": [node]}), shared)

@@ -1,0 +1,61 @@
+"""What a command waits for while it moves pods, so that the watcher wakes it for that and for nothing else.
+
+Ordinary pods are not cached. The watcher names each change by a few topics, and wakes those who follow them.
+"""
+
+import json
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, OPEN_KEY
+from orchestrator.sdk import Context, Store
+
+# Everybody follows this. It says that changes may have been missed.
+ANYTHING = "*"
+_KEYS = [OPEN_KEY, *(Store.key(CONTROLLER_NAME, name) for name in ("followers", "followed", "announced"))]
+
+
+def of_pod(uid: str) -> str:
+    """It is Ready, has failed, has no place or has stopped."""
+    return f"pod/{uid}"
+
+
+def of_node(name: str) -> str:
+    """A pod on it has changed."""
+    return f"node/{name}"
+
+
+def of_workload(title: str) -> str:
+    """One of its pods has got a node or been refused one, or has changed since."""
+    return f"workload/{title}"
+
+
+def of_pdb(uid: str) -> str:
+    return f"pdb/{uid}"
+
+
+def of_shares(title: str) -> str:
+    """Another command has finished moving pods of the workload."""
+    return f"shares/{title}"
+
+
+def announce(store: Store, topics: Iterable[str], most: int | None = None) -> list[str]:
+    """Returns whom to wake. With `most`, only so many, who have waited longest and then follow it no more."""
+    found = list(set(topics))
+    return list(_run(store, "announce", json.dumps(found), most or 0)) if found else []
+
+
+def bookmark(store: Store) -> int:
+    """To be taken before the cluster is read."""
+    seconds, microseconds = list[Any](store.redis.time())
+    return int(seconds) * 1000 + int(microseconds) // 1000
+
+
+def follow(context: Context, topics: Collection[str], since: int = 0) -> bool:
+    """In place of what it followed before. Returns whether any of them has been announced since that bookmark."""
+    followed = json.dumps([*topics, ANYTHING] if topics else [])
+    return bool(_run(context.store, "follow", followed, context.key, since))
+
+
+def _run(store: Store, *arguments: str | int) -> Any:
+    return store.script(__package__, "topics.lua")(_KEYS, arguments)
