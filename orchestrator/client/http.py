@@ -28,8 +28,6 @@ from orchestrator.client.transport import Transport
 from orchestrator.settings import PREFIX, Settings
 
 _ANSWER_SECONDS = 60
-# A plan is made for each of a rollout's nodes.
-_PLAN_SECONDS = 900
 _LONGEST_WAIT_SECONDS = 30
 _CONNECTIONS = 16
 
@@ -108,9 +106,11 @@ class HttpTransport(Transport):
     def rollout(self, name: str) -> Rollout:
         return Rollout.parse(self._request("GET", _rollout_path(name)))
 
-    def plan_rollout(self, request: RolloutRequest, most: int | None) -> RolloutPlan:
-        options = {"patience": _PLAN_SECONDS, "repeatable": False, "dryRun": True, "plan": most != 0}
-        return RolloutPlan.parse(self._request("POST", "rollouts", as_given(request), **options))
+    def plan_rollout(self, request: RolloutRequest) -> RolloutPlan:
+        return RolloutPlan.parse(self._request("POST", "rollouts", as_given(request), repeatable=False, dryRun=True))
+
+    def rollout_nodes(self, request: RolloutRequest) -> list[str]:
+        return RolloutPlan.parse(self._request("POST", "rollouts", as_given(request), dryRun=True, plan=False)).nodes
 
     def start_rollout(self, request: RolloutRequest) -> Rollout:
         name = request.name_or_new()
@@ -168,7 +168,6 @@ class HttpTransport(Transport):
         method: str,
         path: str,
         body: object = None,
-        patience: int = _ANSWER_SECONDS,
         repeatable: bool = True,
         **query: object,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
@@ -180,7 +179,7 @@ class HttpTransport(Transport):
                 f"{self._url}/v1/{path}?{given}".removesuffix("?"),
                 body=None if body is None else json.dumps(body),
                 headers={"Authorization": self._authorization(), "Content-Type": "application/json"},
-                timeout=urllib3.Timeout(connect=5, read=patience),
+                timeout=urllib3.Timeout(connect=5, read=_ANSWER_SECONDS),
                 retries=_IF_UNANSWERED if repeatable else _IF_NOT_RECEIVED,
                 redirect=False,
                 preload_content=path != "events",

@@ -38,7 +38,8 @@ def commands(
 
 
 def rollouts(records: list[Unstructured]) -> Iterator[Work]:
-    for each in map(rollout_from, records):
+    # A large one takes long to read.
+    for each in map(rollout_from, filter(is_open, records)):
         if not each.phase.is_final:
             phase, since = f"{each.phase} {each.progress}", each.since or each.started_at
             yield Work(
@@ -60,11 +61,15 @@ def policies(records: list[Unstructured]) -> Iterator[Work]:
             )
 
 
+def is_open(record: Unstructured) -> bool:
+    return "finishedAt" not in (record.get("status") or {})
+
+
 def _unfinished(records: list[Unstructured]) -> Iterator[Status | Work]:
     """One that cannot be read is described."""
     for record in records:
         try:
-            if "finishedAt" not in (record.get("status") or {}):
+            if is_open(record):
                 yield status_of(record)
         except Unreadable as error:
             name, since = name_of(record), created_at(record)

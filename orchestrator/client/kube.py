@@ -1,7 +1,6 @@
 """Rollouts, approvals and the freeze, as objects in the cluster."""
 
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -37,15 +36,14 @@ from orchestrator.api.errors import (
     UnknownCommand,
     UnknownRollout,
 )
-from orchestrator.client import in_flight
+from orchestrator.client import in_flight, waiting
 from orchestrator.client.arguments import as_given
 from orchestrator.client.identity import user_of
 from orchestrator.client.redis import RedisTransport
-from orchestrator.client.rollouts import is_same, merged_plan, retrial_of, rollout_from
+from orchestrator.client.rollouts import is_same, retrial_of, rollout_from
 from orchestrator.client.transport import Transport
 from orchestrator.controllers.disruption.gates.record import APPROVAL, object_name
-from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
-from orchestrator.controllers.disruption.storage import freeze
+from orchestrator.controllers.disruption.storage import freeze, plans
 from orchestrator.controllers.disruption.storage.freeze import FREEZE
 from orchestrator.controllers.disruption.storage.policies import NODE_POLICY
 from orchestrator.controllers.disruption.storage.record import DISRUPTION, REQUESTED_BY, naming, requester_of, status_of
@@ -74,12 +72,6 @@ class KubeObjects(Transport):
     def rollout(self, name: str) -> Rollout:
         return rollout_from(self._record(name))
 
-    def plan_rollout(self, request: RolloutRequest, most: int | None) -> RolloutPlan:
-        nodes, name = self._choose(request), request.name_or_new()
-        with ThreadPoolExecutor(8) as pool:
-            dry_runs = list(pool.map(lambda node: self.plan(request.command_for(name, node)), nodes[:most]))
-        return RolloutPlan(nodes=nodes, plan=None if most == 0 else merged_plan(dry_runs))
-
     def existing(self, request: RolloutRequest) -> Rollout | None:
         """The one that an earlier, equal request has begun. Raises Taken if another has the name."""
         if (record := self._find(NODE_ROLLOUT, request.name or "")) is None:
@@ -91,7 +83,7 @@ class KubeObjects(Transport):
     def start_rollout(self, request: RolloutRequest) -> Rollout:
         if found := self.existing(request):
             return found
-        self._choose(request)
+        self.rollout_nodes(request)
         name, spec = request.name_or_new(), as_given(request)
         spec.pop("name", None)
         try:
@@ -110,7 +102,7 @@ class KubeObjects(Transport):
                 earlier = self.existing(request)
                 if earlier is None or not earlier.phase.is_final or earlier.phase is RolloutPhase.SUCCEEDED:
                     break
-        if not self._choose(request.model_copy(update={"allow_empty": True})):
+        if not self.rollout_nodes(request.model_copy(update={"allow_empty": True})):
             raise Refused(f"the failed nodes of rollout {name} no longer exist")
         return request
 
@@ -128,7 +120,10 @@ class KubeObjects(Transport):
         RolloutSpec.parse(spec)  # raises if the fields do not go together
         return rollout_from(record) if spec == record["spec"] else self._patch(record, fields)
 
-    def _choose(self, request: RolloutRequest) -> list[str]:
+    def rollout_nodes(self, request: RolloutRequest) -> list[str]:
+        # It brings every provider along, which no other verb needs.
+        from orchestrator.controllers.disruption.rollout.choice import choose, label_selector, unfit
+
         try:
             with self._asking(NODE):
                 labelled = self._api().items(NODE, labelSelector=label_selector(request))
@@ -287,6 +282,22 @@ class KubeTransport(KubeObjects, RedisTransport):
                 if record := self._find(DISRUPTION, command_id):
                     return self._as_submitted(status_of(record))
             raise
+
+    def plan_rollout(self, request: RolloutRequest) -> RolloutPlan:
+        # The rollout would be started through the kubeconfig, so the plan must be of that cluster.
+        if not self._is_server and self.cluster() not in (None, self.host()):
+            self._connection().check_serves(self._api())
+        with self._connected() as connection:
+            name = plans.ask(connection.store, as_given(request))
+            try:
+                answer = waiting.workers_answer(self, lambda: plans.answer_to(connection.store, name))
+            finally:
+                plans.forget(connection.store, name)
+        if answer is None:
+            raise Unavailable("no worker made the plan; `orchestrator doctor` says why")
+        planned = answer.checked().rollout
+        assert planned
+        return planned
 
     def in_flight(self) -> InFlight:
         """Only Redis has the commands that are not admitted yet, and the error that a command keeps meeting."""

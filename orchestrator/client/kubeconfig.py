@@ -1,25 +1,34 @@
 """Everything through the API server, under the rights of the kubeconfig's user."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby, islice
 
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.events import Event
 from orchestrator.api.disruption.filters import CommandFilter, NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
 from orchestrator.api.disruption.query import NodePage, QuerySpec
+from orchestrator.api.disruption.rollout import RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.status import Claim, Phase, Requester, Status
 from orchestrator.api.disruption.work import InFlight
 from orchestrator.api.errors import Taken, Unavailable, UnknownCommand, Unreadable
-from orchestrator.client import queries, waiting
+from orchestrator.client import in_flight, queries, waiting
 from orchestrator.client.arguments import as_given
 from orchestrator.client.kube import KubeObjects
 from orchestrator.controllers.disruption.storage import search
-from orchestrator.controllers.disruption.storage.record import CANCELLED_BY, DISRUPTION, SUBMITTED_AT, status_of
+from orchestrator.controllers.disruption.storage.record import (
+    CANCELLED_BY,
+    DISRUPTION,
+    SUBMITTED_AT,
+    status_of,
+    submitted_at,
+)
 from orchestrator.controllers.disruption.storage.store import held_identities, identities_called
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.errors import Conflict
 from orchestrator.kube.objects.meta import annotations_of
+from orchestrator.kube.objects.shapes import Unstructured
 
 
 class KubeconfigTransport(KubeObjects):
@@ -47,6 +56,11 @@ class KubeconfigTransport(KubeObjects):
         assert status
         return status
 
+    def plan_rollout(self, request: RolloutRequest) -> RolloutPlan:
+        planned = queries.ask(self._api(), QuerySpec(rollout=request)).rollout
+        assert planned
+        return planned
+
     def get(self, command_id: str) -> Status:
         if record := self._find(DISRUPTION, command_id):
             return status_of(record)
@@ -68,7 +82,7 @@ class KubeconfigTransport(KubeObjects):
         return waiting.cancelled(ask, lambda: self.get(command_id), timeout, self.poll_seconds)
 
     def find(self, wanted: CommandFilter, limit: int) -> list[Status]:
-        return search.newest_matching(self._statuses(), wanted)[:limit]
+        return list(islice(self._matching(wanted), limit))
 
     def nodes(self, wanted: NodeFilter) -> list[FleetNode]:
         found, after = [], None
@@ -80,7 +94,7 @@ class KubeconfigTransport(KubeObjects):
 
     def disrupting(self, node: str) -> Claim | None:
         names = identities_called(node)
-        for status in search.newest_matching(self._statuses(), CommandFilter(open=True)):
+        for status in self._matching(CommandFilter(open=True)):
             for identity, role in held_identities(status.nodes):
                 if identity in names:
                     return Claim(command=status.id, role=role)
@@ -105,7 +119,16 @@ class KubeconfigTransport(KubeObjects):
     def close(self) -> None:
         pass
 
-    def _statuses(self) -> Iterator[Status]:
-        for record in self._list(DISRUPTION):
-            with suppress(Unreadable):
-                yield status_of(record)
+    def _matching(self, wanted: CommandFilter) -> Iterator[Status]:
+        """Newest first. A record is read only when its turn has come, since a week's can be thousands."""
+        records = self._list(DISRUPTION)
+        if wanted.open:
+            records = list(filter(in_flight.is_open, records))
+        for _, simultaneous in groupby(sorted(records, key=submitted_at, reverse=True), submitted_at):
+            yield from search.newest_matching(_readable(simultaneous), wanted)
+
+
+def _readable(records: Iterable[Unstructured]) -> Iterator[Status]:
+    for record in records:
+        with suppress(Unreadable):
+            yield status_of(record)

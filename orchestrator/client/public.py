@@ -169,7 +169,7 @@ class Rollouts:
         return self._transport.start_rollout(parse(RolloutRequest, spec, fields))
 
     def plan(self, spec: RolloutRequest | Mapping[str, Any] | None = None, /, **fields: Any) -> RolloutPlan:
-        return self._transport.plan_rollout(parse(RolloutRequest, spec, fields), None)
+        return self._transport.plan_rollout(parse(RolloutRequest, spec, fields))
 
     def get(self, name: str) -> Rollout:
         return self._transport.rollout(name)

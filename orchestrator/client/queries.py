@@ -4,7 +4,6 @@ import secrets
 import time
 import uuid
 
-from orchestrator.api import errors
 from orchestrator.api.disruption.query import Answer, QuerySpec
 from orchestrator.api.errors import Forbidden, Unavailable
 from orchestrator.client.arguments import as_given
@@ -37,11 +36,7 @@ def ask(api: KubeApi, spec: QuerySpec) -> Answer:
         raise NoAnswer(
             f"no worker answers on {api.host}; see that the installation's pods run, or start `orchestrator up`"
         )
-    answer = Answer.unpack(text)
-    if answer.problem:
-        kind, message = answer.problem
-        raise getattr(errors, kind, Unavailable)(message)
-    return answer
+    return Answer.unpack(text).checked()
 
 
 def sign_in(api: KubeApi) -> str:
@@ -68,7 +63,7 @@ def _create(api: KubeApi, name: str, spec: JsonObject) -> None:
 def _await_answer(api: KubeApi, name: str, seconds: float) -> str | None:
     began = time.monotonic()
     while (waited := time.monotonic() - began) < seconds:
-        time.sleep(max(_POLL_SECONDS, waited / 10))
+        time.sleep(max(_POLL_SECONDS, waited / 20))
         if (query := api.get(QUERY, name)) and "status" in query:
             return str(query["status"]["answer"])
     return None

@@ -237,8 +237,11 @@ class RedisTransport(Transport):
     def rollout(self, name: str) -> Rollout:
         return self._kube.rollout(name)
 
-    def plan_rollout(self, request: RolloutRequest, most: int | None) -> RolloutPlan:
-        return self._kube.plan_rollout(request, most)
+    def plan_rollout(self, request: RolloutRequest) -> RolloutPlan:
+        return self._kube.plan_rollout(request)
+
+    def rollout_nodes(self, request: RolloutRequest) -> list[str]:
+        return self._kube.rollout_nodes(request)
 
     def start_rollout(self, request: RolloutRequest) -> Rollout:
         return self._kube.start_rollout(request)

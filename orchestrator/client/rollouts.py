@@ -2,7 +2,6 @@
 
 from pydantic.alias_generators import to_camel
 
-from orchestrator.api.disruption.plan import Blocker, Plan
 from orchestrator.api.disruption.rollout import (
     SHOWN_AS,
     Rollout,
@@ -13,7 +12,6 @@ from orchestrator.api.disruption.rollout import (
     Stage,
     pinned,
 )
-from orchestrator.api.disruption.status import Status
 from orchestrator.api.errors import InvalidInput, Refused
 from orchestrator.controllers.disruption.storage.record import requester_of
 from orchestrator.kube.objects.meta import created_at, name_of
@@ -74,24 +72,3 @@ def retrial_of(record: Unstructured) -> RolloutRequest:
     spec = RolloutSpec.parse(record["spec"])
     template = spec.model_dump(mode="json", exclude_unset=True, include=set(RolloutTemplate.model_fields))
     return RolloutRequest.parse({**template, "nodes": [pinned(each.name, each.uid) for each in failed]})
-
-
-def merged_plan(dry_runs: list[Status]) -> Plan:
-    plans = list(map(_plan_in, dry_runs))
-    return Plan(
-        machines=[machine for each in plans for machine in each.machines],
-        node_claims=[claim for each in plans for claim in each.node_claims],
-        pods=[pod for each in plans for pod in each.pods],
-        outages=list(dict.fromkeys(outage for each in plans for outage in each.outages)),
-        blockers=list({blocker.message: blocker for each in plans for blocker in each.blockers}.values()),
-        gates=list({gate.name: gate for each in plans for gate in each.gates}.values()),
-        warnings=list(dict.fromkeys(warning for each in plans for warning in each.warnings)),
-    )
-
-
-def _plan_in(status: Status) -> Plan:
-    """A dry run can be refused before any plan is made."""
-    if status.plan:
-        return status.plan
-    blocker = Blocker(reason=status.reason, message=f"{status.candidates[0]} could not be planned: {status.message}")
-    return Plan(node_claims=[], pods=[], outages=[], blockers=[blocker])

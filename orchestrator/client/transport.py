@@ -41,8 +41,11 @@ class Transport(Protocol):
     def edit_rollout(self, name: str, edit: RolloutEdit) -> Rollout: ...
     def change_rollout(self, name: str, change: Change) -> Rollout: ...
 
-    def plan_rollout(self, request: RolloutRequest, most: int | None) -> RolloutPlan:
-        """Each node's plan as if it were the next to go, merged into one. Only the first `most` need be planned."""
+    def plan_rollout(self, request: RolloutRequest) -> RolloutPlan:
+        """A worker makes it. Each node is checked as if it were the next to go."""
+
+    def rollout_nodes(self, request: RolloutRequest) -> list[str]:
+        """Those that it would take. This needs no worker, and does not know their order."""
 
     def retrial(self, name: str) -> RolloutRequest:
         """A request for another rollout like this one, of its failed nodes alone."""

@@ -15,6 +15,7 @@ OUTAGE_SECONDS = 120
 PLAN_SECONDS = 45
 # Covers workers that are just starting, or that Redis has forgotten in a restart.
 NO_WORKER_SECONDS = 3
+_ANSWER_POLL_SECONDS = 0.03
 
 State = TypeVar("State")
 Work = TypeVar("Work", Status, Rollout)
@@ -77,6 +78,14 @@ def verdict(transport: Transport, command_id: str, timeout: float) -> Status:
     return until(
         lambda: transport.get(command_id), lambda each: each.phase is not Phase.PENDING, timeout, transport.poll_seconds
     )
+
+
+def workers_answer(transport: Transport, read: Callable[[], State | None]) -> State | None:
+    """Gives up early if no worker is running."""
+    answer = until(read, bool, NO_WORKER_SECONDS, _ANSWER_POLL_SECONDS)
+    if answer is None and transport.workers():
+        return until(read, bool, PLAN_SECONDS - NO_WORKER_SECONDS, _ANSWER_POLL_SECONDS)
+    return answer
 
 
 def workers_verdict(transport: Transport, command_id: str, timeout: float) -> Status:

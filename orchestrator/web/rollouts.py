@@ -47,8 +47,10 @@ def start_rollout(context: RequestContext, body: Body, query: Annotated[StartPar
     context.require(Right.SUBMIT)
     request = RolloutRequest.parse(one_document(body))
     context.require_for(request)
+    if query.dry_run and query.plan:
+        return answer(context.transport.plan_rollout(request))
     if query.dry_run:
-        return answer(context.transport.plan_rollout(request, None if query.plan else 0))
+        return answer(RolloutPlan(nodes=context.transport.rollout_nodes(request)))
     earlier = context.transport.existing(request)
     rollout = earlier or context.client.rollouts.start(request)
     return answer(rollout, 200 if earlier else 201, f"/v1/rollouts/{rollout.name}")

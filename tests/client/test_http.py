@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from orchestrator import Client, Command, Unavailable
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.accounts import Account
 from tests.support.http import TOKEN, Http, cause
 from tests.support.tools import ROOT
@@ -100,6 +101,19 @@ def test_the_dashboards_button_starts_what_was_filled_in(site, nodes):
     assert body == form
 
 
+def test_plan_page_has_the_forecast_and_the_blockers_of_every_node(site, own):
+    names = [f"{own}-{number}" for number in range(22)]
+    site.fleet.plain(*names, test=own)
+    for name in names:
+        site.fleet.pod(name, name, wait=False)
+
+    page = site.http.post("/ui/plan", {"selector": f"test={own}", "action": "drain"}).data.decode()
+
+    blockers = page.partition("<h3>Blockers")[2].partition("</details>")[0]
+    assert "<dt>Duration</dt><dd>at least" in page and "Drain 22 nodes" in page
+    assert [name for name in names if f"default/{name} " not in blockers] == []
+
+
 @pytest.mark.thorough
 def test_example_runs_a_rollout_with_only_a_url_and_a_token(site, own):
     site.fleet.nodes(own, pool=own)
@@ -109,3 +123,20 @@ def test_example_runs_a_rollout_with_only_a_url_and_a_token(site, own):
     result = subprocess.run(command, env={"ORCHESTRATOR_API_TOKEN": token}, timeout=100)
 
     assert (result.returncode, site.fleet.is_alive(own)) == (0, False)
+
+
+def test_account_is_in_the_report_and_on_the_page_of_a_command_and_of_its_rollout(site, own):
+    client, app = Client(site.http.url, token=TOKEN), f"app{own[1:]}"
+    site.fleet.nodes(own, pool=own, labels={"test": own})
+    site.fleet.workload(app, pod={"nodeSelector": {"karpenter.sh/nodepool": own}})
+    (node,) = client.rollouts.wait(client.rollouts.start(name=own, nodes=[own]).name, 100).nodes
+
+    def report(name):
+        return site.stack.cli("report", name, f"--server={site.http.url}", env={"ORCHESTRATOR_API_TOKEN": TOKEN})
+
+    for name, place in ((own, "rollouts"), (node.command, "commands")):
+        assert f"| Deployment default/{app} | 1 | 1 of 1 | 0 |" in report(name).stdout
+        path = f"/ui/{place}/{name}"
+        eventually(lambda path=path: app in site.http.get(path).data.decode().partition("Cost to workloads")[2])
+    assert node.command in site.http.get(f"/ui/commands?q=default/{app}").data.decode()
+    assert report("nothing").returncode == 3

@@ -49,11 +49,12 @@ def test_each_verb_takes_the_right_that_it_takes_over_http(site, person, nodes, 
     assert [reader.cli(*each).returncode for each in (gated, (*gated, "--dry-run"), rollout)] == [3, 3, 3]
     assert [submitter.cli(*each).returncode for each in ((*gated, "--dry-run"), rollout, gated)] == [0, 0, 0]
     for waiver in ("--override=pdb", "--no-placement"):
-        for flags in ([], ["--dry-run"]):
-            refused = submitter.cli("drain", nodes[1], waiver, *flags)
+        for verb in (("drain", nodes[1]), ("drain", nodes[1], "--dry-run"), rollout):
+            refused = submitter.cli(*verb, waiver)
             assert (refused.returncode, "the verb 'override'" in refused.stderr) == (3, True)
     assert (person("submit").cli("nodes").returncode, submitter.cli("cancel", own).returncode) == (3, 3)
 
+    assert "the verb 'list' on nodes" in person("submit").cli(*rollout).stderr
     unseen = person("submit").cli("drain", "no-such-node")
     assert (unseen.returncode, "is submitted" in unseen.stderr) == (1, True)
 

@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator import Client, InvalidInput, Refused, UnknownCommand, UnknownRollout
+from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.client.identity import local_user
 from orchestrator.client.public import connect
 from orchestrator.controllers.disruption.storage.rollouts import NODE_ROLLOUT
@@ -89,7 +90,22 @@ def test_dry_runs_plan_every_node_and_store_nothing(site, client, nodes, own):
 
     assert [each.name for each in status.plan.gates] == [each.name for each in rollout.plan.gates] == ["sign-off"]
     assert sorted(rollout.nodes) == nodes
+    assert status.plan.forecast and rollout.plan.forecast
+    assert sorted(client.transport.rollout_nodes(RolloutRequest(**GATED, selector=f"test={own}"))) == nodes
     assert (client.list(q=own), site.fleet.api.get(NODE_ROLLOUT, own)) == ([], None)
+
+
+def test_command_is_found_by_the_workload_that_it_moved_and_has_it_in_its_account(site, client, nodes, own):
+    app = f"app{own[1:]}"
+    site.fleet.workload(app, pod={"nodeSelector": {"test": own}})
+    (home,) = site.fleet.homes(app)
+
+    status = client.wait(client.submit(candidates=[home], action="drain").id, 60)
+
+    assert [(each.title, each.moves) for each in status.account] == [(f"Deployment default/{app}", 1)]
+    for words in (app, f"default/{app}", f"Deployment default/{app}", f"deployment/{app}"):
+        assert ids(client.list(q=words)) == [status.id]
+    assert client.list(q=f"statefulset/{app}") == client.list(q=f"other/{app}") == []
 
 
 def test_each_mistake_raises_the_same_error(client):
@@ -105,6 +121,8 @@ def test_each_mistake_raises_the_same_error(client):
         (lambda: client.rollouts.pause("nothing"), UnknownRollout, "no rollout named 'nothing'"),
         (lambda: client.rollouts.edit("nothing", action="drain"), InvalidInput, "action"),
         (lambda: client.rollouts.start(selector="rack=none"), Refused, "--allow-empty"),
+        (lambda: client.rollouts.plan(selector="rack=none"), Refused, "--allow-empty"),
+        (lambda: client.rollouts.plan(selector="a in"), InvalidInput, "selector"),
         (lambda: client.approve("nothing", "sign-off"), UnknownCommand, "no admitted command"),
     ]:
         with pytest.raises(error, match=words):

@@ -7,9 +7,11 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
+from orchestrator.api import errors
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.filters import NodeFilter
 from orchestrator.api.disruption.fleet import FleetNode
+from orchestrator.api.disruption.rollout import RolloutPlan, RolloutRequest
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.findings import Finding
 from orchestrator.api.model import Model, Spec
@@ -38,6 +40,7 @@ class QuerySpec(Spec):
     """With none of these, it asks only what every answer has."""
 
     plan: Command | None = Field(default=None, description="Asks for a dry run.")
+    rollout: RolloutRequest | None = Field(default=None, description="Asks for the dry run of a rollout.")
     command: str | None = Field(default=None, description="Asks for the status of a command that has no record.")
     nodes: NodePage | None = Field(default=None, description="Asks for a page of nodes.")
     errors: bool = Field(default=False, description="Asks for the errors that open commands keep meeting.")
@@ -56,12 +59,20 @@ class Answer(Model):
     dashboard_service: str | None = None
 
     status: Status | None = None
+    rollout: RolloutPlan | None = None
     nodes: list[FleetNode] = Field(default_factory=list)
     next: tuple[float, str] | None = None
     errors: dict[str, str] = Field(default_factory=dict)
     findings: list[Finding] = Field(default_factory=list)
     # In place of the above: the name of an error of `orchestrator.api.errors`, and its message.
     problem: tuple[str, str] | None = None
+
+    def checked(self) -> Self:
+        """Raises the error that the worker met."""
+        if self.problem:
+            kind, message = self.problem
+            raise getattr(errors, kind, errors.Unavailable)(message)
+        return self
 
     def packed(self) -> str:
         """A page of nodes would otherwise be more than the cluster stores in one object."""

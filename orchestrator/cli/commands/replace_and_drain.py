@@ -135,7 +135,7 @@ def _enqueue(command: Command, client: Client, output: Format, wait: bool, yes: 
             print_plan(status.plan, command.terminate_first)
         conclude(status, output)
         if output is Format.TEXT:
-            typer.echo("It would be admitted. Nothing was changed.")
+            typer.echo("\nIt would be admitted. Nothing was changed.")
         return
     if not yes and sys.stdin.isatty():
         confirm(_facts(command, client), command)

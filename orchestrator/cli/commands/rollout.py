@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Container
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from typing import Annotated
 
@@ -34,6 +35,8 @@ Name = Annotated[
     ),
 ]
 _NAMES_SHOWN = 10
+# A cancel takes a mark off each queued node. Past this many, it is not waited for to the end.
+_FEW_NODES = 100
 _NOT_YET = {
     "pause": [RolloutPhase.PENDING, RolloutPhase.RUNNING],
     "resume": [RolloutPhase.PENDING, RolloutPhase.PAUSED],
@@ -136,7 +139,7 @@ def retry(
 
 def _begin(client: Client, request: RolloutRequest, output: Format, wait: bool, yes: bool) -> None:
     if not yes and sys.stdin.isatty():
-        nodes = client.transport.plan_rollout(request, 0).nodes
+        nodes = client.transport.rollout_nodes(request)
         shown = ", ".join(nodes[:_NAMES_SHOWN]) + (", ..." if len(nodes) > _NAMES_SHOWN else "")
         facts = {
             "Cluster": client.transport.host(),
@@ -144,7 +147,10 @@ def _begin(client: Client, request: RolloutRequest, output: Format, wait: bool, 
             **({"Gates": ", ".join(request.gates)} if request.gates else {}),
         }
         confirm(facts, request.command)
-    rollout = _await(client, client.rollouts.start(request).name, [RolloutPhase.PENDING])
+    rollout = _await(client, client.rollouts.start(request).name, _is_taken_up, VERDICT_SECONDS)
+    if not _is_taken_up(rollout) and _has_workers(client):
+        # Putting thousands of nodes in order takes as long as planning them.
+        rollout = _await(client, rollout.name, _is_taken_up, waiting.PLAN_SECONDS)
     if rollout.phase is RolloutPhase.PENDING:
         queued = f"no worker has taken up rollout {rollout.name}; it begins when one does, unless you cancel it"
         if wait:
@@ -154,6 +160,17 @@ def _begin(client: Client, request: RolloutRequest, output: Format, wait: bool, 
         _follow(client, rollout.name, output)
     else:
         print_summary(rollout, output)
+
+
+def _is_taken_up(rollout: Rollout) -> bool:
+    return rollout.phase is not RolloutPhase.PENDING
+
+
+def _has_workers(client: Client) -> bool:
+    """A rollout can be started without Redis, and without the right to ask this."""
+    with suppress(OrchestratorError):
+        return client.workers() > 0
+    return False
 
 
 @app.command()
@@ -228,17 +245,21 @@ def cancel(name: Name = None, output: Output = Format.TEXT, context: Context = N
 
 def _change(client: Client, name: str | None, change: Change, output: Format) -> None:
     name = client.transport.change_rollout(name or _only_unfinished(client), change).name
-    rollout = _await(client, name, _NOT_YET[change])
+
+    def has_acted(rollout: Rollout) -> bool:
+        is_long_stop = change == "cancel" and rollout.reason and len(rollout.nodes) > _FEW_NODES
+        return bool(is_long_stop) or rollout.phase not in _NOT_YET[change]
+
+    rollout = _await(client, name, has_acted, VERDICT_SECONDS)
     # A cancel is confirmed as soon as the rollout begins to stop, which can take long.
-    is_confirmed = rollout.reason if change == "cancel" else rollout.phase not in _NOT_YET[change]
+    is_confirmed = rollout.reason if change == "cancel" else has_acted(rollout)
     if not is_confirmed:
         note("no worker has acted on this yet; it is recorded in the cluster, and holds when one does")
     print_summary(rollout, output)
 
 
-def _await(client: Client, name: str, phases: Container[RolloutPhase]) -> Rollout:
-    """Waits briefly for it to leave these phases."""
-    return waiting.until(lambda: client.rollouts.get(name), lambda each: each.phase not in phases, VERDICT_SECONDS, 0.1)
+def _await(client: Client, name: str, reached: Callable[[Rollout], bool], seconds: float) -> Rollout:
+    return waiting.until(lambda: client.rollouts.get(name), reached, seconds, 0.1)
 
 
 def _follow(client: Client, name: str, output: Format) -> None:

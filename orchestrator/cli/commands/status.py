@@ -10,7 +10,7 @@ from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import parse_duration
 from orchestrator.api.errors import InvalidInput, OrchestratorError, Refused, Unavailable
 from orchestrator.cli import completion
-from orchestrator.cli.flags.common import CommandId, Context, Format, Output, RedisUrl, Search, Server
+from orchestrator.cli.flags.common import CommandId, Context, Format, Output, RedisUrl, Server
 from orchestrator.cli.views.output import (
     ProgressPrinter,
     note,
@@ -54,7 +54,10 @@ def list_commands(
     rollout: Annotated[
         str | None, Option(metavar="NAME", help="Only those of this rollout.", autocompletion=completion.rollouts)
     ] = None,
-    search: Search = None,
+    search: Annotated[
+        str | None,
+        Option(metavar="WORDS", help="Only those with all these words, such as a workload's NAMESPACE/NAME."),
+    ] = None,
     limit: Annotated[int, Option(metavar="N", help="At most this many.")] = 100,
     output: Output = Format.TEXT,
     context: Context = None,

@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
+import orjson
 import typer
 
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.plan import Plan
 from orchestrator.api.disruption.status import Phase, Reason, Status
 from orchestrator.api.durations import format_duration
+from orchestrator.client import forecasts
 
 TERMINATE_FIRST = "each node is deleted before its replacement exists, and that cannot be rolled back"
 _COLOURS: dict[str, str] = {
@@ -23,6 +26,8 @@ _COLOURS: dict[str, str] = {
 
 
 def one_line(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else " " for each in text)
 
 
@@ -31,7 +36,15 @@ def note(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json_text(value))
+
+
+def json_text(value: object) -> str:
+    """Only ASCII. The standard library escapes the rest, but takes a second to indent a large plan."""
+    with suppress(orjson.JSONEncodeError):
+        if (text := orjson.dumps(value, option=orjson.OPT_INDENT_2)).isascii() and b"\x7f" not in text:
+            return text.decode()
+    return json.dumps(value, indent=2)
 
 
 def table_lines(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
@@ -41,8 +54,8 @@ def table_lines(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    for line in table_lines(rows, indent):
-        typer.echo(line)
+    if rows:
+        typer.echo("\n".join(table_lines(rows, indent)))
 
 
 def print_list(statuses: Iterable[Status]) -> None:
@@ -119,7 +132,8 @@ def print_outcome(status: Status) -> None:
 
 
 def print_plan(plan: Plan, terminate_first: bool) -> None:
-    for warning in [TERMINATE_FIRST] * terminate_first + plan.warnings:
+    warnings = [TERMINATE_FIRST, *plan.warnings] if terminate_first else plan.warnings
+    for warning in warnings:
         typer.echo(f"Warning: {one_line(warning)}\n")
     claims = [
         (
@@ -139,23 +153,36 @@ def print_plan(plan: Plan, terminate_first: bool) -> None:
         for each in plan.blockers
     ]
     machines = [(each.node, each.provider, each.machine or "-", each.group or "-") for each in plan.machines]
+    outages = [(each.workload, forecasts.length_of(each)) for each in plan.forecast.outages] if plan.forecast else []
     for title, heading, rows in (
         ("Machines to end", ("NODE", "PROVIDER", "MACHINE", "GROUP"), machines),
         ("NodeClaims to make", ("REPLACES", "NODEPOOL", "TYPE", "ZONE", "CAPACITY", "REQUESTS", "IF NONE"), claims),
         ("Pods", ("NODE", "POD", "OWNER", "WHAT HAPPENS", "GOES TO (ESTIMATE)"), pods),
         ("Left without a Ready pod", ("NAME",), [(each,) for each in plan.outages]),
+        ("Expected outages", ("WORKLOAD", "NO READY POD FOR"), outages),
         ("Gates", ("NAME", "AT", "KIND"), [(each.name, each.at, each.kind) for each in plan.gates]),
         ("Blockers", ("REASON", "OVERRIDE", "MESSAGE"), blockers),
     ):
         # Other providers than Karpenter make no NodeClaim, and "none" would read as no replacement.
         if rows is claims and not claims and any(each.provider not in ("karpenter", "none") for each in plan.machines):
             continue
-        if title == "Gates" and not rows:
+        if title in ("Gates", "Expected outages") and not rows:
             continue
         typer.echo(f"{title}:" if rows else f"{title}: none")
         if rows:
             print_table([heading, *rows], indent="  ")
         typer.echo()
+    _print_forecast(plan, len(warnings))
+
+
+def _print_forecast(plan: Plan, warnings: int) -> None:
+    """It comes last, since the rest of a large plan scrolls away."""
+    if summary := forecasts.summary(plan):
+        if warnings:
+            summary.append(("Warnings", [f"{warnings}, at the top"]))
+        rows = [("" if n else f"{label}:", line) for label, lines in summary for n, line in enumerate(lines)]
+        typer.echo("Forecast:")
+        print_table(rows, indent="  ")
 
 
 class ProgressPrinter:

@@ -1,15 +1,17 @@
-"""A rollout's audit record, as Markdown, JSON or CSV. Text from users and clusters stays text in each."""
+"""A rollout's audit record and account, as Markdown, JSON or CSV. Text from users and clusters stays text in each."""
 
 import csv
 import io
-import json
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
+from orchestrator.api.disruption.account import Entry
 from orchestrator.api.disruption.gate import GateResult
 from orchestrator.api.disruption.rollout import Rollout, RolloutNode
-from orchestrator.cli.views.output import one_line
+from orchestrator.api.disruption.status import Status
+from orchestrator.cli.views.output import json_text, one_line
+from orchestrator.client import accounts
+from orchestrator.client.accounts import Total
 
 _NODE_COLUMNS = (
     "Node",
@@ -25,13 +27,25 @@ _NODE_COLUMNS = (
     "Overrides",
     "Detail",
 )
+_ESCAPES = str.maketrans({each: f"\\{each}" for each in "\\`*_[]<>|&~$"})
+_HARM_COLUMNS = ("Moves", "Fewest Ready", "Seconds unavailable", "Still down since")
+_CSV_HARM_COLUMNS = ("Moves", "Fewest Ready", "Replicas", "Seconds unavailable", "Still down since")
 
 
-def as_json(rollout: Rollout) -> str:
-    return json.dumps(rollout.document(), indent=2) + "\n"
+def as_json(work: Rollout | Status, label: str | None = None) -> str:
+    account = work.account or []
+    document = work.document()
+    if why := accounts.why_empty(work):
+        document["accountMessage"] = why
+    else:
+        document["account"] = [each.document() for each in accounts.worst_first(account)]
+    document["accountByNamespace"] = [each.document() for each in accounts.by_namespace(account)]
+    if label:
+        document["accountByLabel"] = [each.document() for each in accounts.by_label(account, label)]
+    return json_text(document) + "\n"
 
 
-def as_markdown(rollout: Rollout) -> str:
+def as_markdown(rollout: Rollout, label: str | None = None) -> str:
     gates = [
         (each.name, each.at, each.state, _time(each.finished_at), each.message or "") for each in rollout.gates or []
     ]
@@ -41,9 +55,58 @@ def as_markdown(rollout: Rollout) -> str:
         "".join(f"- **{label}:** {_escaped(text)}\n" for label, text in _facts(rollout).items() if text),
         _table("Gates", ("Gate", "At", "State", "Time", "Detail"), gates),
         _table("Changes", ("Time", "Change", "By"), changes),
+        *_account_tables(rollout, label),
         _table("Nodes", _NODE_COLUMNS, list(map(_node_row, rollout.nodes))),
     ]
     return "\n".join(filter(None, parts))
+
+
+def account_as_markdown(work: Rollout | Status, label: str | None) -> str:
+    title = f"Rollout {work.name}" if isinstance(work, Rollout) else f"Command {work.id}"
+    result = f"- **Result:** {work.phase}: {_escaped(work.message)}\n"
+    return "\n".join([f"# {_escaped(title)}\n", result, *_account_tables(work, label)])
+
+
+def _account_tables(work: Rollout | Status, label: str | None) -> Iterator[str]:
+    if why := accounts.why_empty(work):
+        yield f"## Workloads\n\n{why}\n"
+        return
+    account = work.account or []
+    totals = [("Namespaces", "Namespace", accounts.by_namespace(account))]
+    if label:
+        totals.insert(0, (f"By {_escaped(label)}", _escaped(label), accounts.by_label(account, label)))
+    for title, column, found in totals:
+        rows = [(_name_of(each, label), str(each.workloads), *_harm_cells(each)) for each in found]
+        yield _table(title, (column, "Workloads", *_HARM_COLUMNS), rows)
+    rows = [(each.title, *_harm_cells(each)) for each in accounts.worst_first(account)]
+    yield _table("Workloads", ("Workload", *_HARM_COLUMNS), rows)
+
+
+def _name_of(total: Total, label: str | None) -> str:
+    return f"(no {label})" if total.name is None else total.name or "(empty)"
+
+
+def _harm_cells(row: Entry | Total) -> tuple[str, ...]:
+    return str(row.moves), f"{row.fewest_ready} of {row.replicas}", _seconds(row), _time(row.down_since)
+
+
+def _seconds(row: Entry | Total) -> str:
+    return f"{row.seconds_unavailable:.1f}".removesuffix(".0")
+
+
+def account_as_csv(work: Rollout | Status, label: str | None) -> str:
+    """Each scope covers the whole account once."""
+    account = work.account or []
+    rows: list[tuple[tuple[str, ...], Entry | Total]] = []
+    if label:
+        rows += [(("label", "", "", _name_of(each, label)), each) for each in accounts.by_label(account, label)]
+    rows += [(("namespace", each.name or "", "", ""), each) for each in accounts.by_namespace(account)]
+    rows += [(("workload", each.namespace, each.kind, each.name), each) for each in accounts.worst_first(account)]
+    lines = [
+        (*names, *map(str, (each.moves, each.fewest_ready, each.replicas)), _seconds(each), _time(each.down_since))
+        for names, each in rows
+    ]
+    return _csv([("Scope", "Namespace", "Kind", "Name", *_CSV_HARM_COLUMNS), *lines])
 
 
 def as_csv(rollout: Rollout) -> str:
@@ -55,13 +118,20 @@ def as_csv(rollout: Rollout) -> str:
         "Rollout approvals": _approvals(rollout.gates),
         "Rollout changes": "; ".join(changes),
     }
+    rows = list(map(_node_row, rollout.nodes)) or [[""] * len(_NODE_COLUMNS)]
+    return _csv([(*_NODE_COLUMNS, *shared), *((*row, *shared.values()) for row in rows)])
+
+
+def _csv(rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*_NODE_COLUMNS, *shared])
-    for row in list(map(_node_row, rollout.nodes)) or [[""] * len(_NODE_COLUMNS)]:
-        # A spreadsheet would run a cell that begins like a formula.
-        writer.writerow([re.sub(r"^(?=\s*[=+\-@])", "'", one_line(cell)) for cell in (*row, *shared.values())])
+    csv.writer(text, lineterminator="\n").writerows(map(_cell, row) for row in rows)
     return text.getvalue()
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    line = one_line(text)
+    return f"'{line}" if line.lstrip().startswith(("=", "+", "-", "@")) else line
 
 
 def _facts(rollout: Rollout) -> dict[str, str]:
@@ -114,4 +184,4 @@ def _table(title: str, heading: Sequence[str], rows: Sequence[Sequence[str]]) ->
 
 
 def _escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", one_line(text))
+    return one_line(text).translate(_ESCAPES)

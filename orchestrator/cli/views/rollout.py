@@ -45,7 +45,7 @@ def print_progress(states: Iterable[Rollout]) -> None:
         for rollout in states:
             if rollout.phase is RolloutPhase.PENDING or rollout.phase.is_final:
                 continue
-            text = one_line(f"{rollout.phase}  {_message(rollout)}")
+            text = one_line(f"{rollout.phase}  {_message(rollout, is_dated=False)}")
             bar.update(task, total=len(rollout.nodes), completed=len(rollout.at(Stage.DONE)), description=text)
             if not bar.console.is_terminal and text != shown:
                 typer.echo(f"{datetime.now().astimezone():%H:%M:%S}  {rollout.progress}  {text}")
@@ -54,6 +54,8 @@ def print_progress(states: Iterable[Rollout]) -> None:
             shown, remedy = text, rollout.remedy
 
 
-def _message(rollout: Rollout) -> str:
-    estimate = f" (about {format_duration(rollout.time_left)} of work to go)" if rollout.time_left else ""
-    return rollout.message + estimate
+def _message(rollout: Rollout, is_dated: bool = True) -> str:
+    if not rollout.time_left:
+        return rollout.message
+    as_of = f", as of {rollout.estimated_at.astimezone():%H:%M:%S}" if rollout.estimated_at and is_dated else ""
+    return f"{rollout.message} (about {format_duration(rollout.time_left)} of work to go{as_of})"

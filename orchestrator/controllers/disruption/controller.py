@@ -21,7 +21,7 @@ from orchestrator.controllers.disruption.notify.reconcile import reconcile as re
 from orchestrator.controllers.disruption.placement import placeholders
 from orchestrator.controllers.disruption.policy.reconcile import reconcile as reconcile_policy
 from orchestrator.controllers.disruption.rollout.reconcile import reconcile as reconcile_rollout
-from orchestrator.controllers.disruption.storage import freeze, notifiers, queries, rollouts
+from orchestrator.controllers.disruption.storage import freeze, notifiers, plans, queries, rollouts
 from orchestrator.controllers.disruption.storage import policies as node_policies
 from orchestrator.controllers.disruption.storage import record as records
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, FIRST_TASK
@@ -60,7 +60,7 @@ CONTROLLER.key_reconciler(watches.ROLLOUT_WATCH, prefix=rollouts.PREFIX, tasks=[
 CONTROLLER.reconciler(watches.POLICY_WATCH, prefix=node_policies.PREFIX, task="policy")(reconcile_policy)
 CONTROLLER.reconciler(watches.NOTIFIER_WATCH, prefix=notifiers.PREFIX, task="notify")(reconcile_notifier)
 CONTROLLER.key_reconciler(pdbs.WATCH, prefix="pdb/", tasks=["pdb"])(pdbs.reconcile)
-CONTROLLER.reconciler(answering.WATCH, prefix=queries.PREFIX, task="answer")(answering.reconcile)
+CONTROLLER.key_reconciler(answering.WATCH, prefix=queries.PREFIX, tasks=["answer", plans.TASK])(answering.reconcile)
 CONTROLLER.watch(*watches.OTHER_WATCHES)
 CONTROLLER.entry_tasks["orchestrator.submit"] = intake.submit
 CONTROLLER.rebuild = rebuilding.rebuild_locks

@@ -14,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from orchestrator.api.durations import format_duration
+from orchestrator.client import accounts, forecasts
 from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.controllers.disruption.command import plan
 from orchestrator.controllers.disruption.gates.record import APPROVAL
@@ -48,7 +49,13 @@ def _href(place: str, query: dict[str, object] | None = None, **more: object) ->
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"layout": layout, "deadline": plan.deadline, "href": _href}
+_templates.globals |= {
+    "layout": layout,
+    "deadline": plan.deadline,
+    "href": _href,
+    "accounts": accounts,
+    "forecasts": forecasts,
+}
 _templates.filters |= {
     "tone": lambda state: _TONE_OF.get(state, "idle"),
     "duration": format_duration,

@@ -8,6 +8,7 @@ from fastapi.responses import HTMLResponse, Response
 
 from orchestrator.api.disruption.rollout import RolloutRequest, Stage
 from orchestrator.api.documents import one_document
+from orchestrator.client import forecasts
 from orchestrator.controllers.disruption.access.rights import Right
 from orchestrator.engine import store
 from orchestrator.web.dashboard.reading import Reading
@@ -19,8 +20,6 @@ from orchestrator.web.paging import PageNumber
 router = APIRouter(prefix="/ui")
 _ROLLOUTS_ON_A_PAGE = 10
 _NODES_ON_A_PAGE = 50
-# Each takes a dry run, and somebody is waiting.
-_NODES_PLANNED = 20
 
 
 class _Rows(Parameters):
@@ -66,6 +65,8 @@ def plan(context: RequestContext, body: Body) -> Response:
     request = RolloutRequest.parse(one_document(body))
     context.require_for(request)
     request.name = request.name_or_new()
-    planned = context.transport.plan_rollout(request, _NODES_PLANNED)
+    planned = context.transport.plan_rollout(request)
     cluster = context.service.overview().cluster if context.may(Right.LIST) else None
-    return HTMLResponse(fragment("plan", request=request, planned=planned, most=_NODES_PLANNED, cluster=cluster))
+    expected = planned.plan.forecast.outages if planned.plan and planned.plan.forecast else []
+    outages = [f"{each.workload}, for {forecasts.length_of(each)}" for each in expected]
+    return HTMLResponse(fragment("plan", request=request, planned=planned, outages=outages, cluster=cluster))

@@ -1,6 +1,13 @@
 """Answering those who have only a kubeconfig."""
 
+import uuid
+
+import pytest
+
+from orchestrator import InvalidInput
 from orchestrator.api.disruption.filters import NodeFilter
+from orchestrator.api.disruption.plan import Plan, PlannedPod
+from orchestrator.api.disruption.rollout import RolloutPlan, RolloutRequest
 from orchestrator.client import queries
 from orchestrator.client.identity import local_user
 from orchestrator.client.kubeconfig import KubeconfigTransport
@@ -22,18 +29,41 @@ def test_query_is_answered_once_and_deleted_after_two_minutes(fleet, stepper, cl
     assert fleet.api.get(QUERY, "asked") is None
 
 
-def test_nodes_come_page_by_page(fleet, stepper, monkeypatch):
+@pytest.fixture
+def transport(fleet, stepper, monkeypatch):
     def answer_at_once(api, name, seconds):
         stepper.rest(PREFIX + name)
         return api.get(QUERY, name)["status"]["answer"]
 
-    monkeypatch.setattr(answering, "_NODES_IN_A_PAGE", 2)
     monkeypatch.setattr(queries, "_await_answer", answer_at_once)
+    return KubeconfigTransport(local_user("cli"), lambda: fleet.api)
+
+
+@pytest.mark.parametrize("limit", ["_NODES_IN_A_PAGE", "_OBJECT_BYTES"])
+def test_nodes_come_page_by_page(fleet, transport, monkeypatch, limit):
+    monkeypatch.setattr(answering, limit, 2)
     fleet.plain(*"abcde")
 
-    found = KubeconfigTransport(local_user("cli"), lambda: fleet.api).nodes(NodeFilter())
+    assert [each.name for each in transport.nodes(NodeFilter())] == list("abcde")
 
-    assert [each.name for each in found] == list("abcde")
+
+def test_plan_that_is_too_large_for_an_object_loses_only_pods_or_else_is_an_error(fleet, transport, monkeypatch):
+    fleet.plain("a", role="metal")
+    fleet.pod("bare", "a")
+    request = RolloutRequest(selector="role=metal", action="drain")
+    whole = transport.plan_rollout(request).plan
+    template = Plan(node_claims=[], pods=[], outages=[], blockers=whole.blockers, forecast=whole.forecast)
+    template.pods = [PlannedPod(node="a", pod=uuid.uuid4().hex, fate="evicted") for _ in range(100_000)]
+    monkeypatch.setattr(answering, "plan_rollout", lambda *_: RolloutPlan(nodes=["a"], plan=template.model_copy()))
+
+    cut = transport.plan_rollout(request).plan
+
+    assert (cut.blockers, cut.forecast) == (whole.blockers, whole.forecast)
+    assert cut.warnings[0].startswith(f"only {len(cut.pods)} of the 100000 pods are listed")
+    monkeypatch.setattr(answering, "_OBJECT_BYTES", 100)
+    template.pods = []
+    with pytest.raises(InvalidInput, match="ask with --server"):
+        transport.plan_rollout(request)
 
 
 def test_with_no_worker_a_command_is_kept_in_the_cluster_and_a_question_says_why_it_has_no_answer(plane, fleet):

@@ -188,12 +188,16 @@ def _query_rules() -> list[JsonObject]:
         # The models also take a field in snake case, which would get past the rules below.
         _refuses(asks("sign_in"), "write signIn"),
         {"expression": f"!{asks('signIn')} || ({is_caller})", "message": FORGED_SIGN_IN},
-        _needs(Right.SUBMIT, asks("plan"), "a dry run"),
+        _needs(Right.SUBMIT, asks("plan", "rollout"), "a dry run"),
+        *_template_rules("dyn(object.spec).?rollout", "true"),
         _needs(Right.OVERRIDE, f"{plan}.?override.orValue([]) != []", "an override"),
         _needs(Right.OVERRIDE, f"{plan}.?placement.orValue(true) != true", _UNPLACED),
         _needs(Right.READ, asks("command", "checks"), "reading"),
         _needs(Right.LIST, asks("nodes", "errors"), "listing"),
-        {"expression": f"!{asks('nodes')} || {lists_nodes}", "message": "listing nodes needs the verb 'list' on nodes"},
+        {
+            "expression": f"!{asks('nodes', 'rollout')} || {lists_nodes}",
+            "message": "listing nodes needs the verb 'list' on nodes",
+        },
     ]
 
 

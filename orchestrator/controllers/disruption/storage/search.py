@@ -1,4 +1,4 @@
-"""Finding commands by phase, rollout, node or text. The client imports this module, so it stays light.
+"""Finding commands by phase, rollout, node, workload or text. The client imports this module, so it stays light.
 
 The index is in the memory of whoever searches. It reads every command once, and then those that the feed names.
 """
@@ -101,6 +101,9 @@ def _entry(status: Status) -> _Entry:
     names = (name for each in status.nodes for name in (each.name, each.node, each.node_claim, each.provider_id))
     nodes = frozenset(filter(None, [*status.candidates, *status.replacements, *names]))
     words = (status.id, status.phase, status.reason, status.message, status.requested_by, status.rollout, *nodes)
+    # Each workload as `Deployment shop/web`, and as kubectl's `deployment/web`.
+    titles = {each.title for each in status.account or []} | {each.title for each in status.workloads or []}
+    words += tuple(f"{title} {title.partition(' ')[0]}/{title.rpartition('/')[2]}" for title in titles)
     place = (status.submitted_at.timestamp(), status.id)
     return _Entry(place, status.phase, status.rollout, nodes, " ".join(filter(None, words)).lower())
 

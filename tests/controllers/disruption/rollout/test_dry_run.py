@@ -1,35 +1,103 @@
-"""The exit code of a rollout's dry run."""
+"""A rollout's dry run and its start, from the command line to a worker and back."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import typer
 
-from orchestrator import Client
+from orchestrator import Client, Unavailable
 from orchestrator.api.disruption.rollout import RolloutRequest
-from orchestrator.cli.commands.rollout import preview_rollout
+from orchestrator.cli.commands import rollout as verbs
 from orchestrator.cli.flags.common import Format
+from orchestrator.client import waiting
+from orchestrator.engine import presence
+from orchestrator.kube.objects.kinds import STATEFUL_SET
+from orchestrator.sdk.testing.waiting import eventually
 from tests.support.clients import kube_transport
 
+REQUEST = RolloutRequest(selector="role=metal", action="drain")
 
-def test_it_exits_with_3_for_a_blocker_and_for_a_node_that_could_not_be_planned(fleet, stepper, capsys):
+
+@pytest.fixture
+def client(fleet, redis_server):
+    return Client(transport=kube_transport(fleet.api, redis_url=redis_server.url))
+
+
+@pytest.fixture
+def preview(client, stepper, capsys):
+    """Runs a single pass. Returns the exit code and what was printed."""
+
+    def run(output=Format.TEXT):
+        presence.announce(stepper.redis, "disruption", "stepper")
+        stepper.sync()
+        earlier = set(stepper.redis.hkeys(stepper.work_queue.entries_key))
+        with ThreadPoolExecutor(1) as caller:
+            asked = caller.submit(verbs.preview_rollout, client, REQUEST, output)
+            (key,) = eventually(lambda: set(stepper.redis.hkeys(stepper.work_queue.entries_key)) - earlier)
+            capsys.readouterr()
+            stepper.step(key)
+            try:
+                asked.result()
+            except typer.Exit as stopped:
+                return stopped.exit_code, capsys.readouterr().out
+        return 0, capsys.readouterr().out
+
+    return run
+
+
+def test_one_pass_plans_every_node_and_leaves_nothing_behind(fleet, stepper, preview):
+    fleet.plain("a", "b", "c", role="metal")
+    before = stepper.writes()
+
+    code, text = preview()
+
+    assert (code, text.splitlines()[0]) == (0, "Nodes, in order: a, b, c")
+    assert (stepper.writes(), stepper.redis.keys("*:plan:*")) == (before, [])
+
+
+def test_it_exits_with_3_for_a_blocker(fleet, preview):
     fleet.plain("a", role="metal")
-
-    def preview():
-        transport = kube_transport(fleet.api)
-        transport.plan = lambda command: stepper.plan(**command.document())
-        preview_rollout(Client(transport=transport), RolloutRequest(selector="role=metal", action="drain"), Format.JSON)
-
-    def refusal():
-        with pytest.raises(typer.Exit) as raised:
-            preview()
-        assert raised.value.exit_code == 3
-        return capsys.readouterr().out
-
-    preview()
-
-    with pytest.MonkeyPatch.context() as patch:
-        step = stepper.step
-        patch.setattr(stepper, "step", lambda key: stepper.advance(hours=2) or step(key))
-        assert "a could not be planned: no worker could admit it" in refusal()
-
     fleet.pod("bare", "a")
-    assert '"reason": "Blocked"' in refusal()
+
+    code, text = preview(Format.JSON)
+
+    assert (code, '"reason": "Blocked"' in text) == (3, True)
+
+
+def test_it_ends_with_the_outages_the_blockers_and_a_forecast_that_names_what_is_not_measured(fleet, preview):
+    fleet.plain("a", role="metal")
+    fleet.workload("db", kind=STATEFUL_SET)
+    fleet.pod("bare", "a")
+    fleet.plain("spare")
+
+    _, text = preview()
+
+    ending = " ".join(text.partition("Expected outages:")[2].split())
+    assert re.match("WORKLOAD .* StatefulSet default/db .* Blockers: .*default/bare.* Forecast: ", ending)
+    for words in ("Duration: at least", "Outages: StatefulSet default/db", "Blockers: 1,", "how long each node stays"):
+        assert words in ending.partition("Forecast:")[2]
+
+
+def test_start_goes_on_waiting_while_a_worker_puts_the_nodes_in_order(fleet, stepper, client, monkeypatch, capsys):
+    def count_workers_and_let_one_finish():
+        stepper.step("rollout/r")
+        return 1
+
+    fleet.plain("a", role="metal")
+    monkeypatch.setattr(verbs, "VERDICT_SECONDS", 0)
+    monkeypatch.setattr(client, "workers", count_workers_and_let_one_finish)
+
+    verbs._begin(client, REQUEST.model_copy(update={"name": "r"}), Format.TEXT, wait=False, yes=True)
+
+    printed = capsys.readouterr()
+    assert "r  Running" in printed.out and "no worker" not in printed.err
+
+
+def test_with_no_worker_it_says_so_and_withdraws_its_request(client, redis_server, monkeypatch):
+    monkeypatch.setattr(waiting, "NO_WORKER_SECONDS", 0)
+
+    with pytest.raises(Unavailable, match="no worker made the plan"):
+        client.rollouts.plan(REQUEST)
+
+    assert redis_server.redis.keys("*request:plan:*") == []
