@@ -10,7 +10,7 @@ INSTALL = index=$${PIP_INDEX_URL:-$$($(WITH_PIP) -m pip config get global.index-
   test -z "$$index" || export UV_DEFAULT_INDEX="$$index"; \
   $(UV) pip install --quiet --system-certs --python $(BIN)/python --constraint constraints.txt --editable
 WORKERS ?= 4
-BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook pages originals race fleet verbs
+BENCH ?= throughput scaling figures flood waiting commands replay startup recovery blocked placement frameworks jobflows webhook originals race fleet verbs
 
 # Tests start hundreds of processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
