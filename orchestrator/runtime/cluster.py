@@ -123,11 +123,6 @@ class Cluster:
         """
         return self._caches[cached.kind].values(index, prefix)
 
-    def has_caught_up(self, cached: Cached[Any, Any]) -> bool:
-        """Whether the cache has all that this key has read or written of the kind, and so all that came before."""
-        kind = cached.kind
-        return self._caches[kind].get([], self._floors.get(kind.plural, 0)) is not None
-
     def snapshot(self) -> "Cluster":
         """For reading much of the cluster at once. What its live reads return is up to seconds old."""
         return _Unnoted(Snapshot(self.api), self._caches, self._context)

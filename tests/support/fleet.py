@@ -230,7 +230,7 @@ class Fleet:
             for kind in (NODE, NODE_CLAIM)
             for obj in self.api.items(kind)
             if '"orchestrator.dev/'
-            in json.dumps([[*annotations_of(obj).keys() - {DRAINED, REBOOTED_AT}], taints_of(obj)])
+            in json.dumps([[*annotations_of(obj).keys() - {DRAINED, REBOOTED_AT}], taints_of(obj), [*labels_of(obj)]])
             or has_taint(obj, STATUS_TAINT)
             or {DO_NOT_DISRUPT, NO_SCALE_DOWN} & annotations_of(obj).keys()
         )

@@ -9,8 +9,11 @@ class Rollout:
     def __init__(self, fleet, stepper, name="r"):
         self.fleet, self.stepper, self.name = fleet, stepper, name
 
-    def start(self, **spec):
+    def create(self, **spec):
         self.fleet.api.create(NODE_ROLLOUT, NODE_ROLLOUT.new({"name": self.name}, spec=spec))
+
+    def start(self, **spec):
+        self.create(**spec)
         return self.advance()
 
     def change(self, **spec):

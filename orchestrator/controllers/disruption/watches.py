@@ -39,7 +39,10 @@ _ALL = {ALL: everything}
 
 
 def _node_keys(nodes: Sequence[CachedNode], store: Store) -> set[str]:
-    queued = {rollouts.key_of(name) for node in nodes for name in markers.queued_by(node)}
+    # While a command has a node, the rollout follows the command.
+    queued = {
+        rollouts.key_of(name) for each in nodes if not markers.marker_of(each) for name in markers.queued_by(each)
+    }
     return queued | commands_concerned(map(Machine, nodes), store) | waking.keys_for_nodes(nodes, store)
 
 

@@ -2,8 +2,8 @@
 
 import threading
 from collections import OrderedDict
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.controllers.jobflow.decisions.active_steps import ActiveSteps
 from orchestrator.controllers.jobflow.decisions.flow import Flow
 from orchestrator.kube.objects.meta import uid_of, version_of

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import partial
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.gate import GateResult, Point, at_point
 from orchestrator.api.disruption.plan import Blocker
 from orchestrator.api.disruption.status import NodeResult, Reason, Status

@@ -13,7 +13,8 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.shapes import Node
+from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.shapes import Labelled, Node
 
 _FRESH = timedelta(seconds=2)
 # A cache that is further behind than this is not waited for, and the nodes are listed.
@@ -31,8 +32,9 @@ def reserve(run: Run) -> list[Blocker] | NotYet | Again:
     """Returns the budgets that have no room."""
     preflight, cluster = run.preflight, run.cluster
     node = next(filter(None, (each.machine.node for each in preflight.candidates)), None)
+    cached = cluster.last_cached(NODES, name_of(node)) if node else None
     stamped_at = _stamped_at(run, node) if node else None
-    is_current = stamped_at is not None and cluster.has_caught_up(NODES)
+    is_current = stamped_at is not None and cached is not None and _stamped_at(run, cached) == stamped_at
     # A timeout is not left to the cache.
     is_live = node is None or run.is_overdue or not run.context.watched or run.context.previous_pass_failed
     quotas = preflight.budgets_at_commit(is_live)
@@ -52,7 +54,7 @@ def reserve(run: Run) -> list[Blocker] | NotYet | Again:
     return run.reserve([*preflight.quotas, *quotas])
 
 
-def _stamped_at(run: Run, node: Node) -> datetime | None:
+def _stamped_at(run: Run, node: Labelled) -> datetime | None:
     """None unless that was a moment ago."""
     marker = markers.marker_of(node)
     at = marker.stamped_at if marker and marker.command == run.id else None

@@ -33,10 +33,11 @@ from orchestrator.kube.objects.shapes import Named
 from orchestrator.sdk import Cluster, Context, Done, Outcome, Wait
 
 _DRY_RUN_RETENTION = timedelta(minutes=1)
+_CACHE_LAG = timedelta(seconds=30)
 
 
 def cleanup(context: Context, run: Run | None) -> Outcome:
-    topics.follow(context, ())
+    topics.follow(context.store, context.key, ())
     if run:
         arrivals.let_go(run)
     _sweep(context.key, context.cluster, run)
@@ -57,8 +58,10 @@ def _retain(run: Run) -> Outcome | None:
         run.record = cluster.edit(DISRUPTION, run.record, records.remove_finalizer)
         run.save()
     expires = (status.finished_at or status.submitted_at) + (_DRY_RUN_RETENTION if status.dry_run else RETENTION)
+    # A pod that it released or created last may reach the cache only now, and not wake it.
+    swept_by = (status.finished_at or status.submitted_at) + _CACHE_LAG
     if run.now() < expires:
-        return Wait(expires)
+        return Wait(swept_by if status.drain and run.now() < swept_by else expires)
     if run.record and not records.is_ours(run.record):
         # Argo CD or Flux would apply it again, and it would run again.
         return Done()

@@ -25,7 +25,7 @@ from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import placeholders, topology
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.pods.needs import hardest_first
-from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS
+from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, release_of
 from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.store import MOVES, Quota
 from orchestrator.controllers.disruption.waiting import NotYet
@@ -80,16 +80,12 @@ class Move:
             turn = self._take_turn(scene.after_evicting(self._evicted, self._now))
         self._guide(turn)
 
-        denials = [self._denials[each.uid].message for each in turn.evictions if each.uid in self._denials]
-        is_all_denied = len(denials) == len(turn.evictions) and not turn.releases
-        messages = denials if denials and is_all_denied else [message for _, message in turn.waits]
-        message = messages[0] + and_more(len(messages)) if messages else "waiting for its pods' turn"
         for candidate in (each for each in survey.candidates if each.result.node in turn.occupied):
             candidate.result.state, candidate.result.message = NodeState.DRAINING, "is being drained"
         if status.proof and not turn.occupied:
             status.proof.moved_at = status.proof.moved_at or self._now
         vacated = [each for each in survey.candidates if each.result.node not in turn.occupied]
-        waiting = self._waiting(turn, message, blocker) if turn.occupied else None
+        waiting = self._waiting(turn, blocker) if turn.occupied else None
         return Progress(survey, vacated, waiting, blocker)
 
     def _take_turn(self, scene: Scene) -> Turn:
@@ -98,23 +94,35 @@ class Move:
         if turn.failure:
             raise turn.failure
         unasked = [each for each in turn.evictions if each.uid not in self._denials]
-        if turn.releases or unasked:
+        if turn.releases:
+            # Otherwise this alone would cost another write.
+            self._status.message = self._message(turn)
+        # That a released pod is to go was stored before it was released.
+        if turn.releases or any(each.losses or not release_of(each.pod) for each in unasked):
             self._run.save()
             self._guide(turn)
         self._release(turn.releases)
         self._evict(unasked, scene)
         return turn
 
-    def _waiting(self, turn: Turn, message: str, blocker: Blocker | None) -> NotYet:
+    def _message(self, turn: Turn) -> str:
+        denials = [self._denials[each.uid].message for each in turn.evictions if each.uid in self._denials]
+        is_all_denied = len(denials) == len(turn.evictions) and not turn.releases
+        messages = denials if denials and is_all_denied else [message for _, message in turn.waits]
+        return messages[0] + and_more(len(messages)) if messages else "waiting for its pods' turn"
+
+    def _waiting(self, turn: Turn, blocker: Blocker | None) -> NotYet:
+        message = self._message(turn)
         now, remedy, denials = self._now, blocker.remedy if blocker else None, self._denials.values()
         is_new = any(cause is Cause.MOVING for cause, _ in turn.waits) and denials
         # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
         is_polled = turn.scene.obstacle or turn.scene.no_room or not all(each.is_by_pdb for each in denials)
         if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
             return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
-        is_only_held = denials and len(denials) == len(turn.waits)
-        look_by = turn.look_by if is_only_held else earliest(turn.look_by, now + _LOOK_ANYWAY)
-        return NotYet(message, look_by, remedy, topics=loop.awaited_topics(turn))
+        awaited = loop.awaited_topics(turn)
+        if denials and len(denials) == len(turn.waits):
+            return NotYet(message, turn.look_by, remedy, topics={*awaited, topics.of_room(self._run.id)})
+        return NotYet(message, earliest(turn.look_by, now + _LOOK_ANYWAY), remedy, topics=awaited)
 
     def _guide(self, turn: Turn) -> None:
         if self._placer and self._status.keeps_off_queued:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.freeze import Freeze
 from orchestrator.api.disruption.gate import running
 from orchestrator.api.disruption.plan import Blocker

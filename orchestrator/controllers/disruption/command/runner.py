@@ -135,7 +135,7 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
         status.message = str(run.freeze)
     run.save()
     until = earliest(waiting.look_by, stage.deadline(status))
-    if status.committed_at and topics.follow(run.context, waiting.topics, run.bookmark):
+    if status.committed_at and topics.follow(run.context.store, run.id, waiting.topics, run.bookmark):
         return Next()
     if waiting.topics and run.context.watched:
         return Wait(until)

@@ -71,8 +71,6 @@ def release(cluster: Cluster, pod: Pod, deployment: Deployment, command_id: str)
         if not (error.status in (400, 403, 422) and (error.is_denied_by_webhook or error.is_denied_by_policy)):
             raise
         return Denial(error.quoted)
-    # Should the command end meanwhile, only the cache can lead its clean-up to this pod.
-    cluster.wake_when_cached(POD)
     return None
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import cast
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.controllers.disruption.eviction import surge
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way

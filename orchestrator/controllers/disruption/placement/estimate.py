@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, tee
 
+from orchestrator.api.caching import cached_property
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours

@@ -1,8 +1,9 @@
 """Reads the nodes and pods that the rules between pods depend on. Most pods have no such rule, and cost no read."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property, partial
+from functools import partial
 
+from orchestrator.api.caching import cached_property
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import command_of_placeholder
 from orchestrator.controllers.disruption.placement.topology import Profile, Topology, obeys, selects, terms_of

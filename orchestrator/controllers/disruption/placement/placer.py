@@ -4,8 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property, partial
+from functools import partial
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.wording import and_more, counted
 from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes import markers

@@ -11,7 +11,6 @@ from orchestrator.controllers.disruption.pods import evidence
 from orchestrator.controllers.disruption.pods.workloads import RELEASED, error_of, release_of, title_of
 from orchestrator.controllers.disruption.storage import topics
 from orchestrator.kube.client.watch import Change
-from orchestrator.kube.objects.indexes import each_to
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import labels_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import has_stopped, is_active, is_finished, is_ready, refusal_of
@@ -101,11 +100,20 @@ def _commands(pod: CachedPod) -> Iterable[str]:
     return filter(None, [command_of_placeholder(pod), release.command if release else None])
 
 
+def _keys(changed: Sequence[CachedPod], store: Store) -> list[str]:
+    """A command that says what it waits for is woken by that alone."""
+    return topics.not_following(store, (command for pod in changed for command in _commands(pod)))
+
+
 def _topics(pod: Pod, is_deleted: bool) -> Iterator[str]:
     """A pod that has only been created, released or told to stop is no news to anybody."""
     node, has_ended = pod["spec"].get("nodeName"), is_deleted or has_stopped(pod)
     is_refused = refusal_of(pod) is not None
-    if command_of_placeholder(pod) or not (has_ended or is_refused or (node and is_active(pod))):
+    if command := command_of_placeholder(pod):
+        if has_ended:
+            yield topics.of_room(command)
+        return
+    if not (has_ended or is_refused or (node and is_active(pod))):
         return
     if node:
         yield topics.of_node(node)
@@ -123,7 +131,7 @@ def _followers(changes: Sequence[Change] | None, store: Store) -> list[str]:
 PODS = Cached(POD, _trim)
 WATCH = Watch(
     PODS,
-    each_to(_commands),
+    _keys,
     {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
     keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or evidence.is_evidence(pod)),
     overhear=_followers,

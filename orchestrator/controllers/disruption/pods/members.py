@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.moves import Workload
 from orchestrator.api.disruption.status import NodeState
 from orchestrator.controllers.disruption.nodes.lookups import Lookups

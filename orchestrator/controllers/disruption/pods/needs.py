@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cached_property
 from itertools import product
 from typing import Final, Literal
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, TAINTS

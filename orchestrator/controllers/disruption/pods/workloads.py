@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Literal
 
 from pydantic import Field
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.moves import Workload, title
 from orchestrator.api.foreign_text import clean
 from orchestrator.api.model import LONGEST_NAME, SUBDOMAIN, Model

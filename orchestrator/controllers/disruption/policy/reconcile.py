@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption.policy import PolicyPhase, PolicyReason, PolicyRun, PolicySpec, PolicyStatus
 from orchestrator.api.disruption.rollout import RolloutStatus, Stage, StopCause, pinned
 from orchestrator.api.errors import InvalidInput

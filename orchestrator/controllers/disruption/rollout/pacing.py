@@ -172,6 +172,8 @@ def describe_end(status: RolloutStatus) -> str:
         cause = f"{failures[0].name} failed: {failures[0].message}{and_more(len(failures))}"
     else:
         cause = "cancelled"
+    if status.stopping == StopCause.NODE_FAILED and left and any(node.spares for node in failures):
+        cause += "; a replacement that stays counts towards --max-parallel"
     return f"{cause}; {left} left"
 
 

@@ -26,7 +26,7 @@ from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
 from orchestrator.controllers.disruption.nodes.indexes import BY_ROLLOUT
 from orchestrator.controllers.disruption.nodes.machines import select
 from orchestrator.controllers.disruption.providers import registry
-from orchestrator.controllers.disruption.rollout import audit, choice, forecasting, kept, pacing, queueing
+from orchestrator.controllers.disruption.rollout import audit, choice, forecasting, kept, pacing, queueing, resting
 from orchestrator.controllers.disruption.rollout.holds import Held, Holds, restart_clocks
 from orchestrator.controllers.disruption.rollout.slots import Slots
 from orchestrator.controllers.disruption.slices import PassLimitReached, for_each
@@ -44,6 +44,8 @@ from orchestrator.sdk import Context, Done, Next, Outcome, Wait
 
 def reconcile(name: str, context: Context) -> Outcome:
     cluster = context.cluster
+    if rested_at := resting.ends_at(context, name):
+        return Wait(rested_at)
     record = cluster.live(NODE_ROLLOUT, name) if is_command_id(name) else None
     try:
         if record:
@@ -122,6 +124,7 @@ class Rollout:
         self._save()
         if begun or slots.look_again or status.stopping != stopped_before:
             return Next()
+        resting.begin(self._context, self._name, status)
         until = spec.until if spec.until and spec.until > self._context.began_at else None
         look_by = earliest(until, slots.look_by, held.look_by if held else None)
         is_closed = is_resting and held and held.hold is Hold.WINDOW_CLOSED and not (status.working or status.stopping)

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.disruption import account
 from orchestrator.api.disruption.command import Command
 from orchestrator.api.disruption.gate import failed
@@ -219,7 +219,8 @@ class Slots:
         if command.phase is Phase.PENDING:
             self._admitting = True
         # A refusal leaves no record to wake us, and a record's end reaches the watcher a moment before Redis.
-        if self.context.waits < 2:
+        cached = self.cluster.last_cached(records.RECORDS, command.id)
+        if self.context.waits < 2 and (cached is None or cached["status"].get("phase") != command.phase):
             self._look_by(self.context.now() + _SOON)
 
     def _await_return(self, queued: RolloutNode) -> None:

@@ -8,11 +8,12 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, OPEN_KEY
-from orchestrator.sdk import Context, Store
+from orchestrator.sdk import Store
 
 # Everybody follows this. It says that changes may have been missed.
 ANYTHING = "*"
-_KEYS = [OPEN_KEY, *(Store.key(CONTROLLER_NAME, name) for name in ("followers", "followed", "announced"))]
+_FOLLOWED = Store.key(CONTROLLER_NAME, "followed")
+_KEYS = [OPEN_KEY, Store.key(CONTROLLER_NAME, "followers"), _FOLLOWED, Store.key(CONTROLLER_NAME, "announced")]
 
 
 def of_pod(uid: str) -> str:
@@ -34,6 +35,11 @@ def of_pdb(uid: str) -> str:
     return f"pdb/{uid}"
 
 
+def of_room(command_id: str) -> str:
+    """One of its placeholders has ended."""
+    return f"room/{command_id}"
+
+
 def of_shares(title: str) -> str:
     """Another command has finished moving pods of the workload."""
     return f"shares/{title}"
@@ -45,16 +51,22 @@ def announce(store: Store, topics: Iterable[str], most: int | None = None) -> li
     return list(_run(store, "announce", json.dumps(found), most or 0)) if found else []
 
 
+def not_following(store: Store, command_ids: Iterable[str]) -> list[str]:
+    ids = list(set(command_ids))
+    followed: Any = store.redis.hmget(_FOLLOWED, ids) if ids else []
+    return [each for each, topics in zip(ids, followed, strict=True) if topics is None]
+
+
 def bookmark(store: Store) -> int:
     """To be taken before the cluster is read."""
     seconds, microseconds = list[Any](store.redis.time())
     return int(seconds) * 1000 + int(microseconds) // 1000
 
 
-def follow(context: Context, topics: Collection[str], since: int = 0) -> bool:
+def follow(store: Store, command_id: str, topics: Collection[str], since: int = 0) -> bool:
     """In place of what it followed before. Returns whether any of them has been announced since that bookmark."""
     followed = json.dumps([*topics, ANYTHING] if topics else [])
-    return bool(_run(context.store, "follow", followed, context.key, since))
+    return bool(_run(store, "follow", followed, command_id, since))
 
 
 def _run(store: Store, *arguments: str | int) -> Any:

@@ -1,8 +1,8 @@
 """A Framework's status as the phase that Volcano would give its Job."""
 
 from collections import Counter
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.framework.options import FrameworkOptions
 from orchestrator.api.framework.status import ATTEMPT_ENDED_CODE, STOPPED_CODE, FrameworkStatus, State, Task
 from orchestrator.controllers.jobflow.as_framework.job_spec import RESTARTS, Action

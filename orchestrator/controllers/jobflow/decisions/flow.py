@@ -1,8 +1,8 @@
 """One version of a JobFlow, parsed."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.api.errors import InvalidInput
 from orchestrator.api.jobflow.spec import RERUN, FlowSpec, Step
 from orchestrator.api.jobflow.status import Entry, FlowStatus

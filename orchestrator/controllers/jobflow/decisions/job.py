@@ -3,9 +3,9 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import TypedDict
 
+from orchestrator.api.caching import cached_property
 from orchestrator.controllers.jobflow.kinds import RUN, TEMPLATE_LABEL
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.meta import cached_annotations, created_at

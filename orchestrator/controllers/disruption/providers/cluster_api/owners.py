@@ -1,8 +1,8 @@
 """A MachineDeployment or a MachineSet of its own, with the sets and Machines that it has."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from orchestrator.api.caching import cached_property
 from orchestrator.controllers.disruption.providers.cluster_api import api as capi
 from orchestrator.controllers.disruption.providers.cluster_api import marks
 from orchestrator.controllers.disruption.providers.cluster_api.api import CapiMachine, Management, Owner, field_of

@@ -1,0 +1,87 @@
+"""What a command and a rollout record of the harm to each workload."""
+
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.api.disruption import account
+from orchestrator.api.disruption.account import Entry, Outage
+from orchestrator.api.disruption.rollout import RolloutStatus
+from orchestrator.kube.objects.kinds import NAMESPACE, STATEFUL_SET
+from orchestrator.sandbox.simulation import PREFIX
+
+NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
+
+
+def entry(name="web", **fields):
+    return Entry(**{"kind": "Deployment", "namespace": "shop", "name": name, "replicas": 1, "fewest_ready": 1} | fields)
+
+
+def down(began, ended):
+    found = entry(moves=1, fewest_ready=0)
+    found.add_outage(Outage(began_at=NOON + timedelta(seconds=began), ended_at=NOON + timedelta(seconds=ended)))
+    return found
+
+
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 20)), min_size=1, max_size=10))
+def test_second_that_two_commands_saw_is_counted_once(outages):
+    total = []
+    for began, length in outages:
+        total = account.joined(total, [down(began, began + length)])
+
+    seconds = {second for began, length in outages for second in range(began, began + length)}
+    assert [(each.moves, each.seconds_unavailable) for each in total] == [(len(outages), len(seconds))]
+
+
+def test_seconds_of_outages_that_are_no_longer_listed_still_count():
+    (total,) = account.joined([], [down(10 * number, 10 * number + 2) for number in range(30)])
+
+    assert (total.seconds_unavailable, len(total.outages)) == (60, 10)
+
+
+def test_account_of_a_large_rollout_keeps_every_move_and_outage_and_fits_in_its_object():
+    labels = {f"example.com/label-{number}": f"value-{number}" for number in range(20)}
+    many = [entry(f"app-{number}", moves=2, labels=labels | {"app": f"app-{number}"}) for number in range(6000)]
+    status = RolloutStatus(started_at=NOON, account=account.joined([], [*many, down(0, 5)]))
+
+    stored = status.stored()
+
+    assert len(str(stored)) < 200_000
+    read = RolloutStatus.parse(stored).account
+    assert sum(each.moves for each in read) == 12_001
+    assert [(each.name, each.seconds_unavailable) for each in read if each.outages] == [("web", 5)]
+
+
+def test_rollout_accounts_for_each_workloads_moves_fewest_pods_and_outage(fleet, apps, rollout):
+    fleet.patch(NAMESPACE, "default", {"metadata": {"labels": {"team": "platform"}}})
+    fleet.nodes("a", "b")
+    apps.run("web", 2, labels={"team": "shop"})
+    apps.run("queue", 2, kind=STATEFUL_SET)
+    apps.run("ledger", kind=STATEFUL_SET, annotations={PREFIX + "start-delay": "1s"})
+
+    try:
+        rollout.start(nodePool="default")
+        assert rollout.finish() == "Succeeded"
+    finally:
+        fleet.patch(NAMESPACE, "default", {"metadata": {"labels": {"team": None}}})
+
+    entries = {each.name: each for each in RolloutStatus.parse(rollout.status).account}
+    assert {name: (each.moves, each.fewest_ready, each.labels["team"]) for name, each in entries.items()} == {
+        "web": (2, 2, "shop"),
+        "queue": (2, 1, "platform"),
+        "ledger": (1, 0, "platform"),
+    }
+    assert entries["web"].seconds_unavailable == entries["queue"].seconds_unavailable == 0
+    assert entries["ledger"].seconds_unavailable >= 0.9 and entries["ledger"].down_since is None
+
+
+def test_workload_that_a_command_leaves_down_is_charged_until_the_end(fleet, apps, stepper):
+    fleet.plain("a")
+    apps.run("ledger", kind=STATEFUL_SET)
+    stepper.start(candidates=["a"], action="drain", placement=False)
+
+    (found,) = stepper.finish().account
+
+    assert (found.fewest_ready, found.moves) == (0, 1)
+    assert found.down_since == found.outages[0].began_at

@@ -1,0 +1,49 @@
+"""What a forecast rests on, in a real cluster."""
+
+from datetime import timedelta
+
+from orchestrator.api.disruption.rollout import RolloutStatus
+from orchestrator.kube.objects.kinds import STATEFUL_SET
+from orchestrator.sandbox.simulation import PREFIX
+
+SLOW = {PREFIX + "start-delay": "2s"}
+
+
+def test_first_forecast_goes_by_the_present_machines_and_pods_and_names_what_it_lacks(fleet, stepper):
+    fleet.nodes("a", annotations={PREFIX + "boot-delay": "2s"})
+    fleet.workload("web", annotations=SLOW, wait=False)
+    fleet.workload("ledger", kind=STATEFUL_SET, annotations=SLOW)
+
+    forecast = stepper.plan(candidates=["a"], launch=True).plan.forecast
+
+    # Each of the cluster's own times is in whole seconds.
+    assert forecast.seconds >= 1 + 1 and forecast.extra_machine_hours > 0
+    assert [(each.workload, each.seconds >= 1) for each in forecast.outages] == [("StatefulSet default/ledger", True)]
+    assert "as the present ones did" in forecast.measured[0]
+    assert forecast.unmeasured == ["how long pods take to stop, and a machine to end"]
+
+
+def test_forecast_says_that_it_has_no_time_for_a_reboot(fleet, stepper):
+    fleet.plain("a")
+
+    forecast = stepper.plan(candidates=["a"], action="reboot").plan.forecast
+
+    assert (forecast.measured, forecast.extra_machine_hours) == ([], 0)
+    assert "how long a reboot takes" in forecast.unmeasured
+
+
+def test_running_rollout_and_later_plans_go_by_the_commands_that_have_ended(fleet, stepper, rollout):
+    fleet.pool(launch="hold")
+    fleet.nodes("a", "b", "c")
+    rollout.start(nodePool="default")
+    (first,) = stepper.client.list()
+    stepper.advance(minutes=5)
+    fleet.initialize(first.nodes[1].name)
+
+    status = RolloutStatus.parse(rollout.until(lambda _: rollout.stages["b"] == "Active"))
+    forecast = stepper.plan(candidates=["c"], launch=True).plan.forecast
+
+    took = stepper.client.get(first.id).finished_at - first.submitted_at
+    assert abs(status.time_left - 2 * took) < timedelta(seconds=2)
+    assert abs(forecast.seconds - took.total_seconds()) < 0.1
+    assert forecast.unmeasured == [] and "1 recent command" in forecast.measured[0]
