@@ -1,18 +1,30 @@
-"""Whether drains that PodDisruptionBudgets block slow down one that nothing blocks."""
+"""What drains that PodDisruptionBudgets block ask of the API server, and whether they slow down one that is free."""
 
 import statistics
 import time
 
-from benchmarks.support.rig import rig
+from benchmarks.support.rig import rig, verdict
 from orchestrator import Phase
 from orchestrator.sandbox import sandbox
 
 DRAINS = 15
+WINDOW_SECONDS = 60
+
+
+def count_requests(proxy, blocked):
+    # The last passes may still be under way.
+    time.sleep(2)
+    proxy.requests.clear()
+    time.sleep(WINDOW_SECONDS)
+    leases = proxy.seen(".*/leases/")
+    assert leases, "the proxy does not see the installation's requests"
+    each = (len(proxy.seen("")) - len(leases) - len(proxy.seen(".*watch="))) / blocked * 60 / WINDOW_SECONDS
+    verdict("requests a minute from each blocked drain", f"{each:g}", each == 0, "0")
 
 
 def measure(plane, blocked):
     """Seconds from submitting each free drain to its end. They are spread over more than one 10 s backoff."""
-    with rig(plane) as (fleet, _, _, stack):
+    with rig(plane) as (fleet, proxy, _, stack):
         stuck, free = [f"stuck-{n}" for n in range(50)], [f"free-{n}" for n in range(DRAINS)]
         fleet.plain(*stuck, *free)
         for name in (*stuck, *free):
@@ -23,7 +35,9 @@ def measure(plane, blocked):
         for name in stuck[:blocked]:
             stack.client.submit(id=name, candidates=[name], action="drain", force=True)
         for name in stuck[:blocked]:
-            stack.until(name, lambda status: "disruption budget" in status.message)
+            stack.until(name, lambda status: status.drain and status.drain.held_at)
+        if blocked:
+            count_requests(proxy, blocked)
 
         seconds = []
         for name in free:
@@ -35,11 +49,10 @@ def measure(plane, blocked):
 
 
 def main():
-    print(f"{'blocked drains':<16}{'median s':>10}{'worst s':>9}")
     with sandbox.running() as plane:
         for blocked in (0, 50):
             seconds = measure(plane, blocked)
-            print(f"{blocked:<16}{statistics.median(seconds):>10.2f}{max(seconds):>9.2f}", flush=True)
+            print(f"beside {blocked} blocked: median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s")
 
 
 if __name__ == "__main__":

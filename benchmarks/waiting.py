@@ -8,17 +8,15 @@ from statistics import median
 
 from benchmarks.support import machines
 from benchmarks.support.rig import ROUNDS, Observer, cpu_seconds, installation, peak_megabytes, start_module, verdict
-from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM, NODE_POOL
+from orchestrator.controllers.disruption.providers.karpenter.api import NODE_CLAIM
 from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import name_of
 from orchestrator.sdk.testing.waiting import eventually
 
 MANY, FEW = 1000, 10
-POOL_SIZE = 20
+# Each case has one NodePool of this many nodes. Under its budget, only a tenth of them can have a command.
+NODES = 1100
 SAMPLES = 15
-# Under the second, which could bind, each commit first lists its pool's Nodes and NodeClaims live.
-BUDGETS = ("100%", str(POOL_SIZE))
 # By then every command's backoff has reached its cap, which is a thirtieth of a second for each that waits.
 SETTLING_SECONDS = 40
 WINDOW_SECONDS = 40
@@ -27,16 +25,10 @@ WINDOW_SECONDS = 40
 class Crowd:
     """Commands that have launched a replacement each, and wait for it."""
 
-    def __init__(self, api, stack, size):
-        self.api, self.stack, self.names = (
-            api,
-            stack,
-            [f"n{number}" for number in range(size + len(BUDGETS) * ROUNDS * SAMPLES)],
-        )
-        self._pools = pools = [
-            machines.add_pool(api, f"p{start}", budget="100%") for start in range(0, len(self.names), POOL_SIZE)
-        ]
-        in_parallel(lambda name: machines.add_machine(api, pools[int(name[1:]) // POOL_SIZE], name), self.names)
+    def __init__(self, api, stack, budget):
+        self.api, self.stack, self.names = api, stack, [f"n{number}" for number in range(NODES)]
+        pool = machines.add_pool(api, "default", budget)
+        in_parallel(lambda name: machines.add_machine(api, pool, name), self.names)
         self.waiting, self._random = [], Random(1)
 
     def add(self, count):
@@ -62,10 +54,7 @@ class Crowd:
         self.add(1)
         return took * 1000
 
-    def latencies(self, budget):
-        for pool in self._pools:
-            change = {"spec": {"disruption": {"budgets": [{"nodes": budget}]}}}
-            self.api.merge(NODE_POOL, self.api.get(NODE_POOL, name_of(pool)), change)
+    def latencies(self):
         with closing(Observer(self.api, NODE_CLAIM, lambda _, is_deleted: is_deleted)) as observer:
             # Spread evenly over a poll's cycle.
             phases = [(number + 0.5) / SAMPLES for number in range(SAMPLES)]
@@ -81,18 +70,26 @@ def stored_bytes(redis):
     return sizes
 
 
-def polling():
+def polling(budget):
     with machines.cluster() as plane, installation(plane) as (_, _, stack):
-        crowd = Crowd(plane.api, stack, FEW)
+        crowd = Crowd(plane.api, stack, budget)
         for role in ("watcher", "worker", "worker"):
             start_module(stack, "benchmarks.peers.polling", role)
         crowd.add(FEW)
-        return list(map(crowd.latencies, BUDGETS))
+        return crowd.latencies()
 
 
-def woken():
+def woken_under_a_budget(budget):
+    with machines.cluster() as plane, installation(plane) as (_, _, stack):
+        crowd = Crowd(plane.api, stack, budget)
+        stack.start()
+        crowd.add(NODES // 11)
+        return crowd.latencies()
+
+
+def woken(budget):
     with machines.cluster() as plane, installation(plane) as (_, redis_server, stack):
-        crowd = Crowd(plane.api, stack, MANY)
+        crowd = Crowd(plane.api, stack, budget)
         stack.start()
         processes = [stack.watcher, *stack.workers, redis_server.process]
         empty = stored_bytes(stack.redis)
@@ -112,7 +109,7 @@ def woken():
         verdict("API requests meanwhile", requests, requests == 0, "0")
         verdict("Redis per waiting command", f"{kilobytes:.1f} KB", kilobytes <= 4, "4")
         print("   ", ", ".join(f"{part} {size:.2f}" for part, size in grown.items() if size >= 0.05))
-        latencies = list(map(crowd.latencies, BUDGETS))
+        latencies = crowd.latencies()
         megabytes = max(map(peak_megabytes, stack.workers))
         verdict("a worker's peak memory", f"{megabytes:.0f} MB", megabytes <= 150, "150")
         return latencies
@@ -122,10 +119,11 @@ def main():
     def shown(rounds):
         return f"{median(rounds):.0f} ms ({', '.join(f'{each:.0f}' for each in rounds)})"
 
-    for budget, slow, quick in zip(BUDGETS, polling(), woken(), strict=True):
+    for budget, measure, target in (("10%", woken_under_a_budget, 8), ("100%", woken, 4)):
+        slow, quick = polling(budget), measure(budget)
         print(f"Initialized to delete, budget {budget}: polled {shown(slow)}, woken {shown(quick)}")
         ratio = median(slow) / median(quick)
-        verdict("woken against polled", f"{ratio:.1f} times as fast", ratio >= 4, "4")
+        verdict("woken against polled", f"{ratio:.1f} times as fast", ratio >= target, target)
 
 
 if __name__ == "__main__":

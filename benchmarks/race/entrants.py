@@ -1,5 +1,6 @@
 """Who races, and how each is tuned."""
 
+import json
 import os
 import random
 import shutil
@@ -48,9 +49,9 @@ class Entrant:
         """What happens before the clock starts."""
         yield
 
-    def forecast(self):
+    def forecasts(self):
         """How many seconds it expects to take, if it can say."""
-        return
+        return {}
 
     def start(self):
         raise NotImplementedError
@@ -79,9 +80,20 @@ class Orchestrator(Entrant):
             self.processes = {"watcher": self._stack.watcher, **workers, "redis": redis_server.process}
             yield
 
-    def forecast(self):
-        """From `self._rollout_start("--dry-run", "-o", "json")`, once that gives a duration."""
-        return
+    def forecasts(self):
+        """On a cluster that has seen no command, and again once one node has been replaced.
+
+        That node's pods have only moved to its replacement, which is then an old node like any other.
+        """
+        first, old_nodes = self._forecast(), self.cluster.old_nodes
+        command = self._stack.client.submit(candidates=old_nodes[:1], launch=True)
+        status = self._stack.until(command.id, lambda status: status.phase.is_final, timeout=600)
+        assert status.phase == "Succeeded", status.message
+        old_nodes[0] = status.nodes[1].node
+        return {"first_forecast_seconds": first, "forecast_seconds": self._forecast()}
+
+    def _forecast(self):
+        return json.loads(self._rollout_start("--dry-run", "-o", "json"))["plan"]["forecast"]["seconds"]
 
     def start(self):
         self._rollout_start("--name", "race", "--yes")

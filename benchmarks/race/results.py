@@ -107,7 +107,6 @@ def _judge_care(ours):
     outages, moves = ([each[figure] for each in ours] for figure in ("outage_doubled", "moves_per_pod"))
     verdict("outage of workloads that can be doubled", f"{spread(outages)} s", not max(outages), "0")
     verdict("moves per pod", spread(moves, 2), max(moves) <= 1.02, "at most 1.02")
-    forecast = [each for each in ours if each["forecast_seconds"] is not None]
-    errors = [100 * abs(each["forecast_seconds"] / each["seconds"] - 1) for each in forecast]
-    figure = f"{spread(errors, 0)} %" if errors else "none given"
-    verdict("error of the forecast", figure, bool(errors) and median(errors) < 20, "under 20%")
+    for key, when in (("forecast_seconds", "after one command"), ("first_forecast_seconds", "before any command")):
+        errors = [100 * abs(each[key] / each["seconds"] - 1) for each in ours]
+        verdict(f"error of the forecast {when}", f"{spread(errors, 0)} %", median(errors) < 20, "under 20%")

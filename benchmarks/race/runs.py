@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.race.clusters import add_workloads
@@ -25,9 +26,11 @@ def run(entrant_class, fleet, extra, seed, options):
     os.environ.setdefault("GOGC", "400")
     with entrant_class.new_cluster(fleet, extra) as cluster:
         add_workloads(cluster, seed)
-        entrant, observer = entrant_class(cluster), Observer(fleet.workloads(), cluster.old_nodes)
-        with entrant.installed(), watching(cluster.api, observer.notes(cluster.machine_kind)) as lock:
-            forecast = entrant.forecast()
+        entrant = entrant_class(cluster)
+        with entrant.installed(), ExitStack() as stack:
+            forecasts = entrant.forecasts()
+            observer = Observer(fleet.workloads(), cluster.old_nodes)
+            lock = stack.enter_context(watching(cluster.api, observer.notes(cluster.machine_kind)))
             processes = entrant.processes | cluster.plane.processes_by_name()
             before = _cpu(processes)
             with lock:
@@ -42,7 +45,7 @@ def run(entrant_class, fleet, extra, seed, options):
             if options.log:
                 with options.log.open("a") as file:
                     file.write(entrant.log())
-    return {"machines": cluster.source, **figures, "forecast_seconds": forecast, "failure": failure, "cpu": spent}
+    return {"machines": cluster.source, **figures, **forecasts, "failure": failure, "cpu": spent}
 
 
 def _await_end(entrant, observer, patience):
@@ -74,8 +77,8 @@ def describe(result):
         f"{result['outage_other']:.1f} s of others; {result['moves_per_pod']:.2f} moves per pod; "
         f"{result['machine_seconds']:.0f} extra machine-seconds, {result['peak_extra']} machines at most"
     )
-    if result["forecast_seconds"] is not None:
-        text += f"; forecast {result['forecast_seconds']:.0f} s"
+    if result.get("forecast_seconds"):
+        text += f"; forecast {result['forecast_seconds']:.0f} s, and {result['first_forecast_seconds']:.0f} s at first"
     if result["peak_extra"] > result["extra"]:
         text += f"; OVER ITS ALLOWANCE of {result['extra']}"
     if result["failure"]:
