@@ -56,6 +56,8 @@ class _Workload:
     # The reference to the pods' controller, or to its Deployment.
     reference: dict
     pods: dict = field(default_factory=dict)
+    # For a moment it may have none.
+    latest_pod: dict | None = None
     serving: int = 0
     # The most pods that it has had serving since we first touched it. None until then.
     best: int | None = None
@@ -147,7 +149,7 @@ class _Judge:
         if workload.best and phase(new) == "Succeeded" and not (is_going(new) or phase(old) == "Succeeded"):
             # It has done its work, and is not missed.
             workload.best -= 1
-        workload.pods[uid(new)] = new
+        workload.pods[uid(new)] = workload.latest_pod = new
         if is_gone:
             del workload.pods[uid(new)]
         self._count(workload)
@@ -243,7 +245,7 @@ class _Judge:
             and "selector" in budget["spec"]
             and selects(budget["spec"]["selector"], pod)
             for budget in self._now["PodDisruptionBudget"].values()
-            for pod in workload.pods.values()
+            for pod in workload.pods.values() or [workload.latest_pod]
         )
 
     def _may_surge(self, workload):

@@ -8,7 +8,7 @@ from pydantic import Field
 from orchestrator.api.model import Model
 
 # A status must fit in one object.
-MOST_ENTRIES = 4000
+MOST_ENTRIES, _MOST_WITH_OUTAGES = 4000, 5000
 _OUTAGES_KEPT = 10
 OTHERS = "Others"
 
@@ -67,10 +67,10 @@ def _seconds(outages: Iterable[Outage]) -> float:
 
 
 def joined(account: Iterable[Entry], later: Iterable[Entry]) -> list[Entry]:
-    """Past a limit, the workloads that had no outage are summed for each namespace, under the kind `Others`."""
+    """Past a limit, further workloads are summed for each namespace, under the kind `Others`."""
     entries = {each.title: each for each in account}
     for each in later:
-        if each.title not in entries and len(entries) >= MOST_ENTRIES and not each.outages:
+        if each.title not in entries and len(entries) >= (_MOST_WITH_OUTAGES if each.outages else MOST_ENTRIES):
             each = each.model_copy(update={"kind": OTHERS, "name": "*", "labels": None})
         if known := entries.get(each.title):
             known.add(each)

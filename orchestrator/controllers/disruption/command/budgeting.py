@@ -11,14 +11,17 @@ from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import Again
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.cached_nodes import NODES
+from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.objects.kinds import NODE
 from orchestrator.kube.objects.meta import name_of
 from orchestrator.kube.objects.shapes import Labelled, Node
+from orchestrator.sdk import Store
 
 _FRESH = timedelta(seconds=2)
 # A cache that is further behind than this is not waited for, and the nodes are listed.
 _CACHE_PATIENCE = timedelta(seconds=1)
+_START_OVER_EVERY = timedelta(seconds=30)
 
 
 def stamp(run: Run, node: Node) -> Node:
@@ -43,10 +46,10 @@ def reserve(run: Run) -> list[Blocker] | NotYet | Again:
         if exceeded := preflight.exceeded(quotas):
             return exceeded
         stamped_at = _stamped_at(run, stamp(run, node))
-        if stamped_at and run.has_stamped:
+        if stamped_at and run.has_stamped and _may_start_over(run):
             cluster.wake_when_cached(NODE)
             return Again()
-        if stamped_at and run.now() < stamped_at + _CACHE_PATIENCE:
+        if stamped_at and not run.has_stamped and run.now() < stamped_at + _CACHE_PATIENCE:
             return NotYet(run.status.message, stamped_at + _CACHE_PATIENCE)
         quotas = preflight.budgets_at_commit(live=True)
     if run.status.overrides("budget"):
@@ -54,8 +57,14 @@ def reserve(run: Run) -> list[Blocker] | NotYet | Again:
     return run.reserve([*preflight.quotas, *quotas])
 
 
+def _may_start_over(run: Run) -> bool:
+    """Only once in a while. Slow passes and a slow cache could otherwise chase each other until the timeout."""
+    key = Store.key(CONTROLLER_NAME, "stamped", run.id)
+    return bool(run.context.store.redis.set(key, "", nx=True, px=_START_OVER_EVERY))
+
+
 def _stamped_at(run: Run, node: Labelled) -> datetime | None:
-    """None unless that was a moment ago."""
+    """None unless that was in this pass, or a moment before it."""
     marker = markers.marker_of(node)
     at = marker.stamped_at if marker and marker.command == run.id else None
-    return at if at and timedelta() <= run.now() - at < _FRESH else None
+    return at if at and timedelta() <= run.context.began_at - at < _FRESH else None

@@ -47,6 +47,8 @@ class Progress:
     survey: Survey
     # Those of its candidates that are empty, and that no workload may have to go back to.
     vacated: list[Candidate]
+    # The names of the others' Nodes.
+    occupied: set[str]
     waiting: NotYet | None
     # What would keep even an empty candidate's machine from being ended.
     blocker: Blocker | None
@@ -86,7 +88,7 @@ class Move:
             status.proof.moved_at = status.proof.moved_at or self._now
         vacated = [each for each in survey.candidates if each.result.node not in turn.occupied]
         waiting = self._waiting(turn, blocker) if turn.occupied else None
-        return Progress(survey, vacated, waiting, blocker)
+        return Progress(survey, vacated, turn.occupied, waiting, blocker)
 
     def _take_turn(self, scene: Scene) -> Turn:
         turn = self._decide(scene)
@@ -97,8 +99,11 @@ class Move:
         if turn.releases:
             # Otherwise this alone would cost another write.
             self._status.message = self._message(turn)
-        # That a released pod is to go was stored before it was released.
-        if turn.releases or any(each.losses or not release_of(each.pod) for each in unasked):
+        # That a pod is to go once its successor is Ready was stored before it was released.
+        surging = {each.title for each in turn.workloads if each.way == Way.SURGE}
+        if turn.releases or any(
+            each.losses or each.title not in surging or not release_of(each.pod) for each in unasked
+        ):
             self._run.save()
             self._guide(turn)
         self._release(turn.releases)
@@ -119,15 +124,17 @@ class Move:
         is_polled = turn.scene.obstacle or turn.scene.no_room or not all(each.is_by_pdb for each in denials)
         if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
             return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
-        awaited = loop.awaited_topics(turn)
+        awaited, look_by = loop.awaited_topics(turn), turn.look_by
+        if self._guidance:
+            awaited, look_by = awaited | self._guidance.topics, earliest(look_by, self._guidance.look_by)
         if denials and len(denials) == len(turn.waits):
-            return NotYet(message, turn.look_by, remedy, topics={*awaited, topics.of_room(self._run.id)})
-        return NotYet(message, earliest(turn.look_by, now + _LOOK_ANYWAY), remedy, topics=awaited)
+            return NotYet(message, look_by, remedy, topics={*awaited, topics.of_room(self._run.id)})
+        return NotYet(message, earliest(look_by, now + _LOOK_ANYWAY), remedy, topics=awaited)
 
     def _guide(self, turn: Turn) -> None:
         if self._placer and self._status.keeps_off_queued:
             self._guidance = self._guidance or Guidance(self._lookups, self._run.record, self._placer.guide)
-            self._guidance.keep(self._survey.candidates, turn.scene.departures, turn.scene.groups, turn.workloads)
+            self._guidance.keep(self._survey.candidates, turn.scene.departures, turn.workloads)
 
     def _close(self, result: NodeResult, machine: Machine) -> Candidate:
         """Cordons the node, and only then lists its pods."""

@@ -135,9 +135,12 @@ def _wait(run: Run, stage: Stage, waiting: NotYet) -> Outcome:
         status.message = str(run.freeze)
     run.save()
     until = earliest(waiting.look_by, stage.deadline(status))
-    if status.committed_at and topics.follow(run.context.store, run.id, waiting.topics, run.bookmark):
+    has_missed = (
+        topics.follow(run.context.store, run.id, waiting.topics, run.bookmark) if status.committed_at else False
+    )
+    if has_missed:
         return Next()
-    if waiting.topics and run.context.watched:
+    if waiting.topics and run.context.watched and has_missed is not None:
         return Wait(until)
     # The wait for a replacement is what people look for in Flower, where only a countdown shows.
     return Poll(until) if run.context.step == "wait" else Wait(earliest(until, run.context.after_backoff()))

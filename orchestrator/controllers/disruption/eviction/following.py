@@ -19,9 +19,6 @@ from orchestrator.kube.objects import pods
 from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
 from orchestrator.kube.objects.meta import created_at, uid_of
 
-# A guide may have to give way to a successor that has no place.
-_REFUSED_POLL = timedelta(seconds=1)
-
 
 def notice_relapses(this: Turn) -> None:
     """Until the old machine goes, a successor that fails after all is waited for again, and can still go back."""
@@ -126,7 +123,7 @@ def _bear_refusal(this: Turn, workload: Workload, short: Shortfall, message: str
         workload.renewed, workload.short_at = True, this.now
     elif this.command.proves_placement:
         given_up_at = (workload.short_at or this.now) + PATIENCE
-        this.look_by = earliest(this.look_by, given_up_at, this.now + _REFUSED_POLL)
+        this.look_by = earliest(this.look_by, given_up_at)
         if this.now >= given_up_at:
             this.fail(NoPlace(message))
 

@@ -104,7 +104,7 @@ def _pace(survey: Survey, departure: Departure) -> Pace:
     pod, workload, command = departure.pod, departure.workload, survey.command
     assert workload
     if departure.deployment:
-        limit, is_lone = departure.allowance, False
+        limit, is_lone = max(1, departure.allowance), False
         group = Group([pod], min_ready_seconds=departure.deployment["spec"].get("minReadySeconds", 0))
     else:
         group = survey.group(workload)

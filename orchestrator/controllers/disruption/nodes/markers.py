@@ -330,6 +330,13 @@ def cordon(node: MarkedNode, command: str, stop_traffic: bool = False) -> Patch 
     return {"metadata": {"annotations": {MARKER: marker.text()}, **labels}, "spec": {"unschedulable": True}}
 
 
+def flip_cordon(node: MarkedNode, command: str, is_cordoned: bool) -> Patch | None:
+    """Only of a node that this command has cordoned, and that its taint keeps closed meanwhile."""
+    marker = marker_of(node)
+    is_ours = marker and marker.command == command and marker.cordon and has_taint(node, *TAINTS)
+    return {"spec": {"unschedulable": is_cordoned or None}} if is_ours else None
+
+
 def quarantine(node: MarkedNode, command: str) -> Patch | None:
     """In one write, so that the node is never open."""
     return _untainted(node, cordon(node, command) or {}, lambda taint: taint["key"] in (UNTESTED_TAINT, JOINING_TAINT))

@@ -1,7 +1,7 @@
-"""The few pods that are cached: placeholders, released pods, those with anti-affinity, and those that could block."""
+"""The few pods that are cached: ours, released ones, those that anti-affinity concerns, and those that could block."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NotRequired
+from typing import NotRequired, cast
 
 from typing_extensions import ReadOnly, TypedDict
 
@@ -27,6 +27,7 @@ from orchestrator.kube.objects.trimming import Cached, subset, trimmed_metadata
 from orchestrator.sdk import Store, Watch
 
 BY_AVOIDED_NAMESPACE = "avoidedNamespace"
+BY_KEPT_OUT = "keptOut"
 ANY_NAMESPACE = "*"
 
 
@@ -44,6 +45,7 @@ class CachedPodStatus(PodPhase, total=False):
 
     isRefused: bool
     isStarting: bool
+    isKeptOut: bool
 
 
 class CachedPod(Labelled):
@@ -64,12 +66,25 @@ def is_starting(placeholder: Pod) -> bool:
     return status.get("phase") == "Pending" and is_waiting and not error_of(placeholder)
 
 
+def _is_kept_out(pod: Pod) -> bool:
+    """Whether it has no node, and another pod's anti-affinity is one cause. That pod may be a guide."""
+    return "existing pods anti-affinity" in (refusal_of(pod) or "") and is_active(pod)
+
+
+def _kept_out(pod: CachedPod) -> list[str]:
+    """A live read gives it whole."""
+    is_kept_out = cast(CachedPodStatus, pod["status"]).get("isKeptOut") or _is_kept_out(cast(Pod, pod))
+    return ["true"] if is_kept_out else []
+
+
 def _trim(pod: Pod) -> _WithEvidence:
     spec = subset({**pod["spec"], "affinity": subset(pod["spec"].get("affinity", {}), AntiAffinity)}, CachedPodSpec)
     status = CachedPodStatus(phase="Failed" if is_finished(pod) else "", isRefused=refusal_of(pod) is not None)
     if command_of_placeholder(pod) and GUIDE not in labels_of(pod):
         status["isStarting"] = is_starting(pod)
-    metadata = trimmed_metadata(pod, LabelledMeta, [PLACEHOLDER, GUIDE], [RELEASED])
+    if _is_kept_out(pod):
+        status["isKeptOut"] = True
+    metadata = trimmed_metadata(pod, LabelledMeta, None if _is_kept_out(pod) else [PLACEHOLDER], [RELEASED])
     cached = _WithEvidence(metadata=metadata, spec=spec, status=status)
     if evidence.is_evidence(pod):
         cached["evidence"] = evidence.of_pod(pod)
@@ -117,6 +132,8 @@ def _topics(pod: Pod, is_deleted: bool) -> Iterator[str]:
         return
     if node:
         yield topics.of_node(node)
+    elif _is_kept_out(pod):
+        yield topics.of_kept_out(namespace_of(pod))
     if (has_ended or not release_of(pod)) and (title := title_of(pod)):
         yield topics.of_workload(title)
     if has_ended or is_refused or is_ready(pod) or error_of(pod):
@@ -132,7 +149,9 @@ PODS = Cached(POD, _trim)
 WATCH = Watch(
     PODS,
     _keys,
-    {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces},
-    keep=lambda pod: bool(any(_commands(pod)) or _avoided_namespaces(pod) or evidence.is_evidence(pod)),
+    {BY_COMMAND: _commands, BY_AVOIDED_NAMESPACE: _avoided_namespaces, BY_KEPT_OUT: _kept_out},
+    keep=lambda pod: bool(
+        any(_commands(pod)) or _avoided_namespaces(pod) or _is_kept_out(pod) or evidence.is_evidence(pod)
+    ),
     overhear=_followers,
 )

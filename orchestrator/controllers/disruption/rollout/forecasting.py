@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from datetime import datetime, timedelta
 
 from orchestrator.api.disruption.rollout import RolloutSpec, RolloutStatus, RolloutTemplate, Stage
@@ -12,6 +13,7 @@ from orchestrator.controllers.disruption.forecast.schedule import Schedule, Term
 from orchestrator.controllers.disruption.forecast.timings import precedents
 from orchestrator.controllers.disruption.rollout import pacing, reading
 from orchestrator.controllers.disruption.storage.store import CONTROLLER_NAME, CommandStore
+from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.shapes import Named
 from orchestrator.sdk import Context, Store
@@ -99,8 +101,14 @@ def _loads(context: Context, record: Named, spec: RolloutSpec, nodes: Sequence[s
     if (stored := redis.get(_key(record))) and (loads := Loads.parse_or_none(str(stored))):
         return loads
     loads = Loads()
-    for preflight in reading.preflights(context, spec, name_of(record), nodes, is_whole=False):
-        loads.add(preflight.survey)
+    try:
+        with closing(reading.preflights(context, spec, name_of(record), nodes, is_whole=False)) as preflights:
+            for preflight in preflights:
+                loads.add(preflight.survey)
+    except KubeError as error:
+        # The rollout goes on with a rougher forecast, and its own checks will meet whatever is wrong.
+        if error.is_general:
+            raise
     redis.set(_key(record), loads.model_dump_json(exclude_defaults=True), ex=_LOADS_KEPT)
     return loads
 

@@ -58,10 +58,12 @@ def held_by_budget(status: RolloutStatus) -> RolloutNode | None:
     return next((node for node in status.at(Stage.QUEUED) if node.message and not node.blocked_at), None)
 
 
-def is_turn_of_asked(status: RolloutStatus) -> bool:
+def is_turn_of_asked(spec: RolloutSpec, status: RolloutStatus) -> bool:
     """Whether nothing is under way, and each node that has no budget to ask has been tried since the last one ended."""
     ended = max((node.finished_at for node in status.nodes if node.finished_at), default=status.started_at)
-    others = (node for node in status.at(Stage.QUEUED) if not node.question)
+    # Without room for another machine, a node that needs one cannot be tried.
+    is_full = len(with_spares(status)) >= spec.max_parallel
+    others = (node for node in status.at(Stage.QUEUED) if not node.question and (node.spares or not is_full))
     return not status.working and all(node.blocked_at and node.blocked_at >= ended for node in others)
 
 

@@ -1,7 +1,7 @@
 """Checks many nodes of a rollout at once, on one snapshot of the cluster."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from datetime import timedelta
 
 from orchestrator.api.disruption.rollout import RolloutTemplate
@@ -18,8 +18,11 @@ _ONE_AT_A_TIME = threading.Lock()
 
 def preflights(
     context: Context, template: RolloutTemplate, rollout: str, nodes: Sequence[str], is_whole: bool
-) -> Iterator[Preflight]:
-    """For each node in turn, until the time is up. Unless `is_whole`, it only finds the node and its pods."""
+) -> Generator[Preflight, None, None]:
+    """For each node in turn, until the time is up. Unless `is_whole`, it only finds the node and its pods.
+
+    Close it, since it holds a lock.
+    """
     with _ONE_AT_A_TIME:
         cluster, shared, given_up_at = context.cluster.snapshot(), Shared(set(nodes)), context.now() + PATIENCE
         model = Status.submitted("unnamed", template.command_for(rollout, "any"), context.now(), Requester(None, ""))

@@ -149,7 +149,7 @@ class Slots:
         if held and node.question == node.unanswered:
             what = questions[0].held if questions else f"the eviction of pod {full_name_of(held[0])} was denied"
             return f"{what}, and its owner did not hand over; waiting for that to change"
-        if questions and not pacing.is_turn_of_asked(self.status):
+        if questions and not pacing.is_turn_of_asked(self.spec, self.status):
             return f"{questions[0].held}, so the node goes last"
         return None
 

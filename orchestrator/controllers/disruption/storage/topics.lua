@@ -43,14 +43,15 @@ for _, topic in ipairs(cjson.decode(redis.call('HGET', followed, id) or '[]')) d
 end
 if #topics == 0 then
   redis.call('HDEL', followed, id)
-  return false
+  return 0
 end
 redis.call('HSET', followed, id, ARGV[2])
-local now = now_ms()
-local has_missed = since < now - REMEMBERED_MS
+local now, has_missed = now_ms(), false
 for _, topic in ipairs(topics) do
   redis.call('ZADD', followers, 0, topic .. '\0' .. id)
   local at = tonumber(redis.call('ZSCORE', announced, topic)) or 0
   has_missed = has_missed or (since <= at and at <= now)
 end
-return has_missed
+if has_missed then return 1 end
+if since < now - REMEMBERED_MS then return false end
+return 0

@@ -31,6 +31,11 @@ def of_workload(title: str) -> str:
     return f"workload/{title}"
 
 
+def of_kept_out(namespace: str) -> str:
+    """One of its pods has no node, and another pod's anti-affinity is one cause."""
+    return f"kept-out/{namespace}"
+
+
 def of_pdb(uid: str) -> str:
     return f"pdb/{uid}"
 
@@ -63,10 +68,14 @@ def bookmark(store: Store) -> int:
     return int(seconds) * 1000 + int(microseconds) // 1000
 
 
-def follow(store: Store, command_id: str, topics: Collection[str], since: int = 0) -> bool:
-    """In place of what it followed before. Returns whether any of them has been announced since that bookmark."""
+def follow(store: Store, command_id: str, topics: Collection[str], since: int = 0) -> bool | None:
+    """In place of what it followed before.
+
+    Returns whether any of them has been announced since that bookmark, or None if that is too long ago to tell.
+    """
     followed = json.dumps([*topics, ANYTHING] if topics else [])
-    return bool(_run(store, "follow", followed, command_id, since))
+    missed = _run(store, "follow", followed, command_id, since)
+    return None if missed is None else bool(missed)
 
 
 def _run(store: Store, *arguments: str | int) -> Any:

@@ -48,6 +48,14 @@ def test_node_that_has_failed_holds_the_commit_back_though_the_cache_has_not_see
     assert not status.committed_at
 
 
+def test_slow_passes_and_a_stuck_cache_do_not_keep_a_command_from_committing(stepper, proxy, waiting):
+    stepper.freeze_cache(only=NODE)
+    proxy.on("GET .*/freezes", before=lambda _: stepper.advance(seconds=3))
+
+    assert stepper.until(lambda status: status.committed_at)
+    assert len(proxy.seen("PATCH /api/v1/nodes/a")) <= 5
+
+
 def test_machine_that_is_being_deleted_is_charged_to_the_budget(fleet, stepper):
     fleet.pool(budgets=[{"nodes": "1"}])
     fleet.nodes("a", "b")

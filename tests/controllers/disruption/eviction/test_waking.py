@@ -69,6 +69,19 @@ def test_blocked_drain_polls_while_no_watcher_runs(stepper, blocked):
     assert sleeps_for(stepper) <= timedelta(seconds=10)
 
 
+def test_emptied_node_is_followed_while_another_of_the_same_command_is_blocked(fleet, apps, stepper):
+    fleet.nodes("a")
+    apps.run("db", kind=STATEFUL_SET)
+    fleet.pdb("db", minAvailable=1)
+    fleet.nodes("b", "c")
+    fleet.block_drain("b")
+    stepper.start(candidates=["a", "b"])
+
+    come_to_rest(stepper, lambda status: status.drain and status.drain.held_at and status.nodes[1].state == "Deleting")
+
+    assert sleeps_for(stepper) <= timedelta(seconds=10)
+
+
 def test_move_is_woken_by_its_successor_and_by_no_other_pod(fleet, apps, stepper):
     fleet.plain("a")
     apps.run_held("web")

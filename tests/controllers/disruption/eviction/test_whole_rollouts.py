@@ -1,10 +1,12 @@
 """A rollout is scheduled as a whole: each pod moves once, and no more machines are bought than it may have."""
 
+from datetime import timedelta
+
 import pytest
 
 from orchestrator.controllers.disruption.nodes.markers import GUIDE
-from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, STATEFUL_SET
-from orchestrator.kube.objects.meta import labels_of
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD, STATEFUL_SET
+from orchestrator.kube.objects.meta import created_at, labels_of
 from orchestrator.kube.objects.pods import refusal_of
 from orchestrator.sandbox.simulation import PREFIX
 from orchestrator.sdk.testing.waiting import eventually
@@ -73,6 +75,27 @@ def test_new_pod_with_no_other_place_is_let_onto_a_queued_node(fleet, apps, roll
     rollout.until(lambda _: "b" in fleet.homes("web"))
 
     assert rollout.stages["a"] == "Active"
+
+
+def test_guide_gives_way_to_another_pod_with_the_same_labels_while_its_command_sleeps(fleet, apps, rollout, stepper):
+    fleet.nodes("a")
+    apps.run("db", kind=STATEFUL_SET)
+    fleet.pdb("db", minAvailable=1)
+    fleet.nodes("b", labels={"disk": "fast"})
+    # Otherwise its node would go last.
+    rollout.start(nodePool="default", command={"override": ["pdb"]})
+    key = rollout.until(lambda _: guides(fleet))["nodes"][0]["command"]
+    stepper.until(lambda status: status.drain.held_at, key)
+    stepper.advance(seconds=-60)
+
+    fleet.pod("backup", None, labels={"app": "db", "role": "backup"}, wait=False, nodeSelector={"disk": "fast"})
+    eventually(lambda: refusal_of(fleet.api.get(POD, "backup", "default")))
+    assert key in stepper.due()
+    assert stepper.rest(key).until <= created_at(fleet.api.get(POD, "backup", "default")) + timedelta(seconds=4)
+
+    stepper.advance(seconds=65)
+    assert "no node" in stepper.settle(key).warnings[0]
+    eventually(lambda: "b" in fleet.homes("db"))
 
 
 def test_rollout_goes_on_where_the_cluster_refuses_its_guide(fleet, apps, rollout, proxy, stepper):

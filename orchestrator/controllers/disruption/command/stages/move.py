@@ -1,9 +1,11 @@
 """Moves the pods, and hands each candidate that is empty to the action. Each action that empties nodes builds on it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 
 from orchestrator.api.disruption.status import NodeResult, NodeState, Status
+from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.command.machines import dispatch
 from orchestrator.controllers.disruption.command.moving import Move, Progress
@@ -54,7 +56,7 @@ def empty(run: Run, hand_on: HandOn) -> tuple[NotYet | None, Survey | None]:
         if occupied or any(each.is_moving for each in status.workloads or []):
             progress = Move(run, occupied).advance()
             run.each(progress.vacated, lambda each: _vacate(run, each, progress, hand_on))
-            waiting, survey = progress.waiting or _kept(run, progress), progress.survey
+            waiting, survey = _waiting(run, progress), progress.survey
     if waiting := waiting or _going(run):
         # An autoscaler would remove a replacement that is still empty while the drain is slow.
         for replacement in (each for each in status.with_role("replacement") if each.state == NodeState.READY):
@@ -118,10 +120,13 @@ def _vacate(run: Run, candidate: Candidate, progress: Progress, hand_on: HandOn)
     hand_on(run, candidate)
 
 
-def _kept(run: Run, progress: Progress) -> NotYet | None:
-    kept, drain = [each for each in remaining(run.status) if each.can_return], run.status.drain
-    # No watch tells when a volume has detached.
-    look_by = next_look(drain.moved_at, run.now()) if drain else None
+def _waiting(run: Run, progress: Progress) -> NotYet | None:
+    emptied = [each for each in remaining(run.status) if each.node not in progress.occupied]
+    kept, drain = [each for each in emptied if each.can_return], run.status.drain
+    # No watch tells when a volume has detached, or an external provider has ended a machine.
+    look_by = next_look(drain.moved_at, run.now()) if drain and kept else None
+    if waiting := progress.waiting:
+        return replace(waiting, look_by=earliest(waiting.look_by, look_by), topics=()) if emptied else waiting
     return NotYet(describe(kept), look_by, progress.blocker.remedy if progress.blocker else None) if kept else None
 
 
