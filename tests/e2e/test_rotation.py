@@ -30,8 +30,14 @@ def test_four_nodes_with_our_own_pods_are_replaced_and_no_request_fails(cluster,
     assert nodes == cluster.provider.running() and len(nodes) == 4 and not {*nodes} & {*old}
     assert not any("Observed a panic" in each.kubelet_log() for each in cluster.provider.machines.values())
     assert release.redis("get", "orchestrator:witness") == "kept\n"
-    events = [each for each in cluster.api.items(EVENT) if each["involvedObject"]["name"].startswith("placeholder-")]
-    assert events and [(each["reason"], each["message"]) for each in events if each["type"] == "Warning"] == []
+    ours = ("placeholder-", "guide-")
+    events = [each for each in cluster.api.items(EVENT) if each["involvedObject"]["name"].startswith(ours)]
+    assert [(each["reason"], each["message"]) for each in events if each["type"] == "Warning"] == []
+    started = [each["involvedObject"] for each in events if each["reason"] == "Started"]
+    assert any(each["name"].startswith("guide-") for each in started)
+    assert any("pull-0" in each["fieldPath"] for each in started)
+    moves = {each["name"]: each["moves"] for each in rollout["account"] if each["namespace"] == "default"}
+    assert moves == {"single": 1, "triple": 3}
 
 
 def test_the_same_client_sees_the_outage_of_a_kubectl_drain_loop(cluster, report):

@@ -59,7 +59,7 @@ class Move:
         self._run = run
         self._status = run.status
         self._now = run.now()
-        run.bookmark = topics.bookmark(run.context.store)
+        run.bookmark = topics.bookmark(run.context.store, run.id)
         self._lookups = run.lookups()
         self._survey = Survey(self._lookups, [self._close(*each) for each in machines])
         self._placer: Placer | None = None

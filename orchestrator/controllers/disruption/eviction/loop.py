@@ -36,16 +36,25 @@ def awaited_topics(this: Turn) -> set[str]:
     """What could let it go on. Each pass costs requests, so where one thing is waited for, nothing else wakes it."""
     running = [each for each in this.present if pods.is_active(each.pod)]
     titles = {each.title for each in this.workloads if each.is_moving} | {each.title for each in running if each.title}
-    if not this.awaiting:
-        # A successor that fails after all has to go back.
+    asked = [each for each in running if each.uid in (this.drain.denied or ())]
+    if asked and not this.awaiting:
+        # That may take long, and a successor that fails meanwhile has to go back.
         titles |= {each.title for each in this.workloads if each.has_moved}
-    heard_of = {each.node for each in running if each.title in this.awaiting}
-    asked = (each for each in running if each.uid in (this.drain.denied or ()))
     return {
         *(this.awaiting.get(title, topics.of_workload(title)) for title in titles),
-        *(topics.of_node(name) for name in this.occupied - heard_of),
+        *(topic for name in this.occupied if (topic := _topic_of_node(this, name))),
         *(topics.of_pdb(uid_of(pdb)) for each in asked for pdb in each.pdbs),
     }
+
+
+def _topic_of_node(this: Turn, name: str) -> str | None:
+    present = [each for each in this.present if each.node == name]
+    running = [each for each in present if pods.is_active(each.pod)]
+    if any(each.title in this.awaiting for each in running):
+        return None
+    if running or not present:
+        return topics.of_node(name)
+    return topics.of_pod(max(present, key=lambda each: each.pod["metadata"].get("deletionTimestamp", "")).uid)
 
 
 def _note_occupied(this: Turn) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum, auto
 from typing import cast
 
@@ -45,7 +45,8 @@ class Scene:
 
     def after_evicting(self, uids: Collection[str], now: datetime) -> "Scene":
         def updated(pod: Pod) -> Pod:
-            stopping = {**pod, "metadata": {**pod["metadata"], "deletionTimestamp": timestamp(now)}}
+            ends_at = now + timedelta(seconds=pod["spec"].get("terminationGracePeriodSeconds", 0))
+            stopping = {**pod, "metadata": {**pod["metadata"], "deletionTimestamp": timestamp(ends_at)}}
             return cast(Pod, stopping) if uid_of(pod) in uids else pod
 
         return replace(

@@ -8,7 +8,7 @@ from orchestrator.api.disruption.plan import ExpectedOutage, Forecast
 from orchestrator.api.disruption.status import Status
 from orchestrator.controllers.disruption.forecast.loads import Load, Loads
 from orchestrator.controllers.disruption.forecast.schedule import Job, Lanes, Schedule
-from orchestrator.controllers.disruption.forecast.timings import Timings
+from orchestrator.controllers.disruption.forecast.timings import HANDOVER, Timings
 
 
 class Outlook:
@@ -17,8 +17,9 @@ class Outlook:
         self._command, self._loads = command, loads
         self.timings = Timings(command, loads, earlier)
         self._seconds = {title: self.timings.batch(title) for title in loads.workloads}
+        self._handover = HANDOVER if command.rollout else 0
         self.lanes = {
-            title: Lanes(pace.limit, pace.batch, 0 if pace.is_parked else self._seconds[title] or 0)
+            title: Lanes(pace.limit, pace.batch, self._handover + (0 if pace.is_parked else self._seconds[title] or 0))
             for title, pace in loads.workloads.items()
         }
 
@@ -26,7 +27,9 @@ class Outlook:
         """A node that could not be read is taken to be like the first that could."""
         load = self._loads.nodes.get(node) or next(iter(self._loads.nodes.values()), Load())
         is_last = load.is_asked and node in self._loads.nodes and bool(self._command.rollout) and age is None
-        return Job(node, self.timings.lead(load), self.timings.tail(load), load.pods, group, is_last, age)
+        return Job(
+            node, self._handover + self.timings.lead(load), self.timings.tail(load), load.pods, group, is_last, age
+        )
 
     def forecast(self, schedule: Schedule) -> Forecast:
         return Forecast(

@@ -16,6 +16,8 @@ from orchestrator.controllers.disruption.storage.store import CommandStore
 _COMMANDS_READ = 30
 # What our own passes and the scheduler add, where no command has shown it.
 _OWN_LEAD, _OWN_BATCH, _OWN_TAIL = 1.0, 0.3, 0.5
+# No command shows this: one has given up a slot or a workload, and the next has to be woken and look.
+HANDOVER = 0.5
 
 
 def precedents(commands: CommandStore, wanted: CommandFields, running: int = 0) -> list[Status]:

@@ -41,6 +41,10 @@ local id, since = ARGV[3], tonumber(ARGV[4])
 for _, topic in ipairs(cjson.decode(redis.call('HGET', followed, id) or '[]')) do
   redis.call('ZREM', followers, topic .. '\0' .. id)
 end
+if operation == 'bookmark' then
+  if redis.call('HEXISTS', followed, id) == 1 then redis.call('HSET', followed, id, '[]') end
+  return now_ms()
+end
 if #topics == 0 then
   redis.call('HDEL', followed, id)
   return 0

@@ -62,10 +62,9 @@ def not_following(store: Store, command_ids: Iterable[str]) -> list[str]:
     return [each for each, topics in zip(ids, followed, strict=True) if topics is None]
 
 
-def bookmark(store: Store) -> int:
-    """To be taken before the cluster is read."""
-    seconds, microseconds = list[Any](store.redis.time())
-    return int(seconds) * 1000 + int(microseconds) // 1000
+def bookmark(store: Store, command_id: str) -> int:
+    """To be taken before the cluster is read. What it followed no longer wakes it, since this pass will see that."""
+    return int(_run(store, "bookmark", "[]", command_id))
 
 
 def follow(store: Store, command_id: str, topics: Collection[str], since: int = 0) -> bool | None:
