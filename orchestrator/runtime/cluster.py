@@ -123,9 +123,11 @@ class Cluster:
         """
         return self._caches[cached.kind].values(index, prefix)
 
-    def snapshot(self) -> "Cluster":
+    def snapshot(self, ahead: Sequence[Kind] = ()) -> "Cluster":
         """For reading much of the cluster at once. What its live reads return is up to seconds old."""
-        return _Unnoted(Snapshot(self.api), self._caches, self._context)
+        api = Snapshot(self.api)
+        api.read_ahead(ahead)
+        return _Unnoted(api, self._caches, self._context)
 
     def find_live(
         self, kind: Kind[Whole], index: str, value: str, namespace: str | None = None, selector: str = ""

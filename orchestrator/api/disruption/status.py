@@ -190,6 +190,7 @@ class Proof(Model):
     # An autoscaler has said that it will add a node for a placeholder.
     is_promised: bool | None = None
     pods: int | None = Field(default=None, description="How many pods had a place at the commit.")
+    pulled_at: datetime | None = Field(default=None, description="When their images were there, and they could move.")
     moved_at: datetime | None = Field(default=None, description="When the last of them had moved.")
 
 

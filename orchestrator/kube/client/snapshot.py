@@ -14,6 +14,7 @@ import orjson
 from orchestrator.kube.client.api import KubeApi, Whole
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.errors import KubeError
+from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.shapes import JsonObject, Page
 
@@ -76,6 +77,10 @@ class Snapshot(KubeApi):
         self._tried: dict[tuple[str, str], JsonObject] = {}
         self._parse = lru_cache(5000)(orjson.loads)
         self._read_once = lru_cache(200)(self._read_live)
+
+    def read_ahead(self, kinds: Sequence[Kind]) -> None:
+        """For a caller who knows that it will ask much about these. The API server works on them side by side."""
+        self._listings |= zip(kinds, in_parallel(self._list, kinds), strict=True)
 
     def get(self, kind: Kind[Whole], name: str, namespace: str | None = None) -> Whole | None:
         if (listing := self._listing(kind)) is None:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from functools import lru_cache
 from math import ceil
 from typing import Any
 
@@ -182,9 +183,15 @@ def fits(requests: Resources, room: Resources) -> bool:
 
 
 def parse_resources(quantities: Quantities | None) -> Resources:
+    return {name: _parse_quantity(quantity) for name, quantity in (quantities or {}).items()}
+
+
+@lru_cache(1000)
+def _parse_quantity(quantity: str | float) -> Decimal:
     from kubernetes.utils import parse_quantity
 
-    return {name: parse_quantity(quantity) for name, quantity in (quantities or {}).items()}
+    parsed: Decimal = parse_quantity(quantity)
+    return parsed
 
 
 def format_resources(resources: Resources) -> dict[str, str]:

@@ -64,6 +64,7 @@ class Move:
         self._survey = Survey(self._lookups, [self._close(*each) for each in machines])
         self._placer: Placer | None = None
         self._guidance: Guidance | None = None
+        self._pulling: NotYet | None = None
         # What this pass's requests were answered, by the pod's UID.
         self._evicted: set[str] = set()
         self._denials: dict[str, Denial] = {}
@@ -121,10 +122,13 @@ class Move:
         now, remedy, denials = self._now, blocker.remedy if blocker else None, self._denials.values()
         is_new = any(cause is Cause.MOVING for cause, _ in turn.waits) and denials
         # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
-        is_polled = turn.scene.obstacle or turn.scene.no_room or not all(each.is_by_pdb for each in denials)
+        lacks_room = turn.scene.no_room and not self._pulling
+        is_polled = turn.scene.obstacle or lacks_room or not all(each.is_by_pdb for each in denials)
         if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
             return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
         awaited, look_by = loop.awaited_topics(turn), turn.look_by
+        if self._pulling:
+            awaited, look_by = set(self._pulling.topics), earliest(look_by, self._pulling.look_by)
         if self._guidance:
             awaited, look_by = awaited | self._guidance.topics, earliest(look_by, self._guidance.look_by)
         if denials and len(denials) == len(turn.waits):
@@ -140,7 +144,9 @@ class Move:
         """Cordons the node, and only then lists its pods."""
         run, status = self._run, self._status
         if machine.node and not machine.is_deleting:
-            run.mark(machine.node, markers.cordon, stop_traffic=not status.pod_selector)
+            closed = run.mark(machine.node, markers.cordon, stop_traffic=not status.pod_selector)
+            # Otherwise the next write to it would conflict.
+            machine = replace(machine, node=closed or machine.node)
         candidate = self._lookups.candidate(result, machine)
         if result.tolerating is None:
             # The release that committed this command did not note them, or the Node has registered anew.
@@ -204,6 +210,11 @@ class Move:
             raise NoPlace(verdict.message)
         if verdict:
             return replace(scene, no_room=verdict.message)
+        if proof.pulled_at is None:
+            if pulling := self._placer.pulling():
+                self._pulling = pulling
+                return replace(scene, no_room=pulling.message)
+            proof.pulled_at = self._now
         return replace(scene, places={each.uid: self._placer.held[each.uid].node or "" for each in needs})
 
     def _is_only_asking(self, workload: Workload, scene: Scene) -> bool:
@@ -238,7 +249,9 @@ class Move:
         for scope, count in held_before.items():
             if scope.startswith(MOVES) and (freed := count - len(held.get(scope, ()))) > 0:
                 title = scope.split("/", 2)[2]
-                store.wake(set(topics.announce(store, [topics.of_shares(title)], freed)) - {self._run.id})
+                # A command has one batch at a time, so one with several pods that came last would leave shares unused.
+                waiting = (topics.of_shares(title, for_several) for for_several in (True, False))
+                store.wake(set(topics.announce(store, waiting, freed)) - {self._run.id})
 
     def _note_intent(self, turn: Turn) -> None:
         status = self._status

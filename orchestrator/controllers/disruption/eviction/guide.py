@@ -51,7 +51,7 @@ class Guidance:
     def keep(
         self, candidates: Sequence[Candidate], departures: Sequence[Departure], workloads: Sequence[Workload]
     ) -> None:
-        """There is one from when the first batch begins until the last has ended."""
+        """There is one from the commit until the last batch has ended."""
         moving = {each.title for each in workloads if each.is_moving}
         placed = (each for each in departures if each.title and each.way in (Way.SURGE, Way.EVICT, Way.DOWN))
         leaving = [each.pod for each in placed if pods.is_active(each.pod) or each.title in moving]
@@ -68,7 +68,7 @@ class Guidance:
                 self._warn("some would otherwise have no node")
             elif pods.is_finished(present) and self._present:
                 self._warn("its kubelet does not run the pod that keeps them off")
-        if moving and home and not self._present and not self._has_tried:
+        if leaving and home and not self._present and not self._has_tried:
             self._has_tried = True
             terms = {str(term): term for pod in leaving if (term := _term(pod)) and not self._must_give_way(term)}
             self._create(home, list(terms.values()))

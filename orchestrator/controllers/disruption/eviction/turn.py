@@ -194,7 +194,8 @@ class Turn:
 
     def queue(self, workload: Workload) -> None:
         self.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
-        self.awaiting[workload.title] = topics.of_shares(workload.title)
+        left = sum(each.title == workload.title and pods.is_active(each.pod) for each in self.present)
+        self.awaiting[workload.title] = topics.of_shares(workload.title, for_several=left > 1)
 
     def fail(self, error: TerminalError) -> None:
         self.failure = self.failure or error

@@ -32,7 +32,7 @@ def _kind(command: CommandFields) -> tuple[object, ...]:
 
 @dataclass(frozen=True)
 class _Measured:
-    """From submitting a command to its commit, and from its last move to its end."""
+    """From submitting a command until its pods could move, and from its last move to its end."""
 
     lead: float
     tail: float
@@ -43,7 +43,9 @@ class _Measured:
         leads, tails = [], []
         for each in commands:
             assert each.committed_at and each.finished_at
-            leads.append((each.committed_at - each.submitted_at).total_seconds())
+            leads.append(
+                (((each.proof and each.proof.pulled_at) or each.committed_at) - each.submitted_at).total_seconds()
+            )
             tails.append(
                 (each.finished_at - (each.drain.moved_at if each.drain else each.committed_at)).total_seconds()
             )

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import partial
-from itertools import chain, tee
+from itertools import chain, islice, tee
 
 from orchestrator.api.caching import cached_property
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
@@ -23,6 +24,7 @@ from orchestrator.kube.objects.shapes import JsonObject, Node, NodeSelectorTerm,
 
 NO_PLACE = "no place found"
 _FIRST_NODES = 25
+_LARGE_CLUSTER = 2000
 
 
 @dataclass
@@ -99,7 +101,8 @@ class Estimate:
             return {}
         coming, deletes = self._coming, lookups.command.does.ends_machine
         homes = {each.result.node or "" for each in candidates}
-        others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming})
+        least = {name: min(each.requests.get(name, Decimal()) for each in needs) for name in needs[0].requests}
+        others = _present_nodes(lookups, homes | {name_of(each.node) for each in coming}, least)
         leaving = {uid_of(pod) for each in candidates for pod in each.pods if pods.is_workload(pod)}
         topology = Neighbours(lookups, needs).topology(
             homes if deletes else (), leaving, [each.node for each in coming]
@@ -152,8 +155,8 @@ def _node_of_type(lookups: Lookups, instance_type: str) -> Node | None:
     return next((node for page in pages for node in page["items"]), None)
 
 
-def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination]:
-    """Read only as far as they are asked for, since the first few usually have room."""
+def _present_nodes(lookups: Lookups, excepted: set[str], least: pods.Resources) -> Iterator[Destination]:
+    """Read only as far as they are asked for, since the first few usually have room. Every pod needs the `least`."""
 
     queued = lookups.shared.queued if lookups.command.keeps_off_queued else ()
 
@@ -162,19 +165,28 @@ def _present_nodes(lookups: Lookups, excepted: set[str]) -> Iterator[Destination
         return (node for node in unnamed if not is_closed(node))
 
     first = next(lookups.cluster.api.pages(NODE, limit=str(_FIRST_NODES)))
-    for node in are_open(first["items"]):
+    # An API server may have to read every pod to list one node's.
+    is_large = int(first["metadata"].get("remainingItemCount", 0)) > _LARGE_CLUSTER
+    few = list(islice(are_open(first["items"]), _FIRST_NODES if is_large else 2))
+    for node in few:
         yield _existing(node, pods_on(lookups.cluster, Machine(node)))
-    if first["metadata"].get("continue"):
-        excepted = excepted | set(map(name_of, first["items"]))
-        for node in are_open(lookups.items(NODE)):
-            yield _existing(node, lookups.shared.once("pods by node", lambda: _by_node(lookups))[name_of(node)])
+    if first["metadata"].get("continue") or len(few) < len(first["items"]):
+        excepted = excepted | set(map(name_of, few))
+        roomy = lookups.shared.once(("roomy", *sorted(least.items())), lambda: _with_room(lookups, least))
+        for each in (each for each in roomy if each.title not in excepted and each.title not in queued):
+            yield replace(each, ports=list(each.ports))
 
 
-def _by_node(lookups: Lookups) -> dict[str | None, list[Pod]]:
-    found = defaultdict(list)
-    for pod in lookups.items(POD):
-        found[pod["spec"].get("nodeName")].append(pod)
-    return found
+def _with_room(lookups: Lookups, least: pods.Resources) -> list[Destination]:
+    everywhere = lookups.shared.once("destinations", lambda: _all_open(lookups))
+    return [each for each in everywhere if each.room is None or pods.fits(least, each.room)]
+
+
+def _all_open(lookups: Lookups) -> list[Destination]:
+    by_node = defaultdict(list)
+    for pod in lookups.cluster.live_items(POD):
+        by_node[pod["spec"].get("nodeName")].append(pod)
+    return [_existing(node, by_node[name_of(node)]) for node in lookups.items(NODE) if not is_closed(node)]
 
 
 def _existing(node: Node, present: Iterable[Pod]) -> Destination:

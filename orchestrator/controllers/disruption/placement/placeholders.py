@@ -15,7 +15,6 @@ from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLA
 from orchestrator.controllers.disruption.placement import pulling
 from orchestrator.controllers.disruption.placement.topology import Profile
 from orchestrator.controllers.disruption.pods import jobs
-from orchestrator.controllers.disruption.pods.cached_pods import is_starting
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.kube.client.api import KubeApi
 from orchestrator.kube.client.fanout import attempt_all
@@ -74,10 +73,9 @@ class Placeholder:
         return self.pod["spec"].get("nodeName") if pods.is_active(self.pod) else None
 
     @property
-    def starting_since(self) -> datetime | None:
-        """None once its kubelet has started it, or has failed to."""
-        bound_at = condition(self.pod, "PodScheduled").get("lastTransitionTime")
-        return datetime.fromisoformat(bound_at) if self.node and bound_at and is_starting(self.pod) else None
+    def bound_at(self) -> datetime | None:
+        at = condition(self.pod, "PodScheduled").get("lastTransitionTime")
+        return datetime.fromisoformat(at) if self.node and at else None
 
     @property
     def is_pending(self) -> bool:

@@ -1,6 +1,6 @@
 """Keeps one bound placeholder for each pod that has yet to move."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,8 +18,10 @@ from orchestrator.controllers.disruption.placement import placeholders, pulling
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placeholders import Placeholder
 from orchestrator.controllers.disruption.placement.topology import Rule, Topology, obeys
+from orchestrator.controllers.disruption.pods.cached_pods import is_pulling, is_starting
 from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, Terms, hardest_first, narrowed, node_name_is
 from orchestrator.controllers.disruption.providers.launch_tries import required
+from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.client import limits
@@ -35,7 +37,8 @@ from orchestrator.kube.objects.shapes import JsonObject, Named, Node, Pod, PodSp
 BY_CLOSED = "closed"
 # An autoscaler looks for pending pods every ten seconds or so, and says so on each that it adds a node for.
 _AUTOSCALER_PATIENCE = timedelta(seconds=30)
-PULLING, STARTING = "pulling images ahead of the move", "waiting for its placeholders to start"
+START_PATIENCE, _PULL_PATIENCE = timedelta(seconds=20), timedelta(minutes=5)
+STARTING = "waiting for its placeholders to start"
 _PROMISES = ("Nominated", "TriggeredScaleUp")
 _LEAVING_TAINTS = (*markers.TAINTS, SCALE_DOWN_TAINT, DISRUPTED_TAINT)
 
@@ -45,10 +48,6 @@ class Refusal(NotYet):
     """The scheduler has no node for some pod."""
 
     final_at: datetime
-
-
-def start_patience(is_pulling: bool) -> timedelta:
-    return timedelta(minutes=5) if is_pulling else timedelta(seconds=20)
 
 
 def is_leaving(node: CachedNode) -> bool:
@@ -113,13 +112,21 @@ class Placer:
 
     def starting(self) -> NotYet | None:
         """A kubelet raises a Warning Event for a pod that is removed while it is being started."""
-        now, ends, are_pulling = self._cluster.now(), [], False
-        for each in self.held.values():
-            is_pulling = pulling.is_pulling(each.pod)
-            if each.starting_since and (end := each.starting_since + start_patience(is_pulling)) > now:
-                ends.append(end)
-                are_pulling |= is_pulling
-        return NotYet(PULLING if are_pulling else STARTING, max(ends)) if ends else None
+        ends = self._awaited(is_starting, START_PATIENCE)
+        return NotYet(STARTING, max(ends.values())) if ends else None
+
+    def pulling(self) -> NotYet | None:
+        """No pod should move before its successor can start at once."""
+        if not (ends := self._awaited(is_pulling, _PULL_PATIENCE)):
+            return None
+        last = max(reversed(ends), key=ends.__getitem__)
+        return NotYet("pulling images ahead of the move", ends[last], topics=[topics.of_pod(last)])
+
+    def _awaited(self, is_busy: Callable[[Pod], bool], patience: timedelta) -> dict[str, datetime]:
+        """Until when each placeholder is waited for, by its own UID."""
+        busy = (each for each in self.held.values() if is_busy(each.pod))
+        ends = {uid_of(each.pod): each.bound_at + patience for each in busy if each.bound_at}
+        return {uid: end for uid, end in ends.items() if end > self._cluster.now()}
 
     def release(self, uids: Iterable[str]) -> None:
         """Gives up the room that is held for these pods, if any is."""

@@ -33,7 +33,3 @@ def pulling(placeholder: JsonObject, images: list[str]) -> JsonObject:
     pulls = [{**step, "name": f"pull-{n}", "image": image, "command": [_TRUE]} for n, image in enumerate(images)]
     volumes = [{"name": _MOUNT["name"], "emptyDir": {}}]
     return {**placeholder, "spec": {**spec, "volumes": volumes, "initContainers": [copy, *pulls, sleep]}}
-
-
-def is_pulling(placeholder: Pod) -> bool:
-    return len(placeholder["spec"].get("initContainers", [])) > 1

@@ -59,10 +59,19 @@ class _WithEvidence(CachedPod):
 
 
 def is_starting(placeholder: Pod) -> bool:
-    """Until it has pulled its images and sleeps, or has failed at either."""
+    """Until its first container runs, or has failed to."""
+    return _has_yet_to_run(placeholder, 0)
+
+
+def is_pulling(placeholder: Pod) -> bool:
+    """Until it has pulled its pod's images and sleeps, or has failed at that."""
+    return len(placeholder["spec"].get("initContainers", [])) > 1 and _has_yet_to_run(placeholder, -1)
+
+
+def _has_yet_to_run(placeholder: Pod, position: int) -> bool:
     status = placeholder["status"]
     reported = status.get("initContainerStatuses") or status.get("containerStatuses", [])
-    is_waiting = not reported or "waiting" in reported[-1].get("state", {})
+    is_waiting = not reported or "waiting" in reported[position].get("state", {})
     return status.get("phase") == "Pending" and is_waiting and not error_of(placeholder)
 
 
@@ -127,6 +136,8 @@ def _topics(pod: Pod, is_deleted: bool) -> Iterator[str]:
     if command := command_of_placeholder(pod):
         if has_ended:
             yield topics.of_room(command)
+        if has_ended or not is_pulling(pod):
+            yield topics.of_pod(uid_of(pod))
         return
     if not (has_ended or is_refused or (node and is_active(pod))):
         return

@@ -53,6 +53,7 @@ def put_in_order(context: Context, record: Named, spec: RolloutSpec, status: Rol
     outlook = outlook_of(context, spec, _loads(context, record, spec, list(nodes)))
     groups = {name: node.group for name, node in nodes.items()}
     status.nodes = [nodes[name] for name in best_order(outlook, spec, groups)]
+    status.time_left, status.estimated_at = time_left(outlook, spec, status, context.now()), context.now()
 
 
 def revise(context: Context, record: Named, spec: RolloutSpec, status: RolloutStatus, has_changed: bool) -> None:

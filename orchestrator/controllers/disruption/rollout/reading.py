@@ -8,10 +8,13 @@ from orchestrator.api.disruption.rollout import RolloutTemplate
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.nodes.lookups import Shared
+from orchestrator.controllers.disruption.providers import instances
+from orchestrator.kube.objects.kinds import DEPLOYMENT, NODE, POD
 from orchestrator.sdk import Context
 
 # A cluster that is too large for a snapshot, or a provider that must be asked about each machine, can take longer.
-PATIENCE = timedelta(seconds=20)
+PATIENCE = timedelta(seconds=25)
+_FEW = 25
 # A snapshot can take a third of a worker's memory.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -24,7 +27,8 @@ def preflights(
     Close it, since it holds a lock.
     """
     with _ONE_AT_A_TIME:
-        cluster, shared, given_up_at = context.cluster.snapshot(), Shared(set(nodes)), context.now() + PATIENCE
+        given_up_at, shared = context.now() + PATIENCE, Shared(set(nodes))
+        cluster = context.cluster.snapshot([POD, NODE, DEPLOYMENT, instances.WATCH.kind] if len(nodes) > _FEW else [])
         model = Status.submitted("unnamed", template.command_for(rollout, "any"), context.now(), Requester(None, ""))
         make = Preflight.for_admission if is_whole else Preflight.for_survey
         for node in nodes:

@@ -92,6 +92,8 @@ class Rollout:
         audit.note_change(self.record, spec, status, self._context.now())
         if not status.nodes and not self._start(spec, problem):
             return None
+        if not (problem or spec.cancelled or status.estimated_at or any(each.attempts for each in status.nodes)):
+            forecasting.put_in_order(self._context, self.record, spec, status)
         frozen = freeze.cached(self._cluster)
         if frozen:
             status.hold = Hold.FROZEN
@@ -196,8 +198,6 @@ class Rollout:
             node.stage, node.reason, node.message = Stage.FAILED, Reason.REBOOT_FAILED, refusals[node.name]
             node.finished_at = self._context.now()
         self.status.expected_gates = expected_gates.adding(None, applying, spec.gate_names)
-        if self.status.nodes:
-            forecasting.put_in_order(self._context, self.record, spec, self.status)
         if spec.action == "replace":
             kept.inherit(self.status.nodes, spec, self._cluster.live_items(NODE_ROLLOUT), self._context.now())
         return None

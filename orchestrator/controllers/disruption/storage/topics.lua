@@ -31,7 +31,9 @@ if operation == 'announce' then
   redis.call('ZREMRANGEBYSCORE', announced, 0, now - REMEMBERED_MS)
   for _, topic in ipairs(topics) do
     redis.call('ZADD', announced, now, topic)
-    for _, id in ipairs(most > 0 and longest_waiting(topic, most) or followers_of(topic)) do table.insert(woken, id) end
+    for _, id in ipairs(most > 0 and longest_waiting(topic, most - #woken) or followers_of(topic)) do
+      table.insert(woken, id)
+    end
   end
   redis.call('PEXPIRE', announced, REMEMBERED_MS)
   return woken

@@ -17,7 +17,7 @@ _KEYS = [OPEN_KEY, Store.key(CONTROLLER_NAME, "followers"), _FOLLOWED, Store.key
 
 
 def of_pod(uid: str) -> str:
-    """It is Ready, has failed, has no place or has stopped."""
+    """It is Ready, has failed, has no place or has stopped. Or it is a placeholder, and has pulled its images."""
     return f"pod/{uid}"
 
 
@@ -45,14 +45,14 @@ def of_room(command_id: str) -> str:
     return f"room/{command_id}"
 
 
-def of_shares(title: str) -> str:
+def of_shares(title: str, for_several: bool) -> str:
     """Another command has finished moving pods of the workload."""
-    return f"shares/{title}"
+    return f"shares/{title}" if for_several else f"share/{title}"
 
 
 def announce(store: Store, topics: Iterable[str], most: int | None = None) -> list[str]:
-    """Returns whom to wake. With `most`, only so many, who have waited longest and then follow it no more."""
-    found = list(set(topics))
+    """Returns whom to wake. With `most`, only so many: by topic and then by age. They then follow it no more."""
+    found = list(dict.fromkeys(topics))
     return list(_run(store, "announce", json.dumps(found), most or 0)) if found else []
 
 

@@ -169,17 +169,16 @@ def with_image(image, **more):
 
 def test_images_are_pulled_on_the_replacement_before_any_pod_moves(fleet, apps, stepper):
     fleet.nodes("a")
-    apps.run("web", pod=with_image("example.com/web:pull-1s"))
+    apps.run("web", pod=with_image("example.com/web:pull-3s"))
 
     stepper.start(candidates=["a"], launch=True)
-    stepper.until(lambda status: status.message == "pulling images ahead of the move" and fleet.placeholders())
-    (placeholder,) = fleet.placeholders()
-    new = stepper.until(lambda status: status.committed_at).nodes[1].node
+    (placeholder,) = stepper.repeat(lambda: stepper.settle("c") and fleet.placeholders())
+    new = stepper.until(lambda status: status.workloads and status.workloads[0].is_moving).nodes[1].node
 
     # Nothing of the image is run.
-    pulls = [each for each in placeholder["spec"]["initContainers"] if each["image"] == "example.com/web:pull-1s"]
+    pulls = [each for each in placeholder["spec"]["initContainers"] if each["image"] == "example.com/web:pull-3s"]
     assert [each["command"] for each in pulls] == [["/.orchestrator/true"]]
-    assert "example.com/web:pull-1s" in str(fleet.node(new)["status"]["images"])
+    assert "example.com/web:pull-3s" in str(fleet.node(new)["status"]["images"])
     assert stepper.finish().phase == "Succeeded"
 
 

@@ -10,13 +10,12 @@ from orchestrator.controllers.disruption.checks.preflight import Preflight
 from orchestrator.controllers.disruption.command.machines import adoption, launches
 from orchestrator.controllers.disruption.command.run import Run
 from orchestrator.controllers.disruption.command.stage import PREPARING, Again, Passed, Stage, never, since
-from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.errors import NoPlace
 from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import placeholders, topology
-from orchestrator.controllers.disruption.placement.placer import PULLING, STARTING, Placer, Refusal, start_patience
+from orchestrator.controllers.disruption.placement.placer import START_PATIENCE, STARTING, Placer, Refusal
 from orchestrator.controllers.disruption.pods.cached_pods import PODS, CachedPodStatus
 from orchestrator.controllers.disruption.pods.daemons import runs_on
 from orchestrator.controllers.disruption.pods.needs import PATIENCE, Needs, unproved
@@ -49,14 +48,13 @@ def _glance(run: Run) -> Passed | NotYet:
     if status.proof is None or run.is_overdue or run.context.waits >= _GLANCES or not run.context.watched:
         return Passed()
     held = [cast(CachedPodStatus, pod["status"]) for pod in cluster.find_cached(PODS, BY_COMMAND, run.id)]
-    is_pulling = status.grows and not settings().placeholder_image
-    given_up_at = status.proof.began_at + start_patience(is_pulling)
+    given_up_at = status.proof.began_at + START_PATIENCE
     is_starting = any(each.get("isStarting") for each in held) and not any(each["isRefused"] for each in held)
     machines = (
         read_cached(cluster, each) for each in status.nodes if each.state in (NodeState.READY, NodeState.TAINTED)
     )
     if is_starting and run.now() < given_up_at and all(each.is_ready and not each.is_deleting for each in machines):
-        return NotYet(PULLING if is_pulling else STARTING, given_up_at)
+        return NotYet(STARTING, given_up_at)
     return Passed()
 
 
