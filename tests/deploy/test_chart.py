@@ -197,17 +197,17 @@ def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plan
     release.helm("upgrade", single | {"flower": {"enabled": False}})
     assert plane.api.items(MUTATING) == []
     eventually(lambda: serving() and len(plane.api.items(POD, release.name)) == 4)
-    assert serving().post("/v1/commands", {"id": "move", "candidates": ["home"], "launch": True}).status == 201
+    assert eventually(serving).post("/v1/commands", {"id": "move", "candidates": ["home"], "launch": True}).status == 201
     assert eventually(lambda: ended("move"), timeout=180)["phase"] == "Succeeded"
     ((moved, _),) = runner.of("redis")
     assert (fleet.node("home"), fleet.marked(), moved["spec"]["nodeName"] == "home") == (None, [], False)
 
     waiting = {"id": "open", "candidates": [moved["spec"]["nodeName"]], "waitForNodes": ["never"]}
     fleet.plain("spare")
-    assert serving().post("/v1/commands", waiting).status == 201
+    assert eventually(serving).post("/v1/commands", waiting).status == 201
     assert release.helm("uninstall", check=False).returncode == 1
     assert "Disruption open is unfinished" in host.logs()
-    serving().post("/v1/commands/open/cancel")
+    eventually(serving).post("/v1/commands/open/cancel")
     eventually(lambda: ended("open"))
     release.helm("uninstall")
     assert not [name for name in controllers.NAMES if plane.api.get(LEASE, f"orchestrator-{name}", "kube-system")]

@@ -65,6 +65,10 @@ class Stack:
     def log(self, process=None):
         return "".join(log.read_text() for owner, log in self._logs.items() if process in (None, owner))
 
+    def whole_lines(self):
+        """The log, without a line that is just being written."""
+        return "".join(log.read_text().rpartition("\n")[0] + "\n" for log in self._logs.values())
+
     def wake(self, keys):
         wakeups.publish(self.work_queue, self.work_queue.wake(list(keys))[1])
 

@@ -75,10 +75,8 @@ def test_life_of_frameworks_from_the_shell(plane, fleet, space, stack, proxy, tm
     assert "no Framework 'nope'" in missing.stderr
 
     space.delete(FRAMEWORK, "job")
-    eventually(lambda: "OnFrameworkDeletion" in stack.log())
-    snapshots = [
-        (trigger, json.loads(text)) for trigger, text in re.findall(r": (\w+): ObjectSnapshot: (.*)", stack.log())
-    ]
+    log = eventually(lambda: "OnFrameworkDeletion" in (lines := stack.whole_lines()) and lines)
+    snapshots = [(trigger, json.loads(text)) for trigger, text in re.findall(r": (\w+): ObjectSnapshot: (.*)", log)]
     assert {(trigger, obj["kind"], name_of(obj)) for trigger, obj in snapshots} == {
         ("OnTaskRetry", "Task", "job-w-0"),
         ("OnFrameworkRetry", "Framework", "job"),
