@@ -197,7 +197,8 @@ def test_release_runs_every_controller_replaces_its_own_node_and_uninstalls(plan
     release.helm("upgrade", single | {"flower": {"enabled": False}})
     assert plane.api.items(MUTATING) == []
     eventually(lambda: serving() and len(plane.api.items(POD, release.name)) == 4)
-    assert eventually(serving).post("/v1/commands", {"id": "move", "candidates": ["home"], "launch": True}).status == 201
+    move = {"id": "move", "candidates": ["home"], "launch": True}
+    assert eventually(serving).post("/v1/commands", move).status == 201
     assert eventually(lambda: ended("move"), timeout=180)["phase"] == "Succeeded"
     ((moved, _),) = runner.of("redis")
     assert (fleet.node("home"), fleet.marked(), moved["spec"]["nodeName"] == "home") == (None, [], False)
