@@ -66,6 +66,7 @@ class Move:
         self._guidance: Guidance | None = None
         self._pulling: NotYet | None = None
         # What this pass's requests were answered, by the pod's UID.
+        self._released: set[str] = set()
         self._evicted: set[str] = set()
         self._denials: dict[str, Denial] = {}
         # An answer has shown that the last decision no longer holds.
@@ -96,18 +97,18 @@ class Move:
         self._note_intent(turn)
         if turn.failure:
             raise turn.failure
+        # A second turn works from the same reads, and would repeat these requests of the first.
+        unreleased = [each for each in turn.releases if each.uid not in self._released]
         unasked = [each for each in turn.evictions if each.uid not in self._denials]
-        if turn.releases:
+        if unreleased:
             # Otherwise this alone would cost another write.
             self._status.message = self._message(turn)
         # That a pod is to go once its successor is Ready was stored before it was released.
         surging = {each.title for each in turn.workloads if each.way == Way.SURGE}
-        if turn.releases or any(
-            each.losses or each.title not in surging or not release_of(each.pod) for each in unasked
-        ):
+        if unreleased or any(each.losses or each.title not in surging or not release_of(each.pod) for each in unasked):
             self._run.save()
             self._guide(turn)
-        self._release(turn.releases)
+        self._release(unreleased)
         self._evict(unasked, scene)
         return turn
 
@@ -121,8 +122,8 @@ class Move:
         message = self._message(turn)
         now, remedy, denials = self._now, blocker.remedy if blocker else None, self._denials.values()
         is_new = any(cause is Cause.MOVING for cause, _ in turn.waits) and denials
-        # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
         lacks_room = turn.scene.no_room and not self._pulling
+        # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
         is_polled = turn.scene.obstacle or lacks_room or not all(each.is_by_pdb for each in denials)
         if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
             return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
@@ -271,6 +272,7 @@ class Move:
         # The old pod counts for a spread and may send its successor elsewhere, which then preempts a placeholder.
         self._give_up_room(each for each in batch if self._frees_room_at_once(each.pod))
         answers = zip(batch, in_parallel(release, batch), strict=True)
+        self._released.update(each.uid for each in batch)
         for title, denial in {each.title: answer for each, answer in answers if answer}.items():
             if self._status.surge and not self._status.overrides("surge"):
                 raise TerminalError(Reason.CANNOT_SURGE, f"{title} cannot start its new pod first: {denial.message}")
