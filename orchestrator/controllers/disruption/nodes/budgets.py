@@ -93,8 +93,10 @@ def budget_quota(
     kind: str = "NodePool",
 ) -> Quota:
     """`members` are the pool's machines, and need not be read when no budget binds."""
-    busy = dict.fromkeys(members.busy, 1.0)
     wanted = {name_of(machine.parts[0][1]): 1.0 for machine in candidates if machine.is_initialized}
+    # The candidates were read live. A cache that still has one as NotReady would make its disruption look free.
+    others = (name for name in members.busy if name not in wanted)
+    busy = dict.fromkeys([*others, *Tally.of(candidates).busy], 1.0)
 
     def allowance(budget: Budget) -> int:
         return 0 if budget.get("unreadable") else share(budget["nodes"], members.size)

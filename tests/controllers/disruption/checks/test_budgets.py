@@ -10,6 +10,7 @@ from orchestrator.api.disruption.rollout import RolloutNode, RolloutSpec, Rollou
 from orchestrator.cli.commands.rollout import parse_until
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT
 from orchestrator.controllers.disruption.nodes.budgets import Tally, budget_quota, share
+from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.pods import marks, pdbs
 from orchestrator.controllers.disruption.providers.karpenter.provider import binding_budgets
 from orchestrator.controllers.disruption.rollout.pacing import next_in_line
@@ -54,6 +55,15 @@ def test_budget_that_cannot_be_read_allows_nothing(broken):
     binding = binding_budgets(pool({"nodes": "5"}, broken), Options(), NOON)
 
     assert "allows 0 of" in budget_quota("scope", pool(), binding, Tally(), []).blocker.message
+
+
+@pytest.mark.parametrize(("ready", "limit"), [("True", 1), ("False", None)])
+def test_only_a_candidate_that_is_not_ready_now_is_free_whatever_the_cache_has(ready, limit):
+    node = {"metadata": {"name": "a"}, "spec": {}, "status": {"conditions": [{"type": "Ready", "status": ready}]}}
+
+    quota = budget_quota("scope", pool(), [{"nodes": "1"}], Tally(10, busy=["a", "b"]), [Machine(node)])
+
+    assert quota.limit == limit
 
 
 @given(st.integers(0, 100), st.integers(0, 5000))
