@@ -11,33 +11,31 @@ from orchestrator.api.moments import earliest
 from orchestrator.api.wording import and_more
 from orchestrator.controllers.disruption.checks import pods as checks
 from orchestrator.controllers.disruption.command import accounting
+from orchestrator.controllers.disruption.command.move_requests import MoveRequests
 from orchestrator.controllers.disruption.command.run import Run
-from orchestrator.controllers.disruption.errors import NoPlace, TerminalError
-from orchestrator.controllers.disruption.eviction import limits, loop, requests, successors
+from orchestrator.controllers.disruption.errors import NoPlace
+from orchestrator.controllers.disruption.eviction import loop, successors
 from orchestrator.controllers.disruption.eviction.departures import Departure, Way
 from orchestrator.controllers.disruption.eviction.guide import Guidance
-from orchestrator.controllers.disruption.eviction.requests import Denial, Eviction
 from orchestrator.controllers.disruption.eviction.survey import Survey, can_return
 from orchestrator.controllers.disruption.eviction.turn import Cause, Scene, Turn
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import Machine
-from orchestrator.controllers.disruption.placement import placeholders, topology
+from orchestrator.controllers.disruption.placement import topology
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.pods.needs import hardest_first
 from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, release_of
 from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.store import MOVES, Quota
 from orchestrator.controllers.disruption.waiting import NotYet
-from orchestrator.kube.client.fanout import in_parallel
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import NODE, REPLICA_SET
-from orchestrator.kube.objects.meta import controller_of, full_name_of, is_deleting, uid_of
+from orchestrator.kube.objects.kinds import NODE
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, uid_of
 from orchestrator.kube.objects.shapes import Pod
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
-_EVICTIONS_LISTED = 110
 # For what no watch tells of, such as a ReplicaSet that cannot create a pod.
 _LOOK_ANYWAY = timedelta(seconds=10)
 
@@ -65,12 +63,7 @@ class Move:
         self._placer: Placer | None = None
         self._guidance: Guidance | None = None
         self._pulling: NotYet | None = None
-        # What this pass's requests were answered, by the pod's UID.
-        self._released: set[str] = set()
-        self._evicted: set[str] = set()
-        self._denials: dict[str, Denial] = {}
-        # An answer has shown that the last decision no longer holds.
-        self._is_out_of_date = False
+        self._requests = MoveRequests(run, self._give_up_room)
 
     def advance(self) -> Progress:
         """Raises TerminalError if the move has to be given up."""
@@ -79,9 +72,9 @@ class Move:
         scene = self._scene(blocker)
         accounting.note_groups(status, scene.groups, self._now)
         turn = self._take_turn(scene)
-        if any(each.uid in self._evicted and each.way is Way.SURGE for each in turn.evictions):
+        if any(each.uid in self._requests.evicted and each.way is Way.SURGE for each in turn.evictions):
             # That has ended their batch, and the next need not wait for another pass.
-            turn = self._take_turn(scene.after_evicting(self._evicted, self._now))
+            turn = self._take_turn(scene.after_evicting(self._requests.evicted, self._now))
         self._guide(turn)
 
         for candidate in (each for each in survey.candidates if each.result.node in turn.occupied):
@@ -98,8 +91,8 @@ class Move:
         if turn.failure:
             raise turn.failure
         # A second turn works from the same reads, and would repeat these requests of the first.
-        unreleased = [each for each in turn.releases if each.uid not in self._released]
-        unasked = [each for each in turn.evictions if each.uid not in self._denials]
+        unreleased = [each for each in turn.releases if each.uid not in self._requests.released]
+        unasked = [each for each in turn.evictions if each.uid not in self._requests.denials]
         if unreleased:
             # Otherwise this alone would cost another write.
             self._status.message = self._message(turn)
@@ -108,24 +101,31 @@ class Move:
         if unreleased or any(each.losses or each.title not in surging or not release_of(each.pod) for each in unasked):
             self._run.save()
             self._guide(turn)
-        self._release(unreleased)
-        self._evict(unasked, scene)
+        self._requests.release(unreleased)
+        self._requests.evict(unasked, scene)
         return turn
 
     def _message(self, turn: Turn) -> str:
-        denials = [self._denials[each.uid].message for each in turn.evictions if each.uid in self._denials]
+        denials = [
+            self._requests.denials[each.uid].message for each in turn.evictions if each.uid in self._requests.denials
+        ]
         is_all_denied = len(denials) == len(turn.evictions) and not turn.releases
         messages = denials if denials and is_all_denied else [message for _, message in turn.waits]
         return messages[0] + and_more(len(messages)) if messages else "waiting for its pods' turn"
 
     def _waiting(self, turn: Turn, blocker: Blocker | None) -> NotYet:
         message = self._message(turn)
-        now, remedy, denials = self._now, blocker.remedy if blocker else None, self._denials.values()
+        now, remedy, denials = self._now, blocker.remedy if blocker else None, self._requests.denials.values()
         is_new = any(cause is Cause.MOVING for cause, _ in turn.waits) and denials
         lacks_room = turn.scene.no_room and not self._pulling
         # No watch tells when a webhook will relent, a mark will run out, or a release has been refused for good.
         is_polled = turn.scene.obstacle or lacks_room or not all(each.is_by_pdb for each in denials)
-        if is_polled or self._is_out_of_date or not self._run.context.watched or (is_new and not turn.awaiting):
+        if (
+            is_polled
+            or self._requests.is_out_of_date
+            or not self._run.context.watched
+            or (is_new and not turn.awaiting)
+        ):
             return NotYet(message, earliest(turn.look_by, successors.next_look(turn.drain.moved_at, now)), remedy)
         awaited, look_by = loop.awaited_topics(turn), turn.look_by
         if self._pulling:
@@ -263,59 +263,6 @@ class Move:
         accounting.note_down(status, turn.outages, self._now)
         accounting.note_batches(status, turn.batch_seconds)
         status.note_destroyed(loss.what for each in turn.evictions for loss in each.losses)
-
-    def _release(self, batch: Sequence[Departure]) -> None:
-        def release(each: Departure) -> Denial | None:
-            assert each.deployment
-            return requests.release(self._run.cluster, each.pod, each.deployment, self._run.id)
-
-        # The old pod counts for a spread and may send its successor elsewhere, which then preempts a placeholder.
-        self._give_up_room(each for each in batch if self._frees_room_at_once(each.pod))
-        answers = zip(batch, in_parallel(release, batch), strict=True)
-        self._released.update(each.uid for each in batch)
-        for title, denial in {each.title: answer for each, answer in answers if answer}.items():
-            if self._status.surge and not self._status.overrides("surge"):
-                raise TerminalError(Reason.CANNOT_SURGE, f"{title} cannot start its new pod first: {denial.message}")
-            for workload in (each for each in self._status.workloads or [] if each.title == title):
-                workload.cannot_surge, self._is_out_of_date = denial.message, True
-
-    def _evict(self, batch: Sequence[Departure], scene: Scene) -> None:
-        run, status = self._run, self._status
-        if not batch or status.drain is None:
-            return
-        denied, freeing = set(status.drain.denied or ()), [each for each in batch if self._frees_room_at_once(each.pod)]
-        # The room of a pod that may stay after all is held until it has really left.
-        self._give_up_room(each for each in freeing if each.uid not in denied and not each.is_held)
-        answers = in_parallel(lambda each: requests.evict(run.cluster, each.pod, status.grace_period), batch)
-        denials: dict[str, Denial] = {}
-        for each, answer in zip(batch, answers, strict=True):
-            if isinstance(answer, Denial) and each.holds_node:
-                whom = f"; waiting for {each.title}" if each.title else ""
-                denials[each.uid] = answer._replace(message=answer.message + whom)
-            elif answer is Eviction.ACCEPTED:
-                self._evicted.add(each.uid)
-            elif answer is Eviction.OUT_OF_DATE:
-                self._is_out_of_date = True
-        self._note_evicted([each for each in batch if each.uid in self._evicted], scene)
-        self._give_up_room(each for each in freeing if each.uid not in denials)
-        self._denials |= denials
-        status.drain.denied = sorted(denied - {each.uid for each in batch} | denials.keys()) or None
-        earlier = status.drain.denial if status.drain.denied else None
-        status.drain.denial = next((each.message for each in denials.values()), earlier)
-
-    def _note_evicted(self, evicted: Sequence[Departure], scene: Scene) -> None:
-        for result in self._status.with_role("candidate"):
-            if names := [full_name_of(each.pod) for each in evicted if each.node == result.node]:
-                result.evicted = list(dict.fromkeys([*(result.evicted or []), *names]))[-_EVICTIONS_LISTED:]
-        for title, alike in limits.by_workload(evicted).items():
-            assert alike[0].workload
-            accounting.note_evicted(self._status, alike[0].workload, scene.groups[title], alike, self._run.now())
-
-    def _frees_room_at_once(self, pod: Pod) -> bool:
-        """A successor that comes at once finds its room empty. One that comes late preempts its placeholder."""
-        spec, comes_at_once = pod["spec"], REPLICA_SET.is_kind_of(controller_of(pod)) and not topology.hard_spread(pod)
-        can_preempt = spec.get("preemptionPolicy") != "Never" and spec.get("priority", 0) > placeholders.PRIORITY
-        return comes_at_once or not can_preempt
 
     def _give_up_room(self, departures: Iterable[Departure]) -> None:
         if self._placer:
