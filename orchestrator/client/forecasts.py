@@ -21,7 +21,7 @@ def summary(plan: Plan) -> list[tuple[str, list[str]]]:
         ("Duration", [f"{bound} {_rounded(forecast.seconds)}"]),
         ("Extra machines", [f"{bound} {amount} machine-hours" if hours else "none"]),
         ("Outages", [_outages(forecast.outages)]),
-        ("Blockers", [f"{blockers}, which the forecast takes to be cleared" if blockers else "none"]),
+        ("Blockers", [f"{blockers}, which the forecast takes to be cleared"] if blockers else []),
         ("Based on", forecast.measured or ["no measurement of this cluster"]),
         ("Not measured", forecast.unmeasured),
     ]

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from orchestrator.api.disruption.gate import GateResult, GateState, Point, at_point, failed
 from orchestrator.api.disruption.rollout import RolloutNode, RolloutPhase, RolloutSpec, RolloutStatus, Stage, StopCause
 from orchestrator.api.disruption.status import NodeState, Phase, Reason, Status, is_transient
-from orchestrator.api.wording import and_more
+from orchestrator.api.wording import and_more, counted
 from orchestrator.kube.objects.names import digest
 
 RETURN_AFTER = timedelta(seconds=5)
@@ -185,7 +185,8 @@ def describe_nodes(spec: RolloutSpec, status: RolloutStatus) -> tuple[str, str |
     if not shown:
         return f"{len(status.at(Stage.QUEUED))} left", None
     first = next((node for node in shown if node.remedy), shown[0])
-    message = f"{first.name}: {first.message or 'starting'}{and_more(len(shown))}"
+    others = f" (also {counted(len(shown) - 1, 'other node')})" if len(shown) > 1 else ""
+    message = f"{first.name}: {first.message or 'starting'}{others}"
     waiting, spares = held_by_budget(status), with_spares(status)
     if spares and len(status.working) < spec.max_parallel <= len(status.working) + len(spares):
         message += f"; no other node starts while the extra machine {spares[0].spares[0]} stays, under --max-parallel"

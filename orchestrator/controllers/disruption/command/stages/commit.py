@@ -40,7 +40,7 @@ def _commit(run: Run) -> Passed | NotYet | Again:
     run.check_not_cancelled(fresh=True)
     run.lock(status.nodes)
     _note_what_is_there(run, preflight)
-    return Passed(f"{_grounds(status)}; {'draining' if status.drains_in_place else 'deleting'} the candidates")
+    return Passed(f"{_grounds(status)}; draining the candidates")
 
 
 def _is_over_budget(run: Run) -> bool:
