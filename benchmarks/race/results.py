@@ -71,6 +71,7 @@ def report(heats):
     judged = {heat: entrants for heat, entrants in heats.items() if heat.variant == "plain" and OURS in entrants}
     for heat, entrants in judged.items():
         _judge_speed(heat, entrants)
+        _judge_forecast(heat, entrants[OURS])
     if ours := [each for entrants in judged.values() for each in entrants[OURS]]:
         _judge_care(ours)
 
@@ -107,6 +108,9 @@ def _judge_care(ours):
     outages, moves = ([each[figure] for each in ours] for figure in ("outage_doubled", "moves_per_pod"))
     verdict("outage of workloads that can be doubled", f"{spread(outages)} s", not max(outages), "0")
     verdict("moves per pod", spread(moves, 2), max(moves) <= 1.02, "at most 1.02")
+
+
+def _judge_forecast(heat, ours):
     for key, when in (("forecast_seconds", "after one command"), ("first_forecast_seconds", "before any command")):
         errors = [100 * abs(each[key] / each["seconds"] - 1) for each in ours]
-        verdict(f"error of the forecast {when}", f"{spread(errors, 0)} %", median(errors) < 20, "under 20%")
+        verdict(f"error of the forecast {when} ({heat})", f"{spread(errors, 0)} %", median(errors) < 20, "under 20%")
