@@ -18,7 +18,7 @@ from statistics import median
 
 from benchmarks.support import large_cluster, machines
 from benchmarks.support.large_cluster import CLOSED, PAST
-from benchmarks.support.rig import ROUNDS, installation, verdict
+from benchmarks.support.rig import ROUNDS, installation, peak_megabytes, verdict
 from orchestrator.controllers.disruption.gates.record import GATE
 from orchestrator.controllers.disruption.storage.store import listed_ids
 from orchestrator.sdk.testing.waiting import eventually
@@ -216,8 +216,8 @@ def site_of(size):
         api.create(GATE, GATE.new({"name": "hold"}, spec=hold))
         stack.env["ORCHESTRATOR_CONTROLLERS"] = "disruption"
         stack.cli("install").check_returncode()
-        for process in ("watcher", "worker", "worker"):
-            stack.spawn(process)
+        stack.spawn("watcher")
+        stack.workers = [stack.spawn("worker") for _ in range(2)]
         eventually(lambda: len(listed_ids(stack.redis)) == size, 900, interval=1)
         server = Http.serve(stack, ORCHESTRATOR_RATE_LIMIT="0")
         # Rollouts and approvals take a kubeconfig.
@@ -233,6 +233,7 @@ def show(site, size):
         own = f"{cpu:.2f}" if (cpu := median(site.cpu_seconds[title])) else "-"
         figures = f"{times[title]:8.3f}  {max(site.seconds[title]):7.3f}  {times[title] / times[PEER]:10.2f}  {own:>9}"
         print(f"{figures}  {title.format(id='ID')}", flush=True)
+    print(f"a worker's peak memory: {max(map(peak_megabytes, site.stack.workers)):.0f} MB", flush=True)
     if size == JUDGED_SIZE:
         slowest = next(title for title in ranked if title != PEER)
         ratio = times[slowest] / times[PEER]

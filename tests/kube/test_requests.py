@@ -134,6 +134,16 @@ def test_throttling_is_reported_rather_than_slept_through(proxy):
     assert (raised.value.retry_after, throttle.hits) == (30, 1)
 
 
+def test_listed_node_leaves_out_its_images_and_writers(fleet):
+    status = {"images": [{"names": ["example.com/web:1"]}]}
+    created = fleet.api.create(NODE, NODE.new({"name": "n", "labels": {"a": "b"}}, status=status))
+
+    (listed,) = fleet.api.items(NODE)
+
+    assert created["status"]["images"] and created["metadata"]["managedFields"]
+    assert "images" not in listed["status"] and "managedFields" not in listed["metadata"]
+
+
 def test_list_follows_pages(fleet, proxy, monkeypatch):
     monkeypatch.setattr(api_module, "PAGE_SIZE", 2)
     names = [f"n{index}" for index in range(5)]

@@ -2,10 +2,12 @@
 
 import pytest
 
+from orchestrator.kube.client import api as api_module
 from orchestrator.kube.client import snapshot
 from orchestrator.kube.client.snapshot import Snapshot
 from orchestrator.kube.objects.kinds import POD
 from orchestrator.kube.objects.meta import name_of
+from orchestrator.kube.objects.pods import was_born_bound
 
 QUERIES = [
     (None, {}),
@@ -44,13 +46,28 @@ def test_many_questions_cost_one_listing(fleet, proxy, pods):
 @pytest.mark.parametrize("cause", ["too many", "forbidden"])
 def test_kind_that_cannot_be_held_is_asked_about_piece_by_piece(fleet, proxy, pods, monkeypatch, cause):
     if cause == "too many":
-        monkeypatch.setattr(snapshot, "_PAGE_SIZE", "1")
+        monkeypatch.setattr(api_module, "PAGE_SIZE", 1)
         monkeypatch.setattr(snapshot, "_MOST_OBJECTS", 1)
     else:
-        proxy.on("GET /api/v1/pods.limit=2000", status=403)
+        proxy.on("GET /api/v1/pods.limit=500$", status=403, times=1)
     api = Snapshot(proxy.api())
+    api.read_ahead([POD])
+    proxy.requests.clear()
 
     assert [ask(api) for _ in range(3)] == [ask(fleet.api)] * 3
+    assert proxy.seen("fieldSelector")
+
+
+def test_listed_pod_still_shows_whether_its_creator_chose_its_node(fleet):
+    fleet.plain("a")
+    spec = {"containers": [{"name": "main", "image": "simulated"}]}
+    for name, chosen in (("tied", {"nodeName": "a"}), ("free", {})):
+        fleet.api.create(POD, POD.new({"name": name, "namespace": "default"}, spec=spec | chosen))
+    held = Snapshot(fleet.api)
+    held.read_ahead([POD])
+
+    for api in (fleet.api, held):
+        assert {name_of(pod): was_born_bound(pod) for pod in api.items(POD, "default")} == {"tied": True, "free": False}
 
 
 def test_it_writes_nothing(fleet, pods):

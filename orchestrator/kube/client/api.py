@@ -11,6 +11,7 @@ from urllib3 import BaseHTTPResponse, HTTPHeaderDict
 from orchestrator.kube.client import decoding
 from orchestrator.kube.client.credentials import Connection, Credentials
 from orchestrator.kube.client.errors import KubeError, NotFound, NotServed, error_for
+from orchestrator.kube.client.slimming import slim
 from orchestrator.kube.objects.kinds import POD, Kind
 from orchestrator.kube.objects.meta import name_of, uid_of, version_of
 from orchestrator.kube.objects.shapes import JsonObject, Named, Page, Patch, Resource, Unstructured
@@ -50,12 +51,18 @@ class KubeApi:
             query["continue"] = page["metadata"]["continue"]
 
     def items(self, kind: Kind[Whole], namespace: str | None = None, **selectors: str) -> list[Whole]:
+        """Each page is made slim before the next is read, since a large cluster would not fit in memory whole."""
+        found: list[Whole] = []
         try:
-            return [item for page in self.pages(kind, namespace, **selectors) for item in page["items"]]
+            for page in self.pages(kind, namespace, **selectors):
+                for item in page["items"]:
+                    slim(kind, item)
+                found += page["items"]
         except NotServed:
             if kind.optional:
                 return []
             raise
+        return found
 
     def serves(self, kind: Kind) -> bool:
         return self.discover(kind.api_version, kind.name) is not None

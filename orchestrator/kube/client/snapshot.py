@@ -11,17 +11,17 @@ from typing import Any, NamedTuple, cast
 
 import orjson
 
-from orchestrator.kube.client.api import KubeApi, Whole
+from orchestrator.kube.client.api import PAGE_SIZE, KubeApi, Whole
 from orchestrator.kube.client.decoding import storable
 from orchestrator.kube.client.errors import KubeError
 from orchestrator.kube.client.fanout import in_parallel
+from orchestrator.kube.client.slimming import slim
 from orchestrator.kube.objects.kinds import Kind
 from orchestrator.kube.objects.shapes import JsonObject, Page
 
 _SINGLE_READS = 10
 # A worker's memory sets this. A kind that has more objects is still asked about piece by piece.
 _MOST_OBJECTS = 50_000
-_PAGE_SIZE = "2000"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _ON_NODE = "spec.nodeName="
 _IS_IN = r"([^ ,()!=]+) in \(([^()]*)\)"
@@ -42,9 +42,7 @@ class _Listing:
 
     def add(self, obj: Any) -> None:
         metadata = obj["metadata"]
-        metadata.pop("managedFields", None)
         metadata.get("annotations", {}).pop(_LAST_APPLIED, None)
-        obj.get("status", {}).pop("images", None)
         stored = _Stored(metadata.get("labels") or {}, orjson.dumps(storable(obj)))
         self.by_name[metadata.get("namespace"), metadata["name"]] = stored
         for namespace in {None, metadata.get("namespace")}:
@@ -75,7 +73,7 @@ class Snapshot(KubeApi):
         self._asked: Counter[Kind] = Counter()
         self._listings: dict[Kind, _Listing | None] = {}
         self._tried: dict[tuple[str, str], JsonObject] = {}
-        self._parse = lru_cache(5000)(orjson.loads)
+        self._parse = lru_cache(1000)(orjson.loads)
         self._read_once = lru_cache(200)(self._read_live)
 
     def read_ahead(self, kinds: Sequence[Kind]) -> None:
@@ -94,7 +92,7 @@ class Snapshot(KubeApi):
         if found is None:
             yield from super().pages(kind, namespace, **selectors)
             return
-        size = int(selectors.get("limit", _PAGE_SIZE))
+        size = int(selectors.get("limit", PAGE_SIZE))
         for start in range(0, len(found) or 1, size):
             items = [self._parse(each.text) for each in found[start : start + size]]
             yield {"metadata": {"continue": "more" if start + size < len(found) else ""}, "items": items}
@@ -107,6 +105,9 @@ class Snapshot(KubeApi):
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
     ) -> JsonObject:
+        if query and "continue" in query:
+            # Kept, the pages of a long listing would fill the memory.
+            return super().request(method, path, query=query)
         if method == "GET":
             return self._read_once(path, tuple((query or {}).items()))
         if "dryRun" not in (query or {}):
@@ -128,10 +129,11 @@ class Snapshot(KubeApi):
     def _list(self, kind: Kind) -> _Listing | None:
         listing = _Listing()
         try:
-            for page in KubeApi(self._credentials, self._timeout).pages(kind, limit=_PAGE_SIZE):
+            for page in KubeApi(self._credentials, self._timeout).pages(kind):
                 if len(listing.by_name) + int(page["metadata"].get("remainingItemCount", 0)) > _MOST_OBJECTS:
                     return None
                 for obj in page["items"]:
+                    slim(kind, obj)
                     listing.add(obj)
         except KubeError as error:
             # The right to get one of a kind need not include the right to list them.

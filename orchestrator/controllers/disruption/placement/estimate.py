@@ -1,6 +1,5 @@
 """What can be said about placement without writing anything: what is plainly impossible, and a guess at the rest."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -183,10 +182,12 @@ def _with_room(lookups: Lookups, least: pods.Resources) -> list[Destination]:
 
 
 def _all_open(lookups: Lookups) -> list[Destination]:
-    by_node = defaultdict(list)
-    for pod in lookups.cluster.live_items(POD):
-        by_node[pod["spec"].get("nodeName")].append(pod)
-    return [_existing(node, by_node[name_of(node)]) for node in lookups.items(NODE) if not is_closed(node)]
+    places = {name_of(node): _existing(node, ()) for node in lookups.items(NODE) if not is_closed(node)}
+    # Page by page, since all the pods of a large cluster would not fit in memory.
+    for pod in (pod for page in lookups.cluster.api.pages(POD) for pod in page["items"]):
+        if (place := places.get(pod["spec"].get("nodeName", ""))) and not pods.is_finished(pod):
+            place.take(pod)
+    return list(places.values())
 
 
 def _existing(node: Node, present: Iterable[Pod]) -> Destination:
