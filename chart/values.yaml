@@ -25,7 +25,8 @@ workers:
   concurrency: 8
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-    limits: {memory: 512Mi}
+    # The plan of a rollout holds a listing of the whole cluster.
+    limits: {memory: 2Gi}
   # Needs KEDA 2.14 or newer. It scales on overdue keys, and `replicas` is then the least.
   autoscaling:
     enabled: false
