@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
-from orchestrator.api.disruption.account import Entry
+from orchestrator.api.disruption.account import FIRST_VERSION_WITH_ACCOUNT, Entry
 from orchestrator.api.disruption.rollout import Rollout
 from orchestrator.api.disruption.status import Status
 from orchestrator.api.model import Model
 
-_FIRST_VERSION_WITH_ACCOUNT = 3
 _NOT_KEPT = "No account was kept, since an earlier release did the work."
 
 
@@ -50,12 +49,15 @@ def by_label(account: Iterable[Entry], label: str) -> list[Total]:
     return _totals(account, lambda each: (each.labels or {}).get(label))
 
 
-def why_empty(work: Rollout | Status) -> str | None:
+def caveat(work: Rollout | Status) -> str | None:
+    """Why the account is empty, or does not cover all of the work."""
+    if isinstance(work, Rollout) and work.is_account_partial:
+        return "An earlier release began the work, and what it moved is not counted."
     if work.account:
         return None
     if isinstance(work, Status):
         return _NOT_KEPT if work.workloads else "No workload's pods were moved."
-    if work.version < _FIRST_VERSION_WITH_ACCOUNT:
+    if work.version < FIRST_VERSION_WITH_ACCOUNT:
         return _NOT_KEPT
     return "No finished command has moved a workload's pods."
 

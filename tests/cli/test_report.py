@@ -39,6 +39,7 @@ def report(plane, fleet):
 
     add("r", account=ACCOUNT)
     add("earlier", version=1)
+    add("upgraded", account=ACCOUNT, is_account_partial=True)
     add("harmless")
     return lambda *arguments: cli("report", *arguments, env={"KUBECONFIG": str(plane.kubeconfig)})
 
@@ -96,3 +97,13 @@ def test_rollout_without_an_account_says_why(report):
     assert "an earlier release" in json.loads(report("earlier", "-ojson").stdout)["accountMessage"]
     assert "an earlier release" in report("earlier", "-ocsv", "--account").stderr
     assert "No finished command has moved" in report("harmless").stdout
+
+
+def test_account_that_an_upgrade_has_cut_short_says_so_beside_its_rows(report):
+    markdown, document = report("upgraded").stdout, json.loads(report("upgraded", "-ojson").stdout)
+
+    assert "is not counted" in markdown
+    assert "| Deployment shop/web | 3 |" in markdown
+    assert "is not counted" in document["accountMessage"]
+    assert len(document["account"]) == len(ACCOUNT)
+    assert "is not counted" in report("upgraded", "-ocsv", "--account").stderr

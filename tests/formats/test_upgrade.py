@@ -56,6 +56,13 @@ def test_commands_end_as_the_release_would_have_ended_them(run, expected):
     assert run.ending["commands"]["rolling-back"] == "Cancelled Cancelled"
 
 
+def test_only_a_rollout_that_had_begun_a_node_has_a_partial_account(run):
+    statuses = {name: run.fleet.api.get(KINDS["NodeRollout"], name)["status"] for name in ("active", "requested")}
+
+    assert statuses["active"]["isAccountPartial"] is True
+    assert "isAccountPartial" not in statuses["requested"]
+
+
 def test_rollouts_frameworks_flows_and_workflows_end_as_the_release_would_have_ended_them(run, expected):
     assert run.ending["objects"] == expected["objects"]
     assert {each["status"]["phase"] for each in run.fleet.api.items(KINDS["NodeRollout"])} == {"Succeeded"}

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from orchestrator.api.model import Model
 
+FIRST_VERSION_WITH_ACCOUNT = 3
 # A status must fit in one object.
 MOST_ENTRIES, _MOST_WITH_OUTAGES = 4000, 5000
 _OUTAGES_KEPT = 10

@@ -280,6 +280,7 @@ class RolloutStatus(Observed):
     time_left: Duration | None = Field(default=None, description="An estimate, without closed windows and pauses.")
     estimated_at: datetime | None = Field(default=None, description="When `timeLeft` was worked out.")
     account: list[Entry] | None = Field(default=None, description="What its finished commands cost each workload.")
+    is_account_partial: bool | None = Field(default=None, description="A release that kept none began some nodes.")
     history: list[RolloutChange] | None = Field(default=None, description="Who changed its spec.")
     remedy: str | None = Field(default=None, description="A command by which a person could unblock it.")
 

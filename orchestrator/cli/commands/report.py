@@ -13,7 +13,7 @@ from orchestrator.api.errors import Unavailable, UnknownCommand, UnknownRollout
 from orchestrator.cli import completion
 from orchestrator.cli.flags.common import Context, Server
 from orchestrator.cli.views.output import note
-from orchestrator.client.accounts import why_empty
+from orchestrator.client.accounts import caveat
 from orchestrator.client.public import Client, connect
 
 
@@ -50,7 +50,7 @@ def report(
         text = views.as_csv(work)
     else:
         text = views.account_as_csv(work, group_by)
-        if why := why_empty(work):
+        if why := caveat(work):
             note(why)
     typer.echo(text, nl=False)
 

@@ -35,9 +35,9 @@ _CSV_HARM_COLUMNS = ("Moves", "Fewest Ready", "Replicas", "Seconds unavailable",
 def as_json(work: Rollout | Status, label: str | None = None) -> str:
     account = work.account or []
     document = work.document()
-    if why := accounts.why_empty(work):
+    if why := accounts.caveat(work):
         document["accountMessage"] = why
-    else:
+    if account:
         document["account"] = [each.document() for each in accounts.worst_first(account)]
     document["accountByNamespace"] = [each.document() for each in accounts.by_namespace(account)]
     if label:
@@ -68,9 +68,8 @@ def account_as_markdown(work: Rollout | Status, label: str | None) -> str:
 
 
 def _account_tables(work: Rollout | Status, label: str | None) -> Iterator[str]:
-    if why := accounts.why_empty(work):
-        yield f"## Workloads\n\n{why}\n"
-        return
+    if why := accounts.caveat(work):
+        yield f"## Account\n\n{why}\n"
     account = work.account or []
     totals = [("Namespaces", "Namespace", accounts.by_namespace(account))]
     if label:

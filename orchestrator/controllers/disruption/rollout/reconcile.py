@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 from orchestrator.api.disruption.command import is_command_id
+from orchestrator.api.disruption.account import FIRST_VERSION_WITH_ACCOUNT
 from orchestrator.api.disruption.gate import GateResult, Point, skip_unfinished
 from orchestrator.api.disruption.rollout import (
     Hold,
@@ -89,6 +90,8 @@ class Rollout:
 
     def _advance(self) -> Outcome | None:
         status, (spec, problem) = self.status, self._spec()
+        if status.version < FIRST_VERSION_WITH_ACCOUNT and any(each.command for each in status.nodes):
+            status.is_account_partial = True
         audit.note_change(self.record, spec, status, self._context.now())
         if not status.nodes and not self._start(spec, problem):
             return None
