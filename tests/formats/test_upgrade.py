@@ -57,10 +57,10 @@ def test_commands_end_as_the_release_would_have_ended_them(run, expected):
 
 
 def test_only_a_rollout_that_had_begun_a_node_has_a_partial_account(run):
-    statuses = {name: run.fleet.api.get(KINDS["NodeRollout"], name)["status"] for name in ("active", "requested")}
+    rollouts = run.fleet.api.items(KINDS["NodeRollout"])
 
-    assert statuses["active"]["isAccountPartial"] is True
-    assert "isAccountPartial" not in statuses["requested"]
+    assert [each["metadata"]["name"] for each in rollouts if each["status"].get("isAccountPartial")] == ["active"]
+    assert len(rollouts) > 1
 
 
 def test_rollouts_frameworks_flows_and_workflows_end_as_the_release_would_have_ended_them(run, expected):

@@ -3,8 +3,8 @@
 import json
 from contextlib import suppress
 
-from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.account import FIRST_VERSION_WITH_ACCOUNT
+from orchestrator.api.disruption.command import is_command_id
 from orchestrator.api.disruption.gate import GateResult, Point, skip_unfinished
 from orchestrator.api.disruption.rollout import (
     Hold,
