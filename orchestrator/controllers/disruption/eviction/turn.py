@@ -20,6 +20,9 @@ from orchestrator.kube.objects.kinds import REPLICA_SET
 from orchestrator.kube.objects.meta import full_name_of, timestamp, uid_of
 from orchestrator.kube.objects.shapes import Pod
 
+# For at most this long, a command lets later ones that have more to move go ahead of it.
+_PASSED_OVER = timedelta(minutes=1)
+
 
 @dataclass(frozen=True)
 class Scene:
@@ -195,7 +198,9 @@ class Turn:
     def queue(self, workload: Workload) -> None:
         self.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
         left = sum(each.title == workload.title and pods.is_active(each.pod) for each in self.present)
-        self.awaiting[workload.title] = topics.of_shares(workload.title, for_several=left > 1)
+        # A command has one batch at a time, so one with several pods that came last would leave shares unused.
+        is_urgent = left > 1 or self.now >= self.drain.moved_at + _PASSED_OVER
+        self.awaiting[workload.title] = topics.of_shares(workload.title, is_urgent)
 
     def fail(self, error: TerminalError) -> None:
         self.failure = self.failure or error

@@ -45,9 +45,9 @@ def of_room(command_id: str) -> str:
     return f"room/{command_id}"
 
 
-def of_shares(title: str, for_several: bool) -> str:
-    """Another command has finished moving pods of the workload."""
-    return f"shares/{title}" if for_several else f"share/{title}"
+def of_shares(title: str, is_urgent: bool) -> str:
+    """Another command has finished moving pods of the workload. The urgent ones are told first."""
+    return f"shares/{title}" if is_urgent else f"share/{title}"
 
 
 def announce(store: Store, topics: Iterable[str], most: int | None = None) -> list[str]:

@@ -22,6 +22,7 @@ from orchestrator.controllers.disruption.pods.workloads import (
     release_of,
     workload_of,
 )
+from orchestrator.controllers.disruption.storage.topics import of_shares
 from orchestrator.kube.objects.meta import name_of, uid_of
 from orchestrator.kube.objects.pods import is_ready
 
@@ -271,6 +272,17 @@ def test_workload_that_another_command_is_moving_waits_and_the_others_do_not():
 
     assert run.step(shares={db.title: 0, web.title: 0}) == ["evict free-0"]
     assert run.step() == ["release web-0", "evict db-0"]
+
+
+def test_command_with_one_pod_lets_those_with_several_go_first_only_for_a_while():
+    run = Run(one := App("one"), several := App("several", 2))
+    shares = {one.title: 0, several.title: 0}
+
+    run.step(shares=shares)
+    assert run.turn.awaiting == {one.title: of_shares(one.title, False), several.title: of_shares(several.title, True)}
+
+    run.step(minutes=1, shares=shares)
+    assert run.turn.awaiting[one.title] == of_shares(one.title, True)
 
 
 def test_operator_has_until_the_timeout_from_when_all_else_has_moved():
