@@ -29,7 +29,9 @@ def summary(plan: Plan) -> list[tuple[str, list[str]]]:
 
 
 def length_of(outage: ExpectedOutage) -> str:
-    return "a time that is not measured" if outage.seconds is None else f"about {_rounded(outage.seconds)}"
+    if outage.seconds is None:
+        return "a time that is not measured"
+    return f"{'at least' if outage.is_lower_bound else 'about'} {_rounded(outage.seconds)}"
 
 
 def _outages(outages: list[ExpectedOutage]) -> str:

@@ -48,6 +48,7 @@ class PlannedPod(Model):
 class ExpectedOutage(Model):
     workload: str
     seconds: float | None = Field(default=None, description="Unset if nothing tells how long its pods take to start.")
+    is_lower_bound: bool | None = Field(default=None, description="It leaves out the time its pods take to stop.")
 
 
 class Forecast(Model):

@@ -16,7 +16,7 @@ from orchestrator.controllers.disruption.placement import pulling, topology
 from orchestrator.controllers.disruption.pods.pdbs import most_disruptions
 from orchestrator.controllers.disruption.pods.workloads import Group, kind_of
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import JOB
+from orchestrator.kube.objects.kinds import JOB, REPLICA_SET
 from orchestrator.kube.objects.meta import condition
 from orchestrator.kube.objects.shapes import Pod
 
@@ -36,9 +36,11 @@ class Pace(Model):
     # Its pods wait for their node.
     is_parked: bool = False
     is_pulled_ahead: bool = False
+    # A successor comes only when the old pod has stopped.
+    stops_first: bool = False
     # For how long a successor is watched once it is Ready.
     trial: float = 0
-    # How long some of its present pods took from being scheduled to running, and from then to Ready.
+    # How long some of its present pods took from being scheduled to Ready: what pulling ahead saves, and the rest.
     pulls: list[float] = Field(default_factory=list)
     starts: list[float] = Field(default_factory=list)
 
@@ -91,7 +93,7 @@ class Loads(Model):
             if title not in self.workloads:
                 self.workloads[title] = _pace(survey, alike[0])
             pace = self.workloads[title]
-            if len(pace.starts) < _SAMPLES and (times := _times(alike[0].pod)):
+            if len(pace.starts) < _SAMPLES and (times := start_times(alike[0].pod)):
                 pace.pulls.append(times[0])
                 pace.starts.append(times[1])
 
@@ -114,18 +116,31 @@ def _pace(survey: Survey, departure: Departure) -> Pace:
         limit=limit,
         batch=1 if departure.deployment and topology.hard_spread(pod) else limit,
         is_lone=is_lone,
+        stops_first=kind_of(workload) not in (REPLICA_SET, JOB),
         is_parked=departure.way is Way.PARK,
         is_pulled_ahead=command.grows and command.proves_placement and bool(pulling.images_of(pod)),
         trial=successors.trial(group).total_seconds(),
     )
 
 
-def _times(pod: Pod) -> tuple[float, float] | None:
+def start_times(pod: Pod) -> tuple[float, float] | None:
+    """Its pull, and the rest of its start."""
     containers = pod["status"].get("containerStatuses", [])
     started = [each.get("state", {}).get("running", {}).get("startedAt", "") for each in containers]
     scheduled, ready = (condition(pod, name).get("lastTransitionTime") for name in ("PodScheduled", "Ready"))
     if not (scheduled and ready and started and all(started)) or any(each.get("restartCount") for each in containers):
         return None
     first, second, third = map(datetime.fromisoformat, (scheduled, max(started), ready))
-    pull, start = (second - first).total_seconds(), (third - second).total_seconds()
-    return (max(0, pull), max(0, start)) if pods.is_ready(pod) and max(pull, start) < _LONGEST_STEP else None
+    # Nothing tells the time that a volume took to attach from that of a pull, and every successor needs it again.
+    pull = 0 if pods.claim_names_of(pod) else max(0, (second - first).total_seconds() - _init_seconds(pod))
+    start = (third - first).total_seconds() - pull
+    return (pull, max(0, start)) if pods.is_ready(pod) and max(pull, start) < _LONGEST_STEP else None
+
+
+def _init_seconds(pod: Pod) -> float:
+    seconds = 0.0
+    for container in pod["status"].get("initContainerStatuses", []):
+        run = container.get("state", {}).get("terminated", {})
+        if (began := run.get("startedAt")) and (ended := run.get("finishedAt")):
+            seconds += (datetime.fromisoformat(ended) - datetime.fromisoformat(began)).total_seconds()
+    return seconds

@@ -87,6 +87,11 @@ def best(jobs: Sequence[Job], lanes: Mapping[str, Lanes], terms: Terms) -> Sched
     return chosen if chosen.seconds < given.seconds * _WORTH_REORDERING else given
 
 
+def moving_alone(job: Job, lanes: Mapping[str, Lanes]) -> float:
+    """How long its pods take to move if no other node competes."""
+    return max((-(-count // lanes[title].batch) * lanes[title].seconds for title, count in job.pods.items()), default=0)
+
+
 class _Play:
     def __init__(self, lanes: Mapping[str, Lanes], terms: Terms) -> None:
         self._lanes, self._terms = lanes, terms
@@ -123,13 +128,13 @@ class _Play:
         """The first that would wait least."""
         least, chosen = float("inf"), 0
         for position, job in enumerate(jobs if len(jobs) > 1 else ()):
-            ready, alone, together = now + job.lead, 0.0, 0.0
+            ready, together = now + job.lead, 0.0
             for title, count in job.pods.items():
-                lanes = self._lanes[title]
-                alone = max(alone, -(-count // lanes.batch) * lanes.seconds)
-                together = max(together, _moved(list(self._busy.get(title, ())), lanes, count, ready) - ready)
-            if together - alone < least:
-                least, chosen = together - alone, position
+                together = max(
+                    together, _moved(list(self._busy.get(title, ())), self._lanes[title], count, ready) - ready
+                )
+            if (wait := together - moving_alone(job, self._lanes)) < least:
+                least, chosen = wait, position
             if least < 1e-6:
                 break
         return chosen

@@ -97,6 +97,9 @@ class Timings:
             return None
         return _OWN_BATCH + (0 if pace.is_pulled_ahead else self._pulls[title]) + start + pace.trial
 
+    def omits_stop(self, title: str) -> bool:
+        return self._loads.workloads[title].stops_first and title not in self._batches
+
     @property
     def measured(self) -> list[str]:
         found = []
@@ -123,6 +126,8 @@ class Timings:
             if command.does.comes_back:
                 found.append("how long a reboot takes")
             found.append("how long pods take to stop" + (", and a machine to end" if command.does.ends_machine else ""))
+        elif stopping := list(filter(self.omits_stop, self._loads.workloads)):
+            found.append(f"how long the pods of {stopping[0]}{and_more(len(stopping))} take to stop")
         if unknown := [title for title in self._loads.workloads if self.batch(title) is None]:
             found.append(f"how long the pods of {unknown[0]}{and_more(len(unknown))} take to start")
         if command.rollout and command.does.leaves_drained:

@@ -1,5 +1,6 @@
 """A rollout's dry run and its start, from the command line to a worker and back."""
 
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,12 +29,12 @@ def client(fleet, redis_server):
 def preview(client, stepper, capsys):
     """Runs a single pass. Returns the exit code and what was printed."""
 
-    def run(output=Format.TEXT):
+    def run(output=Format.TEXT, request=REQUEST):
         presence.announce(stepper.redis, "disruption", "stepper")
         stepper.sync()
         earlier = set(stepper.redis.hkeys(stepper.work_queue.entries_key))
         with ThreadPoolExecutor(1) as caller:
-            asked = caller.submit(verbs.preview_rollout, client, REQUEST, output)
+            asked = caller.submit(verbs.preview_rollout, client, request, output)
             (key,) = eventually(lambda: set(stepper.redis.hkeys(stepper.work_queue.entries_key)) - earlier)
             capsys.readouterr()
             stepper.step(key)
@@ -77,6 +78,23 @@ def test_it_ends_with_the_outages_the_blockers_and_a_forecast_that_names_what_is
     assert re.match("WORKLOAD .* StatefulSet default/db .* Blockers: .*default/bare.* Forecast: ", ending)
     for words in ("Duration: at least", "Outages: StatefulSet default/db", "Blockers: 1,", "how long each node stays"):
         assert words in ending.partition("Forecast:")[2]
+
+
+def test_forecast_lends_no_budget_the_room_of_another_nor_of_a_node_that_needs_none(fleet, preview):
+    def plan(**fields):
+        request = RolloutRequest(selector="karpenter.sh/nodepool", action="drain", max_parallel=9, **fields)
+        return json.loads(preview(Format.JSON, request)[1])["plan"]
+
+    fleet.pool("tight", budgets=[{"nodes": "1"}])
+    fleet.nodes("a", "b", "c", "d", pool="tight")
+    fleet.pool("wide", budgets=[{"nodes": "10"}])
+    fleet.nodes("e", pool="wide")
+    fleet.nodes("f")
+
+    both, tight = plan(), plan(node_pool="tight")
+
+    assert "budgets allow only 3 of its nodes at a time, and not 9" in both["warnings"]
+    assert both["forecast"]["seconds"] == tight["forecast"]["seconds"]
 
 
 def test_start_goes_on_waiting_while_a_worker_puts_the_nodes_in_order(fleet, stepper, client, monkeypatch, capsys):
