@@ -28,7 +28,7 @@ class Entry(Model):
     namespace: str
     name: str
     labels: dict[str, str] | None = Field(default=None, description="Its pods', over its own and its namespace's.")
-    replicas: int = Field(description="How many pods it should have had.")
+    replicas: int = Field(description="How many pods it should have had when it had its fewest.")
     moves: int = Field(default=0, description="Its pods that were evicted.")
     fewest_ready: int
     seconds_unavailable: float = Field(default=0, description="For how long it had no Ready pod.")
@@ -54,9 +54,14 @@ class Entry(Model):
         apart = [each for each in known if each not in touching]
         self.outages = sorted([*apart, whole], key=lambda each: each.began_at)[-_OUTAGES_KEPT:]
 
+    def note_ready(self, ready: int, replicas: int) -> None:
+        """Keeps the time when it had the least share of its pods, since it may be scaled meanwhile."""
+        if ready * max(1, self.replicas) < self.fewest_ready * replicas:
+            self.fewest_ready, self.replicas = ready, replicas
+
     def add(self, later: "Entry") -> None:
         self.moves += later.moves
-        self.fewest_ready = min(self.fewest_ready, later.fewest_ready)
+        self.note_ready(later.fewest_ready, later.replicas)
         self.down_since = later.down_since
         self.seconds_unavailable += max(0, round(later.seconds_unavailable - _seconds(later.outages or []), 1))
         for outage in later.outages or []:
@@ -72,7 +77,10 @@ def joined(account: Iterable[Entry], later: Iterable[Entry]) -> list[Entry]:
     entries = {each.title: each for each in account}
     for each in later:
         if each.title not in entries and len(entries) >= (_MOST_WITH_OUTAGES if each.outages else MOST_ENTRIES):
-            each = each.model_copy(update={"kind": OTHERS, "name": "*", "labels": None})
+            # The outages of different workloads add up even if they overlap, and one's return is not another's.
+            each = each.model_copy(update={"kind": OTHERS, "name": "*", "labels": None, "outages": None})
+            if each.title in entries:
+                each.down_since = entries[each.title].down_since or each.down_since
         if known := entries.get(each.title):
             known.add(each)
         else:

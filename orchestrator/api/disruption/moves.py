@@ -20,6 +20,8 @@ class Move(Model):
     node: str
     # The node on which room was held for its successor.
     place: str | None = None
+    # Its eviction is in the account.
+    is_counted: bool | None = None
 
 
 class Workload(Model):

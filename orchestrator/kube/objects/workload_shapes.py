@@ -90,6 +90,7 @@ class Job(Resource):
 
 
 class ServiceSpec(TypedDict, total=False):
+    externalTrafficPolicy: str
     selector: dict[str, str]
 
 

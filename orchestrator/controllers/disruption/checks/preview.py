@@ -1,6 +1,7 @@
 """Turns a preflight into the plan that a dry run shows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from orchestrator.api.disruption.plan import Forecast, Plan, PlannedMachine, PlannedPod
 from orchestrator.api.wording import and_more
@@ -12,15 +13,19 @@ from orchestrator.controllers.disruption.forecast import schedule
 from orchestrator.controllers.disruption.forecast.loads import Loads
 from orchestrator.controllers.disruption.forecast.outlook import Outlook
 from orchestrator.controllers.disruption.forecast.timings import precedents
+from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.placement import estimate, topology
+from orchestrator.controllers.disruption.placement.neighbours import all_nodes
 from orchestrator.controllers.disruption.pods import local_volumes
 from orchestrator.controllers.disruption.pods.needs import unproved
+from orchestrator.controllers.disruption.pods.services import is_served_by
 from orchestrator.controllers.disruption.pods.workloads import kind_of, workload_of
 from orchestrator.controllers.disruption.storage.store import CommandStore
-from orchestrator.kube.objects.kinds import JOB, NODE, POD, SERVICE
-from orchestrator.kube.objects.meta import full_name_of, labels_of, name_of, namespace_of, uid_of
+from orchestrator.kube.objects.kinds import JOB, POD, SERVICE
+from orchestrator.kube.objects.meta import full_name_of, name_of, namespace_of, uid_of
 from orchestrator.kube.objects.pods import is_agent, is_finished, is_ready
 from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.workload_shapes import Service
 
 _FATES = {
     Way.SURGE: "moves, new pod first",
@@ -110,7 +115,7 @@ def _early_ends(preflight: Preflight) -> Iterator[str]:
     homes = {each.result.node or "" for each in preflight.candidates}
     spread = (each for each in preflight.survey.departures if each.holds_node and topology.hard_spread(each.pod))
     for title, alike in limits.by_workload(spread).items():
-        if topology.is_held_up_by(alike[0].pod, homes, preflight.lookups.items(NODE)):
+        if topology.is_held_up_by(alike[0].pod, homes, all_nodes(preflight.lookups)):
             yield f"{alike[0].node} may go before all pods of {title} run again, since their topology spread counts it"
 
 
@@ -143,7 +148,7 @@ def _fate(preflight: Preflight, departure: Departure | None) -> str:
 
 def _outages(preflight: Preflight) -> list[str]:
     """A workload that cannot be doubled, and has no other Ready pod, and the Services that have no others either."""
-    survey, found = preflight.survey, []
+    survey, lookups, found = preflight.survey, preflight.lookups, []
     leaving = [each for each in survey.departures if is_ready(each.pod) and each.holds_node]
     down = [each.pod for each in leaving if each.way is Way.DROP]
     unplaced = not preflight.status.proves_placement and preflight.status.refills
@@ -157,12 +162,15 @@ def _outages(preflight: Preflight) -> list[str]:
     evicted = {uid_of(each.pod): each.pod for each in leaving if each.way is not Way.SURGE}
     touched = [*down, *evicted.values()]
     for namespace in sorted(set(map(namespace_of, touched))):
-        for service in preflight.lookups.items(SERVICE, namespace):
-            selector = (service["spec"].get("selector") or {}).items()
-            if not selector or not any(selector <= labels_of(pod).items() for pod in touched):
+        for service in lookups.items(SERVICE, namespace):
+            if not any(is_served_by(service, pod) for pod in touched):
                 continue
-            ready = filter(is_ready, preflight.lookups.items(POD, namespace))
-            serving = {uid_of(pod) for pod in ready if selector <= labels_of(pod).items()}
+            serving = lookups.shared.once(("serving", uid_of(service)), partial(_serving, lookups, service))
             if serving and (serving <= uids or (len(serving) == 1 and serving <= evicted.keys())):
                 services.append(f"Service {name_of(service)} in {namespace}")
     return [*services, *found]
+
+
+def _serving(lookups: Lookups, service: Service) -> set[str]:
+    ready = filter(is_ready, lookups.items(POD, namespace_of(service)))
+    return {uid_of(pod) for pod in ready if is_served_by(service, pod)}

@@ -36,7 +36,7 @@ def open_account(status: Status, survey: Survey) -> None:
 def note_groups(status: Status, groups: Mapping[str, Group], now: datetime) -> None:
     for entry in status.account or []:
         if (group := groups.get(entry.title)) is not None:
-            entry.fewest_ready = min(entry.fewest_ready, group.ready)
+            entry.note_ready(group.ready, _due(entry, group))
             if entry.down_since and group.ready:
                 # This pass may be late, and a pod's own time is in whole seconds.
                 ended_at = min(now, _first_ready_at(group, now) + timedelta(seconds=1))
@@ -55,9 +55,27 @@ def note_evicted(status: Status, workload: Workload, group: Group, evicted: list
     """`group` is as it was before."""
     entry, lost = _entry(status, workload, group), sum(pods.is_ready(each.pod) for each in evicted)
     entry.moves += len(evicted)
-    entry.fewest_ready = max(0, min(entry.fewest_ready, group.ready - lost))
+    uids = {each.uid for each in evicted}
+    for move in (move for each in status.workloads or [] for move in each.moving or [] if move.uid in uids):
+        move.is_counted = True
+    entry.note_ready(max(0, group.ready - lost), _due(entry, group))
     if lost and lost >= group.ready and kind_of(workload) is not JOB:
         note_down(status, [workload.title], now)
+
+
+def note_unanswered(status: Status, departures: Iterable[Departure]) -> None:
+    """Counts the evictions whose answers were lost, to an error or with a worker."""
+    staying = {each.uid for each in departures if pods.is_active(each.pod)}
+    staying.update(status.drain.denied or () if status.drain else ())
+    for workload in status.workloads or []:
+        for move in (each for each in workload.moving or [] if not each.is_counted and each.uid not in staying):
+            move.is_counted = True
+            note_move(status, workload.title)
+
+
+def note_move(status: Status, title: str) -> None:
+    for entry in (each for each in status.account or [] if each.title == title):
+        entry.moves += 1
 
 
 def note_batches(status: Status, seconds: Mapping[str, float]) -> None:
@@ -86,6 +104,11 @@ def _entry(status: Status, workload: Workload, group: Group) -> Entry:
     )
     status.account = [*account, entry][:MOST_WORKLOADS]
     return entry
+
+
+def _due(entry: Entry, group: Group) -> int:
+    """Neither the pods that its owner has given up meanwhile, nor those that it has added, are lost to us."""
+    return entry.replicas if group.wanted is None else min(entry.replicas, group.wanted)
 
 
 def _first_ready_at(group: Group, now: datetime) -> datetime:

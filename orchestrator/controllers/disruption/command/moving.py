@@ -23,16 +23,17 @@ from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Candidate
 from orchestrator.controllers.disruption.nodes.machines import Machine
 from orchestrator.controllers.disruption.placement import topology
+from orchestrator.controllers.disruption.placement.neighbours import all_nodes
 from orchestrator.controllers.disruption.placement.placer import Placer, Refusal, going_nodes
 from orchestrator.controllers.disruption.pods.needs import hardest_first
+from orchestrator.controllers.disruption.pods.services import is_reached_only_through_its_node
 from orchestrator.controllers.disruption.pods.workloads import MOST_WORKLOADS, release_of
 from orchestrator.controllers.disruption.storage import topics
 from orchestrator.controllers.disruption.storage.store import MOVES, Quota
 from orchestrator.controllers.disruption.waiting import NotYet
 from orchestrator.kube.objects import pods
-from orchestrator.kube.objects.kinds import NODE
-from orchestrator.kube.objects.meta import full_name_of, is_deleting, uid_of
-from orchestrator.kube.objects.shapes import Pod
+from orchestrator.kube.objects.meta import full_name_of, is_deleting, labels_of, uid_of
+from orchestrator.kube.objects.shapes import Node, Pod
 
 # No kubelet will ever confirm that a dead node's pods have stopped.
 DEAD_POD_PATIENCE = timedelta(seconds=60)
@@ -71,6 +72,7 @@ class Move:
         blocker = next((each for each in checks.blockers(survey) if not status.overrides(each.check)), None)
         scene = self._scene(blocker)
         accounting.note_groups(status, scene.groups, self._now)
+        accounting.note_unanswered(status, survey.departures)
         turn = self._take_turn(scene)
         if any(each.uid in self._requests.evicted and each.way is Way.SURGE for each in turn.evictions):
             # That has ended their batch, and the next need not wait for another pass.
@@ -143,12 +145,13 @@ class Move:
 
     def _close(self, result: NodeResult, machine: Machine) -> Candidate:
         """Cordons the node, and only then lists its pods."""
-        run, status = self._run, self._status
+        run = self._run
         if machine.node and not machine.is_deleting:
-            closed = run.mark(machine.node, markers.cordon, stop_traffic=not status.pod_selector)
             # Otherwise the next write to it would conflict.
-            machine = replace(machine, node=closed or machine.node)
+            machine = replace(machine, node=run.mark(machine.node, markers.cordon) or machine.node)
         candidate = self._lookups.candidate(result, machine)
+        if machine.node and not machine.is_deleting and self._may_stop_traffic(machine.node, candidate.pods):
+            machine = replace(machine, node=run.mark(machine.node, markers.stop_traffic) or machine.node)
         if result.tolerating is None:
             # The release that committed this command did not note them, or the Node has registered anew.
             result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, run.id)]
@@ -156,7 +159,13 @@ class Move:
             # Many that tolerate a cordon do not tolerate this, and their successors then go elsewhere.
             run.mark(machine.node, markers.avoid)
         # The wait for pods is over, so any that match are ordinary ones.
-        return replace(candidate, awaited=[])
+        return replace(candidate, machine=machine, awaited=[])
+
+    def _may_stop_traffic(self, node: Node, present: Sequence[Pod]) -> bool:
+        """As early as can be, since a load balancer takes a while to let a node go."""
+        if self._status.pod_selector or markers.NO_TRAFFIC in labels_of(node):
+            return False
+        return not any(is_reached_only_through_its_node(self._lookups, pod) for pod in present if pods.is_tenant(pod))
 
     def _scene(self, blocker: Blocker | None) -> Scene:
         status, survey = self._status, self._survey
@@ -191,7 +200,7 @@ class Move:
         going = going_nodes(self._lookups)
         if self._status.does.comes_back:
             going |= {each.result.node or "" for each in self._survey.candidates}
-        return topology.is_held_up_by(pod, going, self._lookups.items(NODE))
+        return topology.is_held_up_by(pod, going, all_nodes(self._lookups))
 
     def _placed(self, scene: Scene, moving: Sequence[Workload]) -> Scene:
         """Every pod that has yet to begin must have a place again. One that has begun keeps what it has."""
@@ -250,8 +259,7 @@ class Move:
         for scope, count in held_before.items():
             if scope.startswith(MOVES) and (freed := count - len(held.get(scope, ()))) > 0:
                 title = scope.split("/", 2)[2]
-                # A command has one batch at a time, so one with several pods that came last would leave shares unused.
-                waiting = (topics.of_shares(title, for_several) for for_several in (True, False))
+                waiting = (topics.of_shares(title, is_urgent) for is_urgent in (True, False))
                 store.wake(set(topics.announce(store, waiting, freed)) - {self._run.id})
 
     def _note_intent(self, turn: Turn) -> None:

@@ -11,7 +11,8 @@ from orchestrator.controllers.disruption.eviction.departures import Departure, W
 from orchestrator.controllers.disruption.eviction.successors import debt
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.markers import TAINT
-from orchestrator.controllers.disruption.placement import neighbours, topology
+from orchestrator.controllers.disruption.placement import neighbours
+from orchestrator.controllers.disruption.placement.residents import Profile, selects
 from orchestrator.controllers.disruption.pods import local_volumes, losses, marks
 from orchestrator.controllers.disruption.pods.marks import DrainRule
 from orchestrator.controllers.disruption.pods.members import Members, deployment_of, owner_of
@@ -237,7 +238,7 @@ class Survey:
             workload_of(other)
             for term in required_terms(pod, "podAffinity")
             for other in self._pods
-            if topology.selects(term, namespace_of(pod), topology.Profile.of(other), labels)
+            if selects(term, namespace_of(pod), Profile.of(other), labels)
         )
         return frozenset(each.title for each in near if each and not (own and own.title == each.title))
 

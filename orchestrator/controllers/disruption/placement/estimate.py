@@ -11,7 +11,8 @@ from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement.neighbours import Neighbours
 from orchestrator.controllers.disruption.placement.placer import is_closed
-from orchestrator.controllers.disruption.placement.topology import Profile, Rule, obeys
+from orchestrator.controllers.disruption.placement.residents import Profile
+from orchestrator.controllers.disruption.placement.topology import Rule, obeys
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, hardest_first, meets
 from orchestrator.controllers.disruption.providers.base import CanMeet, LaunchPlan
 from orchestrator.controllers.disruption.providers.registry import POOLED

@@ -13,7 +13,7 @@ from orchestrator.controllers.disruption.config import settings
 from orchestrator.controllers.disruption.nodes.autoscalers import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY
 from orchestrator.controllers.disruption.nodes.markers import JOINING_TAINT, PLACEHOLDER, PLACEHOLDER_CLASS, TAINT
 from orchestrator.controllers.disruption.placement import pulling
-from orchestrator.controllers.disruption.placement.topology import Profile
+from orchestrator.controllers.disruption.placement.residents import Profile
 from orchestrator.controllers.disruption.pods import jobs
 from orchestrator.controllers.disruption.pods.needs import Needs, Terms, node_affinity, node_name_is
 from orchestrator.kube.client.api import KubeApi

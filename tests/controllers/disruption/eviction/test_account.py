@@ -2,12 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator import Command
 from orchestrator.api.disruption import account
 from orchestrator.api.disruption.account import Entry, Outage
 from orchestrator.api.disruption.rollout import RolloutStatus
+from orchestrator.api.disruption.status import Requester, Status
+from orchestrator.controllers.disruption.command import accounting
+from orchestrator.controllers.disruption.pods.workloads import Group
 from orchestrator.kube.objects.kinds import NAMESPACE, STATEFUL_SET
 from orchestrator.sandbox.simulation import PREFIX
 
@@ -51,6 +56,50 @@ def test_account_of_a_large_rollout_keeps_every_move_and_outage_and_fits_in_its_
     read = RolloutStatus.parse(stored).account
     assert sum(each.moves for each in read) == 12_001
     assert [(each.name, each.seconds_unavailable) for each in read if each.outages] == [("web", 5)]
+
+
+def test_workloads_past_every_limit_have_their_outages_summed_and_stay_down_if_one_does():
+    listed = [down(0, 1).model_copy(update={"name": f"app-{number}"}) for number in range(5000)]
+    late = [down(0, 5).model_copy(update={"name": "x", "down_since": NOON}), down(0, 5), entry("well", moves=1)]
+
+    others = account.joined([], [*listed, *late])[-1]
+
+    assert (others.kind, others.moves, others.seconds_unavailable, others.down_since) == ("Others", 3, 10, NOON)
+
+
+def test_workload_that_is_scaled_between_commands_is_charged_with_its_least_share():
+    def lowest(*seen):
+        (total,) = account.joined([], [entry(fewest_ready=ready, replicas=replicas) for ready, replicas in seen])
+        return total.fewest_ready, total.replicas
+
+    assert lowest((24, 24), (4, 4)) == (24, 24)
+    assert lowest((23, 24), (3, 4), (30, 32)) == (3, 4)
+
+
+@pytest.mark.parametrize(
+    ("ready", "wanted", "lowest"), [(4, 4, (8, 8)), (3, 4, (3, 4)), (8, 24, (8, 8)), (7, 24, (7, 8))]
+)
+def test_scaling_during_a_command_is_not_charged_to_it(ready, wanted, lowest):
+    status = Status.submitted("c", Command(candidates=["a"]), NOON, Requester(None, ""))
+    status.account = [web := entry(replicas=8, fewest_ready=8)]
+    pod = {"metadata": {}, "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+    accounting.note_groups(status, {web.title: Group([pod] * ready, wanted)}, NOON)
+
+    assert (web.fewest_ready, web.replicas) == lowest
+
+
+def test_eviction_whose_answer_was_lost_is_counted_once(fleet, proxy, apps, stepper):
+    fleet.plain("a")
+    apps.run("web", 2)
+    apps.run("ledger", kind=STATEFUL_SET)
+    fleet.plain("b")
+    lost = [proxy.on(f"POST .*/{name}-.*/eviction", times=1, lose_answer=True) for name in ("web", "ledger")]
+
+    stepper.start(candidates=["a"], action="drain")
+
+    assert {each.name: each.moves for each in stepper.finish().account} == {"web": 2, "ledger": 1}
+    assert [each.hits for each in lost] == [1, 1]
 
 
 def test_rollout_accounts_for_each_workloads_moves_fewest_pods_and_outage(fleet, apps, rollout):

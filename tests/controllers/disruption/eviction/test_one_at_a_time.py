@@ -79,4 +79,5 @@ def test_lone_member_goes_back_though_its_budget_denies_the_eviction_of_its_fail
 
     assert (status.reason, status.outages) == ("SuccessorNotReady", ["StatefulSet default/db"])
     assert list(map(node_of, apps.await_ready("db", 1))) == [old]
+    assert [each.moves for each in status.account] == [2]
     machines.assert_in_service(old)

@@ -5,7 +5,7 @@ import pytest
 from orchestrator import Phase
 from orchestrator.controllers.disruption.nodes.markers import NO_TRAFFIC
 from orchestrator.controllers.disruption.storage.record import DISRUPTION
-from orchestrator.kube.objects.kinds import DAEMON_SET, POD, VOLUME_ATTACHMENT
+from orchestrator.kube.objects.kinds import DAEMON_SET, PDB, POD, SERVICE, VOLUME_ATTACHMENT
 from orchestrator.kube.objects.meta import labels_of, name_of
 from orchestrator.sandbox.manifests import node_pool
 from orchestrator.sandbox.simulation import PREFIX
@@ -92,6 +92,27 @@ def test_node_leaves_load_balancers_first_and_critical_pods_leave_last(fleet, pr
     assert NO_TRAFFIC in labels_of(fleet.node("a"))
     stepper.start("back", candidates=["a"], action="release")
     assert NO_TRAFFIC not in labels_of(fleet.node("a"))
+
+
+@pytest.mark.parametrize(("policy", "is_excluded"), [("Local", False), ("Cluster", True)])
+def test_node_stays_in_load_balancers_while_only_it_can_pass_traffic_to_a_pod(fleet, stepper, policy, is_excluded):
+    fleet.plain("a")
+    fleet.workload("ingress")
+    fleet.pdb("ingress", minAvailable=1)
+    fleet.plain("b")
+    spec = {"type": "LoadBalancer", "externalTrafficPolicy": policy, "selector": {"app": "ingress"}}
+    spec |= {"ports": [{"port": 80}]}
+    service = fleet.api.create(SERVICE, SERVICE.new({"name": "ingress", "namespace": "default"}, spec=spec))
+    try:
+        stepper.start(candidates=["a"], action="drain", surge=False)
+        stepper.until(lambda status: "cannot evict pod" in status.message)
+        assert (NO_TRAFFIC in labels_of(fleet.node("a"))) == is_excluded
+
+        fleet.patch(PDB, "ingress", {"spec": {"minAvailable": 0}}, "default")
+        assert stepper.finish().phase == Phase.SUCCEEDED
+    finally:
+        fleet.api.delete(SERVICE, service)
+    assert NO_TRAFFIC in labels_of(fleet.node("a"))
 
 
 def test_exclusion_from_load_balancers_that_is_not_ours_stays(fleet, stepper):

@@ -15,6 +15,7 @@ from orchestrator.controllers.disruption.nodes.indexes import BY_COMMAND
 from orchestrator.controllers.disruption.nodes.lookups import Candidate, Lookups
 from orchestrator.controllers.disruption.nodes.machines import Machine, pods_on
 from orchestrator.controllers.disruption.placement import placeholders, topology
+from orchestrator.controllers.disruption.placement.neighbours import all_nodes
 from orchestrator.controllers.disruption.placement.placer import START_PATIENCE, STARTING, Placer, Refusal
 from orchestrator.controllers.disruption.pods.cached_pods import PODS, CachedPodStatus
 from orchestrator.controllers.disruption.pods.daemons import runs_on
@@ -120,7 +121,7 @@ def _deadlocks(run: Run, lookups: Lookups, needs: Sequence[Needs]) -> Iterator[s
     for pod in spread.values():
         for pdb in covering(pod, lookups.pdbs_beside(pod)):
             spare = most_disruptions(pdb)
-            late = topology.most_pending(pod, homes, lookups.items(NODE), lookups.items(POD, namespace_of(pod)))
+            late = topology.most_pending(pod, homes, all_nodes(lookups), lookups.items(POD, namespace_of(pod)))
             if late > spare > 0:
                 yield (
                     f"pod {full_name_of(pod)} has no place while its node still counts in its topology spread. "

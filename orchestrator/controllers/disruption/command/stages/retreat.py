@@ -19,6 +19,7 @@ from orchestrator.controllers.disruption.eviction.survey import Survey
 from orchestrator.controllers.disruption.nodes import markers
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.controllers.disruption.placement import placeholders
+from orchestrator.controllers.disruption.pods.workloads import workload_of
 from orchestrator.controllers.disruption.providers.machine_lookup import read_live
 from orchestrator.controllers.disruption.providers.orders import Guard
 from orchestrator.controllers.disruption.waiting import NotYet
@@ -130,8 +131,10 @@ def _send_back(run: Run, ending: Ending) -> list[str]:
         run.mark(cluster.live(NODE, name), markers.avoid)
     pdbs = survey.lookups.pdbs_beside
     answers = [requests.send_back(cluster, pod, pdbs(pod), status.grace_period) for pod in plan.evictions]
-    if requests.Eviction.ACCEPTED in answers:
-        ending.at = now
+    for pod, answer in zip(plan.evictions, answers, strict=True):
+        if answer is requests.Eviction.ACCEPTED and (workload := workload_of(pod)):
+            ending.at = now
+            accounting.note_move(status, workload.title)
     return [each.message for each in answers if isinstance(each, requests.Denial)] or plan.waits
 
 
