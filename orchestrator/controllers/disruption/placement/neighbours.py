@@ -61,7 +61,8 @@ def all_nodes(lookups: Lookups) -> Nodes:
 
 def _residents(lookups: Lookups, namespace: str | None) -> Residents:
     residents = Residents()
-    for pod in lookups.items(POD, namespace):
+    # Page by page, since a rollout's plan comes to every namespace, and their pods would not fit in memory.
+    for pod in (pod for page in lookups.cluster.api.pages(POD, namespace) for pod in page["items"]):
         if is_active(pod) and not command_of_placeholder(pod):
             residents.add(Profile.of(pod), pod["spec"].get("nodeName", ""), uid_of(pod))
     return residents
