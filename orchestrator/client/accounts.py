@@ -51,7 +51,7 @@ def by_label(account: Iterable[Entry], label: str) -> list[Total]:
 
 def caveat(work: Rollout | Status) -> str | None:
     """Why the account is empty, or does not cover all of the work."""
-    if isinstance(work, Rollout) and work.is_account_partial:
+    if work.is_account_partial:
         return "An earlier release began the work, and what it moved is not counted."
     if work.account:
         return None

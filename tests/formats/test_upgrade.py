@@ -63,6 +63,13 @@ def test_only_a_rollout_that_had_begun_a_node_has_a_partial_account(run):
     assert len(rollouts) > 1
 
 
+def test_only_a_command_that_the_release_had_committed_has_a_partial_account(run):
+    statuses = {name_of(each): each["status"] for each in run.fleet.api.items(KINDS["Disruption"])}
+
+    assert statuses["draining"]["isAccountPartial"]
+    assert "isAccountPartial" not in statuses["waiting"]
+
+
 def test_rollouts_frameworks_flows_and_workflows_end_as_the_release_would_have_ended_them(run, expected):
     assert run.ending["objects"] == expected["objects"]
     assert {each["status"]["phase"] for each in run.fleet.api.items(KINDS["NodeRollout"])} == {"Succeeded"}

@@ -29,7 +29,7 @@ class Entry(Model):
     name: str
     labels: dict[str, str] | None = Field(default=None, description="Its pods', over its own and its namespace's.")
     replicas: int = Field(description="How many pods it should have had when it had its fewest.")
-    moves: int = Field(default=0, description="Its pods that were evicted.")
+    moves: int = Field(default=0, description="Its pods that left when asked.")
     fewest_ready: int
     seconds_unavailable: float = Field(default=0, description="For how long it had no Ready pod.")
     outages: list[Outage] | None = Field(default=None, description="The latest of those times.")
@@ -56,7 +56,7 @@ class Entry(Model):
 
     def note_ready(self, ready: int, replicas: int) -> None:
         """Keeps the time when it had the least share of its pods, since it may be scaled meanwhile."""
-        if ready * max(1, self.replicas) < self.fewest_ready * replicas:
+        if replicas and (not self.replicas or ready * self.replicas < self.fewest_ready * replicas):
             self.fewest_ready, self.replicas = ready, replicas
 
     def add(self, later: "Entry") -> None:

@@ -20,7 +20,7 @@ class Move(Model):
     node: str
     # The node on which room was held for its successor.
     place: str | None = None
-    # Its eviction is in the account.
+    # It is among the moves in the account.
     is_counted: bool | None = None
 
 
@@ -96,6 +96,8 @@ class Drain(Model):
     began_at: datetime
     # When a batch last began or ended.
     moved_at: datetime
+    # Since when it has been waiting for other commands to finish with a workload.
+    queued_at: datetime | None = None
     # UIDs of the pods whose last eviction was denied, and the first of those answers.
     denied: list[str] | None = None
     denial: str | None = None

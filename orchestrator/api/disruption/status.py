@@ -320,6 +320,7 @@ class Progress(Model):
     destroyed: list[str] | None = Field(default=None, description="What is lost for good, or is about to be.")
     outages: list[str] | None = Field(default=None, description="Workloads that it left without a Ready pod.")
     account: list[Entry] | None = Field(default=None, description="What it has cost each workload.")
+    is_account_partial: bool | None = Field(default=None, description="A release that kept none began the move.")
     ending: Ending | None = None
     # Nodes that it has tainted, so that pods which failed there go back to a candidate.
     avoided: list[str] | None = None

@@ -20,7 +20,7 @@ _LABELS_EACH, _LABELS_IN_ALL = 20, 3000
 
 def open_account(status: Status, survey: Survey) -> None:
     samples = {each.title: each.pod for each in survey.departures}
-    status.account, room = None, _LABELS_IN_ALL
+    status.account, room = [], _LABELS_IN_ALL
     for workload in status.workloads or []:
         owner, entry = owner_of(survey.lookups, workload), _entry(status, workload, survey.group(workload))
         namespace = survey.lookups.namespace_labels(workload.namespace)
@@ -64,9 +64,8 @@ def note_evicted(status: Status, workload: Workload, group: Group, evicted: list
 
 
 def note_unanswered(status: Status, departures: Iterable[Departure]) -> None:
-    """Counts the evictions whose answers were lost, to an error or with a worker."""
+    """Counts the pods that left with no answer to show for it. That was lost, or an operator moved them itself."""
     staying = {each.uid for each in departures if pods.is_active(each.pod)}
-    staying.update(status.drain.denied or () if status.drain else ())
     for workload in status.workloads or []:
         for move in (each for each in workload.moving or [] if not each.is_counted and each.uid not in staying):
             move.is_counted = True
@@ -92,6 +91,9 @@ def close(status: Status, now: datetime) -> None:
 
 
 def _entry(status: Status, workload: Workload, group: Group) -> Entry:
+    if status.account is None:
+        # A release that kept none has committed the command.
+        status.is_account_partial = True
     account = status.account or []
     if found := next((each for each in account if each.title == workload.title), None):
         return found

@@ -106,6 +106,7 @@ class Turn:
         # By title, how long each batch took that has ended.
         self.batch_seconds: dict[str, float] = {}
 
+        self._queued_at, self.drain.queued_at = drain.queued_at or now, None
         self.by_uid = {each.uid: each for each in scene.departures}
         self.present = [each for each in scene.departures if each.holds_node]
         self.denied = set(self.drain.denied or ()) & {each.uid for each in self.present if pods.is_active(each.pod)}
@@ -197,9 +198,10 @@ class Turn:
 
     def queue(self, workload: Workload) -> None:
         self.wait(Cause.QUEUED, f"waiting for another command to finish moving a pod of {workload.title}")
+        self.drain.queued_at = self._queued_at
         left = sum(each.title == workload.title and pods.is_active(each.pod) for each in self.present)
         # A command has one batch at a time, so one with several pods that came last would leave shares unused.
-        is_urgent = left > 1 or self.now >= self.drain.moved_at + _PASSED_OVER
+        is_urgent = left > 1 or self.now >= self._queued_at + _PASSED_OVER
         self.awaiting[workload.title] = topics.of_shares(workload.title, is_urgent)
 
     def fail(self, error: TerminalError) -> None:

@@ -3,7 +3,7 @@
 from orchestrator.controllers.disruption.nodes.lookups import Lookups
 from orchestrator.kube.objects.kinds import SERVICE
 from orchestrator.kube.objects.meta import labels_of, namespace_of
-from orchestrator.kube.objects.pods import is_ready
+from orchestrator.kube.objects.pods import is_active
 from orchestrator.kube.objects.shapes import Pod
 from orchestrator.kube.objects.workload_shapes import Service
 
@@ -16,8 +16,8 @@ def is_served_by(service: Service, pod: Pod) -> bool:
 
 
 def is_reached_only_through_its_node(lookups: Lookups, pod: Pod) -> bool:
-    """Whether it has traffic from a load balancer that no other node would pass on to it."""
-    return is_ready(pod) and any(
+    """Whether it has traffic from a load balancer that no other node would pass on, or will have once it is Ready."""
+    return is_active(pod) and any(
         service["spec"].get("externalTrafficPolicy") == "Local" and is_served_by(service, pod)
         for service in lookups.items(SERVICE, namespace_of(pod))
     )

@@ -48,15 +48,18 @@ def plan_rollout(context: Context, request: RolloutRequest) -> RolloutPlan:
     outlook = forecasting.outlook_of(context, request, loads)
     # The order is the one that the rollout would choose, which does not go by budgets, since those can change.
     order = forecasting.best_order(outlook, request, groups)
+    # A node that was not read may be under any of the budgets.
+    unread = len(groups) - len(plans)
     shares = [
-        _Share(names, min(budget.room, len(names)) if budget else len(names)) for budget, names in budgets.items()
+        _Share(names, min(budget.room if budget else len(groups), len(names) + unread))
+        for budget, names in budgets.items()
     ]
     parallel = max(1, min(request.max_parallel, sum(each.room for each in shares)))
     plan = _joined([plans[name] for name in order if name in plans])
     plan.forecast = outlook.forecast(_play(outlook, request, {name: groups[name] for name in order}, parallel, shares))
-    if parallel < min(request.max_parallel, len(plans)):
+    if parallel < min(request.max_parallel, len(groups)) and plans:
         plan.warnings.append(f"budgets allow only {parallel} of its nodes at a time, and not {request.max_parallel}")
-    if len(plans) < len(order):
+    if unread:
         limit = format_duration(reading.PATIENCE)
         plan.warnings.insert(0, f"only {len(plans)} of the {len(order)} nodes could be checked within {limit}")
     return RolloutPlan(nodes=order, plan=plan)

@@ -13,7 +13,7 @@ from orchestrator.api.disruption.rollout import RolloutStatus
 from orchestrator.api.disruption.status import Requester, Status
 from orchestrator.controllers.disruption.command import accounting
 from orchestrator.controllers.disruption.pods.workloads import Group
-from orchestrator.kube.objects.kinds import NAMESPACE, STATEFUL_SET
+from orchestrator.kube.objects.kinds import NAMESPACE, PDB, STATEFUL_SET
 from orchestrator.sandbox.simulation import PREFIX
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)
@@ -74,6 +74,7 @@ def test_workload_that_is_scaled_between_commands_is_charged_with_its_least_shar
 
     assert lowest((24, 24), (4, 4)) == (24, 24)
     assert lowest((23, 24), (3, 4), (30, 32)) == (3, 4)
+    assert lowest((0, 0), (3, 8)) == lowest((3, 8), (0, 0)) == (3, 8)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +101,22 @@ def test_eviction_whose_answer_was_lost_is_counted_once(fleet, proxy, apps, step
 
     assert {each.name: each.moves for each in stepper.finish().account} == {"web": 2, "ledger": 1}
     assert [each.hits for each in lost] == [1, 1]
+
+
+def test_eviction_that_was_denied_and_then_lost_its_answer_is_counted(fleet, proxy, apps, stepper):
+    fleet.plain("a")
+    apps.run("ledger", kind=STATEFUL_SET)
+    fleet.pdb("ledger", minAvailable=1)
+    fleet.plain("b")
+    stepper.start(candidates=["a"], action="drain")
+    stepper.until(lambda status: "cannot evict pod" in status.message)
+    fleet.api.delete(PDB, fleet.api.get(PDB, "ledger", "default"))
+    lost = proxy.on("POST .*/eviction", times=1, lose_answer=True)
+
+    stepper.until(lambda _: lost.hits)
+    apps.await_ready("ledger", 1)
+
+    assert [each.moves for each in stepper.finish().account] == [1]
 
 
 def test_rollout_accounts_for_each_workloads_moves_fewest_pods_and_outage(fleet, apps, rollout):

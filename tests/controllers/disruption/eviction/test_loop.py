@@ -285,6 +285,16 @@ def test_command_with_one_pod_lets_those_with_several_go_first_only_for_a_while(
     assert run.turn.awaiting[one.title] == of_shares(one.title, True)
 
 
+def test_wait_for_one_workload_does_not_begin_anew_when_another_moves():
+    run = Run(one := App("one"), other := App("other", 3))
+
+    for _ in range(3):
+        assert len(run.step(minutes=0.5, shares={one.title: 0})) == 1
+        other.start()
+
+    assert run.turn.awaiting[one.title] == of_shares(one.title, True)
+
+
 def test_operator_has_until_the_timeout_from_when_all_else_has_moved():
     run = Run(App("primary", budget=0), other := App("other"))
     run.step()

@@ -94,10 +94,15 @@ def test_node_leaves_load_balancers_first_and_critical_pods_leave_last(fleet, pr
     assert NO_TRAFFIC not in labels_of(fleet.node("a"))
 
 
-@pytest.mark.parametrize(("policy", "is_excluded"), [("Local", False), ("Cluster", True)])
-def test_node_stays_in_load_balancers_while_only_it_can_pass_traffic_to_a_pod(fleet, stepper, policy, is_excluded):
+@pytest.mark.parametrize(
+    ("policy", "is_ready", "is_excluded"), [("Local", True, False), ("Local", False, False), ("Cluster", True, True)]
+)
+def test_node_stays_in_load_balancers_while_only_it_can_pass_traffic_to_a_pod(
+    fleet, stepper, policy, is_ready, is_excluded
+):
     fleet.plain("a")
-    fleet.workload("ingress")
+    fleet.workload("ingress", annotations=None if is_ready else {PREFIX + "runs-only-on": "b"}, wait=is_ready)
+    eventually(lambda: [each["status"]["phase"] for each in fleet.pods("ingress")] == ["Running"])
     fleet.pdb("ingress", minAvailable=1)
     fleet.plain("b")
     spec = {"type": "LoadBalancer", "externalTrafficPolicy": policy, "selector": {"app": "ingress"}}
@@ -108,7 +113,7 @@ def test_node_stays_in_load_balancers_while_only_it_can_pass_traffic_to_a_pod(fl
         stepper.until(lambda status: "cannot evict pod" in status.message)
         assert (NO_TRAFFIC in labels_of(fleet.node("a"))) == is_excluded
 
-        fleet.patch(PDB, "ingress", {"spec": {"minAvailable": 0}}, "default")
+        fleet.api.delete(PDB, fleet.api.get(PDB, "ingress", "default"))
         assert stepper.finish().phase == Phase.SUCCEEDED
     finally:
         fleet.api.delete(SERVICE, service)

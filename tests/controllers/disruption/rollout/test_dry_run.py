@@ -12,6 +12,7 @@ from orchestrator.api.disruption.rollout import RolloutRequest
 from orchestrator.cli.commands import rollout as verbs
 from orchestrator.cli.flags.common import Format
 from orchestrator.client import waiting
+from orchestrator.controllers.disruption.rollout import reading
 from orchestrator.engine import presence
 from orchestrator.kube.objects.kinds import STATEFUL_SET
 from orchestrator.sdk.testing.waiting import eventually
@@ -95,6 +96,22 @@ def test_forecast_lends_no_budget_the_room_of_another_nor_of_a_node_that_needs_n
 
     assert "budgets allow only 3 of its nodes at a time, and not 9" in both["warnings"]
     assert both["forecast"]["seconds"] == tight["forecast"]["seconds"]
+
+
+def test_forecast_takes_nodes_side_by_side_though_time_ran_out_before_they_were_read(fleet, preview, monkeypatch):
+    def plan():
+        request = RolloutRequest(selector="karpenter.sh/nodepool", action="drain", max_parallel=4)
+        return json.loads(preview(Format.JSON, request)[1])["plan"]
+
+    fleet.pool("wide", budgets=[{"nodes": "10"}])
+    fleet.nodes("a", "b", "c", "d", pool="wide")
+    whole, preflights = plan(), reading.preflights
+    monkeypatch.setattr(reading, "preflights", lambda *args, **named: list(preflights(*args, **named))[:1])
+
+    cut_short = plan()
+
+    assert any(each.startswith("only 1 of the 4 nodes") for each in cut_short["warnings"])
+    assert cut_short["forecast"]["seconds"] == whole["forecast"]["seconds"] > 0
 
 
 def test_start_goes_on_waiting_while_a_worker_puts_the_nodes_in_order(fleet, stepper, client, monkeypatch, capsys):
