@@ -34,6 +34,9 @@ def open_account(status: Status, survey: Survey) -> None:
 
 
 def note_groups(status: Status, groups: Mapping[str, Group], now: datetime) -> None:
+    if status.account is None:
+        # A release that kept none has committed the command.
+        status.is_account_partial = True
     for entry in status.account or []:
         if (group := groups.get(entry.title)) is not None:
             entry.note_ready(group.ready, _due(entry, group))
@@ -91,9 +94,6 @@ def close(status: Status, now: datetime) -> None:
 
 
 def _entry(status: Status, workload: Workload, group: Group) -> Entry:
-    if status.account is None:
-        # A release that kept none has committed the command.
-        status.is_account_partial = True
     account = status.account or []
     if found := next((each for each in account if each.title == workload.title), None):
         return found

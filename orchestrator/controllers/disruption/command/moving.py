@@ -144,14 +144,15 @@ class Move:
             self._guidance.keep(self._survey.candidates, turn.scene.departures, turn.workloads)
 
     def _close(self, result: NodeResult, machine: Machine) -> Candidate:
-        """Cordons the node, and only then lists its pods."""
+        """Cordons the node, and gives the pods that it has once it is cordoned."""
         run = self._run
-        if machine.node and not machine.is_deleting:
-            # Otherwise the next write to it would conflict.
-            machine = replace(machine, node=run.mark(machine.node, markers.cordon) or machine.node)
         candidate = self._lookups.candidate(result, machine)
-        if machine.node and not machine.is_deleting and self._may_stop_traffic(machine.node, candidate.pods):
-            machine = replace(machine, node=run.mark(machine.node, markers.stop_traffic) or machine.node)
+        if (node := machine.node) and not machine.is_deleting:
+            # In one write, since a second would conflict with the taint that Kubernetes adds for a cordon.
+            closed = run.mark(node, markers.cordon, stop_traffic=self._may_stop_traffic(node, candidate.pods))
+            machine = replace(machine, node=closed or node)
+            if not node["spec"].get("unschedulable"):
+                candidate = self._lookups.candidate(result, machine)
         if result.tolerating is None:
             # The release that committed this command did not note them, or the Node has registered anew.
             result.tolerating = [uid_of(pod) for pod in candidate.pods if can_return(pod, run.id)]

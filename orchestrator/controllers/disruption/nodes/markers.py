@@ -318,22 +318,16 @@ def _resume_traffic(node: Labelled) -> Patch:
     return {"labels": {NO_TRAFFIC: None}} if cached_labels(node).get(NO_TRAFFIC) == _OURS else {}
 
 
-def cordon(node: MarkedNode, command: str) -> Patch | None:
-    if node["spec"].get("unschedulable"):
-        return None
+def cordon(node: MarkedNode, command: str, stop_traffic: bool = False) -> Patch | None:
+    is_open = not node["spec"].get("unschedulable")
     if newer_marker(node):
-        return {"spec": {"unschedulable": True}}
-    marker = marker_of(node) or Marker(command=command)
-    marker.command, marker.cordon = command, True
-    return {"metadata": {"annotations": {MARKER: marker.text()}}, "spec": {"unschedulable": True}}
-
-
-def stop_traffic(node: MarkedNode, command: str) -> Patch | None:
-    if newer_marker(node) or NO_TRAFFIC in cached_labels(node):
+        return {"spec": {"unschedulable": True}} if is_open else None
+    labels = {"labels": {NO_TRAFFIC: _OURS}} if stop_traffic and NO_TRAFFIC not in cached_labels(node) else {}
+    if not is_open and not labels:
         return None
     marker = marker_of(node) or Marker(command=command)
-    marker.command = command
-    return {"metadata": {"annotations": {MARKER: marker.text()}, "labels": {NO_TRAFFIC: _OURS}}}
+    marker.command, marker.cordon = command, is_open or marker.cordon
+    return {"metadata": {"annotations": {MARKER: marker.text()}, **labels}, "spec": {"unschedulable": True}}
 
 
 def flip_cordon(node: MarkedNode, command: str, is_cordoned: bool) -> Patch | None:
