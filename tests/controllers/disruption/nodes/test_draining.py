@@ -307,7 +307,9 @@ def test_pdb_is_asked_once_a_pass_for_the_pods_of_one_workload(fleet, proxy, ste
     fleet.plain("a")
     fleet.workload("db", replicas=3)
     fleet.pdb("db", minAvailable=3)
+    stepper.client.submit(id="c", candidates=["a"], action="drain", placement=False, surge=False)
 
-    stepper.start(candidates=["a"], action="drain", placement=False, surge=False)
+    # Pass by pass, since an event that arrives during one brings another at once.
+    eventually(lambda: stepper.step("c") and proxy.seen("eviction"))
 
     assert len(proxy.seen("eviction")) == 1
